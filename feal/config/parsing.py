@@ -1,0 +1,151 @@
+"""From TOML text and `--set` words to a tree of settings, and from pydantic's errors to plain sentences."""
+
+import codecs
+import copy
+import os.path
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from feal import plugins
+from feal.config.data import BUILT_IN
+from feal.errors import InputError, did_you_mean
+
+MAX_FILE_BYTES = 1 << 20
+PLUGIN_KEYS = ("data.source", "model.backbone", "train.aggregation", "query.strategy")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        hint = " Data goes after --data." if path.is_dir() else ""
+        raise InputError(f"Cannot read the experiment file {path}: {error.strerror}.{hint}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for an experiment file. Data goes after --data.")
+    text = _decode(content)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.{_toml_hint(text)}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be an experiment file.") from None
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _toml_hint(text: str) -> str:
+    if set(text) & set("“”‘’"):
+        return " Use straight quotes."
+    return " Write a path with backslashes in single quotes." if "\\" in text else ""
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value; anything else is taken as a string."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text.strip()
+    return value if isinstance(value, str | int | float | list | dict) else text.strip()
+
+
+def split_assignment(word: str, flag: str) -> tuple[str, str]:
+    key, equals, value = word.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"{flag} takes KEY=VALUE, as in query.budget=25, but got '{word}'.")
+    return key.strip(), value
+
+
+def with_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    tree = copy.deepcopy(tree)
+    for key, value in settings.items():
+        *tables, name = key.split(".")
+        branch = tree
+        for table in tables:
+            branch = branch.setdefault(table, {})
+            if not isinstance(branch, dict):
+                raise InputError(f"Cannot set {key}: {table} is a value, not a table.")
+        branch[name] = str(value) if isinstance(value, Path) else value
+    return tree
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Make data paths and plug-in files absolute, so that they mean the same in every process."""
+    anchored = {}
+    for key, value in flatten(tree):
+        if not isinstance(value, str):
+            continue
+        if "\0" in value:
+            raise InputError(f"{key} holds a NUL character.")
+        if key in PLUGIN_KEYS and plugins.is_plugin(value):
+            file, function = plugins.split(value)
+            anchored[key] = f"{_absolute(str(file), base)}:{function}"
+        elif (key == "data.source" or key.startswith("data.ood.")) and value not in BUILT_IN:
+            anchored[key] = str(_absolute(value, base))
+    return with_settings(tree, anchored)
+
+
+def _absolute(path: str, base: Path) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(path.replace("\\", "/"))))  # noqa: PTH100, PTH111
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    """One sentence for each key that is wrong."""
+    known = list(_keys(model))
+    sentences: dict[str, str] = {}
+    for problem in error.errors():
+        parts = [str(part) for part in problem["loc"]]
+        if problem["type"] == "extra_forbidden":
+            key = ".".join(parts)
+            sentences[key] = f"Unknown key '{key}'. {_suggest(key, known)}"
+            continue
+        # A union's errors carry the names of its members after the key.
+        key = next((k for n in (2, 1) if (k := ".".join(parts[:n])) in known), "the experiment")
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+        if not parts:
+            sentences[key] = reason
+        elif problem["type"] == "model_type":
+            sentences[key] = f"{key} should be a table, written [{key}]."
+        else:
+            sentences.setdefault(key, f"{key} {reason}, but is {_shown(problem['input'])}.")
+    return " ".join(sentences.values())
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        if isinstance(field.default, BaseModel):
+            yield from _keys(type(field.default), f"{prefix}{name}.")
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    table, _, name = key.rpartition(".")
+    if misplaced := [other for other in known if other.rpartition(".")[2] == name]:
+        return f"Did you mean '{misplaced[0]}'?"
+    siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == table}
+    return did_you_mean(name, siblings).replace("mean '", f"mean '{table}." if table else "mean '")
+
+
+def _shown(value: object) -> str:
+    text = str(value).lower() if isinstance(value, bool) else repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,56 @@
+"""Uncertainties of Dirichlet distributions.
+
+`alpha` is (samples, classes) or (samples, classes, *pixels); the class axis is reduced away.
+Everything is computed in float64 and is finite for any finite, non-negative α.
+"""
+
+import numpy as np
+from scipy.special import digamma, entr, gammaln
+
+from feal.arrays import Array
+
+
+def _positive(alpha: Array) -> Array:
+    """Zeros come from a softmax that underflowed; the upper bound keeps Σα finite."""
+    return np.clip(np.asarray(alpha, dtype=np.float64), 1e-100, 1e300)
+
+
+def mean(alpha: Array) -> Array:
+    """The expected class probabilities p = α/S; this one keeps the class axis."""
+    alpha = _positive(alpha)
+    return np.asarray(alpha / alpha.sum(axis=1, keepdims=True))
+
+
+def entropy(alpha: Array) -> Array:
+    """Total uncertainty: the entropy of the expected probabilities."""
+    return np.asarray(entr(mean(alpha)).sum(axis=1))
+
+
+def aleatoric(alpha: Array) -> Array:
+    """The expected entropy, Σ p·(ψ(S+1) − ψ(α+1))."""
+    alpha = _positive(alpha)
+    total = alpha.sum(axis=1, keepdims=True)
+    return np.asarray((alpha / total * (digamma(total + 1) - digamma(alpha + 1))).sum(axis=1))
+
+
+def epistemic(alpha: Array) -> Array:
+    """The differential entropy, ln B(α) + (S−K)·ψ(S) − Σ (α−1)·ψ(α). It is largest at α = 1."""
+    alpha = _positive(alpha)
+    total = alpha.sum(axis=1)
+    return np.asarray(
+        _gamma_entropy(alpha).sum(axis=1) - _gamma_entropy(total) - (alpha.shape[1] - 1) * digamma(total)
+    )
+
+
+def mutual_information(alpha: Array) -> Array:
+    """What a label would tell about the class probabilities: total less aleatoric uncertainty."""
+    return np.asarray(np.maximum(entropy(alpha) - aleatoric(alpha), 0))
+
+
+def _gamma_entropy(a: Array) -> Array:
+    """lnΓ(a) − (a−1)·ψ(a) + a. Its terms cancel for large a, where Stirling's series takes over."""
+    small, large = np.minimum(a, 1e3), np.maximum(a, 1e3)
+    direct = gammaln(small) - (small - 1) * digamma(small) + small
+    r = 1 / large
+    series = 0.5 * np.log(2 * np.pi * np.e * large) - r * (1 / 3 + r * (1 / 12 + r / 90))
+    return np.where(a < 1e3, direct, series)

@@ -1,0 +1,139 @@
+"""Everything that passes between the coordinator and a site.
+
+A message is JSON fields plus named arrays. Replies hold weights, counts and sums: never a sample, an id or
+a per-sample value. Every request can be sent twice with the effect of once.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from feal.arrays import Arrays
+from feal.schema import Schema, Summary
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+    arrays: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+
+    def size(self) -> int:
+        """Bytes of content, without any transport's framing."""
+        return len(self.model_dump_json()) + sum(array.nbytes for array in self.arrays.values())
+
+
+class Describe(Message):
+    """Opens or resumes a run."""
+
+
+class Description(Message):
+    summary: Summary
+    fingerprint: str
+    pool: int
+    test: int
+    warnings: list[str]
+
+
+class Survey(Message):
+    """Asks for what a strategy wants averaged over the federation. Arrays: the global model."""
+
+    cycle: int
+    last_round: int | None
+    omega: list[float]
+
+
+class Surveyed(Message):
+    statistic: float
+
+
+class Acquire(Message):
+    """Choose and annotate the labels that `cycle` adds. Arrays: the previous cycle's global model."""
+
+    cycle: int
+    budget: int
+    agreed: Schema
+    last_round: int | None = None
+    omega: list[float] = Field(default_factory=list)
+    federation_counts: list[int] = Field(default_factory=list)
+    statistic: float | None = None
+
+
+class Holdings(Message):
+    """What a site has labelled. Class counts are of samples, or of pixels in segmentation."""
+
+    labels: int
+    training: int
+    remaining: int
+    training_counts: list[int]
+    validation_counts: list[int]
+
+
+class Train(Message):
+    """One round. Arrays: the global model.
+
+    `last_round` is the round of this cycle whose optimiser the site goes on from, and `saved_round` the one
+    that a resumed run would ask for.
+    """
+
+    cycle: int
+    round: int
+    last_round: int | None
+    saved_round: int | None
+
+
+class Update(Message):
+    """Arrays: the local model."""
+
+    loss: float
+
+
+class Calibrate(Message):
+    """Count validation hits under each candidate ω. Arrays: the global model."""
+
+    cycle: int
+    candidates: list[list[float]]
+
+
+class Evaluate(Message):
+    """Tally the test set, with and without ω. Arrays: the global model."""
+
+    cycle: int
+    omega: list[float] | None
+
+
+class Sums(Message):
+    """Arrays: statistics that add up across sites."""
+
+
+class Failure(Message):
+    """A request was not served. Sending it again cannot help when the cause is `bad_input`."""
+
+    reason: str
+    bad_input: bool = False
+
+
+class Transport(Protocol):
+    """An engine's way of reaching the sites."""
+
+    def sites(self) -> list[str]:
+        """The names of the federation's sites."""
+
+    def exchange(self, requests: Mapping[str, Message]) -> dict[str, Message]:
+        """Each named site's reply to its request; a `Failure` where it raised, vanished or timed out."""
+
+    def flush(self) -> None:
+        """Return once what the sites have done so far would survive a crash."""
+
+
+def encode(message: Message) -> tuple[str, str, Arrays]:
+    """A message as its kind, its JSON fields and its arrays."""
+    return type(message).__name__, message.model_dump_json(), message.arrays
+
+
+def decode(kind: str, fields: str, arrays: Arrays) -> Message:
+    """The inverse of `encode`. Raises `ValueError` for anything that is not a well-formed message."""
+    kinds = {cls.__name__: cls for cls in Message.__subclasses__()}
+    if kind not in kinds:
+        raise ValueError(f"unknown kind of message '{kind}'")
+    return kinds[kind].model_validate_json(fields).model_copy(update={"arrays": arrays})

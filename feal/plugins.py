@@ -1,0 +1,52 @@
+"""Users' own functions, named as `file.py:function`."""
+
+import hashlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from feal.errors import InputError, did_you_mean
+
+
+def is_plugin(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py")
+
+
+def split(reference: str) -> tuple[Path, str]:
+    file, _, function = reference.rpartition(":")
+    return Path(file), function
+
+
+def load(reference: str) -> Callable[..., Any]:
+    file, name = split(reference)
+    module = _import(file)
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        defined = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
+        raise InputError(f"{file} has no function '{name}'. {did_you_mean(name, defined)}")
+    return function
+
+
+def digest(file: Path) -> str:
+    if not file.is_file():
+        raise InputError(f"The plug-in file {file} does not exist.")
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+
+
+def _import(file: Path) -> ModuleType:
+    name = f"feal_plugin_{digest(file)}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        del sys.modules[name]
+        raise InputError(f"The plug-in {file} failed to load: {type(error).__name__}: {error}") from error
+    return module

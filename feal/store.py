@@ -1,0 +1,135 @@
+"""Files that are whole or absent, carry a format version, and can never run code when read."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from feal.arrays import Arrays
+from feal.errors import FealError, InputError
+
+FORMAT = 1
+
+
+class DamagedFile(FealError):
+    """A file of ours exists but cannot be read."""
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a crash leaves the old content or the new."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with scratch.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise FealError(
+            f"Could not write {path}: {error.strerror}. Nothing saved earlier is lost; "
+            "mend this and run the same command again."
+        ) from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_bytes(path, json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False).encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return _current(json.loads(path.read_bytes()), path)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}.") from error
+
+
+def write_arrays(path: Path, arrays: Arrays, header: Mapping[str, Any] | None = None) -> None:
+    """Save named arrays, and a JSON header with them, as one safetensors file."""
+    metadata = {"feal": json.dumps({"format": FORMAT, **(header or {})})}
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, safetensors.numpy.save(contiguous, metadata))
+
+
+def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            header = _current(json.loads((file.metadata() or {}).get("feal", "{}")), path)
+            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise DamagedFile(f"{path} is damaged or cut short: {error}.") from error
+
+
+def _current(content: Any, path: Path) -> dict[str, Any]:
+    version = content.pop("format", None) if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise DamagedFile(f"{path} was not written by feal: it has no format version.")
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this feal reads up to {FORMAT}. Upgrade feal.")
+    return dict(content)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a table in which no user's text can become a spreadsheet formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
+    write_bytes(path, text.getvalue().encode())
+
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return "'" + value
+    return value
+
+
+def unguard(cell: str) -> str:
+    """The text that `write_csv` was given for a cell."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def folder_name(text: str) -> str:
+    """`text` itself where it is a harmless name on every system; otherwise a likeness made unique."""
+    reserved = re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", text)
+    if re.fullmatch(r"\w([\w .=,+-]*\w)?", text) and len(text.encode()) <= 100 and not reserved:
+        return text
+    likeness = re.sub(r"[^\w-]+", "_", text).strip("_-")[:40]
+    return f"{likeness}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+@contextmanager
+def exclusive(folder: Path, wait: float = 0) -> Iterator[None]:
+    """Hold a folder against other processes. The system lets go when a holder dies; `wait=-1` is for ever."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock")
+        lock.acquire(timeout=wait)
+    except filelock.Timeout:
+        raise InputError(f"Another process is working in {folder}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
+    try:
+        yield
+    finally:
+        lock.release()

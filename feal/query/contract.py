@@ -1,0 +1,143 @@
+"""A strategy: a function that chooses samples, and what it declares about itself."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feal.arrays import Array
+from feal.errors import InputError
+from feal.query.given import as_array
+from feal.query.measures import closeness
+from feal.query.options import parameters, settle
+from feal.query.pool import Pool
+
+Function = Callable[..., ArrayLike]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known before training. `options` includes the defaults."""
+
+    options: Mapping[str, Any]
+    segmentation: bool
+    evidential: bool
+    dropout: bool
+    has_gradients: bool
+
+
+def global_closeness(pool: Pool) -> Array:
+    return pool.score(closeness, "global")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Made by `@strategy`, which describes the fields. Calling it calls the bare function."""
+
+    function: Function
+    name: str
+    summary: str
+    needs: str
+    paper: str
+    segmentation: bool
+    obstacle: Callable[[Setting], str | None] | None
+    statistic: Callable[[Pool], float] | None
+    priority: Callable[[Pool], Array]
+
+    def __call__(self, pool: Pool, budget: int, rng: np.random.Generator, **options: Any) -> ArrayLike:
+        return self.function(pool, budget, rng, **options)
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Each option that has a default, and its value."""
+        found = parameters(self.name, self.function)
+        return {key: p.default for key, p in found.items() if p.default is not p.empty}
+
+    def check(
+        self,
+        options: Mapping[str, Any],
+        *,
+        segmentation: bool,
+        evidential: bool,
+        dropout: bool,
+        has_gradients: bool = True,
+    ) -> None:
+        """Refuse wrong options, and a task or a model that the strategy cannot work with."""
+        settled = settle(self.name, self.function, options)
+        if segmentation and not self.segmentation:
+            raise InputError(
+                f"The strategy '{self.name}' cannot work on segmentation: it needs one class for each "
+                "sample, and a mask has several. Choose another, such as feal or entropy."
+            )
+        setting = Setting(settled, segmentation, evidential, dropout, has_gradients)
+        if self.obstacle and (reason := self.obstacle(setting)):
+            raise InputError(f"The strategy '{self.name}' {reason}")
+
+    def choose(self, pool: Pool, budget: int, rng: np.random.Generator, options: Mapping[str, Any]) -> Array:
+        """Run the function on a budget that the pool can fill, and hold it to its side of the contract."""
+        self.check(options, segmentation=pool.segmentation, evidential=pool.evidential, dropout=True)
+        if not (budget := min(budget, len(pool))):
+            return np.empty(0, np.int64)
+        result = self.function(pool, budget, rng, **settle(self.name, self.function, options))
+        if fault := _fault(result, budget, len(pool)):
+            raise InputError(
+                f"The strategy '{self.name}' should return {budget} distinct indices from 0 to "
+                f"{len(pool) - 1}, but returned {fault}."
+            )
+        pool.progress(budget, budget)
+        return as_array(result).astype(np.int64)
+
+
+def _fault(result: object, budget: int, size: int) -> str | None:
+    try:
+        indices = as_array(result)
+    except ValueError:
+        return "a ragged list"
+    if indices.ndim != 1:
+        return f"an array of shape {indices.shape}" if indices.ndim else f"a {type(result).__name__}"
+    if len(indices) != budget:
+        return f"{len(indices)} values"
+    if indices.dtype.kind not in "iu":
+        return f"values of type {indices.dtype}"
+    if (outside := indices[(indices < 0) | (indices >= size)]).size:
+        return f"the index {outside[0]}"
+    values, counts = np.unique(indices, return_counts=True)
+    return f"the index {values[counts.argmax()]} more than once" if counts.max() > 1 else None
+
+
+def strategy(
+    name: str | None = None,
+    *,
+    needs: str = "",
+    paper: str = "",
+    segmentation: bool = True,
+    obstacle: Callable[[Setting], str | None] | None = None,
+    statistic: Callable[[Pool], float] | None = None,
+    priority: Callable[[Pool], Array] = global_closeness,
+) -> Callable[[Function], Strategy]:
+    """Describe a function `(pool, budget, rng, **options) -> indices`. Its docstring gives the summary.
+
+    `segmentation=False` refuses that task before training. `obstacle` refuses any other setting, by returning
+    the rest of a sentence that begins with the strategy's name. `statistic` is a number that the sites
+    average at the first query, for `pool.statistic`. `priority` rates samples from 0 to 1, alike at all sites.
+    """
+    if callable(name):
+        raise InputError("Write the decorator with its parentheses: @strategy().")
+
+    def declare(function: Function) -> Strategy:
+        return Strategy(
+            function=function,
+            name=name or str(getattr(function, "__name__", "strategy")).replace("_", "-"),
+            summary=" ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split()),
+            needs=needs,
+            paper=paper,
+            segmentation=segmentation,
+            obstacle=obstacle,
+            statistic=statistic,
+            priority=priority,
+        )
+
+    return declare

@@ -1,0 +1,269 @@
+"""What a strategy may know of a site: its models' outputs, and the labels that were paid for."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feal import dirichlet
+from feal.arrays import Array
+from feal.errors import FealError, InputError, did_you_mean
+from feal.query.given import MODELS, Given, NotGivenError, all_finite
+from feal.query.pixels import Pixels, per_image
+
+BLOCK_VALUES = 1 << 18
+
+Measure = Callable[..., Array]
+"""From a batch of α, one for each model, to a value for each sample or pixel."""
+ByModel = ArrayLike | Mapping[str, ArrayLike]
+
+
+class Source(Protocol):
+    """A site's models, run on demand. Two models' batches may be read in step, and must be of equal size."""
+
+    def outputs(self, model: str, labelled: bool) -> Iterator[tuple[Array, Array]]:
+        """Batches of α (n, K[, H, W]) and features (n, D), over the pool or the labelled training samples."""
+
+    def dropout_probabilities(self, model: str, passes: int) -> Iterator[Array]:
+        """Batches of (passes, n, K[, H, W])."""
+
+    def gradient_norms(self, model: str) -> Array:
+        """For each pool sample, the summed norms of its entropy's gradients, a parameter tensor at a time."""
+
+
+class Pool:
+    """A site's unlabelled samples, numbered from 0. Arrays are computed when first asked for, and read-only.
+
+    `model` is "global", "local" (the site's last update), "local-only" (trained on its labels alone),
+    "previous" (the last cycle's global model) or "student" (distilled from the global one).
+    With `labelled=True` a method describes the labelled training samples instead of the pool.
+    """
+
+    def __init__(
+        self,
+        source: Source | Given,
+        *,
+        size: int,
+        classes: int,
+        labels: Array | None = None,
+        labelled: int = 0,
+        federation_counts: Array | None = None,
+        statistic: float | None = None,
+        evidential: bool = True,
+        segmentation: bool = False,
+        pixels: Pixels = "mean",
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        if pixels not in get_args(Pixels):
+            raise InputError(f"pixels cannot be '{pixels}'. {did_you_mean(str(pixels), get_args(Pixels))}")
+        self.classes = classes
+        self.labelled = labelled
+        self.federation_counts = None if federation_counts is None else _read_only(federation_counts)
+        self.statistic = statistic
+        self.evidential = evidential
+        self.segmentation = segmentation
+        self._source = source
+        self._size = size
+        self._labels = labels if labelled else np.empty(0, np.int64)
+        self._pixels = pixels
+        self._on_progress = on_progress
+        self._kept: dict[tuple[Any, ...], Array] = {}
+
+    @classmethod
+    def from_arrays(
+        cls,
+        global_alpha: ArrayLike | None = None,
+        local_alpha: ArrayLike | None = None,
+        features: ByModel | None = None,
+        labelled_features: ByModel | None = None,
+        labels: ArrayLike | None = None,
+        *,
+        local_only_alpha: ArrayLike | None = None,
+        previous_alpha: ArrayLike | None = None,
+        labelled_alpha: ByModel | None = None,
+        dropout_probabilities: ByModel | None = None,
+        gradient_norms: ByModel | None = None,
+        federation_counts: ArrayLike | None = None,
+        statistic: float | None = None,
+        evidential: bool = True,
+        pixels: Pixels = "mean",
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> "Pool":
+        """A pool from your own models' outputs, as arrays, lists or tensors. Give what the strategy needs.
+
+        α is (samples, classes), or (samples, classes, H, W) for segmentation; with `evidential=False` it
+        holds probabilities. One array of `features` serves every model, or pass a dict by model name.
+        The local model stands in for a local-only one that is not given.
+        """
+        given = Given()
+        given.add("alpha", global_alpha, "global")
+        given.add("alpha", local_alpha, "local")
+        given.add("alpha", local_only_alpha, "local-only")
+        given.add("alpha", previous_alpha, "previous")
+        given.add("dropout_probabilities", dropout_probabilities)
+        given.add("labelled_alpha", labelled_alpha)
+        given.add("features", features)
+        given.add("labelled_features", labelled_features)
+        given.add("gradient_norms", gradient_norms)
+        given.add("federation_counts", federation_counts)
+        given.add("labels", labels)
+        if "samples" not in given.extents:
+            raise InputError(
+                "Pool.from_arrays needs an array over the pool, such as global_alpha or features."
+            )
+        if evidential and dropout_probabilities is not None:
+            raise InputError(
+                "dropout_probabilities are for a softmax model. Pass evidential=False with them."
+            )
+        return cls(
+            given,
+            size=given.extent("samples"),
+            classes=given.extent("classes"),
+            labels=given.get("labels"),
+            labelled=given.extent("labelled samples"),
+            federation_counts=given.get("federation_counts"),
+            statistic=statistic,
+            evidential=evidential,
+            segmentation=given.segmentation,
+            pixels=pixels,
+            on_progress=on_progress,
+        )
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __repr__(self) -> str:
+        return f"<Pool of {len(self)} samples, beside {self.labelled} labelled>"
+
+    @property
+    def labels(self) -> Array:
+        """The class index of each labelled training sample."""
+        if self.segmentation:
+            raise InputError("The strategy needs a class for each labelled sample, and masks have several.")
+        if self._labels is None:
+            raise NotGivenError("labels")
+        return _read_only(self._labels)
+
+    @property
+    def class_counts(self) -> Array:
+        """How many labelled training samples the site has of each class."""
+        return np.bincount(self.labels, minlength=self.classes)
+
+    def alpha(self, model: str = "global", *, labelled: bool = False) -> Array:
+        """The Dirichlet parameters, (samples, classes). A softmax head's are its probabilities."""
+        if self.segmentation:
+            raise InputError("The strategy needs one prediction for each sample. For pixels, use pool.score.")
+        return self._output("alpha", model, labelled)
+
+    def probabilities(self, model: str = "global", *, labelled: bool = False) -> Array:
+        """The expected class probabilities, (samples, classes)."""
+        key = "probabilities", model, labelled
+        if key not in self._kept:
+            self._kept[key] = _read_only(dirichlet.mean(self.alpha(model, labelled=labelled)))
+        return self._kept[key]
+
+    def features(self, model: str = "global", *, labelled: bool = False) -> Array:
+        """The backbone's output, (samples, features), in float32."""
+        return self._output("features", model, labelled)
+
+    def score(self, measure: Measure, *models: str, labelled: bool = False) -> Array:
+        """`measure(α)` for each sample, reduced over any pixels. It gets one α for each model named."""
+        return self.scores([measure], *models, labelled=labelled)[0]
+
+    def scores(self, measures: Sequence[Measure], *models: str, labelled: bool = False) -> list[Array]:
+        """Several scores from one pass. Pixel maps are not kept, so in segmentation each call is a pass."""
+        models = models or ("global",)
+        if new := [measure for measure in measures if (measure, models, labelled) not in self._kept]:
+            values: list[list[Array]] = [[np.empty(0)] for _ in new]
+            for alphas in zip(*(self._alpha_blocks(model, labelled) for model in models), strict=True):
+                for measure, parts in zip(new, values, strict=True):
+                    parts.append(self._per_sample(measure(*alphas), alphas[0]))
+            for measure, parts in zip(new, values, strict=True):
+                self._kept[measure, models, labelled] = _read_only(np.concatenate(parts))
+        return [self._kept[measure, models, labelled] for measure in measures]
+
+    def dropout_score(self, measure: Measure, model: str = "global", passes: int = 20) -> Array:
+        """`measure(p)` for each sample, where p is (samples, passes, classes[, H, W]) under dropout."""
+        batches = (p.swapaxes(0, 1) for p in self._source.dropout_probabilities(_known(model), passes))
+        blocks = (_finite(p, model) for p in _blocks(batches))
+        return np.concatenate([np.empty(0), *(self._per_sample(measure(p), p.mean(axis=1)) for p in blocks)])
+
+    def gradient_norms(self, model: str = "global") -> Array:
+        """How strongly each sample's entropy pulls on the weights."""
+        key = "gradient_norms", _known(model)
+        if key not in self._kept:
+            self._kept[key] = _read_only(_finite(self._source.gradient_norms(model), model))
+        return self._kept[key]
+
+    def progress(self, done: int, total: int) -> None:
+        """Tell the user how far a long computation has come."""
+        if self._on_progress:
+            self._on_progress(done, total)
+
+    def _per_sample(self, values: Array, alpha: Array) -> Array:
+        values, expected = np.asarray(values), (len(alpha), *alpha.shape[2:])
+        if values.shape != expected:
+            raise InputError(f"A score should reduce the class axis, to {expected}, but gave {values.shape}.")
+        return per_image(values, alpha, self._pixels) if self.segmentation else values
+
+    def _alpha_blocks(self, model: str, labelled: bool) -> Iterator[Array]:
+        if self.segmentation and not isinstance(self._source, Given):
+            return _blocks(self._run(self._source, _known(model), labelled))
+        return _blocks([self._output("alpha", model, labelled)])
+
+    def _output(self, kind: str, model: str, labelled: bool) -> Array:
+        key = kind, _known(model), labelled
+        if labelled and not self.labelled:
+            return self._output(kind, model, False)[:0]
+        if isinstance(self._source, Given):
+            return _read_only(self._source.need(f"labelled_{kind}" if labelled else kind, model))
+        if key not in self._kept:
+            for _ in self._run(self._source, model, labelled):
+                pass
+        return self._kept.get(key, np.empty((0, self.classes), np.float32))
+
+    def _run(self, source: Source, model: str, labelled: bool) -> Iterator[Array]:
+        """Yield a model's α by the batch, and keep whatever has no pixels."""
+        total, done = self.labelled if labelled else len(self), 0
+        whole: dict[str, Array] = {}
+        for alpha, features in source.outputs(model, labelled) if total else ():
+            batch = {"features": features} if self.segmentation else {"features": features, "alpha": alpha}
+            for kind, rows in batch.items():
+                if kind not in whole:
+                    whole[kind] = np.empty((total, rows.shape[1]), rows.dtype)
+                whole[kind][done : done + len(rows)] = rows
+            _finite(features, model)
+            done += len(alpha)
+            self.progress(done, total)
+            yield _finite(alpha, model)
+        if done != total:
+            raise FealError(f"The {model} model gave outputs for {done} samples of {total}.")
+        for kind, rows in whole.items():
+            self._kept.setdefault((kind, model, labelled), _read_only(rows))
+
+
+def _blocks(batches: Iterable[Array]) -> Iterator[Array]:
+    """Cut batches so small that a measure's float64 temporaries do not matter."""
+    for batch in batches:
+        rows = max(1, BLOCK_VALUES // math.prod(batch.shape[1:]))
+        yield from (_read_only(batch[start : start + rows]) for start in range(0, len(batch), rows))
+
+
+def _known(model: str) -> str:
+    if model not in MODELS:
+        raise InputError(f"A pool has no model '{model}'. {did_you_mean(str(model), MODELS)}")
+    return model
+
+
+def _finite(output: Array, model: str) -> Array:
+    if not all_finite(output):
+        raise FealError(f"The {model} model's outputs hold NaN or infinity. Try a lower train.learning_rate.")
+    return output
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""The built-in strategies. The registry finds every `@strategy` in the modules of this package."""

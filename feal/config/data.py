@@ -6,27 +6,62 @@ from pydantic import Field
 
 from feal.config.section import Section
 
-BUILT_IN = ("digits", "mnist", "cifar10", "svhn")
+BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
 
 
 class DataConfig(Section):
     source: str = "digits"
-    """A built-in name, or a file or folder whose layout is detected."""
+    """A built-in name, a file or folder whose layout is detected, or a reader as `file.py:function`."""
     label: str = "auto"
-    """The column of labels. `auto` looks for the usual names."""
+    """The column of labels. `auto` looks for the usual names; `none` treats the data as unlabelled."""
     site: str = "auto"
     """The column of sites. `none` ignores the data's own sites and partitions it."""
     split: str = "auto"
     """The column that says `train` or `test`. `none` ignores the data's own split and draws one."""
     group: str = "auto"
     """The column of patients or lesions, whose samples stay on one side of every split; or `none`."""
-    image_size: Annotated[int, Field(ge=8, le=2048)] = 64
-    """Images are resized to a square of this many pixels."""
+    id: str = "auto"
+    """The column that names each sample. With `none`, a sample's path or its place in the table does."""
+    path: str = "auto"
+    """A manifest's column of files. `none` reads the table as features."""
+    mask: str = "auto"
+    """A manifest's column of masks, or `none`."""
+    task: Literal["auto", "classification", "segmentation"] = "auto"
+    """`auto` is segmentation where the data has masks."""
+    classes: list[str | int] | None = None
+    """The classes, in order. Needed where the data has no labels; otherwise any other label is refused.
+    In segmentation, names for the masks' values, background first."""
+    mask_values: list[int | str | list[int | str]] | None = None
+    """Each class's value in a mask, background first, as in `[255, 128, 0]`, `[0, "#ff0000"]` or
+    `[0, [1, 2]]`. Unset: the values found."""
+    features: list[str] | None = None
+    """The columns to learn from. Unset: all that have no other role and do not look like ids."""
+    ignore: list[str] = Field(default_factory=list)
+    """Columns to leave out."""
+    categorical: list[str] = Field(default_factory=list)
+    """Columns whose numbers are codes, not amounts."""
+    decimal: Literal["auto", ".", ","] = "auto"
+    """A table's decimal mark, for when its numbers do not show it."""
+    modality: Literal["auto", "image", "signal"] = "auto"
+    """What the arrays in an `.npz` file are, for when their names and shapes do not show it."""
+    image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    """Images are resized to a square of this many pixels. Unset: their own size if all share one of at most
+    64 pixels, and otherwise 64."""
+    bit_depth: Annotated[int, Field(ge=8, le=16)] = 16
+    """How many bits of a 16-bit image are in use, which sets the value that is white."""
+    empty_slices: bool = True
+    """Keep the slices of a volume whose mask is all background."""
+    sample_rate: Annotated[int, Field(ge=1000, le=96_000)] = 4000
+    """Audio is resampled to this many hertz."""
+    clip_seconds: Annotated[float, Field(ge=0.25, le=60)] = 8.0
+    """Audio is cut, or repeated, to this length."""
+    mels: Annotated[int, Field(ge=8, le=256)] = 64
+    """Bands in a spectrogram."""
     test: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """The share held out for testing where the data has no split."""
-    sites: Annotated[int, Field(ge=1, le=MAX_SITES)] = 4
-    """How many sites to make where the data names none."""
+    sites: Annotated[int, Field(ge=1, le=MAX_SITES)] | None = None
+    """How many sites to make where the data names none. Unset: 4, or as many as the pool has groups."""
     partition: Literal["iid", "dirichlet", "shards"] = "iid"
     """How samples are dealt to those sites."""
     concentration: Annotated[float, Field(gt=0)] = 0.5
@@ -34,3 +69,5 @@ class DataConfig(Section):
     imbalance: Annotated[float, Field(ge=1)] | list[Annotated[float, Field(gt=0, le=1)]] | None = None
     """Thin the training pool to this largest:smallest ratio, or by a share per class. Unset: 10 for
     `digits`, and no thinning otherwise."""
+    ood: dict[str, str] = Field(default_factory=dict)
+    """Out-of-distribution sets by name, each a path or a built-in name, as in `ood.far = "svhn"`."""

@@ -122,7 +122,7 @@ def strategy(
 
     `segmentation=False` refuses that task before training. `obstacle` refuses any other setting, by returning
     the rest of a sentence that begins with the strategy's name. `statistic` is a number that the sites
-    average at the first query, for `pool.statistic`. `priority` rates samples from 0 to 1, alike at all sites.
+    average at the first query, for `pool.statistic`. `priority` rates samples from 0 to 1, alike everywhere.
     """
     if callable(name):
         raise InputError("Write the decorator with its parentheses: @strategy().")

@@ -1,4 +1,4 @@
-"""Uncertainties of the expected probabilities. As in `feal.dirichlet`, the class axis of α is reduced away."""
+"""Uncertainties of the expected probabilities. As in `feal.dirichlet`, α loses its class axis."""
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-"""Cosine neighbours in memory that is linear in the pool."""
+"""Lengths and neighbours of feature vectors, in memory that is linear in the pool."""
+
+import math
 
 import numpy as np
 
@@ -19,6 +21,12 @@ def unit(features: Array) -> Array:
     return np.asarray(
         np.divide(features, lengths, out=np.zeros(features.shape, np.float32), where=lengths > 0)
     )
+
+
+def rescaled(features: Array, largest: float | None = None) -> Array:
+    """A float32 copy within ±1, whose products cannot overflow. Scaling by a power of two loses nothing."""
+    largest = largest or max(-float(features.min()), float(features.max()))
+    return np.asarray(np.ldexp(features, -math.frexp(largest)[1]), dtype=np.float32)
 
 
 def nth_neighbour(points: Array, rows: Array, n: int, enough: Array) -> Array:

@@ -46,7 +46,7 @@ def feal(
     local_aleatoric: bool = True,
     relaxation: bool = True,
 ) -> Array:
-    """Aleatoric uncertainty weighted by the global model's epistemic uncertainty, skipping near neighbours."""
+    """Both models' aleatoric uncertainty times the global epistemic one, skipping near neighbours."""
     order = ranked(calibrated_uncertainty(pool, epistemic, global_aleatoric, local_aleatoric), rng)
     if not relaxation:
         return order[:budget]

@@ -107,17 +107,15 @@ def check_strategy(strategy: str | Strategy | Function, **options: Any) -> None:
                     warnings.simplefilter("error", UserWarning)
                     _check(found, replace(case, evidential=evidential, pixels=pixels), options, case is TIES)
             except Exception as error:
-                hint = (
-                    " If it is not for masks, declare @feal.strategy(segmentation=False)." if pixels else ""
-                )
-                reason = f"{type(error).__name__}: {error}"
-                raise AssertionError(
-                    f"'{found.name}' fails on {case.name} ({setting}). {reason}{hint}"
-                ) from error
+                message = f"'{found.name}' fails on {case.name} ({setting}). {type(error).__name__}: {error}"
+                if pixels and case is CASES[0]:
+                    message += " If it is not for masks, declare @feal.strategy(segmentation=False)."
+                raise AssertionError(message) from error
 
 
 def _settings(strategy: Strategy, options: dict[str, Any]) -> list[tuple[bool, tuple[int, ...]]]:
-    suitable, refusals = [], []
+    suitable: list[tuple[bool, tuple[int, ...]]] = []
+    refusals = []
     for pixels in (), (6, 5):
         for evidential in True, False:
             try:

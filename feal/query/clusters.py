@@ -24,9 +24,8 @@ def k_means(points: Array, count: int, rng: np.random.Generator) -> tuple[Array,
     sample = rng.permutation(len(points))[: max(FITTED_ON, 4 * count)]
     model = KMeans(min(count, len(points)), n_init=1, max_iter=100, random_state=rng.integers(2**32))
     # With several threads the centres depend on the order in which the threads finish.
-    with threadpool_limits(1, user_api="openmp"), warnings.catch_warnings():
+    with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(points[sample])
-    clusters = model.predict(points)
+        clusters = model.fit(points[sample]).predict(points)
     points -= model.cluster_centers_[clusters]
     return clusters, np.einsum("ij,ij->i", points, points)

@@ -88,7 +88,8 @@ def farthest_first(
     while len(chosen) < budget:
         cut = max(len(points) - SHORTLIST, 0)
         listed = shuffled[np.sort(np.argpartition(gaps[shuffled], cut)[cut:])]
-        shortlist, remaining, picks = points[listed], gaps[listed], []
+        shortlist, remaining = points[listed], gaps[listed]
+        picks: list[int] = []
         floor = max(remaining.min(), 0) if cut else 0
         while len(chosen) + len(picks) < budget and remaining[best := remaining.argmax()] >= floor:
             picks.append(listed[best])

@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -54,12 +55,15 @@ def settle(name: str, function: Callable[..., Any], options: Mapping[str, Any]) 
 
 
 def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    annotation = parameter.annotation
-    if isinstance(annotation, str):
-        # Postponed annotations may name what only a type checker imports.
-        with suppress(NameError, AttributeError):
-            return inspect.get_annotations(function, eval_str=True).get(parameter.name, Any)
-    return Any if isinstance(annotation, str) or annotation is parameter.empty else annotation
+    if parameter.annotation is parameter.empty:
+        return Any
+    # Resolved one at a time, because a postponed annotation may name what only a type checker imports.
+    alone = SimpleNamespace(__annotations__={"option": parameter.annotation})
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        return get_type_hints(alone, names, include_extras=True)["option"]
+    except (NameError, AttributeError):
+        return Any
 
 
 def _validated(value: Any, annotation: Any) -> Any:

@@ -245,10 +245,11 @@ class Pool:
 
 
 def _blocks(batches: Iterable[Array]) -> Iterator[Array]:
-    """Cut batches so small that a measure's float64 temporaries do not matter."""
+    """In float64, where α cannot overflow, and so small that a measure's temporaries do not matter."""
     for batch in batches:
         rows = max(1, BLOCK_VALUES // math.prod(batch.shape[1:]))
-        yield from (_read_only(batch[start : start + rows]) for start in range(0, len(batch), rows))
+        for start in range(0, len(batch), rows):
+            yield _read_only(np.asarray(batch[start : start + rows], np.float64))
 
 
 def _known(model: str) -> str:

@@ -66,7 +66,7 @@ def typiclust(
     for cluster, quota in zip(*np.unique(turns, return_counts=True), strict=True):
         members = rng.permutation(np.flatnonzero(clusters == cluster))[: max(DENSITY_SAMPLE, quota)]
         chosen[turns == cluster] = members[_most_typical(features[members], quota, neighbours)]
-        pool.progress(np.count_nonzero(turns <= cluster), budget)
+        pool.progress(int(np.sum(turns <= cluster)), budget)
     return chosen
 
 

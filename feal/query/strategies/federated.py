@@ -100,7 +100,7 @@ def fairfal(
         points = Embedding.of_gradients([np.vstack(errors)], [np.vstack(features)])
         picks = farthest_first(points[: len(listed)], points[len(listed) :], quota, rng, lambda *_: None)
         chosen[turns == label] = listed[picks]
-        pool.progress(np.count_nonzero(turns <= label), budget)
+        pool.progress(int(np.sum(turns <= label)), budget)
     return chosen
 
 

@@ -55,7 +55,7 @@ def _needs_spread(setting: Setting) -> str | None:
 def _disagreement(passes: Array) -> Array:
     """H(mean p) − mean H(p), for p of shape (samples, passes, classes[, H, W])."""
     each = [dirichlet.entropy(passes[:, i]) for i in range(passes.shape[1])]
-    return np.asarray(dirichlet.entropy(passes.mean(axis=1, dtype=np.float64)) - np.mean(each, axis=0))
+    return np.asarray(dirichlet.entropy(passes.mean(axis=1)) - np.mean(each, axis=0))
 
 
 @strategy(needs="an evidential head, or dropout", paper="Gal et al., ICML 2017", obstacle=_needs_spread)

@@ -1,0 +1,20 @@
+"""Data in any layout, as one table of samples; and that table as the sites of a federation."""
+
+from feal.data.dataset import Dataset
+from feal.data.loading import load, load_like
+from feal.data.masks import read_mask
+from feal.data.samples import Samples, Truth
+from feal.data.sites import SiteData, as_one_site, describe, federate
+
+__all__ = [
+    "Dataset",
+    "Samples",
+    "SiteData",
+    "Truth",
+    "as_one_site",
+    "describe",
+    "federate",
+    "load",
+    "load_like",
+    "read_mask",
+]

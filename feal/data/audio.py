@@ -1,0 +1,60 @@
+"""Recordings as mel spectrograms."""
+
+import math
+
+import numpy as np
+
+from feal.arrays import Array
+from feal.errors import InputError
+from feal.schema import Sound
+
+WINDOW_SECONDS = 0.064
+RANGE_DECIBELS = 80
+MAX_SAMPLE_RATE = 768_000
+
+
+def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) -> Array:
+    """Mono samples from `start` to `end` seconds, cut or repeated to the clip's length."""
+    from scipy.signal import resample_poly
+
+    try:
+        import soundfile
+    except (ImportError, OSError):
+        raise InputError(f"Reading {path} needs soundfile: pip install 'feal[all]'.") from None
+    try:
+        with soundfile.SoundFile(path) as file:
+            rate = file.samplerate
+            if rate > MAX_SAMPLE_RATE:
+                raise InputError(f"{path} claims {rate:,} samples a second, over {MAX_SAMPLE_RATE:,}.")
+            if "(should be" in next((s for s in file.extra_info.splitlines() if s.startswith("data :")), ""):
+                raise InputError(f"The recording {path} is cut short. Replace or remove it.")
+            file.seek(min(round(start * rate), file.frames))
+            wave = file.read(round(min(end - start, sound.seconds) * rate), always_2d=True).mean(axis=1)
+    except (soundfile.SoundFileError, OSError) as error:
+        raise InputError(f"Cannot read the recording {path}: {error} Replace or remove it.") from None
+    if not len(wave):
+        raise InputError(f"The recording {path} has no sound from {start:g} s on.")
+    wave = resample_poly(np.nan_to_num(wave), sound.sample_rate, rate)
+    return np.resize(wave, round(sound.seconds * sound.sample_rate))
+
+
+def mel_filters(sound: Sound, size: int) -> Array:
+    """(mels, size // 2 + 1) triangles, evenly spaced on the scale 2595·log10(1 + f/700)."""
+    top = np.log10(1 + sound.sample_rate / 2 / 700)
+    edges = 700 * (10 ** np.linspace(0, top, sound.mels + 2)[:, None] - 1)
+    hertz = np.fft.rfftfreq(size, 1 / sound.sample_rate)
+    rising = (hertz - edges[:-2]) / (edges[1:-1] - edges[:-2])
+    falling = (edges[2:] - hertz) / (edges[2:] - edges[1:-1])
+    return np.asarray(np.minimum(rising, falling).clip(min=0))
+
+
+def spectrogram(wave: Array, sound: Sound) -> Array:
+    """uint8, (1, mels, frames): the 80 dB below the clip's peak, from half-overlapping Hann windows."""
+    window = round(WINDOW_SECONDS * sound.sample_rate)
+    # Padding the transform leaves no narrow band without a frequency of its own.
+    size = max(window, 8 * sound.mels)
+    frames = np.lib.stride_tricks.sliding_window_view(wave, window)[:: window // 2]
+    power = np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1], size)) ** 2
+    bands = mel_filters(sound, size) @ power.T
+    decibels = 10 * np.log10(np.maximum(bands / (bands.max() or 1), 10 ** (-RANGE_DECIBELS / 10)))
+    return np.asarray(np.rint(255 * (1 + decibels / RANGE_DECIBELS)), np.uint8)[None]

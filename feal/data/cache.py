@@ -1,0 +1,121 @@
+"""Decoded arrays on disk, written once and then mapped into memory by every process that needs them."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from feal import store
+from feal.arrays import Array, Arrays
+from feal.errors import FealError
+
+# Raise this whenever a reader would decode the same files differently.
+DECODING = 1
+
+
+def root() -> Path:
+    if chosen := os.environ.get("FEAL_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "feal"
+
+
+def digest(*parts: object) -> str:
+    """Of arrays and of anything that JSON can hold."""
+    whole = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            whole.update(part.tobytes())
+        else:
+            whole.update(json.dumps(part.tolist() if isinstance(part, np.ndarray) else part).encode())
+    return whole.hexdigest()[:32]
+
+
+def row_digests(block: Array) -> Array:
+    """64 bits for each sample, equal for identical ones."""
+    rows = np.ascontiguousarray(block).reshape(len(block), math.prod(block.shape[1:]))
+    return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<u8")
+
+
+def stamp(paths: Iterable[str | Path]) -> str:
+    """Changes whenever one of the files does."""
+    return digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, paths)])
+
+
+class Writer:
+    """Grows arrays along their first axis, so that none has to fit in memory."""
+
+    def __init__(self, folder: Path, files: ExitStack) -> None:
+        self._folder, self._files = folder, files
+        self._open: dict[str, IO[bytes]] = {}
+        self.layout: dict[str, tuple[str, list[int]]] = {}
+
+    def append(self, name: str, block: Array) -> None:
+        if name not in self._open:
+            self._open[name] = self._files.enter_context((self._folder / name).open("wb"))
+            self.layout[name] = (block.dtype.str, [0, *block.shape[1:]])
+        self._open[name].write(block.tobytes())
+        self.layout[name][1][0] += len(block)
+
+    def add_inputs(self, block: Array) -> None:
+        self.append("inputs", block)
+        self.append("digests", row_digests(block))
+
+    def sync(self) -> None:
+        for file in self._open.values():
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@dataclass(frozen=True)
+class Entry:
+    arrays: Arrays
+    facts: dict[str, Any]
+
+
+def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> Entry:
+    """What `build` wrote and returned for `subject`. A new `version` of a subject replaces the old."""
+    slot = root() / "decoded" / digest(DECODING, subject)
+    with store.exclusive(slot, wait=-1):
+        with suppress(OSError, ValueError, KeyError, FealError):
+            return _open(slot / version)
+        for old in slot.iterdir():
+            shutil.rmtree(old, ignore_errors=True)
+        try:
+            _build(slot / version, build)
+        except BaseException:
+            shutil.rmtree(slot / version, ignore_errors=True)
+            raise
+        return _open(slot / version)
+
+
+def _build(folder: Path, build: Callable[[Writer], dict[str, Any]]) -> None:
+    try:
+        folder.mkdir()
+        with ExitStack() as files:
+            writer = Writer(folder, files)
+            facts = build(writer)
+            writer.sync()
+    except OSError as error:
+        raise FealError(
+            f"Could not decode the data into {root()}: {error}. Make room, or set FEAL_CACHE to another folder."
+        ) from error
+    # Written last and in one step: an entry without it does not exist.
+    content = {"format": store.FORMAT, "layout": writer.layout, "facts": facts}
+    store.write_bytes(folder / "entry.json", json.dumps(content).encode())
+
+
+def _open(folder: Path) -> Entry:
+    content = store.read_json(folder / "entry.json")
+    arrays = {
+        name: np.asarray(np.memmap(folder / name, np.dtype(dtype), "r", shape=tuple(shape)))
+        for name, (dtype, shape) in content["layout"].items()
+    }
+    return Entry(arrays, content["facts"])

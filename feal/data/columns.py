@@ -1,0 +1,130 @@
+"""A feature table's cells as numbers: which columns are features, and what each cell is worth."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from feal.arrays import Array
+from feal.data import numbers
+from feal.data.limits import MAX_CATEGORIES
+from feal.data.tables import Table, header_key
+from feal.errors import InputError
+from feal.schema import name_key
+
+ENOUGH_ROWS = 20
+_ID_WORDS = {"id", "index", "idx", "uid", "uuid", "mrn", "identifier", "name"}
+_ID_KEYS = {"no", "nr", "#", "row", "rownumber", "recordnumber", "serial", "patientid", "sampleid", "level0"}
+_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])(\d\d?|[^\W\d]{3,9})\2\d{2,4}\b|\d\d?:\d\d")
+_BOOLEANS = {"wahr": "true", "falsch": "false", "vrai": "true", "faux": "false"}
+
+
+def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
+    """What a column seems to hold, if that is nothing to learn from."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold())
+    values = [cell for cell in cells if not numbers.is_missing(cell)]
+    distinct = set(values)
+    if header_key(name) in _ID_KEYS or (_ID_WORDS.intersection(words[-1:]) and _names_things(words, values)):
+        return "ids"
+    if 2 * sum(bool(_DATE.match(value)) for value in values[:100]) > len(values[:100]):
+        return "dates"
+    if len(values) < ENOUGH_ROWS or len(distinct) <= len(values) / 2:
+        return None
+    if 2 * sum(not numbers.marks_of(value) for value in values[:100]) > len(values[:100]):
+        return "ids or free text"
+    if is_serial(cells):
+        steps = np.diff([int(value) for value in values])
+        spread = int(max(values, key=int)) - int(min(values, key=int))
+        if spread < len(values) or (steps > 0).all() or any(re.match(r"0\d", value) for value in values):
+            return "ids"
+    return None
+
+
+def _names_things(words: list[str], values: list[str]) -> bool:
+    """A body mass index and a drug's name are features; an index and a patient's name are not."""
+    if words[-1] == "name":
+        return 2 * len(set(values)) > len(values)
+    if words[-1] == "index":
+        return len(words) == 1
+    return not any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in values)
+
+
+def is_serial(cells: Sequence[str]) -> bool:
+    """Whether a column holds whole numbers of which none repeats, as ids would."""
+    whole = all(re.fullmatch(r"[0-9]{1,18}", cell) for cell in cells)
+    return len(cells) >= ENOUGH_ROWS and whole and len(set(cells)) == len(cells)
+
+
+class Coder:
+    """Turns one column into float32, chunk after chunk and table after table. Text becomes codes."""
+
+    def __init__(self, key: str, is_text: bool | None) -> None:
+        self.key, self.is_text = key, is_text
+        self._declared = is_text is not None
+        self._decided_by = ""
+        self._mark: dict[str, str] = {}
+        self.codes: dict[str, int] = {}
+
+    def encode(self, table: Table, marks: set[str]) -> Array:
+        """`marks` are the decimal marks that the table as a whole is known to use."""
+        cells = table.column(self.key) if self.key in table.keys else ()
+        if not self._declared and self._decided_by != table.source:
+            self._decide(table, cells)
+        if not cells or self.is_text is None:
+            return np.full(len(table), np.nan, np.float32)
+        return self._categories(table, cells) if self.is_text else self._amounts(table, cells, marks)
+
+    def _decide(self, table: Table, cells: Sequence[str]) -> None:
+        values = [cell for cell in cells[:1000] if not numbers.is_missing(cell)]
+        if not (values := values or [cell for cell in cells if not numbers.is_missing(cell)]):
+            return
+        values = [value for value in values if value.casefold() != "none"] or values
+        is_text = 2 * len(numbers.parse(values, ".")[1]) > len(values) and (
+            2 * sum(not numbers.marks_of(value) for value in values) > len(values)
+        )
+        if self.is_text not in (None, is_text):
+            with_text, with_numbers = (table.source, self._decided_by)[:: 1 if is_text else -1]
+            raise InputError(
+                f"Column '{table.find(self.key)}' holds numbers in {with_numbers} but text in {with_text}. "
+                "Write it alike in both, or list it in data.categorical or data.ignore."
+            )
+        self.is_text, self._decided_by = is_text, table.source
+
+    def _categories(self, table: Table, cells: Sequence[str]) -> Array:
+        known: dict[str, float] = {}
+        for cell in dict.fromkeys(cells):
+            key = _BOOLEANS.get(name_key(cell), name_key(cell))
+            known[cell] = np.nan if numbers.is_missing(cell) else self.codes.setdefault(key, len(self.codes))
+        if len(self.codes) > MAX_CATEGORIES:
+            raise InputError(
+                f"{table.source}: column '{table.find(self.key)}' holds over {MAX_CATEGORIES:,} different "
+                "words, too many for categories. List it in data.ignore."
+            )
+        return np.array([known[cell] for cell in cells], np.float32)
+
+    def _amounts(self, table: Table, cells: Sequence[str], marks: set[str]) -> Array:
+        values, wrong = numbers.parse(cells, self._decimal_mark(table, cells, marks))
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32) + np.float32(0)  # -0.0 and 0.0 are one value
+        if wrong := wrong or np.flatnonzero(np.isinf(values)).tolist():
+            raise InputError(
+                f"{table.where(wrong[0])}: '{cells[wrong[0]][:60]}' in column '{table.find(self.key)}' is not "
+                "a finite number like the others. Mend or empty the cell, or list the column in "
+                "data.categorical or data.ignore."
+            )
+        return values
+
+    def _decimal_mark(self, table: Table, cells: Sequence[str], marks: set[str]) -> str:
+        if table.source in self._mark:
+            return self._mark[table.source]
+        text = "".join(cells)
+        if "," not in text and not ("," in marks and "." in text):
+            return "."
+        own = numbers.shown_marks(cells) or marks
+        if len(own) == 1:
+            return self._mark.setdefault(table.source, next(iter(own)))
+        place = next(i for i, cell in enumerate(cells) if "," in cell or "," not in text and "." in cell)
+        raise InputError(
+            f"{table.where(place)}: cannot tell the decimal mark from '{cells[place][:60]}' and the rest of "
+            f"column '{table.find(self.key)}'. Write its numbers alike, or set data.decimal to '.' or ','."
+        )

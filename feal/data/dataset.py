@@ -1,0 +1,179 @@
+"""What every layout is read into: one table of samples, beside their decoded inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from feal.arrays import Array
+from feal.config.data import DataConfig
+from feal.data import cache
+from feal.data.inputs import Features, Inputs, Pictures
+from feal.data.masks import Mask
+from feal.data.samples import Samples
+from feal.errors import InputError
+from feal.schema import Encoded, Modality, Schema, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Progress = Callable[[int, int], None]
+ENCODER_BATCH = 32
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training", "pool", "unlabelled", "unlabeled"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
+    """A row for each sample, whose index is the sample's place in the decoded arrays.
+
+    Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
+    `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
+    and `file` and `row`, for messages.
+    """
+    return pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None}, dtype=object)
+
+
+def where(table: pd.DataFrame, place: int) -> str:
+    """The start of a message about one sample."""
+    sample = table.iloc[place]
+    return f"{sample['file']}, row {sample['row']}" if "row" in table else f"Sample '{sample['id']}'"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is asked for. With `like`, it reads new input for a model of that schema."""
+
+    config: DataConfig
+    on_progress: Progress | None = None
+    like: Schema | None = None
+
+    @property
+    def model_input(self) -> Encoded | None:
+        """What the model takes, or its frozen backbone."""
+        return self.like and (
+            self.like.encoded or Encoded(modality=self.like.modality, shape=self.like.shape)
+        )
+
+    def report(self, done: int, total: int) -> None:
+        if self.on_progress:
+            self.on_progress(done, total)
+
+
+@dataclass(frozen=True)
+class Masks:
+    stored: Mask
+    """(N, H, W); meaningless where a sample has no mask."""
+    digests: Array
+    classes: list[list[str]]
+    """The values of each class, background first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    title: str
+    table: pd.DataFrame
+    inputs: Inputs
+    digests: Array
+    """Of each row of `inputs`."""
+    masks: Masks | None = None
+    warnings: list[str] = field(default_factory=list)
+    classes: list[str] | None = None
+    """Where the experiment fixes them."""
+    imbalance: float | None = None
+    """The thinning that applies unless the experiment names its own."""
+    shown: Pictures | None = None
+    """The images behind embedded inputs."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def task(self) -> Task:
+        return "segmentation" if self.masks else "classification"
+
+    @property
+    def modality(self) -> Modality:
+        return self.inputs.modality
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.inputs.shape
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.table.index.to_numpy()
+
+    def column(self, name: str) -> Array:
+        return self.table[name].to_numpy(object) if name in self.table else np.full(len(self), "", object)
+
+    @cached_property
+    def units(self) -> Array:
+        """A number for each set of samples that must stay together: by group, volume or identical content."""
+        from scipy.sparse import coo_array, csgraph
+
+        links = [self.digests[self.rows], *(self.column(n) for n in ("group", "volume") if n in self.table)]
+        places, firsts = np.arange(len(self)), []
+        for values in links:
+            codes = pd.factorize(values)[0]
+            first = np.unique(codes, return_index=True)[1][codes]
+            firsts.append(np.where(values == "", places, first) if values.dtype == object else first)
+        edges = (np.tile(places, len(firsts)), np.concatenate(firsts))
+        graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(self), len(self)))
+        return np.asarray(pd.factorize(csgraph.connected_components(graph, directed=False)[1])[0], np.int64)
+
+    def samples(self, places: Array, ids: Array) -> Samples:
+        numbered = pd.factorize(self.column("volume")[places])[0] if "volume" in self.table else None
+        return Samples(
+            inputs=self.inputs,
+            shown=self.inputs if isinstance(self.inputs, Pictures) else self.shown,
+            rows=self.rows[places],
+            names=ids,
+            files=self.column("path")[places],
+            groups=np.asarray(pd.factorize(self.units[places])[0], np.int64),
+            volumes=numbered,
+        )
+
+    def unique_ids(self, places: Array) -> Array:
+        """Ids as typed, with their site before them if several sites use the same ones."""
+        ids = self.column("id")[places]
+        if "origin" not in self.table or len(pd.unique(ids)) == len(ids):
+            return ids
+        return np.asarray(self.column("origin")[places] + "/" + ids)
+
+    def everything(self) -> Samples:
+        places = np.arange(len(self))
+        return self.samples(places, self.unique_ids(places))
+
+    def embedded(
+        self, key: str, encode: "Callable[[Tensor], Array]", on_progress: Progress | None = None
+    ) -> "Dataset":
+        """The same samples as rows of features. `key` must change whenever `encode` does."""
+        import torch
+
+        pictures = self.inputs
+        if not isinstance(pictures, Pictures) or self.masks:
+            raise InputError("A frozen backbone classifies images or audio only. Set model.frozen = false.")
+        count = len(pictures.values)
+
+        def build(writer: cache.Writer) -> dict[str, Any]:
+            for start in range(0, count, ENCODER_BATCH):
+                # The last batch is filled up, as kernels round differently at different batch sizes.
+                rows = np.arange(start, start + ENCODER_BATCH).clip(max=count - 1)
+                features = np.asarray(encode(torch.from_numpy(pictures.scaled(rows, pictures.shape))))
+                if not np.isfinite(features).all():
+                    raise InputError("The frozen backbone gave features that are not finite numbers.")
+                writer.append("features", features.reshape(len(rows), -1)[: count - start].astype(np.float32))
+                if on_progress:
+                    on_progress(min(start + ENCODER_BATCH, count), count)
+            return {}
+
+        entry = cache.entry(["embedded", key, pictures.shape, cache.digest(self.digests)], "features", build)
+        source = Encoded(modality=pictures.modality, shape=pictures.shape)
+        features = Features.unnamed(entry.arrays["features"], source)
+        return replace(self, inputs=features, shown=pictures)

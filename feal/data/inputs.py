@@ -1,0 +1,238 @@
+"""Decoded samples of each kind, and how they become a model's input under a schema."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from feal.arrays import Array
+from feal.data.images import resize
+from feal.errors import InputError
+from feal.schema import DEFAULT_IMAGE_SIZE, ColumnSummary, Encoded, Modality, Moments, Schema, Sound
+
+# A category, or a column's sum, leaves a site only when this many patients stand behind it.
+FEWEST_TO_REPORT = 5
+PICTURES_SUMMARISED = 1024
+THUMBNAIL = 96
+BLOCK_VALUES = 1 << 21
+
+
+class Inputs(Protocol):
+    """`rows` are places in `values`, which is usually a file mapped into memory."""
+
+    @property
+    def values(self) -> Array: ...
+
+    @property
+    def modality(self) -> Modality: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def batch(self, rows: Array, schema: Schema) -> Array: ...
+
+    def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
+        """The fields of a `Summary` that describe the input."""
+
+
+def blocks(rows: Array, width: int) -> list[Array]:
+    size = max(1, BLOCK_VALUES // width)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+class _Sums:
+    """Moments of each column of the blocks added, leaving out NaN, by Chan's update."""
+
+    def __init__(self, width: int) -> None:
+        self.count, self.total, self.scatter = np.zeros((3, width))
+
+    def add(self, block: Array) -> None:
+        known = ~np.isnan(block)
+        count, total = known.sum(0), block.sum(0, np.float64, where=known)
+        mean = total / np.maximum(count, 1)
+        gap = mean - self.total / np.maximum(self.count, 1)
+        between = gap**2 * self.count * count / np.maximum(self.count + count, 1)
+        self.scatter += np.square(block - mean).sum(0, where=known) + between
+        self.count += count
+        self.total += total
+
+    def moments(self, weight: float = 1) -> list[Moments]:
+        sums = weight * np.stack([self.count, self.total, self.scatter], axis=1)
+        return [Moments(count=count, total=total, scatter=scatter) for count, total, scatter in sums.tolist()]
+
+
+def _standardised(values: Array, schema: Schema) -> Array:
+    shape = (-1, *[1] * (values.ndim - 2))
+    values -= np.array(schema.mean, np.float32).reshape(shape)
+    values /= np.array(schema.std, np.float32).reshape(shape)
+    return values
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Images, or spectrograms where there is a `sound`."""
+
+    values: Array
+    """uint8, (N, C, H, W)."""
+    sound: Sound | None = None
+
+    @property
+    def modality(self) -> Literal["image", "audio"]:
+        return "audio" if self.sound else "image"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
+
+    def scaled(self, rows: Array, shape: tuple[int, ...]) -> Array:
+        """In [0, 1]. The shape differs from the stored one only where other sites' images do."""
+        pixels = resize(self.values[rows], shape[1:])
+        return np.divide(np.broadcast_to(pixels, (len(rows), *shape)), 255, dtype=np.float32, order="C")
+
+    def batch(self, rows: Array, schema: Schema) -> Array:
+        scaled = self.scaled(rows, schema.shape)
+        return _standardised(scaled, schema) if self.sound else scaled
+
+    def thumbnails(self, rows: Array) -> Array:
+        scale = min(1, THUMBNAIL / max(self.shape[1:]))
+        size = tuple(max(1, round(side * scale)) for side in self.shape[1:])
+        return np.ascontiguousarray(resize(self.values[rows], size).transpose(0, 2, 3, 1))
+
+    def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
+        fields = {"sound": self.sound, "channels": self._moments(rows, self.shape[1:])}
+        usual = (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)
+        if not self.sound and self.shape[1:] != usual and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE:
+            fields["enlarged_channels"] = self._moments(rows, usual)
+        return fields
+
+    def _moments(self, rows: Array, size: tuple[int, ...]) -> list[Moments]:
+        spaced = rows[np.linspace(0, len(rows) - 1, min(len(rows), PICTURES_SUMMARISED)).round().astype(int)]
+        histograms = np.zeros((self.shape[0], 256))
+        for block in blocks(spaced, size[0] * size[1]):
+            pixels = resize(self.values[block], size)
+            histograms += [np.bincount(pixels[:, c].ravel(), minlength=256) for c in range(self.shape[0])]
+        levels, moments = np.arange(256) / 255, []
+        for counts in histograms * len(rows) / max(1, len(spaced)):
+            count, total = counts.sum(), (counts * levels).sum()
+            scatter = (counts * (levels - total / max(count, 1)) ** 2).sum()
+            moments.append(Moments(count=count, total=total, scatter=scatter))
+        return moments
+
+
+@dataclass(frozen=True)
+class Signals:
+    values: Array
+    """float32, (N, C, L). A shorter series ends in NaN."""
+    modality: Modality = "signal"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
+
+    def batch(self, rows: Array, schema: Schema) -> Array:
+        series = self.values[rows]
+        if series.shape[2] != schema.shape[1] or np.isnan(series[:, 0, -1]).any():
+            series = _stretched(series, schema.shape[1])
+        return _standardised(series, schema)
+
+    def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
+        sums = _Sums(self.shape[0])
+        for block in blocks(rows, self.shape[0] * self.shape[1]):
+            points = self.values[block].transpose(0, 2, 1).reshape(-1, self.shape[0])
+            sums.add(points[~np.isnan(points[:, 0])])
+        return {"channels": sums.moments()}
+
+
+def _stretched(series: Array, length: int) -> Array:
+    """Each series, from its first point to its last, resampled linearly to `length` points."""
+    last = (~np.isnan(series[:, :1])).sum(2, keepdims=True) - 1
+    at = np.arange(length) * last / max(1, length - 1)
+    below = at.astype(np.intp)
+    low, high = (np.take_along_axis(series, i, 2) for i in (below, np.minimum(below + 1, last)))
+    return np.asarray(low + (at - below) * (high - low), np.float32)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """For each of a model's inputs: the stored column, and its mean and scale or the code that it flags."""
+
+    schema: Schema
+    source: Array | slice
+    mean: Array
+    std: Array
+    flags: Array
+    codes: Array
+
+
+@dataclass(frozen=True)
+class Features:
+    values: Array
+    """float32, (N, columns), NaN where missing. Text is held as places in its column's `categories`."""
+    names: list[str]
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    encoded: Encoded | None = None
+    modality: Modality = "table"
+    _plans: list[_Plan] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def unnamed(cls, values: Array, encoded: Encoded | None = None) -> "Features":
+        return cls(values, [str(i) for i in range(values.shape[1])], encoded=encoded)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
+
+    def batch(self, rows: Array, schema: Schema) -> Array:
+        plan = next((plan for plan in self._plans if plan.schema is schema), None) or self._plan(schema)
+        inputs = np.ascontiguousarray(self.values.take(rows, axis=0)[:, plan.source])
+        flags = inputs[:, plan.flags] == plan.codes
+        inputs -= plan.mean
+        inputs /= plan.std
+        inputs[np.isnan(inputs)] = 0
+        inputs[:, plan.flags] = flags
+        return inputs
+
+    def _plan(self, schema: Schema) -> _Plan:
+        if schema.modality != "table":
+            raise InputError(f"The model takes {schema.modality} input, but this data is a table.")
+        places = {name: i for i, name in enumerate(self.names)}
+        inputs: list[tuple[int, float, float, float]] = []
+        for column in schema.columns:
+            place = places.get(column.name, 0)
+            if column.categories is None:
+                # A column that is absent here is NaN once its mean is subtracted, and so is imputed.
+                inputs.append((place, column.mean if column.name in places else np.nan, column.std, np.nan))
+                continue
+            codes = {word: code for code, word in enumerate(self.categories.get(column.name, ()))}
+            inputs += [(place, 0, 1, codes.get(word, -np.inf)) for word in column.categories]
+        source, mean, std, code = np.array(inputs, np.float32).T.copy()
+        flags = np.flatnonzero(~np.isnan(code))
+        in_order = np.array_equal(source, np.arange(len(self.names)))
+        plan = _Plan(
+            schema, slice(None) if in_order else source.astype(np.intp), mean, std, flags, code[flags]
+        )
+        self._plans[:] = [*self._plans[-7:], plan]
+        return plan
+
+    def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
+        sums = _Sums(len(self.names))
+        for block in blocks(rows, len(self.names)):
+            sums.add(self.values[block])
+        columns = []
+        for place, (name, moments) in enumerate(zip(self.names, sums.moments(), strict=True)):
+            if not moments.count:
+                columns.append(ColumnSummary(name=name))
+            elif name in self.categories:
+                common = _common(self.values[rows, place], groups, self.categories[name])
+                columns.append(ColumnSummary(name=name, categories=common))
+            else:
+                enough = moments.count >= FEWEST_TO_REPORT
+                columns.append(ColumnSummary(name=name, moments=moments if enough else Moments()))
+        return {"columns": columns, "encoded": self.encoded}
+
+
+def _common(codes: Array, groups: Array, words: list[str]) -> list[str]:
+    known = ~np.isnan(codes)
+    pairs = np.unique(groups[known] * len(words) + codes[known].astype(np.int64))
+    patients = np.bincount(pairs % len(words), minlength=len(words))
+    return sorted(word for word, count in zip(words, patients, strict=True) if count >= FEWEST_TO_REPORT)

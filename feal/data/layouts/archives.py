@@ -1,0 +1,125 @@
+"""NumPy archives: MedMNIST's, and plain ones with inputs and labels under the usual names."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from feal.arrays import Array
+from feal.data import cache
+from feal.data.dataset import Dataset, Request
+from feal.data.layouts import arrays
+from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
+from feal.errors import InputError, did_you_mean
+
+NAMES = {
+    "inputs": ("x", "images", "signals", "features", "data", "inputs", "arr_0"),
+    "label": ("y", "labels", "label", "target", "targets", "arr_1"),
+    "mask": ("masks", "mask"),
+    "site": ("site", "sites"),
+    "split": ("split", "splits"),
+    "group": ("group", "groups"),
+    "id": ("id", "ids"),
+}
+BLOCK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class _Member:
+    """An array in a file, read a block at a time."""
+
+    path: Path
+    member: str | None
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def blocks(self) -> Iterator[Array]:
+        with _opened(self.path, self.member) as file:
+            by_columns = _header(file)[1]
+            row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
+            size = self.shape[0] if by_columns else max(1, BLOCK_BYTES // row_bytes)
+            for start in range(0, self.shape[0], size):
+                count = min(size, self.shape[0] - start)
+                flat = np.frombuffer(file.read(count * row_bytes), self.dtype)
+                yield flat.reshape((count, *self.shape[1:]), order="F" if by_columns else "C")
+
+
+@contextmanager
+def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+    with _faults(path), ExitStack() as stack:
+        file = (
+            zipfile.ZipFile(stack.enter_context(path.open("rb"))).open(member) if member else path.open("rb")
+        )
+        yield stack.enter_context(file)
+
+
+@contextmanager
+def _faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, SyntaxError) as error:
+        raise InputError(f"{path} is damaged, cut short or not from NumPy: {error}. Save it again.") from None
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    major, _ = np.lib.format.read_magic(file)
+    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
+
+
+def _member(path: Path, member: str | None) -> _Member:
+    with _opened(path, member) as file:
+        shape, _, dtype = _header(file)
+    name = f"{path}: '{member.removesuffix('.npy')}'" if member else path
+    if dtype.kind not in "biufUS":
+        raise InputError(
+            f"{name} holds {dtype} values, and feal unpickles nothing. Save numbers or plain text."
+        )
+    if not shape or min(*shape, dtype.itemsize) <= 0:
+        raise InputError(f"{name} has shape {shape}, and holds no samples.")
+    if shape[0] > MAX_NPZ_SAMPLES or math.prod(shape) * dtype.itemsize > MAX_NPZ_BYTES:
+        raise InputError(
+            f"{name} is past the limit of {MAX_NPZ_SAMPLES:,} samples or {MAX_NPZ_BYTES >> 30} GiB."
+        )
+    return _Member(path, member, shape, dtype)
+
+
+def _parts(path: Path, request: Request) -> dict[str, dict[str, _Member]]:
+    """The arrays of each split, by role."""
+    if path.suffix.lower() == ".npy":
+        return {"": {"inputs": _member(path, None)}}
+    with _faults(path), zipfile.ZipFile(path) as archive:
+        members = {info.filename.removesuffix(".npy").casefold(): info for info in archive.infolist()}
+    if sum(info.file_size for info in members.values()) > MAX_NPZ_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_NPZ_BYTES >> 30} GiB. Save images as files instead.")
+    parts: dict[str, dict[str, _Member]] = {}
+    for role, usual in NAMES.items():
+        chosen = getattr(request.config, role, "auto")
+        names = usual if chosen == "auto" else () if chosen == "none" else (chosen.casefold(),)
+        for part in ("train", "val", "test", ""):
+            forms = (form for n in names for form in ((f"{part}_{n}", f"{n}_{part}") if part else (n,)))
+            if key := next((form for form in forms if form in members), None):
+                parts.setdefault(part, {})[role] = _member(path, members[key].filename)
+        if chosen not in ("auto", "none") and not any(role in part for part in parts.values()):
+            raise InputError(
+                f"{path} has no array '{chosen}' for data.{role}. {did_you_mean(chosen, members)}"
+            )
+    if not (parts := {name: part for name, part in parts.items() if "inputs" in part}):
+        raise InputError(
+            f"{path} holds {', '.join(list(members)[:20]) or 'nothing'}, but no inputs. Name its arrays x and y, "
+            "or train_images, train_labels, test_images and test_labels."
+        )
+    return parts
+
+
+def read(path: Path, request: Request) -> Dataset:
+    parts = _parts(path, request)
+    first = next(iter(parts.values()))["inputs"]
+    return arrays.read(path.stem, str(path), cache.stamp([path]), parts, first.member or "", request)

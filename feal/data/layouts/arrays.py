@@ -1,0 +1,205 @@
+"""Arrays of images, signals or features as a data set."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from PIL import Image
+
+from feal.arrays import Array
+from feal.data import cache, images, masks
+from feal.data.dataset import Dataset, Masks, Request, sample_table
+from feal.data.inputs import Features, Inputs, Pictures, Signals
+from feal.data.layouts.series import filled
+from feal.data.limits import MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH
+from feal.errors import InputError
+from feal.schema import Modality
+
+FEW_CHANNELS = 16
+
+
+class Stored(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def blocks(self) -> Iterator[Array]: ...
+
+
+Parts = Mapping[str, Mapping[str, Stored]]
+
+
+@dataclass(frozen=True)
+class InMemory:
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def blocks(self) -> Iterator[Array]:
+        yield self.values
+
+
+def read(title: str, source: str, version: str, parts: Parts, hint: str, request: Request) -> Dataset:
+    """`parts` holds, for each split, arrays by role. `hint` is the name under which the inputs were saved."""
+    config, stored = request.config, [part["inputs"] for part in parts.values()]
+    _check(source, parts)
+    modality = _modality(stored[0], hint.casefold(), request)
+    segmented = modality == "image" and not request.like and config.task != "classification"
+    segmented = segmented and all("mask" in part for part in parts.values())
+    known = masks.declared_values(config)
+
+    def build(writer: cache.Writer) -> dict[str, Any]:
+        done, total = 0, sum(array.shape[0] for array in stored)
+        for block in (
+            _pictures(source, stored, request) if modality == "image" else _numbers(source, stored, modality)
+        ):
+            writer.add_inputs(block)
+            request.report(done := done + len(block), total)
+        palette = masks.Palette(known)
+        for mask in (
+            m for part in parts.values() if segmented for block in part["mask"].blocks() for m in block
+        ):
+            resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
+            writer.append("masks", places := palette.encode(resized, source))
+            writer.append("mask_digests", cache.row_digests(places))
+        return {"values": palette.values, "classes": palette.classes()}
+
+    settings = [modality, segmented and [known, config.mask], config.image_size, config.bit_depth]
+    entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
+    values, found = entry.arrays["inputs"], None
+    table = sample_table(**_columns(source, parts, request, segmented))
+    if segmented:
+        every = masks.Mask(entry.arrays["masks"], entry.facts["values"])
+        found = Masks(every, entry.arrays["mask_digests"], entry.facts["classes"])
+    inputs: Inputs = (
+        Pictures(values)
+        if modality == "image"
+        else Signals(values)
+        if modality == "signal"
+        else Features.unnamed(values)
+    )
+    return Dataset(title, table, inputs, entry.arrays["digests"], found)
+
+
+def _check(source: str, parts: Parts) -> None:
+    shapes = {part["inputs"].shape[1:] for part in parts.values()}
+    if len(shapes) > 1:
+        raise InputError(f"{source} holds inputs of different shapes: {' and '.join(map(str, shapes))}.")
+    for part in parts.values():
+        shape = part["inputs"].shape
+        if not 2 <= len(shape) <= 4 or part["inputs"].dtype.kind not in "biuf":
+            raise InputError(
+                f"{source} holds inputs of shape {shape}: not rows of numbers, signals or 2-D images."
+            )
+        for role, array in part.items():
+            if array.shape[0] != shape[0]:
+                raise InputError(f"{source} holds {shape[0]} inputs but {array.shape[0]} values of '{role}'.")
+        if "mask" in part and sum(side > 1 for side in part["mask"].shape[1:]) != 2:
+            raise InputError(f"{source} holds masks of shape {part['mask'].shape}. Save them as (N, H, W).")
+
+
+def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
+    shape, wanted = inputs.shape[1:], request.model_input
+    said = wanted.modality if wanted else request.config.modality
+    if len(shape) != 2:
+        return "image" if len(shape) == 3 else "signal" if said == "signal" or "signal" in hint else "table"
+    if said in ("image", "signal"):
+        return "image" if said == "image" else "signal"
+    if "image" in hint or "signal" in hint:
+        return "image" if "image" in hint else "signal"
+    return "signal" if min(shape) <= FEW_CHANNELS and max(shape) >= 4 * min(shape) else "image"
+
+
+def _numbers(source: str, stored: list[Stored], modality: Modality) -> Iterator[Array]:
+    limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
+    if max(stored[0].shape[1:]) > limit:
+        raise InputError(
+            f"{source} holds {max(stored[0].shape[1:]):,} values a sample; the limit is {limit:,}."
+        )
+    for block in (block for array in stored for block in array.blocks()):
+        with np.errstate(over="ignore"):
+            values = block.astype(np.float32)
+        if modality == "signal":
+            values = values[:, None] if values.ndim == 2 else values
+            values = values.transpose(0, 2, 1) if values.shape[1] > values.shape[2] else values
+        for i in np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1)):
+            if modality == "signal":
+                values[i] = filled(values[i], f"{source}, sample {count + i}")
+            elif np.isinf(values[i]).any():
+                raise InputError(
+                    f"{source}, sample {count + i} holds an infinite value. Use NaN for missing."
+                )
+        count += len(values)
+        yield values
+
+
+def _pictures(source: str, stored: list[Stored], request: Request) -> Iterator[Array]:
+    shape, dtype = stored[0].shape[1:], stored[0].dtype
+    first = len(shape) == 3 and shape[2] not in (1, 3, 4)
+    height, width, channels = (*shape[1:], shape[0]) if first else (*shape, 1)[:3]
+    if channels not in (1, 3, 4) or math.prod(shape) > channels * MAX_PIXELS:
+        raise InputError(
+            f"{source} holds samples of shape {shape}: not 2-D images of at most {MAX_PIXELS:,} pixels."
+        )
+    native, wanted = (min(channels, 3), height, width), request.model_input
+    target = images.common_shape([native], request.config.image_size)
+    target = wanted.shape if wanted and wanted.modality == "image" else target
+    levels: tuple[float, float] = (0, 2**request.config.bit_depth - 1)
+    if dtype not in (np.uint8, np.uint16):
+        extremes = [
+            f(b[np.isfinite(b)], initial=0) for a in stored for b in a.blocks() for f in (np.min, np.max)
+        ]
+        levels = images.value_range(np.array(extremes, float))
+    for block in (block for array in stored for block in array.blocks()):
+        pixels = block if dtype == np.uint8 else images.to_bytes(block, *levels)
+        pixels = np.moveaxis(pixels, 1, -1) if first else pixels.reshape(-1, height, width, channels)
+        if native == target and channels < 4:
+            yield np.moveaxis(pixels, -1, 1)
+        else:
+            for picture in pixels[..., 0] if channels == 1 else pixels:
+                yield images.fit(Image.fromarray(picture), target)[None]
+
+
+def _columns(source: str, parts: Parts, request: Request, segmented: bool) -> dict[str, list[str]]:
+    roles = {role for part in parts.values() for role in part} - {"inputs", "mask"}
+    roles |= {"id", "label"} | ({"split"} if len(parts) > 1 else set())
+    columns: dict[str, list[str]] = {role: [] for role in sorted(roles)}
+    for name, part in parts.items():
+        count, prefix = part["inputs"].shape[0], f"{name}/" if name else ""
+        for role, cells in columns.items():
+            if role == "label" and segmented:
+                cells += ["mask"] * count
+            elif role in part:
+                cells += _texts(source, role, part[role])
+            elif role == "id":
+                cells += [f"{prefix}{i}" for i in range(count)]
+            else:
+                cells += [name if role == "split" else ""] * count
+    return columns
+
+
+def _texts(source: str, role: str, array: Stored) -> list[str]:
+    values = np.concatenate(list(array.blocks())).reshape(array.shape[0], -1)
+    if values.shape[1] > 1:
+        one_hot = values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
+        if role != "label" or not one_hot:
+            raise InputError(
+                f"{source} gives each sample {values.shape[1]} values of '{role}'. feal takes one."
+            )
+        values = values.argmax(axis=1)
+    distinct, codes = np.unique(values.ravel(), return_inverse=True)
+    words = [
+        v.decode(errors="replace") if isinstance(v, bytes) else "" if v != v else str(v)
+        for v in distinct.tolist()
+    ]
+    return list(np.array([word.strip() for word in words], object)[codes])

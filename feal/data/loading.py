@@ -1,0 +1,197 @@
+"""Loading a data set: its layout's reader, then the checks and tidying that all layouts share."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from feal.arrays import Array
+from feal.config.data import MAX_SITES, DataConfig
+from feal.data import layouts
+from feal.data.dataset import SPLIT_WORDS, Dataset, Progress, Request, where
+from feal.errors import InputError, did_you_mean
+from feal.schema import MAX_CLASSES, Schema, merged_names, name_key, plain_name
+
+_KINDS = {"image": "images", "audio": "audio", "signal": "signals", "table": "rows of features"}
+
+
+def load(config: DataConfig, on_progress: Progress | None = None) -> Dataset:
+    """Read `config.source`. `on_progress(done, total)` is called while files are decoded, the first time."""
+    dataset = layouts.read(Request(config, on_progress))
+    if config.task == "segmentation" and not dataset.masks:
+        raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")
+    if not len(dataset):
+        raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
+    table, notes = dataset.table.copy(), list(dataset.warnings)
+    classes = _fixed_classes(config)
+    _require_columns(table, config)
+    _tidy_sites(table, config, notes)
+    _tidy_labels(table, config, None if dataset.masks else classes, notes)
+    _tidy_split(table, config, notes)
+    _tidy_groups(table, config, notes)
+    _require_unique_ids(table)
+    if dataset.masks and classes and len(dataset.masks.classes) > len(classes):
+        found = ", ".join(same[0] for same in dataset.masks.classes)
+        raise InputError(f"data.classes names {len(classes)} classes, but the masks hold {found}.")
+    return replace(dataset, table=table, warnings=notes, classes=classes)
+
+
+def load_like(
+    path: str | Path, schema: Schema, config: DataConfig, on_progress: Progress | None = None
+) -> Dataset:
+    """New input for a trained model, in the order given and with any labels ignored.
+
+    `config` is the training data's; of it, only the way to read numbers and pixels carries over.
+    """
+    kept = config.model_dump(include={"decimal", "bit_depth"})
+    names = [column.name for column in schema.columns] if not schema.encoded else []
+    unused = {"label": "none", "split": "none", "group": "none", "path": "none" if names else "auto"}
+    request = Request(
+        DataConfig(source=str(path), features=names or None, **unused, **kept), on_progress, schema
+    )
+    dataset, wanted = layouts.read(request), request.model_input
+    assert wanted is not None
+    if dataset.modality != wanted.modality:
+        raise InputError(
+            f"{path} holds {_KINDS[dataset.modality]}, but the model takes {_KINDS[wanted.modality]}."
+        )
+    expected = len(names) if names else wanted.shape[0]
+    if dataset.shape[0] != expected or getattr(dataset.inputs, "names", names) != names:
+        what = "named columns" if names and not names[0].isdigit() else "features" if names else "channels"
+        raise InputError(f"{path} has {dataset.shape[0]} where the model takes {expected} {what}.")
+    table = dataset.table.drop(columns=["label", "split", "group"], errors="ignore")
+    if "site" in table:
+        table["origin"] = table.pop("site")
+    _require_unique_ids(table)
+    return replace(dataset, table=table)
+
+
+def _fixed_classes(config: DataConfig) -> list[str] | None:
+    if config.classes is None:
+        return None
+    names = [plain_name(str(name)) for name in config.classes]
+    if len(set(map(name_key, names)) - {""}) < max(2, len(names)) or len(names) > MAX_CLASSES:
+        raise InputError(f"data.classes should list from 2 to {MAX_CLASSES} different names.")
+    return names
+
+
+def _require_columns(table: pd.DataFrame, config: DataConfig) -> None:
+    for role in ("label", "site", "split", "group"):
+        if (name := getattr(config, role)) not in ("auto", "none", role) and role not in table:
+            raise InputError(
+                f"data.{role} names the column '{name}', but {config.source} has no such column."
+            )
+
+
+def _put(table: pd.DataFrame, role: str, names: list[str], codes: Array) -> None:
+    table[role] = pd.Series(np.array(names, object)[codes], table.index, object)
+
+
+def _respell(table: pd.DataFrame, role: str, known: list[str] | None, notes: list[str]) -> list[str]:
+    """Give each name one spelling, and return the names."""
+    codes, typed = pd.factorize(table[role].to_numpy(object))
+    limit = MAX_CLASSES if role == "label" else MAX_SITES
+    chosen = merged_names(typed[: 20 * limit])
+    if len(chosen.keys() - {""}) > limit or len(typed) > 20 * limit:
+        raise InputError(
+            f"The data has over {limit:,} different values of '{role}', which is the limit. "
+            f"Check that data.{role} names the right column."
+        )
+    chosen |= {name_key(name): name for name in known or ()}
+    names = [chosen[name_key(text)] for text in typed]
+    spellings: dict[str, list[str]] = {}
+    for name, text in zip(names, typed, strict=True):
+        spellings.setdefault(name, []).append(text)
+    for name, texts in sorted(spellings.items()):
+        if len(texts) > 1 and name:
+            listed = " and ".join(f"'{text}'" for text in sorted(texts))
+            notes.append(f"The {role}s {listed} are merged as '{name}'.")
+    _put(table, role, names, codes)
+    return list(spellings)
+
+
+def _first(table: pd.DataFrame, chosen: "pd.Series[bool]") -> str:
+    return where(table, int(np.flatnonzero(chosen)[0]))
+
+
+def _tidy_sites(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
+    if "site" not in table:
+        return
+    table["origin"] = table["site"]
+    if config.site == "none" or (table["site"] == "").all():
+        del table["site"]
+    elif "" in _respell(table, "site", None, notes):
+        raise InputError(
+            f"{_first(table, table['site'] == '')} has no site. Name one, or set data.site=none."
+        )
+
+
+def _tidy_labels(
+    table: pd.DataFrame, config: DataConfig, classes: list[str] | None, notes: list[str]
+) -> None:
+    if "label" not in table or (config.label == "none" and "mask" not in table):
+        table["label"] = pd.Series("", table.index, object)
+    table.loc[table["label"] == "?", "label"] = ""
+    names = _respell(table, "label", classes, notes)
+    for name in names if classes else ():
+        if name and name not in (classes or ()):
+            hint = did_you_mean(name, classes or ())
+            raise InputError(
+                f"{_first(table, table['label'] == name)}: '{name}' is not in data.classes. {hint}"
+            )
+    if names == [""] and config.classes is None:
+        raise InputError(
+            f"{config.source} has no labels. If that is meant, list the classes in data.classes."
+        )
+    if len(names) > 20 and 2 * len(names) > len(table):
+        notes.append(f"There are {len(names)} classes for {len(table)} samples. Check data.label.")
+    if "" in names:
+        notes.append(f"{(table['label'] == '').sum()} of {len(table)} samples have no label.")
+
+
+def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
+    if "split" not in table:
+        return
+    if config.split == "none" or (table["split"] == "").all():
+        del table["split"]
+        return
+    table.loc[(table["split"] == "") & (table["label"] == ""), "split"] = "train"
+    codes, typed = pd.factorize(table["split"].to_numpy(object))
+    if unknown := [text for text in typed if text.casefold() not in SPLIT_WORDS]:
+        raise InputError(
+            f"{_first(table, table['split'] == unknown[0])}: the split is '{unknown[0][:60]}'. "
+            "Write train or test, or set data.split=none."
+        )
+    sides = [SPLIT_WORDS[text.casefold()] for text in typed]
+    validation = "train" if "test" in sides else "test"
+    if "val" in sides and validation == "test":
+        notes.append("The data has no test split, so its validation split serves as one.")
+    _put(table, "split", [validation if side == "val" else side for side in sides], codes)
+
+
+def _tidy_groups(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
+    if "group" not in table:
+        return
+    if config.group == "none":
+        del table["group"]
+        return
+    codes, typed = pd.factorize(table["group"].to_numpy(object))
+    keys = [plain_name(text).casefold() for text in typed]
+    _put(table, "group", ["" if key in ("?", "na", "n/a", "nan", "null") else key for key in keys], codes)
+    if "" not in keys and len(set(keys)) < 5 and len(table) >= 50:
+        notes.append(
+            f"There are only {len(set(keys))} groups. If they are not patients, set data.group=none."
+        )
+
+
+def _require_unique_ids(table: pd.DataFrame) -> None:
+    if (blank := table["id"] == "").any():
+        raise InputError(f"{_first(table, blank)} has no id. Give it one, or set data.id=none.")
+    repeated = table.duplicated([name for name in ("origin", "id") if name in table])
+    if repeated.any():
+        name = table["id"][repeated].iloc[0]
+        raise InputError(
+            f"{_first(table, repeated)}: '{name}' is listed twice. Remove the repeat; or, if the column "
+            "names patients and not samples, give it as data.group."
+        )

@@ -1,0 +1,193 @@
+"""Mask files: the values in them, and the class that each stands for.
+
+A value is written as in `Schema.mask_values`: `255` for a grey level or index, `#ff0000` for a colour.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ImageColor, ImageOps
+
+from feal.arrays import Array
+from feal.config.data import DataConfig
+from feal.data import images
+from feal.data.limits import MAX_MASK_VALUES
+from feal.errors import InputError
+from feal.schema import Schema, mask_classes, natural_order
+
+REMEDY = "List each class's value in data.mask_values, background first."
+_COLOUR = 1 << 24
+_NOISE = 24
+
+
+@dataclass(frozen=True)
+class Mask:
+    places: Array
+    """uint8, (..., H, W): each pixel's place in `values`."""
+    values: list[str]
+
+    @classmethod
+    def of(cls, numbers: Array, name: str | Path) -> "Mask":
+        found = np.unique(numbers)
+        if len(found) > MAX_MASK_VALUES or not np.array_equal(found, np.rint(found)) or np.isinf(found).any():
+            listed = ", ".join(f"{value:g}" if value < _COLOUR else _written(value) for value in found[:12])
+            raise InputError(
+                f"The mask {name} holds {len(found)} values ({listed}{', …' * (len(found) > 12)}). "
+                f"Save it without loss, with one whole value for each of at most {MAX_MASK_VALUES} classes."
+            )
+        return cls(np.searchsorted(found, numbers).astype(np.uint8), [_written(value) for value in found])
+
+    def resized(self, size: tuple[int, ...]) -> "Mask":
+        return Mask(images.resize(self.places, size, nearest=True), self.values)
+
+
+def _written(number: float) -> str:
+    return f"#{int(number) % _COLOUR:06x}" if number >= _COLOUR else str(int(number))
+
+
+def _numbers(rgb: Array) -> Array:
+    red, green, blue = np.moveaxis(rgb.astype(np.int32), -1, 0)
+    return np.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+
+
+def _rgb(value: str) -> tuple[int, ...]:
+    return ImageColor.getrgb(value) if value.startswith("#") else (int(value),) * 3
+
+
+def declared_values(config: DataConfig) -> list[list[str]] | None:
+    if config.mask_values is None:
+        return None
+    classes = [[str(v) for v in (same if isinstance(same, list) else [same])] for same in config.mask_values]
+    every = [value for same in classes for value in same]
+    valid = all(re.fullmatch(r"-?\d{1,7}|#[0-9a-fA-F]{6}", value) for value in every)
+    if (
+        not valid
+        or not all(classes)
+        or len(set(every)) < len(every)
+        or not 2 <= len(classes) <= MAX_MASK_VALUES
+    ):
+        raise InputError('data.mask_values should list different values, as in [0, 255] or [0, "#ff0000"].')
+    return [[_written(int(_numbers(np.array(_rgb(value))))) for value in same] for same in classes]
+
+
+def read_file(path: str | Path, known: Sequence[Sequence[str]] | None) -> Mask:
+    """A mask at its own size. The blur of a JPEG, or of smoothed edges, is undone."""
+    with images.opened(path) as image:
+        lossy = image.format in ("JPEG", "MPO")
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in (*images.DEEP_MODES, "F"):
+            return Mask.of(np.asarray(image), path)
+        rgba = np.asarray(image.convert("RGBA"))
+    rgb = rgba[..., :3] * (rgba[..., 3:] > 0)
+    numbers = _numbers(rgb)
+    found = np.unique(numbers)
+    levels = [_rgb(value) for same in known or () for value in same]
+    exact = bool(known) and {_written(v) for v in found} <= {v for same in known or () for v in same}
+    if not exact and (lossy or (len(found) > 6 and rgb.max() > 127)):
+        sharp = _sharpened(rgb, levels)
+        if sharp is None and lossy:
+            listed = ", ".join(map(_written, found[:12]))
+            raise InputError(
+                f"Cannot tell the classes in the JPEG mask {path}, which holds {listed}, …. {REMEDY}"
+            )
+        numbers = numbers if sharp is None else sharp
+    return Mask.of(numbers, path)
+
+
+def _sharpened(rgb: Array, levels: list[tuple[int, ...]]) -> Array | None:
+    """Each pixel at the nearest level, or None if some even area is not near any.
+
+    Unless they are given, the levels are black, and whichever mixtures of 0, 128 and 255 fill an even area:
+    the greys along the edge of a 0/255 mask are no class.
+    """
+    from scipy import ndimage
+
+    spread = ndimage.maximum_filter(rgb, (3, 3, 1)) - ndimage.minimum_filter(rgb, (3, 3, 1))
+    even = spread.max(-1) <= _NOISE // 2
+    if levels:
+        palette = np.array(levels)
+    else:
+        rounded = np.array([0, 128, 255], np.uint8)[(rgb >= 64).astype(np.uint8) + (rgb >= 192)]
+        plain = even & (np.abs(rgb.astype(np.int16) - rounded).max(-1) <= _NOISE)
+        filled = np.unique(_numbers(rounded[plain])).tolist()
+        bright = [255] if rgb.min(-1).max() >= 192 else []
+        palette = np.array([_rgb(_written(number)) for number in sorted({0, *filled, *bright})])
+    distances = np.stack([np.abs(rgb.astype(np.int16) - level).max(-1) for level in palette.astype(np.int16)])
+    off = distances.min(0) > _NOISE
+    nearest = distances.argmin(0)
+    # A 0/1 mask cannot survive JPEG, and must not pass for an empty one.
+    erased = rgb.any() and not palette[np.unique(nearest)].any()
+    if erased or (off & even).mean() > 0.002 or off.mean() > 0.25:
+        return None
+    return np.asarray(_numbers(palette)[nearest])
+
+
+class Palette:
+    """The values found in a data set's masks. A stored mask holds places in this list."""
+
+    def __init__(self, known: list[list[str]] | None) -> None:
+        self._known = known
+        self.values: list[str] = []
+        self._border = np.zeros(256, np.int64)
+        self._one_beside_255 = False
+
+    def encode(self, mask: Mask, name: str) -> Array:
+        self.values += [value for value in mask.values if value not in self.values]
+        self._one_beside_255 |= {"1", "255"} <= set(mask.values)
+        if self._known and not set(mask.values) <= {value for same in self._known for value in same}:
+            raise InputError(f"The mask {name} holds {_listed(mask.values)}, not all in data.mask_values.")
+        if len(self.values) > MAX_MASK_VALUES:
+            raise InputError(f"Up to {name}, the masks hold {_listed(self.values)}: too many. {REMEDY}")
+        places = np.array([self.values.index(value) for value in mask.values], np.uint8)[mask.places]
+        for edge in (places[..., (0, -1), :], places[..., (0, -1)]):
+            self._border += np.bincount(edge.ravel(), minlength=256)
+        return np.asarray(places)
+
+    def classes(self) -> list[list[str]]:
+        """The background is black, unless white lies along more of the masks' borders, as in fundus masks."""
+        if self._known or not self.values:
+            return self._known or []
+        border = dict(zip(self.values, self._border.tolist(), strict=False))
+        plain = [value for value in ("0", "255") if value in border] or self.values
+        classes = mask_classes(self.values, max(plain, key=border.__getitem__))
+        if self._one_beside_255 and ["1", "255"] in classes:
+            raise InputError(f"A mask holds both 1 and 255 beside 0, and their meaning is unclear. {REMEDY}")
+        return classes
+
+
+def _listed(values: Iterable[str]) -> str:
+    ordered = sorted(values, key=natural_order)
+    return ", ".join(ordered[:20]) + ", …" * (len(ordered) > 20)
+
+
+def to_classes(mask: Mask, schema: Schema) -> Array:
+    lookup = {value: index for index, same in enumerate(schema.mask_values) for value in same}
+    table = np.array([lookup.get(value, 0) for value in mask.values] or [0], np.uint8)
+    shape = schema.shape[1:]
+    return np.asarray(table[images.resize(mask.places, shape, nearest=True)])
+
+
+def read_mask(path: str | Path, schema: Schema, slice_index: int = 0) -> Array:
+    """An annotator's mask as uint8 class indices at the model's size; of a NIfTI mask, one slice."""
+    from feal.data import files, volumes
+
+    if not Path(path).is_file():
+        raise InputError(f"The mask {path} does not exist.")
+    known = [list(same) for same in schema.mask_values]
+    every = {value for same in known for value in same}
+    if len(known) == 2 and known[0] == ["0"]:
+        known[1] += sorted({"1", "255"} - every)
+    if files.has_suffix(path, files.VOLUMES):
+        slices = volumes.read_mask(str(path), None)
+        if slice_index >= len(slices.places):
+            raise InputError(f"The mask {path} has {len(slices.places)} slices, too few for its image.")
+        mask = Mask(slices.places[slice_index], slices.values)
+    else:
+        mask = read_file(path, [[v for v in same if v != "1" or len(known) > 2] for same in known])
+    if not set(mask.values) <= {value for same in known for value in same}:
+        meant = ", ".join(f"{same[0]} for {name}" for same, name in zip(known, schema.classes, strict=True))
+        raise InputError(f"The mask {path} holds {_listed(mask.values)}. Use {meant}.")
+    return to_classes(mask, schema.model_copy(update={"mask_values": known}))

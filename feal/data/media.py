@@ -1,0 +1,197 @@
+"""From a table that names image, volume or audio files to a data set, decoding each file once."""
+
+import math
+import os
+import stat
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from feal.arrays import Array
+from feal.data import audio, cache, files, images, masks, volumes
+from feal.data.dataset import Dataset, Masks, Request, where
+from feal.data.inputs import Pictures
+from feal.errors import InputError
+from feal.schema import Sound
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    """One file: several slices of a volume, and otherwise one picture."""
+
+    pixels: Array
+    mask: masks.Mask | None = None
+    dim: bool = False
+
+
+def read(title: str, table: pd.DataFrame, request: Request, notes: list[str]) -> Dataset:
+    """`table` holds absolute paths."""
+    config = request.config
+    table = table.reset_index(drop=True)
+    if config.task == "classification" or config.mask == "none" or request.like:
+        table = table.drop(columns="mask", errors="ignore")
+    elif config.task == "segmentation" and "mask" not in table:
+        table["mask"] = pd.Series("", table.index, object)
+    decoder = _Decoder(table, request)
+    entry = cache.entry(decoder.subject(), decoder.stamp(), decoder.build)
+    arrays, facts = entry.arrays, entry.facts
+    if decoder.kind == files.VOLUMES:
+        table = _sliced(table, facts["slices"])
+    stored = None
+    if "mask" in table:
+        stored = Masks(masks.Mask(arrays["masks"], facts["values"]), arrays["mask_digests"], facts["classes"])
+        table["label"] = pd.Series(np.where(table["mask"] == "", "", "mask"), table.index, object)
+        if decoder.kind == files.VOLUMES and not config.empty_slices:
+            table = table[(table["mask"] == "") | _has_foreground(stored)]
+    if facts["dim"]:
+        notes = [
+            *notes,
+            f"{facts['dim']} 16-bit images are nearly black. If they use 12 bits, set data.bit_depth.",
+        ]
+    return Dataset(title, table, Pictures(arrays["inputs"], decoder.sound), arrays["digests"], stored, notes)
+
+
+def _sliced(table: pd.DataFrame, counts: list[int]) -> pd.DataFrame:
+    sliced = table.loc[table.index.repeat(counts)].reset_index(drop=True)
+    sliced["volume"] = sliced["path"]
+    sliced["id"] = sliced["id"] + np.array([f"#{i:03d}" for count in counts for i in range(count)], object)
+    return sliced
+
+
+def _has_foreground(stored: Masks) -> Array:
+    foreground = np.array([value not in stored.classes[0] for value in stored.stored.values] or [False])
+    return np.array([foreground[places].any() for places in stored.stored.places])
+
+
+class _Decoder:
+    def __init__(self, table: pd.DataFrame, request: Request) -> None:
+        self._table, self._request, config = table, request, request.config
+        self._paths: list[str] = table["path"].tolist()
+        self._masks: list[str] | None = table["mask"].tolist() if "mask" in table else None
+        self._spans = table[["start", "end"]].to_numpy(float).tolist() if "start" in table else None
+        self._known = masks.declared_values(config)
+        self.kind = _kind(self._paths[0])
+        if odd := [i for i, path in enumerate(self._paths) if _kind(path) != self.kind]:
+            raise InputError(
+                f"{where(table, odd[0])}: {self._paths[odd[0]]} is not of the same kind as {self._paths[0]}. "
+                "Keep images, volumes and recordings in separate data sets."
+            )
+        self.sound = None
+        if self.kind == files.AUDIO:
+            own = Sound(sample_rate=config.sample_rate, seconds=config.clip_seconds, mels=config.mels)
+            self.sound = (request.like and request.like.sound) or own
+            if self._masks is not None:
+                raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
+        wanted = request.model_input
+        self._shape = wanted.shape if wanted and wanted.modality == "image" else None
+
+    def subject(self) -> list[object]:
+        config = self._request.config
+        settings = [self._shape or config.image_size, config.bit_depth, self._known, repr(self.sound)]
+        return ["media", self._paths, self._masks, self._spans, settings]
+
+    def stamp(self) -> str:
+        named = [(i, path) for i, path in enumerate(self._paths)]
+        named += [(i, path) for i, path in enumerate(self._masks or ()) if path]
+        if missing := [(i, path) for i, path in named if not _is_file(path)]:
+            place, path = missing[0]
+            more = f", nor do {len(missing) - 1} more files" if len(missing) > 1 else ""
+            raise InputError(
+                f"{where(self._table, place)}: {path} does not exist{more}. Mend or remove the row."
+            )
+        return cache.stamp(path for _, path in named)
+
+    def build(self, writer: cache.Writer) -> dict[str, Any]:
+        shape = self._shape or ()
+        if not shape and not self.sound:
+            native = volumes.native_shape if self.kind == files.VOLUMES else images.native_shape
+            shapes = self._each(lambda i: native(self._paths[i]))
+            shape = images.common_shape(shapes, self._request.config.image_size)
+        palette, slices, dim = masks.Palette(self._known), [], 0
+        for i, decoded in enumerate(self._each(lambda i: self._decode(i, shape))):
+            writer.append("inputs", decoded.pixels)
+            writer.append("digests", self._digests(decoded.pixels))
+            if self._masks is not None:
+                blank = np.zeros((len(decoded.pixels), *shape[1:]), np.uint8)
+                places = palette.encode(decoded.mask, self._masks[i]) if decoded.mask else blank
+                writer.append("masks", places)
+                writer.append("mask_digests", cache.row_digests(places))
+            slices.append(len(decoded.pixels))
+            dim += decoded.dim
+            self._request.report(i + 1, len(self._paths))
+        return {"slices": slices, "dim": dim, "values": palette.values, "classes": palette.classes()}
+
+    def _digests(self, pixels: Array) -> Array:
+        if self.kind != files.VOLUMES:
+            return cache.row_digests(pixels)
+        # Two volumes are not tied together by the blank slices at their ends.
+        return cache.row_digests(pixels[None]) + np.arange(len(pixels), dtype=np.uint64)
+
+    def _each(self, work: Callable[[int], T]) -> Iterator[T]:
+        """`work` on each row, in order, on several threads and never far ahead."""
+
+        def located(place: int) -> T:
+            try:
+                return work(place)
+            except InputError as error:
+                if "row" not in self._table:
+                    raise
+                raise InputError(f"{where(self._table, place)}: {error}") from None
+
+        threads = min(8, os.cpu_count() or 1)
+        ahead = threads * (1 if self.kind == files.VOLUMES else 16)
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(self._paths), ahead):
+                yield from pool.map(located, range(start, min(start + ahead, len(self._paths))))
+
+    def _decode(self, place: int, shape: tuple[int, ...]) -> _Decoded:
+        path, mask_path = self._paths[place], self._masks[place] if self._masks else ""
+        if self.sound:
+            clip = audio.read_clip(path, self.sound, *(self._spans[place] if self._spans else ()))
+            return _Decoded(audio.spectrogram(clip, self.sound)[None])
+        if mask_path and _kind(mask_path) != self.kind:
+            raise InputError(f"The mask {mask_path} is not the same kind of file as {path}.")
+        if self.kind == files.VOLUMES:
+            return _volume(path, mask_path, shape)
+        pixels, dim = images.read_image(path, shape, self._request.config.bit_depth)
+        if not mask_path:
+            return _Decoded(pixels[None], dim=dim)
+        mask, size = masks.read_file(mask_path, self._known), images.native_shape(path)[1:]
+        if not math.isclose(size[0] / size[1], mask.places.shape[0] / mask.places.shape[1], rel_tol=0.02):
+            raise _misfit(mask_path, mask.places.shape, size)
+        return _Decoded(pixels[None], masks.Mask(mask.places[None], mask.values).resized(shape[1:]), dim)
+
+
+def _volume(path: str, mask_path: str, shape: tuple[int, ...]) -> _Decoded:
+    slices = volumes.read_image(path)
+    pixels = images.resize(slices, shape[1:])[:, None].repeat(shape[0], axis=1)
+    if not mask_path:
+        return _Decoded(pixels)
+    mask = volumes.read_mask(mask_path, path)
+    if mask.places.shape != slices.shape:
+        raise _misfit(mask_path, mask.places.shape, slices.shape)
+    return _Decoded(pixels, mask.resized(shape[1:]))
+
+
+def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputError:
+    sizes = ["×".join(map(str, shape)) for shape in (mask, image)]
+    return InputError(
+        f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. Check that they are a pair."
+    )
+
+
+def _kind(path: str) -> tuple[str, ...]:
+    return next((kind for kind in (files.VOLUMES, files.AUDIO) if files.has_suffix(path, kind)), files.IMAGES)
+
+
+def _is_file(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)  # noqa: PTH116
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,62 @@
+"""Numbers as spreadsheets in different countries write them."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from feal.arrays import Array
+
+MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "-", "–", "—", "."])
+_DRESSING = str.maketrans({"−": "-", "–": "-"} | dict.fromkeys("$€£¥% \u00a0\u202f\u2009'’"))
+
+
+def _grammar(mark: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"([1-9]\d{{0,2}}([{grouping}]\d{{2,3}})*[{grouping}]\d{{3}}|\d+)"
+    return re.compile(rf"[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in MISSING
+
+
+def _bare(cell: str) -> str:
+    bare = cell.translate(_DRESSING)
+    return f"-{bare[1:-1]}" if bare.startswith("(") and bare.endswith(")") else bare
+
+
+def marks_of(cell: str) -> str:
+    """The decimal marks under which `cell` is a number: both for `1,234` and `12`, neither for text."""
+    bare = _bare(cell)
+    return "".join(mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(bare))
+
+
+def shown_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that these cells prove to be in use."""
+    return {marks for cell in set(cells) if len(marks := marks_of(cell)) == 1}
+
+
+def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
+    """The cells' values, NaN where missing, and the places of the cells that are not numbers."""
+    text = "".join(cells)
+    if "_" not in text and (mark == "." or "." not in text):
+        try:
+            values = np.array(cells, dtype=np.float64)
+            return np.where(np.isnan(values), np.nan, values), []
+        except ValueError:
+            pass
+    known = {cell: _value(cell, mark) for cell in set(cells)}
+    wrong = [i for i, cell in enumerate(cells) if known[cell] is None]
+    return np.array([known[cell] for cell in cells], dtype=np.float64), wrong
+
+
+def _value(cell: str, mark: str) -> float | None:
+    if is_missing(cell) or cell.casefold() == "none":
+        return math.nan
+    if not _GRAMMARS[mark].fullmatch(bare := _bare(cell)):
+        return None
+    return float(bare.replace("," if mark == "." else ".", "").replace(",", "."))

@@ -1,0 +1,95 @@
+"""A set of samples, and, kept apart so that no strategy can see it, the truth about them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from feal.arrays import Array
+from feal.data.inputs import Inputs, Pictures
+from feal.data.masks import Mask, to_classes
+from feal.errors import InputError
+from feal.schema import Schema, name_key
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _places(indices: Array) -> Array:
+    indices = np.asarray(indices)
+    return indices if indices.size else indices.astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    inputs: Inputs
+    shown: Pictures | None
+    rows: Array
+    names: Array
+    files: Array
+    groups: Array
+    """Equal for the samples of one group or volume, and for identical samples."""
+    volumes: Array | None
+    """Which volume each slice is from. A volume's slices are in order."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return list(self.names)
+
+    @cached_property
+    def paths(self) -> list[str | None]:
+        return [path or None for path in self.files]
+
+    def batch(self, indices: Array, schema: Schema) -> "Tensor":
+        """float32. Images are in [0, 1]; all else is imputed, encoded and standardised."""
+        import torch
+
+        return torch.from_numpy(self.inputs.batch(self.rows[_places(indices)], schema))
+
+    def thumbnails(self, indices: Array) -> Array | None:
+        """uint8, (N, H, W, C), at most 96 pixels a side."""
+        return self.shown.thumbnails(self.rows[_places(indices)]) if self.shown else None
+
+    def subset(self, indices: Array) -> "Samples":
+        at = _places(indices)
+        volumes = None if self.volumes is None else self.volumes[at]
+        parts = {name: getattr(self, name)[at] for name in ("rows", "names", "files", "groups")}
+        return replace(self, volumes=volumes, **parts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Truth:
+    names: Array
+    """Each sample's label, or "" for none."""
+    rows: Array
+    masks: Mask | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def labels(self) -> list[str | None]:
+        """In segmentation, "mask" where there is one."""
+        return [name or None for name in self.names]
+
+    def targets(self, indices: Array, schema: Schema) -> Array:
+        """int64 class indices, (N,); or uint8 masks of them, (N, H, W)."""
+        at = _places(indices)
+        codes, names = pd.factorize(self.names[at])
+        if "" in names:
+            raise InputError('Some samples have no label. Label them, or set query.oracle = "human".')
+        if self.masks:
+            return to_classes(Mask(self.masks.places[self.rows[at]], self.masks.values), schema)
+        classes = {name_key(name): index for index, name in enumerate(schema.classes)}
+        if unknown := [name for name in names if name_key(name) not in classes]:
+            raise InputError(f"The label '{unknown[0]}' is not one of the model's classes.")
+        return np.asarray(np.array([classes[name_key(name)] for name in names], np.int64)[codes])
+
+    def subset(self, indices: Array) -> "Truth":
+        at = _places(indices)
+        return Truth(self.names[at], self.rows[at], self.masks)

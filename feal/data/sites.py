@@ -1,0 +1,211 @@
+"""A data set as the sites of a federation, each with a training pool and a test set."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from feal import seeding
+from feal.arrays import Array
+from feal.config.data import DataConfig
+from feal.data import cache, partition, splits
+from feal.data.dataset import Dataset
+from feal.data.inputs import Features
+from feal.data.samples import Samples, Truth
+from feal.errors import InputError
+from feal.schema import Summary, mask_names, merged_names
+
+RESPLIT = "Scores will flatter the model; set data.split=none to draw a split that keeps them together."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteData:
+    pool: Samples
+    pool_truth: Truth
+    test: Samples
+    test_truth: Truth
+    warnings: list[str]
+    """These reach the server, so they hold counts and never ids."""
+    _dataset: Dataset
+
+    def summary(self) -> Summary:
+        return self._summary
+
+    @cached_property
+    def _summary(self) -> Summary:
+        dataset, shown = self._dataset, self.pool.shown
+        values = dataset.masks.classes if dataset.masks else []
+        found = (
+            mask_names(values) if dataset.masks else _classes(self.pool_truth.names, self.test_truth.names)
+        )
+        return Summary(
+            task=dataset.task,
+            modality=dataset.modality,
+            shape=dataset.shape,
+            classes=dataset.classes or found,
+            mask_values=values,
+            **{"sound": shown and shown.sound} | dataset.inputs.summary(self.pool.rows, self.pool.groups),
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of content, ids, labels and split; not of paths or times."""
+        dataset, inputs = self._dataset, self._dataset.inputs
+        parts: list[object] = [
+            inputs.shape,
+            *([inputs.names, inputs.categories] if isinstance(inputs, Features) else []),
+        ]
+        for samples, truth in ((self.pool, self.pool_truth), (self.test, self.test_truth)):
+            parts += [dataset.digests[samples.rows], samples.names, samples.groups, truth.names]
+            if dataset.masks:
+                parts += [dataset.masks.digests[samples.rows], dataset.masks.stored.values]
+        return cache.digest(*parts)
+
+
+def _classes(*labels: Array) -> list[str]:
+    return list(merged_names(name for part in labels for name in pd.unique(part) if name).values())
+
+
+def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
+    """The data's own sites, or else simulated ones, in name order."""
+    if "site" in dataset.table and config.site != "none":
+        codes, names = pd.factorize(dataset.column("site"), sort=True)
+        return _Federation(
+            dataset, config, seed, dict(zip(names, partition.members(codes), strict=True))
+        ).sites()
+    whole = _Federation(dataset, config, seed, {"": np.arange(len(dataset))})
+    whole.deal()
+    return whole.sites()
+
+
+def as_one_site(dataset: Dataset, config: DataConfig, seed: int, name: str) -> SiteData:
+    """All of a real centre's data, split as a simulation would split the site of this name."""
+    return _Federation(dataset, config, seed, {name: np.arange(len(dataset))}).sites()[name]
+
+
+class _Federation:
+    """Splits and thins each site on its own, so that a site gets the same when it is loaded alone."""
+
+    def __init__(self, dataset: Dataset, config: DataConfig, seed: int, places: dict[str, Array]) -> None:
+        self._dataset, self._config, self._seed, self._places = dataset, config, seed, places
+        self._labels = dataset.column("label")
+        self._codes = pd.factorize(self._labels)[0]
+        self._notes = list(dataset.warnings)
+        self._given = "split" in dataset.table and config.split != "none"
+        self._is_test = dataset.column("split") == "test" if self._given else self._draw()
+        self._kept = ~self._is_test | (self._labels != "")
+        if dropped := int((~self._kept).sum()):
+            self._notes.append(f"{dropped} test samples have no label, and are left out.")
+        if self._given:
+            self._notes += self._leaks()
+        self._thin()
+        for name, own in places.items():
+            if self._is_test[own].all():
+                subject = f"Site '{name}'" if name else "The data"
+                raise InputError(f"{subject} has only test samples. Set data.split=none to draw a new split.")
+
+    def _draw(self) -> Array:
+        units = self._dataset.units
+        # A unit that spans sites goes wherever the first of them puts it.
+        is_test, is_open = np.zeros(len(units), bool), np.bincount(units, self._labels == "") == 0
+        for name, own in self._places.items():
+            rng = seeding.generator(self._seed, name, "split")
+            classes = pd.factorize(self._codes[own])[0]
+            drawn = splits.draw(units[own], classes, is_open[units[own]], self._config.test, rng)
+            is_test[units[own][drawn]] = True
+            is_open[units[own]] = False
+            if is_test[units[own]].all():
+                is_test[units[own[0]]] = False
+        return np.asarray(is_test[units])
+
+    def _leaks(self) -> list[str]:
+        dataset, notes = self._dataset, []
+        groups = dataset.column("group")
+        total, named = int(self._is_test.sum()), groups != ""
+        if count := splits.leaked(groups[named], self._is_test[named]):
+            notes.append(
+                f"The split leaks: {count} of {total} test samples share a group with a training sample."
+            )
+        if count := splits.leaked(dataset.digests[dataset.rows], self._is_test):
+            notes.append(
+                f"The split leaks: {count} of {total} test samples are identical to a training sample."
+            )
+        return [f"{note} {RESPLIT}" for note in notes]
+
+    def _thin(self) -> None:
+        imbalance = self._config.imbalance or self._dataset.imbalance
+        if imbalance is None or imbalance == 1:
+            return
+        if self._dataset.masks:
+            raise InputError("data.imbalance thins classes of samples, which segmentation has not. Unset it.")
+        shares = splits.class_shares(imbalance, self._dataset.classes or _classes(self._labels), self._seed)
+        for name, own in self._places.items():
+            pool = own[~self._is_test[own]]
+            rng = seeding.generator(self._seed, name, "imbalance")
+            self._kept[pool] = splits.thin(self._labels[pool], shares, rng)
+
+    def deal(self) -> None:
+        kept = np.flatnonzero(self._kept)
+        units, classes = self._dataset.units[kept], self._codes[kept]
+        names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
+        self._places = {name: kept[own] for name, own in zip(names, partition.members(sites), strict=True)}
+        if self._config.sites is None and len(names) < partition.USUAL_SITES:
+            self._notes.append(f"The pool has only {len(names)} groups, so there are as many sites.")
+
+    def sites(self) -> dict[str, SiteData]:
+        return {name: self._site(name, own) for name, own in self._places.items()}
+
+    def _site(self, name: str, own: Array) -> SiteData:
+        dataset, own = self._dataset, own[self._kept[own]]
+        samples = dataset.samples(own, dataset.unique_ids(own))
+        truth = Truth(self._labels[own], samples.rows, dataset.masks.stored if dataset.masks else None)
+        pool, test = np.flatnonzero(~self._is_test[own]), np.flatnonzero(self._is_test[own])
+        untested = not len(test) and (self._given or self._config.test > 0)
+        notes = self._notes + [f"Site '{name}' has no test samples."] * untested
+        return SiteData(
+            samples.subset(pool), truth.subset(pool), samples.subset(test), truth.subset(test), notes, dataset
+        )
+
+
+def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
+    """What `feal inspect --json` prints. In segmentation, a class counts the samples that show it."""
+    sites = federate(dataset, config, seed)
+    if dataset.masks:
+        classes = dataset.classes or mask_names(dataset.masks.classes)
+    else:
+        classes = dataset.classes or _classes(dataset.column("label"))
+    described = {}
+    for name, site in sites.items():
+        counts = _class_counts(dataset, site.pool_truth, classes) + _class_counts(
+            dataset, site.test_truth, classes
+        )
+        described[name] = {
+            "samples": len(site.pool) + len(site.test),
+            "pool": len(site.pool),
+            "test": len(site.test),
+            "classes": {label: counts[label] for label in classes if counts[label]},
+        }
+    warnings = list(dict.fromkeys(note for site in sites.values() for note in site.warnings))
+    if len(classes) < 2:
+        warnings.append("Training needs at least 2 classes. Check data.label, or name them in data.classes.")
+    return {
+        "task": dataset.task,
+        "samples": sum(len(site.pool) + len(site.test) for site in sites.values()),
+        "classes": classes,
+        "sites": described,
+        "warnings": warnings,
+    }
+
+
+def _class_counts(dataset: Dataset, truth: Truth, classes: list[str]) -> Counter[str]:
+    if not dataset.masks:
+        return Counter(truth.names.tolist())
+    stored = dataset.masks.stored
+    names = {
+        value: name for name, same in zip(classes, dataset.masks.classes, strict=False) for value in same
+    }
+    shown = (np.flatnonzero(np.bincount(stored.places[row].ravel())) for row in truth.rows[truth.names != ""])
+    return Counter(name for places in shown for name in {names[stored.values[place]] for place in places})

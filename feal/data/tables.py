@@ -1,0 +1,125 @@
+"""The one reader of tables with a header: manifests, features and annotators' answers."""
+
+import itertools
+import re
+import statistics
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from feal.data.grids import Row, read_rows
+from feal.errors import InputError, did_you_mean
+
+CHUNK_CELLS = 1_000_000
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+
+
+def header_key(name: str) -> str:
+    """Equal for `Patient ID`, `patient_id` and `PatientId`, but not for `x_1_11` and `x_11_1`."""
+    words = re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "_", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", words)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Every cell is text, as typed but for spaces around it. `rows` are the file's own row numbers."""
+
+    source: str
+    header: list[str]
+    cells: Sequence[Sequence[str]]
+    """Column by column."""
+    rows: Sequence[int]
+    short_rows: int = 0
+    """How many rows ended early, and were filled with empty cells."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def keys(self) -> dict[str, int]:
+        return {header_key(name): i for i, name in enumerate(self.header)}
+
+    def find(self, *names: str) -> str | None:
+        """The header, as typed, of the first of these columns that the table has."""
+        return next((self.header[self.keys[key]] for key in map(header_key, names) if key in self.keys), None)
+
+    def column(self, name: str) -> Sequence[str]:
+        if (key := header_key(name)) not in self.keys:
+            raise InputError(f"{self.source} has no column '{name}'. {did_you_mean(name, self.header)}")
+        return self.cells[self.keys[key]]
+
+    def where(self, index: int) -> str:
+        return f"{self.source}, row {self.rows[index]}"
+
+
+def read_table(path: Path, expect: Iterable[str] = ()) -> Table:
+    """A whole table. Column names in `expect` help to tell its header from notes above it."""
+    return next(read_chunks(path, expect, cells=None))
+
+
+def read_chunks(path: Path, expect: Iterable[str] = (), cells: int | None = CHUNK_CELLS) -> Iterator[Table]:
+    """A table in one or more pieces of about so many cells."""
+    rows = read_rows(path)
+    if not (head := list(itertools.islice(rows, 50))):
+        raise InputError(f"{path} is empty.")
+    start = _header_row(head, set(map(header_key, expect)))
+    typed = head[start][1][: _extent(head[start][1])]
+    names = _names(f"{path}, row {head[start][0]}", typed, head[start + 1 :])
+    kept = [i for i, name in enumerate(names) if name]
+    body = (row for row in itertools.chain(head[start + 1 :], rows) if row[1] != head[start][1])
+    size = cells and max(50, cells // len(names))
+    chunk = list(itertools.islice(body, size))
+    while True:
+        short = sum(len(row) < len(names) for _, row in chunk)
+        columns = list(zip(*(_fitted(path, row, len(names)) for row in chunk), strict=True))
+        chosen = [columns[i] if chunk else () for i in kept]
+        yield Table(str(path), [names[i] for i in kept], chosen, [number for number, _ in chunk], short)
+        if not (chunk := list(itertools.islice(body, size))):
+            return
+
+
+def _extent(cells: list[str]) -> int:
+    return next(i for i in range(len(cells), 0, -1) if cells[i - 1])
+
+
+def _header_row(head: list[Row], expected: set[str]) -> int:
+    """The first row that is about as full as the rows below it; titles and notes are emptier."""
+    width = statistics.median_high(_extent(cells) for _, cells in head[len(head) // 2 :])
+    filled = [sum(map(bool, cells)) for _, cells in head]
+    for i, (_, cells) in enumerate(head):
+        known = len(expected.intersection(map(header_key, cells)))
+        if known and filled[i] >= min(2, width) and (known > 1 or filled[i] > width / 2):
+            return i
+    full = (i for i, (_, cells) in enumerate(head) if _extent(cells) >= width and filled[i] > width / 2)
+    return next(full, 0)
+
+
+def _names(where: str, header: list[str], body: list[Row]) -> list[str]:
+    """The header, with "" for columns to leave out: a saved index, and empty ones without a name."""
+    if all(_NUMBER.fullmatch(name) for name in header if name):
+        raise InputError(f"{where} holds numbers where the header should be. Add a row of column names.")
+    names = list(header)
+    for i, name in enumerate(header):
+        if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
+            values = [cells[i] for _, cells in body if i < len(cells) and cells[i]]
+            is_index = not any(names[:i]) and all(value.isdigit() for value in values)
+            names[i] = "" if is_index or not values else f"unnamed {i + 1}"
+    counts = Counter(header_key(name) for name in names if name)
+    if repeated := [name for name in names if name and counts[header_key(name)] > 1]:
+        raise InputError(f"{where}: the header names '{repeated[0]}' twice. Rename or remove one.")
+    return names
+
+
+def _fitted(path: Path, row: Row, width: int) -> list[str]:
+    number, cells = row
+    if len(cells) == width:
+        return cells
+    if any(cells[width:]):
+        raise InputError(
+            f"{path}, row {number} has {_extent(cells)} cells under a header of {width}. "
+            "Name every column, and put quotation marks around cells that hold the separator."
+        )
+    return cells[:width] + [""] * (width - len(cells))

@@ -1,0 +1,74 @@
+"""NIfTI volumes as stacks of slices."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from feal.arrays import Array
+from feal.data import images
+from feal.data.limits import MAX_VOXELS
+from feal.data.masks import Mask
+from feal.errors import InputError
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    try:
+        import nibabel
+    except ImportError:
+        raise InputError(f"Reading {path} needs nibabel: pip install 'feal[all]'.") from None
+    faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
+    try:
+        volume: Any = nibabel.load(path)
+        if math.prod(volume.shape) > MAX_VOXELS:
+            raise InputError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or shrink it.")
+        if math.prod(volume.shape[3:]) != 1 or volume.get_data_dtype().kind not in "iuf":
+            raise InputError(f"{path} has shape {volume.shape} or several channels. Save one 3-D volume.")
+        yield volume
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, *faults) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"Cannot read the volume {path}: {reason}. Replace or remove it.") from None
+
+
+def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
+    """(slices, H, W), cut across the reference's coarsest axis and turned as radiologists view them."""
+    from nibabel import orientations
+
+    turn = orientations.io_orientation(reference.affine)
+    spacing = np.empty(3)
+    spacing[turn[:, 0].astype(int)] = np.linalg.norm(reference.affine[:3, :3], axis=0)
+    across = int(spacing.argmax()) if spacing.max() > 1.5 * spacing[2] else 2
+    # A mask saved without geometry lies on its image's grid.
+    header = volume.header
+    placed = (header["sform_code"] or header["qform_code"]) and not np.allclose(volume.affine, np.eye(4))
+    own = orientations.io_orientation(volume.affine) if placed else turn
+    voxels = orientations.apply_orientation(voxels.reshape((*voxels.shape, 1, 1)[:3]), own)
+    return np.moveaxis(voxels, across, 0).transpose(0, 2, 1)[:, ::-1, ::-1]
+
+
+def native_shape(path: str) -> tuple[int, ...]:
+    with _opened(path) as volume:
+        return 1, *_upright(volume, np.broadcast_to(np.uint8(0), volume.shape), volume).shape[1:]
+
+
+def read_image(path: str) -> Array:
+    """uint8 slices, scaled between the volume's 0.5th and 99.5th percentiles."""
+    with _opened(path) as volume:
+        voxels = np.nan_to_num(volume.get_fdata(dtype=np.float32), posinf=0, neginf=0)
+        black, white = np.percentile(voxels, (0.5, 99.5))
+        black, white = (black, white) if white > black else (voxels.min(), voxels.max())
+        return images.to_bytes(_upright(volume, voxels, volume), float(black), float(white))
+
+
+def read_mask(path: str, image_path: str | None) -> Mask:
+    with _opened(image_path or path) as image, _opened(path) as volume:
+        voxels = _upright(volume, np.asarray(volume.dataobj), image)
+        whole = np.rint(voxels) if voxels.dtype.kind == "f" else voxels
+        # Scaled integer storage leaves whole numbers a little off.
+        return Mask.of(whole if np.allclose(voxels, whole, atol=0.01) else voxels, path)

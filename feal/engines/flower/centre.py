@@ -1,0 +1,116 @@
+"""A real centre's node configuration, and what it lets a server ask for."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, ValidationError
+
+from feal import plugins, store
+from feal.config import Experiment, parsing
+from feal.config.section import Section
+from feal.errors import InputError
+from feal.messages import Failure, Message
+
+if TYPE_CHECKING:
+    from feal.site import Site
+
+Text = Annotated[str, Field(min_length=1)]
+PROBLEMS = "problems.log"
+
+
+class Centre(Section):
+    site: Text
+    """The centre's name in the federation."""
+    data: Text
+    """Its data: a file, a folder, or a reader as `file.py:function`."""
+    state: Text
+    """The folder for its labels, checkpoints and caches."""
+    ood: dict[str, str] = Field(default_factory=dict)
+    """Its own out-of-distribution sets, by the names that an experiment gives them."""
+    plugins: str = ""
+    """A folder of plug-in files that an experiment may name."""
+    analytic: bool = False
+    """Whether it sends the analytic head's sums."""
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Self:
+        """From a SuperNode's `--node-config`, whose keys are dotted."""
+        try:
+            return cls.model_validate(parsing.with_settings({}, config))
+        except ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise InputError(f"The node configuration is wrong ({problems}).") from None
+
+    def admit(self, name: str, sent: str) -> Experiment:
+        """The server's experiment with every path in it replaced by one that this centre chose."""
+        if name != self.site:
+            raise InputError(f"This node is site '{self.site}', not '{name}'.")
+        try:
+            experiment = Experiment.model_validate_json(sent)
+        except ValidationError as error:
+            explained = parsing.explain(error, Experiment)
+            raise InputError(f"{explained} Do the server and this centre run the same feal?") from None
+        if experiment.model.head == "analytic" and not self.analytic:
+            raise InputError(
+                "model.head = 'analytic' sends sums that can give away a lone sample's features. "
+                "This centre agrees by setting analytic = true in its node configuration."
+            )
+        aggregation = experiment.train.aggregation
+        return experiment.updated(
+            {
+                "data.source": self.data,
+                "data.ood": {key: self.ood[key] for key in experiment.data.ood if key in self.ood},
+                "model.backbone": self._own("model.backbone", experiment.model.backbone),
+                "query.strategy": self._own("query.strategy", experiment.query.strategy),
+                # Only the server runs a plug-in that aggregates.
+                "train.aggregation": "fedavg" if plugins.is_plugin(aggregation) else aggregation,
+            }
+        )
+
+    def _own(self, key: str, value: str) -> str:
+        """A plain name, or this centre's copy of a plug-in."""
+        if not plugins.is_plugin(value):
+            # timm would follow `local-dir:PATH` and `hf-hub:ADDRESS`.
+            if re.fullmatch(r"(timm:)?\w[\w.-]*", value):
+                return value
+            raise InputError(f"A centre takes only a plain name or a plug-in for {key}, not '{value}'.")
+        file, function = plugins.split(value.replace("\\", "/"))
+        copy = Path(self.plugins).expanduser() / file.name
+        if not self.plugins or not copy.is_file():
+            raise InputError(
+                f"{key} needs {file.name}. This centre agrees by putting a copy in the folder that "
+                "its node configuration names as plugins."
+            )
+        return f"{copy}:{function}"
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.state).expanduser().absolute()
+
+    def open(self, experiment: Experiment, run: str) -> "Site":
+        # The caches of decoded data and of published weights follow this, unless they have their own setting.
+        os.environ["XDG_CACHE_HOME"] = str(self.folder / "cache")
+        from feal.site import real_site
+
+        state = self.folder / "runs" / store.folder_name(run)
+        return real_site(self.site, experiment, experiment.data.source, state)
+
+    def discreet(self, reply: Message) -> Message:
+        """Keep a failure's reason at the centre, since it may name a sample, a file or a label."""
+        if not isinstance(reply, Failure):
+            return reply
+        entry = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {reply.reason}"
+        print(entry, flush=True)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / PROBLEMS).open("a", encoding="utf-8") as log:
+                log.write(entry + "\n")
+            where = f"{PROBLEMS} in its state folder"
+        except OSError:
+            where = "its SuperNode's output"
+        what = "Its data does not fit the experiment" if reply.bad_input else "It could not serve the request"
+        return Failure(reason=f"{what}. The centre has the reason in {where}.", bad_input=reply.bad_input)

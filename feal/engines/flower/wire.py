@@ -1,0 +1,59 @@
+"""Our messages as the content of Flower's.
+
+One Flower message carries the requests of every site that a node serves, since a simulation hands each node
+only ten messages a second.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+
+from feal.messages import Failure, Message, decode, encode
+
+ROLL_CALL = "roll_call"
+SERVE = "serve"
+
+
+class Job(NamedTuple):
+    """What a node must know to open its sites. It goes with every request, so a node may restart at will."""
+
+    experiment: str
+    """As JSON."""
+    run: str
+    """The run's folder in a simulation, and only its name for real centres."""
+
+
+def pack(messages: Mapping[str, Message]) -> RecordDict:
+    content = RecordDict()
+    packed: dict[int, Array] = {}  # Sites are sent the same model, which Ray then carries once.
+    for site, message in messages.items():
+        kind, fields, arrays = encode(message)
+        packed |= {id(array): Array(array) for array in arrays.values() if id(array) not in packed}
+        content[f"fields/{site}"] = ConfigRecord({"kind": kind, "json": fields})
+        content[f"arrays/{site}"] = ArrayRecord({name: packed[id(array)] for name, array in arrays.items()})
+    return content
+
+
+def unpack(content: RecordDict, site: str) -> Message:
+    """A site's message. The other side is not trusted: whatever is not well formed becomes a `Failure`."""
+    try:
+        fields = content.config_records[f"fields/{site}"]
+        arrays = {name: array.numpy() for name, array in content.array_records[f"arrays/{site}"].items()}
+        return decode(str(fields["kind"]), str(fields["json"]), arrays)
+    except Exception as error:
+        return Failure(reason=f"its message was malformed ({type(error).__name__}: {str(error)[:200]})")
+
+
+def sites_in(content: RecordDict) -> list[str]:
+    return [key.removeprefix("fields/") for key in content.config_records if key.startswith("fields/")]
+
+
+def pack_requests(job: Job, requests: Mapping[str, Message]) -> RecordDict:
+    content = pack(requests)
+    content["job"] = ConfigRecord(job._asdict())
+    return content
+
+
+def job_in(content: RecordDict) -> Job:
+    return Job(*(str(content.config_records["job"][field]) for field in Job._fields))

@@ -30,12 +30,14 @@ def plain_name(text: str) -> str:
 
 def name_key(text: str) -> str:
     """Equal for all spellings of one class, site or category."""
-    name = plain_name(text)
+    name = plain_name(unicodedata.normalize("NFKC", text))
     return str(int(name)) if re.fullmatch(r"[+-]?\d{1,18}", name) else name.casefold()
 
 
 def natural_order(key: str) -> tuple[list[str | int], str]:
-    """Sorts `x2` before `x10`."""
+    """Sorts `x2` before `x10`, and `-1` before both."""
+    if re.fullmatch(r"-\d{1,18}", key):
+        return ["", int(key)], key
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", key))], key
 
 

@@ -18,7 +18,7 @@ from feal.arrays import Array, Arrays
 from feal.errors import FealError
 
 # Raise this whenever a reader would decode the same files differently.
-DECODING = 1
+DECODING = 2
 
 
 def root() -> Path:
@@ -42,6 +42,11 @@ def row_digests(block: Array) -> Array:
     """64 bits for each sample, equal for identical ones."""
     rows = np.ascontiguousarray(block).reshape(len(block), math.prod(block.shape[1:]))
     return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<u8")
+
+
+def file_digest(path: str) -> Array:
+    with Path(path).open("rb") as file:
+        return np.frombuffer(hashlib.file_digest(file, "sha256").digest()[:8], "<u8")
 
 
 def stamp(paths: Iterable[str | Path]) -> str:
@@ -105,7 +110,7 @@ def _build(folder: Path, build: Callable[[Writer], dict[str, Any]]) -> None:
             writer.sync()
     except OSError as error:
         raise FealError(
-            f"Could not decode the data into {root()}: {error}. Make room, or set FEAL_CACHE to another folder."
+            f"Could not decode the data into {root()}: {error}. Make room, or set FEAL_CACHE elsewhere."
         ) from error
     # Written last and in one step: an entry without it does not exist.
     content = {"format": store.FORMAT, "layout": writer.layout, "facts": facts}

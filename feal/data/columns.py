@@ -1,7 +1,8 @@
 """A feature table's cells as numbers: which columns are features, and what each cell is worth."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,7 +17,6 @@ ENOUGH_ROWS = 20
 _ID_WORDS = {"id", "index", "idx", "uid", "uuid", "mrn", "identifier", "name"}
 _ID_KEYS = {"no", "nr", "#", "row", "rownumber", "recordnumber", "serial", "patientid", "sampleid", "level0"}
 _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])(\d\d?|[^\W\d]{3,9})\2\d{2,4}\b|\d\d?:\d\d")
-_BOOLEANS = {"wahr": "true", "falsch": "false", "vrai": "true", "faux": "false"}
 
 
 def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
@@ -26,11 +26,11 @@ def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
     distinct = set(values)
     if header_key(name) in _ID_KEYS or (_ID_WORDS.intersection(words[-1:]) and _names_things(words, values)):
         return "ids"
-    if 2 * sum(bool(_DATE.match(value)) for value in values[:100]) > len(values[:100]):
+    if {"date", "dob", "timestamp"}.intersection(words) or _mostly(_DATE.match, values):
         return "dates"
     if len(values) < ENOUGH_ROWS or len(distinct) <= len(values) / 2:
         return None
-    if 2 * sum(not numbers.marks_of(value) for value in values[:100]) > len(values[:100]):
+    if not _mostly(numbers.marks_of, values):
         return "ids or free text"
     if is_serial(cells):
         steps = np.diff([int(value) for value in values])
@@ -38,6 +38,11 @@ def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
         if spread < len(values) or (steps > 0).all() or any(re.match(r"0\d", value) for value in values):
             return "ids"
     return None
+
+
+def _mostly(holds: Callable[[str], object], values: Sequence[str]) -> bool:
+    spaced = values[:: 1 + len(values) // 100]
+    return 2 * sum(bool(holds(value)) for value in spaced) > len(spaced)
 
 
 def _names_things(words: list[str], values: list[str]) -> bool:
@@ -75,13 +80,12 @@ class Coder:
         return self._categories(table, cells) if self.is_text else self._amounts(table, cells, marks)
 
     def _decide(self, table: Table, cells: Sequence[str]) -> None:
-        values = [cell for cell in cells[:1000] if not numbers.is_missing(cell)]
-        if not (values := values or [cell for cell in cells if not numbers.is_missing(cell)]):
+        present = (cell for cell in cells if not numbers.is_missing(cell))
+        if not (values := list(itertools.islice(present, 1000))):
             return
+        # "None" is a gap among numbers, but a category among words.
         values = [value for value in values if value.casefold() != "none"] or values
-        is_text = 2 * len(numbers.parse(values, ".")[1]) > len(values) and (
-            2 * sum(not numbers.marks_of(value) for value in values) > len(values)
-        )
+        is_text = _mostly(lambda value: not numbers.marks_of(value), values)
         if self.is_text not in (None, is_text):
             with_text, with_numbers = (table.source, self._decided_by)[:: 1 if is_text else -1]
             raise InputError(
@@ -93,7 +97,7 @@ class Coder:
     def _categories(self, table: Table, cells: Sequence[str]) -> Array:
         known: dict[str, float] = {}
         for cell in dict.fromkeys(cells):
-            key = _BOOLEANS.get(name_key(cell), name_key(cell))
+            key = name_key(cell)
             known[cell] = np.nan if numbers.is_missing(cell) else self.codes.setdefault(key, len(self.codes))
         if len(self.codes) > MAX_CATEGORIES:
             raise InputError(
@@ -108,8 +112,8 @@ class Coder:
             values = values.astype(np.float32) + np.float32(0)  # -0.0 and 0.0 are one value
         if wrong := wrong or np.flatnonzero(np.isinf(values)).tolist():
             raise InputError(
-                f"{table.where(wrong[0])}: '{cells[wrong[0]][:60]}' in column '{table.find(self.key)}' is not "
-                "a finite number like the others. Mend or empty the cell, or list the column in "
+                f"{table.where(wrong[0])}: '{cells[wrong[0]][:60]}' in column '{table.find(self.key)}' is "
+                "not a finite number like the others. Mend or empty the cell, or list the column in "
                 "data.categorical or data.ignore."
             )
         return values
@@ -123,7 +127,7 @@ class Coder:
         own = numbers.shown_marks(cells) or marks
         if len(own) == 1:
             return self._mark.setdefault(table.source, next(iter(own)))
-        place = next(i for i, cell in enumerate(cells) if "," in cell or "," not in text and "." in cell)
+        place = next(i for i, cell in enumerate(cells) if ("," if "," in text else ".") in cell)
         raise InputError(
             f"{table.where(place)}: cannot tell the decimal mark from '{cells[place][:60]}' and the rest of "
             f"column '{table.find(self.key)}'. Write its numbers alike, or set data.decimal to '.' or ','."

@@ -34,7 +34,7 @@ def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
 
     Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
     `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
-    and `file` and `row`, for messages.
+    `origin`, the site as typed, within which ids are unique; and `file` and `row`, for messages.
     """
     return pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None}, dtype=object)
 
@@ -56,9 +56,9 @@ class Request:
     @property
     def model_input(self) -> Encoded | None:
         """What the model takes, or its frozen backbone."""
-        return self.like and (
-            self.like.encoded or Encoded(modality=self.like.modality, shape=self.like.shape)
-        )
+        if self.like is None:
+            return None
+        return self.like.encoded or Encoded(modality=self.like.modality, shape=self.like.shape)
 
     def report(self, done: int, total: int) -> None:
         if self.on_progress:
@@ -74,7 +74,7 @@ class Masks:
     """The values of each class, background first."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     title: str
     table: pd.DataFrame
@@ -107,7 +107,7 @@ class Dataset:
 
     @cached_property
     def rows(self) -> Array:
-        return self.table.index.to_numpy()
+        return np.asarray(self.table.index)
 
     def column(self, name: str) -> Array:
         return self.table[name].to_numpy(object) if name in self.table else np.full(len(self), "", object)

@@ -61,8 +61,9 @@ class Finder:
         """An absolute path, which may not exist if nothing fits."""
         typed = os.path.normpath(cell.replace("\\", "/"))
         direct = os.path.normpath(os.path.join(self.root, typed))  # noqa: PTH118
-        if os.path.isfile(direct):  # noqa: PTH113
-            return direct
+        for spelling in (direct, *(unicodedata.normalize(form, direct) for form in ("NFC", "NFD"))):
+            if os.path.isfile(spelling):  # noqa: PTH113
+                return spelling
         matches = self._index.get(_folded(typed), ())
         return str(self.root / next(iter(matches))) if len(matches) == 1 else direct
 

@@ -20,24 +20,52 @@ Row = tuple[int, list[str]]
 SEPARATORS = "\t;|,"
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    """Each row that is not empty, with its number as an editor shows it and its cells stripped."""
-    try:
-        if not path.is_file():
-            raise InputError(f"The table {path} does not exist, or is not a file.")
-        with path.open("rb") as file:
-            start = file.read(4096)
-        if start.startswith(b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or .csv.")
-        for number, cells in _workbook(path) if start.startswith(b"PK\x03\x04") else _text(path, start):
-            if len(cells) > MAX_COLUMNS:
-                raise InputError(
-                    f"{path}, row {number} has over {MAX_COLUMNS:,} columns, which is the limit."
+class Grid:
+    """Yields each row that is not empty, with its number as an editor shows it and its cells stripped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.separator = ""
+        """A text file's, once a row has been read."""
+
+    def __iter__(self) -> Iterator[Row]:
+        path = self.path
+        try:
+            if not path.is_file():
+                raise InputError(f"The table {path} does not exist, or is not a file.")
+            with path.open("rb") as file:
+                start = file.read(4096)
+            if start.startswith(b"\xd0\xcf\x11\xe0"):
+                raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or .csv.")
+            is_workbook = start.startswith(b"PK\x03\x04")
+            for number, cells in _workbook(path) if is_workbook else self._text(_encoding(path, start)):
+                if len(cells) > MAX_COLUMNS:
+                    raise InputError(f"{path}, row {number} has over {MAX_COLUMNS:,} columns, the limit.")
+                if any(cells := list(map(str.strip, cells))):
+                    yield number, cells
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+    def _text(self, encoding: str) -> Iterator[Row]:
+        number = 0
+        try:
+            with self.path.open(encoding=encoding, newline="") as file:
+                lines = _lines(file, self.path)
+                head = list(_head(lines))
+                if declared := re.fullmatch(r'"?sep=([^"\s]|\t)"?\s*', "".join(head[:1])):
+                    head[0], self.separator = "", declared[1]
+                else:
+                    self.separator = max(SEPARATORS, key=lambda separator: _agreement(head, separator))
+                reader = csv.reader(
+                    itertools.chain(head, lines), delimiter=self.separator, skipinitialspace=True, strict=True
                 )
-            if any(cells := list(map(str.strip, cells))):
-                yield number, cells
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+                for cells in reader:
+                    yield number + 1, cells
+                    number = reader.line_num
+        except UnicodeError:
+            raise InputError(f"{self.path} is not valid {encoding} text. Save it as UTF-8.") from None
+        except csv.Error as error:
+            raise InputError(f"{self.path}, row {number + 1}: {error}. Check its quotation marks.") from None
 
 
 def _encoding(path: Path, start: bytes) -> str:
@@ -65,27 +93,6 @@ def _lines(file: IO[str], path: Path) -> Iterator[str]:
         if len(line) == MAX_LINE_CHARACTERS:
             raise InputError(f"{path} has a line of {MAX_LINE_CHARACTERS:,} characters or more: not a table.")
         yield line.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
-
-
-def _text(path: Path, start: bytes) -> Iterator[Row]:
-    encoding, number = _encoding(path, start), 0
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            lines = _lines(file, path)
-            head = list(_head(lines))
-            if declared := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', "".join(head[:1])):
-                head[0] = ""
-            separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _agreement(head, s))
-            reader = csv.reader(
-                itertools.chain(head, lines), delimiter=separator, skipinitialspace=True, strict=True
-            )
-            for cells in reader:
-                yield number + 1, cells
-                number = reader.line_num
-    except UnicodeError:
-        raise InputError(f"{path} is not valid {encoding} text. Save it as UTF-8.") from None
-    except csv.Error as error:
-        raise InputError(f"{path}, row {number + 1}: {error}. Check its quotation marks.") from None
 
 
 def _head(lines: Iterable[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from feal.arrays import Array
 from feal.data.limits import MAX_PIXELS
@@ -26,7 +26,8 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
     """Whatever goes wrong while the image is open is reported as that file's fault."""
     too_large = InputError(f"{path} has over {MAX_PIXELS:,} pixels. Shrink it or cut it into tiles.")
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps the file into memory, and so garbles a TIFF that is to be turned.
+        with Path(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -35,20 +36,16 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
-        reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read the image {path}: {reason}. Replace or remove it.") from None
 
 
 def native_shape(path: str) -> tuple[int, int, int]:
     """Channels, height and width, from the file's header."""
     with opened(path) as image:
-        # Asking a PNG for EXIF that it does not announce would decode it.
-        has_exif = image.format != "PNG" or "exif" in image.info
-        turned = (
-            has_exif
-            and image.format != "TIFF"
-            and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        )
+        # A TIFF's size allows for its orientation already, and to ask a PNG with no EXIF would decode it.
+        ask = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
+        turned = ask and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         height, width = image.size if turned else image.size[::-1]
         return 1 if image.mode in _GREY_MODES else 3, height, width
 

@@ -87,7 +87,9 @@ class Pictures:
     def scaled(self, rows: Array, shape: tuple[int, ...]) -> Array:
         """In [0, 1]. The shape differs from the stored one only where other sites' images do."""
         pixels = resize(self.values[rows], shape[1:])
-        return np.divide(np.broadcast_to(pixels, (len(rows), *shape)), 255, dtype=np.float32, order="C")
+        scaled = np.broadcast_to(pixels, (len(rows), *shape)).astype(np.float32, order="C")
+        scaled /= 255
+        return scaled
 
     def batch(self, rows: Array, schema: Schema) -> Array:
         scaled = self.scaled(rows, schema.shape)

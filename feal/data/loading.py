@@ -1,5 +1,6 @@
 """Loading a data set: its layout's reader, then the checks and tidying that all layouts share."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from feal.arrays import Array
 from feal.config.data import MAX_SITES, DataConfig
 from feal.data import layouts
 from feal.data.dataset import SPLIT_WORDS, Dataset, Progress, Request, where
+from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
 from feal.schema import MAX_CLASSES, Schema, merged_names, name_key, plain_name
 
@@ -44,26 +46,30 @@ def load_like(
 
     `config` is the training data's; of it, only the way to read numbers and pixels carries over.
     """
-    kept = config.model_dump(include={"decimal", "bit_depth"})
-    names = [column.name for column in schema.columns] if not schema.encoded else []
-    unused = {"label": "none", "split": "none", "group": "none", "path": "none" if names else "auto"}
-    request = Request(
-        DataConfig(source=str(path), features=names or None, **unused, **kept), on_progress, schema
+    names = [] if schema.encoded else [column.name for column in schema.columns]
+    reading = DataConfig(
+        source=str(path),
+        label="none",
+        path="none" if names else "auto",
+        features=names or None,
+        decimal=config.decimal,
+        bit_depth=config.bit_depth,
     )
+    request = Request(reading, on_progress, schema)
     dataset, wanted = layouts.read(request), request.model_input
     assert wanted is not None
     if dataset.modality != wanted.modality:
         raise InputError(
             f"{path} holds {_KINDS[dataset.modality]}, but the model takes {_KINDS[wanted.modality]}."
         )
-    expected = len(names) if names else wanted.shape[0]
-    if dataset.shape[0] != expected or getattr(dataset.inputs, "names", names) != names:
-        what = "named columns" if names and not names[0].isdigit() else "features" if names else "channels"
-        raise InputError(f"{path} has {dataset.shape[0]} where the model takes {expected} {what}.")
+    if isinstance(dataset.inputs, Features) and dataset.inputs.names != names:
+        takes = f"{len(names)}" if names[0].isdigit() else f"a table with the columns {', '.join(names[:10])}"
+        raise InputError(f"{path} has {dataset.shape[0]} unnamed features, but the model takes {takes}.")
+    if not names and dataset.shape[0] != wanted.shape[0]:
+        raise InputError(f"{path} has {dataset.shape[0]} channels, but the model takes {wanted.shape[0]}.")
     table = dataset.table.drop(columns=["label", "split", "group"], errors="ignore")
-    if "site" in table:
-        table["origin"] = table.pop("site")
-    _require_unique_ids(table)
+    repeats = table.groupby("id", sort=False).cumcount().to_numpy()
+    table.loc[repeats > 0, "id"] += np.array([f"#{n + 1}" for n in repeats[repeats > 0]], object)
     return replace(dataset, table=table)
 
 
@@ -144,6 +150,12 @@ def _tidy_labels(
         raise InputError(
             f"{config.source} has no labels. If that is meant, list the classes in data.classes."
         )
+    plain = {re.sub(r"<[^<>]*>|[.*_\s]", "", name.casefold()): name for name in names}
+    for name in names:
+        if name not in plain.values() and not any(map(str.isdigit, name)):
+            notes.append(
+                f"The class '{name}' is nearly spelt like another. If they are one, mend the labels."
+            )
     if len(names) > 20 and 2 * len(names) > len(table):
         notes.append(f"There are {len(names)} classes for {len(table)} samples. Check data.label.")
     if "" in names:

@@ -20,7 +20,7 @@ from feal.schema import Schema, mask_classes, natural_order
 
 REMEDY = "List each class's value in data.mask_values, background first."
 _COLOUR = 1 << 24
-_NOISE = 24
+_JPEG_NOISE = 24
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Mask:
     def of(cls, numbers: Array, name: str | Path) -> "Mask":
         found = np.unique(numbers)
         if len(found) > MAX_MASK_VALUES or not np.array_equal(found, np.rint(found)) or np.isinf(found).any():
-            listed = ", ".join(f"{value:g}" if value < _COLOUR else _written(value) for value in found[:12])
+            shown = ", ".join(f"{value:g}" if value < _COLOUR else _written(value) for value in found[:12])
             raise InputError(
-                f"The mask {name} holds {len(found)} values ({listed}{', …' * (len(found) > 12)}). "
+                f"The mask {name} holds {len(found)} values ({shown}{', …' * (len(found) > 12)}). "
                 f"Save it without loss, with one whole value for each of at most {MAX_MASK_VALUES} classes."
             )
         return cls(np.searchsorted(found, numbers).astype(np.uint8), [_written(value) for value in found])
@@ -50,7 +50,8 @@ def _written(number: float) -> str:
 
 def _numbers(rgb: Array) -> Array:
     red, green, blue = np.moveaxis(rgb.astype(np.int32), -1, 0)
-    return np.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+    is_grey = (red == green) & (green == blue)
+    return np.asarray(np.where(is_grey, red, _COLOUR | red << 16 | green << 8 | blue))
 
 
 def _rgb(value: str) -> tuple[int, ...]:
@@ -84,43 +85,44 @@ def read_file(path: str | Path, known: Sequence[Sequence[str]] | None) -> Mask:
     rgb = rgba[..., :3] * (rgba[..., 3:] > 0)
     numbers = _numbers(rgb)
     found = np.unique(numbers)
-    levels = [_rgb(value) for same in known or () for value in same]
-    exact = bool(known) and {_written(v) for v in found} <= {v for same in known or () for v in same}
-    if not exact and (lossy or (len(found) > 6 and rgb.max() > 127)):
-        sharp = _sharpened(rgb, levels)
-        if sharp is None and lossy:
-            listed = ", ".join(map(_written, found[:12]))
-            raise InputError(
-                f"Cannot tell the classes in the JPEG mask {path}, which holds {listed}, …. {REMEDY}"
-            )
-        numbers = numbers if sharp is None else sharp
-    return Mask.of(numbers, path)
+    allowed = [value for same in known or () for value in same]
+    smoothed = len(found) > 6 and rgb.max() > 127
+    if not (lossy or smoothed) or set(map(_written, found)) <= set(allowed):
+        return Mask.of(numbers, path)
+    sharp = _sharpened(rgb, list(map(_rgb, allowed)), _JPEG_NOISE if lossy else 0)
+    if sharp is None and lossy:
+        values = listed(map(_written, found[:50]))
+        raise InputError(f"Cannot tell the classes in the JPEG mask {path}, which holds {values}. {REMEDY}")
+    return Mask.of(numbers if sharp is None else sharp, path)
 
 
-def _sharpened(rgb: Array, levels: list[tuple[int, ...]]) -> Array | None:
-    """Each pixel at the nearest level, or None if some even area is not near any.
+def _sharpened(rgb: Array, levels: list[tuple[int, ...]], noise: int) -> Array | None:
+    """Each pixel at the nearest level, or None if some even area is not within `noise` of any.
 
     Unless they are given, the levels are black, and whichever mixtures of 0, 128 and 255 fill an even area:
     the greys along the edge of a 0/255 mask are no class.
     """
     from scipy import ndimage
 
+    def distance(level: Array) -> Array:
+        return np.asarray(np.abs(rgb.astype(np.int16) - level).max(-1))
+
     spread = ndimage.maximum_filter(rgb, (3, 3, 1)) - ndimage.minimum_filter(rgb, (3, 3, 1))
-    even = spread.max(-1) <= _NOISE // 2
-    if levels:
-        palette = np.array(levels)
-    else:
-        rounded = np.array([0, 128, 255], np.uint8)[(rgb >= 64).astype(np.uint8) + (rgb >= 192)]
-        plain = even & (np.abs(rgb.astype(np.int16) - rounded).max(-1) <= _NOISE)
-        filled = np.unique(_numbers(rounded[plain])).tolist()
-        bright = [255] if rgb.min(-1).max() >= 192 else []
-        palette = np.array([_rgb(_written(number)) for number in sorted({0, *filled, *bright})])
-    distances = np.stack([np.abs(rgb.astype(np.int16) - level).max(-1) for level in palette.astype(np.int16)])
-    off = distances.min(0) > _NOISE
-    nearest = distances.argmin(0)
+    even = spread.max(-1) <= noise // 2
+    if not levels:
+        rounded = np.array([0, 128, 255], np.int16)[np.digitize(rgb, (64, 192))]
+        filled = np.unique(_numbers(rounded[even & (distance(rounded) <= noise)])).tolist()
+        white = [255] if rgb.min(-1).max() >= 192 else []
+        levels = [_rgb(_written(number)) for number in sorted({0, *filled, *white})]
+    palette = np.array(levels, np.int16)
+    # Of levels that blur could confuse, such as 0 and 1, only the first can be meant.
+    confusable = np.abs(palette[:, None] - palette).max(-1) <= _JPEG_NOISE
+    palette = palette[~np.tril(confusable, -1).any(axis=1)]
+    distances = np.stack([distance(level) for level in palette])
+    off, nearest = distances.min(0) > noise, distances.argmin(0)
     # A 0/1 mask cannot survive JPEG, and must not pass for an empty one.
     erased = rgb.any() and not palette[np.unique(nearest)].any()
-    if erased or (off & even).mean() > 0.002 or off.mean() > 0.25:
+    if erased or (off & even).mean() > (0.002 if noise else 0) or off.mean() > 0.25:
         return None
     return np.asarray(_numbers(palette)[nearest])
 
@@ -138,9 +140,9 @@ class Palette:
         self.values += [value for value in mask.values if value not in self.values]
         self._one_beside_255 |= {"1", "255"} <= set(mask.values)
         if self._known and not set(mask.values) <= {value for same in self._known for value in same}:
-            raise InputError(f"The mask {name} holds {_listed(mask.values)}, not all in data.mask_values.")
+            raise InputError(f"The mask {name} holds {listed(mask.values)}, not all in data.mask_values.")
         if len(self.values) > MAX_MASK_VALUES:
-            raise InputError(f"Up to {name}, the masks hold {_listed(self.values)}: too many. {REMEDY}")
+            raise InputError(f"Up to {name}, the masks hold {listed(self.values)}: too many. {REMEDY}")
         places = np.array([self.values.index(value) for value in mask.values], np.uint8)[mask.places]
         for edge in (places[..., (0, -1), :], places[..., (0, -1)]):
             self._border += np.bincount(edge.ravel(), minlength=256)
@@ -158,7 +160,7 @@ class Palette:
         return classes
 
 
-def _listed(values: Iterable[str]) -> str:
+def listed(values: Iterable[str]) -> str:
     ordered = sorted(values, key=natural_order)
     return ", ".join(ordered[:20]) + ", …" * (len(ordered) > 20)
 
@@ -168,26 +170,3 @@ def to_classes(mask: Mask, schema: Schema) -> Array:
     table = np.array([lookup.get(value, 0) for value in mask.values] or [0], np.uint8)
     shape = schema.shape[1:]
     return np.asarray(table[images.resize(mask.places, shape, nearest=True)])
-
-
-def read_mask(path: str | Path, schema: Schema, slice_index: int = 0) -> Array:
-    """An annotator's mask as uint8 class indices at the model's size; of a NIfTI mask, one slice."""
-    from feal.data import files, volumes
-
-    if not Path(path).is_file():
-        raise InputError(f"The mask {path} does not exist.")
-    known = [list(same) for same in schema.mask_values]
-    every = {value for same in known for value in same}
-    if len(known) == 2 and known[0] == ["0"]:
-        known[1] += sorted({"1", "255"} - every)
-    if files.has_suffix(path, files.VOLUMES):
-        slices = volumes.read_mask(str(path), None)
-        if slice_index >= len(slices.places):
-            raise InputError(f"The mask {path} has {len(slices.places)} slices, too few for its image.")
-        mask = Mask(slices.places[slice_index], slices.values)
-    else:
-        mask = read_file(path, [[v for v in same if v != "1" or len(known) > 2] for same in known])
-    if not set(mask.values) <= {value for same in known for value in same}:
-        meant = ", ".join(f"{same[0]} for {name}" for same, name in zip(known, schema.classes, strict=True))
-        raise InputError(f"The mask {path} holds {_listed(mask.values)}. Use {meant}.")
-    return to_classes(mask, schema.model_copy(update={"mask_values": known}))

@@ -30,19 +30,23 @@ class _Decoded:
     dim: bool = False
 
 
-def read(title: str, table: pd.DataFrame, request: Request, notes: list[str]) -> Dataset:
-    """`table` holds absolute paths."""
+def read(
+    title: str, table: pd.DataFrame, request: Request, notes: list[str], shuffle: bool = False
+) -> Dataset:
+    """`table` holds absolute paths. `shuffle` orders the samples by a hash of their files' content."""
     config = request.config
     table = table.reset_index(drop=True)
     if config.task == "classification" or config.mask == "none" or request.like:
         table = table.drop(columns="mask", errors="ignore")
     elif config.task == "segmentation" and "mask" not in table:
         table["mask"] = pd.Series("", table.index, object)
-    decoder = _Decoder(table, request)
-    entry = cache.entry(decoder.subject(), decoder.stamp(), decoder.build)
+    decoder = _Decoder(table, request, shuffle)
+    entry = cache.entry(decoder.subject(), decoder.version(), decoder.build)
     arrays, facts = entry.arrays, entry.facts
     if decoder.kind == files.VOLUMES:
         table = _sliced(table, facts["slices"])
+    if shuffle:
+        table = table.iloc[np.argsort(arrays["file_digests"].repeat(facts["slices"]), kind="stable")]
     stored = None
     if "mask" in table:
         stored = Masks(masks.Mask(arrays["masks"], facts["values"]), arrays["mask_digests"], facts["classes"])
@@ -70,7 +74,8 @@ def _has_foreground(stored: Masks) -> Array:
 
 
 class _Decoder:
-    def __init__(self, table: pd.DataFrame, request: Request) -> None:
+    def __init__(self, table: pd.DataFrame, request: Request, hash_files: bool) -> None:
+        self._hash_files = hash_files
         self._table, self._request, config = table, request, request.config
         self._paths: list[str] = table["path"].tolist()
         self._masks: list[str] | None = table["mask"].tolist() if "mask" in table else None
@@ -94,10 +99,10 @@ class _Decoder:
     def subject(self) -> list[object]:
         config = self._request.config
         settings = [self._shape or config.image_size, config.bit_depth, self._known, repr(self.sound)]
-        return ["media", self._paths, self._masks, self._spans, settings]
+        return ["media", config.source, self._masks is None, self._hash_files, settings]
 
-    def stamp(self) -> str:
-        named = [(i, path) for i, path in enumerate(self._paths)]
+    def version(self) -> str:
+        named = list(enumerate(self._paths))
         named += [(i, path) for i, path in enumerate(self._masks or ()) if path]
         if missing := [(i, path) for i, path in named if not _is_file(path)]:
             place, path = missing[0]
@@ -105,7 +110,7 @@ class _Decoder:
             raise InputError(
                 f"{where(self._table, place)}: {path} does not exist{more}. Mend or remove the row."
             )
-        return cache.stamp(path for _, path in named)
+        return cache.digest(named, self._spans, cache.stamp(path for _, path in named))
 
     def build(self, writer: cache.Writer) -> dict[str, Any]:
         shape = self._shape or ()
@@ -122,6 +127,8 @@ class _Decoder:
                 places = palette.encode(decoded.mask, self._masks[i]) if decoded.mask else blank
                 writer.append("masks", places)
                 writer.append("mask_digests", cache.row_digests(places))
+            if self._hash_files:
+                writer.append("file_digests", cache.file_digest(self._paths[i]))
             slices.append(len(decoded.pixels))
             dim += decoded.dim
             self._request.report(i + 1, len(self._paths))

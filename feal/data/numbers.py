@@ -3,18 +3,19 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from feal.arrays import Array
 
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "-", "–", "—", "."])
-_DRESSING = str.maketrans({"−": "-", "–": "-"} | dict.fromkeys("$€£¥% \u00a0\u202f\u2009'’"))
+_DRESSING = re.compile(r"\s*[$€£¥%]\s*|(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
 def _grammar(mark: str, grouping: str) -> re.Pattern[str]:
     whole = rf"([1-9]\d{{0,2}}([{grouping}]\d{{2,3}})*[{grouping}]\d{{3}}|\d+)"
-    return re.compile(rf"[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
+    return re.compile(rf"[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
@@ -25,7 +26,7 @@ def is_missing(cell: str) -> bool:
 
 
 def _bare(cell: str) -> str:
-    bare = cell.translate(_DRESSING)
+    bare = _DRESSING.sub("", cell).replace("−", "-").replace("–", "-")
     return f"-{bare[1:-1]}" if bare.startswith("(") and bare.endswith(")") else bare
 
 
@@ -44,11 +45,9 @@ def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
     """The cells' values, NaN where missing, and the places of the cells that are not numbers."""
     text = "".join(cells)
     if "_" not in text and (mark == "." or "." not in text):
-        try:
+        with suppress(ValueError):
             values = np.array(cells, dtype=np.float64)
             return np.where(np.isnan(values), np.nan, values), []
-        except ValueError:
-            pass
     known = {cell: _value(cell, mark) for cell in set(cells)}
     wrong = [i for i, cell in enumerate(cells) if known[cell] is None]
     return np.array([known[cell] for cell in cells], dtype=np.float64), wrong

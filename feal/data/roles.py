@@ -7,7 +7,7 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.dataset import SPLIT_WORDS, sample_table
+from feal.data.dataset import SPLIT_WORDS, Request, sample_table
 from feal.data.tables import Table, header_key
 from feal.errors import InputError, did_you_mean
 
@@ -30,6 +30,7 @@ USUAL = {
     "group": ("group", "group id", "patient id", "patient", "subject id", "subject", "lesion id", "case id"),
     "id": ("id", "sample id"),
 }
+_FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 def expected_names(config: DataConfig) -> list[str]:
@@ -40,7 +41,8 @@ def expected_names(config: DataConfig) -> list[str]:
 class Roles:
     """`named` maps roles to columns. `reserved` columns are never features, even if their role is off."""
 
-    def __init__(self, head: Table, config: DataConfig, folder: Path) -> None:
+    def __init__(self, head: Table, request: Request, folder: Path) -> None:
+        config, self._is_new_input = request.config, request.like is not None
         self.named: dict[str, str] = {}
         self.notes: list[str] = []
         self._head, self._folder = head, folder
@@ -62,14 +64,16 @@ class Roles:
     def _detect(self, role: str, used: bool) -> None:
         free = [name for name in self._head.header if header_key(name) not in self._taken]
         usual = [name for name in map(self._head.find, USUAL[role]) if name and name in free]
-        if role == "path":
+        if role == "label" and len(usual) > 1:
+            usual = [name for name in usual if header_key(name) != "y"]
+        elif role == "path":
             usual = [name for name in usual if self._names_files(self._head.column(name))]
             usual = usual or [name for name in free if _has_suffixes(self._head.column(name))]
         elif role in ("mask", "split"):
             usual = [name for name in usual if self._fits(role, name)]
         if not usual:
             return
-        if used and len(usual) > 1:
+        if used and len(usual) > 1 and not self._is_new_input:
             rivals = " and ".join(f"'{name}'" for name in usual)
             if role in ("label", "site", "path") and header_key(usual[0]) != role:
                 raise InputError(f"{self._head.source} has {rivals}. Choose between them with data.{role}.")
@@ -100,6 +104,12 @@ class Roles:
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
         """What `table` says of its samples. Those without a name are numbered from `first`."""
+        if (first_cell := table.cells[0][-1]).casefold().rstrip(":") in _FOOTERS and not all(
+            column[-1] for column in table.cells
+        ):
+            raise InputError(
+                f"{table.where(len(table) - 1)} is a row of '{first_cell}', not a sample. Remove it."
+            )
         columns = {role: table.column(name) for role, name in self.named.items()}
         numbered = [str(first + i) for i in range(len(table))]
         columns.setdefault("id", columns.get("path", numbered))

@@ -1,9 +1,7 @@
 """A data set as the sites of a federation, each with a training pool and a test set."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +37,7 @@ class SiteData:
         dataset, shown = self._dataset, self.pool.shown
         values = dataset.masks.classes if dataset.masks else []
         found = (
-            mask_names(values) if dataset.masks else _classes(self.pool_truth.names, self.test_truth.names)
+            mask_names(values) if dataset.masks else class_names(self.pool_truth.names, self.test_truth.names)
         )
         return Summary(
             task=dataset.task,
@@ -65,7 +63,7 @@ class SiteData:
         return cache.digest(*parts)
 
 
-def _classes(*labels: Array) -> list[str]:
+def class_names(*labels: Array) -> list[str]:
     return list(merged_names(name for part in labels for name in pd.unique(part) if name).values())
 
 
@@ -141,7 +139,9 @@ class _Federation:
             return
         if self._dataset.masks:
             raise InputError("data.imbalance thins classes of samples, which segmentation has not. Unset it.")
-        shares = splits.class_shares(imbalance, self._dataset.classes or _classes(self._labels), self._seed)
+        shares = splits.class_shares(
+            imbalance, self._dataset.classes or class_names(self._labels), self._seed
+        )
         for name, own in self._places.items():
             pool = own[~self._is_test[own]]
             rng = seeding.generator(self._seed, name, "imbalance")
@@ -153,7 +153,7 @@ class _Federation:
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
         self._places = {name: kept[own] for name, own in zip(names, partition.members(sites), strict=True)}
         if self._config.sites is None and len(names) < partition.USUAL_SITES:
-            self._notes.append(f"The pool has only {len(names)} groups, so there are as many sites.")
+            self._notes.append(f"The pool has too few groups for more sites than {len(names)}.")
 
     def sites(self) -> dict[str, SiteData]:
         return {name: self._site(name, own) for name, own in self._places.items()}
@@ -168,44 +168,3 @@ class _Federation:
         return SiteData(
             samples.subset(pool), truth.subset(pool), samples.subset(test), truth.subset(test), notes, dataset
         )
-
-
-def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
-    """What `feal inspect --json` prints. In segmentation, a class counts the samples that show it."""
-    sites = federate(dataset, config, seed)
-    if dataset.masks:
-        classes = dataset.classes or mask_names(dataset.masks.classes)
-    else:
-        classes = dataset.classes or _classes(dataset.column("label"))
-    described = {}
-    for name, site in sites.items():
-        counts = _class_counts(dataset, site.pool_truth, classes) + _class_counts(
-            dataset, site.test_truth, classes
-        )
-        described[name] = {
-            "samples": len(site.pool) + len(site.test),
-            "pool": len(site.pool),
-            "test": len(site.test),
-            "classes": {label: counts[label] for label in classes if counts[label]},
-        }
-    warnings = list(dict.fromkeys(note for site in sites.values() for note in site.warnings))
-    if len(classes) < 2:
-        warnings.append("Training needs at least 2 classes. Check data.label, or name them in data.classes.")
-    return {
-        "task": dataset.task,
-        "samples": sum(len(site.pool) + len(site.test) for site in sites.values()),
-        "classes": classes,
-        "sites": described,
-        "warnings": warnings,
-    }
-
-
-def _class_counts(dataset: Dataset, truth: Truth, classes: list[str]) -> Counter[str]:
-    if not dataset.masks:
-        return Counter(truth.names.tolist())
-    stored = dataset.masks.stored
-    names = {
-        value: name for name, same in zip(classes, dataset.masks.classes, strict=False) for value in same
-    }
-    shown = (np.flatnonzero(np.bincount(stored.places[row].ravel())) for row in truth.rows[truth.names != ""])
-    return Counter(name for places in shown for name in {names[stored.values[place]] for place in places})

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from feal.data.grids import Row, read_rows
+from feal.data.grids import Grid, Row
 from feal.errors import InputError, did_you_mean
 
 CHUNK_CELLS = 1_000_000
@@ -34,6 +34,7 @@ class Table:
     rows: Sequence[int]
     short_rows: int = 0
     """How many rows ended early, and were filled with empty cells."""
+    separator: str = ""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -62,7 +63,7 @@ def read_table(path: Path, expect: Iterable[str] = ()) -> Table:
 
 def read_chunks(path: Path, expect: Iterable[str] = (), cells: int | None = CHUNK_CELLS) -> Iterator[Table]:
     """A table in one or more pieces of about so many cells."""
-    rows = read_rows(path)
+    rows = iter(grid := Grid(path))
     if not (head := list(itertools.islice(rows, 50))):
         raise InputError(f"{path} is empty.")
     start = _header_row(head, set(map(header_key, expect)))
@@ -76,7 +77,14 @@ def read_chunks(path: Path, expect: Iterable[str] = (), cells: int | None = CHUN
         short = sum(len(row) < len(names) for _, row in chunk)
         columns = list(zip(*(_fitted(path, row, len(names)) for row in chunk), strict=True))
         chosen = [columns[i] if chunk else () for i in kept]
-        yield Table(str(path), [names[i] for i in kept], chosen, [number for number, _ in chunk], short)
+        yield Table(
+            str(path),
+            [names[i] for i in kept],
+            chosen,
+            [number for number, _ in chunk],
+            short,
+            grid.separator,
+        )
         if not (chunk := list(itertools.islice(body, size))):
             return
 

@@ -4,9 +4,10 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -52,11 +53,12 @@ class _Member:
 
 @contextmanager
 def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    with _faults(path), ExitStack() as stack:
-        file = (
-            zipfile.ZipFile(stack.enter_context(path.open("rb"))).open(member) if member else path.open("rb")
-        )
-        yield stack.enter_context(file)
+    with (
+        _faults(path),
+        path.open("rb") as file,
+        zipfile.ZipFile(file).open(member) if member else file as opened,
+    ):
+        yield opened
 
 
 @contextmanager
@@ -65,7 +67,15 @@ def _faults(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, SyntaxError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        SyntaxError,
+        TokenError,
+    ) as error:
         raise InputError(f"{path} is damaged, cut short or not from NumPy: {error}. Save it again.") from None
 
 
@@ -113,8 +123,8 @@ def _parts(path: Path, request: Request) -> dict[str, dict[str, _Member]]:
             )
     if not (parts := {name: part for name, part in parts.items() if "inputs" in part}):
         raise InputError(
-            f"{path} holds {', '.join(list(members)[:20]) or 'nothing'}, but no inputs. Name its arrays x and y, "
-            "or train_images, train_labels, test_images and test_labels."
+            f"{path} holds {', '.join(list(members)[:20]) or 'nothing'}, but no inputs. Name its arrays "
+            "x and y, or train_images, train_labels, test_images and test_labels."
         )
     return parts
 

@@ -1,10 +1,7 @@
 """Folders of images or recordings, whose names give the site, split and class, or pair images with masks."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from feal.data import files, media
 from feal.data.dataset import SPLIT_WORDS, Dataset, Request, sample_table
@@ -38,11 +35,8 @@ def read(root: Path, names: list[str], request: Request) -> Dataset:
         site=sites,
         split=splits if len(set(splits) - {""}) > 1 else None,
     )
-    dataset = media.read(root.name, table, request, _doubts(sites, labels))
-    if segmented or "volume" in dataset.table:
-        return dataset
     # In path order, a sample's place in the pool would give away its class.
-    return replace(dataset, table=dataset.table.iloc[np.argsort(dataset.digests, kind="stable")])
+    return media.read(root.name, table, request, _doubts(sites, labels), shuffle=not segmented)
 
 
 def pair(root: Path, names: list[str]) -> dict[str, str] | None:
@@ -69,7 +63,7 @@ def pair(root: Path, names: list[str]) -> dict[str, str] | None:
     if strays := [name for key, name in masks.items() if key not in images]:
         raise InputError(
             f"In {root}, {len(strays)} masks such as {strays[0]} have no image of the same name. "
-            "Rename them, or pair the files in a manifest."
+            "Rename them, pair the files in a manifest, or set data.task=classification."
         )
     return {name: masks.get(key, "") for key, name in images.items()}
 
@@ -117,14 +111,11 @@ def _sites_and_classes(
         raise InputError(
             f"In {root}, {deepest} lies too deep for site/class/file. List the files in a manifest."
         )
-    if (
-        not classes
-        and not unlabelled
-        and (loose := [n for n, p in zip(names, levels, strict=True) if len(p) < max(1, depth)])
-    ):
+    loose = [name for name, parts in zip(names, levels, strict=True) if len(parts) < max(1, depth)]
+    if loose and not classes and not unlabelled:
         raise InputError(
-            f"In {root}, {len(loose)} files such as {loose[0]} are in no class's folder. Move them, list them "
-            "in a manifest, or, if they are unlabelled, name the classes in data.classes."
+            f"In {root}, {len(loose)} files such as {loose[0]} are in no class's folder. Move them, list "
+            "them in a manifest, or, if they are unlabelled, name the classes in data.classes."
         )
     padded = [[*parts, "", ""] for parts in levels]
     labels = [parts[max(0, depth - 1)] for parts in padded]
@@ -136,6 +127,4 @@ def _doubts(sites: list[str] | None, labels: list[str] | None) -> list[str]:
     pairs = {(site, name_key(label)) for site, label in zip(sites or (), labels or (), strict=False) if label}
     if len(pairs) <= 1 or len({label for _, label in pairs}) < len(pairs):
         return []
-    return [
-        "The folders were read as site/class, but no two sites share a class. If they mean something else, write a manifest."
-    ]
+    return ["Folders were read as site/class, but no two sites share a class. A manifest can mend that."]

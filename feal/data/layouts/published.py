@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feal.data import cache, files, media, numbers
 from feal.data.dataset import Dataset, Request, sample_table
-from feal.data.grids import read_rows
+from feal.data.grids import Grid
 from feal.data.layouts import folders, tabular
 from feal.data.tables import Table, read_table
 from feal.errors import InputError
@@ -64,7 +64,7 @@ def heart_disease(paths: list[Path], request: Request) -> Dataset:
 
 
 def _hospital(path: Path, _: int) -> Iterator[Table]:
-    rows = dict(read_rows(path))
+    rows = dict(Grid(path))
     for number, cells in rows.items():
         if len(cells) != len(HEART_COLUMNS) or not re.fullmatch(r"[0-4](\.0)?", cells[-1]):
             raise InputError(f"{path}, row {number} should hold 13 values and a diagnosis from 0 to 4.")
@@ -147,12 +147,12 @@ def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
 def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
     official = next(folder.rglob("ICBHI_challenge_train_test.txt"), None)
     # The official list has the wrong device for one recording, so the device is left out of the match.
-    sides = {cells[0].rpartition("_")[0]: cells[-1] for _, cells in read_rows(official)} if official else {}
+    sides = {cells[0].rpartition("_")[0]: cells[-1] for _, cells in Grid(official)} if official else {}
     cycles = []
     for name in names:
         recording, notes = files.stem(name), (folder / name).with_suffix(".txt")
         patient, *_, device = recording.split("_")
-        for i, (row, cells) in enumerate(read_rows(notes), 1):
+        for i, (row, cells) in enumerate(Grid(notes), 1):
             cells = " ".join(cells).split()
             times, wrong = numbers.parse(cells[:2], ".")
             label = ICBHI_CLASSES.get((cells[2], cells[3])) if len(cells) == 4 else None

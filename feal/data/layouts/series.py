@@ -10,8 +10,10 @@ import numpy as np
 from feal.arrays import Array
 from feal.data import cache, numbers
 from feal.data.dataset import Dataset, Request, sample_table
-from feal.data.grids import read_rows
+from feal.data.grids import Grid
 from feal.data.inputs import Signals
+from feal.data.roles import USUAL
+from feal.data.tables import header_key
 from feal.errors import InputError
 
 _NAME = re.compile(r"(.+)_(TRAIN|TEST)(\.(tsv|txt|csv))?", re.IGNORECASE)
@@ -21,13 +23,13 @@ def is_ucr(path: Path) -> bool:
     """A table with a header may have such a name too, so the first row must be a series."""
     if not _NAME.fullmatch(path.name):
         return False
-    cells = next(_rows(path), (0, []))[1][1:]
-    counted = cells in ([str(i + first) for i in range(len(cells))] for first in (0, 1))
-    return not counted and all(numbers.marks_of(cell) or numbers.is_missing(cell) for cell in cells)
+    label, *cells = next(_rows(path), (0, [""]))[1]
+    is_header = header_key(label) in USUAL["label"]
+    return not is_header and all(numbers.marks_of(cell) or numbers.is_missing(cell) for cell in cells)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, cells in read_rows(path):
+    for number, cells in Grid(path):
         yield number, cells[0].split() if len(cells) == 1 else cells
 
 

@@ -1,6 +1,5 @@
 """Tables: a manifest of files or rows of features, in one table or one for each site or split."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from feal import plugins
-from feal.data import cache, columns, files, media, numbers, roles
+from feal.arrays import Array
+from feal.data import cache, features, files, media, roles
 from feal.data.dataset import SPLIT_WORDS, Dataset, Request, sample_table, where
 from feal.data.inputs import Features
 from feal.data.tables import CHUNK_CELLS, Table, header_key, read_chunks
-from feal.errors import InputError, did_you_mean
-from feal.schema import natural_order
+from feal.errors import InputError
 
 HEAD_CELLS = 100_000
 _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "decimal"}
@@ -40,9 +39,9 @@ def is_manifest(path: Path, request: Request) -> bool:
     config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
     try:
         head = next(_source(path, "", request).chunks(HEAD_CELLS))
-        return "path" in roles.Roles(head, config, path.parent).named
+        return "path" in roles.Roles(head, Request(config), path.parent).named
     except InputError:
-        if path.stem.casefold() in ("manifest", "labels", "metadata"):
+        if path.stem.casefold() in ("labels", "metadata"):
             raise
         return False
 
@@ -84,16 +83,14 @@ def read_custom(reference: str, request: Request) -> Dataset:
             text = [_text(values) for _, values in part.items()]
             yield Table(reference, header, text, range(start + 1, start + 1 + len(part)))
 
-    content = [
-        pd.util.hash_array(
-            np.asarray(
-                v if v.dtype.kind in "biuf" else _text(v), dtype=None if v.dtype.kind in "biuf" else object
-            )
-        )
-        for _, v in frame.items()
-    ]
+    content = [_hashes(values) for _, values in frame.items()]
     source = Source(function, file.absolute().parent, chunks)
     return read(file.stem, [source], [reference], cache.digest(header, *content), request)
+
+
+def _hashes(values: "pd.Series[Any]") -> Array:
+    is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+    return np.asarray(pd.util.hash_array(values.to_numpy() if is_plain else np.array(_text(values), object)))
 
 
 def _text(values: "pd.Series[Any]") -> list[str]:
@@ -104,7 +101,7 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
     heads = [next(source.chunks(HEAD_CELLS)) for source in sources]
     if empty := [head for head in heads if not len(head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
-    found = [roles.Roles(h, request.config, s.folder) for h, s in zip(heads, sources, strict=True)]
+    found = [roles.Roles(h, request, s.folder) for h, s in zip(heads, sources, strict=True)]
     notes = list(dict.fromkeys(note for own in found for note in own.notes))
     if all("path" in own.named for own in found):
         return media.read(title, _manifest(sources, found), request, notes)
@@ -165,10 +162,10 @@ def _features(
     writer: cache.Writer,
 ) -> dict[str, Any]:
     config = request.config
-    coders, notes = _matched(heads, request) if request.like else _chosen(heads, found, request)
-    marks = {
-        head.source: _marks(head, coders) if config.decimal == "auto" else {config.decimal} for head in heads
-    }
+    reserved = {key for own in found for key in own.reserved}
+    like = request.like
+    coders, notes = features.match(heads, like) if like else features.choose(heads, reserved, config)
+    marks = {head.source: features.decimal_marks(head, coders, config) for head in heads}
     short = []
 
     def encode(table: Table) -> None:
@@ -188,60 +185,3 @@ def _features(
         "categories": {coder.key: list(coder.codes) for coder in coders if coder.is_text},
         "notes": notes,
     }
-
-
-def _marks(head: Table, coders: list[columns.Coder]) -> set[str]:
-    cells = itertools.chain.from_iterable(head.column(c.key) for c in coders if c.key in head.keys)
-    return numbers.shown_marks(cell for cell in cells if "," in cell or "." in cell)
-
-
-def _chosen(
-    heads: list[Table], found: list[roles.Roles], request: Request
-) -> tuple[list[columns.Coder], list[str]]:
-    config = request.config
-    names = {header_key(name): name for head in heads for name in head.header}
-    for setting in ("features", "ignore", "categorical"):
-        for name in getattr(config, setting) or ():
-            if header_key(name) not in names and setting == "features":
-                hint = did_you_mean(name, names.values())
-                raise InputError(
-                    f"{heads[0].source} has no column '{name}', which data.features names. {hint}"
-                )
-    notes = [
-        f"data.{setting} names '{name}', but there is no such column. {did_you_mean(name, names.values())}"
-        for setting in ("ignore", "categorical")
-        for name in getattr(config, setting)
-        if header_key(name) not in names
-    ]
-    keys = set(map(header_key, config.features or names)).difference(*(own.reserved for own in found))
-    categorical = set(map(header_key, config.categorical))
-    for key in sorted(keys - categorical, key=natural_order) if config.features is None else ():
-        cells = [head.column(key) for head in heads if key in head.keys]
-        if reason := next(filter(None, (columns.why_not_feature(names[key], own) for own in cells)), None):
-            keys.remove(key)
-            notes.append(f"Column '{names[key]}' seems to hold {reason}, and is left out; see data.features.")
-        elif all(map(columns.is_serial, cells)):
-            notes.append(
-                f"Column '{names[key]}' never repeats a value. If it is an id, list it in data.ignore."
-            )
-        elif absent := len(heads) - len(cells):
-            notes.append(
-                f"Column '{names[key]}' is missing from {absent} of {len(heads)} tables, and is imputed."
-            )
-    if not keys:
-        raise InputError(
-            f"{heads[0].source} has no column of features, nor of files. {' '.join(notes)}".strip()
-        )
-    return [columns.Coder(key, key in categorical or None) for key in sorted(keys, key=natural_order)], notes
-
-
-def _matched(heads: list[Table], request: Request) -> tuple[list[columns.Coder], list[str]]:
-    assert request.like is not None
-    wanted, notes = request.like.columns, []
-    for head in heads:
-        absent = [column.name for column in wanted if column.name not in head.keys]
-        listed = ", ".join(absent[:10]) + ", …" * (len(absent) > 10)
-        if 2 * len(absent) > len(wanted):
-            raise InputError(f"{head.source} lacks most of the model's columns: {listed}.")
-        notes += [f"The input lacks the columns {listed}, which are imputed."] * bool(absent)
-    return [columns.Coder(column.name, column.categories is not None) for column in wanted], notes

@@ -1,0 +1,67 @@
+"""Which of some tables' columns are features, and the coders that read them."""
+
+import itertools
+
+from feal.config.data import DataConfig
+from feal.data import columns, numbers
+from feal.data.columns import Coder
+from feal.data.tables import Table, header_key
+from feal.errors import InputError, did_you_mean
+from feal.schema import Schema, natural_order
+
+
+def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[list[Coder], list[str]]:
+    """Coders for the features in the first rows of these tables, and notes on what was left out."""
+    names = {header_key(name): name for head in heads for name in head.header}
+    notes = []
+    for setting in ("features", "ignore", "categorical"):
+        for name in getattr(config, setting) or ():
+            if header_key(name) in names:
+                continue
+            fault = (
+                f"has no column '{name}', which data.{setting} names. {did_you_mean(name, names.values())}"
+            )
+            if setting == "features":
+                raise InputError(f"{heads[0].source} {fault}")
+            # Centres share one experiment, and the column may be at another.
+            notes.append(f"The data {fault}")
+    categorical = set(map(header_key, config.categorical))
+    coders = []
+    for key in sorted(set(map(header_key, config.features or names)) - reserved, key=natural_order):
+        cells = [head.column(key) for head in heads if key in head.keys]
+        column, unasked = f"Column '{names[key]}'", config.features is None and key not in categorical
+        reasons = (columns.why_not_feature(names[key], own) for own in cells)
+        if unasked and (reason := next(filter(None, reasons), None)):
+            notes.append(f"{column} seems to hold {reason}, and is left out unless data.features lists it.")
+            continue
+        if unasked and all(map(columns.is_serial, cells)):
+            notes.append(f"{column} never repeats a value. If it is an id, list it in data.ignore.")
+        if absent := len(heads) - len(cells):
+            notes.append(f"{column} is missing from {absent} of {len(heads)} tables, and is imputed there.")
+        coders.append(Coder(key, is_text=key in categorical or None))
+    if not coders:
+        raise InputError(" ".join([f"{heads[0].source} has no column of features, nor of files.", *notes]))
+    return coders, notes
+
+
+def match(heads: list[Table], schema: Schema) -> tuple[list[Coder], list[str]]:
+    """The same for a trained model's columns."""
+    notes = []
+    for head in heads:
+        absent = [column.name for column in schema.columns if column.name not in head.keys]
+        listed = ", ".join(absent[:10]) + ", …" * (len(absent) > 10)
+        if 2 * len(absent) > len(schema.columns):
+            raise InputError(f"{head.source} lacks most of the model's columns: {listed}.")
+        if absent:
+            notes.append(f"The input lacks the columns {listed}, which are imputed.")
+    return [Coder(column.name, is_text=column.categories is not None) for column in schema.columns], notes
+
+
+def decimal_marks(head: Table, coders: list[Coder], config: DataConfig) -> set[str]:
+    """The marks that a table may be using."""
+    if config.decimal != "auto":
+        return {config.decimal}
+    cells = itertools.chain.from_iterable(head.column(c.key) for c in coders if c.key in head.keys)
+    shown = numbers.shown_marks(cell for cell in cells if "," in cell or "." in cell)
+    # Semicolons come from countries in which 1.234 may be a thousand and more.
+    return shown or ({".", ","} if head.separator == ";" else set())

@@ -1,0 +1,53 @@
+"""What `feal inspect` reports."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from feal.config.data import DataConfig
+from feal.data.dataset import Dataset
+from feal.data.samples import Truth
+from feal.data.sites import class_names, federate
+from feal.schema import mask_names
+
+
+def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
+    """What `feal inspect --json` prints. In segmentation, a class counts the samples that show it."""
+    sites = federate(dataset, config, seed)
+    if dataset.masks:
+        classes = dataset.classes or mask_names(dataset.masks.classes)
+    else:
+        classes = dataset.classes or class_names(dataset.column("label"))
+    described = {}
+    for name, site in sites.items():
+        counts = _class_counts(dataset, site.pool_truth, classes) + _class_counts(
+            dataset, site.test_truth, classes
+        )
+        described[name] = {
+            "samples": len(site.pool) + len(site.test),
+            "pool": len(site.pool),
+            "test": len(site.test),
+            "classes": {label: counts[label] for label in classes if counts[label]},
+        }
+    warnings = list(dict.fromkeys(note for site in sites.values() for note in site.warnings))
+    if len(classes) < 2:
+        warnings.append("Training needs at least 2 classes. Check data.label, or name them in data.classes.")
+    return {
+        "task": dataset.task,
+        "samples": sum(len(site.pool) + len(site.test) for site in sites.values()),
+        "classes": classes,
+        "sites": described,
+        "warnings": warnings,
+    }
+
+
+def _class_counts(dataset: Dataset, truth: Truth, classes: list[str]) -> Counter[str]:
+    if not dataset.masks:
+        return Counter(truth.names.tolist())
+    stored = dataset.masks.stored
+    names = {
+        value: name for name, same in zip(classes, dataset.masks.classes, strict=False) for value in same
+    }
+    shown = (np.flatnonzero(np.bincount(stored.places[row].ravel())) for row in truth.rows[truth.names != ""])
+    return Counter(name for places in shown for name in {names[stored.values[place]] for place in places})

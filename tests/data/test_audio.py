@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import soundfile
+from scipy import signal
+
+from feal import data
+from feal.data import audio
+from feal.errors import InputError
+from feal.schema import Sound
+
+SOUND = Sound(sample_rate=4000, seconds=1, mels=32)
+
+
+def tone(hertz, rate=4000, seconds=1.0):
+    return 0.5 * np.sin(2 * np.pi * hertz * np.arange(round(rate * seconds)) / rate)
+
+
+def record(path, wave, rate=4000):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, wave, rate)
+    return path
+
+
+def band_of(hertz, mels=32):
+    return round(np.log10(1 + hertz / 700) / np.log10(1 + 2000 / 700) * (mels + 1)) - 1
+
+
+def test_the_spectrogram_agrees_with_scipys_transform():
+    wave = np.random.default_rng(0).normal(size=4000)
+    transform = signal.stft(wave, nperseg=256, boundary=None, padded=False)[2]
+    bands = audio.mel_filters(SOUND, 256) @ np.abs(transform) ** 2
+    decibels = audio.spectrogram(wave, SOUND)[0] / 255 * 80 - 80
+    np.testing.assert_allclose(decibels, 10 * np.log10(bands / bands.max()), atol=0.16)
+
+
+def test_a_tone_lands_in_its_band_at_any_rate_and_length(tmp_path, whole):
+    record(tmp_path / "low/mono.wav", tone(300, seconds=3))
+    record(tmp_path / "high/stereo.wav", np.stack([tone(1200, 44100, 0.3)] * 2, axis=1), 44100)
+    found = whole(tmp_path, clip_seconds=1.0, mels=32)
+    assert (found.schema.modality, found.schema.shape) == ("audio", (1, 32, 30))
+    for name, hertz in {"low/mono.wav": 300, "high/stereo.wav": 1200}.items():
+        assert set(found.inputs[found.ids.index(name), 0].argmax(axis=0)) == {band_of(hertz)}
+    assert (found.inputs.mean(), found.inputs.std()) == pytest.approx((0, 1), abs=1e-4)
+    new = data.load_like(tmp_path / "low", found.schema, found.config.model_copy(update={"mels": 64}))
+    np.testing.assert_array_equal(
+        new.everything().batch([0], found.schema)[0], found.inputs[found.ids.index("low/mono.wav")]
+    )
+
+
+def test_silence_is_finite():
+    assert not audio.spectrogram(np.zeros(4000), SOUND).any()
+
+
+@pytest.mark.parametrize("kept", [10, 3000])
+def test_a_truncated_recording_is_named(tmp_path, whole, kept):
+    path = record(tmp_path / "a/1.wav", tone(300))
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"a/1.wav"):
+        whole(tmp_path)
+
+
+def test_icbhi_has_cycles_patients_and_devices(tmp_path, save, simulate):
+    names = [
+        "101_1b1_Al_sc_Meditron",
+        "101_1b2_Pr_sc_Meditron",
+        "102_1b1_Tc_mc_Meditron",
+        "103_2p3_Ll_mc_Litt3200",
+    ]
+    for i, name in enumerate(names):
+        record(tmp_path / f"audio/{name}.wav", np.concatenate([tone(300 + i), tone(1200 + i)]))
+        save(f"audio/{name}.txt", f"0.0\t1.0\t0\t{i % 2}\n1.0\t2.0\t1\t{i % 2}\n")
+    found = simulate(tmp_path, test=0.0, clip_seconds=1.0, mels=32)
+    site = found.sites["Meditron"]
+    assert list(found.sites) == ["Litt3200", "Meditron"]
+    assert site.pool_truth.labels == ["normal", "crackle", "wheeze", "both", "normal", "crackle"]
+    assert site.pool.groups.tolist() == [0, 0, 0, 0, 1, 1]
+    assert found.inputs[:2, 0].mean(axis=2).argmax(axis=1).tolist() == [band_of(300), band_of(1200)]
+    save(
+        "ICBHI_challenge_train_test.txt",
+        "".join(f"{n}\t{'test' if '102' in n else 'train'}\n" for n in names),
+    )
+    assert simulate(tmp_path).sites["Meditron"].test.ids == [f"{names[2]}#1", f"{names[2]}#2"]
+    save(f"audio/{names[0]}.txt", "1.0\t0.5\t0\t0\n")
+    with pytest.raises(InputError, match="row 1 should hold a start"):
+        simulate(tmp_path)

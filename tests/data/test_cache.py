@@ -1,0 +1,100 @@
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from feal import data
+from feal.config import DataConfig
+from feal.data import cache
+from feal.errors import FealError, InputError
+from feal.schema import agree
+
+
+@pytest.fixture
+def folder(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEAL_CACHE", str(tmp_path / "cache"))
+    for i in range(40):
+        save(f"set/{i % 2}/{i}.png", i)
+    return tmp_path / "set"
+
+
+def decoded(source, **settings):
+    steps = []
+    data.load(DataConfig(source=str(source), **settings), lambda done, total: steps.append(done))
+    return len(steps)
+
+
+def test_files_are_decoded_again_only_when_they_or_their_size_change(folder, save):
+    assert [decoded(folder), decoded(folder), decoded(folder, split="none", sites=2)] == [40, 0, 0]
+    assert [decoded(folder, image_size=16), decoded(folder)] == [40, 0]
+    save("set/0/0.png", 99)
+    assert [decoded(folder), decoded(folder)] == [40, 0]
+    assert len(list(cache.root().rglob("inputs"))) == 2
+
+
+@pytest.mark.parametrize("name", ["inputs", "entry.json"])
+def test_a_damaged_entry_is_made_anew(folder, name):
+    decoded(folder)
+    next(cache.root().rglob(name)).write_bytes(b"{")
+    assert decoded(folder) == 40
+
+
+def test_the_fingerprint_follows_content_and_not_place(folder, save, whole, tmp_path):
+    before = whole(folder).site.fingerprint
+    assert whole(shutil.copytree(folder, tmp_path / "moved")).site.fingerprint == before
+    save("set/0/0.png", 99)
+    assert whole(folder).site.fingerprint != before
+
+
+def test_of_many_askers_one_builds(folder):
+    builds = []
+
+    def build(writer):
+        builds.append(writer.append("a", np.arange(2)))
+        time.sleep(0.05)
+        writer.append("a", np.arange(2, 4))
+        return {}
+
+    with ThreadPoolExecutor(4) as pool:
+        entries = list(pool.map(lambda _: cache.entry("subject", "v", build), range(4)))
+    assert len(builds) == 1
+    assert [entry.arrays["a"].tolist() for entry in entries] == [[0, 1, 2, 3]] * 4
+
+
+def test_a_full_disk_leaves_nothing_behind(folder):
+    def build(writer):
+        writer.append("half", np.arange(2))
+        raise OSError(28, "No space left on device")
+
+    with pytest.raises(FealError, match=r"No space left.*FEAL_CACHE"):
+        cache.entry("subject", "v", build)
+    assert not list(cache.root().rglob("half"))
+
+
+def test_features_are_computed_once_in_equal_batches(folder, whole, save):
+    images, sizes = whole(folder), []
+
+    def encode(batch):
+        sizes.append(len(batch))
+        return batch.mean((2, 3)).numpy()
+
+    dataset = images.dataset.embedded("mean", encode)
+    data.load(images.config).embedded("mean", encode)
+    assert sizes == [32, 32]
+    images.dataset.embedded("other", encode)
+    assert len(sizes) == 4
+
+    (site,) = data.federate(dataset, images.config, 0).values()
+    schema, means, every = agree({"a": site.summary()}), images.inputs.mean((2, 3)), np.arange(40)
+    assert (schema.modality, schema.shape, schema.encoded.shape) == ("table", (3,), (3, 8, 8))
+    np.testing.assert_allclose(
+        site.pool.batch(every, schema), (means - means.mean(0)) / means.std(0), atol=1e-4
+    )
+    np.testing.assert_array_equal(site.pool.thumbnails(every), images.site.pool.thumbnails(every))
+
+    new = data.load_like(folder / site.pool.ids[5], schema, images.config).embedded("mean", encode)
+    np.testing.assert_array_equal(new.everything().batch([0], schema), site.pool.batch([5], schema))
+    with pytest.raises(InputError, match="images or audio only"):
+        dataset.embedded("again", encode)

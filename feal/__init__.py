@@ -1,0 +1,48 @@
+"""Federated evidential active learning.
+
+The names in `__all__`, and `feal.testing`, are the public interface. Every other module is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feal.api import Result, run
+    from feal.config import Experiment
+    from feal.errors import FealError, InputError, WaitingForLabels
+    from feal.prediction import Model, load
+    from feal.query import Pool, select, strategy
+
+__all__ = [
+    "Experiment",
+    "FealError",
+    "InputError",
+    "Model",
+    "Pool",
+    "Result",
+    "WaitingForLabels",
+    "load",
+    "run",
+    "select",
+    "strategy",
+]
+
+# Imported on first use, so that `feal --help` and `feal.select` do without torch.
+_HOMES = {
+    "api": ("Result", "run"),
+    "config": ("Experiment",),
+    "errors": ("FealError", "InputError", "WaitingForLabels"),
+    "prediction": ("Model", "load"),
+    "query": ("Pool", "select", "strategy"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"feal.{module}"), name)
+    raise AttributeError(f"module 'feal' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,6 +16,12 @@ class InputError(FealError, ValueError):
     exit_status = 2
 
 
+class WaitingForLabels(FealError):
+    """The run is saved, and goes on when annotators have answered. The message tells them how."""
+
+    exit_status = 3
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown `word`: the nearest name, or else all of them."""
     names = {name.casefold(): name for name in known}

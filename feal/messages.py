@@ -28,6 +28,7 @@ class Describe(Message):
 
 
 class Description(Message):
+    title: str
     summary: Summary
     fingerprint: str
     pool: int
@@ -35,16 +36,29 @@ class Description(Message):
     warnings: list[str]
 
 
+class Standing(BaseModel):
+    """Where the previous cycle ended, as far as a query needs to know."""
+
+    last_round: int | None
+    omega: list[float] | None
+    federation_counts: list[int]
+    statistic: float | None
+
+
 class Survey(Message):
-    """Asks for what a strategy wants averaged over the federation. Arrays: the global model."""
+    """Asks what the coordinator must know of a pool before it sets budgets. Arrays: the global model."""
 
     cycle: int
-    last_round: int | None
-    omega: list[float]
+    standing: Standing
+    thresholds: list[float]
+    most: int
 
 
 class Surveyed(Message):
-    statistic: float
+    """The strategy's own statistic, and how many samples, up to `most`, are over each threshold."""
+
+    statistic: float | None
+    counts: list[int]
 
 
 class Acquire(Message):
@@ -53,10 +67,7 @@ class Acquire(Message):
     cycle: int
     budget: int
     agreed: Schema
-    last_round: int | None = None
-    omega: list[float] = Field(default_factory=list)
-    federation_counts: list[int] = Field(default_factory=list)
-    statistic: float | None = None
+    standing: Standing | None = None
 
 
 class Holdings(Message):
@@ -67,6 +78,13 @@ class Holdings(Message):
     remaining: int
     training_counts: list[int]
     validation_counts: list[int]
+
+
+class Waiting(Message):
+    """Annotators have yet to answer. What is wrong with their answers is written down at the site."""
+
+    unanswered: int
+    refused: int
 
 
 class Train(Message):
@@ -84,8 +102,6 @@ class Train(Message):
 
 class Update(Message):
     """Arrays: the local model."""
-
-    loss: float
 
 
 class Calibrate(Message):

@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, PlainValidator, ValidationError
+from pydantic import Field, JsonValue, PlainValidator, ValidationError, model_validator
 
 from feal.config import parsing
 from feal.config.data import DataConfig
 from feal.config.section import Section
 from feal.errors import InputError
+from feal.plugins import is_plugin
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
+Augmentation = Literal["mirror", "flip", "warp", "colour", "brightness", "noise", "roll", "splice"]
 
 
 def _amount(value: object) -> int | str:
@@ -45,10 +47,26 @@ class ModelConfig(Section):
     """The first layer's width in a built-in backbone. Unset: each backbone's own."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Dropout between the backbone and the head."""
-    head: Literal["edl", "softmax"] = "edl"
+    frozen: bool = False
+    """Train the head alone, on the backbone's features, which are computed once and cached."""
+    head: Literal["edl", "postnet", "softmax"] = "edl"
     """What turns features into a prediction."""
     evidence: Literal["exp", "relu", "softplus", "squared"] = "exp"
     """How the `edl` head turns a logit into α."""
+    latent: Annotated[int, Field(ge=1, le=1024)] = 6
+    """The dimensions in which the `postnet` head estimates densities."""
+    flows: Annotated[int, Field(ge=1, le=256)] = 6
+    """Radial layers in each class's flow."""
+    rescale_density: bool = True
+    """Scale `postnet`'s density by (4π)^(latent/2), as NatPN does, so that it does not vanish."""
+    baseline: Literal["none", "mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"] = "none"
+    """One of Hybrid-EDL's rivals, on the `softmax` head. The last three run on one site only."""
+    members: Annotated[int, Field(ge=2, le=100)] = 5
+    """The baseline's number of passes, networks, exits or layers."""
+
+    @property
+    def evidential(self) -> bool:
+        return self.head != "softmax"
 
 
 class TrainConfig(Section):
@@ -70,10 +88,16 @@ class TrainConfig(Section):
     """Balance each site's classes anew in every epoch."""
     epoch_cap: Annotated[float, Field(ge=1)] = 3.0
     """An oversampled epoch is at most this many times as long as the site's labelled set."""
-    augment: bool = True
-    """Augment training batches, as suits the data."""
-    loss: Literal["auto", "kafal"] = "auto"
-    """`auto` is the head's own loss. `kafal` adds class-prior logits and distillation on the pool."""
+    augment: bool | list[Augmentation] = True
+    """`true` chooses what suits the data. Or list some of `mirror`, `flip`, `warp`, `colour`, `brightness`,
+    `noise`, `roll` and `splice`."""
+    loss: Literal["auto", "focal", "kafal"] = "auto"
+    """`auto` is the head's own loss. `focal` is for the `softmax` head. `kafal` adds class priors to the
+    logits, and distillation on the pool."""
+    stop_on: Literal["none", "accuracy", "uar", "dice", "loss"] = "none"
+    """Keep the round that is best by this validation metric. `loss` is the class-balanced log loss."""
+    patience: Count = 10
+    """With `stop_on`, stop after this many rounds without a gain."""
     aggregation: str = "fedavg"
     """`fedavg`, `fedprox`, `fedavgm`, `fedadam`, `fedyogi`, `median` or `file.py:function`."""
     aggregation_options: dict[str, JsonValue] = Field(default_factory=dict)
@@ -95,6 +119,17 @@ class QueryConfig(Section):
     """Labels drawn at random for the first cycle. Unset: `budget`."""
     limit: Amount | None = None
     """The most labels that a site may acquire in all, such as `"85%"`."""
+    allocation: Literal["equal", "proportional", "adaptive"] = "equal"
+    """How the federation's total is shared after the first cycle: as `budget` says, by pool size, or by
+    where the most informative samples are."""
+    floor: Annotated[int, Field(ge=0)] = 0
+    """The fewest labels that `proportional` and `adaptive` give a site in a cycle."""
+    cap: Count | None = None
+    """The most labels that they give a site in a cycle."""
+    oracle: Literal["simulated", "human"] = "simulated"
+    """Who annotates: the data's own labels, or people, who are handed a queue."""
+    pixels: Literal["mean", "boundary", "top"] = "mean"
+    """In segmentation, which pixels' uncertainty stands for an image."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the strategy."""
 
@@ -104,8 +139,26 @@ class CalibrationConfig(Section):
     """Search for Hybrid-EDL's ω after training."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of acquired labels held out for it. They count against the budget."""
+    rule: Literal["paper", "rescale"] = "rescale"
+    """`paper` predicts from α·ω. `rescale` then restores Σα, which leaves the predicted class as it is."""
+    min_labels: Count = 1
+    """A class with fewer validation labels than this keeps ω = 1."""
     sampling: bool = True
     """Give the query strategy the calibrated global α."""
+    abstain: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    """`feal predict` abstains above this quantile of the uncertainty on validation data."""
+
+
+class FaultsConfig(Section):
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    """How often a request that failed is sent again."""
+    timeout: Annotated[float, Field(gt=0)] = 3600.0
+    """Seconds that the Flower engine waits for a reply."""
+    quorum: Share = 1.0
+    """The run goes on while this share of the sites answers, and records who was absent. Below it, the run
+    stops and can be resumed."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
+    """The time between checkpoints within a cycle."""
 
 
 class Experiment(Section):
@@ -124,6 +177,38 @@ class Experiment(Section):
     train: TrainConfig = TrainConfig()
     query: QueryConfig = QueryConfig()
     calibration: CalibrationConfig = CalibrationConfig()
+    faults: FaultsConfig = FaultsConfig()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        model, train, query = self.model, self.train, self.query
+        conflicts = {
+            f'model.baseline = "{model.baseline}" needs model.head = "softmax".': (
+                model.baseline != "none" and model.evidential
+            ),
+            'model.baseline = "mc-dropout" needs model.dropout above 0.': (
+                model.baseline == "mc-dropout" and not model.dropout
+            ),
+            'train.loss = "focal" needs model.head = "softmax".': train.loss == "focal" and model.evidential,
+            "train.stop_on needs calibration.validation above 0.": (
+                train.stop_on != "none" and not self.calibration.validation
+            ),
+            "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
+        }
+        if found := [message for message, holds in conflicts.items() if holds]:
+            raise ValueError(" ".join(found))
+        return self
+
+    @property
+    def validation_share(self) -> float:
+        """No label is held out unless something is judged by it."""
+        needed = self.calibration.enabled or self.train.stop_on != "none"
+        return self.calibration.validation if needed else 0.0
+
+    def plugins(self) -> dict[str, str]:
+        """The keys whose value is a `file.py:function`."""
+        settings = dict(parsing.flatten(self.model_dump()))
+        return {key: settings[key] for key in parsing.PLUGIN_KEYS if is_plugin(settings[key])}
 
     @classmethod
     def load(
@@ -134,16 +219,17 @@ class Experiment(Section):
             return cls().updated(settings or {})
         path = Path(file).expanduser()
         tree = parsing.anchor_paths(parsing.read_toml(path), path.resolve().parent)
-        return cls._checked(tree, f"{path}: ").updated(settings or {})
+        return cls._checked(
+            tree, settings or {}, f"{path}{', with the settings given' if settings else ''}: "
+        )
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with these dotted keys changed, and with relative paths made absolute."""
-        tree = parsing.with_settings(self.model_dump(), settings)
-        return self._checked(parsing.anchor_paths(tree, Path.cwd()), "")
+        return self._checked(self.model_dump(), settings, "")
 
     @classmethod
-    def _checked(cls, tree: dict[str, Any], origin: str) -> Self:
+    def _checked(cls, tree: dict[str, Any], settings: Mapping[str, Any], origin: str) -> Self:
         try:
-            return cls.model_validate(tree)
+            return cls.model_validate(parsing.anchor_paths(parsing.with_settings(tree, settings), Path.cwd()))
         except ValidationError as error:
             raise InputError(origin + parsing.explain(error, cls)) from None

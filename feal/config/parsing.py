@@ -127,7 +127,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
         elif problem["type"] == "model_type":
             sentences[key] = f"{key} should be a table, written [{key}]."
         else:
-            sentences.setdefault(key, f"{key} {reason}, but is {_shown(problem['input'])}.")
+            sentences.setdefault(key, f"{key} {reason}, but is {shown(problem['input'])}.")
     return " ".join(sentences.values())
 
 
@@ -146,6 +146,8 @@ def _suggest(key: str, known: list[str]) -> str:
     return did_you_mean(name, siblings).replace("mean '", f"mean '{table}." if table else "mean '")
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
+    if value is None:
+        return "unset"
     text = str(value).lower() if isinstance(value, bool) else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,3 @@
+from feal.cli import main
+
+main()

@@ -1,0 +1,172 @@
+"""How the server combines the sites' models.
+
+A rule is a function `(current, updates, sizes, state, **options) -> weights` over the learnable arrays.
+`sizes` are the sites' labelled counts, and `state` is a dict of arrays that lasts for a cycle and is saved
+with each checkpoint. Buffers, such as BatchNorm's statistics, are never stepped by an optimiser.
+"""
+
+import inspect
+import os
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from feal import plugins
+from feal.arrays import Arrays
+from feal.config import TrainConfig
+from feal.errors import InputError, did_you_mean
+
+Rule = Callable[..., Arrays]
+PROXIMAL_WEIGHT = 0.01
+
+
+def fedavg(current: Arrays, updates: Sequence[Arrays], sizes: Sequence[int], state: Arrays) -> Arrays:
+    shares = [size / sum(sizes) for size in sizes]
+    return {name: sum(share * u[name] for share, u in zip(shares, updates, strict=True)) for name in current}
+
+
+def fedprox(
+    current: Arrays,
+    updates: Sequence[Arrays],
+    sizes: Sequence[int],
+    state: Arrays,
+    mu: float = PROXIMAL_WEIGHT,
+) -> Arrays:
+    """The server only averages; each site adds μ/2·‖w − w_global‖² to its loss."""
+    return fedavg(current, updates, sizes, state)
+
+
+def median(current: Arrays, updates: Sequence[Arrays], sizes: Sequence[int], state: Arrays) -> Arrays:
+    return {name: np.median([update[name] for update in updates], axis=0) for name in current}
+
+
+def fedavgm(
+    current: Arrays,
+    updates: Sequence[Arrays],
+    sizes: Sequence[int],
+    state: Arrays,
+    rate: float = 1.0,
+    momentum: float = 0.5,
+) -> Arrays:
+    flower = _flower()
+    server = flower.serverapp.strategy.FedAvgM(server_learning_rate=rate, server_momentum=momentum)
+    server.current_arrays = _record(current)
+    server.momentum_vector = [state[name] for name in current] if state else None
+    weights = _step(server, 1, fedavg(current, updates, sizes, state))
+    state.update(zip(current, server.momentum_vector or (), strict=False))
+    return weights
+
+
+def _adaptive(optimiser: str) -> Rule:
+    def rule(
+        current: Arrays,
+        updates: Sequence[Arrays],
+        sizes: Sequence[int],
+        state: Arrays,
+        rate: float = 0.01,
+        tau: float = 1e-3,
+    ) -> Arrays:
+        server = getattr(_flower().serverapp.strategy, optimiser)(eta=rate, tau=tau)
+        server.current_arrays = current
+        if state:
+            server.m_t, server.v_t = ({name: state[f"{kind}/{name}"] for name in current} for kind in "mv")
+        step = int(state.get("step", 0)) + 1
+        weights = _step(server, step, fedavg(current, updates, sizes, state))
+        state["step"] = np.array(step)
+        for kind, moments in ("m", server.m_t), ("v", server.v_t):
+            state.update({f"{kind}/{name}": np.asarray(moment) for name, moment in moments.items()})
+        return weights
+
+    return rule
+
+
+RULES: dict[str, Rule] = {
+    "fedavg": fedavg,
+    "fedprox": fedprox,
+    "fedavgm": fedavgm,
+    "fedadam": _adaptive("FedAdam"),
+    "fedyogi": _adaptive("FedYogi"),
+    "median": median,
+}
+
+
+def resolve(train: TrainConfig) -> Rule:
+    """The experiment's rule, with its options checked."""
+    name = train.aggregation
+    if name not in RULES and not plugins.is_plugin(name):
+        raise InputError(f"Unknown train.aggregation '{name}'. {did_you_mean(name, RULES)}")
+    rule = RULES.get(name) or plugins.load(name)
+    signature = inspect.signature(rule)
+    try:
+        signature.bind(*"abcd", **train.aggregation_options)
+    except TypeError as error:
+        known = ", ".join(list(signature.parameters)[4:]) or "none"
+        raise InputError(f"train.aggregation '{name}' {error}. Its options: {known}.") from None
+    for key, value in train.aggregation_options.items():
+        if name in RULES and (isinstance(value, bool) or not isinstance(value, int | float) or value < 0):
+            raise InputError(
+                f"train.aggregation_options.{key} should be a number of at least 0, not {value!r}."
+            )
+    return rule
+
+
+def proximal_weight(train: TrainConfig) -> float:
+    options: dict[str, Any] = train.aggregation_options
+    return float(options.get("mu", PROXIMAL_WEIGHT)) if train.aggregation == "fedprox" else 0.0
+
+
+def aggregate(
+    train: TrainConfig,
+    current: Arrays,
+    updates: Sequence[Arrays],
+    sizes: Sequence[int],
+    state: Arrays,
+    learnable: Collection[str],
+) -> Arrays:
+    """The next global model. Every array keeps its type, so BatchNorm's counter stays an integer."""
+    rule = resolve(train)
+    parameters = {name: array for name, array in current.items() if name in learnable}
+    buffers = {name: array for name, array in current.items() if name not in learnable}
+    stepped = rule(
+        parameters,
+        [{n: u[n] for n in parameters} for u in updates],
+        sizes,
+        state,
+        **train.aggregation_options,
+    )
+    if not isinstance(stepped, dict) or {n: np.shape(a) for n, a in stepped.items()} != {
+        n: a.shape for n, a in parameters.items()
+    }:
+        raise InputError(
+            f"{train.aggregation} should return a dict of arrays with the names and shapes of `current`."
+        )
+    merged = stepped | (median if rule is median else fedavg)(buffers, updates, sizes, {})
+    return {
+        name: np.asarray(merged[name] if old.dtype.kind == "f" else np.rint(merged[name]), old.dtype)
+        for name, old in current.items()
+    }
+
+
+def _flower() -> Any:
+    """Imported on demand: it is slow to load, and plain averaging does without it."""
+    os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+    import flwr.app
+    import flwr.serverapp.strategy
+
+    return flwr
+
+
+def _record(arrays: Arrays) -> Any:
+    app = _flower().app
+    return app.ArrayRecord({name: app.Array(np.asarray(array)) for name, array in arrays.items()})
+
+
+def _step(server: Any, step: int, average: Arrays) -> Arrays:
+    """Hand the sites' average to one of Flower's server optimisers as if one client had sent it."""
+    app = _flower().app
+    content = app.RecordDict({"arrays": _record(average), "metrics": app.MetricRecord({"num-examples": 1})})
+    metadata = app.Metadata(0, "", 0, 0, "", "", 0, 1, "train")
+    server._check_and_log_replies = lambda replies, **_: (replies, [])  # It would log "1 result" every round.
+    arrays, _ = server.aggregate_train(step, [app.Message(content=content, metadata=metadata)])
+    return {name: array.numpy() for name, array in arrays.items()}

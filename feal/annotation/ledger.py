@@ -1,0 +1,119 @@
+"""The record of what a site asked for and was told. Rows are added, and never changed or removed."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from feal import store
+from feal.errors import FealError, InputError
+
+TRAIN, VALIDATION = "train", "validation"
+
+_TABLES = f"""
+BEGIN;
+CREATE TABLE events (
+    sequence INTEGER PRIMARY KEY,
+    cycle INTEGER NOT NULL,
+    action TEXT NOT NULL CHECK (action IN ('drawn', 'asked', 'answered')),
+    id TEXT NOT NULL,
+    value TEXT,
+    source TEXT NOT NULL
+);
+CREATE UNIQUE INDEX asked_once ON events (id) WHERE action = 'asked';
+CREATE UNIQUE INDEX drawn_once ON events (cycle) WHERE action = 'drawn';
+CREATE TRIGGER no_update BEFORE UPDATE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END;
+CREATE TRIGGER no_delete BEFORE DELETE ON events BEGIN SELECT RAISE(ABORT, 'append only'); END;
+PRAGMA user_version = {store.FORMAT};
+COMMIT;
+"""
+
+_Event = tuple[int, str, str, str | None, str]
+
+
+class Answer(NamedTuple):
+    """`label` is None for a sample that was skipped. `source` names the file that said so."""
+
+    id: str
+    label: str | None
+    source: str = ""
+
+
+@dataclass
+class Entry:
+    id: str
+    cycle: int
+    role: str
+    answered: bool = False
+    label: str | None = None
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def ask(self, cycle: int, roles: dict[str, str]) -> None:
+        """Record a cycle's whole batch, even an empty one, as sample ids and what each is for."""
+        self._append(
+            [(cycle, "drawn", "", None, ""), *((cycle, "asked", i, role, "") for i, role in roles.items())]
+        )
+
+    def record(self, answers: Iterable[Answer]) -> None:
+        """Answers count from the latest cycle on; a later one corrects an earlier one."""
+        latest = self.latest_cycle()
+        if events := [(latest, "answered", *answer) for answer in answers]:
+            self._append(events)
+
+    def latest_cycle(self) -> int:
+        return max(self.drawn(), default=0)
+
+    def drawn(self) -> set[int]:
+        """The cycles whose batches have been chosen."""
+        return {cycle for cycle, *_ in self._events("action = 'drawn'")}
+
+    def entries(self, until: int) -> list[Entry]:
+        """Every sample asked for, in order, as things stood in cycle `until`."""
+        entries: dict[str, Entry] = {}
+        for cycle, action, sample, value, _ in self._events("action != 'drawn' AND cycle <= ?", until):
+            if action == "asked":
+                entries[sample] = Entry(sample, cycle, role=str(value))
+            else:
+                entries[sample].answered, entries[sample].label = True, value
+        return list(entries.values())
+
+    def heard(self) -> set[Answer]:
+        """What each source last said of each sample."""
+        last = {
+            (sample, source): value for _, _, sample, value, source in self._events("action = 'answered'")
+        }
+        return {Answer(sample, value, source) for (sample, source), value in last.items()}
+
+    def _events(self, condition: str, *values: int) -> list[_Event]:
+        if not self.path.exists():
+            return []
+        with self._open() as database:
+            query = f"SELECT cycle, action, id, value, source FROM events WHERE {condition} ORDER BY sequence"
+            return database.execute(query, values).fetchall()
+
+    def _append(self, events: Iterable[_Event]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as database, database:
+            database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", events)
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path)) as database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > store.FORMAT:
+                    raise InputError(f"{self.path} was written by a newer feal. Upgrade feal.")
+                if version == 0:
+                    database.executescript(_TABLES)
+                yield database
+        except sqlite3.Error as error:
+            raise FealError(
+                f"Could not use the label ledger {self.path}: {error}. Labels recorded earlier are kept; "
+                "mend this and run the same command again."
+            ) from error

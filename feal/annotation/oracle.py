@@ -1,0 +1,35 @@
+"""Where a site's labels come from."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from feal.annotation.ledger import Answer, Entry, Ledger
+from feal.arrays import Array
+from feal.data import SiteData
+from feal.schema import Schema
+
+
+class Oracle:
+    """The simulated annotator. It reveals the data's own labels, and only those that were asked for."""
+
+    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger) -> None:
+        self._truth, self._schema, self._ledger = data.pool_truth, schema, ledger
+        self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
+
+    def rows(self, entries: Sequence[Entry]) -> Array:
+        return np.array([self._row_of[entry.id] for entry in entries], dtype=np.int64)
+
+    def already_labelled(self) -> Array:
+        """The pool rows whose labels the site had before the run."""
+        return np.empty(0, np.int64)
+
+    def consult(self, batch: Sequence[Entry], uncertainty: Callable[[Array], Array | None]) -> int:
+        """Put a cycle's batch to the annotators, record what they have said, and count the answers refused."""
+        labels = self._truth.labels
+        self._ledger.record(Answer(e.id, labels[self._row_of[e.id]]) for e in batch if not e.answered)
+        return 0
+
+    def targets(self, entries: Sequence[Entry]) -> Array:
+        """The class indices or masks of samples that have been labelled."""
+        return self._truth.targets(self.rows(entries), self._schema)

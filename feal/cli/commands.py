@@ -1,0 +1,165 @@
+"""The commands and their options."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from feal.cli import display
+from feal.config import Experiment, parsing
+from feal.config.data import BUILT_IN
+
+app = typer.Typer(
+    help="Federated evidential active learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml]", help="Without one, the defaults apply.")]
+Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built-in name.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Folder = Annotated[Path, Argument(metavar="DIR")]
+
+
+def _experiment(file: Path | None, words: list[str] | None, **flags: str | None) -> Experiment:
+    settings: dict[str, Any] = {}
+    for word in words or ():
+        key, value = parsing.split_assignment(word, "--set")
+        settings[key] = parsing.parse_value(value)
+    keys = {"data": "data.source", "engine": "engine"}
+    return Experiment.load(file, settings | {keys[flag]: v for flag, v in flags.items() if v is not None})
+
+
+def _folder(out: Path | None, file: Path | None, experiment: Experiment, suffix: str = "") -> Path:
+    """Unless it is given, under `runs/`, and named after the experiment file and the data."""
+    from feal import store
+
+    source = Path(experiment.data.source).stem
+    name = source if file is None else file.stem if source in file.stem else f"{file.stem}-{source}"
+    return (out or Path("runs") / store.folder_name(name + suffix)).expanduser().absolute()
+
+
+@app.command()
+def run(
+    file: File = None,
+    data: Data = None,
+    out: Out = None,
+    engine: Annotated[str | None, Option(metavar="local|flower", help="In this process, or on Ray.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Run one experiment, and write its metrics, labels, model and report."""
+    from feal import engines
+
+    experiment = _experiment(file, settings, data=data, engine=engine)
+    out = _folder(out, file, experiment)
+    with display.watching() as progress:
+        engines.execute(experiment, out, progress)
+    print(engines.conclude(out))
+
+
+@app.command()
+def benchmark(
+    file: File = None,
+    data: Data = None,
+    out: Out = None,
+    strategies: Annotated[str, Option(metavar="A,B", help="Names, or file.py:function.")] = "feal,random",
+    seeds: Annotated[int, Option(metavar="N", help="Runs the seeds from `seed` to `seed` + N - 1.")] = 5,
+    vary: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="Repeat all for each value.")] = None,
+    ceiling: Annotated[bool, Option("--ceiling", help="Also train on all labels.")] = False,
+    workers: Annotated[int | None, Option(metavar="N", help="Trials at a time.")] = None,
+    ray_address: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster.")] = None,
+    cpus_per_trial: Annotated[float | None, Option(metavar="N", help="Defaults to `threads`.")] = None,
+    gpus_per_trial: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.25.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Compare strategies over several seeds, and say which differences are real."""
+    from feal import benchmark, engines
+
+    experiment = _experiment(file, settings, data=data)
+    out = _folder(out, file, experiment, "-benchmark")
+    plan = benchmark.Plan.parse(experiment, strategies, seeds, vary or [], ceiling)
+    resources = benchmark.Resources(workers, ray_address, cpus_per_trial, gpus_per_trial)
+    with display.watching() as progress:
+        outcome = benchmark.run(plan, out, resources, progress)
+    if outcome.done:
+        print(engines.conclude(out))
+    outcome.raise_failures()
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, Argument(metavar="PATH", help="Data, a built-in name or an experiment file.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    settings: Settings = None,
+) -> None:
+    """Show how data is read: its task, classes and sites, and what looks wrong."""
+    from feal import data
+
+    is_experiment = path not in BUILT_IN and path.lower().endswith(".toml")
+    experiment = (
+        _experiment(Path(path), settings) if is_experiment else _experiment(None, settings, data=path)
+    )
+    dataset = data.load(experiment.data)
+    found = data.describe(dataset, experiment.data, experiment.seed)
+    if as_json:
+        print(json.dumps(found, indent=2, ensure_ascii=False))
+        return
+    print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes\n")
+    display.table(
+        ("Site", "Samples", "Pool", "Test", "Classes"),
+        (
+            (
+                name,
+                s["samples"],
+                s["pool"],
+                s["test"],
+                ", ".join(f"{c}: {n}" for c, n in s["classes"].items()),
+            )
+            for name, s in found["sites"].items()
+        ),
+    )
+    for warning in found["warnings"]:
+        print(f"\nWarning: {warning}")
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Write the report of a run or a benchmark again."""
+    from feal import engines
+
+    print(engines.conclude(folder.absolute()))
+
+
+@app.command()
+def predict(
+    folder: Folder,
+    source: Annotated[Path, Argument(metavar="INPUT", help="A file, a folder, a manifest or a table.")],
+    out: Annotated[
+        Path, Option(metavar="FILE", help="The CSV file to write. Masks go in a folder beside it.")
+    ],
+    backbone: Annotated[
+        str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")
+    ] = None,
+) -> None:
+    """Apply a run's final model to new inputs."""
+    from feal import prediction
+
+    with display.watching() as progress:
+        print(prediction.write(prediction.load(folder, backbone=backbone), source, out, progress))
+
+
+@app.command()
+def strategies() -> None:
+    """List the query strategies, with what each needs and its paper."""
+    from feal import query
+
+    def options(defaults: dict[str, Any]) -> str:
+        return ", ".join(f"{key}={json.dumps(value)}" for key, value in defaults.items())
+
+    rows = ((s.name, s.summary, s.needs, options(s.defaults), s.paper) for s in query.available())
+    display.table(("Name", "Chooses", "Needs", "Options", "Paper"), rows, lines=True)

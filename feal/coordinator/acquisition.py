@@ -1,0 +1,146 @@
+"""The start of a cycle: budgets are set, and each site chooses and annotates."""
+
+import numpy as np
+
+from feal import messages, query
+from feal.arrays import Array, Arrays
+from feal.config.experiment import count_of
+from feal.coordinator import allocation
+from feal.coordinator.federation import Federation
+from feal.errors import FealError, InputError, WaitingForLabels
+from feal.messages import Holdings, Message, Standing, Waiting
+from feal.records import CycleRecord, RunFolder, RunRecord
+
+
+def acquire(
+    run: RunRecord, folder: RunFolder, federation: Federation, previous: CycleRecord | None, weights: Arrays
+) -> None:
+    """Fills in the record's holdings. `weights` is the previous cycle's global model."""
+    record, classes = federation.record, len(run.agreed.classes)
+    record.statistic = previous.statistic if previous else None
+    budgets = _budgets(run, federation, previous, weights)
+    requests = {
+        site: messages.Acquire(
+            cycle=record.cycle,
+            budget=budget,
+            agreed=run.agreed,
+            standing=previous and _standing(previous, site, record.statistic),
+            arrays=weights,
+        )
+        for site, budget in budgets.items()
+    }
+
+    def fault(reply: Message) -> str | None:
+        counted = (reply.training_counts, reply.validation_counts) if isinstance(reply, Holdings) else ()
+        return (
+            "its class counts are malformed"
+            if any(len(c) != classes or min(c) < 0 for c in counted)
+            else None
+        )
+
+    kinds: tuple[type[Message], ...] = (Holdings, Waiting)
+    replies = federation.ask(requests, kinds, f"the query of cycle {record.cycle}", fault)
+    if waiting := {site: reply for site, reply in replies.items() if isinstance(reply, Waiting)}:
+        raise _instructions(waiting, folder, record.cycle)
+    held = {site: reply for site, reply in replies.items() if isinstance(reply, Holdings)}
+    record.holdings = dict(sorted(((previous.holdings if previous else {}) | held).items()))
+    record.present = list(held)
+    if not any(holdings.training for holdings in held.values()):
+        raise InputError("No site has a label to train on. Label some of the samples that were skipped.")
+
+
+def _standing(previous: CycleRecord, site: str, statistic: float | None) -> Standing:
+    return Standing(
+        last_round=previous.last_rounds.get(site),
+        omega=previous.omega,
+        federation_counts=previous.training_counts(),
+        statistic=statistic,
+    )
+
+
+def _budgets(
+    run: RunRecord, federation: Federation, previous: CycleRecord | None, weights: Arrays
+) -> dict[str, int]:
+    config, cycle, sites = run.experiment.query, federation.record.cycle, federation.members
+    pools = np.array([run.sites[site].pool for site in sites])
+    held = previous.holdings if previous else {}
+    asked = np.array(
+        [pool - held[site].remaining if site in held else 0 for site, pool in zip(sites, pools, strict=True)]
+    )
+    room = np.maximum(allocation.limits(config, pools) - asked, 0)
+    budgets = allocation.scheduled(config, pools, cycle)
+    total = int(budgets.sum())
+    counts_above = _survey(run, federation, previous, weights, total) if previous else np.empty(0)
+    if previous and config.allocation != "equal":
+        bounds = np.full(len(sites), config.floor), np.minimum(room, config.cap or total)
+        if config.allocation == "adaptive":
+            budgets = allocation.adaptive(total, counts_above, *bounds)
+        else:
+            budgets = allocation.proportional(total, pools, *bounds)
+    else:
+        amount = config.budget if previous else config.initial or config.budget
+        wanted = np.array([count_of(amount, int(pool)) for pool in pools])
+        budgets = np.minimum(wanted, room)
+        for index in np.flatnonzero((room > 0) & (room < wanted)):
+            federation.note(
+                f"Cycle {cycle}: site '{sites[index]}' has only {room[index]} samples left to acquire, and takes them all."
+            )
+    return dict(zip(sites, budgets.tolist(), strict=True))
+
+
+def _survey(
+    run: RunRecord, federation: Federation, previous: CycleRecord, weights: Arrays, most: int
+) -> Array:
+    """Sets the record's statistic if the strategy has one, and returns the counts for adaptive allocation."""
+    record, config = federation.record, run.experiment.query
+    thresholds = allocation.THRESHOLDS.tolist() if config.allocation == "adaptive" else []
+    if not thresholds and (record.statistic is not None or not query.resolve(config.strategy).statistic):
+        return np.empty(0)
+    requests = {
+        site: messages.Survey(
+            cycle=record.cycle,
+            standing=_standing(previous, site, record.statistic),
+            thresholds=thresholds,
+            most=most,
+            arrays=weights,
+        )
+        for site in federation.members
+    }
+
+    def fault(reply: messages.Surveyed) -> str | None:
+        sound = len(reply.counts) == len(thresholds) and (np.diff([0, *reply.counts]) >= 0).all()
+        return None if sound and np.isfinite(reply.statistic or 0) else "its survey is malformed"
+
+    replies = federation.ask(requests, messages.Surveyed, f"the survey of cycle {record.cycle}", fault)
+    if statistics := [reply.statistic for reply in replies.values() if reply.statistic is not None]:
+        record.statistic = float(np.mean(statistics))
+    return np.array(
+        [replies[s].counts if s in replies else [0] * len(thresholds) for s in federation.members]
+    )
+
+
+def _instructions(waiting: dict[str, Waiting], folder: RunFolder, cycle: int) -> FealError:
+    lines = [f"Cycle {cycle} is waiting for labels."]
+    for site, reply in waiting.items():
+        queue = folder.site(site) / "queue"
+        where = (
+            queue / f"cycle-{cycle}.csv" if queue.is_dir() else f"queue/cycle-{cycle}.csv in its state folder"
+        )
+        lines.append(f"  {site}: {reply.unanswered} to answer in {where}")
+        if reply.refused:
+            problems = queue / "problems.txt"
+            details = (
+                problems.read_text("utf-8").splitlines()[:10]
+                if problems.is_file()
+                else ["See queue/problems.txt."]
+            )
+            lines += [
+                f"    {reply.refused} refused; the other answers are kept.",
+                *(f"    {d}" for d in details),
+            ]
+    lines.append(
+        "Fill in the `label` column, or write `skip`; or put Label Studio's export in the same folder, where "
+        "README.txt has the details. Then run the same command again."
+    )
+    refused = any(reply.refused for reply in waiting.values())
+    return (InputError if refused else WaitingForLabels)("\n".join(lines))

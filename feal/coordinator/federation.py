@@ -1,0 +1,117 @@
+"""Requests to the sites, with retries, a quorum, and an account of time and bytes."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from feal.arrays import Arrays
+from feal.config.experiment import FaultsConfig
+from feal.errors import FealError, InputError
+from feal.messages import Failure, Message, Transport
+from feal.progress import Event, Progress
+from feal.records import Cost, CycleRecord
+
+Reply = TypeVar("Reply", bound=Message)
+
+
+class Federation:
+    """Costs, absences and notes go into `record`, which the cycle loop replaces for each cycle."""
+
+    def __init__(self, transport: Transport, faults: FaultsConfig, progress: Progress) -> None:
+        self.transport, self.progress = transport, progress
+        self.record = CycleRecord(cycle=0)
+        self.members = sorted(transport.sites())
+        self.size = len(self.members)
+        self._faults = faults
+        self._cost = Cost()
+
+    @property
+    def present(self) -> list[str]:
+        return [site for site in self.record.present if site in self.members]
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        cost = self._cost = self.record.costs.setdefault(name, Cost())
+        start = time.perf_counter()
+        yield
+        cost.seconds += time.perf_counter() - start
+
+    def note(self, text: str) -> None:
+        if text not in self.record.notes:
+            self.record.notes.append(text)
+            self.progress(Event(text=text))
+
+    def ask(
+        self,
+        requests: Mapping[str, Message],
+        expected: type[Reply] | tuple[type[Reply], ...],
+        step: str,
+        fault: Callable[[Reply], str | None] = lambda _: None,
+        everyone: bool = False,
+    ) -> dict[str, Reply]:
+        """Sound replies in site-name order. `fault` says what is wrong with a reply, if anything is."""
+        replies: dict[str, Reply] = {}
+        failures: dict[str, str] = {}
+        for _ in range(self._faults.retries + 1):
+            if not (pending := {site: request for site, request in requests.items() if site not in replies}):
+                break
+            received = self._exchange(pending)
+            for site in pending:
+                reply = received.get(site, Failure(reason="it did not answer"))
+                if isinstance(reply, Failure) and reply.bad_input:
+                    raise InputError(f"At site '{site}': {reply.reason}")
+                if not isinstance(reply, expected):
+                    failures[site] = (
+                        reply.reason if isinstance(reply, Failure) else "it sent the wrong kind of reply"
+                    )
+                elif problem := _not_finite(reply.arrays) or fault(reply):
+                    failures[site] = problem
+                else:
+                    replies[site] = reply
+        absent = {site: reason for site, reason in failures.items() if site not in replies}
+        self.excuse(absent, step, tolerated=not everyone)
+        return dict(sorted(replies.items()))
+
+    def excuse(self, absent: Mapping[str, str], step: str, tolerated: bool = True) -> None:
+        """Go on without these sites if the quorum allows, and stop otherwise."""
+        if not absent:
+            return
+        account = " ".join(
+            f"Site '{site}' failed in {step}: {why.rstrip('.')}." for site, why in absent.items()
+        )
+        present = len(set(self.members) - set(absent))
+        if not tolerated or present < math.ceil(self._faults.quorum * self.size - 1e-9):
+            raise FealError(f"{account} The run is saved, and the same command resumes it.")
+        self.progress(Event(text=f"{account} Going on without."))
+        for site in absent:
+            self.record.absent.setdefault(site, []).append(step)
+
+    def _exchange(self, requests: Mapping[str, Message]) -> dict[str, Message]:
+        replies = self.transport.exchange(requests)
+        self._cost.exchanges += 1
+        self._cost.bytes_to_sites += sum(request.size() for request in requests.values())
+        self._cost.bytes_from_sites += sum(reply.size() for reply in replies.values())
+        return replies
+
+
+def _not_finite(arrays: Arrays) -> str | None:
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf":
+            return f"it sent {name} as {array.dtype}"
+        if not np.isfinite(array).all():
+            return f"it sent NaN or infinity in {name}; a lower train.learning_rate may help"
+    return None
+
+
+def differing_layout(arrays: Arrays, expected: Arrays) -> str | None:
+    """What is wrong with arrays that should have the names, shapes and types of `expected`."""
+    if odd := sorted(arrays.keys() ^ expected.keys()):
+        return f"it sent {'an unknown array' if odd[0] in arrays else 'no array'} {odd[0]}"
+    for name, array in arrays.items():
+        if (array.shape, array.dtype) != (expected[name].shape, expected[name].dtype):
+            return f"it sent {name} as {array.dtype} {array.shape}, not {expected[name].dtype} {expected[name].shape}"
+    return None

@@ -1,0 +1,140 @@
+"""Starting a run in a folder, or making sure that the run already there is this one."""
+
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+from feal import messages, plugins, store, tasks
+from feal.config import Experiment, parsing
+from feal.coordinator.federation import Federation
+from feal.errors import InputError
+from feal.models.baselines import ONE_SITE_ONLY
+from feal.progress import Event
+from feal.records import RunFolder, RunRecord, SiteRecord
+from feal.schema import Schema, agree
+
+LIBRARIES = (
+    "feal",
+    "flwr",
+    "ray",
+    "torch",
+    "torchvision",
+    "timm",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+)
+# How and where the work is done. The data is known by its fingerprint, wherever it lies.
+_MAY_CHANGE = ("engine", "device", "faults.", "data.source")
+
+
+def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) -> RunRecord:
+    stored = stored_run(experiment, folder)
+    requests = dict.fromkeys(federation.members, messages.Describe())
+    replies = federation.ask(requests, messages.Description, "the opening", everyone=stored is None)
+    sites = {
+        name: SiteRecord(fingerprint=r.fingerprint, pool=r.pool, test=r.test) for name, r in replies.items()
+    }
+    if stored:
+        fingerprints = {name: site.fingerprint for name, site in sites.items()}
+        check_data(stored, fingerprints, folder.path, absences=experiment.faults.quorum < 1)
+        federation.members, federation.size = list(sites), len(stored.sites)
+        federation.excuse(
+            {name: "it is not connected" for name in stored.sites if name not in sites}, "the opening"
+        )
+        return stored.model_copy(update={"experiment": experiment})
+    run = RunRecord(
+        experiment=experiment,
+        title=", ".join(dict.fromkeys(reply.title for reply in replies.values())),
+        agreed=agree({name: reply.summary for name, reply in replies.items()}),
+        sites=sites,
+        plugins=plugin_digests(experiment),
+        versions=_versions(),
+        warnings=list(dict.fromkeys(warning for reply in replies.values() for warning in reply.warnings)),
+    )
+    check_fit(experiment, run.agreed, len(sites))
+    store.write_json(folder.run_file, run.model_dump(mode="json"))
+    for warning in run.warnings:
+        federation.progress(Event(text=f"Warning: {warning}"))
+    return run
+
+
+def stored_run(experiment: Experiment, folder: RunFolder) -> RunRecord | None:
+    """The run that this one would resume. A different run, or somebody else's files, are refused."""
+    if not folder.run_file.exists():
+        require_empty(folder.path)
+        return None
+    stored = folder.run()
+    if changes := differences(stored.experiment, experiment, stored.plugins):
+        raise InputError(
+            f"{folder.path} holds a different experiment: {'; '.join(changes)}. "
+            "Restore the settings to resume it, or choose another output folder."
+        )
+    return stored
+
+
+def check_fit(experiment: Experiment, schema: Schema, sites: int) -> None:
+    """Refuse settings that do not suit the data that the sites have described."""
+    tasks.task_for(experiment, schema).check()
+    if sites > 1 and experiment.model.baseline in ONE_SITE_ONLY:
+        raise InputError(
+            f"model.baseline '{experiment.model.baseline}' runs on one site only, and there are {sites}. "
+            'Set data.site = "none" and data.sites = 1.'
+        )
+
+
+def require_empty(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise InputError(f"The output folder {path} is a file. Choose another.")
+    if found := sorted(child.name for child in path.glob("*") if not child.name.startswith(".")):
+        raise InputError(
+            f"{path} already holds other files, such as {found[0]}. Choose a new or empty folder."
+        )
+
+
+def differences(old: Experiment, new: Experiment, old_plugins: Mapping[str, str]) -> list[str]:
+    before, after = (_decisive(experiment) for experiment in (old, new))
+    changes = [
+        f"{key} was {parsing.shown(before.get(key))} and is now {parsing.shown(after.get(key))}"
+        for key in sorted(before | after)
+        if before.get(key) != after.get(key)
+    ]
+    edited = [key for key, digest in plugin_digests(new).items() if old_plugins.get(key, digest) != digest]
+    return changes or [f"the file behind {key} has been edited" for key in edited]
+
+
+def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, absences: bool = False) -> None:
+    changes = [f"site '{name}' is new" for name in fingerprints if name not in stored.sites]
+    for name, site in stored.sites.items():
+        if name not in fingerprints and not absences:
+            changes.append(f"site '{name}' is missing")
+        elif fingerprints.get(name, site.fingerprint) != site.fingerprint:
+            changes.append(f"the samples, labels or split of site '{name}' have changed")
+    if changes:
+        raise InputError(
+            f"{out} holds a run on different data: {'; '.join(changes[:5])}. "
+            "Restore the data to resume it, or choose another output folder."
+        )
+
+
+def plugin_digests(experiment: Experiment) -> dict[str, str]:
+    """Of the plug-in files that are at hand here; a real centre's own are not."""
+    files = {key: plugins.split(reference)[0] for key, reference in experiment.plugins().items()}
+    return {
+        key: plugins.digest(file) for key, file in files.items() if key != "data.source" and file.is_file()
+    }
+
+
+def _decisive(experiment: Experiment) -> dict[str, object]:
+    """Its settings, with files known by name alone, so that a project can be moved."""
+    settings = dict(parsing.flatten(experiment.model_dump()))
+    for key in (*experiment.plugins(), *(key for key in settings if key.startswith("data.ood."))):
+        settings[key] = Path(settings[key]).name
+    return {key: value for key, value in settings.items() if not key.startswith(_MAY_CHANGE)}
+
+
+def _versions() -> dict[str, str]:
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    return {"python": platform.python_version(), **{name: d.version for name, d in found.items() if d}}

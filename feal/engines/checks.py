@@ -1,0 +1,34 @@
+"""What a simulation, which has all the data at hand, can refuse before it starts."""
+
+from pathlib import Path
+
+from feal import models
+from feal.config import Experiment
+from feal.coordinator import opening
+from feal.errors import InputError
+from feal.progress import Progress
+from feal.records import RunFolder
+from feal.schema import agree
+from feal.site import Site, check_experiment, simulated_sites
+from feal.training import Learner
+
+
+def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:
+    check_experiment(experiment)
+    stored = opening.stored_run(experiment, RunFolder(out))
+    sites = simulated_sites(experiment, out, progress)
+    if stored:
+        opening.check_data(stored, {name: site.data.fingerprint for name, site in sites.items()}, out)
+    unlabelled = sum(site.data.pool_truth.labels.count(None) for site in sites.values())
+    if unlabelled and experiment.query.oracle == "simulated":
+        raise InputError(
+            f"{unlabelled} samples have no label, and a simulation needs them all. "
+            'Remove them, or set query.oracle = "human".'
+        )
+    schema = agree({name: site.summary for name, site in sites.items()})
+    opening.check_fit(experiment, schema, len(sites))
+    Learner(experiment, schema)
+    if experiment.model.pretrained and not stored:
+        models.initial_network(experiment, schema, cycle=1)  # Fetches the weights, or says why it cannot.
+    next(iter(sites.values())).novel(schema)
+    return sites

@@ -1,0 +1,24 @@
+"""The in-process engine: sites are objects, and are called in turn."""
+
+from collections.abc import Mapping
+
+from feal.messages import Message
+from feal.progress import Progress
+from feal.site import Site
+
+
+class InProcess:
+    def __init__(self, sites: Mapping[str, Site], progress: Progress) -> None:
+        self._sites = sites
+        for site in sites.values():
+            site.progress = progress
+
+    def sites(self) -> list[str]:
+        return list(self._sites)
+
+    def exchange(self, requests: Mapping[str, Message]) -> dict[str, Message]:
+        return {name: self._sites[name].handle(request) for name, request in requests.items()}
+
+    def flush(self) -> None:
+        for site in self._sites.values():
+            site.flush()

@@ -1,0 +1,167 @@
+"""The softmax networks that Hybrid-EDL is compared with."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from feal.arrays import Array
+from feal.errors import InputError
+from feal.metrics import novelty
+from feal.models import heads
+from feal.models.network import Network
+
+ONE_SITE_ONLY = ("early-exit", "bagging", "mahalanobis")
+INFERENCE_DROPOUT = 0.2
+SHRINKAGE = 1e-3
+
+
+class _Variant(Network):
+    def __init__(self, plain: Network) -> None:
+        super().__init__(plain.backbone, plain.head, plain.dropout.p, per_pixel=False)
+
+
+def _average(logits: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(logits)).double().softmax(dim=2).mean(dim=0)
+
+
+class Ensemble(Network):
+    """Networks with their own weights and batches, whose probabilities are averaged."""
+
+    def __init__(self, members: list[Network]) -> None:
+        super().__init__(nn.Identity(), heads.Softmax(1, 1), dropout=0, per_pixel=False)
+        self._members = members
+        self.registered = nn.ModuleList(members)
+
+    def members(self) -> list[Network]:
+        return self._members
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _average(member(inputs) for member in self._members).clamp(min=1e-30).log().float()
+
+    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        alphas, features = zip(*(member.predict(inputs) for member in self._members), strict=True)
+        return torch.stack(alphas).mean(dim=0), torch.cat(features, dim=1)
+
+
+class MonteCarloDropout(_Variant):
+    """Averages over dropout masks. They are drawn once and saved, so that a prediction can be repeated."""
+
+    masks: Tensor
+
+    def __init__(self, plain: Network, passes: int, example: Tensor) -> None:
+        super().__init__(plain)
+        keep = 1 - min(plain.dropout.p, INFERENCE_DROPOUT)
+        width = plain.features(example).shape[1]
+        self.register_buffer("masks", torch.bernoulli(torch.full((passes, width), keep)) / keep)
+
+    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.features(inputs)
+        return _average(self.head(features * mask) for mask in self.masks), features
+
+
+class _Layered(_Variant):
+    """Reads the outputs of the backbone's last few blocks, each averaged over space or time."""
+
+    def __init__(self, plain: Network, count: int, example: Tensor) -> None:
+        super().__init__(plain)
+        self._count = count
+        self.widths = [stage.shape[1] for stage in self.stages(example)]
+        self.classes = plain(example).shape[1]
+        if len(self.widths) < 2:
+            raise InputError("This model.baseline needs a backbone of several blocks that is not frozen.")
+
+    def stages(self, inputs: Tensor) -> list[Tensor]:
+        seen: list[Tensor] = []
+        hooks = [block.register_forward_hook(lambda _, __, out: seen.append(out)) for block in self._blocks()]
+        try:
+            final = self.features(inputs)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        pooled = [stage.float().flatten(2).mean(dim=2) if stage.ndim > 2 else stage.float() for stage in seen]
+        return [*pooled[:-1], final][-self._count :]
+
+    def _blocks(self) -> list[nn.Module]:
+        blocks: list[nn.Module] = [self.backbone]
+        while len(blocks) == 1:
+            blocks = [child for child in blocks[0].children() if any(True for _ in child.parameters())]
+        return blocks
+
+
+class EarlyExit(_Layered):
+    """A classifier after each of those blocks; they are trained together and averaged."""
+
+    def __init__(self, plain: Network, count: int, example: Tensor) -> None:
+        super().__init__(plain, count, example)
+        self.early = nn.ModuleList(nn.Linear(width, self.classes) for width in self.widths[:-1])
+
+    def exits(self, inputs: Tensor) -> list[Tensor]:
+        return self._logits(self.stages(inputs))
+
+    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        stages = self.stages(inputs)
+        return _average(self._logits(stages)), stages[-1]
+
+    def _logits(self, stages: list[Tensor]) -> list[Tensor]:
+        return [
+            head(self.dropout(stage)) for head, stage in zip([*self.early, self.head], stages, strict=True)
+        ]
+
+
+class _Gaussians(nn.Module):
+    """One Gaussian per class with a common covariance, kept as a whitening map and whitened means."""
+
+    whiten: Tensor
+    means: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("whiten", torch.eye(width))
+        self.register_buffer("means", torch.zeros(classes, width))
+
+    def estimate(self, features: Tensor, labels: Tensor) -> None:
+        features, present = features.double(), labels.unique()
+        means = features.new_empty(self.means.shape)
+        means[:] = features[labels == present[0]].mean(dim=0)  # A class with no labels repeats one that has.
+        means[present] = torch.stack([features[labels == c].mean(dim=0) for c in present])
+        residuals = features - means[labels]
+        variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(features))
+        whiten = axes / (variances + SHRINKAGE * variances.mean() + 1e-12).sqrt()
+        self.whiten.copy_(whiten)
+        self.means.copy_(means @ whiten)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The squared distance to the nearest class, per dimension, so that layers can be averaged."""
+        return torch.cdist(features @ self.whiten, self.means).min(dim=1).values.square() / features.shape[1]
+
+
+class Mahalanobis(_Layered):
+    """Classifies as the plain network does, and scores unfamiliarity by distance in those blocks."""
+
+    def __init__(self, plain: Network, count: int, example: Tensor) -> None:
+        super().__init__(plain, count, example)
+        self._gaussians = [_Gaussians(width, self.classes) for width in self.widths]
+        self.registered = nn.ModuleList(self._gaussians)
+
+    @torch.no_grad()
+    def finish(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
+        stages, labels = zip(*((torch.cat(self.stages(x), dim=1), y) for x, y in examples), strict=True)
+        for gaussians, features in zip(self._gaussians, torch.cat(stages).split(self.widths, 1), strict=True):
+            gaussians.estimate(features, torch.cat(labels))
+
+    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        stages = self.stages(inputs)
+        return self.head.alpha(self.head(stages[-1]).double()), torch.cat(stages, dim=1)
+
+    def uncertainty(self, alpha: Array, features: Array) -> Array:
+        stages = torch.from_numpy(features).to(self._gaussians[0].means.device).split(self.widths, 1)
+        distances = [gaussians(stage) for gaussians, stage in zip(self._gaussians, stages, strict=True)]
+        return torch.stack(distances).mean(dim=0).double().cpu().numpy()
+
+    def uncertainty_scale(self, classes: int) -> novelty.Scale:
+        return novelty.Scale("Mahalanobis distance", np.log, np.exp)
+
+
+WRAPPERS = {"mc-dropout": MonteCarloDropout, "early-exit": EarlyExit, "mahalanobis": Mahalanobis}

@@ -1,0 +1,49 @@
+"""A frozen backbone, as a function from images to features."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from feal import plugins
+from feal.arrays import Array
+from feal.config import Experiment
+from feal.errors import InputError
+from feal.models import backbones, layers, runtime
+from feal.models.network import run_backbone
+
+
+class Encoder:
+    """Built on first use, which never comes when the features are cached."""
+
+    def __init__(self, experiment: Experiment, shape: tuple[int, ...], audio: bool) -> None:
+        self._experiment, self._shape, self._audio = experiment, shape, audio
+        name = experiment.model.backbone
+        if plugins.is_plugin(name):
+            file, function = plugins.split(name)
+            self.key = f"{plugins.digest(file)}:{function}"
+        elif backbones.is_published(name):
+            self.key = f"{name}:{experiment.model.pretrained}"
+        else:
+            raise InputError(
+                f"model.frozen needs a pretrained backbone, and '{name}' is trained from scratch. "
+                'Name one, such as "timm:resnet18.a1_in1k".'
+            )
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor) -> Array:
+        device = runtime.choose_device(self._experiment.device)
+        if self._audio:  # A spectrogram has no natural range, and the federation's is not agreed yet.
+            deviation, mean = torch.std_mean(inputs, dim=(1, 2, 3), keepdim=True)
+            inputs = 0.45 + 0.225 * (inputs - mean) / deviation.clamp(min=1e-6)
+        with runtime.threads(self._experiment.threads):
+            return run_backbone(self._backbone.to(device), inputs.to(device), per_pixel=False).cpu().numpy()
+
+    @cached_property
+    def _backbone(self) -> nn.Module:
+        config = self._experiment.model
+        with runtime.seeded(0):
+            if plugins.is_plugin(config.backbone):
+                return backbones.from_plugin(config.backbone, self._shape).eval()
+            body, mean, std = backbones.published(config.backbone, config.pretrained, self._shape[1:])
+        return nn.Sequential(layers.Standardise(mean, std), body).eval()

@@ -1,0 +1,78 @@
+"""The built-in backbones. Each maps inputs to features (batch, D); the U-Net to (batch, D, H, W)."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def mlp(shape: tuple[int, ...], width: int = 128) -> nn.Module:
+    sizes = (math.prod(shape), width, width)
+    return nn.Sequential(
+        nn.Flatten(), *(nn.Sequential(nn.Linear(i, o), nn.ReLU()) for i, o in pairwise(sizes))
+    )
+
+
+def cnn(shape: tuple[int, ...], width: int = 16) -> nn.Module:
+    """Blocks that halve the image and widen the features until about 4 × 4 is left."""
+    depth = min(max(round(math.log2(max(shape[1:]) / 4)), 1), 5) + 1
+    sizes = [shape[0], *(width * 2 ** min(level, 3) for level in range(depth))]
+    blocks = [_convolution(i, o, stride=2 if level else 1) for level, (i, o) in enumerate(pairwise(sizes))]
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def fcn(shape: tuple[int, ...], width: int = 32) -> nn.Module:
+    """A fully convolutional network for signals. Pooling to four segments keeps a coarse sense of time."""
+    sizes = (shape[0], width, 2 * width, 2 * width, width)
+    blocks = [
+        nn.Sequential(nn.Conv1d(i, o, kernel, stride, kernel // 2, bias=False), nn.BatchNorm1d(o), nn.ReLU())
+        for (i, o), kernel, stride in zip(pairwise(sizes), (7, 5, 5, 3), (2, 2, 2, 1), strict=True)
+    ]
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool1d(4), nn.Flatten())
+
+
+class UNet(nn.Module):
+    """Four levels, from `width` channels to eight times as many. It takes images of any size."""
+
+    def __init__(self, shape: tuple[int, ...], width: int = 8) -> None:
+        super().__init__()
+        widths = [width * 2**level for level in range(4)]
+        self.down = nn.ModuleList(_twice(i, o) for i, o in pairwise([shape[0], *widths]))
+        self.up = nn.ModuleList(_twice(i + o, o) for i, o in pairwise(widths[::-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for block in self.down:
+            skips.append(block(functional.max_pool2d(skips[-1], 2, ceil_mode=True) if skips else x))
+        x = skips.pop()
+        for block in self.up:
+            skip = skips.pop()
+            x = block(torch.cat([functional.interpolate(x, size=skip.shape[2:]), skip], dim=1))
+        return x
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+    )
+
+
+def _twice(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(_convolution(inputs, outputs), _convolution(outputs, outputs))
+
+
+class Standardise(nn.Module):
+    """Centres and scales each channel of an image. A grey image is repeated for a colour network."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: list[float], std: list[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,87 @@
+"""A backbone joined to a head, and its weights as plain arrays."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from feal import dirichlet
+from feal.arrays import Array, Arrays
+from feal.errors import InputError
+from feal.metrics import novelty
+from feal.models import heads, runtime
+
+POOLED_GRID = 4
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: nn.Module, head: heads.Head, dropout: float, per_pixel: bool) -> None:
+        super().__init__()
+        self.backbone, self.dropout, self.head = backbone, nn.Dropout(dropout), head
+        self.per_pixel = per_pixel
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return run_backbone(self.backbone, inputs, self.per_pixel)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Logits: (batch, K), or (batch, K, H, W)."""
+        logits: Tensor = self.head(self.dropout(self.features(inputs)))
+        return logits
+
+    def probabilities(self, inputs: Tensor) -> Tensor:
+        alpha = self.head.alpha(self(inputs))
+        return alpha / alpha.sum(dim=1, keepdim=True)
+
+    def under_dropout(self, inputs: Tensor, passes: int) -> Tensor:
+        """Probabilities (passes, batch, K, ...) under random dropout, with the backbone run once."""
+        sampled = []
+        for member in self.members():
+            features = member.features(inputs)
+            sampled += [member.head(functional.dropout(features, member.dropout.p)) for _ in range(passes)]
+        return torch.stack(sampled).softmax(dim=2)
+
+    def members(self) -> list["Network"]:
+        """The networks that are trained apart from one another."""
+        return [self]
+
+    def exits(self, inputs: Tensor) -> list[Tensor]:
+        """Every set of logits that has a loss."""
+        return [self(inputs)]
+
+    def finish(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Called after training, for what is estimated rather than learnt by gradient."""
+
+    def uncertainty(self, alpha: Array, features: Array) -> Array:
+        """The score by which unfamiliar inputs are told from familiar ones."""
+        return dirichlet.epistemic(alpha) if self.head.evidential else dirichlet.entropy(alpha)
+
+    def uncertainty_scale(self, classes: int) -> novelty.Scale:
+        return novelty.differential_entropy(classes) if self.head.evidential else novelty.entropy(classes)
+
+    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """α in float64, and one feature vector per sample."""
+        features = self.features(inputs)
+        alpha = self.head.alpha(self.head(features).double())
+        if self.per_pixel:
+            features = functional.adaptive_avg_pool2d(features, POOLED_GRID).flatten(1)
+        return alpha, features
+
+    def weights(self) -> Arrays:
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def load(self, weights: Arrays) -> None:
+        state = self.state_dict()
+        if state.keys() != weights.keys():
+            raise InputError("These weights belong to another network. Has the backbone's code changed?")
+        for name, tensor in state.items():
+            array = weights[name]
+            tensor.copy_(torch.from_numpy(array if array.flags.writeable else array.copy()))
+
+
+def run_backbone(backbone: nn.Module, inputs: Tensor, per_pixel: bool) -> Tensor:
+    with runtime.mixed_precision(inputs.device):
+        features: Tensor = backbone(inputs)
+    if features.ndim > 2 and not per_pixel:
+        features = features.flatten(2).mean(dim=2)
+    return features.float()

@@ -1,0 +1,144 @@
+"""A run's final model, applied to new inputs. It needs the model file alone."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageColor
+
+from feal import dirichlet, store
+from feal.arrays import Array, Arrays
+from feal.data import Samples
+from feal.errors import InputError
+from feal.models import runtime
+from feal.progress import Event, Progress, silent
+from feal.records import ModelRecord, RunFolder
+from feal.site.setup import new_inputs
+from feal.training import Learner
+
+Inputs = str | os.PathLike[str] | pd.DataFrame | Array
+
+
+class Model:
+    """A trained model with its preprocessing, class names and ω. `feal.load` makes one."""
+
+    def __init__(self, record: ModelRecord, weights: Arrays, device: str) -> None:
+        self._record = record
+        self._learner = Learner(record.experiment.updated({"device": device}), record.agreed)
+        self._network = self._learner.load(weights)
+        self.classes: list[str] = list(record.agreed.classes)
+
+    def predict(self, inputs: Inputs) -> pd.DataFrame:
+        """A row for each sample of a file, a folder, a DataFrame of features or an array of samples.
+
+        The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
+        `abstain`. In segmentation they are `id`, `mask`, an array of class indices at the model's image size,
+        and the two uncertainties as means over pixels.
+        """
+        return pd.concat(self._frames(self._samples(inputs, silent), silent), ignore_index=True)
+
+    def _samples(self, inputs: Inputs, progress: Progress) -> Samples:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = _as_file(inputs, Path(scratch))
+            dataset = new_inputs(str(path), self._learner.experiment, self._record.agreed, progress)
+        for warning in dataset.warnings:
+            progress(Event(text=f"Warning: {warning}"))
+        return dataset.everything()
+
+    def _frames(self, samples: Samples, progress: Progress) -> Iterator[pd.DataFrame]:
+        learner = self._learner
+        with runtime.threads(learner.experiment.threads):
+            for rows, raw, features in learner.outputs(self._network, samples):
+                alpha = learner.calibrated(raw, self._record.omega)
+                ids, uncertainties = samples.subset(rows).ids, self._uncertainties(alpha)
+                if learner.task.per_pixel:
+                    masks = list(alpha.argmax(axis=1).astype(np.uint8))
+                    yield pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
+                else:
+                    p = dirichlet.mean(alpha)
+                    columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
+                    best = [self.classes[c] for c in p.argmax(axis=1)]
+                    limit = self._record.abstain_above
+                    abstain = self._network.uncertainty(alpha, features) > (
+                        np.inf if limit is None else limit
+                    )
+                    yield pd.DataFrame(
+                        {"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain}
+                    )
+                progress(Event(text="Predicting", done=rows[-1] + 1, total=len(samples)))
+
+    def _uncertainties(self, alpha: Array) -> Arrays:
+        """A softmax has one entropy, which stands as the aleatoric part."""
+        if self._learner.experiment.model.evidential:
+            both = {"aleatoric": dirichlet.aleatoric(alpha), "epistemic": dirichlet.epistemic(alpha)}
+        else:
+            both = {"aleatoric": dirichlet.entropy(alpha), "epistemic": np.full(len(alpha), np.nan)}
+        return {name: values.reshape(len(alpha), -1).mean(axis=1) for name, values in both.items()}
+
+
+def load(folder: str | os.PathLike[str], *, device: str = "auto", backbone: str | None = None) -> Model:
+    """The final model of the run in `folder`.
+
+    Opening a folder never runs code that it names. If the run used a `file.py:function` backbone, name that
+    again as `backbone`.
+    """
+    record, weights = RunFolder(Path(folder).expanduser()).model()
+    if used := record.experiment.plugins().get("model.backbone"):
+        if backbone is None:
+            raise InputError(
+                f"This model is built by the code in {used}, which is run only if you name it: "
+                "pass --backbone FILE.py:FUNCTION, or backbone= to feal.load."
+            )
+        record.experiment = record.experiment.updated({"model.backbone": backbone})
+    elif backbone is not None:
+        raise InputError("This model's backbone is not a plug-in, so it takes no other.")
+    return Model(record, weights, device)
+
+
+def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
+    """`feal predict`: the table as CSV, and any masks as PNG files in a folder beside it."""
+    if out.is_dir() or out.resolve() == source.resolve():
+        raise InputError(
+            f"--out {out} is {'a folder' if out.is_dir() else 'the input'}. Name a new CSV file."
+        )
+    frames = []
+    for frame in model._frames(model._samples(source, progress), progress):
+        if "mask" in frame:
+            names = [f"{out.stem}_masks/{store.folder_name(sample)}.png" for sample in frame["id"]]
+            for name, mask in zip(names, frame["mask"], strict=True):
+                store.write_bytes(out.parent / name, _png(mask, model._record.agreed.mask_values))
+            frame["mask"] = names
+        frames.append(frame)
+    table = pd.concat(frames, ignore_index=True)
+    store.write_csv(
+        out, list(table.columns), table.astype(object).where(table.notna(), "").itertuples(index=False)
+    )
+    abstained = f", abstaining on {table['abstain'].sum()}" if "abstain" in table else ""
+    return f"Wrote {len(table)} predictions to {out}{abstained}."
+
+
+def _as_file(inputs: Inputs, scratch: Path) -> Path:
+    """Data in memory is read as a file would be, so that it is preprocessed by the same code."""
+    if isinstance(inputs, pd.DataFrame):
+        inputs.to_csv(scratch / "inputs.csv", index=False)
+        return scratch / "inputs.csv"
+    if isinstance(inputs, str | os.PathLike):
+        return Path(inputs).expanduser().absolute()
+    np.savez(scratch / "inputs.npz", x=np.asarray(inputs), allow_pickle=False)
+    return scratch / "inputs.npz"
+
+
+def _png(mask: Array, mask_values: list[list[str]]) -> bytes:
+    """Each class in the value or colour that the training masks gave it."""
+    values = [same[0] for same in mask_values]
+    if any(value.startswith("#") for value in values):
+        palette = np.array([ImageColor.getrgb(v) if v.startswith("#") else (int(v),) * 3 for v in values])
+    else:
+        palette = np.array([int(value) for value in values])
+    file = io.BytesIO()
+    Image.fromarray(palette[mask].astype(np.uint8 if palette.max() < 256 else np.uint16)).save(file, "PNG")
+    return file.getvalue()

@@ -1,0 +1,236 @@
+"""A run's folder: what is kept there, and under which names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from feal import store
+from feal.arrays import Arrays
+from feal.config import Experiment
+from feal.errors import InputError
+from feal.messages import Holdings
+from feal.schema import Schema
+
+METRIC_COLUMNS = ("strategy", "seed", "cycle", "labels", "site", "calibrated", "metric", "value")
+COST_COLUMNS = (
+    "strategy",
+    "seed",
+    "cycle",
+    "phase",
+    "seconds",
+    "exchanges",
+    "bytes_to_sites",
+    "bytes_from_sites",
+)
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+class SiteRecord(BaseModel):
+    fingerprint: str
+    pool: int
+    test: int
+
+
+class RunRecord(BaseModel):
+    """`run.json`, written once."""
+
+    experiment: Experiment
+    title: str
+    agreed: Schema
+    sites: dict[str, SiteRecord]
+    plugins: dict[str, str]
+    versions: dict[str, str]
+    warnings: list[str]
+
+
+class Score(BaseModel):
+    """`site` is empty for the pooled test set."""
+
+    site: str
+    calibrated: bool
+    metric: str
+    value: float
+
+
+class Cost(BaseModel):
+    seconds: float = 0
+    exchanges: int = 0
+    bytes_to_sites: int = 0
+    bytes_from_sites: int = 0
+
+
+class Diagnostics(BaseModel):
+    """Pooled summaries of the test predictions of a classifier."""
+
+    calibrated: bool
+    recall: list[list[int]]
+    """(hits, samples) × classes."""
+    confidence: list[list[float]]
+    """(samples, Σ confidence, hits) × equal bins of confidence, closed on the right."""
+    uncertainty: str
+    percentiles: dict[str, list[float]]
+    """The 0th to 100th percentile of that uncertainty, for `validation`, `test` and each `ood/NAME`."""
+    auroc_error: dict[str, float]
+    """The most by which binning can have moved each pooled AUROC."""
+
+
+class CycleRecord(BaseModel):
+    """`cycles/N.json`. A checkpoint holds one that is partly filled."""
+
+    cycle: int
+    holdings: dict[str, Holdings] = Field(default_factory=dict)
+    present: list[str] = Field(default_factory=list)
+    """The sites that answered the query. Any other sits this cycle out, and keeps its earlier holdings."""
+    statistic: float | None = None
+    rounds: int = 0
+    last_rounds: dict[str, int] = Field(default_factory=dict)
+    omega: list[float] | None = None
+    scores: list[Score] = Field(default_factory=list)
+    diagnostics: list[Diagnostics] = Field(default_factory=list)
+    costs: dict[str, Cost] = Field(default_factory=dict)
+    absent: dict[str, list[str]] = Field(default_factory=dict)
+    """The steps that each site missed."""
+    notes: list[str] = Field(default_factory=list)
+
+    @property
+    def labels(self) -> int:
+        return sum(holdings.labels for holdings in self.holdings.values())
+
+    def training_counts(self) -> list[int]:
+        return [sum(c) for c in zip(*(h.training_counts for h in self.holdings.values()), strict=True)]
+
+    def validation_counts(self) -> list[int]:
+        return [sum(c) for c in zip(*(h.validation_counts for h in self.holdings.values()), strict=True)]
+
+
+class ModelRecord(BaseModel):
+    """The header of `model.safetensors`: all that a prediction needs besides the weights."""
+
+    cycle: int
+    experiment: Experiment
+    agreed: Schema
+    omega: list[float] | None
+    abstain_above: float | None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def run_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def model_file(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    def cycle_file(self, cycle: int) -> Path:
+        return self.path / "cycles" / f"{cycle}.json"
+
+    def site(self, name: str) -> Path:
+        return self.path / "sites" / store.folder_name(name)
+
+    def run(self) -> RunRecord:
+        if not self.run_file.is_file():
+            raise InputError(f"{self.path} is not the folder of a run: it has no run.json.")
+        return parse(RunRecord, store.read_json(self.run_file), self.run_file)
+
+    def cycles(self) -> list[CycleRecord]:
+        records: list[CycleRecord] = []
+        while (file := self.cycle_file(len(records) + 1)).is_file():
+            records.append(parse(CycleRecord, store.read_json(file), file))
+        return records
+
+    def model(self) -> tuple[ModelRecord, Arrays]:
+        if not self.model_file.is_file():
+            raise InputError(f"{self.path} has no model.safetensors: no cycle of a run has finished there.")
+        weights, header = store.read_arrays(self.model_file)
+        return parse(ModelRecord, header, self.model_file), weights
+
+
+def parse(kind: type[Record], content: object, file: Path) -> Record:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise store.DamagedFile(f"{file} is damaged at '{where}': {problem['msg']}.") from error
+
+
+def strategy_label(strategy: str) -> str:
+    """How a strategy is named in results: a plug-in without its folder."""
+    return Path(strategy).name
+
+
+def metric_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object, ...]]:
+    trial = strategy_label(run.experiment.query.strategy), run.experiment.seed
+    return [
+        (*trial, c.cycle, c.labels, s.site, s.calibrated, s.metric, s.value) for c in cycles for s in c.scores
+    ]
+
+
+def cost_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object, ...]]:
+    trial = strategy_label(run.experiment.query.strategy), run.experiment.seed
+    return [
+        (
+            *trial,
+            c.cycle,
+            phase,
+            round(cost.seconds, 3),
+            cost.exchanges,
+            cost.bytes_to_sites,
+            cost.bytes_from_sites,
+        )
+        for c in cycles
+        for phase, cost in c.costs.items()
+    ]
+
+
+def write_tables(folder: RunFolder, run: RunRecord, cycles: list[CycleRecord]) -> None:
+    """The CSV files, which repeat the records for people and spreadsheets."""
+    store.write_csv(folder.path / "metrics.csv", METRIC_COLUMNS, metric_rows(run, cycles))
+    store.write_csv(folder.path / "costs.csv", COST_COLUMNS, cost_rows(run, cycles))
+    omega = (
+        (c.cycle, name, w)
+        for c in cycles
+        if c.omega
+        for name, w in zip(run.agreed.classes, c.omega, strict=True)
+    )
+    store.write_csv(folder.path / "omega.csv", ("cycle", "class", "omega"), omega)
+
+
+CEILING = "all-labels"
+
+
+class TrialRecord(BaseModel):
+    """`strategy` is its label, or `CEILING`; `folder` is a run's, relative to the benchmark's."""
+
+    strategy: str
+    seed: int
+    varied: dict[str, str]
+    folder: str
+    done: bool = False
+    error: str | None = None
+
+
+class BenchmarkRecord(BaseModel):
+    """`benchmark.json`."""
+
+    experiment: Experiment
+    trials: list[TrialRecord]
+
+    @staticmethod
+    def file(folder: Path) -> Path:
+        return folder / "benchmark.json"
+
+    @classmethod
+    def read(cls, folder: Path) -> "BenchmarkRecord":
+        return parse(cls, store.read_json(cls.file(folder)), cls.file(folder))

@@ -1,0 +1,87 @@
+"""From an experiment to sites with their data: all of a simulation's, or a real centre's one."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from feal import aggregation, data, query
+from feal.config import Experiment
+from feal.errors import InputError
+from feal.models.frozen import Encoder
+from feal.progress import Event, Progress, silent
+from feal.records import RunFolder
+from feal.schema import Schema
+from feal.site.centre import Site
+
+
+def check_experiment(experiment: Experiment, segmentation: bool = False) -> None:
+    """Refuse what can be seen to be wrong without any data."""
+    aggregation.resolve(experiment.train)
+    strategy, model = query.resolve(experiment.query.strategy), experiment.model
+    if experiment.query.cycles > 1:
+        options = experiment.query.options
+        strategy.check(
+            options, segmentation=segmentation, evidential=model.evidential, dropout=model.dropout > 0
+        )
+
+
+def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
+    dataset = _load(experiment, progress)
+    shares = data.federate(dataset, experiment.data, experiment.seed)
+    whole = cache(partial(_novel_sets, experiment))
+
+    def share_of(position: int, schema: Schema) -> dict[str, data.Samples]:
+        """Each site scores a part of every out-of-distribution set, and the parts are pooled."""
+        sets = whole(schema.model_dump_json())
+        return {name: s.subset(np.arange(position, len(s), len(shares))) for name, s in sets.items()}
+
+    return {
+        name: Site(
+            name, experiment, dataset.title, share, partial(share_of, position), RunFolder(out).site(name)
+        )
+        for position, (name, share) in enumerate(shares.items())
+    }
+
+
+def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Site:
+    experiment = experiment.updated({"data.source": source})
+    dataset = _load(experiment, silent)
+    own = data.as_one_site(dataset, experiment.data, experiment.seed, name)
+    return Site(
+        name, experiment, dataset.title, own, lambda s: _novel_sets(experiment, s.model_dump_json()), state
+    )
+
+
+def new_inputs(
+    path: str, experiment: Experiment, schema: Schema, progress: Progress = silent
+) -> data.Dataset:
+    """Samples from outside the run, brought to the form that its model takes."""
+    return _embedded(data.load_like(path, schema, experiment.data), experiment, progress)
+
+
+def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
+    agreed = Schema.model_validate_json(schema)
+    if experiment.data.ood and agreed.task == "segmentation":
+        raise InputError("data.ood is for classification. Remove it from a segmentation experiment.")
+    return {
+        name: new_inputs(path, experiment, agreed).everything() for name, path in experiment.data.ood.items()
+    }
+
+
+def _load(experiment: Experiment, progress: Progress) -> data.Dataset:
+    dataset = data.load(experiment.data, _steps(progress, "Decoding the data"))
+    check_experiment(experiment, segmentation=dataset.task == "segmentation")
+    return _embedded(dataset, experiment, progress)
+
+
+def _embedded(dataset: data.Dataset, experiment: Experiment, progress: Progress) -> data.Dataset:
+    if not experiment.model.frozen:
+        return dataset
+    encoder = Encoder(experiment, dataset.shape, audio=dataset.modality == "audio")
+    return dataset.embedded(encoder.key, encoder, _steps(progress, "Computing the backbone's features"))
+
+
+def _steps(progress: Progress, text: str) -> Callable[[int, int], None]:
+    return lambda done, total: progress(Event(text=text, done=done, total=total, work="data"))

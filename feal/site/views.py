@@ -1,0 +1,70 @@
+"""Per-sample pictures for the report. They are written in the site's own folder and are never sent."""
+
+from pathlib import Path
+
+import numpy as np
+
+from feal import dirichlet, store
+from feal.arrays import Array
+from feal.data import Samples, SiteData
+from feal.models import Network
+from feal.site.source import Models
+from feal.training import Learner
+
+SHOWN, THUMBNAILS, OUTLINES = 200, 12, 3
+SHOWN_WITH_PIXELS = 50
+
+
+def save_query(
+    folder: Path,
+    cycle: int,
+    models: Models,
+    pool: Samples,
+    chosen: Array,
+    per_pixel: bool,
+    rng: np.random.Generator,
+) -> None:
+    """The global model's view of the first samples chosen for `cycle`, and of a random part of the rest."""
+    limit = SHOWN_WITH_PIXELS if per_pixel else SHOWN
+    rest = rng.permutation(np.delete(np.arange(len(pool)), chosen))[:limit]
+    chosen = chosen[:limit]
+    shown = pool.subset(np.concatenate([chosen, rest]))
+    parts = [
+        {
+            "aleatoric": dirichlet.aleatoric(alpha).reshape(len(alpha), -1).mean(axis=1),
+            "epistemic": dirichlet.epistemic(alpha).reshape(len(alpha), -1).mean(axis=1),
+            **({} if per_pixel else {"alpha": alpha}),
+        }
+        for alpha, _ in models.outputs_on(shown)
+    ]
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    arrays["chosen"] = np.arange(len(shown)) < len(chosen)
+    if (thumbnails := pool.thumbnails(chosen[:THUMBNAILS])) is not None:
+        arrays["thumbnails"] = thumbnails
+    store.write_arrays(folder / f"query-{cycle}.safetensors", arrays, {"ids": shown.ids[: len(chosen)]})
+
+
+def save_outlines(
+    folder: Path, learner: Learner, network: Network, data: SiteData, omega: list[float] | None
+) -> None:
+    """A few test images, evenly spaced among those that show something, with masks and uncertainty maps."""
+    candidates = np.unique(np.linspace(0, len(data.test) - 1, 64).astype(int))
+    shows = data.test_truth.targets(candidates, learner.schema).any(axis=(1, 2))
+    candidates = candidates[shows] if shows.any() else candidates
+    rows = candidates[np.unique(np.linspace(0, len(candidates) - 1, OUTLINES).astype(int))]
+    samples = data.test.subset(rows)
+    alpha = learner.calibrated(
+        np.concatenate([alpha for _, alpha, _ in learner.outputs(network, samples)]), omega
+    )
+    images = data.test.batch(rows, learner.schema).permute(0, 2, 3, 1).numpy()
+    arrays = {
+        "images": np.rint(255 * images).astype(np.uint8),
+        "truth": data.test_truth.targets(rows, learner.schema),
+        "predicted": alpha.argmax(axis=1).astype(np.uint8),
+        "aleatoric": dirichlet.aleatoric(alpha).astype(np.float32),
+        "epistemic": dirichlet.epistemic(alpha).astype(np.float32),
+    }
+    if not learner.experiment.model.evidential:
+        del arrays["epistemic"]
+        arrays["aleatoric"] = dirichlet.entropy(alpha).astype(np.float32)
+    store.write_arrays(folder / "outlines.safetensors", arrays, {"ids": samples.ids})

@@ -1,0 +1,66 @@
+"""Training losses. Logits and α are (batch, K) with labels (batch,), or (batch, K, H, W) with masks."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+ANNEALING_ROUNDS = 10
+EPSILON = 1e-5
+FOCAL_POWER = 2
+
+
+def one_hot(targets: Tensor, like: Tensor) -> Tensor:
+    return torch.zeros_like(like).scatter_(1, targets.unsqueeze(1), 1)
+
+
+def divergence_from_uniform(alpha: Tensor) -> Tensor:
+    """KL(Dir(α) ‖ Dir(1)), which is the differential entropy's distance below its maximum."""
+    classes, total = alpha.shape[1], alpha.sum(dim=1)
+    each = ((alpha - 1) * alpha.digamma() - alpha.lgamma()).sum(dim=1)
+    return each + total.lgamma() - (total - classes) * total.digamma() - math.lgamma(classes)
+
+
+def expected_cross_entropy(alpha: Tensor, labels: Tensor) -> Tensor:
+    """ψ(S) − ψ(α_y), per sample."""
+    return alpha.sum(dim=1).digamma() - alpha.gather(1, labels[:, None])[:, 0].digamma()
+
+
+def evidence_penalty(logits: Tensor, alpha: Tensor, truth: Tensor, round_: int) -> Tensor:
+    """FEAL's regulariser: the annealed KL of the wrong classes' evidence, and a pull on the true logit."""
+    wrong = divergence_from_uniform(truth + (1 - truth) * alpha).mean()
+    vacuity = alpha.shape[1] / alpha.detach().sum(dim=1)
+    return min(1, round_ / ANNEALING_ROUNDS) * wrong - (vacuity * (truth * logits).sum(dim=1)).mean()
+
+
+def evidential(
+    logits: Tensor, alpha: Tensor, labels: Tensor, shares: Tensor, round_: int, weight: float
+) -> Tensor:
+    """FEAL's classification loss. `shares` is the share of each class in the site's epoch."""
+    task = ((2 - shares[labels]) * expected_cross_entropy(alpha, labels)).mean()
+    return task + weight * evidence_penalty(logits, alpha, one_hot(labels, alpha), round_)
+
+
+def posterior(alpha: Tensor, labels: Tensor, weight: float) -> Tensor:
+    """The Posterior Network's loss, ψ(S) − ψ(α_y) − λ·H(Dir(α)), up to a constant."""
+    return (expected_cross_entropy(alpha, labels) + weight * divergence_from_uniform(alpha)).mean()
+
+
+def focal(logits: Tensor, labels: Tensor) -> Tensor:
+    surprise = functional.cross_entropy(logits, labels, reduction="none")
+    return ((1 - (-surprise).exp()) ** FOCAL_POWER * surprise).mean()
+
+
+def dice(probabilities: Tensor, truth: Tensor, variance: Tensor | float = 0.0) -> Tensor:
+    """1 − Dice, averaged over all classes, with sums over the whole batch's pixels."""
+    common = (probabilities * truth).sum(dim=(0, 2, 3))
+    size = (probabilities.square() + truth + variance).sum(dim=(0, 2, 3))
+    return 1 - ((2 * common + EPSILON) / (size + EPSILON)).mean()
+
+
+def evidential_dice(logits: Tensor, alpha: Tensor, masks: Tensor, round_: int, weight: float) -> Tensor:
+    """FEAL's segmentation loss."""
+    truth, total = one_hot(masks, alpha), alpha.sum(dim=1, keepdim=True)
+    p = alpha / total
+    return dice(p, truth, p * (1 - p) / (total + 1)) + weight * evidence_penalty(logits, alpha, truth, round_)

@@ -1,0 +1,128 @@
+"""Augmentation of a whole batch on its device, with other random values for each sample.
+
+torchvision's transforms draw once per call, so they would need a call for every image.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from feal.config import Experiment
+from feal.errors import InputError
+from feal.models import backbones
+from feal.schema import Schema
+
+Batch = tuple[Tensor, Tensor]
+
+DEGREES, ZOOM, SHIFT = 10, 0.1, 0.1
+LIGHT = 0.15
+NOISE = 0.1
+
+
+def kinds_for(experiment: Experiment, schema: Schema) -> Sequence[str]:
+    chosen = experiment.train.augment
+    if not isinstance(chosen, bool):
+        for kind in chosen:
+            if schema.modality not in _KINDS[kind][1]:
+                data = "frozen features" if experiment.model.frozen else f"{schema.modality} data"
+                raise InputError(f"train.augment '{kind}' does not apply to {data}.")
+        return chosen
+    if not chosen or schema.modality == "table":
+        return ()
+    if schema.modality != "image":
+        return ("roll",) if schema.modality == "audio" else ("noise",)
+    if backbones.name_for(experiment.model, schema) == "mlp":
+        return ()
+    # Stained, dermoscopic and endoscopic images have no up; radiographs and handwriting, which are grey, do.
+    upright = {"svhn": (), "cifar10": ("mirror",)}
+    flips = upright.get(experiment.data.source, ("flip",) if schema.shape[0] == 3 else ())
+    return (*flips, "warp", "colour")
+
+
+def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str]) -> Batch:
+    for kind in kinds:
+        inputs, targets = _KINDS[kind][0](inputs, targets)
+    return inputs, targets
+
+
+def _uniform(inputs: Tensor, low: float, high: float) -> Tensor:
+    """One value per sample, shaped to broadcast over it."""
+    return inputs.new_empty(len(inputs), *[1] * (inputs.ndim - 1)).uniform_(low, high)
+
+
+def _reflect(inputs: Tensor, targets: Tensor, axis: int) -> Batch:
+    chosen = _uniform(inputs, 0, 1) < 0.5
+    if targets.ndim > 1:
+        targets = torch.where(chosen[:, 0], targets.flip(axis), targets)
+    return torch.where(chosen, inputs.flip(axis), inputs), targets
+
+
+def _mirror(inputs: Tensor, targets: Tensor) -> Batch:
+    return _reflect(inputs, targets, -1)
+
+
+def _flip(inputs: Tensor, targets: Tensor) -> Batch:
+    return _reflect(*_mirror(inputs, targets), -2)
+
+
+def _warp(inputs: Tensor, targets: Tensor) -> Batch:
+    """A small rotation, zoom and shift. A mask follows its image."""
+    angle, zoom, x, y = inputs.new_empty(4, len(inputs)).uniform_(-1, 1)
+    angle, zoom = angle * math.radians(DEGREES), 1 + ZOOM * zoom
+    cos, sin = zoom * angle.cos(), zoom * angle.sin()
+    matrices = torch.stack([cos, -sin, SHIFT * x, sin, cos, SHIFT * y], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(matrices, list(inputs.shape), align_corners=False)
+    if targets.ndim > 1:
+        targets = functional.grid_sample(targets[:, None].float(), grid, "nearest", "border", False)[
+            :, 0
+        ].long()
+    return functional.grid_sample(inputs, grid, "bilinear", "border", False), targets
+
+
+def _colour(inputs: Tensor, targets: Tensor) -> Batch:
+    """Brightness and contrast."""
+    grey = inputs.mean(dim=(1, 2, 3), keepdim=True)
+    contrast, brightness = (_uniform(inputs, 1 - LIGHT, 1 + LIGHT) for _ in range(2))
+    return torch.addcmul(grey * (1 - contrast) * brightness, inputs, contrast * brightness).clamp_(
+        0, 1
+    ), targets
+
+
+def _brightness(inputs: Tensor, targets: Tensor) -> Batch:
+    """Hybrid-EDL's gain and offset for skin images, on half of the samples."""
+    changed = inputs * _uniform(inputs, 0.9, 0.95) + _uniform(inputs, 0.05, 0.1)
+    return torch.where(_uniform(inputs, 0, 1) < 0.5, changed.clamp_(0, 1), inputs), targets
+
+
+def _noise(inputs: Tensor, targets: Tensor) -> Batch:
+    return inputs + NOISE * torch.randn_like(inputs), targets
+
+
+def _roll(inputs: Tensor, targets: Tensor) -> Batch:
+    """Start anywhere in time, and wrap around."""
+    length = inputs.shape[-1]
+    time = torch.arange(length, device=inputs.device) + _uniform(inputs, 0, length).long()
+    return inputs.gather(-1, (time % length).expand_as(inputs)), targets
+
+
+def _splice(inputs: Tensor, targets: Tensor) -> Batch:
+    """Join each clip's start to the end of a random clip of its class from the same batch."""
+    same = targets[:, None] == targets[None, :]
+    partner = (same + torch.rand(same.shape, device=inputs.device)).argmax(dim=1)
+    time = torch.linspace(0, 1, inputs.shape[-1], device=inputs.device)
+    return torch.where(time < _uniform(inputs, 0.25, 0.75), inputs, inputs[partner]), targets
+
+
+_KINDS: dict[str, tuple[Callable[[Tensor, Tensor], Batch], tuple[str, ...]]] = {
+    "mirror": (_mirror, ("image",)),
+    "flip": (_flip, ("image",)),
+    "warp": (_warp, ("image",)),
+    "colour": (_colour, ("image",)),
+    "brightness": (_brightness, ("image",)),
+    "noise": (_noise, ("image", "audio", "signal", "table")),
+    "roll": (_roll, ("audio", "signal")),
+    "splice": (_splice, ("audio",)),
+}

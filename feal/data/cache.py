@@ -18,7 +18,7 @@ from feal.arrays import Array, Arrays
 from feal.errors import FealError
 
 # Raise this whenever a reader would decode the same files differently.
-DECODING = 2
+DECODING = 3
 
 
 def root() -> Path:

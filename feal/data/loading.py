@@ -68,7 +68,8 @@ def load_like(
     if not names and dataset.shape[0] != wanted.shape[0]:
         raise InputError(f"{path} has {dataset.shape[0]} channels, but the model takes {wanted.shape[0]}.")
     table = dataset.table.drop(columns=["label", "split", "group"], errors="ignore")
-    repeats = table.groupby("id", sort=False).cumcount().to_numpy()
+    table["origin"] = dataset.column("site")
+    repeats = table.groupby(["origin", "id"], sort=False).cumcount().to_numpy()
     table.loc[repeats > 0, "id"] += np.array([f"#{n + 1}" for n in repeats[repeats > 0]], object)
     return replace(dataset, table=table)
 

@@ -13,13 +13,14 @@ from pathlib import Path
 from feal.data.grids import Grid, Row
 from feal.errors import InputError, did_you_mean
 
-CHUNK_CELLS = 1_000_000
+CHUNK_CELLS = 100_000
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def header_key(name: str) -> str:
     """Equal for `Patient ID`, `patient_id` and `PatientId`, but not for `x_1_11` and `x_11_1`."""
-    words = re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "_", unicodedata.normalize("NFC", name).casefold())
+    words = re.sub(r"\s", "_", unicodedata.normalize("NFC", name).casefold())
+    words = re.sub(r"(_|(?<=\w)-(?=\w))+", "_", words)
     return re.sub(r"(?<!\d)_|_(?!\d)", "", words)
 
 
@@ -43,14 +44,18 @@ class Table:
     def keys(self) -> dict[str, int]:
         return {header_key(name): i for i, name in enumerate(self.header)}
 
+    def _place(self, name: str) -> int | None:
+        """Of a column, by its name or its key."""
+        return self.keys[name] if name in self.keys else self.keys.get(header_key(name))
+
     def find(self, *names: str) -> str | None:
         """The header, as typed, of the first of these columns that the table has."""
-        return next((self.header[self.keys[key]] for key in map(header_key, names) if key in self.keys), None)
+        return next((self.header[place] for place in map(self._place, names) if place is not None), None)
 
     def column(self, name: str) -> Sequence[str]:
-        if (key := header_key(name)) not in self.keys:
+        if (place := self._place(name)) is None:
             raise InputError(f"{self.source} has no column '{name}'. {did_you_mean(name, self.header)}")
-        return self.cells[self.keys[key]]
+        return self.cells[place]
 
     def where(self, index: int) -> str:
         return f"{self.source}, row {self.rows[index]}"

@@ -105,6 +105,11 @@ def test_features_that_only_look_like_ids_can_be_kept(save, whole, frame):
     assert names(whole(path, features=["week"])) == ["week"]
 
 
+def test_any_punctuation_may_be_in_a_columns_name(save, whole, frame):
+    found = whole(save("t.csv", frame.rename(columns={"age": "Age - years (%)"}).to_csv(index=False)))
+    assert found.schema.columns[0].mean == pytest.approx(frame.age.mean())
+
+
 def test_a_role_that_is_switched_off_does_not_become_a_feature(save, whole, frame):
     frame = frame.assign(site=["a", "b"] * 40, split="fold 1", group=np.arange(80) // 2)
     assert names(whole(save("t.csv", frame.to_csv(index=False)), group="none")) == ["age", "dose", "smoker"]

@@ -105,6 +105,7 @@ def test_heart_disease(save, simulate, tmp_path):
     columns = {column.name: column for column in found.schema.columns}
     assert found.described["sites"]["switzerland"]["classes"] == {"disease": 8, "healthy": 2}
     assert (columns["chol"].mean, columns["cp"].categories) == (200, ["1", "2"])
+    assert data.load_like(tmp_path, found.schema, found.config).everything().ids[-1] == "switzerland/10"
 
 
 def test_fed_isic(save, simulate, tmp_path):

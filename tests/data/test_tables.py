@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import zipfile
 
 import numpy as np
@@ -120,6 +121,11 @@ def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
         archive.writestr("xl/sharedStrings.xml", " " * 1001)
     with pytest.raises(InputError, match="unpacks to over"):
         read_table(tmp_path / "t.xlsx")
+
+
+def test_a_key_is_its_own_key():
+    for letters in itertools.product("A1 -_+", repeat=5):
+        assert header_key(key := header_key("".join(letters))) == key
 
 
 def test_header_keys_keep_different_columns_apart():

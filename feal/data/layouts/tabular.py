@@ -16,7 +16,6 @@ from feal.data.inputs import Features
 from feal.data.tables import CHUNK_CELLS, Table, header_key, read_chunks
 from feal.errors import InputError
 
-HEAD_CELLS = 100_000
 _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "decimal"}
 
 
@@ -38,7 +37,7 @@ def _source(path: Path, name: str, request: Request) -> Source:
 def is_manifest(path: Path, request: Request) -> bool:
     config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
     try:
-        head = next(_source(path, "", request).chunks(HEAD_CELLS))
+        head = next(_source(path, "", request).chunks(CHUNK_CELLS))
         return "path" in roles.Roles(head, Request(config), path.parent).named
     except InputError:
         if path.stem.casefold() in ("labels", "metadata"):
@@ -98,7 +97,7 @@ def _text(values: "pd.Series[Any]") -> list[str]:
 
 
 def read(title: str, sources: list[Source], subject: list[str], version: str, request: Request) -> Dataset:
-    heads = [next(source.chunks(HEAD_CELLS)) for source in sources]
+    heads = [next(source.chunks(CHUNK_CELLS)) for source in sources]
     if empty := [head for head in heads if not len(head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
     found = [roles.Roles(h, request, s.folder) for h, s in zip(heads, sources, strict=True)]

@@ -1,0 +1,7 @@
+"""Many trials in one folder: strategies × seeds × variations, in this process or as Ray tasks."""
+
+from feal.benchmark.driver import Outcome, run
+from feal.benchmark.plan import Plan
+from feal.benchmark.workers import Resources
+
+__all__ = ["Outcome", "Plan", "Resources", "run"]

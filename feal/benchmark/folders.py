@@ -1,0 +1,52 @@
+"""Runs' folders as things that can be copied and sent."""
+
+import shutil
+from pathlib import Path
+
+from feal import store
+from feal.config import Experiment
+from feal.coordinator import opening
+from feal.records import RunFolder
+
+Files = dict[str, bytes]
+
+
+def pack(folder: Path) -> Files:
+    """Without the lock and half-written files, whose names begin with a dot."""
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def unpack(files: Files, folder: Path, experiment: Experiment) -> None:
+    """Make `folder` hold these files as a run of `experiment`. A crash leaves no part of a run there."""
+    incoming = RunFolder(folder.with_name(f".{folder.name}.incoming"))
+    remove(incoming.path)
+    for name, content in files.items():
+        store.write_bytes(incoming.path / name, content)
+    _relabel(incoming, experiment)
+    remove(folder)
+    if files:
+        incoming.path.rename(folder)
+
+
+def remove(folder: Path) -> None:
+    outgoing = folder.with_name(f".{folder.name}.outgoing")
+    shutil.rmtree(outgoing, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(outgoing), ignore_errors=True)
+
+
+def drop_state(folder: Path) -> None:
+    """The sites' local models serve only the next query, and a finished trial has none."""
+    for state in folder.glob("sites/*/state"):
+        shutil.rmtree(state, ignore_errors=True)
+
+
+def _relabel(folder: RunFolder, experiment: Experiment) -> None:
+    if folder.run_file.exists():
+        update = {"experiment": experiment, "plugins": opening.plugin_digests(experiment)}
+        store.write_json(folder.run_file, folder.run().model_copy(update=update).model_dump(mode="json"))
+    if folder.model_file.exists():
+        header, weights = folder.model()
+        header.experiment = experiment
+        store.write_arrays(folder.model_file, weights, header.model_dump(mode="json"))

@@ -1,0 +1,73 @@
+"""A trial on a Ray worker, which shares no folder with the driver."""
+
+import socket
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from feal import plugins, store
+from feal.benchmark import folders, workers
+from feal.benchmark.plan import Trial
+from feal.config import Experiment
+from feal.errors import FealError
+from feal.progress import silent
+from feal.site import simulated_sites
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """All that a worker needs besides the data."""
+
+    experiment: str
+    until: int | None
+    folder: str
+    files: folders.Files
+    plugins: dict[str, bytes]
+    fingerprints: dict[str, str] | None
+    """The driver's, where the worker may be on another machine."""
+
+    @classmethod
+    def of(cls, trial: Trial, folder: Path, fingerprints: dict[str, str] | None) -> Self:
+        experiment = trial.experiment
+        code = {key: plugins.split(name)[0].read_bytes() for key, name in experiment.plugins().items()}
+        return cls(
+            experiment.model_dump_json(), trial.until, str(folder), folders.pack(folder), code, fingerprints
+        )
+
+
+def perform(parcel: Parcel) -> tuple[folders.Files, str | None]:
+    """The run's folder as far as it got, and what went wrong if anything did."""
+    with tempfile.TemporaryDirectory(prefix="feal-trial-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch, "run")
+        experiment = _with_plugins(parcel, Path(scratch, "plugins"))
+        folders.unpack(parcel.files, folder, experiment)
+        error = _other_data(experiment, folder, parcel.fingerprints)
+        error = error or workers.attempt(experiment, folder, parcel.until, silent)
+        if error is None and not parcel.until:
+            folders.drop_state(folder)
+        return folders.pack(folder), error and error.replace(str(folder), parcel.folder)
+
+
+def _with_plugins(parcel: Parcel, scratch: Path) -> Experiment:
+    """A file that this machine has too stays in its place, where it can find what lies beside it."""
+    experiment, moved = Experiment.model_validate_json(parcel.experiment), {}
+    for key, reference in experiment.plugins().items():
+        file, function = plugins.split(reference)
+        if not (file.is_file() and file.read_bytes() == parcel.plugins[key]):
+            store.write_bytes(copy := scratch / key / file.name, parcel.plugins[key])
+            moved[key] = f"{copy}:{function}"
+    return experiment.updated(moved)
+
+
+def _other_data(experiment: Experiment, folder: Path, expected: dict[str, str] | None) -> str | None:
+    if expected is None:
+        return None
+    node, remedy = socket.gethostname(), "Every node needs the same data, at the same path."
+    try:
+        found = {name: site.data.fingerprint for name, site in simulated_sites(experiment, folder).items()}
+    except FealError as error:
+        return f"On the node {node}: {error} Every node needs the driver's packages, and its data."
+    if found != expected:
+        return f"On the node {node}, {experiment.data.source} differs from the driver's. {remedy}"
+    return None

@@ -1,0 +1,53 @@
+"""`benchmark.json`, and the tables of all finished trials."""
+
+from pathlib import Path
+
+from feal import records, store
+from feal.benchmark.plan import Plan, Trial
+from feal.records import BenchmarkRecord, RunFolder, TrialRecord
+
+
+def finished(out: Path) -> list[TrialRecord]:
+    """The trials that earlier commands completed. One whose folder has been deleted is missing again."""
+    if not BenchmarkRecord.file(out).exists():
+        return []
+    trials = BenchmarkRecord.read(out).trials
+    return [trial for trial in trials if trial.done and RunFolder(out / trial.folder).model_file.exists()]
+
+
+class Results:
+    """The plan's trials, and those finished earlier that it does not name."""
+
+    def __init__(self, out: Path, plan: Plan, trials: list[Trial], earlier: list[TrialRecord]) -> None:
+        self._out, self._plan = out, plan
+        self.trials = {trial.folder: trial.record() for trial in trials}
+        for record in earlier:
+            self.trials[record.folder] = record
+        self._save()
+
+    def enter(self, trial: Trial, error: str | None) -> None:
+        record = self.trials[trial.folder]
+        record.done, record.error = error is None, error
+        self._save()
+
+    def write_tables(self) -> None:
+        keys = list(self._plan.vary)
+        metrics: list[tuple[object, ...]] = []
+        costs: list[tuple[object, ...]] = []
+        for trial in (trial for trial in self.trials.values() if trial.done):
+            folder, varied = RunFolder(self._out / trial.folder), [trial.varied[key] for key in keys]
+            run, cycles = folder.run(), folder.cycles()
+            metrics += [(trial.strategy, *row[1:], *varied) for row in records.metric_rows(run, cycles)]
+            costs += [(trial.strategy, *row[1:], *varied) for row in records.cost_rows(run, cycles)]
+        store.write_csv(self._out / "metrics.csv", [*records.METRIC_COLUMNS, *keys], metrics)
+        store.write_csv(self._out / "costs.csv", [*records.COST_COLUMNS, *keys], costs)
+
+    def _save(self) -> None:
+        record = BenchmarkRecord(experiment=self._plan.experiment, trials=list(self.trials.values()))
+        store.write_json(BenchmarkRecord.file(self._out), record.model_dump(mode="json"))
+
+
+def headline(folder: Path) -> str:
+    scores = RunFolder(folder).cycles()[-1].scores
+    last = [score for score in scores if not score.site and score.metric in ("uar", "dice")][-1]
+    return f"pooled {'UAR' if last.metric == 'uar' else 'Dice'} {last.value:.3f}"

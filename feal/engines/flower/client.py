@@ -34,7 +34,7 @@ def answer_roll_call(message: flower.Message, context: flower.Context) -> flower
         name = ""
     else:
         name = Centre.of(context.node_config).site
-    return flower.Message(flower.RecordDict({"node": flower.ConfigRecord({"site": name})}), reply_to=message)
+    return flower.Message(wire.pack_name(name), reply_to=message)
 
 
 @app.train(wire.SERVE)

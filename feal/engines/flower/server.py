@@ -3,6 +3,7 @@
 Flower starts Ray only after this module is imported, so whatever is slow to import is imported later.
 """
 
+import importlib
 import logging
 import os
 import traceback
@@ -11,7 +12,6 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-import feal
 from feal import engines
 from feal.config import Experiment
 from feal.engines.flower import runtime, transport, wire
@@ -55,8 +55,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
 
 @relaying_app.main()
 def run_and_relay(grid: Grid, context: Context) -> None:
-    import feal.coordinator  # noqa: F401  Loads while Ray starts.
-
+    importlib.import_module("feal.coordinator")  # Takes seconds, and so does starting Ray.
     home = Path(os.environ["FLWR_HOME"])
     order = Order.model_validate_json((home / Order.FILE).read_bytes())
 
@@ -97,7 +96,7 @@ def _located(path: str) -> Path:
 
     Flower does not tell an app where `flwr run` was typed, and a SuperLink keeps its first working folder.
     """
-    checkout = Path(feal.__file__).resolve().parents[1]
+    checkout = Path(__file__).resolve().parents[3]
     return (checkout if (checkout / "pyproject.toml").is_file() else Path.cwd()) / Path(path).expanduser()
 
 

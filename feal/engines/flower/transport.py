@@ -36,7 +36,7 @@ class Simulation:
         contents = _by_node(self._job, requests, self._node)
         # A single actor may have to serve every site in turn.
         limit = self._timeout * len(requests) + DELIVERY
-        replies = _send(self._grid, f"train.{wire.SERVE}", contents, limit, pause=0.005)
+        replies = _send(self._grid, f"train.{wire.SERVE}", contents, limit, pause=0.01)
         _require_sound(replies)
         return {site: _message(replies[self._node[site]], site) for site in requests}
 
@@ -110,12 +110,10 @@ class Deployment:
         self._called.update(starts.items())
         calls = {node: flower.RecordDict() for node in new}
         for node, reply in self._send(f"query.{wire.ROLL_CALL}", calls, DELIVERY).items():
-            name = (
-                None if isinstance(reply, flower.Error) else reply.config_records.get("node", {}).get("site")
-            )
-            if not name or not isinstance(name, str):
-                cause = _reason(reply) if isinstance(reply, flower.Error) else "it gave no site's name"
-                print(f"Leaving out SuperNode {node}: {cause}.")
+            if isinstance(reply, flower.Error):
+                print(f"Leaving out SuperNode {node}: {_reason(reply)}.")
+            elif not (name := wire.name_in(reply)):
+                print(f"Leaving out SuperNode {node}: it gave no site's name.")
             elif self._node.setdefault(name, node) != node:
                 raise InputError(
                     f"SuperNodes {self._node[name]} and {node} both say that they are site '{name}'. "

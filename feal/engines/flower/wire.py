@@ -57,3 +57,13 @@ def pack_requests(job: Job, requests: Mapping[str, Message]) -> RecordDict:
 
 def job_in(content: RecordDict) -> Job:
     return Job(*(str(content.config_records["job"][field]) for field in Job._fields))
+
+
+def pack_name(site: str) -> RecordDict:
+    return RecordDict({"node": ConfigRecord({"site": site})})
+
+
+def name_in(content: RecordDict) -> str:
+    """The answer to a roll call; empty if there is none."""
+    name = content.config_records.get("node", ConfigRecord()).get("site")
+    return name if isinstance(name, str) else ""

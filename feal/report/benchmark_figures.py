@@ -1,0 +1,116 @@
+"""The figures that compare strategies."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from feal.records import CEILING
+from feal.report import charts, words
+from feal.report.canvas import Look
+from feal.report.charts import Line
+from feal.report.comparison import REFERENCE, Comparison
+from feal.report.page import Figure
+from feal.report.results import POOLED, stacked
+from feal.report.statistics import Estimate
+
+MOST_BANDS = 4
+LABELS = "Labels, all sites"
+
+
+@dataclass(frozen=True)
+class Figures:
+    group: Comparison
+    looks: Mapping[str, Look]
+
+    @property
+    def metric(self) -> str:
+        return words.metric(self.group.example.headline)
+
+    @property
+    def crowded(self) -> bool:
+        return len(self.group.finals) > MOST_BANDS
+
+    @property
+    def foremost(self) -> list[str]:
+        """The strategies for a figure that has no room for all: the leaders, and random."""
+        finals = self.group.finals
+        leaders = self.group.rivals[: MOST_BANDS - (REFERENCE in finals)]
+        return [name for name in finals if name in leaders or name == REFERENCE]
+
+    def _curves(self, names: list[str], banded: Collection[str], site: str = POOLED) -> bytes:
+        series = []
+        for name in names:
+            if curves := [c for run in self.group.runs[name].values() if len((c := run.curve(site)).labels)]:
+                labels, scores = stacked(curves)
+                margin = np.array([Estimate.of(cycle).margin or 0 for cycle in scores.T])
+                mean = labels.mean(axis=0), scores.mean(axis=0)
+                series.append(Line(name, self.looks[name], *mean, margin if name in banded else None))
+        ceiling = self.group.estimate(CEILING, lambda run: run.scores(site).get(run.headline))
+        y = self.metric if site else f"Pooled {self.metric}"
+        return charts.lines(series, LABELS, y, {"all labels": ceiling.mean} if ceiling else None)
+
+    def learning(self) -> Figure:
+        names = list(self.group.finals)
+        banded = [names[0], REFERENCE] if self.crowded else names
+        return Figure(
+            "learning-curves",
+            "Learning curves",
+            f"Means over seeds, with 95% bands{' for the leader and the baseline' if self.crowded else ''}. "
+            "Bands include what the strategies share within a seed, so two can overlap and still differ.",
+            self._curves(names, banded),
+        )
+
+    def differences(self) -> Figure:
+        if gains := self.group.gains():
+            rows = [(name, self.looks[name], d.estimate, bool(d.sign)) for name, d in gains.items()]
+            return Figure(
+                "differences",
+                "Difference from random",
+                "The mean paired difference, with its own 95% interval. A filled point is a real difference "
+                "after Holm's correction; with a hollow one, the seeds cannot tell.",
+                charts.intervals(rows, f"Final {self.metric}, less random's", zero=True),
+            )
+        rows = [(name, self.looks[name], estimate, True) for name, estimate in self.group.finals.items()]
+        reading = "Means over seeds, with 95% intervals."
+        return Figure(
+            "final-scores", "Final scores", reading, charts.intervals(rows, self.metric, zero=False)
+        )
+
+    def one_by_one(self) -> Iterator[Figure]:
+        for number, name in enumerate(self.group.rivals if self.crowded else (), 1):
+            names = [name, REFERENCE] if REFERENCE in self.group.finals else [name]
+            yield Figure(f"curve-{number}", name, "Mean and 95% band.", self._curves(names, names))
+
+    def sites(self, names: list[str]) -> Iterator[Figure]:
+        for number, site in enumerate(names, 1):
+            svg = self._curves(self.foremost, self.foremost, site)
+            yield Figure(
+                f"site-{number}", site, "The global model on this site's test set, with 95% bands.", svg
+            )
+
+    def acquired(self) -> Iterator[Figure]:
+        names, example = [name for name in self.group.rows if name != CEILING], self.group.example
+        runs = [self.group.runs[name].values() for name in names]
+        classes = example.record.agreed.classes
+        if any(run.record.agreed.classes != classes for seeds in runs for run in seeds):
+            return
+        queried = [np.array([run.acquired()[:, 1:].sum(axis=(0, 1)) for run in seeds]) for seeds in runs]
+        if not any(counts.any() for counts in queried):
+            return
+        x = "Class"
+        if not example.segments:
+            # `data.imbalance` lets the seed decide which class is rare, and a mean by name would hide that.
+            queried = [-np.sort(-counts, axis=1) for counts in queried]
+            classes, x = [str(rank + 1) for rank in range(len(classes))], "Class, from most to least acquired"
+        totals = np.array([counts.sum(axis=0) for counts in queried])
+        shares = 100 * totals / np.maximum(totals.sum(axis=1, keepdims=True), 1)
+        yield Figure(
+            "acquired-classes",
+            "Classes acquired",
+            "The percentage of each class among the queried pixels, over all seeds."
+            if example.segments
+            else "The percentage of queried labels in each class, with classes ranked within each seed. An "
+            "even row means that the strategy found the rare classes.",
+            charts.shades(shares, names, classes, x, "", ".0f"),
+        )

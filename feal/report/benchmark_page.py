@@ -1,0 +1,99 @@
+"""The page of a benchmark."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from feal.records import CEILING
+from feal.report import benchmark_tables as tables
+from feal.report import canvas, closing, run_page, verdict, words
+from feal.report.benchmark_figures import Figures
+from feal.report.canvas import Look
+from feal.report.comparison import REFERENCE, Comparison, comparisons
+from feal.report.page import Chapter, Page, Section
+from feal.report.results import Benchmark
+
+MOST_SITES = 8
+
+
+def page(benchmark: Benchmark) -> Page:
+    groups, runs, trials = comparisons(benchmark), benchmark.runs(), benchmark.record.trials
+    # From the plan, so that a strategy keeps its colour whatever has finished and however it ranks.
+    planned = list(dict.fromkeys(trial.strategy for trial in trials if trial.strategy != CEILING))
+    looks = {name: Look.number(i) for i, name in enumerate(n for n in planned if n != REFERENCE)}
+    looks[REFERENCE] = canvas.BASELINE
+    facts = [
+        "Benchmark",
+        words.count(len(planned), "strategy", "strategies"),
+        words.count(len({trial.seed for trial in trials}), "seed"),
+        f"{len(runs)} of {words.count(len(trials), 'trial')} finished",
+    ]
+    if not groups:
+        said, chapters = ["No trial has finished yet.", verdict.RESUME], []
+    elif len(groups) == 1:
+        said, chapters = verdict.of_comparison(groups[0]), [Chapter(_sections(groups[0], looks))]
+        facts += filter(None, [groups[0].setting])
+    else:
+        said = verdict.of_settings(groups)
+        chapters = [Chapter([Section("Overview", [tables.settings(groups)])])]
+        for number, group in enumerate(groups, 1):
+            sections = [replace(s, prefix=f"setting-{number}-") for s in _sections(group, looks, fold=True)]
+            chapters.append(Chapter(sections, group.setting, verdict.of_comparison(group)))
+    provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
+    return Page(
+        words.listed(dict.fromkeys(run.record.title for run in runs)) or benchmark.path.name,
+        facts,
+        said,
+        verdict.shortfall(benchmark),
+        _notes(benchmark),
+        [*chapters, *_closer_look(benchmark, groups), Chapter([provenance])],
+    )
+
+
+def _notes(benchmark: Benchmark) -> list[str]:
+    runs = benchmark.runs()
+    counts = Counter(note for run in runs for note in (*run_page.absences(run), *run_page.notes(run)))
+    return [note if n == len(runs) else f"{note} ({n} of {len(runs)} trials)" for note, n in counts.items()]
+
+
+def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) -> list[Section]:
+    figures = Figures(group, looks)
+    last = Section("Labels and cost", [*figures.acquired(), tables.costs(group)], folded=fold)
+    if not group.finals:
+        return [Section("Results", [closing.strategies_table(group)]), last]
+    results = figures.learning(), figures.differences(), closing.strategies_table(group)
+    return [
+        Section("Results", [*results, *tables.areas(group), tables.metrics(group)]),
+        Section("Head to head", [*tables.wins(group)], folded=fold),
+        Section("Each strategy's curve", [*figures.one_by_one()], folded=True),
+        replace(_sites(figures), folded=fold),
+        last,
+    ]
+
+
+def _sites(figures: Figures) -> Section:
+    group = figures.group
+    runs = [run for name in figures.foremost for run in group.runs[name].values()]
+    tested = list(dict.fromkeys(site for run in runs for site in run.site_finals()))
+    if len(tested) < 2:
+        return Section("Sites", [])
+    lead = [f"The curves are of {words.listed(figures.foremost)}."] if figures.crowded else []
+    if len(tested) > MOST_SITES:
+        lead.append(f"The first {MOST_SITES} of {len(tested)} sites have a figure, and all are in the table.")
+    across, each = tables.sites(group, tested)
+    return Section("Sites", [across, *figures.sites(tested[:MOST_SITES]), each], " ".join(lead))
+
+
+def _closer_look(benchmark: Benchmark, groups: list[Comparison]) -> list[Chapter]:
+    if not groups:
+        return []
+    name = (groups[0].rivals or groups[0].rows)[0]
+    seed, run = min(groups[0].runs[name].items())
+    folder = run.folder.path.relative_to(benchmark.path).as_posix()
+    said = (
+        ", ".join(filter(None, (name, f"seed {seed}", groups[0].setting))),
+        f"One trial is an illustration, not evidence. Its folder is {folder}, and feal report gives any "
+        "trial's folder a page of its own.",
+    )
+    sections = [replace(section, prefix="trial-") for section in run_page.details(run)]
+    return [Chapter(sections, "A closer look at one trial", said)]

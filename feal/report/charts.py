@@ -1,0 +1,119 @@
+"""The kinds of chart that several sections use. Each returns SVG."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.ticker import MaxNLocator
+
+from feal.arrays import Array
+from feal.report import canvas, words
+from feal.report.canvas import Look
+from feal.report.statistics import Estimate
+
+MOST_MARKED = 25
+MOST_WRITTEN = 200
+
+
+class Line(NamedTuple):
+    name: str
+    """Empty for a line that the legend leaves out."""
+    look: Look
+    x: Array
+    y: Array
+    margin: Array | None = None
+
+
+def lines(
+    series: Sequence[Line],
+    x: str,
+    y: str,
+    levels: Mapping[str, float] | None = None,
+    whole: bool = True,
+    limits: tuple[float, float] | None = None,
+) -> bytes:
+    """`levels` are drawn across the panel. `whole` is for an x that counts, and `limits` are of y."""
+    axes = canvas.panel(x, y)
+    axes.grid(axis="y")
+    for line in series:
+        marked = line.look if len(line.x) <= MOST_MARKED else line.look._replace(marker="")
+        axes.plot(line.x, line.y, **marked.options)
+        if line.margin is None:
+            continue
+        # A score lies between 0 and 1, though a t interval may not.
+        low, high = np.clip([line.y - line.margin, line.y + line.margin], 0, 1)
+        if np.ptp(line.x):
+            axes.fill_between(line.x, low, high, color=line.look.color, alpha=0.13, linewidth=0)
+        else:
+            axes.vlines(line.x, low, high, color=line.look.color, alpha=0.4)
+    legend = [(line.name, line.look) for line in series if line.name]
+    for name, level in (levels or {}).items():
+        legend.append((name, Look(canvas.INK, "", ":")))
+        axes.axhline(level, **legend[-1][1].options, linewidth=1.2)
+    if whole:
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    if limits:
+        axes.set_ylim(limits)
+    return canvas.svg(axes, legend if len(legend) > 1 else ())
+
+
+def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bool) -> bytes:
+    """A point and its interval for each name. The point is filled where the row's flag is set."""
+    axes = canvas.panel(x)
+    axes.grid(axis="x")
+    if zero:
+        axes.axvline(0, color=canvas.GREY, linewidth=1, linestyle="--")
+    for place, (_, look, estimate, filled) in enumerate(rows):
+        if estimate.bounds:
+            axes.plot(estimate.bounds, (place, place), color=look.color)
+        face = look.color if filled else "white"
+        axes.plot(estimate.mean, place, color=look.color, marker=look.marker, markersize=7, mfc=face)
+    left = canvas.name_rows(axes, [row[0] for row in rows])
+    return canvas.svg(axes, left=left, height=max(canvas.rows_height(len(rows)), canvas.HEIGHT))
+
+
+def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str, y: str) -> bytes:
+    """A row for each name, with one share, from 0 to 1, of each series."""
+    axes = canvas.panel(x, y)
+    axes.grid()
+    for _, look, values in series:
+        size = 7 if len(names) <= 30 else 3
+        axes.plot(values, range(len(names)), **look._replace(linestyle="").options, markersize=size)
+    axes.set_xlim(-0.03, 1.03)
+    legend = [(name, look._replace(linestyle="")) for name, look, _ in series] if len(series) > 1 else []
+    return canvas.svg(axes, legend, canvas.name_rows(axes, names), canvas.rows_height(len(names)))
+
+
+def shades(
+    values: Array, rows: Sequence[str], columns: Sequence[str], x: str, y: str, style: str, floor: float = 0
+) -> bytes:
+    """A grid, darker where larger. A name in `columns` may stand for a block of several."""
+    axes = canvas.panel(x, y)
+    block, top = values.shape[1] // len(columns), max(float(values.max()), floor + 1e-9)
+    # The square root keeps a rare class visible beside a common one.
+    norm = PowerNorm(0.5, floor, top, clip=True)
+    image = axes.imshow(values, cmap="Blues", norm=norm, aspect="auto", interpolation="none")
+    axes.spines[:].set_visible(False)
+    left, height = canvas.name_rows(axes, rows), canvas.rows_height(len(rows))
+    texts = {at: format(v, style) for at, v in np.ndenumerate(values[:30, :30]) if format(v, style) != "0"}
+    room = (canvas.WIDTH - left - 14) / values.shape[1]
+    written = values.size <= MOST_WRITTEN and max(values.shape) <= 30
+    written = written and all(6 * len(text) + 2 <= room for text in texts.values())
+    for (row, column), text in texts.items() if written else ():
+        colour = "white" if norm(values[row, column]) > 0.62 else canvas.INK
+        axes.text(column, row, text, ha="center", va="center", fontsize=10.5, color=colour)
+    if not written:
+        bar = axes.inset_axes((1.03, 0, 0.03, 1))
+        axes.figure.colorbar(image, cax=bar, ticks=MaxNLocator(4), format="%.3g").outline.set_visible(False)
+    right = 14 if written else 66
+    if block > 1 and len(columns) <= 25:
+        axes.vlines(np.arange(1, len(columns)) * block - 0.5, -0.5, len(rows) - 0.5, color="white", lw=3)
+    places = range(0, len(columns), math.ceil(len(columns) / 16))
+    names = [words.short(columns[place], 16) for place in places]
+    longest = canvas.LETTER * max(map(len, names))
+    upright = longest > (canvas.WIDTH - left - right) / len(places)
+    axes.set_xticks([(p + 0.5) * block - 0.5 for p in places], names, rotation=90 * upright, color=canvas.INK)
+    axes.tick_params(axis="x", length=0)
+    return canvas.svg(axes, (), left, height, 30 + (longest if upright else 12), right)

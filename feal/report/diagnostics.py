@@ -1,0 +1,136 @@
+"""How far a model's confidence and uncertainty can be trusted."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from feal.arrays import Array
+from feal.metrics.classification import ECE_BINS
+from feal.records import Diagnostics
+from feal.report import canvas, charts
+from feal.report.canvas import Look
+from feal.report.charts import Line
+from feal.report.page import Figure, Section
+from feal.report.results import Run
+from feal.report.table import TEXT, Column, Table
+
+CLIPPED = 2
+"""Percentiles left off each end of a distribution, whose tails would flatten the rest."""
+
+
+def variants(run: Run) -> list[tuple[str, Look, Diagnostics]]:
+    """The last cycle's diagnostics, with the headline's last."""
+    return [
+        ("with ω" if d.calibrated else "without ω", variant_look(run, d.calibrated), d)
+        for d in sorted(run.cycles[-1].diagnostics, key=lambda d: d.calibrated)
+    ]
+
+
+def variant_look(run: Run, calibrated: bool) -> Look:
+    return Look(canvas.BLUE) if calibrated == run.calibrated else Look(canvas.GREY, "s", "--")
+
+
+def reliability(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
+    """Mean confidence, accuracy and samples, in those of ECE's bins that hold any."""
+    samples, confidence, hits = np.reshape(diagnostics.confidence, (3, ECE_BINS, -1)).sum(axis=2)
+    used = samples > 0
+    return confidence[used] / samples[used], hits[used] / samples[used], samples[used]
+
+
+def above_thresholds(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
+    """Thresholds, and the accuracy and the share of the predictions that are more confident than each."""
+    samples, _, hits = np.cumsum(np.array(diagnostics.confidence)[:, ::-1], axis=1)[:, ::-1]
+    used = samples > 0
+    return np.flatnonzero(used) / len(samples), hits[used] / samples[used], samples[used] / samples[0]
+
+
+def section(run: Run) -> Section:
+    blocks: list[Figure | Table] = []
+    if found := variants(run):
+        last = found[-1][2]
+        blocks += [_reliability(found), _thresholds(last), *_distributions(run, last)]
+    blocks += _omega(run)
+    if found and found[-1][2].auroc_error:
+        blocks.append(_novelty(run, found[-1][2]))
+    return Section("Confidence and uncertainty" if found else "Calibration", blocks)
+
+
+def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
+    axes = canvas.panel("Confidence", "Accuracy")
+    axes.plot((0, 1), (0, 1), color=canvas.FAINT, linewidth=1)
+    for _, look, diagnostics in found:
+        confidence, accuracy, samples = reliability(diagnostics)
+        axes.plot(confidence, accuracy, color=look.color, linestyle=look.linestyle, linewidth=1.2)
+        sizes = 8 + 160 * samples / samples.sum()
+        axes.scatter(confidence, accuracy, sizes, look.color, marker=look.marker, zorder=3, clip_on=False)
+    return Figure(
+        "reliability",
+        "Reliability",
+        "Test predictions in ten bins of confidence; a larger point holds more of them. Below the diagonal, "
+        "the model is more confident than it should be.",
+        canvas.svg(axes, [(name, look) for name, look, _ in found] if len(found) > 1 else ()),
+    )
+
+
+def _thresholds(diagnostics: Diagnostics) -> Figure:
+    thresholds, accuracy, share = above_thresholds(diagnostics)
+    series = [
+        Line("accuracy of those kept", Look(canvas.BLUE, ""), thresholds, accuracy),
+        Line("share kept", Look(canvas.RED, "", "--"), thresholds, share),
+    ]
+    return Figure(
+        "confidence-threshold",
+        "Accuracy against confidence threshold",
+        "Keep only the predictions that are more confident than the threshold. If confidence means "
+        "something, accuracy rises as the share kept falls.",
+        charts.lines(series, "Confidence threshold", "Share", whole=False, limits=(0, 1.03)),
+    )
+
+
+def _distributions(run: Run, diagnostics: Diagnostics) -> Iterator[Figure]:
+    held_out = any(run.cycles[-1].validation_counts())
+    names = {"test": "test", "validation": "validation" if held_out else "pool"}
+    names |= {key: f"OOD {key.removeprefix('ood/')}" for key in diagnostics.percentiles if key not in names}
+    kept = slice(CLIPPED, -CLIPPED)
+    series = [
+        Line(name, Look.number(i)._replace(marker=""), np.array(values[kept]), np.linspace(0, 1, 101)[kept])
+        for i, (key, name) in enumerate(names.items())
+        if (values := diagnostics.percentiles.get(key))
+    ]
+    novel = " An out-of-distribution (OOD) set should lie well to the right of the test set."
+    if series:
+        yield Figure(
+            "uncertainty",
+            "Distributions of uncertainty",
+            "The share of each set that is at most this uncertain, from its 2nd to its 98th percentile."
+            + (novel if len(names) > 2 else " Curves that lie together mean that a threshold carries over."),
+            charts.lines(
+                series, diagnostics.uncertainty.capitalize(), "Cumulative share", whole=False, limits=(0, 1)
+            ),
+        )
+
+
+def _omega(run: Run) -> Iterator[Figure]:
+    if cycles := {str(cycle.cycle): cycle.omega for cycle in run.cycles if cycle.omega}:
+        omega = np.array(list(cycles.values())).T
+        yield Figure(
+            "omega",
+            "Calibration weights, ω",
+            "Each class's α is multiplied by its ω, which is chosen on the validation labels. A weight "
+            "above 1 makes the model readier to predict that class.",
+            charts.shades(
+                omega, run.record.agreed.classes, list(cycles), "Cycle", "Class", ".1f", omega.min()
+            ),
+        )
+
+
+def _novelty(run: Run, diagnostics: Diagnostics) -> Table:
+    return Table(
+        "out-of-distribution",
+        "Out-of-distribution detection",
+        f"AUROC is the chance that a sample of the set has a higher {diagnostics.uncertainty} than a test "
+        "sample; 0.5 is guessing. Sites send histograms, which can move it by at most the bound. The bound "
+        "does not cover sampling error.",
+        [Column("Set", TEXT), Column("AUROC"), Column("Binning error at most", ".2g")],
+        [[name, run.scores().get(f"auroc_{name}"), error] for name, error in diagnostics.auroc_error.items()],
+    )

@@ -1,0 +1,180 @@
+"""The page of one run."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from feal.config import Experiment, parsing
+from feal.records import strategy_label
+from feal.report import canvas, charts, closing, diagnostics, outlines, samples, verdict, words
+from feal.report.canvas import Look
+from feal.report.charts import Line
+from feal.report.page import Chapter, Figure, Page, Section
+from feal.report.results import Run
+from feal.report.table import TEXT, WHOLE, Column, Table, Value
+
+
+def page(run: Run) -> Page:
+    experiment = run.record.experiment
+    sections = [_learning(run), *details(run), _costs(run)] if run.cycles else []
+    return Page(
+        run.record.title,
+        [
+            "Run",
+            f"strategy {strategy_label(experiment.query.strategy)}",
+            f"seed {experiment.seed}",
+            *facts(run),
+        ],
+        verdict.of_run(run),
+        absences(run),
+        notes(run),
+        [Chapter([*sections, provenance(experiment, run.record.versions)])],
+    )
+
+
+def facts(run: Run) -> list[str]:
+    return [
+        words.count(len(run.record.sites), "site"),
+        words.count(len(run.record.agreed.classes), "class", "classes"),
+        words.count(len(run.cycles), "cycle"),
+        f"{run.record.experiment.model.head} head",
+    ]
+
+
+def notes(run: Run) -> list[str]:
+    return list(dict.fromkeys([*run.record.warnings, *(note for c in run.cycles for note in c.notes)]))
+
+
+def absences(run: Run) -> list[str]:
+    missed: dict[str, list[str]] = {}
+    for cycle in run.cycles:
+        for site, steps in cycle.absent.items():
+            missed.setdefault(site, []).extend(steps)
+    return [f"Site '{site}' was absent from {words.listed(steps, 4)}." for site, steps in missed.items()]
+
+
+def details(run: Run) -> list[Section]:
+    """The sections that a benchmark also shows, for one of its trials."""
+    pictures = [outlines.section(run)] if run.segments else []
+    return [*pictures, _classes(run), diagnostics.section(run), samples.section(run)]
+
+
+def _learning(run: Run) -> Section:
+    names = closing.metric_names(run)
+    cycles = Table(
+        "cycles",
+        "Pooled scores in each cycle",
+        "The numbers behind the learning curve, with the other metrics.",
+        [*(Column(t, WHOLE) for t in ("Cycle", "Labels", "Rounds")), *map(closing.metric_column, names)],
+        [[c.cycle, c.labels, c.rounds, *map(run.scores(cycle=c.cycle).get, names)] for c in run.cycles],
+        folded=True,
+    )
+    return Section("Learning", [*_curves(run), closing.sites_table(run), cycles])
+
+
+def _curves(run: Run) -> Iterator[Figure]:
+    metric = words.metric(run.headline)
+    if not len(run.curve().labels):
+        return
+    pooled = [Line("with ω", diagnostics.variant_look(run, True), *run.curve())] if run.calibrated else []
+    pooled.insert(0, Line("without ω", diagnostics.variant_look(run, False), *run.curve(plain=True)))
+    yield Figure(
+        "learning-curve",
+        "Learning curve",
+        f"{metric} on all sites' test sets together, after each cycle. One seed has no band, so small steps "
+        "up or down may be chance.",
+        charts.lines(pooled, "Labels, all sites", f"Pooled {metric}"),
+    )
+    curves = {site: curve for site in run.record.sites if len((curve := run.curve(site)).labels)}
+    if len(curves) < 2:
+        return
+    ranked = sorted(curves, key=lambda site: curves[site].scores[-1])
+    named = list(curves) if len(curves) <= len(canvas.COLOURS) else [ranked[-1], ranked[0]]
+    faint = Look(canvas.FAINT, "" if len(run.cycles) > 1 else ".")
+    series = [Line("", faint, *curve) for site, curve in curves.items() if site not in named]
+    series += [Line(site, Look.number(i), *curves[site]) for i, site in enumerate(named)]
+    yield Figure(
+        "site-curves",
+        "Each site's curve",
+        "The same global model on each site's own test set. A site that stays low is one that the federation "
+        f"serves badly.{'' if len(named) == len(curves) else ' The best and the worst are named.'}",
+        charts.lines(series, "Labels, all sites", metric),
+    )
+
+
+def _classes(run: Run) -> Section:
+    classes, acquired, last = run.record.agreed.classes, run.acquired(), run.cycles[-1]
+    shown, style, unit = acquired, ".0f", "labels"
+    if run.segments:
+        shown, unit = 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1), "pixels"
+    grid, sites = shown.reshape(-1, len(classes)).T, list(run.record.sites)
+    blocks: list[Figure | Table] = [
+        Figure(
+            "acquired-classes",
+            "Classes acquired",
+            f"The {'percentage' if run.segments else 'number'} of {unit} of each class that a cycle added; "
+            "darker is more. A site's first cycle is drawn at random, and the strategy chose the rest.",
+            charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", style),
+        )
+    ]
+    columns = [Column("Class", TEXT), Column(f"Labelled {unit}" if run.segments else "Labels", WHOLE)]
+    cells: list[list[Value]] = [list(classes), acquired.sum(axis=(0, 1)).tolist()]
+    if variants := diagnostics.variants(run):
+        tested = np.array(variants[-1][2].recall[1])
+        divisor = np.where(tested > 0, tested, np.nan)
+        recalls = [(name, look, np.array(d.recall[0]) / divisor) for name, look, d in variants]
+        reading = "The share of each class's test samples that the last model gets right. UAR is their mean."
+        blocks.append(Figure("recall", "Recall", reading, charts.dots(classes, recalls, "Recall", "Class")))
+        columns += [Column("Test", WHOLE), Column("Recall")]
+        cells += [tested.tolist(), [None if np.isnan(r) else r for r in recalls[-1][2].tolist()]]
+    for metric in ("dice", "hd95") if run.segments else ():
+        columns.append(closing.metric_column(metric))
+        cells.append([run.scores().get(f"{metric}_{name}") for name in classes])
+    if last.omega:
+        columns.append(Column("ω", ".2f"))
+        cells.append(list(last.omega))
+    reading = "All sites together, in the last cycle. A score from a few test samples is rough."
+    rows = list(zip(*cells, strict=True))
+    return Section("Classes", [*blocks, Table("classes", "Each class", reading, columns, rows, folded=True)])
+
+
+def _costs(run: Run) -> Section:
+    phases: dict[str, list[tuple[float, ...]]] = {}
+    for cycle in run.cycles:
+        for phase, c in cycle.costs.items():
+            spent = c.seconds, c.exchanges, c.bytes_to_sites / 1e6, c.bytes_from_sites / 1e6
+            phases.setdefault(phase, []).append(spent)
+    sums = {phase: np.sum(spent, axis=0) for phase, spent in phases.items()}
+    if not sums:
+        return Section("Cost", [])
+    table = Table(
+        "costs",
+        "Time and traffic",
+        "Over all cycles. An exchange is one request to the sites. Traffic counts content, not framing.",
+        [
+            *(Column("Phase", TEXT), Column("Seconds", ",.1f"), Column("Exchanges", WHOLE)),
+            *(Column("MB to sites", ",.2f"), Column("MB from sites", ",.2f")),
+        ],
+        [[phase, *spent.tolist()] for phase, spent in sums.items()],
+        [["total", *np.sum(list(sums.values()), axis=0).tolist()]],
+    )
+    return Section("Cost", [table])
+
+
+def provenance(experiment: Experiment, versions: Mapping[str, str]) -> Section:
+    defaults = dict(parsing.flatten(Experiment().model_dump(mode="json")))
+    settings = dict(parsing.flatten(experiment.model_dump(mode="json")))
+    rows = [
+        [key, json.dumps(value, ensure_ascii=False), "" if defaults.get(key) == value else "changed"]
+        for key, value in settings.items()
+    ]
+    table = Table(
+        "settings",
+        "Settings",
+        "The whole experiment, with what differs from the defaults first.",
+        [Column("Key", TEXT), Column("Value", TEXT), Column("Default", TEXT)],
+        sorted(rows, key=lambda row: not row[2]),
+        folded=True,
+    )
+    return Section("Experiment", [table], ", ".join(f"{name} {number}" for name, number in versions.items()))

@@ -1,0 +1,160 @@
+"""What the model made of single samples. This needs the files in a site's own folder."""
+
+import io
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.patches import Polygon
+from PIL import Image
+
+from feal import dirichlet, store
+from feal.arrays import Array, Arrays
+from feal.report import canvas, words
+from feal.report.canvas import Look
+from feal.report.page import Figure, Gallery, Section
+from feal.report.results import Run
+
+MOST_SITES = 8
+CHOSEN, OTHERS = Look(canvas.RED, "D", ""), Look("#9aa5b1", "o", "")
+LEGEND = (("chosen", CHOSEN), ("rest of the pool", OTHERS))
+
+
+class View(NamedTuple):
+    arrays: Arrays
+    ids: list[str]
+
+
+def read(run: Run, name: str, most: int) -> tuple[dict[str, View], str]:
+    """The first sites' views of this name, and a sentence on those that are left out."""
+    views, damaged = {}, []
+    files = {site: run.folder.site(site) / "views" / f"{name}.safetensors" for site in run.record.sites}
+    for site, file in [(site, file) for site, file in files.items() if file.is_file()][:most]:
+        try:
+            arrays, header = store.read_arrays(file)
+            views[site] = View(arrays, header["ids"])
+        except store.DamagedFile as error:
+            damaged.append(str(error))
+    partial = [f"{len(views)} of the {len(files)} sites are shown."] if len(views) < len(files) else []
+    return views, " ".join(
+        ["This comes from the sites' own folders, and was never sent.", *partial, *damaged]
+    )
+
+
+def section(run: Run) -> Section:
+    # Once the pools are used up, a cycle has no query.
+    for cycle in range(len(run.cycles), 1, -1):
+        views, remark = read(run, f"query-{cycle}", MOST_SITES)
+        if views:
+            lead = f"The pools as the global model saw them when it chose cycle {cycle}'s labels. {remark}"
+            return Section("The last query", [*_figures(run, views), *_thumbnails(views)], lead)
+    return Section("The last query", [])
+
+
+def _figures(run: Run, views: dict[str, View]) -> Iterator[Figure]:
+    def joined(name: str) -> Array:
+        return np.concatenate([view.arrays[name] for view in views.values()])
+
+    if run.record.experiment.model.evidential:
+        yield _by_site(views, [view.arrays["aleatoric"] for view in views.values()], "Aleatoric uncertainty")
+        yield _plane(joined("aleatoric"), joined("epistemic"), joined("chosen"))
+        if not run.segments:
+            yield _dirichlets(joined("alpha").astype(float), run.record.agreed.classes)
+    elif not run.segments:
+        yield _by_site(views, [dirichlet.entropy(view.arrays["alpha"]) for view in views.values()], "Entropy")
+
+
+def _by_site(views: dict[str, View], values: list[Array], name: str) -> Figure:
+    axes = canvas.panel(name)
+    axes.grid(axis="x")
+    # Multiples of the golden ratio spread the points evenly, with no random draw.
+    heights = np.concatenate(
+        [row + 0.6 * (np.arange(len(v)) * 0.618 % 1 - 0.5) for row, v in enumerate(values)]
+    )
+    chosen, flat = np.concatenate([view.arrays["chosen"] for view in views.values()]), np.concatenate(values)
+    axes.plot(flat[~chosen], heights[~chosen], **OTHERS.options, markersize=3, alpha=0.6, mew=0)
+    axes.plot(flat[chosen], heights[chosen], **CHOSEN.options, markersize=3.5, mew=0)
+    return Figure(
+        "uncertainty-by-site",
+        f"{name} at each site",
+        "Each point is a sample: those chosen, and a random part of the rest. Further right, the model finds "
+        "it more ambiguous. Rows that differ suggest that the sites' data differ.",
+        canvas.svg(axes, LEGEND, canvas.name_rows(axes, list(views))),
+    )
+
+
+def _plane(aleatoric: Array, epistemic: Array, chosen: Array) -> Figure:
+    axes = canvas.panel("Aleatoric uncertainty", "Epistemic uncertainty")
+    axes.plot(aleatoric[~chosen], epistemic[~chosen], **OTHERS.options, markersize=3, alpha=0.6, mew=0)
+    axes.plot(aleatoric[chosen], epistemic[chosen], **CHOSEN.options, markersize=3.5, mew=0)
+    return Figure(
+        "epistemic-aleatoric",
+        "Epistemic against aleatoric uncertainty",
+        "To the right are ambiguous samples, and at the top those for which the model has little evidence. "
+        "The marked points show which kind the strategy asked for.",
+        canvas.svg(axes, LEGEND),
+    )
+
+
+def relative_density(alpha: Array, shares: Array) -> Array:
+    """Of Dir(α) at points (..., classes) inside the simplex, over its largest value among them."""
+    log = np.log(shares) @ (alpha - 1)
+    return np.asarray(np.exp(log - log.max()))
+
+
+def _dirichlets(alpha: Array, classes: list[str]) -> Figure:
+    epistemic = dirichlet.epistemic(alpha)
+    order = np.argsort(epistemic)
+    examples = {"Most certain": order[0], "Median": order[len(order) // 2], "Least certain": order[-1]}
+    axes = canvas.panel()
+    axes.set(xlim=(0, 3.9), ylim=(-0.55, 1.35))
+    axes.set_axis_off()
+    corners = np.array([(0, 0), (1, 0), (0.5, 0.866)])[: len(classes)]
+    for place, (title, row) in enumerate(examples.items()):
+        top, left = np.argsort(-alpha[row], kind="stable")[:3], 0.15 + 1.3 * place
+        shown = alpha[row, top]
+        if len(top) == 2:
+            x = np.linspace(0.002, 0.998, 250)
+            density = 0.866 * relative_density(shown, np.stack([1 - x, x], axis=-1))
+            axes.fill_between(left + x, density, color=canvas.BLUE, alpha=0.5)
+        else:
+            y, x = np.meshgrid(*2 * [(np.arange(96) + 0.5) / 96], indexing="ij")
+            shares = np.stack([1 - x - y / 2, x - y / 2, y], axis=-1)
+            inside, density = shares.min(axis=-1) > 0, np.full(x.shape, np.nan)
+            density[inside] = relative_density(shown, shares[inside])
+            box = (left, left + 1, 0, 0.866)
+            axes.imshow(density, "Blues", vmin=0, vmax=1, extent=box, origin="lower", aspect="auto")
+        axes.add_patch(Polygon(corners + np.array([left, 0]), fill=False, edgecolor=canvas.GREY))
+        axes.plot(*(dirichlet.mean(shown[None])[0] @ corners + (left, 0)), "o", color=canvas.RED)
+        for (across, up), index in zip(corners, top, strict=True):
+            name = words.short(classes[index], 16 if up else 9)
+            at = left + 0.5 + 0.76 * (across - 0.5), up + (0.05 if up else -0.16)
+            axes.text(*at, name, ha="center", fontsize=11, color=canvas.GREY)
+        axes.text(left + 0.5, 1.2, title, ha="center")
+        axes.text(left + 0.5, -0.42, "α " + ", ".join(f"{a:.2g}" for a in shown), ha="center", fontsize=10)
+    return Figure(
+        "dirichlets",
+        "Three samples' Dirichlet distributions",
+        f"The model's belief about the probabilities of a sample's {len(corners)} likeliest classes, with "
+        "the mean as a dot, in order of epistemic uncertainty. Mass in a corner is a firm prediction; mass "
+        "spread wide is a lack of evidence.",
+        canvas.svg(axes, left=4, right=4, bottom=4, height=210),
+    )
+
+
+def _thumbnails(views: dict[str, View]) -> Iterator[Gallery]:
+    rows = {
+        site: list(zip(view.ids, map(_png, view.arrays["thumbnails"]), strict=False))
+        for site, view in views.items()
+        if "thumbnails" in view.arrays
+    }
+    if rows:
+        yield Gallery(
+            "What was chosen", "Each site's first choices, in order. Point at one for its id.", rows
+        )
+
+
+def _png(pixels: Array) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(pixels if pixels.shape[-1] == 3 else pixels[..., 0]).save(content, "PNG")
+    return content.getvalue()

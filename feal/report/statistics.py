@@ -1,0 +1,104 @@
+"""Intervals and paired tests over seeds, and summaries of a learning curve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from feal.arrays import Array
+
+LEVEL = 0.05
+ROUNDING = 1e-12
+"""Scores that differ by less than this are equal."""
+
+Key = TypeVar("Key")
+BySeed = Mapping[int, float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean, and half the width of its 95% t interval. Values that do not vary give no interval."""
+
+    mean: float
+    margin: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float] | Array) -> "Estimate":
+        n, mean = len(values), float(np.mean(values))
+        if np.ptp(values) <= ROUNDING:
+            return cls(mean, None)
+        return cls(mean, float(stdtrit(n - 1, 1 - LEVEL / 2) * np.std(values, ddof=1) / np.sqrt(n)))
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return None if self.margin is None else (self.mean - self.margin, self.mean + self.margin)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One score less another, over the seeds that both have. One seed gives no `p`."""
+
+    estimate: Estimate
+    seeds: int
+    wins: int
+    losses: int
+    p: float | None
+
+    @property
+    def sign(self) -> int:
+        """Which is ahead; 0 where the seeds cannot tell."""
+        return int(np.sign(self.estimate.mean)) if self.p is not None and self.p < LEVEL else 0
+
+    def __neg__(self) -> "Difference":
+        estimate = replace(self.estimate, mean=-self.estimate.mean)
+        return replace(self, estimate=estimate, wins=self.losses, losses=self.wins)
+
+
+def paired(first: BySeed, second: BySeed) -> Difference | None:
+    gaps = np.array([first[seed] - second[seed] for seed in sorted(first.keys() & second.keys())])
+    if not len(gaps):
+        return None
+    gaps[np.abs(gaps) <= ROUNDING] = 0
+    return Difference(Estimate.of(gaps), len(gaps), int((gaps > 0).sum()), int((gaps < 0).sum()), _p(gaps))
+
+
+def _p(gaps: Array) -> float | None:
+    n = len(gaps)
+    if n < 2:
+        return None
+    if np.ptp(gaps) <= ROUNDING:
+        # t would be infinite, and a small test set gives equal gaps by chance. The sign test still holds.
+        return 2.0 ** (1 - n) if gaps.all() else 1.0
+    return float(2 * stdtr(n - 1, -abs(gaps.mean()) / gaps.std(ddof=1) * np.sqrt(n)))
+
+
+def holm(p: Sequence[float]) -> Array:
+    """Adjusted p-values, in the order given."""
+    order = np.argsort(p)
+    stepped = np.maximum.accumulate(np.asarray(p, dtype=float)[order] * np.arange(len(p), 0, -1))
+    return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
+
+
+def family(pairs: Mapping[Key, tuple[BySeed, BySeed]]) -> dict[Key, Difference]:
+    """The difference of each pair that shares a seed, with Holm's correction over those that have a test."""
+    found = {key: difference for key, pair in pairs.items() if (difference := paired(*pair))}
+    raw = {key: difference.p for key, difference in found.items() if difference.p is not None}
+    adjusted = zip(raw, holm(list(raw.values())), strict=True)
+    return found | {key: replace(found[key], p=float(p)) for key, p in adjusted}
+
+
+def area(labels: Array, scores: Array) -> float:
+    """Under the curve, divided by its width, which keeps the score's scale. With no width, the last score."""
+    width = labels[-1] - labels[0]
+    return float(np.diff(labels) @ (scores[1:] + scores[:-1]) / 2 / width if width else scores[-1])
+
+
+def labels_to_reach(labels: Array, scores: Array, target: float) -> float | None:
+    """Where straight lines between the cycles first reach `target`."""
+    reached = np.flatnonzero(scores >= target - ROUNDING)
+    if not len(reached):
+        return None
+    step = slice(max(reached[0] - 1, 0), reached[0] + 1)
+    return float(np.interp(target, scores[step], labels[step]))

@@ -1,0 +1,130 @@
+"""What the results allow one to say, in sentences. The first of each list is the headline."""
+
+from feal.records import CEILING
+from feal.report import words
+from feal.report.comparison import REFERENCE, Comparison, effects
+from feal.report.results import Benchmark, Run
+
+RESUME = "The same command resumes it."
+
+
+def of_run(run: Run) -> list[str]:
+    planned = run.record.experiment.query.cycles
+    if not run.cycles:
+        return ["No cycle has finished yet.", RESUME]
+    labels, name = words.count(run.cycles[-1].labels, "label"), words.metric(run.headline)
+    if run.final is not None:
+        said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *_details(run, name)]
+    elif any(site.test for site in run.record.sites.values()):
+        said = [f"Trained on {labels}, with no score: no site with a test set answered in the last cycle."]
+    else:
+        said = [f"Trained on {labels}, with no score: no site has a test set."]
+    if len(run.cycles) < planned:
+        said.append(f"This is cycle {len(run.cycles)} of the {planned} planned.")
+    return [*said, "One run cannot show that a strategy is better than another; feal benchmark can."]
+
+
+def _details(run: Run, name: str) -> list[str]:
+    said, (labels, scores), sites = [], run.curve(), run.site_finals()
+    if len(scores) > 1:
+        said.append(f"It began at {scores[0]:.3f} with {words.count(int(labels[0]), 'label')}.")
+    if run.calibrated and (plain := run.scores(plain=True).get(run.headline)) is not None:
+        said.append(f"Without calibration it is {plain:.3f}.")
+    if len(set(sites.values())) > 1:
+        worst, best = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
+        said.append(f"Sites range from {sites[worst]:.3f} ({worst}) to {sites[best]:.3f} ({best}).")
+    if untested := [site for site in run.record.sites if site not in sites]:
+        said.append(f"The pooled {name} has no test samples from {words.listed(untested, last='or')}.")
+    return said
+
+
+def of_comparison(group: Comparison) -> list[str]:
+    name, ceiling = words.metric(group.example.headline), group.estimate(CEILING)
+    bound = [f"With all labels, {name} is {words.estimate(ceiling)}."] if ceiling else []
+    if not group.finals:
+        return ["No strategy has finished a trial.", *bound] if ceiling else ["No test set gave a score."]
+    leader, best = next(iter(group.finals.items()))
+    if len(group.finals) == 1:
+        seeds = words.count(len(group.values(leader)), "seed")
+        return [f"{leader} reaches {name} {words.estimate(best)} over {seeds}.", *bound]
+    said = [_outcome(group, name), f"The highest mean is {leader}'s, {words.estimate(best)}."]
+    said += _against_random(group) if REFERENCE in group.finals else ["There is no random baseline."]
+    said += _against_rivals(group)
+    if not group.same_seeds:
+        said.append("The strategies finished different seeds: trust the paired differences, not the means.")
+    if not group.same_labels:
+        said.append("The strategies did not all end with the same number of labels.")
+    return [*said, *bound]
+
+
+def _tested(group: Comparison, first: str, others: list[str], sign: int) -> list[str]:
+    """Those that `first` beats (1), loses to (-1), or was tested against with no outcome (0)."""
+    pairs = {other: group.pairs.get((first, other)) for other in others}
+    return [other for other, d in pairs.items() if d and d.p is not None and d.sign == sign]
+
+
+def _outcome(group: Comparison, name: str) -> str:
+    if all(difference.p is None for difference in group.pairs.values()):
+        return "It takes two or more shared seeds to tell strategies apart."
+    if winners := _tested(group, REFERENCE, group.rivals, -1):
+        return (
+            f"{words.listed(winners, 4)} {'beats' if len(winners) == 1 else 'beat'} random on final {name}."
+        )
+    if losers := _tested(group, REFERENCE, group.rivals, 1):
+        return f"random beats {words.listed(losers, 4)} on final {name}."
+    for rival in group.rivals:
+        if beaten := _tested(group, rival, group.rivals, 1):
+            return f"{rival} beats {words.listed(beaten, 4)} on final {name}."
+    which = words.listed(group.finals) if len(group.finals) == 2 else f"the {len(group.finals)} strategies"
+    return f"These seeds cannot tell {which} apart on final {name}."
+
+
+def _against_random(group: Comparison) -> list[str]:
+    said, winners = [], _tested(group, REFERENCE, group.rivals, -1)
+    rival = (winners or group.rivals)[0]
+    if gain := group.pairs.get((rival, REFERENCE)):
+        said.append(
+            f"{rival} differs from random by {words.estimate(gain.estimate, '+.3f')}, "
+            f"and is ahead in {gain.wins} of {words.count(gain.seeds, 'seed')}."
+        )
+    if winners and (needed := group.labels_to_reach(rival)) is not None:
+        spent = [group.runs[REFERENCE][seed].cycles[-1].labels for seed in group.values(REFERENCE)]
+        said.append(
+            f"Its mean curve reaches random's final score at about {needed:,.0f} labels, "
+            f"where random spent {sum(spent) / len(spent):,.0f}."
+        )
+    losers, level = (_tested(group, REFERENCE, group.rivals, sign) for sign in (1, 0))
+    if winners and losers:
+        said.append(f"random beats {words.listed(losers)}.")
+    if level and any(difference.sign for difference in group.pairs.values()):
+        said.append(f"The seeds cannot tell {words.listed(level, last='or')} from random.")
+    return said
+
+
+def _against_rivals(group: Comparison) -> list[str]:
+    first = group.rivals[0]
+    level = _tested(group, first, group.rivals, 0)
+    if level and any(difference.sign for difference in group.pairs.values()):
+        return [f"The seeds cannot tell {first} from {words.listed(level, last='or')}."]
+    return []
+
+
+def of_settings(groups: list[Comparison]) -> list[str]:
+    """For a benchmark with several settings, each of which has a verdict of its own."""
+    found = effects(groups)
+    said = [f"{len(groups)} settings, each with a verdict of its own."]
+    for sign, verb in ((1, "Better"), (-1, "Worse")):
+        if cases := [f"{name} with {setting}" for (setting, name), d in found.items() if d.sign == sign]:
+            said.append(f"{verb} than with {groups[0].setting}: {words.listed(cases)}.")
+    if len(said) == 1 and found:
+        said.append(f"The seeds cannot tell any other setting from {groups[0].setting}.")
+    return said
+
+
+def shortfall(benchmark: Benchmark) -> list[str]:
+    """The trials that are missing from the statistics."""
+    said = list(benchmark.failures)
+    if benchmark.pending:
+        names = "; ".join(benchmark.pending[:5]) + ("; …" if len(benchmark.pending) > 5 else "")
+        said.append(f"{words.count(len(benchmark.pending), 'trial')} still to finish ({names}).")
+    return said

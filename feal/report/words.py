@@ -1,0 +1,49 @@
+"""Names and numbers as a reader sees them."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from feal.report.statistics import Estimate
+
+_METRICS = {
+    "uar": "UAR",
+    "accuracy": "Accuracy",
+    "minority_recall": "Minority recall",
+    "ece": "ECE",
+    "auroc": "AUROC",
+    "dice": "Dice",
+    "hd95": "HD95",
+}
+
+
+def metric(name: str) -> str:
+    kind, _, subject = name.partition("_")
+    return _METRICS.get(name) or (f"{_METRICS[kind]} {subject}" if kind in _METRICS else name)
+
+
+def printable(text: str) -> str:
+    """On one line, and without the characters that steer a terminal or that XML forbids."""
+    line = " ".join(text.split())
+    return "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in line)
+
+
+def short(text: str, most: int = 22) -> str:
+    """Cut in the middle, since long names tend to differ at one end."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 6, last: str = "and") -> str:
+    names = list(names)
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def estimate(value: Estimate, style: str = ".3f") -> str:
+    margin = "" if value.margin is None else f" ± {value.margin:{style.lstrip('+')}}"
+    return f"{value.mean:{style}}{margin}"

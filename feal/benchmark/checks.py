@@ -29,10 +29,13 @@ class Checks:
         self._plan, self._progress = plan, progress
         self._seen: dict[tuple[object, ...], Federated] = {}
         self._warned: set[str] = set()
+        self._digests: dict[Trial, dict[str, str]] = {}
 
     def settings(self, trials: list[Trial]) -> None:
         for trial in trials:
             check_experiment(trial.experiment)
+            for run in filter(None, (trial, trial.start)):
+                self._digests[run] = opening.plugin_digests(run.experiment)
         for trial in trials:
             check_experiment(trial.experiment, self.data(trial).segmentation)
 
@@ -52,10 +55,10 @@ class Checks:
                 raise _different(out, [f"it varies {before}, and this command varies {now}"])
             start, stored = plan.first_cycle(record.seed, record.varied), RunFolder(out / record.folder).run()
             if record.strategy in labels:
-                before_, now_ = stored.experiment, plan.trial(record.strategy, start).experiment
+                old, new = stored.experiment, plan.trial(record.strategy, start).experiment
             else:
-                before_, now_ = _with_strategy_of(start.experiment, stored.experiment), start.experiment
-            if changes := opening.differences(before_, now_, stored.plugins):
+                old, new = _with_strategy_of(start.experiment, stored.experiment), start.experiment
+            if changes := opening.differences(old, new, stored.plugins):
                 own = out.joinpath(*Path(record.folder).parts[:2])
                 theirs = all("query.strategy" in c or c.startswith("query.options") for c in changes)
                 raise _different(out, changes, f", delete {own} to repeat its trials" if theirs else "")
@@ -65,6 +68,13 @@ class Checks:
         """Whether an unfinished run was begun with these settings, plug-ins and data."""
         same_data = {name: s.fingerprint for name, s in stored.sites.items()} == self.data(trial).fingerprints
         return same_data and not opening.differences(stored.experiment, trial.experiment, stored.plugins)
+
+    def edited(self, trial: Trial) -> str | None:
+        """Trials that ran different code must not be averaged."""
+        now = opening.plugin_digests(trial.experiment)
+        if changed := [key for key, digest in self._digests[trial].items() if now.get(key) != digest]:
+            return f"The file behind {changed[0]} was edited while the benchmark ran."
+        return None
 
     def _federate(self, experiment: Experiment) -> Federated:
         with tempfile.TemporaryDirectory() as nowhere:

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import socket
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -103,7 +104,8 @@ def _connected(options: Mapping[str, Any]) -> Iterator[Any]:
 
     try:
         try:
-            ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise FealError(f"Could not use Ray at '{options['address']}': {error}") from error
         yield ray

@@ -1,6 +1,7 @@
 """Which trials a benchmark has, and the experiment of each."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -66,9 +67,7 @@ class Plan:
             raise InputError(f"--seeds should be from 1 to {MAX_TRIALS}, but is {seeds}.")
         span = range(experiment.seed, experiment.seed + seeds)
         plan = cls(experiment, words.contenders(strategies), span, words.variations(vary), ceiling)
-        count = seeds * len(plan.contenders)
-        for values in plan.vary.values():
-            count *= len(values)
+        count = seeds * len(plan.contenders) * math.prod(map(len, plan.vary.values()))
         if count > MAX_TRIALS:
             raise InputError(f"That makes {count} trials, and {MAX_TRIALS} is the most. Vary less.")
         for varied in plan.variations():

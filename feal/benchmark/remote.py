@@ -63,11 +63,12 @@ def _with_plugins(parcel: Parcel, scratch: Path) -> Experiment:
 def _other_data(experiment: Experiment, folder: Path, expected: dict[str, str] | None) -> str | None:
     if expected is None:
         return None
-    node, remedy = socket.gethostname(), "Every node needs the same data, at the same path."
+    node = f"On the node {socket.gethostname()}"
+    remedy = "Every node needs the same packages, and the same data at the same path."
     try:
         found = {name: site.data.fingerprint for name, site in simulated_sites(experiment, folder).items()}
     except FealError as error:
-        return f"On the node {node}: {error} Every node needs the driver's packages, and its data."
+        return f"{node}: {error} {remedy}"
     if found != expected:
-        return f"On the node {node}, {experiment.data.source} differs from the driver's. {remedy}"
+        return f"{node}, {experiment.data.source} differs from the driver's. {remedy}"
     return None

@@ -34,7 +34,9 @@ def page(benchmark: Benchmark) -> Page:
         said, chapters = verdict.of_comparison(groups[0]), [Chapter(_sections(groups[0], looks))]
         facts += filter(None, [groups[0].setting])
     else:
-        said = verdict.of_settings(groups)
+        said = [f"{len(groups)} settings, each with its own verdict."]
+        said += [f"{group.setting}: {verdict.of_comparison(group)[0]}" for group in groups]
+        said += verdict.of_settings(groups)
         chapters = [Chapter([Section("Overview", [tables.settings(groups)])])]
         for number, group in enumerate(groups, 1):
             sections = [replace(s, prefix=f"setting-{number}-") for s in _sections(group, looks, fold=True)]

@@ -24,7 +24,7 @@ def _estimates(
 
 def wins(group: Comparison) -> Iterator[Table]:
     def record(d: Difference | None) -> str | None:
-        return d and f"{d.wins}/{d.seeds}{('', ' ▲', ' ▼')[d.sign]}"
+        return f"{d.wins}–{d.losses}{('', ' ▲', ' ▼')[d.sign]}" if d else None
 
     names = list(group.finals)
     pairs = {(r, c): group.pairs.get((a, b)) for r, a in enumerate(names) for c, b in enumerate(names, 1)}
@@ -32,7 +32,7 @@ def wins(group: Comparison) -> Iterator[Table]:
         yield Table(
             "wins",
             "Win matrix",
-            "In how many of their shared seeds the row's final score is above the column's. ▲ and ▼ mark a "
+            "The seeds that the row wins and loses against the column, by final score. ▲ and ▼ mark a "
             "real difference, after Holm's correction. With no mark, the seeds cannot tell the two apart.",
             [STRATEGY, *map(Column, names)],
             [[a, *(record(group.pairs.get((a, b))) for b in names)] for a in names],

@@ -79,15 +79,15 @@ def style() -> Iterator[None]:
 
 def panel(x: str = "", y: str = "") -> Axes:
     axes = Figure(dpi=72).add_axes((0, 0, 1, 1), xlabel=x, ylabel=y)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     return axes
 
 
 def name_rows(axes: Axes, names: Sequence[str], most: int = 30) -> float:
     """Name the rows from the top, or every so many of them. Returns the margin that the names need."""
     places = range(0, len(names), math.ceil(len(names) / most))
-    shown = [words.short(names[place]) for place in places]
+    shown = [words.short(names[place], 28) for place in places]
     axes.set_yticks(places, shown, color=INK)
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(len(names) - 0.5, -0.5)
@@ -101,7 +101,7 @@ def rows_height(rows: int) -> float:
 def svg(
     axes: Axes,
     legend: Sequence[tuple[str, Look]] = (),
-    left: float = 58,
+    left: float = 66,
     height: float = HEIGHT,
     bottom: float = 42,
     right: float = 14,
@@ -109,7 +109,7 @@ def svg(
     figure = axes.figure
     assert isinstance(figure, Figure)
     # The space keeps matplotlib from hiding a name that begins with an underscore.
-    names = [" " + words.short(name, 26) for name, _ in legend]
+    names = [" " + words.short(name, 44) for name, _ in legend]
     columns = max(1, int(WIDTH // (42 + LETTER * max(map(len, names), default=0))))
     bottom += LINE * math.ceil(len(names) / columns) + (6 if legend else 0)
     total = height + bottom + 10

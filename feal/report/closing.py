@@ -26,9 +26,9 @@ def metric_column(name: str) -> Column:
 
 def sites_table(run: Run) -> Table:
     names, last = metric_names(run), run.cycles[-1]
+    labels = {site: holdings.labels for site, holdings in last.holdings.items()}
     rows: list[list[Value]] = [
-        [site, last.holdings[site].labels if site in last.holdings else 0, record.test]
-        + [run.scores(site).get(name) for name in names]
+        [site, labels.get(site, 0), record.test, *map(run.scores(site).get, names)]
         for site, record in run.record.sites.items()
     ]
     tested = sum(run.record.sites[site].test for site in run.site_finals())
@@ -85,27 +85,30 @@ def strategies_table(group: Comparison) -> Table:
             needed = group.labels_to_reach(name) if name in gains or name == REFERENCE else None
             row += [
                 *difference_cells(gains.get(name)),
-                "never" if needed is None and name in gains else needed,
+                "not reached" if needed is None and name in gains else needed,
             ]
     ceiling = [rows.pop(CEILING)] if CEILING in rows else []
     tones = {(r, 6): gains[name].sign for r, name in enumerate(rows) if name in gains}
     return Table("strategies", "Strategies", reading, columns, list(rows.values()), ceiling, tones)
 
 
-def _paragraph(sentences: list[str]) -> str:
-    return textwrap.fill(words.printable(" ".join(sentences)), WIDTH, break_on_hyphens=False)
+def _lines(sentences: list[str]) -> str:
+    wrapper = textwrap.TextWrapper(
+        WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(words.printable(sentence)) for sentence in sentences)
 
 
 def text(results: Run | Benchmark) -> str:
     if isinstance(results, Run):
         table = [sites_table(results).text()] if results.cycles else []
-        return "\n\n".join([*table, _paragraph(verdict.of_run(results))])
+        return "\n\n".join([*table, _lines(verdict.of_run(results))])
     groups = comparisons(results)
     parts = [] if groups else ["No trial has finished yet."]
     for group in groups:
         heading = f"[{words.printable(group.setting)}]\n" if group.setting else ""
-        parts += [heading + _paragraph(verdict.of_comparison(group)), strategies_table(group).text()]
+        parts += [heading + _lines(verdict.of_comparison(group)), strategies_table(group).text()]
     if len(groups) > 1:
-        parts.append(_paragraph(verdict.of_settings(groups)[1:]))
-    parts.append("\n".join(_paragraph([line]) for line in verdict.shortfall(results)))
+        parts.append(_lines(verdict.of_settings(groups)))
+    parts.append(_lines(verdict.shortfall(results)))
     return "\n\n".join(filter(None, parts))

@@ -17,7 +17,7 @@ OUTLINES = {"truth": ("true", Look("#56b4e9", "")), "predicted": ("predicted", L
 def section(run: Run) -> Section:
     views, remark = samples.read(run, "outlines", MOST_SITES)
     if not views:
-        return Section("Outlines", [])
+        return Section("Outlines", [], remark)
     evidential = run.record.experiment.model.evidential
     maps = {"aleatoric": "Aleatoric", "epistemic": "Epistemic"} if evidential else {"aleatoric": "Entropy"}
     ranges = {
@@ -34,7 +34,7 @@ def section(run: Run) -> Section:
         for number, (site, view) in enumerate(views.items(), 1)
     ]
     lead = (
-        "Test images at even steps through each site's set, whatever their score. In the maps, brighter is "
+        "Test images that show something, at even steps and whatever their score. In the maps, brighter is "
         f"more uncertain, on one scale for all sites. {remark}"
     )
     return Section("Outlines", figures, lead)
@@ -57,7 +57,7 @@ def _site(view: samples.View, maps: dict[str, str], ranges: dict[str, Array]) ->
             axes.imshow(values, "magma", vmin=low, vmax=high, extent=box, aspect="auto", interpolation="none")
     titles = [
         "Outlines",
-        *(f"{name}\n{ranges[key][0]:.2g} to {ranges[key][1]:.2g}" for key, name in maps.items()),
+        *(f"{name}\n{ranges[key][0]:.3g} to {ranges[key][1]:.3g}" for key, name in maps.items()),
     ]
     across, down = len(titles) * (1 + GAP) - GAP, len(images) * (tall + GAP)
     unit = (canvas.WIDTH - 8) / across
@@ -73,4 +73,4 @@ def _outline(axes: Axes, mask: Array, top: float, look: Look) -> None:
     x, y = ((np.arange(-1, size + 1) + 0.5) / width for size in (width, height))
     for value in np.unique(mask[mask > 0]):
         inside = np.pad(mask == value, 1).astype(float)
-        axes.contour(x, top + y, inside, [0.5], colors=look.color, linestyles=look.linestyle, linewidths=1.5)
+        axes.contour(x, top + y, inside, [0.5], colors=look.color, linestyles=look.linestyle, linewidths=2)

@@ -128,7 +128,7 @@ class Benchmark:
 
 def setting(trial: TrialRecord) -> str:
     """The values that `--vary` gave a trial; empty without it."""
-    return ", ".join(f"{key} = {value}" for key, value in trial.varied.items())
+    return ", ".join(f"{key} = {value}" for key, value in sorted(trial.varied.items()))
 
 
 def read(out: Path) -> Run | Benchmark:

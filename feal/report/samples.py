@@ -16,7 +16,7 @@ from feal.report.page import Figure, Gallery, Section
 from feal.report.results import Run
 
 MOST_SITES = 8
-CHOSEN, OTHERS = Look(canvas.RED, "D", ""), Look("#9aa5b1", "o", "")
+CHOSEN, OTHERS = Look(canvas.RED, "D", ""), Look("#7b8794", "o", "")
 LEGEND = (("chosen", CHOSEN), ("rest of the pool", OTHERS))
 
 
@@ -35,6 +35,8 @@ def read(run: Run, name: str, most: int) -> tuple[dict[str, View], str]:
             views[site] = View(arrays, header["ids"])
         except store.DamagedFile as error:
             damaged.append(str(error))
+    if not views:
+        return {}, " ".join(damaged)
     partial = [f"{len(views)} of the {len(files)} sites are shown."] if len(views) < len(files) else []
     return views, " ".join(
         ["This comes from the sites' own folders, and was never sent.", *partial, *damaged]
@@ -48,6 +50,8 @@ def section(run: Run) -> Section:
         if views:
             lead = f"The pools as the global model saw them when it chose cycle {cycle}'s labels. {remark}"
             return Section("The last query", [*_figures(run, views), *_thumbnails(views)], lead)
+        if remark:
+            return Section("The last query", [], remark)
     return Section("The last query", [])
 
 
@@ -131,7 +135,7 @@ def _dirichlets(alpha: Array, classes: list[str]) -> Figure:
             at = left + 0.5 + 0.76 * (across - 0.5), up + (0.05 if up else -0.16)
             axes.text(*at, name, ha="center", fontsize=11, color=canvas.GREY)
         axes.text(left + 0.5, 1.2, title, ha="center")
-        axes.text(left + 0.5, -0.42, "α " + ", ".join(f"{a:.2g}" for a in shown), ha="center", fontsize=10)
+        axes.text(left + 0.5, -0.42, "α " + ", ".join(map(_rounded, shown)), ha="center", fontsize=10)
     return Figure(
         "dirichlets",
         "Three samples' Dirichlet distributions",
@@ -140,6 +144,10 @@ def _dirichlets(alpha: Array, classes: list[str]) -> Figure:
         "spread wide is a lack of evidence.",
         canvas.svg(axes, left=4, right=4, bottom=4, height=210),
     )
+
+
+def _rounded(alpha: float) -> str:
+    return f"{alpha:.0f}" if 10 <= alpha < 1e5 else f"{alpha:.2g}"
 
 
 def _thumbnails(views: dict[str, View]) -> Iterator[Gallery]:

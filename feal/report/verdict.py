@@ -1,4 +1,4 @@
-"""What the results allow one to say, in sentences. The first of each list is the headline."""
+"""What the results allow one to say, in sentences. A verdict's first is its headline."""
 
 from feal.records import CEILING
 from feal.report import words
@@ -110,13 +110,12 @@ def _against_rivals(group: Comparison) -> list[str]:
 
 
 def of_settings(groups: list[Comparison]) -> list[str]:
-    """For a benchmark with several settings, each of which has a verdict of its own."""
-    found = effects(groups)
-    said = [f"{len(groups)} settings, each with a verdict of its own."]
+    """What `--vary` changed, for each strategy."""
+    said, found = [], effects(groups)
     for sign, verb in ((1, "Better"), (-1, "Worse")):
         if cases := [f"{name} with {setting}" for (setting, name), d in found.items() if d.sign == sign]:
             said.append(f"{verb} than with {groups[0].setting}: {words.listed(cases)}.")
-    if len(said) == 1 and found:
+    if not said and found:
         said.append(f"The seeds cannot tell any other setting from {groups[0].setting}.")
     return said
 

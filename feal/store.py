@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import io
 import json
 import os
 import re
@@ -10,6 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import filelock
@@ -37,6 +37,7 @@ def write_bytes(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
+        _settle(path.parent)
     except OSError as error:
         raise FealError(
             f"Could not write {path}: {error.strerror}. Nothing saved earlier is lost; "
@@ -45,6 +46,23 @@ def write_bytes(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             scratch.unlink(missing_ok=True)
+
+
+def _settle(folder: Path) -> None:
+    """Make a rename outlast a power cut, where the system can, so that files appear in the order written."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed writers left, at any depth. The caller holds the folder."""
+    for scratch in folder.rglob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -91,11 +109,12 @@ def _current(content: Any, path: Path) -> dict[str, Any]:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Write a table in which no user's text can become a spreadsheet formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    lines: list[str] = []
+    # A bare carriage return in a cell is quoted only while the writer ends its own lines with one.
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     writer.writerow(map(_cell, header))
     writer.writerows(map(_cell, row) for row in rows)
-    write_bytes(path, text.getvalue().encode())
+    write_bytes(path, "".join(line[:-2] + "\n" for line in lines).encode())
 
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

@@ -83,12 +83,15 @@ class Ledger:
                 entries[sample].answered, entries[sample].label = True, value
         return list(entries.values())
 
-    def heard(self) -> set[Answer]:
-        """What each source last said of each sample."""
-        last = {
-            (sample, source): value for _, _, sample, value, source in self._events("action = 'answered'")
-        }
-        return {Answer(sample, value, source) for (sample, source), value in last.items()}
+    def answers(self) -> list[Answer]:
+        """Every answer ever recorded, in order."""
+        return [Answer(*event[2:]) for event in self._events("action = 'answered'")]
+
+    def lost(self, why: str) -> store.DamagedFile:
+        return store.DamagedFile(
+            f"The label ledger {self.path} is damaged: {why}. Restore it from a backup. "
+            "labels.csv beside it is a copy of the labels."
+        )
 
     def _events(self, condition: str, *values: int) -> list[_Event]:
         if not self.path.exists():
@@ -113,6 +116,11 @@ class Ledger:
                     database.executescript(_TABLES)
                 yield database
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+                sqlite3.SQLITE_CORRUPT,
+                sqlite3.SQLITE_NOTADB,
+            ):
+                raise self.lost(str(error)) from error
             raise FealError(
                 f"Could not use the label ledger {self.path}: {error}. Labels recorded earlier are kept; "
                 "mend this and run the same command again."

@@ -26,10 +26,15 @@ class Oracle:
 
     def consult(self, batch: Sequence[Entry], uncertainty: Callable[[Array], Array | None]) -> int:
         """Put a cycle's batch to the annotators, record what they have said, and count the answers refused."""
-        labels = self._truth.labels
-        self._ledger.record(Answer(e.id, labels[self._row_of[e.id]]) for e in batch if not e.answered)
+        self._record_own_labels()
         return 0
 
     def targets(self, entries: Sequence[Entry]) -> Array:
         """The class indices or masks of samples that have been labelled."""
         return self._truth.targets(self.rows(entries), self._schema)
+
+    def _record_own_labels(self) -> None:
+        """Answer from the data whatever is still open, in any cycle: a site may have dropped out of one."""
+        waiting = (e.id for e in self._ledger.entries(self._ledger.latest_cycle()) if not e.answered)
+        answers = (Answer(sample, self._truth.labels[self._row_of[sample]]) for sample in waiting)
+        self._ledger.record(answer for answer in answers if answer.label is not None)

@@ -31,10 +31,9 @@ def acquire(
     }
 
     def fault(reply: Message) -> str | None:
-        counted = (reply.training_counts, reply.validation_counts) if isinstance(reply, Holdings) else ()
         return (
-            "its class counts are malformed"
-            if any(len(c) != classes or min(c) < 0 for c in counted)
+            "its counts are malformed"
+            if isinstance(reply, Holdings) and not _add_up(reply, classes)
             else None
         )
 
@@ -47,6 +46,15 @@ def acquire(
     record.present = list(held)
     if not any(holdings.training for holdings in held.values()):
         raise InputError("No site has a label to train on. Label some of the samples that were skipped.")
+
+
+def _add_up(held: Holdings, classes: int) -> bool:
+    counts = held.training_counts, held.validation_counts
+    return (
+        all(len(own) == classes and min(own) >= 0 for own in counts)
+        and 0 <= held.training <= min(held.labels, sum(held.training_counts))
+        and held.remaining >= 0
+    )
 
 
 def _standing(previous: CycleRecord, site: str, statistic: float | None) -> Standing:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from feal.progress import Event, Progress
 from feal.records import Cost, CycleRecord
 
 Reply = TypeVar("Reply", bound=Message)
+OPENING = "the opening"
 
 
 class Federation:
@@ -23,11 +24,22 @@ class Federation:
 
     def __init__(self, transport: Transport, faults: FaultsConfig, progress: Progress) -> None:
         self.transport, self.progress = transport, progress
-        self.record = CycleRecord(cycle=0)
         self.members = sorted(transport.sites())
-        self.size = len(self.members)
+        """The sites that answered when the run was opened."""
+        self.roll = list(self.members)
+        """All of the run's sites, of which the quorum is a share."""
+        self._record = CycleRecord(cycle=0)
         self._faults = faults
         self._cost = Cost()
+
+    @property
+    def record(self) -> CycleRecord:
+        return self._record
+
+    @record.setter
+    def record(self, record: CycleRecord) -> None:
+        self._record = record
+        self._mark([site for site in self.roll if site not in self.members], OPENING)
 
     @property
     def present(self) -> list[str]:
@@ -83,12 +95,17 @@ class Federation:
         account = " ".join(
             f"Site '{site}' failed in {step}: {why.rstrip('.')}." for site, why in absent.items()
         )
-        present = len(set(self.members) - set(absent))
-        if not tolerated or present < math.ceil(self._faults.quorum * self.size - 1e-9):
+        # A site that missed the cycle's query sits the cycle out, and is no part of its quorum.
+        left = set(self.present if self.record.present else self.members) - set(absent)
+        if not tolerated or len(left) < max(1, math.ceil(self._faults.quorum * len(self.roll) - 1e-9)):
             raise FealError(f"{account} The run is saved, and the same command resumes it.")
         self.progress(Event(text=f"{account} Going on without."))
+        self._mark(absent, step)
+
+    def _mark(self, absent: Iterable[str], step: str) -> None:
         for site in absent:
-            self.record.absent.setdefault(site, []).append(step)
+            if step not in (missed := self.record.absent.setdefault(site, [])):
+                missed.append(step)
 
     def _exchange(self, requests: Mapping[str, Message]) -> dict[str, Message]:
         replies = self.transport.exchange(requests)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feal import messages, plugins, store, tasks
 from feal.config import Experiment, parsing
-from feal.coordinator.federation import Federation
+from feal.coordinator.federation import OPENING, Federation
 from feal.errors import InputError
 from feal.models.baselines import ONE_SITE_ONLY
 from feal.progress import Event
@@ -32,18 +32,19 @@ _MAY_CHANGE = ("engine", "device", "faults.", "data.source")
 
 def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) -> RunRecord:
     stored = stored_run(experiment, folder)
+    if stored:
+        federation.roll = list(stored.sites)
+        away = [name for name in stored.sites if name not in federation.members]
+        federation.excuse(dict.fromkeys(away, "it is not connected"), OPENING)
     requests = dict.fromkeys(federation.members, messages.Describe())
-    replies = federation.ask(requests, messages.Description, "the opening", everyone=stored is None)
+    replies = federation.ask(requests, messages.Description, OPENING, everyone=stored is None)
     sites = {
         name: SiteRecord(fingerprint=r.fingerprint, pool=r.pool, test=r.test) for name, r in replies.items()
     }
     if stored:
-        fingerprints = {name: site.fingerprint for name, site in sites.items()}
-        check_data(stored, fingerprints, folder.path, absences=experiment.faults.quorum < 1)
-        federation.members, federation.size = list(sites), len(stored.sites)
-        federation.excuse(
-            {name: "it is not connected" for name in stored.sites if name not in sites}, "the opening"
-        )
+        check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
+        federation.members = list(sites)
+        store.sweep(folder.path)
         return stored.model_copy(update={"experiment": experiment})
     run = RunRecord(
         experiment=experiment,
@@ -66,7 +67,12 @@ def stored_run(experiment: Experiment, folder: RunFolder) -> RunRecord | None:
     if not folder.run_file.exists():
         require_empty(folder.path)
         return None
-    stored = folder.run()
+    try:
+        stored = folder.run()
+    except store.DamagedFile as error:
+        raise store.DamagedFile(
+            f"{error} Restore it from a backup. The labels are safe in the sites' folders."
+        ) from error
     if changes := differences(stored.experiment, experiment, stored.plugins):
         raise InputError(
             f"{folder.path} holds a different experiment: {'; '.join(changes)}. "
@@ -88,10 +94,17 @@ def check_fit(experiment: Experiment, schema: Schema, sites: int) -> None:
 def require_empty(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise InputError(f"The output folder {path} is a file. Choose another.")
-    if found := sorted(child.name for child in path.glob("*") if not child.name.startswith(".")):
+    if found := sorted(child.name for child in path.glob("*") if not _is_debris(child)):
         raise InputError(
             f"{path} already holds other files, such as {found[0]}. Choose a new or empty folder."
         )
+
+
+def _is_debris(path: Path) -> bool:
+    """Hidden files, and what sites leave behind when a run fails before it has begun."""
+    if path.name == "sites" and path.is_dir():
+        return all(f.is_dir() or f.name.startswith(".") or f.name == "error.log" for f in path.rglob("*"))
+    return path.name.startswith(".")
 
 
 def differences(old: Experiment, new: Experiment, old_plugins: Mapping[str, str]) -> list[str]:

@@ -9,39 +9,41 @@ from feal.training import LocalState
 
 
 class Memory:
-    """The latest local state is held in memory until `flush`; a process that lacks it reads the disk.
+    """Local states are held in memory until `flush`; a process that lacks one reads the disk.
 
     States are named by cycle and round, so a request that comes twice starts from the same state twice.
+    The state before the latest is kept too, since the coordinator may not have accepted the latest.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._latest: tuple[Path, LocalState] | None = None
-        self._unsaved = False
+        self._unsaved: dict[Path, LocalState] = {}
         self._wanted: set[Path] = set()
         self._cycle = 0
 
     def local(self, cycle: int, round_: int) -> LocalState:
         file = self._local_file(cycle, round_)
-        if self._latest and self._latest[0] == file:
-            return self._latest[1]
+        if file in self._unsaved:
+            return self._unsaved[file]
         arrays = self._read(file)
         return LocalState(store.part(arrays, "weights"), store.part(arrays, "moments"))
 
     def remember(self, cycle: int, round_: int, state: LocalState, keep: tuple[int | None, ...]) -> None:
         """`keep` names the earlier rounds of this cycle that may still be asked for."""
-        self._latest, self._unsaved, self._cycle = (self._local_file(cycle, round_), state), True, cycle
+        self._cycle = cycle
         self._wanted = {self._local_file(cycle, r) for r in (round_, *keep) if r is not None}
+        self._unsaved = {file: held for file, held in self._unsaved.items() if file in self._wanted}
+        self._unsaved[self._local_file(cycle, round_)] = state
 
     def flush(self) -> None:
-        if not (self._latest and self._unsaved):
+        if not self._unsaved:
             return
-        file, state = self._latest
-        parts = {"weights": state.weights, "moments": state.moments}
-        store.write_arrays(
-            file, {f"{part}/{k}": v for part, arrays in parts.items() for k, v in arrays.items()}
-        )
-        self._unsaved = False
+        for file, state in self._unsaved.items():
+            parts = {"weights": state.weights, "moments": state.moments}
+            store.write_arrays(
+                file, {f"{part}/{k}": v for part, arrays in parts.items() for k, v in arrays.items()}
+            )
+        self._unsaved = {}
         self._discard(f"local-{self._cycle}-*", self._wanted)
 
     def save_global(self, cycle: int, weights: Arrays, last_round: int | None) -> None:
@@ -67,8 +69,8 @@ class Memory:
             return store.read_arrays(file)[0]
         except (FileNotFoundError, store.DamagedFile) as error:
             raise FealError(
-                f"The site's saved model {file.name} is missing or damaged. No label is lost: delete the run's "
-                "checkpoint.safetensors and model.safetensors, and it is trained again on the same labels."
+                f"{file} is missing or damaged. No label is lost: delete the run's checkpoint.safetensors, "
+                "or its model.safetensors if there is none, and it trains again on the same labels."
             ) from error
 
     def _discard(self, pattern: str, keep: set[Path]) -> None:

@@ -1,0 +1,79 @@
+"""What the files in a queue folder say, before any of it is believed."""
+
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from feal import store
+from feal.annotation import label_studio
+from feal.data import files
+from feal.data.tables import read_table
+from feal.errors import InputError, did_you_mean
+
+MASKS = "masks"
+_OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
+
+
+class Statement(NamedTuple):
+    """One answer, as typed. `source` is its file's name in the queue folder."""
+
+    source: str
+    where: str
+    ticket: str
+    id: str
+    text: str
+
+
+def answer_files(folder: Path) -> list[Path]:
+    """Tables, JSON files, and a queue that a spreadsheet saved as text."""
+    if not folder.is_dir():
+        return []
+    return [
+        path
+        for path in files.children(folder)
+        if files.has_suffix(path, (*files.TABLES, *_OTHER_SPREADSHEETS, ".json")) or path.match("cycle-*.txt")
+    ]
+
+
+def read(path: Path, skip: str) -> list[Statement]:
+    """Every answer in a file. A row with no label says nothing."""
+    if files.has_suffix(path, _OTHER_SPREADSHEETS):
+        raise InputError(f"{path} cannot be read. Save it as .csv or .xlsx, and remove this file.")
+    if files.has_suffix(path, (".json",)):
+        return [
+            Statement(path.name, where, ticket, "", text)
+            for where, ticket, text in label_studio.answers(path, skip)
+        ]
+    return [statement for statement in _rows(path, skip) if statement.text]
+
+
+def _rows(path: Path, skip: str) -> Iterator[Statement]:
+    table = read_table(path, expect=["id", "label", "ticket"])
+    exported = table.find("annotation_id") is not None
+
+    def cells(name: str) -> list[str]:
+        return [store.unguard(cell) for cell in table.column(name)] if table.find(name) else [""] * len(table)
+
+    # Label Studio leaves the column out where no task has a label.
+    if not table.find("label") and not (exported and table.find("ticket")):
+        raise InputError(
+            f"{path} has no column 'label'. {did_you_mean('label', table.header)} "
+            "If it holds no answers, move it out of the folder."
+        )
+    if not table.find("ticket") and (exported or not table.find("id")):
+        raise InputError(f"{path} does not say which samples it means. Keep the queue's column 'ticket'.")
+    # In an export, `id` is Label Studio's own number for the task.
+    columns = cells("ticket"), cells("sample" if exported else "id"), cells("label"), cells("was_cancelled")
+    for index, (ticket, sample, text, cancelled) in enumerate(zip(*columns, strict=True)):
+        said = skip if cancelled.casefold() == "true" else text
+        yield Statement(path.name, table.where(index), ticket, sample, said)
+
+
+def named_masks(folder: Path, tickets: Container[str]) -> list[Statement]:
+    """The files in `masks/` whose name is a ticket."""
+    found = files.children(folder / MASKS) if (folder / MASKS).is_dir() else []
+    return [
+        Statement(MASKS, str(path), ticket, "", f"{MASKS}/{path.name}")
+        for path in found
+        if (ticket := files.stem(path.name).lower()) in tickets
+    ]

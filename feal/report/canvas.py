@@ -110,14 +110,15 @@ def svg(
     assert isinstance(figure, Figure)
     # The space keeps matplotlib from hiding a name that begins with an underscore.
     names = [" " + words.short(name, 44) for name, _ in legend]
-    columns = max(1, int(WIDTH // (42 + LETTER * max(map(len, names), default=0))))
+    widths = [40 + LETTER * len(name) for name in names]
+    columns = max(1, len(names) if sum(widths) <= WIDTH else int(WIDTH // max(widths)))
     bottom += LINE * math.ceil(len(names) / columns) + (6 if legend else 0)
     total = height + bottom + 10
     figure.set_size_inches(WIDTH / 72, total / 72)
     axes.set_position((left / WIDTH, bottom / total, 1 - (left + right) / WIDTH, height / total))
     if legend:
         handles = [Line2D([], [], **look.options) for _, look in legend]
-        spacing: dict[str, Any] = {"handletextpad": 0.2, "columnspacing": 1.2, "borderaxespad": 0}
+        spacing: dict[str, Any] = {"handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
         figure.legend(handles, names, loc="lower center", ncols=columns, frameon=False, **spacing)
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))

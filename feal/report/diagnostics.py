@@ -60,7 +60,6 @@ def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
     axes.plot((0, 1), (0, 1), color=canvas.FAINT, linewidth=1)
     for _, look, diagnostics in found:
         confidence, accuracy, samples = reliability(diagnostics)
-        axes.plot(confidence, accuracy, color=look.color, linestyle=look.linestyle, linewidth=1.2)
         sizes = 8 + 160 * samples / samples.sum()
         axes.scatter(confidence, accuracy, sizes, look.color, marker=look.marker, zorder=3, clip_on=False)
     return Figure(
@@ -68,7 +67,9 @@ def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
         "Reliability",
         "Test predictions in ten bins of confidence; a larger point holds more of them. Below the diagonal, "
         "the model is more confident than it should be.",
-        canvas.svg(axes, [(name, look) for name, look, _ in found] if len(found) > 1 else ()),
+        canvas.svg(
+            axes, [(name, look._replace(linestyle="")) for name, look, _ in found] if len(found) > 1 else ()
+        ),
     )
 
 

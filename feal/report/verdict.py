@@ -29,7 +29,7 @@ def _details(run: Run, name: str) -> list[str]:
     if len(scores) > 1:
         said.append(f"It began at {scores[0]:.3f} with {words.count(int(labels[0]), 'label')}.")
     if run.calibrated and (plain := run.scores(plain=True).get(run.headline)) is not None:
-        said.append(f"Without calibration it is {plain:.3f}.")
+        said.append(f"Without calibration it ends at {plain:.3f}.")
     if len(set(sites.values())) > 1:
         worst, best = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
         said.append(f"Sites range from {sites[worst]:.3f} ({worst}) to {sites[best]:.3f} ({best}).")

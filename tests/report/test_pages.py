@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from sklearn.calibration import calibration_curve
 
-from feal import report, store
+from feal import Experiment, engines, progress, report, store
 from feal.metrics import classification
 from feal.records import Diagnostics
 from feal.report import diagnostics, results, samples
@@ -102,6 +102,16 @@ def test_a_run_has_the_figures_that_apply_to_it(make_run, options, expected):
 def test_a_benchmark_has_the_figures_that_apply_to_it(make_benchmark, finals, options, expected):
     folder = make_benchmark(finals, sites=("one",), segments=True, settings=SOFTMAX, **options)
     assert {name for name in figures(folder) if not name.startswith("trial-")} == expected
+
+
+def test_a_real_run_has_every_figure_and_the_headline_of_its_metrics_file(tmp_path):
+    settings = {"model.backbone": "mlp", "data.sites": 2, "train.rounds": 1, "query.cycles": 2}
+    engines.execute(Experiment.load(None, settings), tmp_path, progress.silent)
+    assert figures(tmp_path).keys() == CURVES | CLASSIFIER | QUERY | {"omega", "dirichlets"}
+    (uar,) = [row[7] for row in rows(tmp_path / "metrics.csv") if row[2:7] == ["2", "80", "", "true", "uar"]]
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert f"Pooled UAR is {float(uar):.3f} with 80 labels." in page
+    assert "What was chosen" in page
 
 
 def test_users_text_stays_text_in_every_file(make_run):

@@ -125,7 +125,7 @@ def test_failed_unfinished_and_lost_trials_are_named_and_left_out(make_benchmark
         (
             {},
             "Pooled UAR is 0.800 with 60 labels. It began at 0.500 with 20 labels. "
-            "Without calibration it is 0.700.",
+            "Without calibration it ends at 0.700.",
         ),
         ({}, "north 30 50 0.790 0.900 0.050 0.875 south 30 50 0.780 0.900 0.050 0.875 pooled 60 100 0.800"),
         ({}, "One run cannot show that a strategy is better than another"),

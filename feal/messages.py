@@ -111,6 +111,27 @@ class Calibrate(Message):
     candidates: list[list[float]]
 
 
+class Moments(Message):
+    """Asks for the analytic head's sums, Σ w·xxᵀ and Σ w·xyᵀ, with a weight w for each class."""
+
+    cycle: int
+    class_weights: list[float]
+
+
+class LeaveOneOut(Message):
+    """Arrays: the decomposed pooled sums.
+
+    Asks for summed leave-one-out losses under each ridge; or, given a temperature, for leave-one-out hits
+    under each candidate ω.
+    """
+
+    cycle: int
+    class_weights: list[float]
+    ridges: list[float]
+    temperature: float | None
+    candidates: list[list[float]]
+
+
 class Evaluate(Message):
     """Tally the test set, with and without ω. Arrays: the global model."""
 

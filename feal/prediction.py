@@ -13,6 +13,7 @@ from PIL import Image, ImageColor
 from feal import dirichlet, store
 from feal.arrays import Array, Arrays
 from feal.data import Samples
+from feal.data.images import native_shape
 from feal.errors import InputError
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
@@ -100,17 +101,19 @@ def load(folder: str | os.PathLike[str], *, device: str = "auto", backbone: str 
 
 
 def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
-    """`feal predict`: the table as CSV, and any masks as PNG files in a folder beside it."""
+    """`feal predict`: the table as CSV, and any masks beside it as PNG files, each as large as its image."""
     if out.is_dir() or out.resolve() == source.resolve():
         raise InputError(
             f"--out {out} is {'a folder' if out.is_dir() else 'the input'}. Name a new CSV file."
         )
-    frames = []
-    for frame in model._frames(model._samples(source, progress), progress):
+    samples, frames = model._samples(source, progress), []
+    originals = dict(zip(samples.ids, samples.paths, strict=True)) if samples.volumes is None else {}
+    for frame in model._frames(samples, progress):
         if "mask" in frame:
             names = [f"{out.stem}_masks/{store.folder_name(sample)}.png" for sample in frame["id"]]
-            for name, mask in zip(names, frame["mask"], strict=True):
-                store.write_bytes(out.parent / name, _png(mask, model._record.agreed.mask_values))
+            for name, sample, mask in zip(names, frame["id"], frame["mask"], strict=True):
+                shape = native_shape(original)[1:] if (original := originals.get(sample)) else mask.shape
+                store.write_bytes(out.parent / name, _png(mask, model._record.agreed.mask_values, shape))
             frame["mask"] = names
         frames.append(frame)
     table = pd.concat(frames, ignore_index=True)
@@ -132,13 +135,18 @@ def _as_file(inputs: Inputs, scratch: Path) -> Path:
     return scratch / "inputs.npz"
 
 
-def _png(mask: Array, mask_values: list[list[str]]) -> bytes:
+def _png(mask: Array, mask_values: list[list[str]], shape: tuple[int, ...]) -> bytes:
     """Each class in the value or colour that the training masks gave it."""
     values = [same[0] for same in mask_values]
     if any(value.startswith("#") for value in values):
         palette = np.array([ImageColor.getrgb(v) if v.startswith("#") else (int(v),) * 3 for v in values])
     else:
         palette = np.array([int(value) for value in values])
-    file = io.BytesIO()
-    Image.fromarray(palette[mask].astype(np.uint8 if palette.max() < 256 else np.uint16)).save(file, "PNG")
+    file, enlarged = (
+        io.BytesIO(),
+        Image.fromarray(mask).resize((shape[1], shape[0]), Image.Resampling.NEAREST),
+    )
+    Image.fromarray(
+        palette[np.asarray(enlarged)].astype(np.uint8 if palette.max() < 256 else np.uint16)
+    ).save(file, "PNG")
     return file.getvalue()

@@ -23,7 +23,7 @@ File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml]", help="Withou
 Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built-in name.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
-Folder = Annotated[Path, Argument(metavar="DIR")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that holds the results.")]
 
 
 def _experiment(file: Path | None, words: list[str] | None, **flags: str | None) -> Experiment:

@@ -48,8 +48,11 @@ class ModelConfig(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Dropout between the backbone and the head."""
     frozen: bool = False
-    """Train the head alone, on the backbone's features, which are computed once and cached."""
-    head: Literal["edl", "postnet", "softmax"] = "edl"
+    """Train the head alone, on the backbone's features, which are computed once and cached. Tables and
+    signals go to the head as they are."""
+    stages: bool = True
+    """A frozen CNN's features also hold the mean and spread of each earlier stage, not just its last."""
+    head: Literal["edl", "postnet", "softmax", "analytic"] = "edl"
     """What turns features into a prediction."""
     evidence: Literal["exp", "relu", "softplus", "squared"] = "exp"
     """How the `edl` head turns a logit into α."""
@@ -193,6 +196,12 @@ class Experiment(Section):
             "train.stop_on needs calibration.validation above 0.": (
                 train.stop_on != "none" and not self.calibration.validation
             ),
+            'model.head = "analytic" has no rounds, so train.stop_on does not apply.': (
+                model.head == "analytic" and train.stop_on != "none"
+            ),
+            'model.head = "analytic" trains no backbone. Set model.frozen = true.': (
+                model.head == "analytic" and not model.frozen and model.backbone != "auto"
+            ),
             "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
         }
         if found := [message for message, holds in conflicts.items() if holds]:
@@ -203,7 +212,7 @@ class Experiment(Section):
     def validation_share(self) -> float:
         """No label is held out unless something is judged by it."""
         needed = self.calibration.enabled or self.train.stop_on != "none"
-        return self.calibration.validation if needed else 0.0
+        return self.calibration.validation if needed and self.model.head != "analytic" else 0.0
 
     def plugins(self) -> dict[str, str]:
         """The keys whose value is a `file.py:function`."""

@@ -7,8 +7,7 @@ import torch
 
 from feal import calibration, messages, metrics, models, store, tasks
 from feal.arrays import Array, Arrays
-from feal.coordinator.federation import Federation
-from feal.errors import FealError
+from feal.coordinator.federation import Federation, differing_layout
 from feal.metrics import novelty
 from feal.records import Diagnostics, RunRecord, Score
 
@@ -20,12 +19,36 @@ def validate(
     record = federation.record
     request = messages.Calibrate(cycle=record.cycle, candidates=candidates.tolist(), arrays=weights)
     sites = [site for site in federation.present if any(record.holdings[site].validation_counts)]
+    layout, step = validation_layout(run, candidates), f"the validation of cycle {record.cycle}"
     replies = federation.ask(
-        dict.fromkeys(sites, request), messages.Sums, f"the validation of cycle {record.cycle}"
+        dict.fromkeys(sites, request), messages.Sums, step, lambda r: differing_layout(r.arrays, layout)
     )
     if not (counts := summed(replies)):
         return np.zeros(len(candidates))
     return tasks.task_for(run.experiment, run.agreed).validation_score(counts, metric)
+
+
+def validation_layout(run: RunRecord, candidates: Array) -> Arrays:
+    """Arrays of the names, shapes and types that a site's validation counts must have."""
+    return tasks.task_for(run.experiment, run.agreed).validation_counts(*_blank_sample(run), candidates)
+
+
+def _blank_sample(run: RunRecord) -> tuple[Array, Array]:
+    pixels = (2, 2) if run.agreed.task == "segmentation" else ()
+    return np.ones((1, len(run.agreed.classes), *pixels)), np.zeros((1, *pixels), np.int64)
+
+
+def _faulty_tallies(run: RunRecord, calibrated: bool, reply: messages.Sums) -> str | None:
+    """A site sends histograms of the sets that it has, and either all of a test set's tally or none."""
+    task, histogram = tasks.task_for(run.experiment, run.agreed), np.zeros(novelty.BINS, np.int32)
+    layout = {name: histogram for name in reply.arrays if "/uncertainty/" in name}
+    if len(layout) < len(reply.arrays):
+        tally = task.tally([_blank_sample(run)], None) | (
+            {} if task.per_pixel else {"uncertainty/test": histogram}
+        )
+        variants = ("plain", "calibrated") if calibrated else ("plain",)
+        layout |= {f"{variant}/{name}": array for variant in variants for name, array in tally.items()}
+    return differing_layout(reply.arrays, layout)
 
 
 def calibrate(run: RunRecord, federation: Federation, weights: Arrays) -> list[float]:
@@ -43,7 +66,10 @@ def evaluate(run: RunRecord, federation: Federation, weights: Arrays) -> float |
     record, task = federation.record, tasks.task_for(run.experiment, run.agreed)
     request = messages.Evaluate(cycle=record.cycle, omega=record.omega, arrays=weights)
     replies = federation.ask(
-        dict.fromkeys(federation.present, request), messages.Sums, f"the evaluation of cycle {record.cycle}"
+        dict.fromkeys(federation.present, request),
+        messages.Sums,
+        f"the evaluation of cycle {record.cycle}",
+        lambda reply: _faulty_tallies(run, record.omega is not None, reply),
     )
     with torch.random.fork_rng([]):
         scale = models.build(run.experiment.model, run.agreed).uncertainty_scale(len(run.agreed.classes))
@@ -73,13 +99,6 @@ def evaluate(run: RunRecord, federation: Federation, weights: Arrays) -> float |
 
 
 def summed(replies: Mapping[str, messages.Sums]) -> Arrays:
-    shapes: dict[str, tuple[int, ...]] = {}
-    for site, reply in replies.items():
-        for name, array in reply.arrays.items():
-            if shapes.setdefault(name, array.shape) != array.shape:
-                raise FealError(
-                    f"Site '{site}' sent {name} as {array.shape}, and another site as {shapes[name]}."
-                )
     return metrics.total(reply.arrays for reply in replies.values())
 
 

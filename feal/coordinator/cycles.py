@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from feal import records, store, tasks
 from feal.arrays import Arrays
 from feal.config import Experiment
-from feal.coordinator import acquisition, assessment, opening, rounds
+from feal.coordinator import acquisition, analytic, assessment, opening, rounds
 from feal.coordinator.checkpoint import Checkpoint
 from feal.coordinator.federation import Federation
 from feal.messages import Transport
@@ -18,7 +20,7 @@ def coordinate(
 ) -> None:
     """Run or resume an experiment in `out`, to its end or to cycle `until`."""
     folder = RunFolder(out)
-    with store.exclusive(out):
+    with store.exclusive(out), threadpool_limits(experiment.threads, "blas"):
         federation = Federation(transport, experiment.faults, progress)
         run = opening.open_run(experiment, folder, federation)
         finished, weights = _finished(folder, progress)
@@ -43,12 +45,12 @@ def _finished(folder: RunFolder, progress: Progress) -> tuple[list[CycleRecord],
     if not folder.model_file.exists():
         return [], {}
     try:
-        model, weights = folder.model()
+        (model, weights), recorded = folder.model(), folder.cycles()
     except store.DamagedFile as error:
         raise store.DamagedFile(
             f"{error} Delete it, and the run trains again on the labels that it has."
         ) from error
-    cycles = folder.cycles()[: model.cycle]
+    cycles = recorded[: model.cycle]
     if len(cycles) < model.cycle:
         progress(
             Event(text=f"{folder.cycle_file(len(cycles) + 1)} is missing. Training again on the same labels.")
@@ -77,13 +79,17 @@ def _cycle(
         state = Checkpoint(federation.record, rounds.starting_weights(run, federation, weights))
         state.save(folder)
     record, total = state.record, experiment.train.rounds
-    weights = rounds.train(
-        run, folder, federation, state, lambda r: show(f"round {r + 1} of {total}", 0.95 * r / total)
-    )
+    if experiment.model.head == "analytic":
+        show("fitting", 0.5)
+        weights = analytic.fit(run, federation)
+    else:
+        weights = rounds.train(
+            run, folder, federation, state, lambda r: show(f"round {r + 1} of {total}", 0.95 * r / total)
+        )
+        if experiment.calibration.enabled:
+            with federation.phase("calibrate"):
+                record.omega = assessment.calibrate(run, federation, weights)
     show("evaluating", 0.95)
-    if experiment.calibration.enabled:
-        with federation.phase("calibrate"):
-            record.omega = assessment.calibrate(run, federation, weights)
     with federation.phase("evaluate"):
         threshold = assessment.evaluate(run, federation, weights)
     federation.transport.flush()

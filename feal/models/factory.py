@@ -11,6 +11,8 @@ from feal.models.network import Network, run_backbone
 from feal.models.postnet import Posterior
 from feal.schema import Schema
 
+MAX_ANALYTIC_FEATURES = 8192
+
 
 def build(config: ModelConfig, schema: Schema, pretrained: bool = False) -> Network:
     def single() -> Network:
@@ -25,7 +27,8 @@ def build(config: ModelConfig, schema: Schema, pretrained: bool = False) -> Netw
 
 def _single(config: ModelConfig, schema: Schema, pretrained: bool) -> Network:
     per_pixel = schema.task == "segmentation"
-    backbone = nn.Identity() if config.frozen else backbones.create(config, schema, pretrained)
+    bare = config.frozen or config.head == "analytic"
+    backbone = nn.Flatten() if bare else backbones.create(config, schema, pretrained)
     width = _feature_width(backbone, config, schema, per_pixel)
     network = Network(backbone, _head(config, width, len(schema.classes)), config.dropout, per_pixel)
     for layer in network.modules():
@@ -43,6 +46,13 @@ def initial_network(experiment: Experiment, schema: Schema, cycle: int) -> Netwo
 def _head(config: ModelConfig, features: int, classes: int) -> heads.Head:
     if config.head == "postnet":
         return Posterior(features, classes, config.latent, config.flows, config.rescale_density)
+    if config.head == "analytic":
+        if features > MAX_ANALYTIC_FEATURES:
+            raise InputError(
+                f"The analytic head takes up to {MAX_ANALYTIC_FEATURES} features, and there are {features}. "
+                "For images, name a pretrained model.backbone and set model.frozen = true."
+            )
+        return heads.Analytic(features, classes)
     if config.head == "softmax":
         return heads.Softmax(features, classes)
     return heads.Evidential(features, classes, config.evidence)

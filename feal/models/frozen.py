@@ -23,7 +23,7 @@ class Encoder:
             file, function = plugins.split(name)
             self.key = f"{plugins.digest(file)}:{function}"
         elif backbones.is_published(name):
-            self.key = f"{name}:{experiment.model.pretrained}"
+            self.key = f"{name}:{experiment.model.pretrained}:{experiment.model.stages}"
         else:
             raise InputError(
                 f"model.frozen needs a pretrained backbone, and '{name}' is trained from scratch. "
@@ -46,4 +46,35 @@ class Encoder:
             if plugins.is_plugin(config.backbone):
                 return backbones.from_plugin(config.backbone, self._shape).eval()
             body, mean, std = backbones.published(config.backbone, config.pretrained, self._shape[1:])
-        return nn.Sequential(layers.Standardise(mean, std), body).eval()
+        return nn.Sequential(layers.Standardise(mean, std), Stages(body) if config.stages else body).eval()
+
+
+class Stages(nn.Module):
+    """Adds to a CNN's features the mean and deviation of each channel of its last map at each resolution.
+
+    The last layer of an ImageNet model describes objects. Cells and lesions differ in colour and texture,
+    which the earlier stages still hold.
+    """
+
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+        self._maps: dict[tuple[int, ...], Tensor] = {}
+        for child in body.children():
+            for block in child if isinstance(child, nn.Sequential) else [child]:
+                block.register_forward_hook(self._note)
+
+    def _note(self, block: nn.Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.ndim == 4:
+            self._maps[tuple(output.shape[2:])] = output
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        final = run_backbone(self.body, inputs, per_pixel=False)
+        height, width = inputs.shape[2:]
+        # A map whose sides are out of proportion has its channels last, and is a transformer's.
+        maps = [m for (h, w), m in self._maps.items() if abs(h * width - w * height) < max(height, width)]
+        self._maps.clear()
+        earlier = [torch.std_mean(stage.float(), dim=(2, 3)) for stage in maps if stage[0, 0].numel() > 1][
+            :-1
+        ]
+        return torch.cat([final, *(statistic for stage in earlier for statistic in stage)], dim=1)

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feal.ridge import KEPT_AXES
+
 LOGIT_LIMIT = 20.0
 
 
@@ -60,3 +62,30 @@ class Evidential(Linear):
 
     def alpha(self, logits: Tensor) -> Tensor:
         return EVIDENCE[self.evidence](logits)
+
+
+class Analytic(Head):
+    """Ridge regression's softmax as the mean of a Dirichlet whose total grows with 1/(xᵀA⁻¹x).
+
+    `feal.ridge` fills it. xᵀA⁻¹x is taken along A's leading axes; along the others only λ is counted.
+    """
+
+    weight: Tensor
+    explained: Tensor
+    ridge: Tensor
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(features + 1, classes))
+        self.register_buffer("explained", torch.zeros(features + 1, KEPT_AXES))
+        self.register_buffer("ridge", torch.ones(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """ln α."""
+        x = functional.pad(features, (0, 1), value=1.0)
+        spread = (x.square().sum(dim=1) - (x @ self.explained).square().sum(dim=1)) / self.ridge
+        total = self.weight.shape[1] * (1 + 1 / spread.clamp(min=1e-6))
+        return functional.log_softmax(x @ self.weight, dim=1) + total.log()[:, None]
+
+    def alpha(self, logits: Tensor) -> Tensor:
+        return logits.exp()

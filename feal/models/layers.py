@@ -15,12 +15,13 @@ def mlp(shape: tuple[int, ...], width: int = 128) -> nn.Module:
     )
 
 
-def cnn(shape: tuple[int, ...], width: int = 16) -> nn.Module:
-    """Blocks that halve the image and widen the features until about 4 × 4 is left."""
-    depth = min(max(round(math.log2(max(shape[1:]) / 4)), 1), 5) + 1
-    sizes = [shape[0], *(width * 2 ** min(level, 3) for level in range(depth))]
-    blocks = [_convolution(i, o, stride=2 if level else 1) for level, (i, o) in enumerate(pairwise(sizes))]
-    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+def cnn(shape: tuple[int, ...], width: int = 24) -> nn.Module:
+    """Three to five blocks that widen the features, and halve the image until about 4 × 4 is left."""
+    halvings = min(round(math.log2(max(shape[1:]) / 4)), 5)
+    strides = [1] * (3 - halvings) + [2] * halvings
+    sizes = [shape[0], *(width * 2 ** min(level, 2) for level in range(len(strides)))]
+    blocks = [_convolution(i, o, stride) for (i, o), stride in zip(pairwise(sizes), strides, strict=True)]
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(4), nn.Flatten())
 
 
 def fcn(shape: tuple[int, ...], width: int = 32) -> nn.Module:
@@ -55,8 +56,13 @@ class UNet(nn.Module):
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), _normalisation(outputs), nn.ReLU(inplace=True)
     )
+
+
+def _normalisation(channels: int) -> nn.Module:
+    """Not BatchNorm: that centres each site on its own images, which the averaged model then cannot do."""
+    return nn.GroupNorm(math.gcd(channels, 4), channels)
 
 
 def _twice(inputs: int, outputs: int) -> nn.Module:

@@ -22,7 +22,7 @@ from feal.messages import Message
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
 from feal.schema import Schema, Summary
-from feal.site import assessment, views
+from feal.site import analytic, assessment, views
 from feal.site.division import Division
 from feal.site.memory import Memory
 from feal.site.source import Models
@@ -56,11 +56,13 @@ class Site:
             messages.Survey: self._survey,
             messages.Acquire: self._acquire,
             messages.Train: self._train,
+            messages.Moments: self._moments,
+            messages.LeaveOneOut: self._leave_one_out,
             messages.Calibrate: self._calibrate,
             messages.Evaluate: self._evaluate,
         }
-        # Finding the numerical libraries takes milliseconds, and only a query uses them.
-        uses_blas = isinstance(request, messages.Survey | messages.Acquire)
+        # Finding the numerical libraries takes milliseconds, and these requests use none but torch.
+        uses_blas = not isinstance(request, messages.Train | messages.Calibrate | messages.Evaluate)
         count = self.experiment.threads
         try:
             with threadpool_limits(count, "blas") if uses_blas else nullcontext(), runtime.threads(count):
@@ -103,6 +105,12 @@ class Site:
 
     def _acquire(self, request: messages.Acquire) -> Message:
         cycle = request.cycle
+        if (
+            request.standing
+            and request.standing.last_round is not None
+            and cycle - 1 not in self._ledger.drawn()
+        ):
+            raise self._ledger.lost(f"it lacks cycle {cycle - 1}, in which this site trained")
         self._adopt(request.agreed)
         if request.standing:
             self._memory.save_global(cycle - 1, request.arrays, request.standing.last_round)
@@ -115,7 +123,7 @@ class Site:
         labelled = ((e.id, e.label, e.cycle, e.role) for e in known if e.label is not None)
         store.write_csv(self.folder / "labels.csv", ("id", "label", "cycle", "role"), labelled)
         division = self._division(cycle)
-        unanswered = sum(not entry.answered for entry in division.entries if entry.cycle == cycle)
+        unanswered = sum(not entry.answered for entry in known if entry.cycle == cycle)
         if unanswered or refused:
             self._divided = None
             return messages.Waiting(unanswered=unanswered, refused=refused)
@@ -125,7 +133,7 @@ class Site:
         """Choose a cycle's batch and its roles, and put them in the ledger."""
         cycle, pool, config = request.cycle, self.data.pool, self.experiment.query
         before = self._division(cycle - 1)
-        if request.standing is None:
+        if request.standing is None or not before.entries:
             known = self._oracle.already_labelled()
             others = self._rng(cycle, "first labels").permutation(np.setdiff1d(before.unasked_rows, known))
             rows = np.concatenate([known, others[: max(request.budget - len(known), 0)]])
@@ -154,6 +162,21 @@ class Site:
         )
         self._memory.remember(cycle, request.round, state, keep=(request.last_round, request.saved_round))
         return messages.Update(arrays=state.weights)
+
+    def _moments(self, request: messages.Moments) -> Message:
+        weights = np.array(request.class_weights)
+        return messages.Sums(arrays=analytic.moments(self._learner, self._opted_in(request.cycle), weights))
+
+    def _leave_one_out(self, request: messages.LeaveOneOut) -> Message:
+        return messages.Sums(
+            arrays=analytic.leave_one_out(self._learner, self._opted_in(request.cycle), request)
+        )
+
+    def _opted_in(self, cycle: int) -> Division:
+        """A real centre agrees to an experiment, so these sums must not be had under another head."""
+        if self.experiment.model.head != "analytic":
+            raise InputError('Sums of features are sent only for model.head = "analytic".')
+        return self._division(cycle)
 
     def _calibrate(self, request: messages.Calibrate) -> Message:
         network, candidates = self._learner.load(request.arrays), np.array(request.candidates)
@@ -218,7 +241,10 @@ class Site:
     @cached_property
     def _schema(self) -> Schema:
         file = self.folder / "schema.json"
-        return records.parse(Schema, store.read_json(file), file)
+        try:
+            return records.parse(Schema, store.read_json(file), file)
+        except (FileNotFoundError, store.DamagedFile) as error:
+            raise store.DamagedFile(f"{file} is missing or damaged. Restore it from a backup.") from error
 
     @cached_property
     def _learner(self) -> Learner:

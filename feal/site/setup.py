@@ -21,9 +21,12 @@ def check_experiment(experiment: Experiment, segmentation: bool = False) -> None
     aggregation.resolve(experiment.train)
     strategy, model = query.resolve(experiment.query.strategy), experiment.model
     if experiment.query.cycles > 1:
-        options = experiment.query.options
         strategy.check(
-            options, segmentation=segmentation, evidential=model.evidential, dropout=model.dropout > 0
+            experiment.query.options,
+            segmentation=segmentation,
+            evidential=model.evidential,
+            dropout=model.dropout > 0,
+            has_gradients=model.head != "analytic",
         )
 
 
@@ -77,7 +80,7 @@ def _load(experiment: Experiment, progress: Progress) -> data.Dataset:
 
 
 def _embedded(dataset: data.Dataset, experiment: Experiment, progress: Progress) -> data.Dataset:
-    if not experiment.model.frozen:
+    if not experiment.model.frozen or dataset.modality in ("table", "signal"):
         return dataset
     encoder = Encoder(experiment, dataset.shape, audio=dataset.modality == "audio")
     return dataset.embedded(encoder.key, encoder, _steps(progress, "Computing the backbone's features"))

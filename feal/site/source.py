@@ -10,6 +10,7 @@ from feal.arrays import Array, Arrays
 from feal.data import Samples
 from feal.messages import Standing
 from feal.models import Network, runtime
+from feal.site import analytic
 from feal.site.division import Division
 from feal.site.memory import Memory
 from feal.training import Learner, auxiliary
@@ -84,6 +85,8 @@ class Models:
         learner, last_round = self._learner, self._standing.last_round
         if model == "previous":
             return learner.copy(self._memory.saved_global(self._cycle - 1) or self._initial())
+        if model != "global" and learner.experiment.model.head == "analytic" and len(self._division.training):
+            return learner.copy(analytic.local_weights(learner, self._division))
         if model == "local" and last_round is not None:
             return learner.copy(self._memory.local(self._cycle, last_round).weights)
         if model in ("global", "local") or not len(self._division.training):

@@ -1,0 +1,95 @@
+"""Class-balanced ridge regression from sums, and its leave-one-out outputs.
+
+`x` is (samples, D) and ends in a column of ones. `weights` has one entry per class.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from feal.arrays import Array, Arrays
+
+RIDGES = 10 ** np.arange(-3, 2.1, 0.25)
+"""Candidates for λ, in units of D, the squared length of a typical standardised sample."""
+TEMPERATURES = 2 ** np.arange(-1, 7.1, 0.125)
+KEPT_AXES = 128
+
+
+def with_bias(features: Array) -> Array:
+    return np.hstack([features, np.ones((len(features), 1))], dtype=np.float64)
+
+
+def class_weights(counts: Array) -> Array:
+    """n/(K·n_c), over the K classes that have labels: what oversampling gives on average."""
+    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
+
+
+def moments(x: Array, labels: Array, weights: Array) -> Arrays:
+    """Σ w·xxᵀ and Σ w·xyᵀ."""
+    root = np.sqrt(weights[labels])[:, None]
+    scaled = root * x
+    return {"gram": scaled.T @ scaled, "cross": scaled.T @ (root * np.eye(len(weights))[labels])}
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Σ w·xxᵀ = axes·diag(variances)·axesᵀ, largest first. It serves every λ."""
+
+    axes: Array
+    variances: Array
+    cross: Array
+    """Σ w·xyᵀ along those axes."""
+
+    @classmethod
+    def of(cls, gram: Array, cross: Array) -> "Spectrum":
+        # With few labels the rank is low, and the pivoted Cholesky factor is far cheaper to decompose.
+        triangle, pivots, rank, _ = linalg.lapack.dpstrf(gram, lower=True, tol=1e-11 * gram.diagonal().max())
+        factor = np.tril(triangle[:, :rank])[np.argsort(pivots)]
+        variances, rotation = np.linalg.eigh(factor.T @ factor)
+        real = np.flatnonzero(variances > 1e-12 * variances[-1])[::-1]
+        axes = factor @ (rotation[:, real] / np.sqrt(variances[real]))
+        return cls(axes, variances[real], axes.T @ cross)
+
+    def solution(self, ridge: float) -> Array:
+        """W = (Σ w·xxᵀ + λI)⁻¹·Σ w·xyᵀ, as (D, K)."""
+        return np.asarray(self.axes @ (self.cross / (self.variances + ridge)[:, None]))
+
+    def left_out(self, x: Array, labels: Array, weights: Array, ridges: Array) -> Array:
+        """What the fit without each sample gives for it, as (ridges, samples, K). `x` is among the fitted."""
+        z, y = x @ self.axes, np.eye(len(weights))[labels]
+        shrink = 1 / (self.variances + ridges[:, None])
+        leverage = (weights[labels] * (shrink @ (z**2).T))[..., None]
+        return np.asarray((z @ (shrink[..., None] * self.cross) - leverage * y) / (1 - leverage))
+
+    def head(self, ridge: float, temperature: float, known: Array) -> Arrays:
+        """The weights of `feal.models.heads.Analytic`. A class that is not `known` is never predicted."""
+        kept = min(KEPT_AXES, len(self.variances))
+        explained = np.zeros((len(self.axes), KEPT_AXES))
+        explained[:, :kept] = (self.axes * np.sqrt(self.variances / (self.variances + ridge)))[:, :kept]
+        weight = temperature * self.solution(ridge)
+        weight[-1] += _unknown(known)
+        arrays = {"weight": weight, "explained": explained, "ridge": np.array(ridge)}
+        return {f"head.{name}": array.astype(np.float32) for name, array in arrays.items()}
+
+
+def losses(outputs: Array, labels: Array, weights: Array) -> Arrays:
+    """Sums over leave-one-out `outputs`: squared error per λ, and log loss per λ and temperature."""
+    errors = ((outputs - np.eye(len(weights))[labels]) ** 2).sum(axis=2)
+    rows, offset = np.arange(len(labels)), _unknown(weights > 0)
+    surprise = [-special.log_softmax(t * outputs + offset, axis=2)[:, rows, labels] for t in TEMPERATURES]
+    return {"squared": errors @ weights[labels], "log": np.sum(surprise, axis=2).T}
+
+
+def choose(summed: Arrays, ridges: Array) -> tuple[float, float]:
+    """λ by the balanced squared error, then the temperature by the plain log loss, which ECE follows."""
+    best = int(summed["squared"].argmin())
+    return float(ridges[best]), float(TEMPERATURES[summed["log"][best].argmin()])
+
+
+def probabilities(outputs: Array, temperature: float, known: Array) -> Array:
+    return np.asarray(special.softmax(temperature * outputs + _unknown(known), axis=-1))
+
+
+def _unknown(known: Array) -> Array:
+    return np.where(known, 0.0, -20.0)

@@ -1,0 +1,67 @@
+"""Small generated data sets, and a quick run on them."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from feal import Experiment, engines
+from feal.progress import silent
+from feal.records import RunFolder
+
+QUICK = {"train.rounds": 3, "train.epochs": 1, "query.cycles": 2, "query.budget": 12, "device": "cpu"}
+
+
+def table(folder, rows=360, shares=(0.7, 0.2, 0.1), apart=3.0, sites=3):
+    """Gaussian classes, with their sites and split given."""
+    rng = np.random.default_rng(0)
+    labels = rng.choice(len(shares), rows, p=shares)
+    centres = apart * rng.normal(size=(len(shares), 6)) / 2
+    frame = pd.DataFrame(rng.normal(size=(rows, 6)) + centres[labels], columns=list("uvwxyz"))
+    frame = frame.assign(
+        id=[f"p{i:04}" for i in range(rows)],
+        label=[f"c{label}" for label in labels],
+        site=[f"s{i % sites}" for i in range(rows)],
+        split=np.where(np.arange(rows) < 0.7 * rows, "train", "test"),
+    )
+    frame.to_csv(folder / "table.csv", index=False)
+    return folder / "table.csv"
+
+
+def pictures(folder, count=48, size=16, masks=False):
+    """Noisy images with a bright square, red or green by class; with `masks`, it is to be outlined."""
+    rng, rows = np.random.default_rng(0), []
+    for i in range(count):
+        image, mask = rng.integers(0, 90, (size, size, 3), dtype=np.uint8), np.zeros((size, size), np.uint8)
+        top, left = rng.integers(0, size // 2, 2)
+        mask[top : top + size // 2, left : left + size // 2] = 255
+        image[..., i % 2] |= mask
+        Image.fromarray(image).save(folder / f"{i}.png")
+        row = {"path": f"{i}.png", "site": f"s{i // 2 % 2}", "split": "train" if i < 0.75 * count else "test"}
+        if masks:
+            Image.fromarray(mask).save(folder / f"{i}-mask.png")
+        rows.append(row | ({"mask": f"{i}-mask.png"} if masks else {"label": ["red", "green"][i % 2]}))
+    pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
+    return folder / "manifest.csv"
+
+
+def signals(folder, name="Waves", frequencies=(2, 5), count=60):
+    """A UCR folder of noisy sines."""
+    rng, time = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 32)
+    (folder / name).mkdir()
+    for part in ("TRAIN", "TEST"):
+        labels = np.arange(count) % len(frequencies)
+        waves = np.sin(np.array(frequencies)[labels, None] * time) + rng.normal(0, 0.2, (count, 32))
+        np.savetxt(folder / name / f"{name}_{part}.tsv", np.c_[labels, waves], "%.4g", "\t")
+    return folder / name
+
+
+def run(source, out, settings=None, progress=silent):
+    """Without the report, which has tests of its own."""
+    engines.execute(
+        Experiment.load(None, {**QUICK, "data.source": source, **(settings or {})}), out, progress
+    )
+    return RunFolder(out)
+
+
+def pooled(folder, metric, site=""):
+    return [s.value for s in folder.cycles()[-1].scores if (s.site, s.metric) == (site, metric)][-1]

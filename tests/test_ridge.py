@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+
+from feal import metrics, ridge
+from feal.models.heads import Analytic
+
+
+def problem(seed, samples, width):
+    rng = np.random.default_rng(seed)
+    labels = np.r_[0, 1, 2, rng.choice(3, samples - 3, p=[0.7, 0.2, 0.1])]
+    x = ridge.with_bias(rng.normal(size=(samples, width)) + labels[:, None])
+    return x, labels, ridge.class_weights(np.bincount(labels, minlength=4))
+
+
+def scikit_fit(x, labels, weights, penalty):
+    return Ridge(penalty, fit_intercept=False).fit(x, np.eye(4)[labels], sample_weight=weights[labels])
+
+
+@given(st.integers(0, 1000), st.sampled_from([(40, 5), (12, 30)]), st.integers(1, 6))
+def test_summed_moments_give_the_pooled_fit_however_the_data_is_split(seed, size, sites):
+    x, labels, weights = problem(seed, *size)
+    parts = np.array_split(np.argsort(labels), sites)
+    spectrum = ridge.Spectrum.of(**metrics.total(ridge.moments(x[p], labels[p], weights) for p in parts))
+    np.testing.assert_allclose(spectrum.solution(0.7), scikit_fit(x, labels, weights, 0.7).coef_.T, atol=1e-8)
+
+
+@pytest.mark.parametrize("size", [(25, 5), (12, 30)])
+def test_leave_one_out_equals_refitting_with_the_same_weights(size):
+    x, labels, weights = problem(0, *size)
+    penalties = np.array([0.1, 20])
+    outputs = ridge.Spectrum.of(**ridge.moments(x, labels, weights)).left_out(x, labels, weights, penalties)
+    for found, penalty in zip(outputs, penalties, strict=True):
+        for i in range(len(x)):
+            refitted = scikit_fit(np.delete(x, i, 0), np.delete(labels, i), weights, penalty)
+            np.testing.assert_allclose(found[i], refitted.predict(x[i : i + 1])[0], atol=1e-7)
+
+
+def test_class_weights_balance_the_classes_that_have_labels():
+    counts = np.array([30, 0, 6, 4])
+    np.testing.assert_allclose(ridge.class_weights(counts) * counts, [40 / 3, 0, 40 / 3, 40 / 3])
+
+
+def test_the_head_keeps_the_softmax_as_its_mean_and_has_less_evidence_far_away():
+    x, labels, weights = problem(0, 40, 5)
+    sums = ridge.moments(x, labels, weights)
+    head = Analytic(5, 4)
+    arrays = ridge.Spectrum.of(**sums).head(2.0, 3.0, weights > 0)
+    head.load_state_dict({name.removeprefix("head."): torch.tensor(a) for name, a in arrays.items()})
+    probe = np.vstack([x[:5], x[:1] * [30, -30, 30, -30, 30, 1]])
+    alpha = head.alpha(head(torch.tensor(probe[:, :-1]).float()).double()).numpy()
+    spread = np.einsum("ij,jk,ik->i", probe, np.linalg.inv(sums["gram"] + 2 * np.eye(6)), probe)
+    np.testing.assert_allclose(alpha.sum(axis=1), 4 * (1 + 1 / spread), rtol=1e-3)
+    expected = torch.tensor(3 * scikit_fit(x, labels, weights, 2.0).predict(probe[:5])[:, :3]).softmax(dim=1)
+    np.testing.assert_allclose((alpha / alpha.sum(axis=1, keepdims=True))[:5, :3], expected, atol=1e-5)
+    assert alpha.sum(axis=1).argmin() == 5

@@ -1,0 +1,153 @@
+import made_up
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feal import Experiment, data, models
+from feal.schema import agree
+from feal.training import Examples, Learner, augment, fit
+from feal.training.examples import balanced, batches
+from feal.training.fit import learning_rate
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def site_of(source, settings=None):
+    experiment = Experiment.load(
+        None,
+        {"data.source": source, "data.site": "none", "data.sites": 1, "device": "cpu", **(settings or {})},
+    )
+    (site,) = data.federate(data.load(experiment.data), experiment.data, 0).values()
+    learner = Learner(experiment, agree({"only": site.summary()}))
+    return learner, site, models.initial_network(experiment, learner.schema, 1).weights()
+
+
+def examples_of(learner, site, count):
+    rows = np.arange(count)
+    return Examples(learner, site.pool.subset(rows), site.pool_truth.targets(rows, learner.schema))
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=60), st.integers(0, 100))
+def test_oversampling_keeps_every_sample_and_levels_the_classes(labels, seed):
+    labels = np.array(labels)
+    epoch = balanced(labels, np.random.default_rng(seed))
+    assert set(epoch) == set(range(len(labels)))
+    assert set(np.unique(labels[epoch], return_counts=True)[1]) == {np.bincount(labels).max()}
+
+
+def test_each_epoch_draws_anew_and_the_cap_bounds_it():
+    labels, rng = np.repeat(range(7), [94, 3, 3, 3, 3, 3, 3]), np.random.default_rng(0)
+    assert sorted(balanced(labels, rng)) != sorted(balanced(labels, rng))
+    assert np.bincount(labels[balanced(labels, rng, cap=2)]).tolist() == [32] * 7
+
+
+@given(st.integers(2, 200), st.integers(2, 64))
+def test_no_batch_has_one_sample(count, size):
+    parts = batches(np.arange(count), size)
+    assert np.concatenate(parts).tolist() == list(range(count))
+    assert all(2 <= len(part) <= max(size, 3) for part in parts)
+
+
+@pytest.mark.parametrize("count", [1, 33])
+def test_batch_norm_trains_on_awkward_counts(tmp_path, count):
+    learner, site, weights = site_of(
+        made_up.table(tmp_path), {"model.head": "postnet", "train.oversample": False}
+    )
+    state = fit(learner, weights, {}, examples_of(learner, site, count), site.pool, 0, seed=0)
+    assert all(np.isfinite(array).all() for array in state.weights.values())
+    assert state.weights["head.projection.3.num_batches_tracked"] > 0
+
+
+def test_rounds_with_saved_moments_equal_one_unbroken_adam(tmp_path):
+    settings = {
+        "train.schedule": "constant",
+        "train.augment": False,
+        "train.oversample": False,
+        "train.epochs": 1,
+        "model.head": "softmax",
+        "model.backbone": "cnn",
+    }
+    learner, site, weights = site_of(made_up.pictures(tmp_path), settings)
+    examples, network = examples_of(learner, site, 20), learner.copy(weights).train()
+    optimiser = torch.optim.Adam(
+        network.parameters(), learning_rate(learner.experiment, 0), weight_decay=5e-4
+    )
+    moments = {}
+    for round_ in range(3):
+        state = fit(learner, weights, moments, examples, site.pool, round_, seed=round_)
+        weights, moments = state.weights, state.moments
+        inputs, labels = examples.batch(np.random.default_rng(round_).permutation(20))
+        torch.nn.functional.cross_entropy(network(inputs), labels).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    for name, array in network.weights().items():
+        np.testing.assert_allclose(weights[name], array, atol=2e-4)
+
+
+def test_training_leaves_the_callers_random_state_alone(tmp_path):
+    before = torch.get_rng_state()
+    made_up.run(made_up.pictures(tmp_path), tmp_path / "run")
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_the_papers_schedule_drops_tenfold_half_way():
+    experiment = Experiment(train={"rounds": 100, "schedule": "step", "learning_rate": 5e-4})
+    assert [learning_rate(experiment, r) for r in (49, 50)] == pytest.approx([5e-4, 5e-5])
+
+
+@pytest.mark.parametrize("evidence", ["exp", "relu"])
+def test_the_evidential_loss_learns_a_hundred_classes(tmp_path, evidence):
+    source = made_up.table(tmp_path, rows=2000, shares=[0.01] * 100, apart=12, sites=1)
+    settings = {
+        "model.evidence": evidence,
+        "query.initial": "100%",
+        "query.cycles": 1,
+        "train.rounds": 15,
+        "train.batch_size": 64,
+    }
+    assert made_up.pooled(made_up.run(source, tmp_path / "run", settings), "uar") > (
+        0.9 if evidence == "exp" else 0.5
+    )
+
+
+@pytest.mark.parametrize("kind", ["mirror", "flip", "warp"])
+def test_a_mask_follows_its_image(kind):
+    torch.manual_seed(0)
+    masks = torch.zeros(32, 24, 24, dtype=torch.long)
+    masks[:, 3:11, 5:14] = 1
+    images, moved = augment.augment(masks[:, None].float(), masks, [kind])
+    assert ((images[:, 0] > 0.5) != moved).float().mean() < 0.005
+    assert len(moved.unique(dim=0)) > 1
+
+
+def test_splicing_joins_clips_of_one_class():
+    torch.manual_seed(0)
+    labels = torch.arange(12) % 3
+    clips = torch.arange(12.0).view(12, 1, 1, 1).expand(12, 1, 4, 20)
+    spliced, _ = augment.augment(clips, labels, ["splice", "roll"])
+    assert (spliced % 3 == labels.view(12, 1, 1, 1)).all()
+    assert (spliced != clips).any()
+
+
+@needs_gpu
+@pytest.mark.parametrize("masks", [False, True])
+def test_a_gpu_learns_too(tmp_path, masks):
+    settings = {"device": "cuda", "train.rounds": 40}
+    folder = made_up.run(made_up.pictures(tmp_path, masks=masks), tmp_path / "run", settings)
+    assert made_up.pooled(folder, "dice" if masks else "uar") > 0.8
+
+
+@needs_gpu
+def test_a_step_on_a_gpu_does_not_wait_for_it(tmp_path):
+    learner, site, weights = site_of(made_up.pictures(tmp_path), {"device": "cuda"})
+    examples, network, rows = examples_of(learner, site, 20), learner.load(weights).train(), np.arange(20)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        inputs, labels = augment.augment(*examples.batch(rows), learner.augmentations)
+        loss = learner.task.loss(network.head, network(inputs), labels, examples.shares(rows), 5)
+        loss.backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()

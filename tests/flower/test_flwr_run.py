@@ -9,6 +9,11 @@ import pytest
 
 import feal
 
+HUMAN = """\
+data = { source = "pool.csv", label = "none", classes = ["benign", "malignant"], sites = 2 }
+query = { oracle = "human", budget = 3 }
+"""
+
 
 @pytest.fixture
 def clone(shell):
@@ -41,7 +46,7 @@ def test_two_nodes_serve_three_sites_offline_with_the_in_process_result(shell, c
 
 
 @pytest.mark.slow
-def test_bad_input_fails_plainly_and_the_superlink_it_leaves_runs_the_default_experiment(shell, clone):
+def test_one_superlink_serves_bad_input_a_pause_for_annotators_and_the_default_experiment(shell, clone):
     (shell.home / "typo.toml").write_text("[query]\nbugdet = 5\n")
     config = "experiment='~/typo.toml'"
     output = flwr(shell, clone, "run", clone, "--stream", "--run-config", config, cwd=shell.home)
@@ -49,6 +54,14 @@ def test_bad_input_fails_plainly_and_the_superlink_it_leaves_runs_the_default_ex
     assert "Traceback" not in output
     assert last_status(shell, clone) == "finished:failed"
     assert not (clone / "runs").exists()
+
+    (clone / "pool.csv").write_text("dose,age\n" + "".join(f"{i * 0.37 % 1},{i % 7}\n" for i in range(40)))
+    (clone / "human.toml").write_text(HUMAN)
+    config = "experiment='human.toml' out='runs/human'"
+    output = flwr(shell, clone, "run", ".", "--stream", "--run-config", config)
+    (queue, _) = (clone / "runs" / "human").glob("sites/*/queue/cycle-1.csv")
+    assert f"3 to answer in {queue}" in output
+    assert "ERROR" not in output
 
     output = flwr(shell, clone, "run", ".", "--stream")
     assert "Starting local SuperLink" not in output

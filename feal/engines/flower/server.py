@@ -48,7 +48,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
             coordinate(experiment, out, centres, print_lines)
     except WaitingForLabels as pause:
         # Raised, it would end under Flower's report of a crash.
-        print_lines(Event(text=f"\nThe run is saved and waits for labels.\n\n{pause}\n"))
+        print_lines(Event(text=f"\n{pause}\n"))
     else:
         print_lines(Event(text=engines.conclude(out)))
 

@@ -106,7 +106,7 @@ def _heard(history: list[Answer]) -> dict[tuple[str, str], str | None]:
 
 
 def _news(claims: _Claims, history: list[Answer], problems: list[str]) -> list[Answer]:
-    """What files say now and did not say before. Where it is unclear which of two is meant, neither counts."""
+    """What files say now and did not before. Where it is unclear which of two is meant, neither counts."""
     heard, standing = _heard(history), {answer.id: answer for answer in history}
     ever = {(answer.id, answer.label) for answer in history}
     news = []

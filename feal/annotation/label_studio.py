@@ -50,7 +50,7 @@ def configuration(schema: Schema, tag: str, skip: str) -> str:
 
 
 class _Result(BaseModel):
-    from_name: str = ""
+    from_name: str | None = None
     value: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -64,7 +64,7 @@ class _Task(BaseModel):
 
     data: dict[str, Any] = Field(default_factory=dict)
     annotations: list[_Annotation] = Field(default_factory=list)
-    ticket: str = ""
+    ticket: str | None = None
     label: Any = None
 
     def values(self, skip: str) -> list[Any]:
@@ -87,12 +87,13 @@ def answers(path: Path, skip: str) -> Iterator[tuple[str, str, str]]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError):
         raise InputError(
-            f"{path} is not a whole JSON export of Label Studio. Export it again, or move it out of the folder."
+            f"{path} is not a whole JSON export of Label Studio. "
+            "Export it again, or move it out of the folder."
         ) from None
     for number, item in enumerate(tasks, 1):
         for value in item.values(skip):
             for text in _choices(value, path):
-                yield f"{path}, task {number}", item.ticket or str(item.data.get("ticket", "")), text
+                yield f"{path}, task {number}", item.ticket or str(item.data.get("ticket") or ""), text
 
 
 def _choices(value: Any, path: Path) -> list[str]:

@@ -25,7 +25,7 @@ class Oracle:
         return np.empty(0, np.int64)
 
     def consult(self, batch: Sequence[Entry], uncertainty: Callable[[Array], Array | None]) -> int:
-        """Put a cycle's batch to the annotators, record what they have said, and count the answers refused."""
+        """Put a cycle's batch to the annotators, record what they say, and count the answers refused."""
         self._record_own_labels()
         return 0
 

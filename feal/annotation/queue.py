@@ -23,7 +23,8 @@ You may sort the rows, add columns, and answer some rows now and the others late
 IN LABEL STUDIO
 Make a project with label-studio.xml as its labelling interface, and import cycle-N.tasks.json.
 To show images or play recordings, start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and
-LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=/ and add the data's folder to the project as local storage. Do not sync it.
+LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=/ and add the data's folder to the project as local storage,
+without syncing it.
 {export}
 
 TO CORRECT A LABEL
@@ -64,7 +65,9 @@ def post(folder: Path, cycle: int, questions: list[Question], schema: Schema, sk
 
 def report(folder: Path, problems: list[str]) -> None:
     if problems:
-        store.write_bytes(folder / PROBLEMS, "".join(f"{problem}\n" for problem in problems).encode())
+        # A cell may hold a line break or a terminal's escape code, and these lines are printed.
+        lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in problem) for problem in problems)
+        store.write_bytes(folder / PROBLEMS, "".join(f"{line}\n" for line in lines).encode())
     else:
         (folder / PROBLEMS).unlink(missing_ok=True)
 
@@ -76,9 +79,9 @@ def _readme(schema: Schema, skip: str) -> str:
     else:
         values = zip(schema.mask_values, schema.classes, strict=True)
         labels = (
-            "The label is the path of the mask's file, from this folder. Or leave it empty, and save the mask\n"
-            "in a folder `masks` here under its ticket's name. The mask of a slice, whose id ends in # and its\n"
-            "number from 0, is a NIfTI file of the whole volume. A mask's values are:\n"
+            "The label is the path of the mask's file, from this folder. Or leave it empty, and save the\n"
+            "mask in a folder `masks` here, named after its ticket. A slice's id ends in # and its number\n"
+            "from 0, and its mask is a NIfTI file of the whole volume. A mask's values are:\n"
         ) + "\n".join(f"    {same[0]} for {name}" for same, name in values)
         export = "Export the brush labels as PNG, and hand in each sample's mask as above."
     return _README.format(labels=labels, export=export, skip=skip, problems=PROBLEMS)

@@ -14,7 +14,7 @@ def assign(
     """A role for each sample of a batch, from its group alone and before any label is known.
 
     `earlier` has the group and role of every sample acquired before. A group keeps its role, and new groups
-    are held out at random until validation has its share of all labels. One sample at least is left to train on.
+    are held out at random until validation has its share of all labels. At least one sample is for training.
     """
     role_of = dict(earlier)
     roles = [role for _, role in earlier] + [role_of[group] for group in groups if group in role_of]

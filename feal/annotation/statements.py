@@ -8,7 +8,7 @@ from feal import store
 from feal.annotation import label_studio
 from feal.data import files
 from feal.data.tables import read_table
-from feal.errors import InputError, did_you_mean
+from feal.errors import InputError
 
 MASKS = "masks"
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
@@ -57,8 +57,7 @@ def _rows(path: Path, skip: str) -> Iterator[Statement]:
     # Label Studio leaves the column out where no task has a label.
     if not table.find("label") and not (exported and table.find("ticket")):
         raise InputError(
-            f"{path} has no column 'label'. {did_you_mean('label', table.header)} "
-            "If it holds no answers, move it out of the folder."
+            f"{path} has no column 'label'. Give the column of answers that name, or move the file away."
         )
     if not table.find("ticket") and (exported or not table.find("id")):
         raise InputError(f"{path} does not say which samples it means. Keep the queue's column 'ticket'.")

@@ -91,7 +91,8 @@ def _budgets(
         budgets = np.minimum(wanted, room)
         for index in np.flatnonzero((room > 0) & (room < wanted)):
             federation.note(
-                f"Cycle {cycle}: site '{sites[index]}' has only {room[index]} samples left to acquire, and takes them all."
+                f"Cycle {cycle}: site '{sites[index]}' has only {room[index]} samples left to acquire, "
+                "and takes them all."
             )
     return dict(zip(sites, budgets.tolist(), strict=True))
 

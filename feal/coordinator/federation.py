@@ -129,6 +129,7 @@ def differing_layout(arrays: Arrays, expected: Arrays) -> str | None:
     if odd := sorted(arrays.keys() ^ expected.keys()):
         return f"it sent {'an unknown array' if odd[0] in arrays else 'no array'} {odd[0]}"
     for name, array in arrays.items():
-        if (array.shape, array.dtype) != (expected[name].shape, expected[name].dtype):
-            return f"it sent {name} as {array.dtype} {array.shape}, not {expected[name].dtype} {expected[name].shape}"
+        like = expected[name]
+        if (array.shape, array.dtype) != (like.shape, like.dtype):
+            return f"it sent {name} as {array.dtype} {array.shape}, not {like.dtype} {like.shape}"
     return None

@@ -152,6 +152,20 @@ def test_a_correction_counts_from_the_current_cycle_on(in_place, clinic):
     assert study.outcome(clinic.out) == finished
 
 
+def test_a_finished_run_takes_a_correction_once_its_model_is_deleted(clinic_with):
+    clinic = clinic_with(study.rows("a"), {"query.cycles": 1})
+    assert clinic.run() == 3
+    study.write(clinic.queue(), [row | {"label": "naevus"} for row in clinic.answers()])
+    assert clinic.run() == 0
+    clinic.fill()
+    assert clinic.run() == 0
+    assert set(clinic.labels().values()) == {"naevus"}
+    RunFolder(clinic.out).model_file.unlink()
+    assert clinic.run() == 0
+    assert clinic.labels() == {row["id"]: row["label"] for row in clinic.answers()}
+    assert sum(count > 0 for count in RunFolder(clinic.out).cycles()[0].training_counts()) > 1
+
+
 @pytest.mark.parametrize("same_file", [True, False])
 def test_two_answers_that_disagree_are_both_refused(same_file, clinic):
     rows = clinic.answers()
@@ -186,7 +200,8 @@ def test_an_old_copy_does_not_undo_a_correction(clinic):
     [
         ("more.csv", "id,label\n0030,naevus\n", "row 2: the sample '0030' was not asked for"),
         ("more.csv", "id,label,ticket\n,naevus,\n", "row 2: there is a label, but no ticket or id"),
-        ("more.csv", "id,lable\n1,naevus\n", "has no column 'label'. Did you mean 'lable'?"),
+        ("more.csv", "id,lable\n1,naevus\n", "has no column 'label'"),
+        ("more.csv", 'id,label\n"a\n\x1b[2J",naevus\n', r"the sample 'a\n\x1b[2J' was not"),
         ("more.csv", "label,notes\nnaevus,sure\n", "Keep the queue's column 'ticket'"),
         ("more.csv", "", "more.csv is empty"),
         ("more.ods", "PK", "Save it as .csv or .xlsx"),

@@ -69,7 +69,7 @@ def test_a_truncated_file_is_named_with_a_remedy_that_works(damaged, delete, out
 def test_a_truncated_local_model_that_a_query_needs(experiment, undisturbed, tmp_path):
     study.run(experiment, tmp_path, until=1)
     cut(tmp_path / "sites/a/state/local-1-2.safetensors")
-    with pytest.raises(FealError, match="or its model.safetensors if there is none"):
+    with pytest.raises(FealError, match=r"or its model.safetensors if there is none"):
         study.run(experiment, tmp_path)
     assert not (tmp_path / "checkpoint.safetensors").exists()
     (tmp_path / "model.safetensors").unlink()
@@ -97,7 +97,7 @@ def test_a_site_that_has_lost_its_folder_does_not_ask_for_its_labels_again(two_s
     experiment = study.experiment(two_sites, {"query.strategy": "random"})
     study.run(experiment, tmp_path, until=1)
     shutil.rmtree(tmp_path / "sites/a")
-    with pytest.raises(FealError, match="Site 'a' failed.*ledger.*backup"):
+    with pytest.raises(FealError, match=r"Site 'a' failed.*ledger.*backup"):
         study.run(experiment, tmp_path)
     assert not (tmp_path / "sites/a/labels.csv").exists()
 
@@ -105,7 +105,7 @@ def test_a_site_that_has_lost_its_folder_does_not_ask_for_its_labels_again(two_s
 def test_a_changed_experiment_is_refused_with_what_differs(out, experiment):
     before = study.contents(out)
     with pytest.raises(
-        InputError, match="query.budget was 5 and is now 6; seed was 0 and is now 1"
+        InputError, match=r"query.budget was 5 and is now 6; seed was 0 and is now 1"
     ) as refusal:
         study.run(experiment.updated({"query.budget": 6, "seed": 1}), out)
     assert refusal.value.exit_status == 2
@@ -137,7 +137,7 @@ def test_an_edited_plug_in_is_refused(two_sites, tmp_path):
     experiment = study.experiment(two_sites, {"query.strategy": f"{plug_in}:first"})
     study.run(experiment, tmp_path / "run", until=1)
     plug_in.write_text("def first(pool, budget, rng):\n    return list(range(1, budget + 1))\n")
-    with pytest.raises(InputError, match="the file behind query.strategy has been edited"):
+    with pytest.raises(InputError, match=r"the file behind query.strategy has been edited"):
         study.run(experiment, tmp_path / "run")
 
 

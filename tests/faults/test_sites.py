@@ -163,14 +163,14 @@ def test_a_site_that_sits_a_cycle_out_is_no_part_of_its_quorum(three_sites, tmp_
         lost = (name, type(request)) in (("b", messages.Acquire), ("c", messages.Train))
         return None if lost else site.handle(request)
 
-    with pytest.raises(FealError, match="^Site 'c' failed in round 1 of cycle 1"):
+    with pytest.raises(FealError, match=r"^Site 'c' failed in round 1 of cycle 1"):
         study.run_through(meddle, study.experiment(three_sites, TWO_OF_THREE), tmp_path)
 
 
 def test_a_site_that_is_away_when_a_run_resumes(three_sites, tmp_path):
     experiment = study.experiment(three_sites, {"query.cycles": 3})
     study.run(experiment, tmp_path, until=1)
-    with pytest.raises(FealError, match="^Site 'b' failed in the opening: it is not connected.*resumes it"):
+    with pytest.raises(FealError, match=r"^Site 'b' failed in the opening: it is not connected.*resumes it"):
         study.run_through(study.faithfully, experiment, tmp_path, without="b")
     study.run_through(study.faithfully, experiment.updated(TWO_OF_THREE), tmp_path, without="b")
     assert absences(tmp_path) == [{}, {"b": ["the opening"]}, {"b": ["the opening"]}]
@@ -186,7 +186,7 @@ def test_a_new_run_needs_every_site_and_its_failure_leaves_the_folder_usable(
             site.data = None
         return site.handle(request)
 
-    with pytest.raises(FealError, match="^Site 'b' failed in the opening: AttributeError.*error.log"):
+    with pytest.raises(FealError, match=r"^Site 'b' failed in the opening: AttributeError.*error.log"):
         study.run_through(broken, experiment, tmp_path)
     assert "Traceback" in (tmp_path / "sites/b/error.log").read_text()
     assert study.run(experiment, tmp_path) == undisturbed(experiment)

@@ -1,5 +1,6 @@
 """A trial on a Ray worker, which shares no folder with the driver."""
 
+import os
 import socket
 import tempfile
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ class Parcel:
 
 def perform(parcel: Parcel) -> tuple[folders.Files, str | None]:
     """The run's folder as far as it got, and what went wrong if anything did."""
-    with tempfile.TemporaryDirectory(prefix="feal-trial-", ignore_cleanup_errors=True) as scratch:
+    parent = os.environ.get("RAY_TMPDIR")  # What a killed worker leaves then goes when Ray's files go.
+    with tempfile.TemporaryDirectory(prefix="feal-trial-", dir=parent, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch, "run")
         experiment = _with_plugins(parcel, Path(scratch, "plugins"))
         folders.unpack(parcel.files, folder, experiment)

@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,12 +71,19 @@ class Study:
         plan = benchmark.Plan.parse(self.experiment(settings), strategies, seeds, list(vary), ceiling)
         return benchmark.run(plan, self.folder / out, benchmark.Resources(workers=1), self._note)
 
+    @contextmanager
     def start(self, *words, env=None):
+        """The command, which is killed if it hangs or if the test fails."""
         command = [sys.executable, "-m", "feal", "benchmark", "study.toml", *map(str, words)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(
-            command, cwd=self.folder, env=os.environ | (env or {}), start_new_session=True, **pipes
-        )
+        env = os.environ | (env or {})
+        with subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True, **pipes) as process:
+            (watchdog := threading.Timer(300, process.kill)).start()
+            try:
+                yield process
+            finally:
+                watchdog.cancel()
+                process.kill()
 
     def hanging_process(self, command):
         while not (found := list(self.folder.glob("hanging-*"))):

@@ -1,0 +1,60 @@
+"""The speed benchmark. Each part prints ratios measured within one run, on one CPU thread unless it says so.
+
+python experiments/speed PART... [--data PATH] [--set KEY=VALUE]... [--quick]
+"""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import parallel
+import scaling
+import selection
+import torch
+import training
+from bench import Bench
+from threadpoolctl import threadpool_limits
+
+from feal import FealError
+from feal.config import parsing
+
+PARTS = {
+    "select": selection.select,
+    "run": training.run,
+    "flower": parallel.flower,
+    "workers": parallel.workers,
+    "pool": scaling.pool,
+    "sites": scaling.sites,
+    "million": scaling.million,
+}
+
+
+def main() -> None:
+    epilogue = "\n".join(f"{name:8} {part.__doc__}" for name, part in PARTS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=epilogue, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=PARTS, metavar="PART")
+    parser.add_argument("--data", default="digits", help="for flower and workers; run needs image files")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting")
+    parser.add_argument("--quick", action="store_true", help="a tiny size, whose times mean nothing")
+    arguments = parser.parse_args()
+    pairs = (parsing.split_assignment(word, "--set") for word in arguments.set)
+    settings = {key: parsing.parse_value(value) for key, value in pairs}
+    print(f"{platform.machine()}, {os.cpu_count()} cores, torch {torch.__version__}")
+    torch.set_num_threads(1)
+    for name in arguments.parts:
+        print(f"\n{name}: {PARTS[name].__doc__}")
+        with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+            os.environ["FEAL_CACHE"] = str(Path(scratch, "cache"))
+            PARTS[name](Bench(arguments.data, settings, arguments.quick, Path(scratch)))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except FealError as error:
+        sys.exit(f"Error: {error}")

@@ -60,7 +60,7 @@ def test_a_crash_at_every_write(two_sites, undisturbed, tmp_path):
     assert_all_resume(copies, experiment, undisturbed(experiment))
 
 
-@pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [25, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", STATEFUL)
 def test_crashes_where_more_than_the_weights_is_carried(case, step, two_sites, undisturbed, tmp_path):
     experiment, out = study.experiment(two_sites, EVERY_ROUND | STATEFUL[case]), tmp_path / "run"

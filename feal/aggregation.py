@@ -22,8 +22,8 @@ PROXIMAL_WEIGHT = 0.01
 
 
 def fedavg(current: Arrays, updates: Sequence[Arrays], sizes: Sequence[int], state: Arrays) -> Arrays:
-    shares = [size / sum(sizes) for size in sizes]
-    return {name: sum(share * u[name] for share, u in zip(shares, updates, strict=True)) for name in current}
+    shares = [(size / sum(sizes), update) for size, update in zip(sizes, updates, strict=True)]
+    return {name: np.asarray(sum(share * update[name] for share, update in shares)) for name in current}
 
 
 def fedprox(
@@ -135,9 +135,7 @@ def aggregate(
         state,
         **train.aggregation_options,
     )
-    if not isinstance(stepped, dict) or {n: np.shape(a) for n, a in stepped.items()} != {
-        n: a.shape for n, a in parameters.items()
-    }:
+    if not isinstance(stepped, dict) or _shapes(stepped) != _shapes(parameters):
         raise InputError(
             f"{train.aggregation} should return a dict of arrays with the names and shapes of `current`."
         )
@@ -146,6 +144,10 @@ def aggregate(
         name: np.asarray(merged[name] if old.dtype.kind == "f" else np.rint(merged[name]), old.dtype)
         for name, old in current.items()
     }
+
+
+def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(array) for name, array in arrays.items()}
 
 
 def _flower() -> Any:

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from feal.records import ModelRecord, RunFolder
 from feal.site.setup import new_inputs
 from feal.training import Learner
 
-Inputs = str | os.PathLike[str] | pd.DataFrame | Array
+Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
 
 
 class Model:
@@ -55,7 +56,8 @@ class Model:
         with runtime.threads(learner.experiment.threads):
             for rows, raw, features in learner.outputs(self._network, samples):
                 alpha = learner.calibrated(raw, self._record.omega)
-                ids, uncertainties = samples.subset(rows).ids, self._uncertainties(alpha)
+                evidence = learner.for_novelty(raw, self._record.omega)
+                ids, uncertainties = samples.subset(rows).ids, self._uncertainties(alpha, evidence)
                 if learner.task.per_pixel:
                     masks = list(alpha.argmax(axis=1).astype(np.uint8))
                     yield pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
@@ -64,7 +66,7 @@ class Model:
                     columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
                     best = [self.classes[c] for c in p.argmax(axis=1)]
                     limit = self._record.abstain_above
-                    abstain = self._network.uncertainty(alpha, features) > (
+                    abstain = self._network.uncertainty(evidence, features) > (
                         np.inf if limit is None else limit
                     )
                     yield pd.DataFrame(
@@ -72,12 +74,12 @@ class Model:
                     )
                 progress(Event(text="Predicting", done=rows[-1] + 1, total=len(samples)))
 
-    def _uncertainties(self, alpha: Array) -> Arrays:
+    def _uncertainties(self, alpha: Array, evidence: Array) -> Arrays:
         """A softmax has one entropy, which stands as the aleatoric part."""
         if self._learner.experiment.model.evidential:
-            both = {"aleatoric": dirichlet.aleatoric(alpha), "epistemic": dirichlet.epistemic(alpha)}
+            both = {"aleatoric": dirichlet.aleatoric(alpha), "epistemic": dirichlet.epistemic(evidence)}
         else:
-            both = {"aleatoric": dirichlet.entropy(alpha), "epistemic": np.full(len(alpha), np.nan)}
+            both = {"aleatoric": dirichlet.entropy(evidence), "epistemic": np.full(len(alpha), np.nan)}
         return {name: values.reshape(len(alpha), -1).mean(axis=1) for name, values in both.items()}
 
 

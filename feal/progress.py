@@ -28,20 +28,24 @@ class Lines:
     def __init__(self, write: Callable[[str], None], every: float = 10.0) -> None:
         self._write, self._every = write, every
         self._printed = time.monotonic()
-        self._began: dict[str, tuple[float, float]] = {}
+        self._steps: dict[str, list[tuple[float, float]]] = {}
 
     def __call__(self, event: Event) -> None:
         if not event.total:
             self._write(event.text)
             return
         now = time.monotonic()
-        began, done_before = self._began.setdefault(event.work, (now, event.done))
+        steps = self._steps.setdefault(event.work, [])
         if event.done >= event.total:
-            del self._began[event.work]
-        elif now - self._printed >= self._every and event.done > done_before:
-            left = (now - began) * (event.total - event.done) / (event.done - done_before)
-            self._write(f"{event.text}: {event.done / event.total:.0%} done, about {duration(left)} left")
-            self._printed = now
+            del self._steps[event.work]
+        elif not steps or event.done > steps[-1][1]:
+            # The first step pays for starting up, so the pace is taken from the second on.
+            steps[2:] = [(now, event.done)]
+            if len(steps) > 2 and now - self._printed >= self._every:
+                began, done_before = steps[1]
+                left = (now - began) * (event.total - event.done) / (event.done - done_before)
+                self._write(f"{event.text}: {event.done / event.total:.0%} done, about {duration(left)} left")
+                self._printed = now
 
 
 def duration(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import soundfile
 from PIL import Image
 
 from feal import Experiment, engines
@@ -53,6 +54,17 @@ def signals(folder, name="Waves", frequencies=(2, 5), count=60):
         waves = np.sin(np.array(frequencies)[labels, None] * time) + rng.normal(0, 0.2, (count, 32))
         np.savetxt(folder / name / f"{name}_{part}.tsv", np.c_[labels, waves], "%.4g", "\t")
     return folder / name
+
+
+def breaths(folder):
+    """Hums in ICBHI's layout: ten patients, two devices and three cycles in a recording."""
+    (folder := folder / "icbhi").mkdir()
+    for patient in range(10):
+        name = f"{101 + patient}_1b1_Al_sc_{['Meditron', 'Litt3200'][patient % 2]}"
+        noise = np.random.default_rng(patient).normal(0, 0.05, 6000)
+        soundfile.write(folder / f"{name}.wav", noise + 0.3 * np.sin(np.arange(6000) * 0.3), 4000)
+        (folder / f"{name}.txt").write_text("0\t0.5\t0\t0\n0.5\t1\t1\t0\n1\t1.5\t0\t1\n")
+    return folder
 
 
 def run(source, out, settings=None, progress=silent):

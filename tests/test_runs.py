@@ -74,7 +74,7 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
     "settings",
     [
         {},
-        {"model.head": "postnet"},
+        {"model.head": "postnet", "train.rounds": 60, "query.budget": 30},
         {"model.head": "analytic"},
         {"model.head": "softmax", "query.strategy": "margin", "train.loss": "focal"},
         {
@@ -271,3 +271,11 @@ def test_a_model_runs_a_plug_in_only_when_it_is_named_again(table, tmp_path):
     with pytest.raises(feal.InputError, match="run only if you name it"):
         feal.load(tmp_path / "run")
     assert len(feal.load(tmp_path / "run", backbone=f"{tmp_path}/own.py:wide").predict(table)) == 360
+
+
+def test_a_backbone_edited_between_two_runs_of_one_process_is_built_anew(table, tmp_path):
+    for width in (3, 5):
+        code = f"import torch\ndef net(shape):\n    return torch.nn.Linear(shape[0], {width})"
+        (tmp_path / "own.py").write_text(code)
+        folder = run(table, tmp_path / str(width), {"model.backbone": f"{tmp_path}/own.py:net"})
+        assert folder.model()[1]["head.linear.weight"].shape == (3, width)

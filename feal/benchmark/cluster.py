@@ -17,6 +17,7 @@ from feal.benchmark.checks import Checks
 from feal.benchmark.plan import Trial
 from feal.benchmark.workers import Ending, Resources
 from feal.engines import offline
+from feal.engines.machine import gpu_share
 from feal.errors import FealError, InputError
 from feal.progress import Event, Progress
 
@@ -56,11 +57,6 @@ def workers(
         environment = {"runtime_env": {"env_vars": own_gpus}} if own_gpus else {}
         task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0, **environment)(remote.perform)
         yield Tasks(ray, task, count, None if address is None else checks, progress)
-
-
-def gpu_share(workers: int, gpus: float) -> float:
-    """The largest share with which all workers fit. A share cannot span two GPUs."""
-    return math.floor(1000 / math.ceil(workers / gpus)) / 1000 if gpus else 0.0
 
 
 class Tasks:

@@ -1,7 +1,6 @@
 """Where trials run, and what each is given."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Protocol
 from feal import engines
 from feal.benchmark.plan import Trial
 from feal.config import Experiment
+from feal.engines.machine import cores
 from feal.errors import FealError, InputError
 from feal.progress import Event, Progress
 
@@ -38,9 +38,8 @@ class Resources:
 
     def local_workers(self, trials: list[Trial]) -> int:
         """A Flower simulation spreads its sites over the cores itself, so by default one runs at a time."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         flower = any(trial.experiment.engine == "flower" for trial in trials)
-        fitting = 1 if flower else max(1, int(cores / self.cpus_for(trials)))
+        fitting = 1 if flower else max(1, int(cores() / self.cpus_for(trials)))
         return min(self.workers or fitting, len(trials))
 
 

@@ -19,11 +19,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml]", help="Without one, the defaults apply.")]
+File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml]")]
 Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built-in name.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
-Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that holds the results.")]
+Folder = Annotated[Path, Argument(metavar="DIR")]
 
 
 def _experiment(file: Path | None, words: list[str] | None, **flags: str | None) -> Experiment:
@@ -52,7 +52,7 @@ def run(
     engine: Annotated[str | None, Option(metavar="local|flower", help="In this process, or on Ray.")] = None,
     settings: Settings = None,
 ) -> None:
-    """Run one experiment, and write its metrics, labels, model and report."""
+    """Run an experiment, or the default one, and write its metrics, labels, model and report."""
     from feal import engines
 
     experiment = _experiment(file, settings, data=data, engine=engine)
@@ -93,11 +93,11 @@ def benchmark(
 
 @app.command()
 def inspect(
-    path: Annotated[str, Argument(metavar="PATH", help="Data, a built-in name or an experiment file.")],
+    path: Annotated[str, Argument(metavar="PATH")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     settings: Settings = None,
 ) -> None:
-    """Show how data is read: its task, classes and sites, and what looks wrong."""
+    """Show how data, a built-in name or an experiment file's data is read, and what looks wrong."""
     from feal import data
 
     is_experiment = path not in BUILT_IN and path.lower().endswith(".toml")
@@ -138,7 +138,7 @@ def report(folder: Folder) -> None:
 @app.command()
 def predict(
     folder: Folder,
-    source: Annotated[Path, Argument(metavar="INPUT", help="A file, a folder, a manifest or a table.")],
+    source: Annotated[Path, Argument(metavar="INPUT")],
     out: Annotated[
         Path, Option(metavar="FILE", help="The CSV file to write. Masks go in a folder beside it.")
     ],
@@ -146,7 +146,7 @@ def predict(
         str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")
     ] = None,
 ) -> None:
-    """Apply a run's final model to new inputs."""
+    """Apply the final model of the run in DIR to a file, a folder, a manifest or a table."""
     from feal import prediction
 
     with display.watching() as progress:

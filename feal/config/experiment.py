@@ -60,8 +60,8 @@ class ModelConfig(Section):
     """The dimensions in which the `postnet` head estimates densities."""
     flows: Annotated[int, Field(ge=1, le=256)] = 6
     """Radial layers in each class's flow."""
-    rescale_density: bool = True
-    """Scale `postnet`'s density by (4π)^(latent/2), as NatPN does, so that it does not vanish."""
+    rescale_density: bool = False
+    """Scale `postnet`'s density by (4π)^(latent/2), as NatPN does. Without it a wide `latent` has none."""
     baseline: Literal["none", "mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"] = "none"
     """One of Hybrid-EDL's rivals, on the `softmax` head. The last three run on one site only."""
     members: Annotated[int, Field(ge=2, le=100)] = 5
@@ -73,9 +73,9 @@ class ModelConfig(Section):
 
 
 class TrainConfig(Section):
-    rounds: Count = 30
+    rounds: Count = 40
     """Rounds of federated training in each cycle."""
-    epochs: Count = 2
+    epochs: Count = 1
     """Local epochs in each round."""
     batch_size: Annotated[int, Field(ge=2)] = 32
     """Samples in each step."""
@@ -89,7 +89,7 @@ class TrainConfig(Section):
     """λ, the weight of the evidential loss's KL and evidence terms. Unset: the paper's."""
     oversample: bool = True
     """Balance each site's classes anew in every epoch."""
-    epoch_cap: Annotated[float, Field(ge=1)] = 3.0
+    epoch_cap: Annotated[float, Field(ge=1)] = 2.0
     """An oversampled epoch is at most this many times as long as the site's labelled set."""
     augment: bool | list[Augmentation] = True
     """`true` chooses what suits the data. Or list some of `mirror`, `flip`, `warp`, `colour`, `brightness`,
@@ -140,10 +140,11 @@ class QueryConfig(Section):
 class CalibrationConfig(Section):
     enabled: bool = True
     """Search for Hybrid-EDL's ω after training."""
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of acquired labels held out for it. They count against the budget."""
-    rule: Literal["paper", "rescale"] = "rescale"
-    """`paper` predicts from α·ω. `rescale` then restores Σα, which leaves the predicted class as it is."""
+    rule: Literal["paper", "rescale", "probabilities"] = "probabilities"
+    """All predict the same probabilities. `paper` uses α·ω, and `rescale` then restores Σα. `probabilities`
+    does too, but scores unfamiliar inputs by the α that ω has not touched."""
     min_labels: Count = 1
     """A class with fewer validation labels than this keeps ω = 1."""
     sampling: bool = True

@@ -20,7 +20,11 @@ def cnn(shape: tuple[int, ...], width: int = 24) -> nn.Module:
     halvings = min(round(math.log2(max(shape[1:]) / 4)), 5)
     strides = [1] * (3 - halvings) + [2] * halvings
     sizes = [shape[0], *(width * 2 ** min(level, 2) for level in range(len(strides)))]
-    blocks = [_convolution(i, o, stride) for (i, o), stride in zip(pairwise(sizes), strides, strict=True)]
+    # Not BatchNorm: that centres each site on its own images, which the averaged model then cannot do.
+    blocks = [
+        _convolution(i, o, stride, nn.GroupNorm(math.gcd(o, 4), o))
+        for (i, o), stride in zip(pairwise(sizes), strides, strict=True)
+    ]
     return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(4), nn.Flatten())
 
 
@@ -54,19 +58,12 @@ class UNet(nn.Module):
         return x
 
 
-def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), _normalisation(outputs), nn.ReLU(inplace=True)
-    )
-
-
-def _normalisation(channels: int) -> nn.Module:
-    """Not BatchNorm: that centres each site on its own images, which the averaged model then cannot do."""
-    return nn.GroupNorm(math.gcd(channels, 4), channels)
+def _convolution(inputs: int, outputs: int, stride: int, norm: nn.Module) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), norm, nn.ReLU(inplace=True))
 
 
 def _twice(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(_convolution(inputs, outputs), _convolution(outputs, outputs))
+    return nn.Sequential(*(_convolution(i, outputs, 1, nn.BatchNorm2d(outputs)) for i in (inputs, outputs)))
 
 
 class Standardise(nn.Module):

@@ -57,7 +57,7 @@ def tallies(
     return result | metrics.total(
         {
             f"{variant}/uncertainty/{name}": scale.histogram(
-                network.uncertainty(learner.calibrated(alpha, w), features)
+                network.uncertainty(learner.for_novelty(alpha, w), features)
             )
         }
         for name, outputs in sets.items()

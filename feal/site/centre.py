@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from feal import messages, query, records, seeding, store, training
+from feal import messages, plugins, query, records, seeding, store, training
 from feal.annotation import oracle_for, roles
 from feal.annotation.ledger import Ledger
 from feal.annotation.oracle import Oracle
@@ -32,7 +32,8 @@ NovelSets = Callable[[Schema], Mapping[str, Samples]]
 
 
 @lru_cache(maxsize=1)
-def _shared_learner(experiment: str, schema: str) -> Learner:
+def _shared_learner(experiment: str, schema: str, backbone_code: str) -> Learner:
+    """The last argument only keeps a plug-in that was edited between two runs from being reused."""
     return Learner(Experiment.model_validate_json(experiment), Schema.model_validate_json(schema))
 
 
@@ -248,7 +249,9 @@ class Site:
 
     @cached_property
     def _learner(self) -> Learner:
-        return _shared_learner(self.experiment.model_dump_json(), self._schema.model_dump_json())
+        backbone = self.experiment.model.backbone
+        code = plugins.digest(plugins.split(backbone)[0]) if plugins.is_plugin(backbone) else ""
+        return _shared_learner(self.experiment.model_dump_json(), self._schema.model_dump_json(), code)
 
     @cached_property
     def _oracle(self) -> Oracle:

@@ -58,5 +58,9 @@ class Learner:
             yield rows, alpha.cpu().numpy(), features.cpu().numpy()
 
     def calibrated(self, alpha: Array, omega: list[float] | None) -> Array:
-        rescale = self.experiment.calibration.rule == "rescale" or not self.experiment.model.evidential
+        rescale = self.experiment.calibration.rule != "paper" or not self.experiment.model.evidential
         return calibration.apply(alpha, omega, rescale)
+
+    def for_novelty(self, alpha: Array, omega: list[float] | None) -> Array:
+        """The α by which unfamiliar inputs are told. ω makes even "no evidence" look like a preference."""
+        return alpha if self.experiment.calibration.rule == "probabilities" else self.calibrated(alpha, omega)

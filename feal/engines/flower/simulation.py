@@ -1,13 +1,11 @@
 """`--engine flower`: a SuperLink of our own, one `flwr run` on it, and nothing left behind."""
 
-import math
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from feal.config import Experiment
-from feal.engines import offline
+from feal.engines import machine, offline
 from feal.engines.flower import processes
 from feal.engines.flower.processes import Program
 from feal.engines.flower.relay import Line, Order, SimulationBroken
@@ -46,7 +44,7 @@ def simulate(experiment: Experiment, out: Path, progress: Progress, until: int |
 
     order = Order(experiment=experiment.model_dump_json(), out=out.absolute(), until=until)
     sites = len(simulated_sites(experiment, out))
-    cores = experiment.threads if processes.inside_ray() else _cores()
+    cores = experiment.threads if processes.inside_ray() else machine.cores()
     settings = federation(sites, experiment.threads, cores, _gpus(experiment.device))
     furthest, setbacks = 0.0, 0
     with processes.unwinding_on_sigterm():
@@ -68,19 +66,14 @@ def simulate(experiment: Experiment, out: Path, progress: Progress, until: int |
 def federation(sites: int, threads: int, cores: int, gpus: int) -> dict[str, float]:
     """Flower's settings for one actor per site, as far as the cores go, with the GPUs shared out."""
     actors = max(1, min(sites, cores // threads))
-    share = math.floor(1000 / math.ceil(actors / gpus)) / 1000 if gpus else 0.0
     return {
         # Spare nodes let an idle actor take over work. Each costs a message, so there are not many.
         "num-supernodes": min(sites, NODES_PER_ACTOR * actors),
         "client-resources-num-cpus": threads,
-        "client-resources-num-gpus": share,
+        "client-resources-num-gpus": machine.gpu_share(actors, gpus),
         "init-args-num-cpus": actors * threads,
         "init-args-num-gpus": gpus,
     }
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _gpus(device: str) -> int:

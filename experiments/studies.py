@@ -1,0 +1,91 @@
+"""The benchmarks behind docs/results.md.
+
+    python experiments/studies.py DATA [NAME]... [--workers N]
+
+DATA is the folder that holds the data sets under the names used below. Each study runs in runs/studies/NAME,
+where it can be resumed, and its last cycle's scores are saved as experiments/results/NAME.csv.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+HERE = Path(__file__).parent
+ALL = (
+    "random,entropy,margin,least-confidence,bald,coreset,badge,typiclust,tod,gradnorm,"
+    "feal,logo,kafal,ifal,fairfal,recommended"
+)
+ECG = (
+    "ecg5000_hybrid_edl.toml --data DATA/ucr/ECG5000 --strategies random --set data.ood.near=DATA/ucr/ECG200 "
+    "--set data.ood.far=DATA/ucr/NonInvasiveFetalECGThorax1"
+)
+SOFTMAX = (
+    f"{ECG} --seeds 5 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy"
+)
+CELLS = "few_labels.toml --data DATA/wbc_4sources --set query.budget=15 --seeds 8"
+SKIN = "few_labels.toml --data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 8"
+EQUAL = "--set query.allocation=equal"
+TRAINED = f"{EQUAL} --set model.head=edl --set train.learning_rate=1e-2"
+DINOV2 = f"--set model.backbone={HERE / 'dinov2.py'}:small --set data.image_size=98"
+
+STUDIES = {
+    "strategies-ecg5000": f"strategies_ecg5000.toml --data DATA/ucr/ECG5000 --strategies {ALL} --seeds 5",
+    "strategies-heart": f"strategies_heart.toml --data DATA/heart_disease --strategies {ALL} --seeds 5",
+    "strategies-wbc": f"strategies_wbc.toml --data DATA/wbc_4sources --strategies {ALL} --seeds 5",
+    "digits": "--strategies feal,random --seeds 5",
+    "wbc-cnn": "--data DATA/wbc_4sources --set data.image_size=32 --set query.budget=25 --set query.cycles=4 "
+    "--strategies feal --seeds 3",
+    "polyp": "fed_polyp_small.toml --data DATA/fed_polyp --strategies feal,entropy,random --seeds 3",
+    "ecg": f"{ECG} --seeds 10",
+    "ecg-plain": f"{ECG} --seeds 5 --set train.oversample=false --set calibration.min_labels=1 "
+    "--set calibration.rule=paper",
+    "ecg-omega": f"{ECG} --seeds 5 --set calibration.min_labels=1 --vary calibration.rule=paper,rescale",
+    "ecg-federated": f"{ECG} --seeds 5 --set data.sites=4 --set data.partition=dirichlet",
+    "ecg-focal": f"{SOFTMAX} --set train.loss=focal --set train.oversample=false --set train.augment=false",
+    "ecg-rivals": f"{SOFTMAX} --vary model.baseline=none,mahalanobis,early-exit,bagging,ensemble",
+    "ecg-dropout": f"{SOFTMAX} --set model.baseline=mc-dropout --set model.dropout=0.5",
+    "skin": "ham10000_small.toml --data DATA/fed_isic_ham --set data.ood.far=DATA/cifar10_ood "
+    "--strategies random --seeds 3",
+    "audio": "icbhi_small.toml --data DATA/icbhi --strategies random --seeds 3",
+    "heart-recipe": "few_labels.toml --data DATA/heart_disease --set query.budget=10 "
+    "--strategies recommended,random --seeds 8",
+    "breast-recipe": "few_labels.toml --data DATA/breastmnist.npz --set query.budget=10 "
+    "--strategies recommended,random --seeds 8",
+}
+for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
+    STUDIES |= {
+        f"{name}-recipe": f"{recipe} --strategies recommended --vary query.allocation=adaptive,proportional",
+        f"{name}-equal": f"{recipe} {EQUAL} --strategies random,recommended --ceiling",
+        f"{name}-trained": f"{recipe} {TRAINED} --strategies random,feal",
+        f"{name}-last-layer": f"{recipe} --set model.stages=false --strategies recommended",
+        f"{name}-dinov2": f"{recipe} {DINOV2} --strategies recommended",
+    }
+
+
+def arguments(name: str, data: Path) -> list[str]:
+    words = [word.replace("DATA", str(data)) for word in shlex.split(STUDIES[name])]
+    return [str(HERE / word) if word.endswith(".toml") else word for word in words]
+
+
+def run(name: str, data: Path, extra: list[str]) -> None:
+    out = Path("runs/studies") / name
+    command = [sys.executable, "-m", "feal", "benchmark", *arguments(name, data), "--out", str(out), *extra]
+    subprocess.run(command, check=True)
+    rows = pd.read_csv(out / "metrics.csv", keep_default_na=False)
+    last = rows.cycle == rows.groupby("strategy").cycle.transform("max")
+    kept = rows[last & ((rows.site == "") | rows.metric.isin(["uar", "dice"]))]
+    (HERE / "results").mkdir(exist_ok=True)
+    kept.to_csv(HERE / "results" / f"{name}.csv", index=False, float_format="%.5f")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(STUDIES))
+    options, others = parser.parse_known_args()
+    for chosen in options.names or STUDIES:
+        run(chosen, options.data, others)

@@ -1,0 +1,183 @@
+"""Fill the tables of docs/results.md from experiments/results: `python experiments/tables.py`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+from scipy import stats
+
+from feal.report.statistics import family
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs/results.md"
+ECG_METRICS = ("accuracy", "uar", "minority_recall", "ece", "auroc_near", "auroc_far")
+ECG_HEADER = ("Accuracy", "UAR", "Minority recall", "ECE", "AUROC near", "AUROC far")
+
+Row = Sequence[str]
+
+
+def study(name: str, calibrated: bool | None = None, **equal: str) -> pd.DataFrame:
+    """A study's rows: the calibrated ones where it has any, unless `calibrated` says otherwise."""
+    rows = pd.read_csv(HERE / "results" / f"{name}.csv", keep_default_na=False)
+    rows = rows[rows.calibrated == (rows.calibrated.any() if calibrated is None else calibrated)]
+    rows.columns = [column.rpartition(".")[2] for column in rows.columns]
+    for column, value in equal.items():
+        rows = rows[rows[column] == value]
+    return rows
+
+
+def by_seed(rows: pd.DataFrame, metric: str, site: str = "") -> pd.Series:
+    return rows[(rows.metric == metric) & (rows.site == site)].set_index("seed").value
+
+
+def interval(values: pd.Series) -> str:
+    if values.empty:
+        return ""
+    return f"{values.mean():.3f} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.3f}"
+
+
+def cells(rows: pd.DataFrame, metrics: Iterable[str]) -> list[str]:
+    return [interval(by_seed(rows, metric)) for metric in metrics]
+
+
+def worst_site(rows: pd.DataFrame) -> str:
+    return interval(rows[(rows.metric == "uar") & (rows.site != "")].groupby("seed").value.min())
+
+
+def against_random(rows: pd.DataFrame, metric: str) -> dict[str, str]:
+    """Each strategy's interval, marked where it differs from random by a Holm-corrected paired test."""
+    scores = {name: by_seed(own, metric) for name, own in rows.groupby("strategy")}
+    control = scores["random"].to_dict()
+    tests = family({name: (own.to_dict(), control) for name, own in scores.items() if name != "random"})
+    marks = {name: " ▲" if t.estimate.mean > 0 else " ▼" for name, t in tests.items() if t.p < 0.05}
+    return {name: interval(own) + marks.get(name, "") for name, own in scores.items()}
+
+
+def strategies() -> Iterator[Row]:
+    sets = [study(f"strategies-{name}") for name in ("ecg5000", "heart", "wbc")]
+    means = [s[(s.metric == "uar") & (s.site == "")].groupby("strategy").value.mean() for s in sets]
+    ranks = pd.concat(means, axis=1).rank(ascending=False).mean(axis=1).sort_values(kind="stable")
+    columns = [against_random(rows, "uar") for rows in sets]
+    yield "Strategy", "ECG5000, 320 labels", "Heart disease, 160", "White blood cells, 240", "Mean rank"
+    yield from ((name, *(column[name] for column in columns), f"{rank:.1f}") for name, rank in ranks.items())
+
+
+def defaults() -> Iterator[Row]:
+    yield "Data", "Strategy", "UAR", "Without ω", "ECE"
+    for title, name in (
+        ("digits, 400 labels", "digits"),
+        ("wbc_4sources at 32 px, small CNN, 400 labels", "wbc-cnn"),
+    ):
+        for strategy, rows in study(name).groupby("strategy"):
+            plain = study(name, calibrated=False, strategy=strategy)
+            yield title, strategy, *cells(rows, ["uar"]), *cells(plain, ["uar"]), *cells(rows, ["ece"])
+
+
+def polyp() -> Iterator[Row]:
+    rows = study("polyp")
+    sites = sorted(set(rows.site) - {""})
+    yield "Strategy", "Pooled", *sites
+    for name, pooled in against_random(rows, "dice").items():
+        yield name, pooled, *(interval(by_seed(rows[rows.strategy == name], "dice", site)) for site in sites)
+
+
+def beside_the_paper(entries: Iterable[tuple[str, pd.DataFrame, str]]) -> Iterator[Row]:
+    yield "Method", "", *ECG_HEADER
+    for title, rows, published in entries:
+        yield title, "ours", *cells(rows, ECG_METRICS)
+        if published:
+            yield "", "paper", *published.split()
+
+
+def rivals() -> Iterator[Row]:
+    def rival(name: str) -> pd.DataFrame:
+        return study("ecg-rivals", baseline=name)
+
+    return beside_the_paper(
+        [
+            ("**Hybrid-EDL**", study("ecg"), "0.940 0.743 0.672 0.059 0.816 0.958"),
+            ("Hybrid-EDL on 4 sites", study("ecg-federated"), ""),
+            ("Softmax-FL", study("ecg-focal"), "0.922 0.710 0.646 0.073 0.681 0.746"),
+            ("Softmax-AG", rival("none"), "0.934 0.725 0.663 0.068 0.706 0.771"),
+            ("Mahalanobis", rival("mahalanobis"), "– – – – 0.788 0.951"),
+            ("MC dropout", study("ecg-dropout"), "0.933 0.721 0.660 0.067 0.707 0.772"),
+            ("Ensemble", rival("ensemble"), "0.938 0.728 0.667 0.062 0.708 0.798"),
+            ("Early exits", rival("early-exit"), "0.936 0.726 0.665 0.062 0.710 0.810"),
+            ("Bagging", rival("bagging"), "0.910 0.557 0.452 0.337 0.679 0.732"),
+        ]
+    )
+
+
+def ablation() -> Iterator[Row]:
+    return beside_the_paper(
+        [
+            ("Plain", study("ecg-plain", calibrated=False), "0.914 0.317 0.237 0.240 0.786 0.887"),
+            ("ω", study("ecg-plain"), "0.915 0.647 0.588 0.172 0.789 0.902"),
+            ("Oversampling", study("ecg-omega", False, rule="paper"), "0.940 0.690 0.622 0.062 0.790 0.920"),
+            ("Both", study("ecg-omega", rule="paper"), ""),
+            ("Both, rescaled", study("ecg-omega", rule="rescale"), ""),
+        ]
+    )
+
+
+def other_tasks() -> Iterator[Row]:
+    yield "Task", "Accuracy", "UAR", "ECE", "AUROC far"
+    for title, name in ("Skin", "skin"), ("Audio", "audio"):
+        yield title, *cells(study(name), ("accuracy", "uar", "ece", "auroc_far"))
+
+
+def few_labels(data: str) -> Iterator[Row]:
+    yield "Head", "Strategy", "Allocation", "UAR", "Worst site", "ECE"
+    steps = [
+        ("edl", "random", "equal", study(f"{data}-trained", strategy="random")),
+        ("edl", "feal", "equal", study(f"{data}-trained", strategy="feal")),
+        ("analytic", "random", "equal", study(f"{data}-equal", strategy="random")),
+        ("analytic", "recommended", "equal", study(f"{data}-equal", strategy="recommended")),
+        ("analytic", "recommended", "proportional", study(f"{data}-recipe", allocation="proportional")),
+        ("**analytic**", "**recommended**", "**adaptive**", study(f"{data}-recipe", allocation="adaptive")),
+        ("analytic", "all labels", "", study(f"{data}-equal", strategy="all-labels")),
+    ]
+    for *names, rows in steps:
+        yield *names, *cells(rows, ["uar"]), worst_site(rows), *cells(rows, ["ece"])
+
+
+def held_out() -> Iterator[Row]:
+    yield "Data", "random", "recommended"
+    for title, name in ("heart_disease", "heart-recipe"), ("breastmnist", "breast-recipe"):
+        scores = against_random(study(name), "uar")
+        yield title, scores["random"], scores["recommended"]
+
+
+def features() -> Iterator[Row]:
+    yield "Features", "White blood cells", "Skin lesions"
+    for title, name in ("ResNet-18's last layer alone", "last-layer"), ("DINOv2-small at 98 px", "dinov2"):
+        yield title, *(interval(by_seed(study(f"{data}-{name}"), "uar")) for data in ("cells", "lesions"))
+
+
+TABLES: dict[str, Callable[[], Iterator[Row]]] = {
+    "strategies": strategies,
+    "defaults": defaults,
+    "polyp": polyp,
+    "rivals": rivals,
+    "ablation": ablation,
+    "other-tasks": other_tasks,
+    "cells": lambda: few_labels("cells"),
+    "lesions": lambda: few_labels("lesions"),
+    "held-out": held_out,
+    "features": features,
+}
+
+
+def markdown(name: str) -> str:
+    header, *rows = TABLES[name]()
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def filled(page: str) -> str:
+    """The page with the table after each `<!-- NAME -->` line made anew."""
+    return re.sub(r"(<!-- ([\w-]+) -->\n)(\|.*\n)*", lambda mark: mark[1] + markdown(mark[2]), page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

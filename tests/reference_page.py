@@ -1,0 +1,75 @@
+"""Writes docs/reference.md from the code: `python tests/reference_page.py`."""
+
+import json
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from feal import Experiment
+from feal.cli.commands import app
+
+PAGE = Path(__file__).parents[1] / "docs/reference.md"
+INTRODUCTION = """\
+# Commands and settings
+
+This page is made from the code by `python tests/reference_page.py`.
+
+| Exit status | Meaning |
+|---|---|
+| 0 | Done |
+| 1 | The run failed. What it had finished is saved |
+| 2 | Bad input. One message names the file, row or key |
+| 3 | Waiting for human labels |
+| 130 | Stopped by Ctrl-C, and ready to resume |
+
+Without `--out`, results go to `runs/NAME`, named after the experiment file and the data.
+"""
+SETTINGS = """
+## The experiment file
+
+TOML, of at most 1 MiB. Every key is optional, and paths are relative to the file. `--set KEY=VALUE`
+changes one key; it takes a TOML value, or a bare word as a string, and its paths are relative to the
+working folder.
+"""
+
+
+def commands():
+    for name, command in typer.main.get_command(app).commands.items():
+        options = [p for p in command.params if p.param_type_name == "option"]
+        usage = " ".join([name, *(p.metavar for p in command.params if p not in options)])
+        yield f"\n## `feal {usage}`\n\n{' '.join(command.help.split())}"
+        if options:
+            yield "\n| Option | Meaning |\n|---|---|"
+        for p in options:
+            words = [p.opts[0], *filter(None, [p.metavar])]
+            default = f" Default: `{p.default}`." if p.default else ""
+            yield f"| `{' '.join(words)}` | {p.help}{default} |".replace("local|", "local\\|")
+
+
+def settings(section, title):
+    yield f"\n### {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
+    tables = {name: value for name, value in section if isinstance(value, BaseModel)}
+    for name, value in section:
+        if name not in tables:
+            field = type(section).model_fields[name]
+            meaning = " ".join(field.description.split())
+            choices = [c for c in getattr(field.annotation, "__args__", ()) if isinstance(c, str)]
+            if not all(f"`{choice}`" in meaning for choice in choices):
+                meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+            yield f"| `{name}` | {'unset' if value is None else f'`{json.dumps(value)}`'} | {meaning} |"
+    for name, table in tables.items():
+        yield from settings(table, f"`[{name}]`")
+
+
+def page():
+    return (
+        "\n".join(
+            [INTRODUCTION.rstrip(), *commands(), SETTINGS.rstrip(), *settings(Experiment(), "Top level")]
+        )
+        + "\n"
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

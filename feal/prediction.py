@@ -2,8 +2,8 @@
 
 import io
 import os
-import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from PIL import Image, ImageColor
 
 from feal import dirichlet, store
 from feal.arrays import Array, Arrays
-from feal.data import Samples
+from feal.data import Samples, cache
 from feal.data.images import native_shape
 from feal.errors import InputError
 from feal.models import runtime
@@ -41,15 +41,18 @@ class Model:
         `abstain`. In segmentation they are `id`, `mask`, an array of class indices at the model's image size,
         and the two uncertainties as means over pixels.
         """
-        return pd.concat(self._frames(self._samples(inputs, silent), silent), ignore_index=True)
+        with self._samples(inputs, silent) as samples:
+            return pd.concat(self._frames(samples, silent), ignore_index=True)
 
-    def _samples(self, inputs: Inputs, progress: Progress) -> Samples:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = _as_file(inputs, Path(scratch))
-            dataset = new_inputs(str(path), self._learner.experiment, self._record.agreed, progress)
-        for warning in dataset.warnings:
-            progress(Event(text=f"Warning: {warning}"))
-        return dataset.everything()
+    @contextmanager
+    def _samples(self, inputs: Inputs, progress: Progress) -> Iterator[Samples]:
+        """New inputs are seen once, so they are kept out of the lasting cache."""
+        with cache.scratch() as folder:
+            path = str(_as_file(inputs, folder))
+            dataset = new_inputs(path, self._learner.experiment, self._record.agreed, progress)
+            for warning in dataset.warnings:
+                progress(Event(text=f"Warning: {warning}"))
+            yield dataset.everything()
 
     def _frames(self, samples: Samples, progress: Progress) -> Iterator[pd.DataFrame]:
         learner = self._learner
@@ -108,22 +111,29 @@ def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
         raise InputError(
             f"--out {out} is {'a folder' if out.is_dir() else 'the input'}. Name a new CSV file."
         )
-    samples, frames = model._samples(source, progress), []
-    originals = dict(zip(samples.ids, samples.paths, strict=True)) if samples.volumes is None else {}
-    for frame in model._frames(samples, progress):
-        if "mask" in frame:
-            names = [f"{out.stem}_masks/{store.folder_name(sample)}.png" for sample in frame["id"]]
-            for name, sample, mask in zip(names, frame["id"], frame["mask"], strict=True):
-                shape = native_shape(original)[1:] if (original := originals.get(sample)) else mask.shape
-                store.write_bytes(out.parent / name, _png(mask, model._record.agreed.mask_values, shape))
-            frame["mask"] = names
-        frames.append(frame)
-    table = pd.concat(frames, ignore_index=True)
+    with model._samples(source, progress) as samples:
+        frames = model._frames(samples, progress)
+        if model._learner.task.per_pixel:
+            frames = _with_mask_files(frames, samples, model._record.agreed.mask_values, out)
+        table = pd.concat(frames, ignore_index=True)
     store.write_csv(
         out, list(table.columns), table.astype(object).where(table.notna(), "").itertuples(index=False)
     )
     abstained = f", abstaining on {table['abstain'].sum()}" if "abstain" in table else ""
     return f"Wrote {len(table)} predictions to {out}{abstained}."
+
+
+def _with_mask_files(
+    frames: Iterator[pd.DataFrame], samples: Samples, values: list[list[str]], out: Path
+) -> Iterator[pd.DataFrame]:
+    """Save each batch's masks, and put the files' names in their place."""
+    originals = dict(zip(samples.ids, samples.paths, strict=True)) if samples.volumes is None else {}
+    for frame in frames:
+        names = [f"{out.stem}_masks/{store.folder_name(sample)}.png" for sample in frame["id"]]
+        for name, sample, mask in zip(names, frame["id"], frame["mask"], strict=True):
+            shape = native_shape(original)[1:] if (original := originals.get(sample)) else mask.shape
+            store.write_bytes(out.parent / name, _png(mask, values, shape))
+        yield frame.assign(mask=names)
 
 
 def _as_file(inputs: Inputs, scratch: Path) -> Path:

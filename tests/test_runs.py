@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 
 import feal
 from feal import calibration, query
+from feal.data import cache
 
 
 @pytest.fixture(scope="module")
@@ -279,3 +280,10 @@ def test_a_backbone_edited_between_two_runs_of_one_process_is_built_anew(table, 
         (tmp_path / "own.py").write_text(code)
         folder = run(table, tmp_path / str(width), {"model.backbone": f"{tmp_path}/own.py:net"})
         assert folder.model()[1]["head.linear.weight"].shape == (3, width)
+
+
+def test_predicting_leaves_no_copy_of_its_inputs(table, tmp_path):
+    model = feal.load(run(table, tmp_path).path)
+    before = set(cache.root().rglob("*"))
+    assert len(model.predict(pd.read_csv(table).head(5))) == 5
+    assert set(cache.root().rglob("*")) == before

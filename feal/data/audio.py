@@ -20,7 +20,7 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
     try:
         import soundfile
     except (ImportError, OSError):
-        raise InputError(f"Reading {path} needs soundfile: pip install 'feal[all]'.") from None
+        raise InputError(f"Reading {path} needs soundfile: pip install soundfile.") from None
     try:
         with soundfile.SoundFile(path) as file:
             rate = file.samplerate

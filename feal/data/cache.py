@@ -5,8 +5,10 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -21,10 +23,24 @@ from feal.errors import FealError
 DECODING = 3
 
 
+_scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
+
+
 def root() -> Path:
     if chosen := os.environ.get("FEAL_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "feal"
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """Within this block, whatever is decoded goes to a folder that is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="feal-", ignore_cleanup_errors=True) as folder:
+        token = _scratch.set(Path(folder))
+        try:
+            yield Path(folder)
+        finally:
+            _scratch.reset(token)
 
 
 def digest(*parts: object) -> str:
@@ -87,7 +103,7 @@ class Entry:
 
 def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> Entry:
     """What `build` wrote and returned for `subject`. A new `version` of a subject replaces the old."""
-    slot = root() / "decoded" / digest(DECODING, subject)
+    slot = (_scratch.get() or root()) / "decoded" / digest(DECODING, subject)
     with store.exclusive(slot, wait=-1):
         with suppress(OSError, ValueError, KeyError, FealError):
             return _open(slot / version)

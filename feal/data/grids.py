@@ -120,7 +120,7 @@ def _workbook(path: Path) -> Iterator[Row]:
     try:
         import openpyxl
     except ImportError:
-        raise InputError(f"Reading {path} needs openpyxl: pip install 'feal[all]'.") from None
+        raise InputError(f"Reading {path} needs openpyxl: pip install openpyxl.") from None
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_XLSX_BYTES:

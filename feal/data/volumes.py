@@ -20,7 +20,7 @@ def _opened(path: str) -> Iterator[Any]:
     try:
         import nibabel
     except ImportError:
-        raise InputError(f"Reading {path} needs nibabel: pip install 'feal[all]'.") from None
+        raise InputError(f"Reading {path} needs nibabel: pip install nibabel.") from None
     faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
     try:
         volume: Any = nibabel.load(path)

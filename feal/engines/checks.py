@@ -25,7 +25,7 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
             f"{unlabelled} samples have no label, and a simulation needs them all. "
             'Remove them, or set query.oracle = "human".'
         )
-    schema = agree({name: site.summary for name, site in sites.items()})
+    schema = agree({name: site.data.summary() for name, site in sites.items()})
     opening.check_fit(experiment, schema, len(sites))
     Learner(experiment, schema)
     if experiment.model.pretrained and not stored:

@@ -11,7 +11,7 @@ class InProcess:
     def __init__(self, sites: Mapping[str, Site], progress: Progress) -> None:
         self._sites = sites
         for site in sites.values():
-            site.progress = progress
+            site.acquisition.progress = progress
 
     def sites(self) -> list[str]:
         return list(self._sites)

@@ -11,26 +11,17 @@ from feal.data import Samples
 from feal.messages import Standing
 from feal.models import Network, runtime
 from feal.site import analytic
-from feal.site.division import Division
-from feal.site.memory import Memory
-from feal.training import Learner, auxiliary
+from feal.site.workspace import Workspace
+from feal.training import auxiliary
 
 
 class Models:
     """The `query.Source` of a site, at the end of `cycle`."""
 
-    def __init__(
-        self,
-        learner: Learner,
-        division: Division,
-        memory: Memory,
-        weights: Arrays,
-        cycle: int,
-        standing: Standing,
-        seed: int,
-    ) -> None:
-        self._learner, self._division, self._memory = learner, division, memory
-        self._weights, self._cycle, self._standing, self._seed = weights, cycle, standing, seed
+    def __init__(self, site: Workspace, weights: Arrays, cycle: int, standing: Standing) -> None:
+        self._learner, self._division, self._memory = site.learner, site.division(cycle), site.memory
+        self._weights, self._cycle, self._standing = weights, cycle, standing
+        self._seed = site.seed(cycle + 1, "models")
         self._networks: dict[str, Network] = {}
 
     def pool(self, on_progress: Callable[[int, int], None]) -> query.Pool:
@@ -91,11 +82,8 @@ class Models:
             return learner.copy(self._memory.local(self._cycle, last_round).weights)
         if model in ("global", "local") or not len(self._division.training):
             return learner.copy(self._weights)
-        start, examples, seed = (
-            learner.copy(self._initial()),
-            self._division.examples,
-            seeding.derive(self._seed, model),
-        )
+        start, examples = learner.copy(self._initial()), self._division.examples
+        seed = seeding.derive(self._seed, model)
         start.head.set_class_counts(torch.tensor(self._standing.federation_counts))
         if model == "student":
             return auxiliary.train_student(learner, start, self.network("global"), examples, seed)

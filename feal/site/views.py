@@ -1,30 +1,21 @@
 """Per-sample pictures for the report. They are written in the site's own folder and are never sent."""
 
-from pathlib import Path
-
 import numpy as np
 
 from feal import dirichlet, store
 from feal.arrays import Array
-from feal.data import Samples, SiteData
+from feal.data import Samples
 from feal.models import Network
 from feal.site.source import Models
-from feal.training import Learner
+from feal.site.workspace import Workspace
 
 SHOWN, THUMBNAILS, OUTLINES = 200, 12, 3
 SHOWN_WITH_PIXELS = 50
 
 
-def save_query(
-    folder: Path,
-    cycle: int,
-    models: Models,
-    pool: Samples,
-    chosen: Array,
-    per_pixel: bool,
-    rng: np.random.Generator,
-) -> None:
+def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chosen: Array) -> None:
     """The global model's view of the first samples chosen for `cycle`, and of a random part of the rest."""
+    per_pixel, rng = site.learner.task.per_pixel, site.rng(cycle, "views")
     limit = SHOWN_WITH_PIXELS if per_pixel else SHOWN
     rest = rng.permutation(np.delete(np.arange(len(pool)), chosen))[:limit]
     chosen = chosen[:limit]
@@ -41,13 +32,14 @@ def save_query(
     arrays["chosen"] = np.arange(len(shown)) < len(chosen)
     if (thumbnails := pool.thumbnails(chosen[:THUMBNAILS])) is not None:
         arrays["thumbnails"] = thumbnails
-    store.write_arrays(folder / f"query-{cycle}.safetensors", arrays, {"ids": shown.ids[: len(chosen)]})
+    store.write_arrays(
+        site.folder / f"views/query-{cycle}.safetensors", arrays, {"ids": shown.ids[: len(chosen)]}
+    )
 
 
-def save_outlines(
-    folder: Path, learner: Learner, network: Network, data: SiteData, omega: list[float] | None
-) -> None:
+def save_outlines(site: Workspace, network: Network, omega: list[float] | None) -> None:
     """A few test images, evenly spaced among those that show something, with masks and uncertainty maps."""
+    learner, data = site.learner, site.data
     candidates = np.unique(np.linspace(0, len(data.test) - 1, 64).astype(int))
     shows = data.test_truth.targets(candidates, learner.schema).any(axis=(1, 2))
     candidates = candidates[shows] if shows.any() else candidates
@@ -67,4 +59,4 @@ def save_outlines(
     if not learner.experiment.model.evidential:
         del arrays["epistemic"]
         arrays["aleatoric"] = dirichlet.entropy(alpha).astype(np.float32)
-    store.write_arrays(folder / "outlines.safetensors", arrays, {"ids": samples.ids})
+    store.write_arrays(site.folder / "views/outlines.safetensors", arrays, {"ids": samples.ids})

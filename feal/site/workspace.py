@@ -1,0 +1,77 @@
+"""What a site has to work with: its data, and whatever its folder says about the run so far."""
+
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from feal import plugins, records, seeding, store
+from feal.annotation import oracle_for
+from feal.annotation.ledger import Ledger
+from feal.annotation.oracle import Oracle
+from feal.config import Experiment
+from feal.data import SiteData
+from feal.errors import InputError
+from feal.schema import Schema
+from feal.site.division import Division
+from feal.site.memory import Memory
+from feal.training import Learner
+
+
+@lru_cache(maxsize=1)
+def _shared_learner(experiment: str, schema: str, backbone_code: str) -> Learner:
+    """The last argument only keeps a plug-in that was edited between two runs from being reused."""
+    return Learner(Experiment.model_validate_json(experiment), Schema.model_validate_json(schema))
+
+
+class Workspace:
+    """All that lasts is in `folder`, so any process may serve the site's next message."""
+
+    def __init__(self, name: str, experiment: Experiment, data: SiteData, folder: Path) -> None:
+        self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
+        self.ledger = Ledger(folder / "ledger.sqlite")
+        self.memory = Memory(folder / "state")
+        self._divisions: dict[int, Division] = {}
+
+    def adopt(self, schema: Schema) -> None:
+        """Take on the classes and preprocessing that the federation has agreed."""
+        if not (file := self.folder / "schema.json").exists():
+            store.write_json(file, schema.model_dump(mode="json"))
+        elif self.schema != schema:
+            raise InputError(
+                "The site's folder belongs to a run with other classes or inputs. Use a new folder."
+            )
+
+    @cached_property
+    def schema(self) -> Schema:
+        file = self.folder / "schema.json"
+        try:
+            return records.parse(Schema, store.read_json(file), file)
+        except (FileNotFoundError, store.DamagedFile) as error:
+            raise store.DamagedFile(f"{file} is missing or damaged. Restore it from a backup.") from error
+
+    @cached_property
+    def learner(self) -> Learner:
+        backbone = self.experiment.model.backbone
+        code = plugins.digest(plugins.split(backbone)[0]) if plugins.is_plugin(backbone) else ""
+        return _shared_learner(self.experiment.model_dump_json(), self.schema.model_dump_json(), code)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        return oracle_for(self.experiment.query, self.data, self.schema, self.ledger, self.folder)
+
+    def division(self, cycle: int) -> Division:
+        """Kept until another cycle's is asked for, so a cycle's labels must be settled first."""
+        if cycle not in self._divisions:
+            entries = self.ledger.entries(cycle)
+            self._divisions = {cycle: Division(self.learner, self.data.pool, entries, self.oracle)}
+        return self._divisions[cycle]
+
+    def forget_division(self) -> None:
+        self._divisions = {}
+
+    def seed(self, *purpose: str | int) -> int:
+        return seeding.derive(self.experiment.seed, self.name, *purpose)
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        return np.random.default_rng(self.seed(*purpose))

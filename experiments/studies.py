@@ -26,6 +26,7 @@ ECG = (
 SOFTMAX = (
     f"{ECG} --seeds 5 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy"
 )
+UNGUARDED = "--set calibration.min_labels=1 --set calibration.min_gain=0"
 CELLS = "few_labels.toml --data DATA/wbc_4sources --set query.budget=15 --seeds 8"
 SKIN = "few_labels.toml --data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 8"
 EQUAL = "--set query.allocation=equal"
@@ -41,9 +42,8 @@ STUDIES = {
     "--strategies feal --seeds 3",
     "polyp": "fed_polyp_small.toml --data DATA/fed_polyp --strategies feal,entropy,random --seeds 3",
     "ecg": f"{ECG} --seeds 10",
-    "ecg-plain": f"{ECG} --seeds 5 --set train.oversample=false --set calibration.min_labels=1 "
-    "--set calibration.rule=paper",
-    "ecg-omega": f"{ECG} --seeds 5 --set calibration.min_labels=1 --vary calibration.rule=paper,rescale",
+    "ecg-plain": f"{ECG} --seeds 5 --set train.oversample=false {UNGUARDED} --set calibration.rule=paper",
+    "ecg-omega": f"{ECG} --seeds 5 {UNGUARDED} --vary calibration.rule=paper,rescale",
     "ecg-federated": f"{ECG} --seeds 5 --set data.sites=4 --set data.partition=dirichlet",
     "ecg-focal": f"{SOFTMAX} --set train.loss=focal --set train.oversample=false --set train.augment=false",
     "ecg-rivals": f"{SOFTMAX} --vary model.baseline=none,mahalanobis,early-exit,bagging,ensemble",

@@ -26,7 +26,7 @@ def ceilings(training_counts: Array, validation_counts: Array, min_labels: int =
     return np.where(judged, training_counts.max() / np.maximum(training_counts, 1), 1.0)
 
 
-def search(score: Callable[[Array], Array], ceiling: Array) -> Array:
+def search(score: Callable[[Array], Array], ceiling: Array, min_gain: float = 0) -> Array:
     """Greedy ascent from ω = 1 on a geometric grid. `score` rates a batch of candidates (C, K) at once.
 
     A call of `score` costs an exchange with every site, so each batch holds every change of one class, and
@@ -45,7 +45,7 @@ def search(score: Callable[[Array], Array], ceiling: Array) -> Array:
         # Rounding keeps a tie a tie, whatever the order of the sums behind it.
         scores = np.round(score(candidates), 12)
         ranking = np.lexsort((np.log(candidates).sum(axis=1), -scores))
-        gains = [index for index in ranking if scores[index] > scores[0]]
+        gains = [index for index in ranking if scores[index] > scores[0] + min_gain]
         if not gains:
             break
         omega, promising = candidates[gains[0]], {}

@@ -61,6 +61,16 @@ def test_a_class_with_too_few_labels_keeps_one():
     )
 
 
+def test_a_gain_under_the_guard_is_ignored():
+    def score(candidates):
+        return 0.03 * (candidates[:, 1] > 1)
+
+    assert [calibration.search(score, np.array([1, 9.0]), gain)[1] > 1 for gain in (0.02, 0.04)] == [
+        True,
+        False,
+    ]
+
+
 def test_rescaling_keeps_the_total_evidence_and_the_papers_prediction():
     alpha, omega = 1 + np.random.default_rng(0).exponential(5, (20, 3, 2, 2)), [1, 4, 2]
     paper, rescaled = (calibration.apply(alpha, omega, rescale) for rescale in (False, True))

@@ -85,7 +85,7 @@ class Checks:
             for warning in (w for site in sites for w in site.data.warnings if w not in self._warned):
                 self._warned.add(warning)
                 self._progress(Event(text=f"Warning: {warning}"))
-        segmentation = any(site.summary.task == "segmentation" for site in sites)
+        segmentation = any(site.data.summary().task == "segmentation" for site in sites)
         return Federated({site.name: site.data.fingerprint for site in sites}, segmentation)
 
 

@@ -147,6 +147,8 @@ class CalibrationConfig(Section):
     does too, but scores unfamiliar inputs by the α that ω has not touched."""
     min_labels: Count = 1
     """A class with fewer validation labels than this keeps ω = 1."""
+    min_gain: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """ω moves only for a gain in the validation score above this."""
     sampling: bool = True
     """Give the query strategy the calibrated global α."""
     abstain: Annotated[float, Field(gt=0, lt=1)] = 0.95

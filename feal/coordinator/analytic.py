@@ -56,5 +56,6 @@ def fit(run: RunRecord, federation: Federation) -> Arrays:
             record.omega = calibration.search(
                 lambda candidates: task.validation_score(left_out([penalty], temperature, candidates), "uar"),
                 calibration.ceilings(counts, counts, config.min_labels),
+                config.min_gain,
             ).tolist()
     return spectrum.head(penalty, temperature, known=counts > 0)

@@ -54,9 +54,11 @@ def _faulty_tallies(run: RunRecord, calibrated: bool, reply: messages.Sums) -> s
 def calibrate(run: RunRecord, federation: Federation, weights: Arrays) -> list[float]:
     record, headline = federation.record, tasks.task_for(run.experiment, run.agreed).headline
     counts = np.array(record.training_counts()), np.array(record.validation_counts())
-    ceiling = calibration.ceilings(*counts, run.experiment.calibration.min_labels)
+    config = run.experiment.calibration
     omega = calibration.search(
-        lambda candidates: validate(run, federation, weights, candidates, headline), ceiling
+        lambda candidates: validate(run, federation, weights, candidates, headline),
+        calibration.ceilings(*counts, config.min_labels),
+        config.min_gain,
     )
     return [float(weight) for weight in omega]
 

@@ -55,14 +55,14 @@ STUDIES = {
     "--strategies recommended,random --seeds 8",
     "breast-recipe": "few_labels.toml --data DATA/breastmnist.npz --set query.budget=10 "
     "--strategies recommended,random --seeds 8",
+    "cells-last-layer": f"{CELLS} --set model.stages=false --strategies recommended",
+    "cells-dinov2": f"{CELLS} {DINOV2} --strategies recommended",
 }
 for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
     STUDIES |= {
         f"{name}-recipe": f"{recipe} --strategies recommended --vary query.allocation=adaptive,proportional",
         f"{name}-equal": f"{recipe} {EQUAL} --strategies random,recommended --ceiling",
         f"{name}-trained": f"{recipe} {TRAINED} --strategies random,feal",
-        f"{name}-last-layer": f"{recipe} --set model.stages=false --strategies recommended",
-        f"{name}-dinov2": f"{recipe} {DINOV2} --strategies recommended",
     }
 
 

@@ -150,9 +150,9 @@ def held_out() -> Iterator[Row]:
 
 
 def features() -> Iterator[Row]:
-    yield "Features", "White blood cells", "Skin lesions"
+    yield "Features", "UAR", "ECE"
     for title, name in ("ResNet-18's last layer alone", "last-layer"), ("DINOv2-small at 98 px", "dinov2"):
-        yield title, *(interval(by_seed(study(f"{data}-{name}"), "uar")) for data in ("cells", "lesions"))
+        yield title, *cells(study(f"cells-{name}"), ("uar", "ece"))
 
 
 TABLES: dict[str, Callable[[], Iterator[Row]]] = {

@@ -44,7 +44,7 @@ def test_a_run_writes_the_documented_outputs(table, tmp_path):
     assert list(labels) == ["id", "label", "cycle", "role"]
     assert labels.cycle.tolist() == [1] * 12 + [2] * 12
     assert labels.label.tolist() == pd.read_csv(table, index_col="id").label[labels.id].tolist()
-    assert "<svg" in result.report.read_text()
+    assert "data:image/svg+xml" in result.report.read_text()
 
 
 def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tmp_path):
@@ -221,7 +221,8 @@ def test_auroc_is_scikit_learns_on_the_reloaded_models_uncertainty(tmp_path, bas
     )
 
 
-def test_frozen_features_are_computed_once_and_serve_prediction(tmp_path):
+def test_frozen_features_are_computed_once_and_serve_prediction(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEAL_CACHE", str(tmp_path / "cache"))
     source, events = made_up.pictures(tmp_path, size=32), []
     settings = {"model.backbone": "timm:test_resnet", "model.pretrained": False, "model.frozen": True}
     run(source, tmp_path / "first", settings, events.append)

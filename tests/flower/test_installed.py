@@ -39,4 +39,4 @@ def test_a_git_url_installs_one_top_level_name_that_runs(shell, study):
 
     assert json.loads(shell.run(programs / "python", "-c", TOP_LEVEL)) == ["feal"]
     shell.run(programs / "feal", "run", study.file, "--out", study.out)
-    assert "<svg" in (study.out / "report.html").read_text()
+    assert "data:image/svg+xml" in (study.out / "report.html").read_text()

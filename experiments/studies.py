@@ -31,7 +31,6 @@ CELLS = "few_labels.toml --data DATA/wbc_4sources --set query.budget=15 --seeds 
 SKIN = "few_labels.toml --data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 8"
 EQUAL = "--set query.allocation=equal"
 TRAINED = f"{EQUAL} --set model.head=edl --set train.learning_rate=1e-2"
-DINOV2 = f"--set model.backbone={HERE / 'dinov2.py'}:small --set data.image_size=98"
 
 STUDIES = {
     "strategies-ecg5000": f"strategies_ecg5000.toml --data DATA/ucr/ECG5000 --strategies {ALL} --seeds 5",
@@ -56,7 +55,6 @@ STUDIES = {
     "breast-recipe": "few_labels.toml --data DATA/breastmnist.npz --set query.budget=10 "
     "--strategies recommended,random --seeds 8",
     "cells-last-layer": f"{CELLS} --set model.stages=false --strategies recommended",
-    "cells-dinov2": f"{CELLS} {DINOV2} --strategies recommended",
 }
 for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
     STUDIES |= {

@@ -143,16 +143,15 @@ def few_labels(data: str) -> Iterator[Row]:
 
 
 def held_out() -> Iterator[Row]:
-    yield "Data", "random", "recommended"
+    yield "Data", "random", "recommended", "recommended without ω"
     for title, name in ("heart_disease", "heart-recipe"), ("breastmnist", "breast-recipe"):
-        scores = against_random(study(name), "uar")
-        yield title, scores["random"], scores["recommended"]
+        scores, plain = against_random(study(name), "uar"), study(name, False, strategy="recommended")
+        yield title, scores["random"], scores["recommended"], *cells(plain, ["uar"])
 
 
 def features() -> Iterator[Row]:
     yield "Features", "UAR", "ECE"
-    for title, name in ("ResNet-18's last layer alone", "last-layer"), ("DINOv2-small at 98 px", "dinov2"):
-        yield title, *cells(study(f"cells-{name}"), ("uar", "ece"))
+    yield "ResNet-18's last layer alone", *cells(study("cells-last-layer"), ("uar", "ece"))
 
 
 TABLES: dict[str, Callable[[], Iterator[Row]]] = {

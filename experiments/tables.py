@@ -67,7 +67,7 @@ def defaults() -> Iterator[Row]:
     yield "Data", "Strategy", "UAR", "Without ω", "ECE"
     for title, name in (
         ("digits, 400 labels", "digits"),
-        ("wbc_4sources at 32 px, small CNN, 400 labels", "wbc-cnn"),
+        ("wbc_4sources at 32 px, small CNN, 375 labels", "wbc-cnn"),
     ):
         for strategy, rows in study(name).groupby("strategy"):
             plain = study(name, calibrated=False, strategy=strategy)

@@ -6,6 +6,7 @@ with each checkpoint. Buffers, such as BatchNorm's statistics, are never stepped
 """
 
 import inspect
+import logging
 import os
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -169,6 +170,14 @@ def _step(server: Any, step: int, average: Arrays) -> Arrays:
     app = _flower().app
     content = app.RecordDict({"arrays": _record(average), "metrics": app.MetricRecord({"num-examples": 1})})
     metadata = app.Metadata(0, "", 0, 0, "", "", 0, 1, "train")
-    server._check_and_log_replies = lambda replies, **_: (replies, [])  # It would log "1 result" every round.
-    arrays, _ = server.aggregate_train(step, [app.Message(content=content, metadata=metadata)])
+    log = logging.getLogger("flwr")
+    log.addFilter(_is_warning)  # It would report "1 result" in every round.
+    try:
+        arrays, _ = server.aggregate_train(step, [app.Message(content=content, metadata=metadata)])
+    finally:
+        log.removeFilter(_is_warning)
     return {name: array.numpy() for name, array in arrays.items()}
+
+
+def _is_warning(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING

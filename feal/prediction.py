@@ -14,7 +14,7 @@ from PIL import Image, ImageColor
 from feal import dirichlet, store
 from feal.arrays import Array, Arrays
 from feal.data import Samples, cache
-from feal.data.images import native_shape
+from feal.data.images import native_shape, resize
 from feal.errors import InputError
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
@@ -56,6 +56,7 @@ class Model:
 
     def _frames(self, samples: Samples, progress: Progress) -> Iterator[pd.DataFrame]:
         learner = self._learner
+        limit = np.inf if self._record.abstain_above is None else self._record.abstain_above
         with runtime.threads(learner.experiment.threads):
             for rows, raw, features in learner.outputs(self._network, samples):
                 alpha = learner.calibrated(raw, self._record.omega)
@@ -68,10 +69,7 @@ class Model:
                     p = dirichlet.mean(alpha)
                     columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
                     best = [self.classes[c] for c in p.argmax(axis=1)]
-                    limit = self._record.abstain_above
-                    abstain = self._network.uncertainty(evidence, features) > (
-                        np.inf if limit is None else limit
-                    )
+                    abstain = self._network.uncertainty(evidence, features) > limit
                     yield pd.DataFrame(
                         {"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain}
                     )
@@ -107,20 +105,28 @@ def load(folder: str | os.PathLike[str], *, device: str = "auto", backbone: str 
 
 def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
     """`feal predict`: the table as CSV, and any masks beside it as PNG files, each as large as its image."""
-    if out.is_dir() or out.resolve() == source.resolve():
-        raise InputError(
-            f"--out {out} is {'a folder' if out.is_dir() else 'the input'}. Name a new CSV file."
-        )
+    _require_replaceable(out, source)
     with model._samples(source, progress) as samples:
         frames = model._frames(samples, progress)
         if model._learner.task.per_pixel:
             frames = _with_mask_files(frames, samples, model._record.agreed.mask_values, out)
         table = pd.concat(frames, ignore_index=True)
-    store.write_csv(
-        out, list(table.columns), table.astype(object).where(table.notna(), "").itertuples(index=False)
-    )
+    cells = table.astype(object).where(table.notna(), "")
+    store.write_csv(out, list(table.columns), cells.itertuples(index=False))
     abstained = f", abstaining on {table['abstain'].sum()}" if "abstain" in table else ""
     return f"Wrote {len(table)} predictions to {out}{abstained}."
+
+
+def _require_replaceable(out: Path, source: Path) -> None:
+    """Earlier predictions may be replaced. A manifest or a site's labels must survive a slip of the hand."""
+    if out.is_dir() or out.resolve() == source.resolve():
+        kind = "a folder" if out.is_dir() else "the input"
+        raise InputError(f"--out {out} is {kind}. Name a new CSV file.")
+    if out.is_file():
+        with out.open(encoding="utf-8-sig", errors="replace") as file:
+            start = file.read(100)
+        if start and not start.startswith(("id,prediction,probability_", "id,mask,aleatoric,")):
+            raise InputError(f"--out {out} holds something other than predictions. Name a new CSV file.")
 
 
 def _with_mask_files(
@@ -154,11 +160,6 @@ def _png(mask: Array, mask_values: list[list[str]], shape: tuple[int, ...]) -> b
         palette = np.array([ImageColor.getrgb(v) if v.startswith("#") else (int(v),) * 3 for v in values])
     else:
         palette = np.array([int(value) for value in values])
-    file, enlarged = (
-        io.BytesIO(),
-        Image.fromarray(mask).resize((shape[1], shape[0]), Image.Resampling.NEAREST),
-    )
-    Image.fromarray(
-        palette[np.asarray(enlarged)].astype(np.uint8 if palette.max() < 256 else np.uint16)
-    ).save(file, "PNG")
+    pixels = palette.astype(np.uint8 if palette.max() < 256 else np.uint16)[resize(mask, shape, nearest=True)]
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()

@@ -180,17 +180,9 @@ def metric_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object,
 def cost_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object, ...]]:
     trial = strategy_label(run.experiment.query.strategy), run.experiment.seed
     return [
-        (
-            *trial,
-            c.cycle,
-            phase,
-            round(cost.seconds, 3),
-            cost.exchanges,
-            cost.bytes_to_sites,
-            cost.bytes_from_sites,
-        )
-        for c in cycles
-        for phase, cost in c.costs.items()
+        (*trial, cycle.cycle, phase, round(c.seconds, 3), c.exchanges, c.bytes_to_sites, c.bytes_from_sites)
+        for cycle in cycles
+        for phase, c in cycle.costs.items()
     ]
 
 

@@ -56,6 +56,10 @@ def test_run_report_and_predict(feal, tmp_path):
     assert list(written) == ["id", "prediction", *classes, "aleatoric", "epistemic", "abstain"]
     np.testing.assert_allclose(written[classes].sum(axis=1), np.ones(7))
     assert feal("predict", "runs/table", "new.csv", "--out", "new.csv")[0] == 2
+    assert feal("predict", "runs/table", "new.csv", "--out", "p.csv")[0] == 0
+    status, _, error = feal("predict", "runs/table", "new.csv", "--out", "runs/table/metrics.csv")
+    assert (status, "something other than predictions" in error) == (2, True)
+    assert (tmp_path / "runs/table/metrics.csv").read_bytes() == before
 
 
 def test_predict_writes_masks_in_the_training_masks_values(feal, tmp_path):

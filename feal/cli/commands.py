@@ -110,19 +110,11 @@ def inspect(
         print(json.dumps(found, indent=2, ensure_ascii=False))
         return
     print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes\n")
-    display.table(
-        ("Site", "Samples", "Pool", "Test", "Classes"),
-        (
-            (
-                name,
-                s["samples"],
-                s["pool"],
-                s["test"],
-                ", ".join(f"{c}: {n}" for c, n in s["classes"].items()),
-            )
-            for name, s in found["sites"].items()
-        ),
-    )
+    rows = []
+    for name, site in found["sites"].items():
+        classes = ", ".join(f"{label}: {count}" for label, count in site["classes"].items())
+        rows.append((name, site["samples"], site["pool"], site["test"], classes))
+    display.table(("Site", "Samples", "Pool", "Test", "Classes"), rows)
     for warning in found["warnings"]:
         print(f"\nWarning: {warning}")
 

@@ -21,9 +21,8 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
         classes = dataset.classes or class_names(dataset.column("label"))
     described = {}
     for name, site in sites.items():
-        counts = _class_counts(dataset, site.pool_truth, classes) + _class_counts(
-            dataset, site.test_truth, classes
-        )
+        counts = _class_counts(dataset, site.pool_truth, classes)
+        counts += _class_counts(dataset, site.test_truth, classes)
         described[name] = {
             "samples": len(site.pool) + len(site.test),
             "pool": len(site.pool),

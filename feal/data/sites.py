@@ -71,9 +71,8 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
     """The data's own sites, or else simulated ones, in name order."""
     if "site" in dataset.table and config.site != "none":
         codes, names = pd.factorize(dataset.column("site"), sort=True)
-        return _Federation(
-            dataset, config, seed, dict(zip(names, partition.members(codes), strict=True))
-        ).sites()
+        places = dict(zip(names, partition.members(codes), strict=True))
+        return _Federation(dataset, config, seed, places).sites()
     whole = _Federation(dataset, config, seed, {"": np.arange(len(dataset))})
     whole.deal()
     return whole.sites()

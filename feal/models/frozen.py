@@ -74,7 +74,5 @@ class Stages(nn.Module):
         # A map whose sides are out of proportion has its channels last, and is a transformer's.
         maps = [m for (h, w), m in self._maps.items() if abs(h * width - w * height) < max(height, width)]
         self._maps.clear()
-        earlier = [torch.std_mean(stage.float(), dim=(2, 3)) for stage in maps if stage[0, 0].numel() > 1][
-            :-1
-        ]
-        return torch.cat([final, *(statistic for stage in earlier for statistic in stage)], dim=1)
+        earlier = [stage.float() for stage in maps if stage[0, 0].numel() > 1][:-1]
+        return torch.cat([final, *(s for stage in earlier for s in torch.std_mean(stage, dim=(2, 3)))], dim=1)

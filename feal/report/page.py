@@ -78,7 +78,7 @@ class Page:
             lstrip_blocks=True,
         )
         templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
-        return templates.get_template("page.html").render(page=self)
+        return templates.get_template("page.html").render(page=self).lstrip()
 
 
 def save(page: Page, out: Path) -> Path:

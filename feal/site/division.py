@@ -19,15 +19,13 @@ class Division:
     def __init__(self, learner: Learner, pool: Samples, entries: list[Entry], oracle: Oracle) -> None:
         self._learner, self._pool, self.entries = learner, pool, entries
         self.asked = oracle.rows(entries)
-        training, validation = (
-            [entry for entry in entries if entry.role == role and entry.label is not None]
-            for role in (TRAIN, VALIDATION)
-        )
-        self.training, self.training_targets = pool.subset(oracle.rows(training)), oracle.targets(training)
-        self.validation, self.validation_targets = (
-            pool.subset(oracle.rows(validation)),
-            oracle.targets(validation),
-        )
+
+        def labelled(role: str) -> tuple[Samples, Array]:
+            own = [entry for entry in entries if entry.role == role and entry.label is not None]
+            return pool.subset(oracle.rows(own)), oracle.targets(own)
+
+        self.training, self.training_targets = labelled(TRAIN)
+        self.validation, self.validation_targets = labelled(VALIDATION)
 
     @cached_property
     def unasked_rows(self) -> Array:

@@ -76,9 +76,8 @@ def _warp(inputs: Tensor, targets: Tensor) -> Batch:
     matrices = torch.stack([cos, -sin, SHIFT * x, sin, cos, SHIFT * y], dim=1).view(-1, 2, 3)
     grid = functional.affine_grid(matrices, list(inputs.shape), align_corners=False)
     if targets.ndim > 1:
-        targets = functional.grid_sample(targets[:, None].float(), grid, "nearest", "border", False)[
-            :, 0
-        ].long()
+        moved = functional.grid_sample(targets[:, None].float(), grid, "nearest", "border", False)
+        targets = moved[:, 0].long()
     return functional.grid_sample(inputs, grid, "bilinear", "border", False), targets
 
 
@@ -86,9 +85,8 @@ def _colour(inputs: Tensor, targets: Tensor) -> Batch:
     """Brightness and contrast."""
     grey = inputs.mean(dim=(1, 2, 3), keepdim=True)
     contrast, brightness = (_uniform(inputs, 1 - LIGHT, 1 + LIGHT) for _ in range(2))
-    return torch.addcmul(grey * (1 - contrast) * brightness, inputs, contrast * brightness).clamp_(
-        0, 1
-    ), targets
+    changed = torch.addcmul(grey * (1 - contrast) * brightness, inputs, contrast * brightness)
+    return changed.clamp_(0, 1), targets
 
 
 def _brightness(inputs: Tensor, targets: Tensor) -> Batch:

@@ -47,7 +47,6 @@ class Kafal:
         with torch.no_grad():
             target = teacher.probabilities(mixed)
         rarity = self._rarity[target.argmax(dim=1)]
-        divergence = (
-            target.xlogy(target) - target * network.probabilities(mixed).clamp(min=TINY).log()
-        ).mean(dim=1)
+        log_p = network.probabilities(mixed).clamp(min=TINY).log()
+        divergence = (target.xlogy(target) - target * log_p).mean(dim=1)
         return (torch.lerp(rarity[partner], rarity, beta) * divergence).mean()

@@ -1,8 +1,9 @@
 """Arrays of images, signals or features as a data set."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,11 @@ from feal.errors import InputError
 from feal.schema import Modality
 
 FEW_CHANNELS = 16
+_INPUTS: dict[str, Callable[[Array], Inputs]] = {
+    "image": Pictures,
+    "signal": Signals,
+    "table": Features.unnamed,
+}
 
 
 class Stored(Protocol):
@@ -60,15 +66,13 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
 
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
-        for block in (
-            _pictures(source, stored, request) if modality == "image" else _numbers(source, stored, modality)
-        ):
+        is_image = modality == "image"
+        for block in _pictures(source, stored, request) if is_image else _numbers(source, stored, modality):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
         palette = masks.Palette(known)
-        for mask in (
-            m for part in parts.values() if segmented for block in part["mask"].blocks() for m in block
-        ):
+        mask_blocks = (part["mask"].blocks() for part in parts.values() if segmented)
+        for mask in chain.from_iterable(chain.from_iterable(mask_blocks)):
             resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
             writer.append("masks", places := palette.encode(resized, source))
             writer.append("mask_digests", cache.row_digests(places))
@@ -81,14 +85,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     if segmented:
         every = masks.Mask(entry.arrays["masks"], entry.facts["values"])
         found = Masks(every, entry.arrays["mask_digests"], entry.facts["classes"])
-    inputs: Inputs = (
-        Pictures(values)
-        if modality == "image"
-        else Signals(values)
-        if modality == "signal"
-        else Features.unnamed(values)
-    )
-    return Dataset(title, table, inputs, entry.arrays["digests"], found)
+    return Dataset(title, table, _INPUTS[modality](values), entry.arrays["digests"], found)
 
 
 def _check(source: str, parts: Parts) -> None:

@@ -103,9 +103,8 @@ def _sites_and_classes(
     found = {name_key(parts[-1]) for parts in levels if parts}
     unlabelled = config.label == "none" or bool(classes and not found & (classes | set(UNLABELLED)))
     if depth == 1 and unlabelled:
-        levels, depth = (
-            ([[*parts, ""] for parts in levels], 2) if len(found) > 1 else ([[] for _ in levels], 0)
-        )
+        depth = 2 if len(found) > 1 else 0  # The folders are sites, unless there is just one.
+        levels = [[*parts, ""][:depth] for parts in levels]
     if depth > 2:
         deepest = names[[len(parts) for parts in levels].index(depth)]
         raise InputError(

@@ -38,16 +38,13 @@ def by_table(folder: Path, request: Request) -> Dataset | None:
 
 def by_names(folder: Path, names: list[str], request: Request) -> Dataset | None:
     """The data sets that are known by the names of their files."""
-    if (
-        all(ICBHI.fullmatch(files.stem(n)) for n in names)
-        and (folder / names[0]).with_suffix(".txt").is_file()
-    ):
+    annotated = (folder / names[0]).with_suffix(".txt").is_file()
+    if annotated and all(ICBHI.fullmatch(files.stem(name)) for name in names):
         return _icbhi(folder, names, request)
     if {name.split("/")[0] for name in names} == {"TrainDataset", "TestDataset"}:
         return _polyp(folder, names, request)
-    if {
-        (folder / name).parent.name for name in names
-    } <= PROSTATE_SITES and request.config.mask_values is None:
+    parents = {(folder / name).parent.name for name in names}
+    if parents <= PROSTATE_SITES and request.config.mask_values is None:
         # Two of the six centres mark the gland's zones apart, as 1 and 2.
         config = request.config.model_copy(update={"mask_values": [0, [1, 2]]})
         return folders.read(folder, names, replace(request, config=config))
@@ -126,9 +123,8 @@ def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
     """PraNet's release. Its training folder mixes two centres, and CVC-300 repeats part of CVC-ColonDB."""
     if not any(name.startswith("TestDataset/Kvasir/") for name in names):
         return None
-    pairs = (
-        folders.pair(folder, [name for name in names if not name.startswith("TestDataset/CVC-300/")]) or {}
-    )
+    distinct = [name for name in names if not name.startswith("TestDataset/CVC-300/")]
+    pairs = folders.pair(folder, distinct) or {}
 
     def centre(name: str) -> str:
         if name.startswith("TestDataset/"):
@@ -159,22 +155,10 @@ def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
             if wrong or not label or not 0 <= times[0] < times[1]:
                 raise InputError(f"{notes}, row {row} should hold a start, an end, and 0 or 1 twice.")
             side = sides.get(recording.rpartition("_")[0], "")
-            cycles.append(
-                (
-                    f"{recording}#{i}",
-                    str(folder / name),
-                    label,
-                    device,
-                    patient,
-                    side,
-                    *times,
-                    str(notes),
-                    row,
-                )
-            )
+            sample = f"{recording}#{i}", str(folder / name), label, device, patient, side
+            cycles.append((*sample, *times, str(notes), row))
     if not cycles:
         raise InputError(f"The annotation files in {folder} list no breathing cycles.")
     roles = ("id", "path", "label", "site", "group", "split", "start", "end", "file", "row")
-    return media.read(
-        "ICBHI", sample_table(**dict(zip(roles, zip(*cycles, strict=True), strict=True))), request, []
-    )
+    samples = sample_table(**dict(zip(roles, zip(*cycles, strict=True), strict=True)))
+    return media.read("ICBHI", samples, request, [])

@@ -87,11 +87,8 @@ def _series(path: Path, part: str, length: int | None) -> Iterator[tuple[int, st
         labelled = bool(part) or len(cells) - 1 == length
         label, cells = (cells[0], cells[1:]) if labelled else ("", cells)
         values, wrong = numbers.parse(cells, "," if "," in "".join(cells) else ".")
-        if (
-            not part
-            and not place
-            and (len(wrong) == len(cells) or cells == list(map(str, range(len(cells)))))
-        ):
+        may_be_header = not part and not place
+        if may_be_header and (len(wrong) == len(cells) or cells == list(map(str, range(len(cells))))):
             continue
         if wrong:
             raise InputError(f"{path}, row {row}: '{cells[wrong[0]][:60]}' is not a number. Mend the row.")

@@ -52,10 +52,8 @@ def typiclust(
     features = _all_features(pool, model)
     count = min(pool.labelled + budget, max_clusters)
     clusters, _ = k_means(features, count, rng)
-    sizes, labelled = (
-        np.bincount(clusters, minlength=count),
-        np.bincount(clusters[len(pool) :], minlength=count),
-    )
+    sizes = np.bincount(clusters, minlength=count)
+    labelled = np.bincount(clusters[len(pool) :], minlength=count)
     clusters = clusters[: len(pool)]
 
     place = np.argsort(np.lexsort((rng.permutation(count), -sizes, labelled)))

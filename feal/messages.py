@@ -121,8 +121,8 @@ class Moments(Message):
 class LeaveOneOut(Message):
     """Arrays: the decomposed pooled sums.
 
-    Asks for summed leave-one-out losses under each ridge; or, given a temperature, for leave-one-out hits
-    under each candidate ω.
+    With several ridges it asks for the summed leave-one-out error under each; with one, for the losses under
+    each temperature; and with a temperature too, for the hits under each candidate ω.
     """
 
     cycle: int

@@ -73,18 +73,23 @@ class Spectrum:
         return {f"head.{name}": array.astype(np.float32) for name, array in arrays.items()}
 
 
-def losses(outputs: Array, labels: Array, weights: Array) -> Arrays:
-    """Sums over leave-one-out `outputs`: squared error per λ, and log loss per λ and temperature."""
-    errors = ((outputs - np.eye(len(weights))[labels]) ** 2).sum(axis=2)
-    rows, offset = np.arange(len(labels)), _unknown(weights > 0)
-    surprise = [-special.log_softmax(t * outputs + offset, axis=2)[:, rows, labels] for t in TEMPERATURES]
-    return {"squared": errors @ weights[labels], "log": np.sum(surprise, axis=2).T}
+def squared_errors(outputs: Array, labels: Array, weights: Array) -> Array:
+    """The balanced squared error of leave-one-out `outputs`, for each λ. The least gives λ."""
+    return np.asarray(((outputs - np.eye(len(weights))[labels]) ** 2).sum(axis=2) @ weights[labels])
 
 
-def choose(summed: Arrays, ridges: Array) -> tuple[float, float]:
-    """λ by the balanced squared error, then the temperature by the plain log loss, which ECE follows."""
-    best = int(summed["squared"].argmin())
-    return float(ridges[best]), float(TEMPERATURES[summed["log"][best].argmin()])
+def log_losses(outputs: Array, labels: Array, pool_outputs: Array, known: Array) -> Arrays:
+    """By predicted class: the leave-one-out log loss for each temperature, and the samples of both kinds."""
+    rows, one_hot = np.arange(len(labels)), np.eye(len(known))
+    losses = [-special.log_softmax(t * outputs + _unknown(known), axis=1)[rows, labels] for t in TEMPERATURES]
+    labelled, pool = one_hot[outputs.argmax(axis=1)], one_hot[pool_outputs.argmax(axis=1)]
+    return {"log": (losses @ labelled).T, "labelled": labelled.sum(axis=0), "pool": pool.sum(axis=0)}
+
+
+def best_temperature(summed: Arrays) -> float:
+    """Queried samples are not typical, so each counts for its share of the pool with the same prediction."""
+    stands_for = 1 + summed["pool"] / np.maximum(summed["labelled"], 1)
+    return float(TEMPERATURES[(stands_for @ summed["log"]).argmin()])
 
 
 def probabilities(outputs: Array, temperature: float, known: Array) -> Array:

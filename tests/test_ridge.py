@@ -3,7 +3,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn.linear_model import Ridge
+from sklearn.metrics import log_loss
 
 from feal import metrics, ridge
 from feal.models.heads import Analytic
@@ -37,6 +39,25 @@ def test_leave_one_out_equals_refitting_with_the_same_weights(size):
         for i in range(len(x)):
             refitted = scikit_fit(np.delete(x, i, 0), np.delete(labels, i), weights, penalty)
             np.testing.assert_allclose(found[i], refitted.predict(x[i : i + 1])[0], atol=1e-7)
+
+
+@pytest.mark.parametrize("sites", [1, 3])
+def test_the_temperature_suits_the_pools_predictions_however_the_data_is_split(sites):
+    """The queried samples are mostly hard ones, and the pool is mostly of the class that is easy."""
+    outputs = np.repeat([[0.6, 0.4], [0.4, 0.6]], [10, 30], axis=0)
+    labels, known = np.repeat([0, 1, 0, 1], [9, 1, 12, 18]), np.array([True, True])
+    pool = np.repeat([[0.9, 0.1], [0.3, 0.7]], [190, 30], axis=0)
+    parts = zip(*(np.array_split(array, sites) for array in (outputs, labels, pool)), strict=True)
+    found = ridge.best_temperature(metrics.total(ridge.log_losses(*part, known) for part in parts))
+
+    def best(weights):
+        return min(
+            ridge.TEMPERATURES,
+            key=lambda t: log_loss(labels, softmax(t * outputs, axis=1), sample_weight=weights),
+        )
+
+    assert found == best(np.repeat([20, 2], [10, 30]))
+    assert found > 1.5 * best(None)
 
 
 def test_class_weights_balance_the_classes_that_have_labels():

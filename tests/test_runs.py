@@ -128,7 +128,7 @@ def test_every_strategy_works_with_every_evidential_head(table, tmp_path, strate
         assert acquired(run(table, tmp_path, settings)).id.nunique() == 30
 
 
-def test_the_analytic_head_is_the_pooled_ridge_fit_in_two_exchanges(table, tmp_path):
+def test_the_analytic_head_is_the_pooled_ridge_fit(table, tmp_path):
     folder = run(table, tmp_path, {"model.head": "analytic", "query.allocation": "adaptive"})
     everything, weights = pd.read_csv(table), folder.model()[1]
     pool, rows = (
@@ -144,7 +144,7 @@ def test_the_analytic_head_is_the_pooled_ridge_fit_in_two_exchanges(table, tmp_p
     )
     temperature = np.linalg.norm(weights["head.weight"]) / np.linalg.norm(expected)
     np.testing.assert_allclose(weights["head.weight"] / temperature, expected, atol=1e-5)
-    assert folder.cycles()[-1].costs["train"].exchanges == 2
+    assert folder.cycles()[-1].costs["train"].exchanges == 3
     assert acquired(folder).role.tolist() == ["train"] * 72
 
 

@@ -1,4 +1,4 @@
-"""The analytic head: exactly the pooled model, from two exchanges of sums and with no label held out."""
+"""The analytic head: exactly the pooled model, from three exchanges of sums and with no label held out."""
 
 import math
 
@@ -18,16 +18,19 @@ def fit(run: RunRecord, federation: Federation) -> Arrays:
     sites = [site for site in federation.present if record.holdings[site].training]
     counts = np.sum([record.holdings[site].training_counts for site in sites], axis=0)
     weights = ridge.class_weights(counts) if run.experiment.train.oversample else (counts > 0).astype(float)
-    width, step = math.prod(run.agreed.shape) + 1, f"the fit of cycle {record.cycle}"
-    layout = {"gram": np.empty((width, width)), "cross": np.empty((width, len(counts)))}
+    width, classes, step = math.prod(run.agreed.shape) + 1, len(counts), f"the fit of cycle {record.cycle}"
 
-    def total(replies: dict[str, messages.Sums]) -> Arrays:
+    def total(request: messages.Message, layout: Arrays) -> Arrays:
+        """The sum of the replies. A site that missed one request is left out of the later ones."""
+        requests = dict.fromkeys(sites, request)
+        replies = federation.ask(requests, messages.Sums, step, lambda r: differing_layout(r.arrays, layout))
         if not replies:
             raise FealError(f"No site answered in {step}. The same command resumes the run.")
+        sites[:] = replies
         return summed(replies)
 
     def left_out(
-        ridges: list[float], temperature: float | None = None, candidates: Array | None = None
+        layout: Arrays, ridges: list[float], temperature: float | None = None, candidates: Array | None = None
     ) -> Arrays:
         request = messages.LeaveOneOut(
             cycle=record.cycle,
@@ -37,25 +40,26 @@ def fit(run: RunRecord, federation: Federation) -> Arrays:
             candidates=[] if candidates is None else candidates.tolist(),
             arrays=vars(spectrum),
         )
-        losses = {"squared": np.empty(len(ridges)), "log": np.empty((len(ridges), len(ridge.TEMPERATURES)))}
-        form = losses if candidates is None else validation_layout(run, candidates)
-        requests = dict.fromkeys(fitted, request)
-        return total(
-            federation.ask(requests, messages.Sums, step, lambda r: differing_layout(r.arrays, form))
-        )
+        return total(request, layout)
+
+    def recall(candidates: Array) -> Array:
+        hits = left_out(validation_layout(run, candidates), [penalty], temperature, candidates)
+        return tasks.task_for(run.experiment, run.agreed).validation_score(hits, "uar")
 
     with federation.phase("train"):
-        requests = dict.fromkeys(sites, messages.Moments(cycle=record.cycle, class_weights=weights.tolist()))
-        fitted = federation.ask(requests, messages.Sums, step, lambda r: differing_layout(r.arrays, layout))
-        spectrum, ridges = ridge.Spectrum.of(**total(fitted)), ridge.RIDGES * width
-        penalty, temperature = ridge.choose(left_out(ridges.tolist()), ridges)
+        moments = messages.Moments(cycle=record.cycle, class_weights=weights.tolist())
+        spectrum = ridge.Spectrum.of(**total(moments, _shaped(gram=(width, width), cross=(width, classes))))
+        ridges = (ridge.RIDGES * width).tolist()
+        penalty = ridges[left_out(_shaped(squared=len(ridges)), ridges)["squared"].argmin()]
+        losses = _shaped(log=(classes, len(ridge.TEMPERATURES)), labelled=classes, pool=classes)
+        temperature = ridge.best_temperature(left_out(losses, [penalty]))
 
     if config.enabled:
-        task = tasks.task_for(run.experiment, run.agreed)
         with federation.phase("calibrate"):
-            record.omega = calibration.search(
-                lambda candidates: task.validation_score(left_out([penalty], temperature, candidates), "uar"),
-                calibration.ceilings(counts, counts, config.min_labels),
-                config.min_gain,
-            ).tolist()
+            ceilings = calibration.ceilings(counts, counts, config.min_labels)
+            record.omega = calibration.search(recall, ceilings, config.min_gain).tolist()
     return spectrum.head(penalty, temperature, known=counts > 0)
+
+
+def _shaped(**shapes: int | tuple[int, ...]) -> Arrays:
+    return {name: np.empty(shape) for name, shape in shapes.items()}

@@ -58,7 +58,7 @@ def test_a_cluster_whose_worker_is_killed_gives_the_results_of_one_process(study
             assert line
         assert worker.is_running()
         worker.kill()
-        output = command.communicate()[0]
+        output = command.communicate(timeout=600)[0]
     assert command.returncode == 0, output
     assert "A worker died (own.py:least_evidence, seed 0)" in output
     assert_same_results(study, "out", "alone")
@@ -75,7 +75,7 @@ def test_ctrl_c_leaves_no_ray_and_the_rerun_gives_up_on_a_trial_that_kills_its_w
         study.hanging_process(command)
         family = psutil.Process(command.pid).children(recursive=True)
         os.killpg(command.pid, signal.SIGINT)
-        output = command.communicate()[0]
+        output = command.communicate(timeout=600)[0]
     assert (command.returncode, "Traceback" in output) == (130, False), output
     assert len(family) > 3
     for process in psutil.wait_procs(family, timeout=10)[1]:
@@ -85,7 +85,7 @@ def test_ctrl_c_leaves_no_ray_and_the_rerun_gives_up_on_a_trial_that_kills_its_w
     (study.folder / "die").touch()
     words = "--strategies", "installed,margin", "--seeds", 1, *words[4:], "--set", "faults.retries=0"
     with study.start(*words, env=env) as command:
-        output = command.communicate()[0]
+        output = command.communicate(timeout=600)[0]
     assert command.returncode == 1, output
     assert "installed, seed 0: Its worker died" in output
     assert "margin" in set(study.metrics().strategy)

@@ -177,10 +177,7 @@ def test_a_second_process_is_refused_and_ctrl_c_stops_the_first(two_sites, tmp_p
     def saved_rounds():
         return study.store.read_arrays(checkpoint)[1]["record"]["rounds"] if checkpoint.exists() else 0
 
-    def allow_ctrl_c():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs inherit it ignored.
-
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=allow_ctrl_c) as first:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
         try:
             while not saved_rounds():
                 assert first.poll() is None, first.stderr.read()

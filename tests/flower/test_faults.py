@@ -21,7 +21,7 @@ def test_a_dead_actor_and_a_hung_site_cost_nothing_but_time(shell, study):
     process = shell.start(*on_flower(study))
     assert any("lost a Ray actor" in line for line in process.stdout)
     (study.folder / "hang").touch()
-    output, _ = process.communicate()
+    output, _ = process.communicate(timeout=600)
 
     assert process.returncode == 0, output
     assert not (study.folder / "hang").exists()
@@ -40,7 +40,7 @@ def test_a_signal_leaves_no_process(shell, study, number):
     assert "raylet" in {member.name() for member in family}
 
     process.send_signal(number)
-    output, _ = process.communicate()
+    output, _ = process.communicate(timeout=600)
     if number == signal.SIGKILL:
         psutil.wait_procs(family, timeout=60)
 

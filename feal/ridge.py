@@ -78,18 +78,21 @@ def squared_errors(outputs: Array, labels: Array, weights: Array) -> Array:
     return np.asarray(((outputs - np.eye(len(weights))[labels]) ** 2).sum(axis=2) @ weights[labels])
 
 
-def log_losses(outputs: Array, labels: Array, pool_outputs: Array, known: Array) -> Arrays:
-    """By predicted class: the leave-one-out log loss for each temperature, and the samples of both kinds."""
-    rows, one_hot = np.arange(len(labels)), np.eye(len(known))
-    losses = [-special.log_softmax(t * outputs + _unknown(known), axis=1)[rows, labels] for t in TEMPERATURES]
-    labelled, pool = one_hot[outputs.argmax(axis=1)], one_hot[pool_outputs.argmax(axis=1)]
-    return {"log": (losses @ labelled).T, "labelled": labelled.sum(axis=0), "pool": pool.sum(axis=0)}
+def confidence_errors(outputs: Array, labels: Array, pool_outputs: Array, known: Array) -> Arrays:
+    """By predicted class: Σ(confidence − correctness)² per temperature, and the samples of both kinds."""
+    predicted, one_hot = outputs.argmax(axis=1), np.eye(len(known))
+    confidence = np.array([probabilities(outputs, t, known).max(axis=1) for t in TEMPERATURES])
+    return {
+        "brier": ((confidence - (predicted == labels)) ** 2 @ one_hot[predicted]).T,
+        "labelled": one_hot[predicted].sum(axis=0),
+        "pool": one_hot[pool_outputs.argmax(axis=1)].sum(axis=0),
+    }
 
 
 def best_temperature(summed: Arrays) -> float:
     """Queried samples are not typical, so each counts for its share of the pool with the same prediction."""
     stands_for = 1 + summed["pool"] / np.maximum(summed["labelled"], 1)
-    return float(TEMPERATURES[(stands_for @ summed["log"]).argmin()])
+    return float(TEMPERATURES[(stands_for @ summed["brier"]).argmin()])
 
 
 def probabilities(outputs: Array, temperature: float, known: Array) -> Array:

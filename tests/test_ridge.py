@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import Ridge
-from sklearn.metrics import log_loss
+from sklearn.metrics import brier_score_loss
 
 from feal import metrics, ridge
 from feal.models.heads import Analytic
@@ -48,13 +48,13 @@ def test_the_temperature_suits_the_pools_predictions_however_the_data_is_split(s
     labels, known = np.repeat([0, 1, 0, 1], [9, 1, 12, 18]), np.array([True, True])
     pool = np.repeat([[0.9, 0.1], [0.3, 0.7]], [190, 30], axis=0)
     parts = zip(*(np.array_split(array, sites) for array in (outputs, labels, pool)), strict=True)
-    found = ridge.best_temperature(metrics.total(ridge.log_losses(*part, known) for part in parts))
+    found = ridge.best_temperature(metrics.total(ridge.confidence_errors(*part, known) for part in parts))
 
     def best(weights):
-        return min(
-            ridge.TEMPERATURES,
-            key=lambda t: log_loss(labels, softmax(t * outputs, axis=1), sample_weight=weights),
-        )
+        def loss(t):
+            return brier_score_loss(labels, softmax(t * outputs, axis=1)[:, 1], sample_weight=weights)
+
+        return min(ridge.TEMPERATURES, key=loss)
 
     assert found == best(np.repeat([20, 2], [10, 30]))
     assert found > 1.5 * best(None)

@@ -51,7 +51,7 @@ def fit(run: RunRecord, federation: Federation) -> Arrays:
         spectrum = ridge.Spectrum.of(**total(moments, _shaped(gram=(width, width), cross=(width, classes))))
         ridges = (ridge.RIDGES * width).tolist()
         penalty = ridges[left_out(_shaped(squared=len(ridges)), ridges)["squared"].argmin()]
-        losses = _shaped(log=(classes, len(ridge.TEMPERATURES)), labelled=classes, pool=classes)
+        losses = _shaped(brier=(classes, len(ridge.TEMPERATURES)), labelled=classes, pool=classes)
         temperature = ridge.best_temperature(left_out(losses, [penalty]))
 
     if config.enabled:

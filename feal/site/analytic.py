@@ -23,7 +23,7 @@ def leave_one_out(learner: Learner, division: Division, request: messages.LeaveO
         return {"squared": ridge.squared_errors(outputs, labels, weights)}
     if request.temperature is None:
         pool = _outputs(learner, division.unasked, spectrum.solution(request.ridges[0]))
-        return ridge.log_losses(outputs[0], labels, pool, weights > 0)
+        return ridge.confidence_errors(outputs[0], labels, pool, weights > 0)
     alpha = ridge.probabilities(outputs[0], request.temperature, weights > 0)
     return learner.task.validation_counts(alpha, labels, np.array(request.candidates))
 
@@ -36,7 +36,7 @@ def local_weights(learner: Learner, division: Division) -> Arrays:
     outputs = spectrum.left_out(x, labels, weights, ridges)
     best = ridge.squared_errors(outputs, labels, weights).argmin()
     pool = _outputs(learner, division.unasked, spectrum.solution(ridges[best]))
-    temperature = ridge.best_temperature(ridge.log_losses(outputs[best], labels, pool, weights > 0))
+    temperature = ridge.best_temperature(ridge.confidence_errors(outputs[best], labels, pool, weights > 0))
     return spectrum.head(ridges[best], temperature, known=weights > 0)
 
 

@@ -14,6 +14,8 @@ RIDGES = 10 ** np.arange(-3, 2.1, 0.25)
 """Candidates for λ, in units of D, the squared length of a typical standardised sample."""
 TEMPERATURES = 2 ** np.arange(-1, 7.1, 0.125)
 KEPT_AXES = 128
+HANDICAP = 0.25
+"""0 is plain regression, and 0.5 the nearest class mean in its metric."""
 
 
 def with_bias(features: Array) -> Array:
@@ -55,6 +57,18 @@ class Spectrum:
         """W = (Σ w·xxᵀ + λI)⁻¹·Σ w·xyᵀ, as (D, K)."""
         return np.asarray(self.axes @ (self.cross / (self.variances + ridge)[:, None]))
 
+    def offsets(self, ridge: float) -> Array:
+        """What to add to each class's output: a handicap by how well the fit scores that class's own samples.
+
+        Regression masks a class that lies between the others, as the commonest class usually does.
+        """
+        mass = self.axes[-1] @ self.cross
+        known = mass > 0
+        own = ((1 / (self.variances + ridge)) @ self.cross**2)[known] / mass[known]
+        offsets = np.zeros(len(mass))
+        offsets[known] = HANDICAP * (own.mean() - own)
+        return offsets
+
     def left_out(self, x: Array, labels: Array, weights: Array, ridges: Array) -> Array:
         """What the fit without each sample gives for it, as (ridges, samples, K). `x` is among the fitted."""
         z, y = x @ self.axes, np.eye(len(weights))[labels]
@@ -68,7 +82,7 @@ class Spectrum:
         explained = np.zeros((len(self.axes), KEPT_AXES))
         explained[:, :kept] = (self.axes * np.sqrt(self.variances / (self.variances + ridge)))[:, :kept]
         weight = temperature * self.solution(ridge)
-        weight[-1] += _unknown(known)
+        weight[-1] += temperature * self.offsets(ridge) + _unknown(known)
         arrays = {"weight": weight, "explained": explained, "ridge": np.array(ridge)}
         return {f"head.{name}": array.astype(np.float32) for name, array in arrays.items()}
 
@@ -80,12 +94,13 @@ def squared_errors(outputs: Array, labels: Array, weights: Array) -> Array:
 
 def confidence_errors(outputs: Array, labels: Array, pool_outputs: Array, known: Array) -> Arrays:
     """By predicted class: Σ(confidence − correctness)² per temperature, and the samples of both kinds."""
-    predicted, one_hot = outputs.argmax(axis=1), np.eye(len(known))
+    predicted, pool_predicted = ((o + _unknown(known)).argmax(axis=1) for o in (outputs, pool_outputs))
+    one_hot = np.eye(len(known))
     confidence = np.array([probabilities(outputs, t, known).max(axis=1) for t in TEMPERATURES])
     return {
         "brier": ((confidence - (predicted == labels)) ** 2 @ one_hot[predicted]).T,
         "labelled": one_hot[predicted].sum(axis=0),
-        "pool": one_hot[pool_outputs.argmax(axis=1)].sum(axis=0),
+        "pool": np.bincount(pool_predicted, minlength=len(known)).astype(float),
     }
 
 

@@ -60,6 +60,16 @@ def test_the_temperature_suits_the_pools_predictions_however_the_data_is_split(s
     assert found > 1.5 * best(None)
 
 
+def test_the_offsets_unmask_a_class_that_lies_between_the_others():
+    rng = np.random.default_rng(0)
+    labels = np.repeat([0, 1, 2], [50, 300, 50])
+    x = ridge.with_bias(rng.normal(4 * (labels[:, None] - 1)))
+    spectrum = ridge.Spectrum.of(**ridge.moments(x, labels, ridge.class_weights(np.bincount(labels))))
+    outputs = x @ spectrum.solution(0.1)
+    assert np.mean(outputs.argmax(axis=1) == labels) < 0.4
+    assert np.mean((outputs + spectrum.offsets(0.1)).argmax(axis=1) == labels) > 0.7
+
+
 def test_class_weights_balance_the_classes_that_have_labels():
     counts = np.array([30, 0, 6, 4])
     np.testing.assert_allclose(ridge.class_weights(counts) * counts, [40 / 3, 0, 40 / 3, 40 / 3])
@@ -75,6 +85,8 @@ def test_the_head_keeps_the_softmax_as_its_mean_and_has_less_evidence_far_away()
     alpha = head.alpha(head(torch.tensor(probe[:, :-1]).float()).double()).numpy()
     spread = np.einsum("ij,jk,ik->i", probe, np.linalg.inv(sums["gram"] + 2 * np.eye(6)), probe)
     np.testing.assert_allclose(alpha.sum(axis=1), 4 * (1 + 1 / spread), rtol=1e-3)
-    expected = torch.tensor(3 * scikit_fit(x, labels, weights, 2.0).predict(probe[:5])[:, :3]).softmax(dim=1)
+    fit = scikit_fit(x, labels, weights, 2.0)
+    own = np.array([fit.predict(x[labels == k])[:, k].mean() for k in range(3)])
+    expected = softmax(3 * (fit.predict(probe[:5])[:, :3] - own / 4), axis=1)
     np.testing.assert_allclose((alpha / alpha.sum(axis=1, keepdims=True))[:5, :3], expected, atol=1e-5)
     assert alpha.sum(axis=1).argmin() == 5

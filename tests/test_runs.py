@@ -142,6 +142,8 @@ def test_the_analytic_head_is_the_pooled_ridge_fit(table, tmp_path):
         .fit(x, pd.get_dummies(rows.label), balance)
         .coef_.T
     )
+    own = np.diag((x @ expected).groupby(rows.label).mean())
+    expected[-1] -= (own - own.mean()) / 4
     temperature = np.linalg.norm(weights["head.weight"]) / np.linalg.norm(expected)
     np.testing.assert_allclose(weights["head.weight"] / temperature, expected, atol=1e-5)
     assert folder.cycles()[-1].costs["train"].exchanges == 3

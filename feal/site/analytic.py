@@ -21,10 +21,10 @@ def leave_one_out(learner: Learner, division: Division, request: messages.LeaveO
     )
     if len(request.ridges) > 1:
         return {"squared": ridge.squared_errors(outputs, labels, weights)}
+    penalty = request.ridges[0]
     if request.temperature is None:
-        pool = _outputs(learner, division.unasked, spectrum.solution(request.ridges[0]))
-        return ridge.confidence_errors(outputs[0], labels, pool, weights > 0)
-    alpha = ridge.probabilities(outputs[0], request.temperature, weights > 0)
+        return _confidence_errors(learner, division, spectrum, penalty, outputs[0], weights > 0)
+    alpha = ridge.probabilities(outputs[0] + spectrum.offsets(penalty), request.temperature, weights > 0)
     return learner.task.validation_counts(alpha, labels, np.array(request.candidates))
 
 
@@ -35,17 +35,24 @@ def local_weights(learner: Learner, division: Division) -> Arrays:
     spectrum, ridges = ridge.Spectrum.of(**ridge.moments(x, labels, weights)), ridge.RIDGES * x.shape[1]
     outputs = spectrum.left_out(x, labels, weights, ridges)
     best = ridge.squared_errors(outputs, labels, weights).argmin()
-    pool = _outputs(learner, division.unasked, spectrum.solution(ridges[best]))
-    temperature = ridge.best_temperature(ridge.confidence_errors(outputs[best], labels, pool, weights > 0))
-    return spectrum.head(ridges[best], temperature, known=weights > 0)
+    errors = _confidence_errors(learner, division, spectrum, ridges[best], outputs[best], weights > 0)
+    return spectrum.head(ridges[best], ridge.best_temperature(errors), known=weights > 0)
 
 
 def _design(learner: Learner, samples: Samples) -> Array:
     return ridge.with_bias(samples.batch(np.arange(len(samples)), learner.schema).flatten(1).numpy())
 
 
-def _outputs(learner: Learner, samples: Samples, solution: Array) -> Array:
-    outputs = np.empty((len(samples), solution.shape[1]))
-    for rows in learner.blocks(len(samples)):
-        outputs[rows] = _design(learner, samples.subset(rows)) @ solution
-    return outputs
+def _confidence_errors(
+    learner: Learner,
+    division: Division,
+    spectrum: ridge.Spectrum,
+    penalty: float,
+    left_out: Array,
+    known: Array,
+) -> Arrays:
+    solution, offsets = spectrum.solution(penalty), spectrum.offsets(penalty)
+    pool = np.empty((len(division.unasked), len(known)))
+    for rows in learner.blocks(len(pool)):
+        pool[rows] = _design(learner, division.unasked.subset(rows)) @ solution
+    return ridge.confidence_errors(left_out + offsets, division.training_targets, pool + offsets, known)

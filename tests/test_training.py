@@ -112,14 +112,30 @@ def test_the_evidential_loss_learns_a_hundred_classes(tmp_path, evidence):
     )
 
 
-@pytest.mark.parametrize("kind", ["mirror", "flip", "warp"])
-def test_a_mask_follows_its_image(kind):
+@pytest.mark.parametrize("kinds", [["mirror"], ["flip"], ["warp"], ["flip", "warp"]])
+def test_a_mask_follows_its_image(kinds):
     torch.manual_seed(0)
     masks = torch.zeros(32, 24, 24, dtype=torch.long)
     masks[:, 3:11, 5:14] = 1
-    images, moved = augment.augment(masks[:, None].float(), masks, [kind])
+    images, moved = augment.augment(masks[:, None].float(), masks, kinds)
     assert ((images[:, 0] > 0.5) != moved).float().mean() < 0.005
     assert len(moved.unique(dim=0)) > 1
+
+
+def test_a_warp_reads_the_points_of_torchs_affine_grid():
+    matrices = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
+    expected = torch.nn.functional.affine_grid(matrices, [5, 1, 6, 9], align_corners=False)
+    torch.testing.assert_close(augment._grid(matrices, 6, 9), expected)
+
+
+@pytest.mark.parametrize("warp", [[], ["warp"]])
+@pytest.mark.parametrize(("kinds", "corners"), [([], {0}), (["mirror"], {0, 1}), (["flip"], {0, 1, 2, 3})])
+def test_reflections_reach_their_corners_and_no_others(kinds, corners, warp):
+    torch.manual_seed(0)
+    images = torch.zeros(64, 1, 24, 24)
+    images[..., 3:9, 3:9] = 1
+    moved, _ = augment.augment(images, torch.zeros(64), kinds + warp)
+    assert set(torch.nn.functional.avg_pool2d(moved, 12).flatten(1).argmax(dim=1).tolist()) == corners
 
 
 def test_splicing_joins_clips_of_one_class():

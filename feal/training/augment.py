@@ -43,6 +43,11 @@ def kinds_for(experiment: Experiment, schema: Schema) -> Sequence[str]:
 
 
 def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str]) -> Batch:
+    if "warp" in kinds:  # It reflects at no extra cost.
+        inputs, targets = _warp(
+            inputs, targets, reflected_axes=2 if "flip" in kinds else int("mirror" in kinds)
+        )
+        kinds = [kind for kind in kinds if kind not in ("mirror", "flip", "warp")]
     for kind in kinds:
         inputs, targets = _KINDS[kind][0](inputs, targets)
     return inputs, targets
@@ -68,17 +73,25 @@ def _flip(inputs: Tensor, targets: Tensor) -> Batch:
     return _reflect(*_mirror(inputs, targets), -2)
 
 
-def _warp(inputs: Tensor, targets: Tensor) -> Batch:
+def _warp(inputs: Tensor, targets: Tensor, reflected_axes: int = 0) -> Batch:
     """A small rotation, zoom and shift. A mask follows its image."""
     angle, zoom, x, y = inputs.new_empty(4, len(inputs)).uniform_(-1, 1)
     angle, zoom = angle * math.radians(DEGREES), 1 + ZOOM * zoom
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     matrices = torch.stack([cos, -sin, SHIFT * x, sin, cos, SHIFT * y], dim=1).view(-1, 2, 3)
-    grid = functional.affine_grid(matrices, list(inputs.shape), align_corners=False)
+    matrices[:, :reflected_axes] *= 2 * inputs.new_empty(len(inputs), reflected_axes, 1).bernoulli_() - 1
+    grid = _grid(matrices, *inputs.shape[2:])
     if targets.ndim > 1:
         moved = functional.grid_sample(targets[:, None].float(), grid, "nearest", "border", False)
         targets = moved[:, 0].long()
     return functional.grid_sample(inputs, grid, "bilinear", "border", False), targets
+
+
+def _grid(matrices: Tensor, height: int, width: int) -> Tensor:
+    """torch's `affine_grid` as a sum of rows and columns, which is many times faster on a CPU."""
+    y, x = ((2 * torch.arange(size, device=matrices.device) + 1) / size - 1 for size in (height, width))
+    across, down, shift = matrices[..., None, None].unbind(dim=2)
+    return (across * x + (down * y[:, None] + shift)).permute(0, 2, 3, 1)
 
 
 def _colour(inputs: Tensor, targets: Tensor) -> Batch:

@@ -26,6 +26,8 @@ values = st.recursive(
         ({"model.head": "edll"}, "'edl', 'postnet', 'softmax' or 'analytic'"),
         ({"train.learning_rate": float("nan")}, "train.learning_rate should be a finite number"),
         ({"data": "here"}, "data should be a table"),
+        ({"data.source": ""}, "data.source is empty"),
+        ({"data.ood.far": " "}, "data.ood.far is empty"),
         ({"seed.x": 1}, "seed is a value, not a table"),
         ({"train.loss": "focal"}, 'needs model.head = "softmax"'),
     ],

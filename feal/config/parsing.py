@@ -101,6 +101,10 @@ def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
             file, function = plugins.split(value)
             anchored[key] = f"{_absolute(str(file), base)}:{function}"
         elif (key == "data.source" or key.startswith("data.ood.")) and value not in BUILT_IN:
+            if not value.strip():
+                raise InputError(
+                    f'{key} is empty. Give a path or a built-in name, or "." for the folder itself.'
+                )
             anchored[key] = str(_absolute(value, base))
     return with_settings(tree, anchored)
 

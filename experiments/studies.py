@@ -54,7 +54,11 @@ STUDIES = {
     "--strategies recommended,random --seeds 8",
     "breast-recipe": "few_labels.toml --data DATA/breastmnist.npz --set query.budget=10 "
     "--strategies recommended,random --seeds 8",
-    "cells-last-layer": f"{CELLS} --set model.stages=false --strategies recommended",
+}
+FEATURES = {
+    "last-layer": "--set model.stages=false",
+    "resnet50": "--set model.backbone=timm:resnet50.a1_in1k",
+    "dinov2": f"--set model.backbone={shlex.quote(str(HERE / 'dinov2.py'))}:small --set data.image_size=98",
 }
 for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
     STUDIES |= {
@@ -62,6 +66,7 @@ for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
         f"{name}-equal": f"{recipe} {EQUAL} --strategies random,recommended --ceiling",
         f"{name}-trained": f"{recipe} {TRAINED} --strategies random,feal",
     }
+    STUDIES |= {f"{name}-{key}": f"{recipe} {own} --strategies recommended" for key, own in FEATURES.items()}
 
 
 def arguments(name: str, data: Path) -> list[str]:

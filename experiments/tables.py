@@ -128,7 +128,7 @@ def other_tasks() -> Iterator[Row]:
 
 
 def few_labels(data: str) -> Iterator[Row]:
-    yield "Head", "Strategy", "Allocation", "UAR", "Worst site", "ECE"
+    yield "Head", "Strategy", "Allocation", "UAR", "Worst site", "Accuracy", "ECE"
     steps = [
         ("edl", "random", "equal", study(f"{data}-trained", strategy="random")),
         ("edl", "feal", "equal", study(f"{data}-trained", strategy="feal")),
@@ -139,7 +139,7 @@ def few_labels(data: str) -> Iterator[Row]:
         ("analytic", "all labels", "", study(f"{data}-equal", strategy="all-labels")),
     ]
     for *names, rows in steps:
-        yield *names, *cells(rows, ["uar"]), worst_site(rows), *cells(rows, ["ece"])
+        yield *names, *cells(rows, ["uar"]), worst_site(rows), *cells(rows, ["accuracy", "ece"])
 
 
 def held_out() -> Iterator[Row]:
@@ -150,8 +150,16 @@ def held_out() -> Iterator[Row]:
 
 
 def features() -> Iterator[Row]:
-    yield "Features", "UAR", "ECE"
-    yield "ResNet-18's last layer alone", *cells(study("cells-last-layer"), ("uar", "ece"))
+    yield "Features", "UAR, cells", "ECE", "UAR, lesions", "ECE"
+    for title, name in (
+        ("ResNet-18's last layer alone", "last-layer"),
+        ("ResNet-18, as in the recipe", "recipe"),
+        ("ResNet-50", "resnet50"),
+        ("DINOv2-small at 98 pixels", "dinov2"),
+    ):
+        own = {"allocation": "adaptive"} if name == "recipe" else {}
+        sets = [study(f"{data}-{name}", None, **own) for data in ("cells", "lesions")]
+        yield title, *(cell for rows in sets for cell in cells(rows, ("uar", "ece")))
 
 
 TABLES: dict[str, Callable[[], Iterator[Row]]] = {

@@ -52,7 +52,7 @@ class Clock:
 
 def run(bench: Bench) -> None:
     """The small CNN from an empty cache, against a plain PyTorch loop. Neither imports nor report count."""
-    cycles, rounds, budget = bench.size((3, 10, 20), (2, 1, 5))
+    cycles, rounds, budget = bench.size((5, 40, 20), (2, 1, 5))
     experiment = bench.experiment(
         {"model.backbone": "cnn", "query.cycles": cycles, "train.rounds": rounds, "query.budget": budget}
     )

@@ -31,7 +31,7 @@ def flower(bench: Bench) -> None:
 
 def workers(bench: Bench) -> None:
     """The whole `feal benchmark` command with two Ray workers, against one single-threaded process."""
-    seeds, cycles, rounds = bench.size((6, 4, 30), (1, 2, 1))
+    seeds, cycles, rounds = bench.size((6, 4, 120), (1, 2, 1))
     settings = bench.settings_for({"model.backbone": "mlp", "query.cycles": cycles, "train.rounds": rounds})
     engines.preflight(bench.experiment(settings), bench.scratch / "cached", silent)
     command = ["benchmark", "--strategies", "feal,random", "--seeds", str(seeds)]

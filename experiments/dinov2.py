@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
 
+from feal.models.layers import Standardise
+
 RENAMED = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"embeddings\.position_embeddings": "pos_embed",
@@ -32,11 +34,9 @@ class Tokens(nn.Module):
     def __init__(self, transformer: nn.Module) -> None:
         super().__init__()
         self.transformer = transformer
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        tokens = self.transformer.forward_features((images - self.mean) / self.std)
+        tokens = self.transformer.forward_features(images)
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
 
 
@@ -54,4 +54,5 @@ def small(shape: tuple[int, ...]) -> nn.Module:
             weights[f"blocks.{block}.attn.qkv.{kind}"] = torch.cat([weights.pop(part) for part in parts])
     transformer = timm.create_model("vit_small_patch14_dinov2", img_size=shape[1:], num_classes=0)
     transformer.load_state_dict(checkpoint_filter_fn(weights, transformer))
-    return Tokens(transformer)
+    expected = transformer.pretrained_cfg
+    return nn.Sequential(Standardise(expected["mean"], expected["std"]), Tokens(transformer))

@@ -151,14 +151,13 @@ def held_out() -> Iterator[Row]:
 
 def features() -> Iterator[Row]:
     yield "Features", "UAR, cells", "ECE", "UAR, lesions", "ECE"
-    for title, name in (
-        ("ResNet-18's last layer alone", "last-layer"),
-        ("ResNet-18, as in the recipe", "recipe"),
-        ("ResNet-50", "resnet50"),
-        ("DINOv2-small at 98 pixels", "dinov2"),
+    for title, name, equal in (
+        ("ResNet-18's last layer alone", "last-layer", {}),
+        ("ResNet-18, as in the recipe", "recipe", {"allocation": "adaptive"}),
+        ("ResNet-50", "resnet50", {}),
+        ("DINOv2-small at 98 pixels", "dinov2", {}),
     ):
-        own = {"allocation": "adaptive"} if name == "recipe" else {}
-        sets = [study(f"{data}-{name}", None, **own) for data in ("cells", "lesions")]
+        sets = [study(f"{data}-{name}", None, **equal) for data in ("cells", "lesions")]
         yield title, *(cell for rows in sets for cell in cells(rows, ("uar", "ece")))
 
 

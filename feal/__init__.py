@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feal.api import Result, run
+    from feal.api.prediction import Model, load
+    from feal.api.runs import Result, run
     from feal.config import Experiment
     from feal.errors import FealError, InputError, WaitingForLabels
-    from feal.prediction import Model, load
     from feal.query import Pool, select, strategy
 
 __all__ = [
@@ -29,10 +29,10 @@ __all__ = [
 
 # Imported on first use, so that `feal --help` and `feal.select` do without torch.
 _HOMES = {
-    "api": ("Result", "run"),
+    "api.runs": ("Result", "run"),
     "config": ("Experiment",),
     "errors": ("FealError", "InputError", "WaitingForLabels"),
-    "prediction": ("Model", "load"),
+    "api.prediction": ("Model", "load"),
     "query": ("Pool", "select", "strategy"),
 }
 

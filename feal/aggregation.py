@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from feal import plugins
-from feal.arrays import Arrays
-from feal.config import TrainConfig
+from feal.config import TrainConfig, plugins
 from feal.errors import InputError, did_you_mean
+from feal.maths.arrays import Arrays
 
 Rule = Callable[..., Arrays]
 PROXIMAL_WEIGHT = 0.01

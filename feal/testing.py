@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from feal.arrays import Array
 from feal.errors import InputError
+from feal.maths.arrays import Array
+from feal.maths.seeding import generator
 from feal.query import Pool, Strategy, resolve, select
 from feal.query.contract import Function
 from feal.query.given import MODELS
-from feal.seeding import generator
 
 __all__ = ["check_strategy"]
 

@@ -5,15 +5,16 @@ import pytest
 from flwr.app import Array, ArrayRecord, Message, Metadata, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from feal import aggregation, engines, messages, plugins
-from feal.config import Experiment, TrainConfig
+from feal import aggregation, engines
+from feal.config import Experiment, TrainConfig, plugins
 from feal.coordinator import coordinate
 from feal.coordinator.checkpoint import Checkpoint
 from feal.engines.checks import ready_sites
 from feal.engines.local import InProcess
 from feal.errors import InputError
+from feal.federation import messages
 from feal.progress import silent
-from feal.records import CycleRecord, RunFolder
+from feal.storage.records import CycleRecord, RunFolder
 
 EXAMPLES = Path(__file__).parents[1] / "strategies"
 CLIPPED = f"{EXAMPLES / 'aggregation.py'}:clipped"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
-from feal import calibration
+from feal.maths import calibration
 
 
 def biased_predictions(seed, counts):

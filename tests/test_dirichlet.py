@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from feal import dirichlet
+from feal.maths import dirichlet
 
 alphas = st.lists(st.floats(0.05, 1e4), min_size=2, max_size=12).map(lambda row: np.array([row]))
 MEASURES = (dirichlet.aleatoric, dirichlet.epistemic, dirichlet.entropy, dirichlet.mutual_information)

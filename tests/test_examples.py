@@ -16,7 +16,7 @@ from feal import Experiment, engines
 from feal.cli.commands import app
 from feal.config import parsing
 from feal.progress import silent
-from feal.records import RunFolder
+from feal.storage.records import RunFolder
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])

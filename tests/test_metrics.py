@@ -9,7 +9,8 @@ from monai.metrics import compute_hausdorff_distance
 from scipy import ndimage
 from sklearn import metrics as sk
 
-from feal import dirichlet, metrics
+from feal import metrics
+from feal.maths import dirichlet
 from feal.metrics import classification, novelty, segmentation
 
 seeds = st.integers(0, 10_000)

@@ -9,8 +9,10 @@ from faults import study
 from PIL import Image
 from pydantic import BaseModel
 
-from feal import WaitingForLabels, messages, schema
+from feal import WaitingForLabels
 from feal.errors import InputError
+from feal.federation import messages
+from feal.schema import forms as schema
 
 PAGE = Path(__file__).parents[1] / "docs" / "privacy.md"
 RUNS = {

@@ -7,7 +7,8 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss
 
-from feal import metrics, ridge
+from feal import metrics
+from feal.maths import ridge
 from feal.models.heads import Analytic
 
 

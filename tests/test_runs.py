@@ -9,8 +9,9 @@ from sklearn import metrics as sk
 from sklearn.linear_model import Ridge
 
 import feal
-from feal import calibration, query
+from feal import query
 from feal.data import cache
+from feal.maths import calibration
 
 
 @pytest.fixture(scope="module")

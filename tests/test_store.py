@@ -10,8 +10,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from feal import store
 from feal.errors import FealError, InputError
+from feal.storage import store
 
 TEXT = st.text("='+-@\t\r\n\",1.e aé/\\", max_size=6)
 

@@ -10,7 +10,7 @@ from bench import Bench, require_same, show, timed
 from feal import FealError, engines
 from feal.benchmark import words
 from feal.progress import silent
-from feal.records import RunFolder
+from feal.storage.records import RunFolder
 
 
 def flower(bench: Bench) -> None:

@@ -12,7 +12,7 @@ from bench import Bench, show, timed
 
 from feal import Experiment, engines
 from feal.progress import silent
-from feal.records import RunFolder
+from feal.storage.records import RunFolder
 
 WIDTH, CLASSES, TEST_ROWS_PER_SITE = 128, 10, 100
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 import feal
-from feal import dirichlet
-from feal.arrays import Array
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 
 SIMILARITY, NEIGHBOURS = 0.85, 5
 

@@ -16,8 +16,8 @@ from feal import InputError, engines
 from feal.annotation.ledger import Ledger
 from feal.models import Network
 from feal.progress import silent
-from feal.records import RunFolder
 from feal.site import simulated_sites
+from feal.storage.records import RunFolder
 
 IN_THE_MODEL = {
     "forward": (Network, "forward"),

@@ -11,9 +11,9 @@ from feal.annotation.masks import MaskShelf
 from feal.annotation.oracle import Oracle
 from feal.annotation.statements import Statement
 from feal.annotation.tickets import Tickets, ticket
-from feal.arrays import Array
 from feal.data import SiteData
 from feal.errors import InputError, did_you_mean
+from feal.maths.arrays import Array
 from feal.schema import Schema, name_key
 
 _Claims = dict[str, dict[Answer, str]]

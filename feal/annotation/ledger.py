@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from feal import store
 from feal.errors import FealError, InputError
+from feal.storage import store
 
 TRAIN, VALIDATION = "train", "validation"
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from feal import store
-from feal.arrays import Array
-from feal.data import files, images, read_mask, volumes
+from feal.data import files, read_mask
+from feal.data.media import images, volumes
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Schema
+from feal.storage import store
 
 
 class MaskShelf:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from feal.annotation.ledger import Answer, Entry, Ledger
-from feal.arrays import Array
 from feal.data import SiteData
+from feal.maths.arrays import Array
 from feal.schema import Schema
 
 

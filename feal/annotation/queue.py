@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from feal import store
 from feal.annotation import label_studio
 from feal.schema import Schema
+from feal.storage import store
 
 PROBLEMS = "problems.txt"
 

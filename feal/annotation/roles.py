@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from feal.annotation.ledger import TRAIN, VALIDATION
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 
 def assign(

@@ -4,11 +4,11 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from feal import store
 from feal.annotation import label_studio
 from feal.data import files
-from feal.data.tables import read_table
+from feal.data.tables.reader import read_table
 from feal.errors import InputError
+from feal.storage import store
 
 MASKS = "masks"
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")

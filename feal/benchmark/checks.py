@@ -10,8 +10,8 @@ from feal.coordinator import opening
 from feal.engines.checks import ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
-from feal.records import CEILING, RunFolder, RunRecord, TrialRecord
 from feal.site import check_experiment
+from feal.storage.records import CEILING, RunFolder, RunRecord, TrialRecord
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from feal import store
 from feal.benchmark import folders, results
 from feal.benchmark.checks import Checks
 from feal.benchmark.plan import Plan, Trial
@@ -13,7 +12,8 @@ from feal.benchmark.workers import InProcess, Resources, Workers
 from feal.coordinator import opening
 from feal.errors import FealError
 from feal.progress import Event, Progress
-from feal.records import BenchmarkRecord
+from feal.storage import store
+from feal.storage.records import BenchmarkRecord
 
 FAILURES_SHOWN = 5
 

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from feal import store
 from feal.config import Experiment
 from feal.coordinator import opening
-from feal.records import RunFolder
+from feal.storage import store
+from feal.storage.records import RunFolder
 
 Files = dict[str, bytes]
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, Self
 
-from feal import query, store
+from feal import query
 from feal.benchmark import words
 from feal.benchmark.words import Contender
 from feal.config import Experiment, parsing
 from feal.errors import InputError, did_you_mean
 from feal.query.options import parameters
-from feal.records import CEILING, TrialRecord
+from feal.storage import store
+from feal.storage.records import CEILING, TrialRecord
 
 FIRST_CYCLE = "first cycle"
 MAX_TRIALS = 100_000

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from feal import plugins, store
 from feal.benchmark import folders, workers
 from feal.benchmark.plan import Trial
-from feal.config import Experiment
+from feal.config import Experiment, plugins
 from feal.errors import FealError
 from feal.progress import silent
 from feal.site import simulated_sites
+from feal.storage import store
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from feal import records, store
 from feal.benchmark.plan import Plan, Trial
-from feal.records import BenchmarkRecord, RunFolder, TrialRecord
+from feal.storage import records, store
+from feal.storage.records import BenchmarkRecord, RunFolder, TrialRecord
 
 
 def finished(out: Path) -> list[TrialRecord]:

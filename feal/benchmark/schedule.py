@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from feal import store
 from feal.benchmark import folders
 from feal.benchmark.checks import Checks
 from feal.benchmark.plan import Trial
 from feal.benchmark.workers import Ending, Workers
 from feal.progress import Event, Progress
-from feal.records import RunFolder
+from feal.storage import store
+from feal.storage.records import RunFolder
 
 
 class Schedule:

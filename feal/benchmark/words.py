@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from feal import records
 from feal.config import parsing
 from feal.errors import InputError
+from feal.storage import records
 
 _TOKEN = re.compile(r"""(?<![^\s,=(\[{])(?:"(?:\\.|[^"\\])*"|'[^']*')|.""", re.DOTALL)
 _NOT_VARIED = {"seed": "--seeds", "query.strategy": "--strategies", "query": "a key such as query.budget"}

@@ -37,7 +37,7 @@ def _experiment(file: Path | None, words: list[str] | None, **flags: str | None)
 
 def _folder(out: Path | None, file: Path | None, experiment: Experiment, suffix: str = "") -> Path:
     """Unless it is given, under `runs/`, and named after the experiment file and the data."""
-    from feal import store
+    from feal.storage import store
 
     source = Path(experiment.data.source).stem
     name = source if file is None else file.stem if source in file.stem else f"{file.stem}-{source}"
@@ -139,7 +139,7 @@ def predict(
     ] = None,
 ) -> None:
     """Apply the final model of the run in DIR to a file, a folder, a manifest or a table."""
-    from feal import prediction
+    from feal.api import prediction
 
     with display.watching() as progress:
         print(prediction.write(prediction.load(folder, backbone=backbone), source, out, progress))

@@ -11,9 +11,9 @@ from pydantic import Field, JsonValue, PlainValidator, ValidationError, model_va
 
 from feal.config import parsing
 from feal.config.data import DataConfig
+from feal.config.plugins import is_plugin
 from feal.config.section import Section
 from feal.errors import InputError
-from feal.plugins import is_plugin
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from feal import plugins
+from feal.config import plugins
 from feal.config.data import BUILT_IN
 from feal.errors import InputError, did_you_mean
 

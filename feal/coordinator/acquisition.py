@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from feal import messages, query
-from feal.arrays import Array, Arrays
+from feal import query
 from feal.config.experiment import count_of
 from feal.coordinator import allocation
 from feal.coordinator.federation import Federation
 from feal.errors import FealError, InputError, WaitingForLabels
-from feal.messages import Holdings, Message, Standing, Waiting
-from feal.records import CycleRecord, RunFolder, RunRecord
+from feal.federation import messages
+from feal.federation.messages import Holdings, Message, Standing, Waiting
+from feal.maths.arrays import Array, Arrays
+from feal.storage.records import CycleRecord, RunFolder, RunRecord
 
 
 def acquire(

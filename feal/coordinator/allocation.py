@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from feal.arrays import Array
 from feal.config import QueryConfig
 from feal.config.experiment import count_of
+from feal.maths.arrays import Array
 
 THRESHOLDS = np.linspace(1, 0, 201)[1:]
 

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from feal import calibration, messages, ridge, tasks
-from feal.arrays import Array, Arrays
+from feal import tasks
 from feal.coordinator.assessment import summed, validation_layout
 from feal.coordinator.federation import Federation, differing_layout
 from feal.errors import FealError
-from feal.records import RunRecord
+from feal.federation import messages
+from feal.maths import calibration, ridge
+from feal.maths.arrays import Array, Arrays
+from feal.storage.records import RunRecord
 
 
 def fit(run: RunRecord, federation: Federation) -> Arrays:

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from feal import calibration, messages, metrics, models, store, tasks
-from feal.arrays import Array, Arrays
+from feal import metrics, models, tasks
 from feal.coordinator.federation import Federation, differing_layout
+from feal.federation import messages
+from feal.maths import calibration
+from feal.maths.arrays import Array, Arrays
 from feal.metrics import novelty
-from feal.records import Diagnostics, RunRecord, Score
+from feal.storage import store
+from feal.storage.records import Diagnostics, RunRecord, Score
 
 
 def validate(

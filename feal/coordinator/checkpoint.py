@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from feal import records, store
-from feal.arrays import Arrays
-from feal.records import CycleRecord, RunFolder
+from feal.maths.arrays import Arrays
+from feal.storage import records, store
+from feal.storage.records import CycleRecord, RunFolder
 
 _PARTS = ("weights", "server", "best")
 

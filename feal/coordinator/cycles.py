@@ -4,15 +4,16 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from feal import records, store, tasks
-from feal.arrays import Arrays
+from feal import tasks
 from feal.config import Experiment
 from feal.coordinator import acquisition, analytic, assessment, opening, rounds
 from feal.coordinator.checkpoint import Checkpoint
 from feal.coordinator.federation import Federation
-from feal.messages import Transport
+from feal.federation.messages import Transport
+from feal.maths.arrays import Arrays
 from feal.progress import Event, Progress
-from feal.records import CycleRecord, ModelRecord, RunFolder, RunRecord
+from feal.storage import records, store
+from feal.storage.records import CycleRecord, ModelRecord, RunFolder, RunRecord
 
 
 def coordinate(

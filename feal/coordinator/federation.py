@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from feal.arrays import Arrays
 from feal.config.experiment import FaultsConfig
 from feal.errors import FealError, InputError
-from feal.messages import Failure, Message, Transport
+from feal.federation.messages import Failure, Message, Transport
+from feal.maths.arrays import Arrays
 from feal.progress import Event, Progress
-from feal.records import Cost, CycleRecord
+from feal.storage.records import Cost, CycleRecord
 
 Reply = TypeVar("Reply", bound=Message)
 OPENING = "the opening"

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
-from feal import messages, plugins, store, tasks
-from feal.config import Experiment, parsing
+from feal import tasks
+from feal.config import Experiment, parsing, plugins
 from feal.coordinator.federation import OPENING, Federation
 from feal.errors import InputError
+from feal.federation import messages
 from feal.models.baselines import ONE_SITE_ONLY
 from feal.progress import Event
-from feal.records import RunFolder, RunRecord, SiteRecord
 from feal.schema import Schema, agree
+from feal.storage import store
+from feal.storage.records import RunFolder, RunRecord, SiteRecord
 
 LIBRARIES = (
     "feal",

@@ -6,13 +6,15 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from feal import aggregation, messages, models, seeding
-from feal.arrays import Arrays
+from feal import aggregation, models
 from feal.coordinator import assessment
 from feal.coordinator.checkpoint import Checkpoint
 from feal.coordinator.federation import Federation, differing_layout
 from feal.errors import FealError
-from feal.records import RunFolder, RunRecord
+from feal.federation import messages
+from feal.maths import seeding
+from feal.maths.arrays import Arrays
+from feal.storage.records import RunFolder, RunRecord
 
 
 def starting_weights(run: RunRecord, federation: Federation, carried: Arrays) -> Arrays:

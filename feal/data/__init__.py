@@ -1,11 +1,11 @@
 """Data in any layout, as one table of samples; and that table as the sites of a federation."""
 
-from feal.data.answers import read_mask
 from feal.data.dataset import Dataset
 from feal.data.inspection import describe
 from feal.data.loading import load, load_like
+from feal.data.media.answers import read_mask
 from feal.data.samples import Samples, Truth
-from feal.data.sites import SiteData, as_one_site, federate
+from feal.data.splitting.sites import SiteData, as_one_site, federate
 
 __all__ = [
     "Dataset",

@@ -15,9 +15,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from feal import store
-from feal.arrays import Array, Arrays
 from feal.errors import FealError
+from feal.maths.arrays import Array, Arrays
+from feal.storage import store
 
 # Raise this whenever a reader would decode the same files differently.
 DECODING = 3

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from feal.arrays import Array
 from feal.config.data import DataConfig
 from feal.data import cache
 from feal.data.inputs import Features, Inputs, Pictures
-from feal.data.masks import Mask
+from feal.data.media.masks import Mask
 from feal.data.samples import Samples
 from feal.errors import InputError
-from feal.schema import Encoded, Modality, Schema, Task
+from feal.maths.arrays import Array
+from feal.schema import Encoded, Modality, Schema, TaskName
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 ENCODER_BATCH = 32
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "pool", "unlabelled", "unlabeled"], "train"),
@@ -50,7 +50,7 @@ class Request:
     """What a reader is asked for. With `like`, it reads new input for a model of that schema."""
 
     config: DataConfig
-    on_progress: Progress | None = None
+    on_progress: OnProgress | None = None
     like: Schema | None = None
 
     @property
@@ -94,7 +94,7 @@ class Dataset:
         return len(self.table)
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskName:
         return "segmentation" if self.masks else "classification"
 
     @property
@@ -151,7 +151,7 @@ class Dataset:
         return self.samples(places, self.unique_ids(places))
 
     def embedded(
-        self, key: str, encode: "Callable[[Tensor], Array]", on_progress: Progress | None = None
+        self, key: str, encode: "Callable[[Tensor], Array]", on_progress: OnProgress | None = None
     ) -> "Dataset":
         """The same samples as rows of features. `key` must change whenever `encode` does."""
         import torch

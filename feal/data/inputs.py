@@ -5,9 +5,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from feal.arrays import Array
-from feal.data.images import resize
+from feal.data.media.images import resize
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import DEFAULT_IMAGE_SIZE, ColumnSummary, Encoded, Modality, Moments, Schema, Sound
 
 # A category, or a column's sum, leaves a site only when this many patients stand behind it.

@@ -8,7 +8,7 @@ import numpy as np
 from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
 from feal.data.samples import Truth
-from feal.data.sites import class_names, federate
+from feal.data.splitting.sites import class_names, federate
 from feal.schema import mask_names
 
 

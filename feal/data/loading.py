@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from feal.arrays import Array
 from feal.config.data import MAX_SITES, DataConfig
 from feal.data import layouts
-from feal.data.dataset import SPLIT_WORDS, Dataset, Progress, Request, where
+from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
+from feal.maths.arrays import Array
 from feal.schema import MAX_CLASSES, Schema, merged_names, name_key, plain_name
 
 _KINDS = {"image": "images", "audio": "audio", "signal": "signals", "table": "rows of features"}
 
 
-def load(config: DataConfig, on_progress: Progress | None = None) -> Dataset:
+def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     """Read `config.source`. `on_progress(done, total)` is called while files are decoded, the first time."""
     dataset = layouts.read(Request(config, on_progress))
     if config.task == "segmentation" and not dataset.masks:
@@ -40,7 +40,7 @@ def load(config: DataConfig, on_progress: Progress | None = None) -> Dataset:
 
 
 def load_like(
-    path: str | Path, schema: Schema, config: DataConfig, on_progress: Progress | None = None
+    path: str | Path, schema: Schema, config: DataConfig, on_progress: OnProgress | None = None
 ) -> Dataset:
     """New input for a trained model, in the order given and with any labels ignored.
 

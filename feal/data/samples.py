@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from feal.arrays import Array
 from feal.data.inputs import Inputs, Pictures
-from feal.data.masks import Mask, to_classes
+from feal.data.media.masks import Mask, to_classes
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Schema, name_key
 
 if TYPE_CHECKING:

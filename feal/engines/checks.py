@@ -7,9 +7,9 @@ from feal.config import Experiment
 from feal.coordinator import opening
 from feal.errors import InputError
 from feal.progress import Progress
-from feal.records import RunFolder
 from feal.schema import agree
 from feal.site import Site, check_experiment, simulated_sites
+from feal.storage.records import RunFolder
 from feal.training import Learner
 
 

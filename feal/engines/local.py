@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from feal.messages import Message
+from feal.federation.messages import Message
 from feal.progress import Progress
 from feal.site import Site
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from feal.arrays import Arrays
+from feal.maths.arrays import Arrays
 
 
 def total(tallies: Iterable[Arrays]) -> Arrays:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feal.arrays import Array, Arrays
+from feal.maths.arrays import Array, Arrays
 
 CONFIDENCE_BINS = 50
 ECE_BINS = 10

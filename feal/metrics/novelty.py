@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, gammaln, logit
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 BINS = 8192
 REACH = 32.0

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from feal.arrays import Array, Arrays
+from feal.maths.arrays import Array, Arrays
 
 
 def overlaps(predicted: Array, truth: Array, classes: int) -> Array:

@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from feal import plugins
-from feal.config import ModelConfig
+from feal.config import ModelConfig, plugins
 from feal.errors import InputError, did_you_mean
 from feal.models import layers
 from feal.schema import Schema

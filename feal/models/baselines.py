@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from feal.arrays import Array
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.metrics import novelty
 from feal.models import heads
 from feal.models.network import Network

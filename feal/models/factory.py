@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
-from feal import seeding
 from feal.config import Experiment, ModelConfig
 from feal.errors import InputError
+from feal.maths import seeding
 from feal.models import backbones, baselines, heads, runtime
 from feal.models.network import Network, run_backbone
 from feal.models.postnet import Posterior

@@ -5,10 +5,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from feal import plugins
-from feal.arrays import Array
-from feal.config import Experiment
+from feal.config import Experiment, plugins
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.models import backbones, layers, runtime
 from feal.models.network import run_backbone
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from feal.ridge import KEPT_AXES
+from feal.maths.ridge import KEPT_AXES
 
 LOGIT_LIMIT = 20.0
 
@@ -67,7 +67,7 @@ class Evidential(Linear):
 class Analytic(Head):
     """Ridge regression's softmax as the mean of a Dirichlet whose total grows with 1/(xᵀA⁻¹x).
 
-    `feal.ridge` fills it. xᵀA⁻¹x is taken along A's leading axes; along the others only λ is counted.
+    `feal.maths.ridge` fills it. xᵀA⁻¹x is taken along A's leading axes; along the others only λ is counted.
     """
 
     weight: Tensor

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from feal import dirichlet
-from feal.arrays import Array, Arrays
 from feal.errors import InputError
+from feal.maths import dirichlet
+from feal.maths.arrays import Array, Arrays
 from feal.metrics import novelty
 from feal.models import heads, runtime
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.query.neighbours import rescaled
 
 FITTED_ON = 20_000

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feal.arrays import Array
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.query.given import as_array
 from feal.query.measures import closeness
 from feal.query.options import parameters, settle

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.query.neighbours import rescaled, squared_lengths
 
 BLOCK_VALUES = 1 << 21
@@ -13,7 +13,7 @@ SHORTLIST = 4096
 ROUNDING = 1e-6
 """Squared distances below this share of the squared lengths are float32 noise."""
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def residuals(probabilities: Array, labels: Array | None = None) -> Array:
 
 
 def farthest_first(
-    points: Embedding, anchors: Embedding, budget: int, rng: np.random.Generator, progress: Progress
+    points: Embedding, anchors: Embedding, budget: int, rng: np.random.Generator, progress: OnProgress
 ) -> Array:
     """Repeatedly take the point farthest from the anchors and the points taken.
 
@@ -104,7 +104,7 @@ def farthest_first(
 
 
 def far_at_random(
-    points: Embedding, first: int, budget: int, rng: np.random.Generator, progress: Progress
+    points: Embedding, first: int, budget: int, rng: np.random.Generator, progress: OnProgress
 ) -> Array:
     """k-means++ seeding: draw each point in proportion to its squared distance from those drawn.
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from feal.arrays import Array
 from feal.errors import InputError, did_you_mean
+from feal.maths.arrays import Array
 
 MODELS = ("global", "local", "local-only", "previous", "student")
 

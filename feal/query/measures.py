@@ -1,9 +1,9 @@
-"""Uncertainties of the expected probabilities. As in `feal.dirichlet`, α loses its class axis."""
+"""Uncertainties of the expected probabilities. As in `feal.maths.dirichlet`, α loses its class axis."""
 
 import numpy as np
 
-from feal import dirichlet
-from feal.arrays import Array
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 
 
 def least_confidence(alpha: Array) -> Array:

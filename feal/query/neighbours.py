@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 ROWS = 256
 WIDEST_TILE = 8192

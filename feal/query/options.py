@@ -13,13 +13,13 @@ from pydantic_core import PydanticSerializationError, to_json
 from feal.errors import InputError, did_you_mean
 
 Count = Annotated[int, Field(ge=1)]
-Model = Literal["global", "local", "both"]
+ModelChoice = Literal["global", "local", "both"]
 
 RESERVED = ("strategy", "pool", "budget", "rng", "seed")
 STRICT = ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
-def models(model: Model) -> tuple[str, ...]:
+def models(model: ModelChoice) -> tuple[str, ...]:
     return ("global", "local") if model == "both" else (model,)
 
 

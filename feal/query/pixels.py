@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 Pixels = Literal["mean", "boundary", "top"]
 

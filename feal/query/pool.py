@@ -7,9 +7,9 @@ from typing import Any, Protocol, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feal import dirichlet
-from feal.arrays import Array
 from feal.errors import FealError, InputError, did_you_mean
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 from feal.query.given import MODELS, Given, NotGivenError, all_finite
 from feal.query.pixels import Pixels, per_image
 

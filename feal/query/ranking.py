@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 
 def ranked(scores: Array, rng: np.random.Generator) -> Array:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from feal import plugins
-from feal.arrays import Array
+from feal.config import plugins
 from feal.errors import InputError, did_you_mean
+from feal.maths.arrays import Array
 from feal.query import contract, strategies
 from feal.query.contract import Function, Strategy
 from feal.query.given import NotGivenError

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feal.records import CEILING
 from feal.report import charts, words
 from feal.report.canvas import Look
 from feal.report.charts import Line
@@ -13,6 +12,7 @@ from feal.report.comparison import REFERENCE, Comparison
 from feal.report.page import Figure
 from feal.report.results import POOLED, stacked
 from feal.report.statistics import Estimate
+from feal.storage.records import CEILING
 
 MOST_BANDS = 4
 LABELS = "Labels, all sites"

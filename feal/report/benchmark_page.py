@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from feal.records import CEILING
 from feal.report import benchmark_tables as tables
 from feal.report import canvas, closing, run_page, verdict, words
 from feal.report.benchmark_figures import Figures
@@ -12,6 +11,7 @@ from feal.report.canvas import Look
 from feal.report.comparison import REFERENCE, Comparison, comparisons
 from feal.report.page import Chapter, Page, Section
 from feal.report.results import Benchmark
+from feal.storage.records import CEILING
 
 MOST_SITES = 8
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.report import canvas, words
 from feal.report.canvas import Look
 from feal.report.statistics import Estimate

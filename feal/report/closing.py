@@ -2,12 +2,12 @@
 
 import textwrap
 
-from feal.records import CEILING
 from feal.report import verdict, words
 from feal.report.comparison import REFERENCE, Comparison, area, comparisons
 from feal.report.results import Benchmark, Run
 from feal.report.statistics import Difference
 from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Column, Table, Value
+from feal.storage.records import CEILING
 
 OUTCOMES = ("cannot tell", "better", "worse")
 WIDTH = 100

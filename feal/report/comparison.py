@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from feal.records import CEILING
 from feal.report import statistics
 from feal.report.results import Benchmark, Run, stacked
 from feal.report.statistics import Difference, Estimate
+from feal.storage.records import CEILING
 
 REFERENCE = "random"
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.metrics.classification import ECE_BINS
-from feal.records import Diagnostics
 from feal.report import canvas, charts
 from feal.report.canvas import Look
 from feal.report.charts import Line
 from feal.report.page import Figure, Section
 from feal.report.results import Run
 from feal.report.table import TEXT, Column, Table
+from feal.storage.records import Diagnostics
 
 CLIPPED = 2
 """Percentiles left off each end of a distribution, whose tails would flatten the rest."""

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.report import canvas, samples
 from feal.report.canvas import Look
 from feal.report.page import Figure, Section

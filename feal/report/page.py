@@ -10,8 +10,8 @@ from typing import ClassVar
 
 import jinja2
 
-from feal import store
 from feal.report.table import Table
+from feal.storage import store
 
 _EXPORTED = re.compile(r'<code class="file">((?:figures|tables)/[\w-]+)\.(?:svg|csv)</code>')
 

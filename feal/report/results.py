@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feal.arrays import Array
 from feal.errors import FealError, InputError
-from feal.records import BenchmarkRecord, CycleRecord, RunFolder, RunRecord, TrialRecord
+from feal.maths.arrays import Array
+from feal.storage.records import BenchmarkRecord, CycleRecord, RunFolder, RunRecord, TrialRecord
 
 POOLED = ""
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from feal.config import Experiment, parsing
-from feal.records import strategy_label
 from feal.report import canvas, charts, closing, diagnostics, outlines, samples, verdict, words
 from feal.report.canvas import Look
 from feal.report.charts import Line
 from feal.report.page import Chapter, Figure, Page, Section
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
+from feal.storage.records import strategy_label
 
 
 def page(run: Run) -> Page:

@@ -8,12 +8,13 @@ import numpy as np
 from matplotlib.patches import Polygon
 from PIL import Image
 
-from feal import dirichlet, store
-from feal.arrays import Array, Arrays
+from feal.maths import dirichlet
+from feal.maths.arrays import Array, Arrays
 from feal.report import canvas, words
 from feal.report.canvas import Look
 from feal.report.page import Figure, Gallery, Section
 from feal.report.results import Run
+from feal.storage import store
 
 MOST_SITES = 8
 CHOSEN, OTHERS = Look(canvas.RED, "D", ""), Look("#7b8794", "o", "")

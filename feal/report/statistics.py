@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 LEVEL = 0.05
 ROUNDING = 1e-12

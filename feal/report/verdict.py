@@ -1,9 +1,9 @@
 """What the results allow one to say, in sentences. A verdict's first is its headline."""
 
-from feal.records import CEILING
 from feal.report import words
 from feal.report.comparison import REFERENCE, Comparison, effects
 from feal.report.results import Benchmark, Run
+from feal.storage.records import CEILING
 
 RESUME = "The same command resumes it."
 

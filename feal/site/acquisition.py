@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from feal import query, store
+from feal import query
 from feal.annotation import roles
-from feal.arrays import Array, Arrays
-from feal.messages import Acquire, Holdings, Standing, Survey, Surveyed, Waiting
+from feal.federation.messages import Acquire, Holdings, Standing, Survey, Surveyed, Waiting
+from feal.maths.arrays import Array, Arrays
 from feal.progress import Event, Progress, silent
 from feal.site import views
 from feal.site.source import Models
 from feal.site.workspace import Workspace
+from feal.storage import store
 
 
 class Acquisition:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from feal import messages, ridge
-from feal.arrays import Array, Arrays
 from feal.data import Samples
+from feal.federation import messages
+from feal.maths import ridge
+from feal.maths.arrays import Array, Arrays
 from feal.site.division import Division
 from feal.training import Learner
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from feal import metrics
-from feal.arrays import Array, Arrays
 from feal.data import Samples, SiteData
+from feal.maths.arrays import Array, Arrays
 from feal.models import Network
 from feal.site.division import Division
 from feal.training import Learner

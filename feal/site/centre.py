@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from feal import messages, store, training
+from feal import training
 from feal.config import Experiment
 from feal.data import Samples, SiteData
 from feal.errors import FealError, InputError
-from feal.messages import Message, Sums
+from feal.federation import messages
+from feal.federation.messages import Message, Sums
 from feal.models import runtime
 from feal.schema import Schema
 from feal.site import analytic, assessment, views
 from feal.site.acquisition import Acquisition
 from feal.site.division import Division
 from feal.site.workspace import Workspace
+from feal.storage import store
 
 NovelSets = Callable[[Schema], Mapping[str, Samples]]
 """Reads the site's out-of-distribution sets, once the model's input is known."""

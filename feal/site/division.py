@@ -6,9 +6,9 @@ import numpy as np
 
 from feal.annotation.ledger import TRAIN, VALIDATION, Entry
 from feal.annotation.oracle import Oracle
-from feal.arrays import Array
 from feal.data import Samples
-from feal.messages import Holdings
+from feal.federation.messages import Holdings
+from feal.maths.arrays import Array
 from feal.training import Examples, Learner
 from feal.training.examples import class_counts
 

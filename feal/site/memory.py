@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from feal import store
-from feal.arrays import Arrays
 from feal.errors import FealError
+from feal.maths.arrays import Arrays
+from feal.storage import store
 from feal.training import LocalState
 
 

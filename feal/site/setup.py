@@ -11,9 +11,9 @@ from feal.config import Experiment
 from feal.errors import InputError
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
-from feal.records import RunFolder
 from feal.schema import Schema
 from feal.site.centre import Site
+from feal.storage.records import RunFolder
 
 
 def check_experiment(experiment: Experiment, segmentation: bool = False) -> None:

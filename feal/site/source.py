@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from feal import models, query, seeding
-from feal.arrays import Array, Arrays
+from feal import models, query
 from feal.data import Samples
-from feal.messages import Standing
+from feal.federation.messages import Standing
+from feal.maths import seeding
+from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime
 from feal.site import analytic
 from feal.site.workspace import Workspace

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from feal import dirichlet, store
-from feal.arrays import Array
 from feal.data import Samples
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 from feal.models import Network
 from feal.site.source import Models
 from feal.site.workspace import Workspace
+from feal.storage import store
 
 SHOWN, THUMBNAILS, OUTLINES = 200, 12, 3
 SHOWN_WITH_PIXELS = 50

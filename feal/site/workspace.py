@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from feal import plugins, records, seeding, store
 from feal.annotation import oracle_for
 from feal.annotation.ledger import Ledger
 from feal.annotation.oracle import Oracle
-from feal.config import Experiment
+from feal.config import Experiment, plugins
 from feal.data import SiteData
 from feal.errors import InputError
+from feal.maths import seeding
 from feal.schema import Schema
 from feal.site.division import Division
 from feal.site.memory import Memory
+from feal.storage import records, store
 from feal.training import Learner
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from feal import dirichlet, metrics
-from feal.arrays import Array, Arrays
+from feal import metrics
 from feal.errors import InputError
+from feal.maths import dirichlet
+from feal.maths.arrays import Array, Arrays
 from feal.metrics import classification
 from feal.models.heads import Head
 from feal.tasks import losses

@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from feal import metrics
-from feal.arrays import Array, Arrays
 from feal.errors import InputError
+from feal.maths.arrays import Array, Arrays
 from feal.metrics import segmentation
 from feal.models.heads import Head
 from feal.tasks import losses

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from feal.arrays import Array, Arrays
 from feal.config import Experiment
+from feal.maths.arrays import Array, Arrays
 from feal.models.heads import Head
 from feal.schema import Schema
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feal.arrays import Array
 from feal.data import Samples
+from feal.maths.arrays import Array
 from feal.training.learner import Learner
 
 RESIDENT_BYTES = 256 << 20

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from feal import aggregation
-from feal.arrays import Array, Arrays
 from feal.config import Experiment
 from feal.data import Samples
+from feal.maths.arrays import Array, Arrays
 from feal.models import Network, backbones, runtime
 from feal.training import kafal
 from feal.training.augment import augment

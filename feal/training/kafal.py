@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feal.arrays import Arrays
 from feal.data import Samples
+from feal.maths.arrays import Arrays
 from feal.models import Network
 from feal.training.examples import Examples
 from feal.training.learner import Learner

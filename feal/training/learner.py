@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feal import calibration, models, tasks
-from feal.arrays import Array, Arrays
+from feal import models, tasks
 from feal.config import Experiment
 from feal.data import Samples
+from feal.maths import calibration
+from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime
 from feal.schema import Schema
 from feal.training import augment

@@ -4,8 +4,8 @@ import openpyxl
 import pytest
 from faults import crashes, study
 
-from feal import messages
-from feal.records import RunFolder
+from feal.federation import messages
+from feal.storage.records import RunFolder
 
 
 def as_a_spreadsheet_shows(rows):

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from feal import benchmark, engines, records, store
+from feal import benchmark, engines
 from feal.benchmark import folders, remote
 from feal.coordinator import rounds
 from feal.errors import FealError, InputError
 from feal.progress import silent
-from feal.records import RunFolder
+from feal.storage import records, store
+from feal.storage.records import RunFolder
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import soundfile
 from scipy import signal
 
 from feal import data
-from feal.data import audio
+from feal.data.media import audio
 from feal.errors import InputError
 from feal.schema import Sound
 

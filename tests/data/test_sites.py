@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from feal import data
 from feal.config import DataConfig
-from feal.data import partition, splits
+from feal.data.splitting import partition, splits
 from feal.errors import InputError
 from feal.schema import Schema, Summary, agree
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feal.data import grids, numbers
-from feal.data.tables import header_key, read_chunks, read_table
+from feal.data.tables import grids, numbers
+from feal.data.tables.reader import header_key, read_chunks, read_table
 from feal.errors import InputError
 
 CLEAN = "id,label,weight\n007,NA,1.5\n008,café,2\n"

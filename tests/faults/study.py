@@ -5,12 +5,13 @@ import csv
 import numpy as np
 
 import feal
-from feal import engines, store
+from feal import engines
 from feal.coordinator import coordinate
 from feal.engines import checks
 from feal.engines.local import InProcess
 from feal.progress import silent
-from feal.records import RunFolder
+from feal.storage import store
+from feal.storage.records import RunFolder
 
 CLASSES = ["melanoma", "naevus", "keratosis"]
 

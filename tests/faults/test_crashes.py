@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 from faults import crashes, study
 
-from feal import messages
 from feal.annotation.ledger import Ledger
 from feal.coordinator import rounds
 from feal.errors import FealError, InputError
+from feal.federation import messages
 
 EVERY_ROUND = {"faults.checkpoint_seconds": 0}
 STATEFUL = {

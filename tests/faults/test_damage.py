@@ -5,8 +5,9 @@ import shutil
 import pytest
 from faults import study
 
-from feal import messages, store
 from feal.errors import FealError, InputError
+from feal.federation import messages
+from feal.storage import store
 
 LONGER = {"train.rounds": 3, "faults.checkpoint_seconds": 0}
 

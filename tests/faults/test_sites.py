@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from faults import study
 
-from feal import messages
 from feal.errors import FealError, InputError
-from feal.records import RunFolder
+from feal.federation import messages
+from feal.storage.records import RunFolder
 
 ADAPTIVE = {"query.allocation": "adaptive", "train.rounds": 3}
 TWO_OF_THREE = {"faults.quorum": 0.6, "faults.retries": 0}

@@ -11,7 +11,7 @@ from feal.config import Experiment, parsing
 from feal.engines.flower import client, wire
 from feal.engines.flower.centre import Centre
 from feal.errors import InputError
-from feal.messages import Describe, Description, Failure
+from feal.federation.messages import Describe, Description, Failure
 
 TRAP = "from pathlib import Path\nPath(__file__).with_name('sprung').touch()\ndef f(*_): ...\n"
 

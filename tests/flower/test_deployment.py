@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 import feal
-from feal import plugins
-from feal.config import parsing
+from feal.config import parsing, plugins
 from feal.engines.flower.centre import Centre
 
 KIT = Path(__file__).parents[2] / "clients"

@@ -9,7 +9,7 @@ from feal.engines.flower import wire
 from feal.engines.flower.relay import Ending, SimulationBroken
 from feal.engines.flower.simulation import federation
 from feal.errors import FealError, InputError, WaitingForLabels
-from feal.messages import Evaluate, Failure, Update
+from feal.federation.messages import Evaluate, Failure, Update
 
 
 def test_messages_cross_flowers_serialisation_unchanged():

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from feal import dirichlet
 from feal.errors import FealError
+from feal.maths import dirichlet
 from feal.query import Pool, available, select
 
 

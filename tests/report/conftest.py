@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
-from feal import dirichlet, store
 from feal.config import Experiment
-from feal.messages import Holdings
+from feal.federation.messages import Holdings
+from feal.maths import dirichlet
 from feal.metrics import classification
-from feal.records import (
+from feal.schema import Schema
+from feal.storage import store
+from feal.storage.records import (
     BenchmarkRecord,
     Cost,
     CycleRecord,
@@ -18,7 +20,6 @@ from feal.records import (
     SiteRecord,
     TrialRecord,
 )
-from feal.schema import Schema
 
 LABELS = 10
 """Per site and cycle."""

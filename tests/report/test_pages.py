@@ -7,12 +7,13 @@ import pytest
 from scipy import stats
 from sklearn.calibration import calibration_curve
 
-from feal import Experiment, engines, progress, report, store
+from feal import Experiment, engines, progress, report
 from feal.metrics import classification
-from feal.records import Diagnostics
 from feal.report import diagnostics, results, samples
 from feal.report.statistics import Estimate
 from feal.report.table import TEXT, Column, Table
+from feal.storage import store
+from feal.storage.records import Diagnostics
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 

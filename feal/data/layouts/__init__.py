@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from feal import plugins
+from feal.config import plugins
 from feal.config.data import BUILT_IN
 from feal.data import files
 from feal.data.dataset import Dataset, Request

@@ -12,12 +12,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from feal.arrays import Array
 from feal.data import cache
 from feal.data.dataset import Dataset, Request
 from feal.data.layouts import arrays
 from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
 from feal.errors import InputError, did_you_mean
+from feal.maths.arrays import Array
 
 NAMES = {
     "inputs": ("x", "images", "signals", "features", "data", "inputs", "arr_0"),

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from feal.arrays import Array
-from feal.data import cache, images, masks
+from feal.data import cache
 from feal.data.dataset import Dataset, Masks, Request, sample_table
 from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.layouts.series import filled
 from feal.data.limits import MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH
+from feal.data.media import images, masks
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Modality
 
 FEW_CHANNELS = 16

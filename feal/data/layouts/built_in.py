@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from feal import seeding, store
-from feal.arrays import Array
-from feal.data import cache, partition
+from feal.data import cache
 from feal.data.dataset import Dataset, Request
 from feal.data.layouts import arrays
+from feal.data.splitting import partition
 from feal.errors import InputError
+from feal.maths import seeding
+from feal.maths.arrays import Array
+from feal.storage import store
 
 DIGITS_IMBALANCE = 10
 WIDEST_ROTATION = 30

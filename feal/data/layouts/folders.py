@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from feal.data import files, media
+from feal.data import files
 from feal.data.dataset import SPLIT_WORDS, Dataset, Request, sample_table
-from feal.data.tables import header_key
+from feal.data.media import decoding
+from feal.data.tables.reader import header_key
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -21,7 +22,7 @@ def read(root: Path, names: list[str], request: Request) -> Dataset:
     pairs = pair(root, names) if config.mask != "none" and config.task != "classification" else None
     ids = list(pairs or names)
     if request.like:
-        return media.read(
+        return decoding.read(
             root.name, sample_table(id=ids, path=[str(root / name) for name in ids]), request, []
         )
     segmented = pairs is not None or config.task == "segmentation"
@@ -36,7 +37,7 @@ def read(root: Path, names: list[str], request: Request) -> Dataset:
         split=splits if len(set(splits) - {""}) > 1 else None,
     )
     # In path order, a sample's place in the pool would give away its class.
-    return media.read(root.name, table, request, _doubts(sites, labels), shuffle=not segmented)
+    return decoding.read(root.name, table, request, _doubts(sites, labels), shuffle=not segmented)
 
 
 def pair(root: Path, names: list[str]) -> dict[str, str] | None:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from feal.data import cache, files, media, numbers
+from feal.data import cache, files
 from feal.data.dataset import Dataset, Request, sample_table
-from feal.data.grids import Grid
 from feal.data.layouts import folders, tabular
-from feal.data.tables import Table, read_table
+from feal.data.media import decoding
+from feal.data.tables import numbers
+from feal.data.tables.grids import Grid
+from feal.data.tables.reader import Table, read_table
 from feal.errors import InputError
 
 HEART = re.compile(r"processed\.(\w+)\.data")
@@ -98,7 +100,7 @@ def _isic(folder: Path, table: Table, request: Request) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    return media.read("Fed-ISIC", samples, request, [])
+    return decoding.read("Fed-ISIC", samples, request, [])
 
 
 def _camelyon(folder: Path, table: Table, request: Request) -> Dataset:
@@ -116,7 +118,7 @@ def _camelyon(folder: Path, table: Table, request: Request) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    return media.read("Fed-Camelyon", samples, request, [])
+    return decoding.read("Fed-Camelyon", samples, request, [])
 
 
 def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
@@ -137,7 +139,7 @@ def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
         mask=[mask and str(folder / mask) for mask in pairs.values()],
         site=[centre(name) for name in pairs],
     )
-    return media.read("Fed-Polyp", samples, request, []) if pairs else None
+    return decoding.read("Fed-Polyp", samples, request, []) if pairs else None
 
 
 def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
@@ -161,4 +163,4 @@ def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
         raise InputError(f"The annotation files in {folder} list no breathing cycles.")
     roles = ("id", "path", "label", "site", "group", "split", "start", "end", "file", "row")
     samples = sample_table(**dict(zip(roles, zip(*cycles, strict=True), strict=True)))
-    return media.read("ICBHI", samples, request, [])
+    return decoding.read("ICBHI", samples, request, [])

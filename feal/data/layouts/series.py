@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from feal.arrays import Array
-from feal.data import cache, numbers
+from feal.data import cache
 from feal.data.dataset import Dataset, Request, sample_table
-from feal.data.grids import Grid
 from feal.data.inputs import Signals
-from feal.data.roles import USUAL
-from feal.data.tables import header_key
+from feal.data.tables import numbers
+from feal.data.tables.grids import Grid
+from feal.data.tables.reader import header_key
+from feal.data.tables.roles import USUAL
 from feal.errors import InputError
+from feal.maths.arrays import Array
 
 _NAME = re.compile(r"(.+)_(TRAIN|TEST)(\.(tsv|txt|csv))?", re.IGNORECASE)
 

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from feal import plugins
-from feal.arrays import Array
-from feal.data import cache, features, files, media, roles
+from feal.config import plugins
+from feal.data import cache, files
 from feal.data.dataset import SPLIT_WORDS, Dataset, Request, sample_table, where
 from feal.data.inputs import Features
-from feal.data.tables import CHUNK_CELLS, Table, header_key, read_chunks
+from feal.data.media import decoding
+from feal.data.tables import features, roles
+from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
 from feal.errors import InputError
+from feal.maths.arrays import Array
 
 _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "decimal"}
 
@@ -103,7 +105,7 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
     found = [roles.Roles(h, request, s.folder) for h, s in zip(heads, sources, strict=True)]
     notes = list(dict.fromkeys(note for own in found for note in own.notes))
     if all("path" in own.named for own in found):
-        return media.read(title, _manifest(sources, found), request, notes)
+        return decoding.read(title, _manifest(sources, found), request, notes)
     if request.like and request.model_input and request.model_input.modality != "table":
         raise InputError(f"{heads[0].source} has no column of files for the model. Name it with data.path.")
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, ValidationError
 
-from feal import plugins, store
-from feal.config import Experiment, parsing
+from feal.config import Experiment, parsing, plugins
 from feal.config.section import Section
 from feal.errors import InputError
-from feal.messages import Failure, Message
+from feal.federation.messages import Failure, Message
+from feal.storage import store
 
 if TYPE_CHECKING:
     from feal.site import Site

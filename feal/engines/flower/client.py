@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 import flwr.app as flower
 from flwr.clientapp import ClientApp
 
-from feal import store
 from feal.config import Experiment
 from feal.engines.flower import runtime, wire
 from feal.engines.flower.centre import Centre
 from feal.errors import FealError, InputError
-from feal.messages import Failure, Message
+from feal.federation.messages import Failure, Message
+from feal.storage import store
 
 if TYPE_CHECKING:
     from feal.site import Site

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from feal.engines.flower import wire
 from feal.engines.flower.relay import SimulationBroken
 from feal.errors import FealError, InputError
-from feal.messages import Failure, Message
+from feal.federation.messages import Failure, Message
 
 START_UP = 300.0
 """Seconds allowed for Ray to start, and for a SuperNode to connect or to come back."""

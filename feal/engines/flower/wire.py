@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from feal.messages import Failure, Message, decode, encode
+from feal.federation.messages import Failure, Message, decode, encode
 
 ROLL_CALL = "roll_call"
 SERVE = "serve"

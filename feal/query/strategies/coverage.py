@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.query.clusters import k_means
 from feal.query.contract import strategy
 from feal.query.embedding import Embedding, far_at_random, farthest_first, residuals
-from feal.query.options import Count, Model, models
+from feal.query.options import Count, ModelChoice, models
 from feal.query.pool import Pool
 from feal.query.ranking import in_turns, ranked
 
@@ -14,7 +14,7 @@ SMALL_CLUSTER = 5
 DENSITY_SAMPLE = 4096
 
 
-def _all_features(pool: Pool, model: Model) -> Array:
+def _all_features(pool: Pool, model: ModelChoice) -> Array:
     """The pool's rows, then the labelled ones; two models' features side by side."""
     return np.block(
         [[pool.features(m, labelled=labelled) for m in models(model)] for labelled in (False, True)]
@@ -22,14 +22,14 @@ def _all_features(pool: Pool, model: Model) -> Array:
 
 
 @strategy(needs="features, also of the labelled samples", paper="Sener and Savarese, ICLR 2018")
-def coreset(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def coreset(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """The samples farthest from everything labelled or chosen."""
     points = Embedding.of_features(_all_features(pool, model))
     return farthest_first(points[: len(pool)], points[len(pool) :], budget, rng, pool.progress)
 
 
 @strategy(needs="predictions and features", paper="Ash et al., ICLR 2020", segmentation=False)
-def badge(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def badge(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """Large and varied gradients of the last layer, drawn as in k-means++."""
     gradients = Embedding.of_gradients(
         [residuals(pool.probabilities(name)) for name in models(model)],
@@ -44,7 +44,7 @@ def typiclust(
     budget: int,
     rng: np.random.Generator,
     *,
-    model: Model = "global",
+    model: ModelChoice = "global",
     neighbours: Count = 20,
     max_clusters: Count = 500,
 ) -> Array:

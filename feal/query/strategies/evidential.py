@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from feal import dirichlet
-from feal.arrays import Array
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 from feal.query.contract import Setting, strategy
 from feal.query.neighbours import ROWS, nth_neighbour, unit
 from feal.query.options import Count

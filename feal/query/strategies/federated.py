@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import log_softmax
 
-from feal import dirichlet
-from feal.arrays import Array
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 from feal.query.clusters import k_means
 from feal.query.contract import strategy
 from feal.query.embedding import Embedding, farthest_first, residuals

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.query.clusters import k_means
 from feal.query.contract import strategy
 from feal.query.neighbours import ROWS, unit

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 from feal.query.contract import strategy
 from feal.query.given import NotGivenError
 from feal.query.measures import closeness

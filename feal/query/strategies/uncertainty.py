@@ -5,11 +5,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from feal import dirichlet
-from feal.arrays import Array
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
 from feal.query import measures
 from feal.query.contract import Setting, strategy
-from feal.query.options import Model, models
+from feal.query.options import ModelChoice, models
 from feal.query.pool import Measure, Pool
 from feal.query.ranking import ranked
 
@@ -20,26 +20,28 @@ def random(pool: Pool, budget: int, rng: np.random.Generator) -> Array:
     return rng.permutation(len(pool))[:budget]
 
 
-def _of_ensemble(pool: Pool, measure: Measure, model: Model) -> Array:
+def _of_ensemble(pool: Pool, measure: Measure, model: ModelChoice) -> Array:
     if model != "both":
         return pool.score(measure, model)
     return pool.score(lambda a, b: measure(dirichlet.mean(a) + dirichlet.mean(b)), "global", "local")
 
 
 @strategy(needs="predictions")
-def entropy(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def entropy(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """The highest entropy of the predicted probabilities."""
     return ranked(_of_ensemble(pool, dirichlet.entropy, model), rng)[:budget]
 
 
 @strategy(needs="predictions")
-def margin(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def margin(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """The smallest gap between the two likeliest classes."""
     return ranked(_of_ensemble(pool, measures.closeness, model), rng)[:budget]
 
 
 @strategy(needs="predictions")
-def least_confidence(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def least_confidence(
+    pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global"
+) -> Array:
     """The lowest probability of the predicted class."""
     return ranked(_of_ensemble(pool, measures.least_confidence, model), rng)[:budget]
 
@@ -64,7 +66,7 @@ def bald(
     budget: int,
     rng: np.random.Generator,
     *,
-    model: Model = "global",
+    model: ModelChoice = "global",
     passes: Annotated[int, Field(ge=2)] = 20,
 ) -> Array:
     """The most mutual information between the label and the model's belief."""
@@ -80,7 +82,7 @@ def _discrepancy(alpha: Array, previous: Array) -> Array:
 
 
 @strategy(needs="the previous cycle's model", paper="Huang et al., ICCV 2021")
-def tod(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def tod(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """The predictions that moved most since the previous cycle."""
     moved = [pool.score(_discrepancy, name, "previous") for name in models(model)]
     return ranked(np.mean(moved, axis=0), rng)[:budget]
@@ -93,6 +95,6 @@ def _needs_gradients(setting: Setting) -> str | None:
 
 
 @strategy(needs="a backward pass for each sample", paper="Wang et al., AAAI 2022", obstacle=_needs_gradients)
-def gradnorm(pool: Pool, budget: int, rng: np.random.Generator, *, model: Model = "global") -> Array:
+def gradnorm(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """The largest gradient of the prediction's entropy."""
     return ranked(np.mean([pool.gradient_norms(name) for name in models(model)], axis=0), rng)[:budget]

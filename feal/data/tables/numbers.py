@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "-", "–", "—", "."])
 _DRESSING = re.compile(r"\s*[$€£¥%]\s*|(?<=\d)[\s'’](?=\d{3}(?!\d))")

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from feal.arrays import Arrays
+from feal.maths.arrays import Arrays
 from feal.schema import Schema, Summary
 
 

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from feal import store
-from feal.arrays import Arrays
 from feal.config import Experiment
 from feal.errors import InputError
-from feal.messages import Holdings
+from feal.federation.messages import Holdings
+from feal.maths.arrays import Arrays
 from feal.schema import Schema
+from feal.storage import store
 
 METRIC_COLUMNS = ("strategy", "seed", "cycle", "labels", "site", "calibrated", "metric", "value")
 COST_COLUMNS = (

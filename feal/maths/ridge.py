@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special
 
-from feal.arrays import Array, Arrays
+from feal.maths.arrays import Array, Arrays
 
 RIDGES = 10 ** np.arange(-3, 2.1, 0.25)
 """Candidates for λ, in units of D, the squared length of a typical standardised sample."""

@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageColor
 
-from feal import dirichlet, store
-from feal.arrays import Array, Arrays
 from feal.data import Samples, cache
-from feal.data.images import native_shape, resize
+from feal.data.media.images import native_shape, resize
 from feal.errors import InputError
+from feal.maths import dirichlet
+from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
-from feal.records import ModelRecord, RunFolder
 from feal.site.setup import new_inputs
+from feal.storage import store
+from feal.storage.records import ModelRecord, RunFolder
 from feal.training import Learner
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array

@@ -3,9 +3,9 @@
 import itertools
 
 from feal.config.data import DataConfig
-from feal.data import columns, numbers
-from feal.data.columns import Coder
-from feal.data.tables import Table, header_key
+from feal.data.tables import columns, numbers
+from feal.data.tables.columns import Coder
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 from feal.schema import Schema, natural_order
 

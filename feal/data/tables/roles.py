@@ -8,7 +8,7 @@ import pandas as pd
 from feal.config.data import DataConfig
 from feal.data import files
 from feal.data.dataset import SPLIT_WORDS, Request, sample_table
-from feal.data.tables import Table, header_key
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 
 USUAL = {

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from feal import seeding
-from feal.arrays import Array
 from feal.config.data import DataConfig
 from feal.errors import InputError
+from feal.maths import seeding
+from feal.maths.arrays import Array
 
 USUAL_SITES = 4
 SHARDS_PER_SITE = 2

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from feal.arrays import Array
-from feal.data import files, volumes
-from feal.data.masks import Mask, listed, read_file, to_classes
+from feal.data import files
+from feal.data.media import volumes
+from feal.data.media.masks import Mask, listed, read_file, to_classes
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Schema
 
 

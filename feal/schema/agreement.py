@@ -1,130 +1,26 @@
-"""What each site says of its data, and the one form of input and output on which all of them agree."""
+"""From the sites' summaries to the federation's schema."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
 from feal.errors import InputError
+from feal.schema.forms import (
+    DEFAULT_IMAGE_SIZE,
+    MAX_CLASSES,
+    Column,
+    ColumnSummary,
+    Encoded,
+    Modality,
+    Moments,
+    Schema,
+    Summary,
+)
+from feal.schema.names import merged_names, name_key, natural_order
 
-Task = Literal["classification", "segmentation"]
-Modality = Literal["image", "audio", "signal", "table"]
 T = TypeVar("T")
-
-DEFAULT_IMAGE_SIZE = 64
-MAX_CLASSES = 1000
-_WHOLE = re.compile(r"([+-]?\d{1,18})(\.0*|,00?)?|[+-]?\d\.\d+[eE]\+?[01]?\d")
-
-
-def plain_name(text: str) -> str:
-    """A name without stray spaces, and a whole number without the decimals that a program gave it."""
-    name = " ".join(unicodedata.normalize("NFC", text).replace("−", "-").split())
-    if not (number := _WHOLE.fullmatch(name)):
-        return name
-    return number[1] or (str(int(float(name))) if float(name).is_integer() else name)
-
-
-def name_key(text: str) -> str:
-    """Equal for all spellings of one class, site or category."""
-    name = plain_name(unicodedata.normalize("NFKC", text))
-    return str(int(name)) if re.fullmatch(r"[+-]?\d{1,18}", name) else name.casefold()
-
-
-def natural_order(key: str) -> tuple[list[str | int], str]:
-    """Sorts `x2` before `x10`, and `-1` before both."""
-    if re.fullmatch(r"-\d{1,18}", key):
-        return ["", int(key)], key
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", key))], key
-
-
-def merged_names(spellings: Iterable[str]) -> dict[str, str]:
-    """One spelling for each key, in order. Merging in stages gives what merging at once does."""
-    names = sorted({plain_name(text) for text in spellings}, key=lambda name: (len(name), name), reverse=True)
-    chosen = {name_key(name): name for name in names}
-    return {key: chosen[key] for key in sorted(chosen, key=natural_order)}
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Moments(Record):
-    """Of one channel or column: how many values, their sum, and their summed squares about their mean."""
-
-    count: float = Field(default=0, ge=0)
-    total: float = 0
-    scatter: float = Field(default=0, ge=0)
-
-
-class ColumnSummary(Record):
-    """Holds `moments` for numbers, `categories` for text, and neither where the site has no values."""
-
-    name: str
-    moments: Moments | None = None
-    categories: list[str] | None = None
-
-
-class Column(Record):
-    """One input, standardised, with gaps at the mean; or, for text, one input per category."""
-
-    name: str
-    mean: float = 0
-    std: float = 1
-    categories: list[str] | None = None
-
-
-class Sound(Record):
-    """How a recording becomes a spectrogram."""
-
-    sample_rate: int
-    seconds: float
-    mels: int
-
-
-class Encoded(Record):
-    """What a frozen backbone took in, where a table's columns are its features."""
-
-    modality: Modality
-    shape: tuple[int, ...]
-
-
-class Form(Record):
-    task: Task
-    modality: Modality
-    shape: tuple[int, ...]
-    """One input: (C, H, W), (1, mels, frames), (C, L) or (D,)."""
-    classes: list[str]
-    """In segmentation the background is first."""
-    mask_values: list[list[str]] = Field(default_factory=list)
-    """For each class, the values that stand for it in a mask file, as in `255` or `#ff0000`."""
-    sound: Sound | None = None
-    encoded: Encoded | None = None
-
-
-class Summary(Form):
-    """All that the server learns of a site's data. Sums are over the training pool alone."""
-
-    channels: list[Moments] = Field(default_factory=list)
-    enlarged_channels: list[Moments] = Field(default_factory=list)
-    """The same at the default image size, which serves if the sites' own sizes differ."""
-    columns: list[ColumnSummary] = Field(default_factory=list)
-
-
-class Schema(Form):
-    """Enough to turn new input into the model's input, with no training data."""
-
-    mean: list[float] = Field(default_factory=list)
-    std: list[float] = Field(default_factory=list)
-    """Per channel, of images in [0, 1], spectrograms or signals."""
-    columns: list[Column] = Field(default_factory=list)
-
-    def index_of(self, label: str) -> int | None:
-        key = name_key(label)
-        return next((i for i, name in enumerate(self.classes) if name_key(name) == key), None)
 
 
 def agree(summaries: Mapping[str, Summary]) -> Schema:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from feal.data.grids import Grid, Row
+from feal.data.tables.grids import Grid, Row
 from feal.errors import InputError, did_you_mean
 
 CHUNK_CELLS = 100_000

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from feal.arrays import Array
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Sound
 
 WINDOW_SECONDS = 0.064

@@ -7,7 +7,7 @@ Everything is computed in float64 and is finite for any finite, non-negative α.
 import numpy as np
 from scipy.special import digamma, entr, gammaln
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 
 def _positive(alpha: Array) -> Array:

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from feal.arrays import Array
-from feal.data import audio, cache, files, images, masks, volumes
+from feal.data import cache, files
 from feal.data.dataset import Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
+from feal.data.media import audio, images, masks, volumes
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Sound
 
 T = TypeVar("T")

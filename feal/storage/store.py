@@ -17,8 +17,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from feal.arrays import Arrays
 from feal.errors import FealError, InputError
+from feal.maths.arrays import Arrays
 
 FORMAT = 1
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from feal import engines, records
+from feal import engines
 from feal.config import Experiment
 from feal.progress import print_lines, silent
+from feal.storage import records
 
 
 @dataclass(frozen=True, eq=False)

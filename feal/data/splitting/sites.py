@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from feal import seeding
-from feal.arrays import Array
 from feal.config.data import DataConfig
-from feal.data import cache, partition, splits
+from feal.data import cache
 from feal.data.dataset import Dataset
 from feal.data.inputs import Features
 from feal.data.samples import Samples, Truth
+from feal.data.splitting import partition, splits
 from feal.errors import InputError
+from feal.maths import seeding
+from feal.maths.arrays import Array
 from feal.schema import Summary, mask_names, merged_names
 
 RESPLIT = "Scores will flatter the model; set data.split=none to draw a split that keeps them together."

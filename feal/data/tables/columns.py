@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from feal.arrays import Array
-from feal.data import numbers
 from feal.data.limits import MAX_CATEGORIES
-from feal.data.tables import Table, header_key
+from feal.data.tables import numbers
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import name_key
 
 ENOUGH_ROWS = 20

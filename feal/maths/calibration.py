@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from feal.arrays import Array
+from feal.maths.arrays import Array
 
 GRID = 8
 MAX_EXCHANGES = 5

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from feal.arrays import Array
-from feal.data import images
 from feal.data.limits import MAX_VOXELS
-from feal.data.masks import Mask
+from feal.data.media import images
+from feal.data.media.masks import Mask
 from feal.errors import InputError
+from feal.maths.arrays import Array
 
 
 @contextmanager

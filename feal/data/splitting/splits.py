@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from feal import seeding
-from feal.arrays import Array
-from feal.data.partition import members, unit_classes
+from feal.data.splitting.partition import members, unit_classes
 from feal.errors import InputError
+from feal.maths import seeding
+from feal.maths.arrays import Array
 from feal.schema import name_key
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageColor, ImageOps
 
-from feal.arrays import Array
 from feal.config.data import DataConfig
-from feal.data import images
 from feal.data.limits import MAX_MASK_VALUES
+from feal.data.media import images
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Schema, mask_classes, natural_order
 
 REMEDY = "List each class's value in data.mask_values, background first."

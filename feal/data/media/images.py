@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from feal.arrays import Array
 from feal.data.limits import MAX_PIXELS
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import DEFAULT_IMAGE_SIZE
 
 # Pillow would otherwise try every format that it knows, and for some it runs other programs.

@@ -1,0 +1,1 @@
+"""What Python callers use, by way of the names in `feal.__all__`."""

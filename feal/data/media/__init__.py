@@ -1,0 +1,1 @@
+"""Images, volumes, masks and recordings as arrays."""

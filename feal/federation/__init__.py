@@ -1,0 +1,1 @@
+"""What passes between the coordinator and the sites, and how it gets there."""

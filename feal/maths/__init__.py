@@ -1,0 +1,1 @@
+"""Formulas over plain arrays, which know nothing of sites, settings or files."""

@@ -1,0 +1,38 @@
+"""The form of a federation's data: its classes, its inputs and their scaling."""
+
+from feal.schema.agreement import agree, mask_classes, mask_names
+from feal.schema.forms import (
+    DEFAULT_IMAGE_SIZE,
+    MAX_CLASSES,
+    Column,
+    ColumnSummary,
+    Encoded,
+    Modality,
+    Moments,
+    Schema,
+    Sound,
+    Summary,
+    TaskName,
+)
+from feal.schema.names import merged_names, name_key, natural_order, plain_name
+
+__all__ = [
+    "DEFAULT_IMAGE_SIZE",
+    "MAX_CLASSES",
+    "Column",
+    "ColumnSummary",
+    "Encoded",
+    "Modality",
+    "Moments",
+    "Schema",
+    "Sound",
+    "Summary",
+    "TaskName",
+    "agree",
+    "mask_classes",
+    "mask_names",
+    "merged_names",
+    "name_key",
+    "natural_order",
+    "plain_name",
+]

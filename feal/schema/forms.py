@@ -1,0 +1,92 @@
+"""What each site says of its data, and the one form of input and output that all of them then use."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from feal.schema.names import name_key
+
+TaskName = Literal["classification", "segmentation"]
+Modality = Literal["image", "audio", "signal", "table"]
+
+DEFAULT_IMAGE_SIZE = 64
+MAX_CLASSES = 1000
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Moments(Record):
+    """Of one channel or column: how many values, their sum, and their summed squares about their mean."""
+
+    count: float = Field(default=0, ge=0)
+    total: float = 0
+    scatter: float = Field(default=0, ge=0)
+
+
+class ColumnSummary(Record):
+    """Holds `moments` for numbers, `categories` for text, and neither where the site has no values."""
+
+    name: str
+    moments: Moments | None = None
+    categories: list[str] | None = None
+
+
+class Column(Record):
+    """One input, standardised, with gaps at the mean; or, for text, one input per category."""
+
+    name: str
+    mean: float = 0
+    std: float = 1
+    categories: list[str] | None = None
+
+
+class Sound(Record):
+    """How a recording becomes a spectrogram."""
+
+    sample_rate: int
+    seconds: float
+    mels: int
+
+
+class Encoded(Record):
+    """What a frozen backbone took in, where a table's columns are its features."""
+
+    modality: Modality
+    shape: tuple[int, ...]
+
+
+class Form(Record):
+    task: TaskName
+    modality: Modality
+    shape: tuple[int, ...]
+    """One input: (C, H, W), (1, mels, frames), (C, L) or (D,)."""
+    classes: list[str]
+    """In segmentation the background is first."""
+    mask_values: list[list[str]] = Field(default_factory=list)
+    """For each class, the values that stand for it in a mask file, as in `255` or `#ff0000`."""
+    sound: Sound | None = None
+    encoded: Encoded | None = None
+
+
+class Summary(Form):
+    """All that the server learns of a site's data. Sums are over the training pool alone."""
+
+    channels: list[Moments] = Field(default_factory=list)
+    enlarged_channels: list[Moments] = Field(default_factory=list)
+    """The same at the default image size, which serves if the sites' own sizes differ."""
+    columns: list[ColumnSummary] = Field(default_factory=list)
+
+
+class Schema(Form):
+    """Enough to turn new input into the model's input, with no training data."""
+
+    mean: list[float] = Field(default_factory=list)
+    std: list[float] = Field(default_factory=list)
+    """Per channel, of images in [0, 1], spectrograms or signals."""
+    columns: list[Column] = Field(default_factory=list)
+
+    def index_of(self, label: str) -> int | None:
+        key = name_key(label)
+        return next((i for i, name in enumerate(self.classes) if name_key(name) == key), None)

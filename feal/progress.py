@@ -13,6 +13,8 @@ class Event(BaseModel):
     done: float = 0
     total: float = 0
     work: str = "run"
+    finished: int | None = None
+    """The cycle that has just been saved, on the note that sums it up."""
 
 
 Progress = Callable[[Event], None]

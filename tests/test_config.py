@@ -23,7 +23,7 @@ values = st.recursive(
         ({"query.budget": "150%"}, "but is '150%'"),
         ({"query.budget": True}, "but is true"),
         ({"train.rounds": "3"}, "train.rounds should be a valid integer"),
-        ({"model.head": "edll"}, "'edl', 'postnet', 'softmax' or 'analytic'"),
+        ({"model.head": "edll"}, "'edl', 'postnet', 'softmax', 'analytic' or a plug-in"),
         ({"train.learning_rate": float("nan")}, "train.learning_rate should be a finite number"),
         ({"data": "here"}, "data should be a table"),
         ({"data.source": ""}, "data.source is empty"),

@@ -94,7 +94,8 @@ def test_folder_names_are_harmless_and_distinct(texts):
 
 def test_a_folder_is_held_until_its_holder_dies(tmp_path):
     hold = (
-        "import sys, pathlib, feal.store as s\nwith s.exclusive(pathlib.Path(sys.argv[1])): input('held\\n')"
+        "import sys, pathlib, feal.storage.store as s\n"
+        "with s.exclusive(pathlib.Path(sys.argv[1])): input('held\\n')"
     )
     with subprocess.Popen(
         [sys.executable, "-c", hold, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE

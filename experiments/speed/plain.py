@@ -19,7 +19,7 @@ from torchvision import transforms
 from feal import models, tasks
 from feal.annotation.ledger import TRAIN, VALIDATION, Entry
 from feal.config import Experiment
-from feal.config.experiment import count_of
+from feal.config.sections import count_of
 from feal.data import Samples, SiteData
 from feal.maths.arrays import Array
 from feal.models import Network

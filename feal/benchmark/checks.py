@@ -6,6 +6,7 @@ from pathlib import Path
 
 from feal.benchmark.plan import Plan, Trial
 from feal.config import Experiment
+from feal.config.changes import differences, plugin_digests
 from feal.coordinator import opening
 from feal.engines.checks import ready_sites
 from feal.errors import InputError
@@ -35,7 +36,7 @@ class Checks:
         for trial in trials:
             check_experiment(trial.experiment)
             for run in filter(None, (trial, trial.start)):
-                self._digests[run] = opening.plugin_digests(run.experiment)
+                self._digests[run] = plugin_digests(run.experiment)
         for trial in trials:
             check_experiment(trial.experiment, self.data(trial).segmentation)
 
@@ -58,7 +59,7 @@ class Checks:
                 old, new = stored.experiment, plan.trial(record.strategy, start).experiment
             else:
                 old, new = _with_strategy_of(start.experiment, stored.experiment), start.experiment
-            if changes := opening.differences(old, new, stored.plugins):
+            if changes := differences(old, new, stored.plugins):
                 own = out.joinpath(*Path(record.folder).parts[:2])
                 theirs = all("query.strategy" in c or c.startswith("query.options") for c in changes)
                 raise _different(out, changes, f", delete {own} to repeat its trials" if theirs else "")
@@ -67,11 +68,11 @@ class Checks:
     def resumable(self, trial: Trial, stored: RunRecord) -> bool:
         """Whether an unfinished run was begun with these settings, plug-ins and data."""
         same_data = {name: s.fingerprint for name, s in stored.sites.items()} == self.data(trial).fingerprints
-        return same_data and not opening.differences(stored.experiment, trial.experiment, stored.plugins)
+        return same_data and not differences(stored.experiment, trial.experiment, stored.plugins)
 
     def edited(self, trial: Trial) -> str | None:
         """Trials that ran different code must not be averaged."""
-        now = opening.plugin_digests(trial.experiment)
+        now = plugin_digests(trial.experiment)
         if changed := [key for key, digest in self._digests[trial].items() if now.get(key) != digest]:
             return f"The file behind {changed[0]} was edited while the benchmark ran."
         return None

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from feal.config import Experiment
-from feal.coordinator import opening
+from feal.config.changes import plugin_digests
 from feal.storage import store
 from feal.storage.records import RunFolder
 
@@ -44,7 +44,7 @@ def drop_state(folder: Path) -> None:
 
 def _relabel(folder: RunFolder, experiment: Experiment) -> None:
     if folder.run_file.exists():
-        update = {"experiment": experiment, "plugins": opening.plugin_digests(experiment)}
+        update = {"experiment": experiment, "plugins": plugin_digests(experiment)}
         store.write_json(folder.run_file, folder.run().model_copy(update=update).model_dump(mode="json"))
     if folder.model_file.exists():
         header, weights = folder.model()

@@ -1,6 +1,7 @@
 """The validated experiment."""
 
 from feal.config.data import DataConfig
-from feal.config.experiment import CalibrationConfig, Experiment, ModelConfig, QueryConfig, TrainConfig
+from feal.config.experiment import Experiment
+from feal.config.sections import CalibrationConfig, ModelConfig, QueryConfig, TrainConfig
 
 __all__ = ["CalibrationConfig", "DataConfig", "Experiment", "ModelConfig", "QueryConfig", "TrainConfig"]

@@ -30,6 +30,12 @@ def load(reference: str) -> Callable[..., Any]:
     return function
 
 
+def fingerprint(reference: str) -> str:
+    """Changes whenever the code behind a reference does."""
+    file, name = split(reference)
+    return f"{digest(file)}:{name}"
+
+
 def digest(file: Path) -> str:
     if not file.is_file():
         raise InputError(f"The plug-in file {file} does not exist.")

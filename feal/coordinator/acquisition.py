@@ -3,7 +3,7 @@
 import numpy as np
 
 from feal import query
-from feal.config.experiment import count_of
+from feal.config.sections import count_of
 from feal.coordinator import allocation
 from feal.coordinator.federation import Federation
 from feal.errors import FealError, InputError, WaitingForLabels

@@ -35,7 +35,7 @@ def coordinate(
             weights = _cycle(run, folder, federation, finished[-1] if finished else None, weights)
             finished.append(federation.record)
             records.write_tables(folder, run, finished)
-            progress(Event(text=_summary(run, federation.record)))
+            progress(Event(text=_summary(run, federation.record), finished=len(finished)))
         if len(finished) == experiment.query.cycles:  # A crash may have left the last one behind.
             folder.checkpoint_file.unlink(missing_ok=True)
         progress(Event(text="Done", done=last, total=last))

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from feal.config.experiment import FaultsConfig
+from feal.config.sections import FaultsConfig
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure, Message, Transport
 from feal.maths.arrays import Arrays

@@ -6,7 +6,8 @@ from importlib import metadata
 from pathlib import Path
 
 from feal import tasks
-from feal.config import Experiment, parsing, plugins
+from feal.config import Experiment
+from feal.config.changes import differences, plugin_digests
 from feal.coordinator.federation import OPENING, Federation
 from feal.errors import InputError
 from feal.federation import messages
@@ -28,8 +29,6 @@ LIBRARIES = (
     "scikit-learn",
     "pandas",
 )
-# How and where the work is done. The data is known by its fingerprint, wherever it lies.
-_MAY_CHANGE = ("engine", "device", "faults.", "data.source")
 
 
 def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) -> RunRecord:
@@ -109,17 +108,6 @@ def _is_debris(path: Path) -> bool:
     return path.name.startswith(".")
 
 
-def differences(old: Experiment, new: Experiment, old_plugins: Mapping[str, str]) -> list[str]:
-    before, after = (_decisive(experiment) for experiment in (old, new))
-    changes = [
-        f"{key} was {parsing.shown(before.get(key))} and is now {parsing.shown(after.get(key))}"
-        for key in sorted(before | after)
-        if before.get(key) != after.get(key)
-    ]
-    edited = [key for key, digest in plugin_digests(new).items() if old_plugins.get(key, digest) != digest]
-    return changes or [f"the file behind {key} has been edited" for key in edited]
-
-
 def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, absences: bool = False) -> None:
     changes = [f"site '{name}' is new" for name in fingerprints if name not in stored.sites]
     for name, site in stored.sites.items():
@@ -132,22 +120,6 @@ def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, ab
             f"{out} holds a run on different data: {'; '.join(changes[:5])}. "
             "Restore the data to resume it, or choose another output folder."
         )
-
-
-def plugin_digests(experiment: Experiment) -> dict[str, str]:
-    """Of the plug-in files that are at hand here; a real centre's own are not."""
-    files = {key: plugins.split(reference)[0] for key, reference in experiment.plugins().items()}
-    return {
-        key: plugins.digest(file) for key, file in files.items() if key != "data.source" and file.is_file()
-    }
-
-
-def _decisive(experiment: Experiment) -> dict[str, object]:
-    """Its settings, with files known by name alone, so that a project can be moved."""
-    settings = dict(parsing.flatten(experiment.model_dump()))
-    for key in (*experiment.plugins(), *(key for key in settings if key.startswith("data.ood."))):
-        settings[key] = Path(settings[key]).name
-    return {key: value for key, value in settings.items() if not key.startswith(_MAY_CHANGE)}
 
 
 def _versions() -> dict[str, str]:

@@ -19,8 +19,7 @@ class Encoder:
         self._experiment, self._shape, self._audio = experiment, shape, audio
         name = experiment.model.backbone
         if plugins.is_plugin(name):
-            file, function = plugins.split(name)
-            self.key = f"{plugins.digest(file)}:{function}"
+            self.key = plugins.fingerprint(name)
         elif backbones.is_published(name):
             self.key = f"{name}:{experiment.model.pretrained}:{experiment.model.stages}"
         else:

@@ -3,6 +3,7 @@
 from feal.schema.agreement import agree, mask_classes, mask_names
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
+    IGNORED,
     MAX_CLASSES,
     Column,
     ColumnSummary,
@@ -18,6 +19,7 @@ from feal.schema.names import merged_names, name_key, natural_order, plain_name
 
 __all__ = [
     "DEFAULT_IMAGE_SIZE",
+    "IGNORED",
     "MAX_CLASSES",
     "Column",
     "ColumnSummary",

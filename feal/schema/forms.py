@@ -11,6 +11,8 @@ Modality = Literal["image", "audio", "signal", "table"]
 
 DEFAULT_IMAGE_SIZE = 64
 MAX_CLASSES = 1000
+IGNORED = 255
+"""In a mask of class indices, a pixel that is left out of the loss and the metrics."""
 
 
 class Record(BaseModel):

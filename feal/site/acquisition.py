@@ -4,6 +4,7 @@ import numpy as np
 
 from feal import query
 from feal.annotation import roles
+from feal.config import Experiment
 from feal.federation.messages import Acquire, Holdings, Standing, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays
 from feal.progress import Event, Progress, silent
@@ -11,6 +12,12 @@ from feal.site import views
 from feal.site.source import Models
 from feal.site.workspace import Workspace
 from feal.storage import store
+
+
+def validation_share(experiment: Experiment) -> float:
+    """No label is held out unless something is judged by it."""
+    needed = experiment.calibration.enabled or experiment.train.stop_on != "none"
+    return experiment.calibration.validation if needed and experiment.model.head != "analytic" else 0.0
 
 
 class Acquisition:
@@ -68,7 +75,7 @@ class Acquisition:
     def _ask(self, cycle: int, rows: Array) -> None:
         site, pool, before = self._site, self._site.data.pool, self._site.division(cycle - 1)
         earlier = list(zip(pool.groups[before.asked], (entry.role for entry in before.entries), strict=True))
-        share, rng = site.experiment.validation_share, site.rng(cycle, "roles")
+        share, rng = validation_share(site.experiment), site.rng(cycle, "roles")
         assigned = roles.assign(pool.groups[rows], earlier, share, rng)
         site.ledger.ask(cycle, dict(zip(pool.subset(rows).ids, assigned, strict=True)))
 

@@ -54,7 +54,7 @@ class Workspace:
     @cached_property
     def learner(self) -> Learner:
         backbone = self.experiment.model.backbone
-        code = plugins.digest(plugins.split(backbone)[0]) if plugins.is_plugin(backbone) else ""
+        code = plugins.fingerprint(backbone) if plugins.is_plugin(backbone) else ""
         return _shared_learner(self.experiment.model_dump_json(), self.schema.model_dump_json(), code)
 
     @cached_property

@@ -1,0 +1,37 @@
+"""Whether two experiments are the same one, so that a run of the first may be resumed as the second."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from feal.config import parsing, plugins
+from feal.config.experiment import Experiment
+
+# How and where the work is done. The data is known by its fingerprint, wherever it lies.
+_MAY_CHANGE = ("engine", "device", "faults.", "data.source")
+
+
+def differences(old: Experiment, new: Experiment, old_plugins: Mapping[str, str]) -> list[str]:
+    before, after = (_decisive(experiment) for experiment in (old, new))
+    changes = [
+        f"{key} was {parsing.shown(before.get(key))} and is now {parsing.shown(after.get(key))}"
+        for key in sorted(before | after)
+        if before.get(key) != after.get(key)
+    ]
+    edited = [key for key, digest in plugin_digests(new).items() if old_plugins.get(key, digest) != digest]
+    return changes or [f"the file behind {key} has been edited" for key in edited]
+
+
+def plugin_digests(experiment: Experiment) -> dict[str, str]:
+    """Of the plug-in files that are at hand here; a real centre's own are not."""
+    files = {key: plugins.split(reference)[0] for key, reference in experiment.plugins().items()}
+    return {
+        key: plugins.digest(file) for key, file in files.items() if key != "data.source" and file.is_file()
+    }
+
+
+def _decisive(experiment: Experiment) -> dict[str, object]:
+    """Its settings, with files known by name alone, so that a project can be moved."""
+    settings = dict(parsing.flatten(experiment.model_dump()))
+    for key in (*experiment.plugins(), *(key for key in settings if key.startswith("data.ood."))):
+        settings[key] = Path(settings[key]).name
+    return {key: value for key, value in settings.items() if not key.startswith(_MAY_CHANGE)}

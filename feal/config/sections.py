@@ -1,0 +1,197 @@
+"""The tables of an experiment file, apart from `[data]`."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue, PlainValidator
+
+from feal.config.plugins import is_plugin
+from feal.config.section import Section
+
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Augmentation = Literal["mirror", "flip", "warp", "colour", "brightness", "noise", "roll", "splice"]
+
+
+def _amount(value: object) -> int | str:
+    if isinstance(value, int) and not isinstance(value, bool) and value >= 1:
+        return value
+    if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+ ?%", value) and 0 < float(value[:-1]) <= 100:
+        return value
+    raise ValueError('should be a whole number of at least 1, or a share of the pool such as "5%"')
+
+
+Amount = Annotated[int | str, PlainValidator(_amount)]
+
+
+def name_or_plugin(*names: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value in names or is_plugin(value):
+            return value
+        built_in = f"{', '.join(map(repr, names))} or " if names else ""
+        raise ValueError(f"should be {built_in}a plug-in, as file.py:name")
+
+    return AfterValidator(check)
+
+
+def count_of(amount: int | str, pool: int) -> int:
+    """How many samples an amount stands for in a pool of this size. A share is at least one sample."""
+    return amount if isinstance(amount, int) else max(1, math.floor(float(amount[:-1]) * pool / 100 + 0.5))
+
+
+class ModelConfig(Section):
+    backbone: str = "auto"
+    """`mlp`, `cnn`, `fcn`, `unet`, a torchvision name, `timm:NAME` or `file.py:function`. `auto` suits
+    the data."""
+    pretrained: bool = True
+    """Start a torchvision or timm backbone from its published weights."""
+    width: Annotated[int, Field(ge=1, le=8192)] | None = None
+    """The first layer's width in a built-in backbone. Unset: each backbone's own."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Dropout between the backbone and the head."""
+    frozen: bool = False
+    """Train the head alone, on the backbone's features, which are computed once and cached. Tables and
+    signals go to the head as they are."""
+    stages: bool = True
+    """A frozen CNN's features also hold the mean and spread of each earlier stage, not just its last."""
+    head: Annotated[str, name_or_plugin("edl", "postnet", "softmax", "analytic")] = "edl"
+    """What turns features into a prediction: `edl`, `postnet`, `softmax`, `analytic` or `file.py:Class`."""
+    evidence: Literal["exp", "relu", "softplus", "squared"] = "exp"
+    """How the `edl` head turns a logit into α."""
+    latent: Annotated[int, Field(ge=1, le=1024)] = 6
+    """The dimensions in which the `postnet` head estimates densities."""
+    flows: Annotated[int, Field(ge=1, le=256)] = 6
+    """Radial layers in each class's flow."""
+    rescale_density: bool = False
+    """Scale `postnet`'s density by (4π)^(latent/2), as NatPN does. Without it a wide `latent` has none."""
+    baseline: Literal["none", "mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"] = "none"
+    """One of Hybrid-EDL's rivals, on the `softmax` head. The last three run on one site only."""
+    members: Annotated[int, Field(ge=2, le=100)] = 5
+    """The baseline's number of passes, networks, exits or layers."""
+
+    @property
+    def evidential(self) -> bool:
+        return self.head != "softmax"
+
+
+class TrainConfig(Section):
+    rounds: Count = 40
+    """Rounds of federated training in each cycle."""
+    epochs: Count = 1
+    """Local epochs in each round."""
+    batch_size: Annotated[int, Field(ge=2)] = 32
+    """Samples in each step."""
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    """Adam's rate. Unset: 0.003, or 0.0005 for a torchvision or timm backbone."""
+    schedule: Literal["constant", "cosine", "step"] = "cosine"
+    """How the rate falls over a cycle's rounds; `step` divides it by ten half-way."""
+    weight_decay: Weight = 5e-4
+    """Adam's L2 penalty."""
+    regulariser: Weight | None = None
+    """λ, the weight of the evidential loss's KL and evidence terms. Unset: the paper's."""
+    oversample: bool = True
+    """Balance each site's classes anew in every epoch."""
+    epoch_cap: Annotated[float, Field(ge=1)] = 2.0
+    """An oversampled epoch is at most this many times as long as the site's labelled set."""
+    augment: bool | list[Augmentation] = True
+    """`true` chooses what suits the data. Or list some of `mirror`, `flip`, `warp`, `colour`, `brightness`,
+    `noise`, `roll` and `splice`."""
+    loss: Annotated[str, name_or_plugin("auto", "focal", "kafal")] = "auto"
+    """`auto` is the head's own loss. `focal` is for the `softmax` head. `kafal` adds class priors to the
+    logits, and distillation on the pool. Or `file.py:function`."""
+    stop_on: Literal["none", "accuracy", "uar", "dice", "loss"] = "none"
+    """Keep the round that is best by this validation metric. `loss` is the class-balanced log loss."""
+    patience: Count = 10
+    """With `stop_on`, stop after this many rounds without a gain."""
+    aggregation: str = "fedavg"
+    """`fedavg`, `fedprox`, `fedavgm`, `fedadam`, `fedyogi`, `median` or `file.py:function`."""
+    aggregation_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the aggregation."""
+    participation: Share = 1.0
+    """The share of sites that train in each round."""
+    restart: bool = True
+    """Start each cycle from new weights."""
+
+
+class QueryConfig(Section):
+    strategy: str = "feal"
+    """A name from `feal strategies`, or `file.py:function`."""
+    cycles: Annotated[int, Field(ge=1, le=10_000)] = 5
+    """How many times the model is trained and evaluated. There is a query between cycles."""
+    budget: Amount = 20
+    """Labels per site and cycle, or a share of the site's pool such as `"5%"`."""
+    initial: Amount | None = None
+    """Labels drawn at random for the first cycle. Unset: `budget`."""
+    limit: Amount | None = None
+    """The most labels that a site may acquire in all, such as `"85%"`."""
+    allocation: Literal["equal", "proportional", "adaptive"] = "equal"
+    """How the federation's total is shared after the first cycle: as `budget` says, by pool size, or by
+    where the most informative samples are."""
+    floor: Annotated[int, Field(ge=0)] = 0
+    """The fewest labels that `proportional` and `adaptive` give a site in a cycle."""
+    cap: Count | None = None
+    """The most labels that they give a site in a cycle."""
+    oracle: Literal["simulated", "human"] = "simulated"
+    """Who annotates: the data's own labels, or people, who are handed a queue."""
+    pixels: Literal["mean", "boundary", "top"] = "mean"
+    """In segmentation, which pixels' uncertainty stands for an image."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the strategy."""
+
+
+class CalibrationConfig(Section):
+    enabled: bool = True
+    """Search for Hybrid-EDL's ω after training."""
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of acquired labels held out for it. They count against the budget."""
+    rule: Literal["paper", "rescale", "probabilities"] = "probabilities"
+    """All predict the same probabilities. `paper` uses α·ω, and `rescale` then restores Σα. `probabilities`
+    does too, but scores unfamiliar inputs by the α that ω has not touched."""
+    min_labels: Count = 1
+    """A class with fewer validation labels than this keeps ω = 1."""
+    min_gain: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """ω moves only for a gain in the validation score above this."""
+    sampling: bool = True
+    """Give the query strategy the calibrated global α."""
+    abstain: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    """`feal predict` abstains above this quantile of the uncertainty on validation data."""
+
+
+class FaultsConfig(Section):
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    """How often a request that failed is sent again."""
+    timeout: Annotated[float, Field(gt=0)] = 3600.0
+    """Seconds that the Flower engine waits for a reply."""
+    quorum: Share = 1.0
+    """The run goes on while this share of the sites answers, and records who was absent. Below it, the run
+    stops and can be resumed."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
+    """The time between checkpoints within a cycle."""
+
+
+def conflicts(
+    model: ModelConfig, train: TrainConfig, query: QueryConfig, calibration: CalibrationConfig
+) -> list[str]:
+    """A sentence for each pair of settings that cannot hold together."""
+    holding = {
+        f'model.baseline = "{model.baseline}" needs model.head = "softmax".': (
+            model.baseline != "none" and model.evidential
+        ),
+        'model.baseline = "mc-dropout" needs model.dropout above 0.': (
+            model.baseline == "mc-dropout" and not model.dropout
+        ),
+        'train.loss = "focal" needs model.head = "softmax".': train.loss == "focal" and model.evidential,
+        "train.stop_on needs calibration.validation above 0.": (
+            train.stop_on != "none" and not calibration.validation
+        ),
+        'model.head = "analytic" has no rounds, so train.stop_on does not apply.': (
+            model.head == "analytic" and train.stop_on != "none"
+        ),
+        'model.head = "analytic" trains no backbone. Set model.frozen = true.': (
+            model.head == "analytic" and not model.frozen and model.backbone != "auto"
+        ),
+        "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
+    }
+    return [message for message, holds in holding.items() if holds]

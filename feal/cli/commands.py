@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from feal.cli import display
-from feal.config import Experiment, parsing
-from feal.config.data import BUILT_IN
+from feal.cli import display, inspection
+from feal.cli.options import Data, File, Folder, Out, Settings, experiment_from
+from feal.config import Experiment
 
 app = typer.Typer(
     help="Federated evidential active learning.",
@@ -18,21 +18,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml]")]
-Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built-in name.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
-Folder = Annotated[Path, Argument(metavar="DIR")]
-
-
-def _experiment(file: Path | None, words: list[str] | None, **flags: str | None) -> Experiment:
-    settings: dict[str, Any] = {}
-    for word in words or ():
-        key, value = parsing.split_assignment(word, "--set")
-        settings[key] = parsing.parse_value(value)
-    keys = {"data": "data.source", "engine": "engine"}
-    return Experiment.load(file, settings | {keys[flag]: v for flag, v in flags.items() if v is not None})
 
 
 def _folder(out: Path | None, file: Path | None, experiment: Experiment, suffix: str = "") -> Path:
@@ -55,7 +40,7 @@ def run(
     """Run an experiment, or the default one, and write its metrics, labels, model and report."""
     from feal import engines
 
-    experiment = _experiment(file, settings, data=data, engine=engine)
+    experiment = experiment_from(file, settings, data=data, engine=engine)
     out = _folder(out, file, experiment)
     with display.watching() as progress:
         engines.execute(experiment, out, progress)
@@ -80,7 +65,7 @@ def benchmark(
     """Compare strategies over several seeds, and say which differences are real."""
     from feal import benchmark, engines
 
-    experiment = _experiment(file, settings, data=data)
+    experiment = experiment_from(file, settings, data=data)
     out = _folder(out, file, experiment, "-benchmark")
     plan = benchmark.Plan.parse(experiment, strategies, seeds, vary or [], ceiling)
     resources = benchmark.Resources(workers, ray_address, cpus_per_trial, gpus_per_trial)
@@ -91,32 +76,7 @@ def benchmark(
     outcome.raise_failures()
 
 
-@app.command()
-def inspect(
-    path: Annotated[str, Argument(metavar="PATH")],
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    settings: Settings = None,
-) -> None:
-    """Show how data, a built-in name or an experiment file's data is read, and what looks wrong."""
-    from feal import data
-
-    is_experiment = path not in BUILT_IN and path.lower().endswith(".toml")
-    experiment = (
-        _experiment(Path(path), settings) if is_experiment else _experiment(None, settings, data=path)
-    )
-    dataset = data.load(experiment.data)
-    found = data.describe(dataset, experiment.data, experiment.seed)
-    if as_json:
-        print(json.dumps(found, indent=2, ensure_ascii=False))
-        return
-    print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes\n")
-    rows = []
-    for name, site in found["sites"].items():
-        classes = ", ".join(f"{label}: {count}" for label, count in site["classes"].items())
-        rows.append((name, site["samples"], site["pool"], site["test"], classes))
-    display.table(("Site", "Samples", "Pool", "Test", "Classes"), rows)
-    for warning in found["warnings"]:
-        print(f"\nWarning: {warning}")
+app.command()(inspection.inspect)
 
 
 @app.command()

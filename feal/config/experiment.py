@@ -51,8 +51,8 @@ class Experiment(Section):
 
     def plugins(self) -> dict[str, str]:
         """The keys whose value is a `file.py:function`."""
-        settings = dict(parsing.flatten(self.model_dump()))
-        return {key: settings[key] for key in parsing.PLUGIN_KEYS if is_plugin(settings[key])}
+        settings = parsing.flatten(self.model_dump())
+        return {key: value for key, value in settings if parsing.takes_plugin(key) and is_plugin(value)}
 
     @classmethod
     def load(

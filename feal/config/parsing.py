@@ -3,6 +3,7 @@
 import codecs
 import copy
 import os.path
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,7 +16,9 @@ from feal.config.data import BUILT_IN
 from feal.errors import InputError, did_you_mean
 
 MAX_FILE_BYTES = 1 << 20
-PLUGIN_KEYS = ("data.source", "model.backbone", "train.aggregation", "query.strategy")
+_PLUGIN_KEY = re.compile(
+    r"data\.source|model\.(backbone|head)|train\.(loss|aggregation)|query\.strategy|metrics\.\d+"
+)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -71,6 +74,9 @@ def with_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str
     tree = copy.deepcopy(tree)
     for key, value in settings.items():
         *tables, name = key.split(".")
+        if tables == ["metrics"] and name in map(str, range(len(tree.get("metrics", ())))):
+            tree["metrics"][int(name)] = value
+            continue
         branch = tree
         for table in tables:
             branch = branch.setdefault(table, {})
@@ -81,12 +87,18 @@ def with_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys and their values."""
+    """Dotted keys and their values. Each of `metrics` has its own, from `metrics.0`."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
+        elif prefix + key == "metrics" and isinstance(value, list):
+            yield from ((f"metrics.{place}", entry) for place, entry in enumerate(value))
         else:
             yield prefix + key, value
+
+
+def takes_plugin(key: str) -> bool:
+    return bool(_PLUGIN_KEY.fullmatch(key))
 
 
 def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
@@ -97,7 +109,7 @@ def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
             continue
         if "\0" in value:
             raise InputError(f"{key} holds a NUL character.")
-        if key in PLUGIN_KEYS and plugins.is_plugin(value):
+        if takes_plugin(key) and plugins.is_plugin(value):
             file, function = plugins.split(value)
             anchored[key] = f"{_absolute(str(file), base)}:{function}"
         elif (key == "data.source" or key.startswith("data.ood.")) and value not in BUILT_IN:

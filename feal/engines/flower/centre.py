@@ -60,12 +60,15 @@ class Centre(Section):
                 "This centre agrees by setting analytic = true in its node configuration."
             )
         aggregation = experiment.train.aggregation
+        code = {"model.backbone": experiment.model.backbone, "query.strategy": experiment.query.strategy}
+        code |= {
+            k: v for k, v in experiment.plugins().items() if k not in ("data.source", "train.aggregation")
+        }
         return experiment.updated(
             {
+                **{key: self._own(key, value) for key, value in code.items()},
                 "data.source": self.data,
                 "data.ood": {key: self.ood[key] for key in experiment.data.ood if key in self.ood},
-                "model.backbone": self._own("model.backbone", experiment.model.backbone),
-                "query.strategy": self._own("query.strategy", experiment.query.strategy),
                 # Only the server runs a plug-in that aggregates.
                 "train.aggregation": "fedavg" if plugins.is_plugin(aggregation) else aggregation,
             }

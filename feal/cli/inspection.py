@@ -1,0 +1,38 @@
+"""`feal inspect`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from feal.cli import display
+from feal.cli.options import Settings, experiment_from
+from feal.config.data import BUILT_IN
+
+
+def inspect(
+    path: Annotated[str, Argument(metavar="PATH")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    settings: Settings = None,
+) -> None:
+    """Show how data, a built-in name or an experiment file's data is read, and what looks wrong."""
+    from feal import data
+
+    is_experiment = path not in BUILT_IN and path.lower().endswith(".toml")
+    experiment = (
+        experiment_from(Path(path), settings) if is_experiment else experiment_from(None, settings, data=path)
+    )
+    dataset = data.load(experiment.data)
+    found = data.describe(dataset, experiment.data, experiment.seed)
+    if as_json:
+        print(json.dumps(found, indent=2, ensure_ascii=False))
+        return
+    print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes\n")
+    rows = []
+    for name, site in found["sites"].items():
+        classes = ", ".join(f"{label}: {count}" for label, count in site["classes"].items())
+        rows.append((name, site["samples"], site["pool"], site["test"], classes))
+    display.table(("Site", "Samples", "Pool", "Test", "Classes"), rows)
+    for warning in found["warnings"]:
+        print(f"\nWarning: {warning}")

@@ -19,6 +19,9 @@ class DataConfig(Section):
     """The column of sites. `none` ignores the data's own sites and partitions it."""
     split: str = "auto"
     """The column that says `train` or `test`. `none` ignores the data's own split and draws one."""
+    test_split: str | int | None = None
+    """The value of the data's own split that is the test set, such as `train` or a fold's number. All other
+    samples form the pool. Unset: `test`, or else `val`."""
     group: str = "auto"
     """The column of patients or lesions, whose samples stay on one side of every split; or `none`."""
     id: str = "auto"
@@ -62,6 +65,8 @@ class DataConfig(Section):
     """The share held out for testing where the data has no split."""
     sites: Annotated[int, Field(ge=1, le=MAX_SITES)] | None = None
     """How many sites to make where the data names none. Unset: 4, or as many as the pool has groups."""
+    only_sites: Annotated[list[str | int], Field(min_length=1)] | None = None
+    """The sites that take part in a simulation, by name. Unset: all of them."""
     partition: Literal["iid", "dirichlet", "shards"] = "iid"
     """How samples are dealt to those sites."""
     concentration: Annotated[float, Field(gt=0)] = 0.5

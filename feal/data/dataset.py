@@ -89,6 +89,9 @@ class Dataset:
     """The thinning that applies unless the experiment names its own."""
     shown: Pictures | None = None
     """The images behind embedded inputs."""
+    reading: str = ""
+    """One line on what was taken for samples, labels, sites and split, and what was left unused. It names
+    files and folders, so it is shown where the data is and never sent."""
 
     def __len__(self) -> int:
         return len(self.table)

@@ -164,23 +164,37 @@ def _tidy_labels(
 
 
 def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
-    if "split" not in table:
+    if config.split == "none" or "split" not in table or (table["split"] == "").all():
+        if config.test_split is not None and config.split != "none":
+            raise InputError(
+                f"data.test_split is set, but {config.source} has no split. Name its column with data.split."
+            )
+        table.drop(columns="split", errors="ignore", inplace=True)
         return
-    if config.split == "none" or (table["split"] == "").all():
-        del table["split"]
+    if config.test_split is not None:
+        _test_on(table, str(config.test_split))
         return
     table.loc[(table["split"] == "") & (table["label"] == ""), "split"] = "train"
     codes, typed = pd.factorize(table["split"].to_numpy(object))
     if unknown := [text for text in typed if text.casefold() not in SPLIT_WORDS]:
         raise InputError(
             f"{_first(table, table['split'] == unknown[0])}: the split is '{unknown[0][:60]}'. "
-            "Write train or test, or set data.split=none."
+            "Write train or test, name the test set's value in data.test_split, or set data.split=none."
         )
     sides = [SPLIT_WORDS[text.casefold()] for text in typed]
     validation = "train" if "test" in sides else "test"
     if "val" in sides and validation == "test":
         notes.append("The data has no test split, so its validation split serves as one.")
     _put(table, "split", [validation if side == "val" else side for side in sides], codes)
+
+
+def _test_on(table: pd.DataFrame, value: str) -> None:
+    codes, typed = pd.factorize(table["split"].to_numpy(object))
+    wanted, *keys = (SPLIT_WORDS.get(key, key) for key in map(name_key, [value, *typed]))
+    if wanted not in keys:
+        hint = did_you_mean(value, filter(None, typed))
+        raise InputError(f"data.test_split is '{value}', but no sample has that split. {hint}")
+    _put(table, "split", ["test" if key == wanted else "train" for key in keys], codes)
 
 
 def _tidy_groups(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:

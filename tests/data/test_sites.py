@@ -246,3 +246,29 @@ def test_sites_that_cannot_agree_are_named(save, table, tmp_path, simulate):
             agree({"b": alone(source, "b").summary(), "a": first})
     with pytest.raises(InputError, match=r"numbers in .*a.csv but text in .*b.csv"):
         simulate(tmp_path / "tables")
+
+
+def folds(save):
+    rows = (f"{i / 7:.3f},{'ab'[i % 2]},{['Bern', 'Graz', 'Oslo'][i // 20]},{i % 5}\n" for i in range(60))
+    return save("t.csv", "x,label,site,fold\n" + "".join(rows))
+
+
+@pytest.mark.parametrize(("site", "names"), [("auto", ["Bern", "Oslo"]), ("none", ["site-1", "site-3"])])
+def test_only_the_named_sites_take_part_and_keep_their_data(save, simulate, site, names):
+    every = simulate(folds(save), site=site).sites
+    some = simulate(folds(save), site=site, only_sites=[name.upper() for name in names]).sites
+    assert {name: s.fingerprint for name, s in some.items()} == {n: every[n].fingerprint for n in names}
+    with pytest.raises(InputError, match=f"only_sites names '{names[0]}x'.*Did you mean '{names[0]}'"):
+        simulate(folds(save), site=site, only_sites=[f"{names[0]}x"])
+
+
+def test_any_value_of_the_split_can_be_the_test_set(save, simulate, tmp_path):
+    assert simulate(folds(save), split="fold", test_split=3).sites["Bern"].test.ids == ["4", "9", "14", "19"]
+    with pytest.raises(InputError, match="test_split is '7'"):
+        simulate(folds(save), split="fold", test_split=7)
+    with pytest.raises(InputError, match="has no split"):
+        simulate(folds(save), test_split=3)
+    save("ucr/U_TRAIN.tsv", "1\t0\t1\n2\t1\t0\n")
+    save("ucr/U_TEST.tsv", "1\t0\t2\n2\t2\t0\n2\t3\t0\n")
+    (site,) = simulate(tmp_path / "ucr", sites=1, test_split="TRAIN").sites.values()
+    assert (site.test.ids, len(site.pool)) == (["train/1", "train/2"], 3)

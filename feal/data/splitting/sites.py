@@ -1,6 +1,6 @@
 """A data set as the sites of a federation, each with a training pool and a test set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,10 @@ from feal.data.dataset import Dataset
 from feal.data.inputs import Features
 from feal.data.samples import Samples, Truth
 from feal.data.splitting import partition, splits
-from feal.errors import InputError
+from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import Summary, mask_names, merged_names
+from feal.schema import Summary, mask_names, merged_names, name_key
 
 RESPLIT = "Scores will flatter the model; set data.split=none to draw a split that keeps them together."
 
@@ -70,13 +70,27 @@ def class_names(*labels: Array) -> list[str]:
 
 def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
     """The data's own sites, or else simulated ones, in name order."""
-    if "site" in dataset.table and config.site != "none":
-        codes, names = pd.factorize(dataset.column("site"), sort=True)
-        places = dict(zip(names, partition.members(codes), strict=True))
-        return _Federation(dataset, config, seed, places).sites()
-    whole = _Federation(dataset, config, seed, {"": np.arange(len(dataset))})
-    whole.deal()
-    return whole.sites()
+    if "site" not in dataset.table or config.site == "none":
+        whole = _Federation(dataset, config, seed, {"": np.arange(len(dataset))})
+        whole.deal()
+        sites = whole.sites()
+        return {name: sites[name] for name in _chosen(list(sites), config)}
+    if config.only_sites:
+        chosen = _chosen(sorted(pd.unique(dataset.column("site"))), config)
+        dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin(chosen)])
+    codes, names = pd.factorize(dataset.column("site"), sort=True)
+    places = dict(zip(names, partition.members(codes), strict=True))
+    return _Federation(dataset, config, seed, places).sites()
+
+
+def _chosen(names: list[str], config: DataConfig) -> list[str]:
+    wanted = {name_key(str(name)): str(name) for name in config.only_sites or names}
+    known = set(map(name_key, names))
+    if unknown := [name for key, name in wanted.items() if key not in known]:
+        raise InputError(
+            f"data.only_sites names '{unknown[0]}', which is not a site. {did_you_mean(unknown[0], names)}"
+        )
+    return [name for name in names if name_key(name) in wanted]
 
 
 def as_one_site(dataset: Dataset, config: DataConfig, seed: int, name: str) -> SiteData:

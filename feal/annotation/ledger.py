@@ -1,5 +1,6 @@
 """The record of what a site asked for and was told. Rows are added, and never changed or removed."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -54,11 +55,13 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def ask(self, cycle: int, roles: dict[str, str]) -> None:
-        """Record a cycle's whole batch, even an empty one, as sample ids and what each is for."""
-        self._append(
-            [(cycle, "drawn", "", None, ""), *((cycle, "asked", i, role, "") for i, role in roles.items())]
-        )
+    def ask(self, cycle: int, roles: dict[str, str], moved: dict[str, str] | None = None) -> None:
+        """Record a cycle's whole batch, even an empty one, as sample ids and what each is for.
+
+        `moved` has the earlier samples whose role changes from this cycle on.
+        """
+        drawn = (cycle, "drawn", "", json.dumps(moved) if moved else None, "")
+        self._append([drawn, *((cycle, "asked", sample, role, "") for sample, role in roles.items())])
 
     def record(self, answers: Iterable[Answer]) -> None:
         """Answers count from the latest cycle on; a later one corrects an earlier one."""
@@ -76,11 +79,14 @@ class Ledger:
     def entries(self, until: int) -> list[Entry]:
         """Every sample asked for, in order, as things stood in cycle `until`."""
         entries: dict[str, Entry] = {}
-        for cycle, action, sample, value, _ in self._events("action != 'drawn' AND cycle <= ?", until):
+        for cycle, action, sample, value, _ in self._events("cycle <= ?", until):
             if action == "asked":
                 entries[sample] = Entry(sample, cycle, role=str(value))
-            else:
+            elif action == "answered":
                 entries[sample].answered, entries[sample].label = True, value
+            elif value:
+                for moved, role in json.loads(value).items():
+                    entries[moved].role = role
         return list(entries.values())
 
     def answers(self) -> list[Answer]:

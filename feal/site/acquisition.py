@@ -74,10 +74,11 @@ class Acquisition:
 
     def _ask(self, cycle: int, rows: Array) -> None:
         site, pool, before = self._site, self._site.data.pool, self._site.division(cycle - 1)
-        earlier = list(zip(pool.groups[before.asked], (entry.role for entry in before.entries), strict=True))
+        groups, earlier = pool.groups[[*before.asked, *rows]], [entry.role for entry in before.entries]
         share, rng = validation_share(site.experiment), site.rng(cycle, "roles")
-        assigned = roles.assign(pool.groups[rows], earlier, share, rng)
-        site.ledger.ask(cycle, dict(zip(pool.subset(rows).ids, assigned, strict=True)))
+        assigned = roles.assign(groups, earlier, share, rng, site.experiment.train.restart)
+        moved = {e.id: role for e, role in zip(before.entries, assigned, strict=False) if role != e.role}
+        site.ledger.ask(cycle, dict(zip(pool.subset(rows).ids, assigned[len(earlier) :], strict=True)), moved)
 
     def _prepare(self, cycle: int, weights: Arrays, standing: Standing) -> tuple[Models, query.Pool]:
         """The pool from which `cycle`'s batch is chosen. A survey's predictions serve the selection too."""

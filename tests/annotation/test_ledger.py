@@ -1,12 +1,8 @@
 import sqlite3
 from contextlib import closing
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from feal.annotation import roles
 from feal.annotation.ledger import TRAIN, VALIDATION, Answer, Entry, Ledger
 from feal.errors import FealError, InputError
 
@@ -52,17 +48,12 @@ def test_a_newer_format_is_refused(ledger):
         ledger.entries(1)
 
 
-@given(st.lists(st.lists(st.integers(0, 12), max_size=12), min_size=1, max_size=4), st.floats(0, 0.99))
-def test_a_group_keeps_its_role_and_something_is_left_to_train_on(batches, share):
-    given_out, rng = [], np.random.default_rng(0)
-    for batch in batches:
-        given_out += zip(batch, roles.assign(np.array(batch, int), given_out, share, rng), strict=True)
-    assert len(set(given_out)) == len(dict(given_out))
-    assert not given_out or TRAIN in dict(given_out).values()
-
-
-def test_validation_keeps_its_share_across_small_batches():
-    given_out, rng = [], np.random.default_rng(0)
-    for batch in np.arange(60).reshape(30, 2):
-        given_out += zip(batch, roles.assign(batch, given_out, 0.2, rng), strict=True)
-    assert [role for _, role in given_out].count(VALIDATION) == 12
+def test_a_change_of_role_counts_from_its_cycle_on(ledger):
+    ledger.ask(2, {"8": TRAIN}, moved={"007": VALIDATION, "7": TRAIN})
+    ledger.ask(3, {}, moved={"7": VALIDATION})
+    assert [[entry.role for entry in ledger.entries(cycle)] for cycle in (1, 2, 3)] == [
+        [TRAIN, VALIDATION],
+        [VALIDATION, TRAIN, TRAIN],
+        [VALIDATION, VALIDATION, TRAIN],
+    ]
+    assert ledger.entries(3)[0] == Entry("007", 1, VALIDATION, True, "1.0")

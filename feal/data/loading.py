@@ -169,7 +169,8 @@ def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> No
             raise InputError(
                 f"data.test_split is set, but {config.source} has no split. Name its column with data.split."
             )
-        table.drop(columns="split", errors="ignore", inplace=True)
+        if "split" in table:
+            del table["split"]
         return
     if config.test_split is not None:
         _test_on(table, str(config.test_split))

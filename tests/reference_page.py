@@ -28,7 +28,8 @@ Without `--out`, results go to `runs/NAME`, named after the experiment file and 
 SETTINGS = """
 ## The experiment file
 
-TOML, of at most 1 MiB. Every key is optional, and paths are relative to the file. `--set KEY=VALUE`
+TOML in UTF-8, of at most 1 MiB. Every key is optional, and paths are relative to the file. A first line
+such as `preset = "few-labels"` starts from that preset's settings. `--set KEY=VALUE`
 changes one key; it takes a TOML value, or a bare word as a string, and its paths are relative to the
 working folder.
 """

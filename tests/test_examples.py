@@ -14,7 +14,7 @@ from PIL import Image
 
 from feal import Experiment, engines
 from feal.cli.commands import app
-from feal.config import parsing
+from feal.config import parsing, presets
 from feal.progress import silent
 from feal.storage.records import RunFolder
 
@@ -43,7 +43,9 @@ def stand_ins(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/*.toml")), ids=by_name)
+@pytest.mark.parametrize(
+    "file", [*sorted(ROOT.glob("experiments/*.toml")), presets.file("feal")], ids=by_name
+)
 def test_an_experiment_file_runs_on_generated_data_of_its_kind(file, stand_ins, tmp_path):
     experiment, settings = Experiment.load(file), dict(TINY)
     source = Path(experiment.data.source).name.lower()

@@ -9,7 +9,7 @@ from typing import Self
 
 from feal.benchmark import folders, workers
 from feal.benchmark.plan import Trial
-from feal.config import Experiment, plugins
+from feal.config import Experiment, objects, plugins
 from feal.errors import FealError
 from feal.progress import silent
 from feal.site import simulated_sites
@@ -18,23 +18,25 @@ from feal.storage import store
 
 @dataclass(frozen=True)
 class Parcel:
-    """All that a worker needs besides the data."""
+    """All that a worker needs besides data that lies in files."""
 
     experiment: str
     until: int | None
     folder: str
     files: folders.Files
     plugins: dict[str, bytes]
+    objects: bytes
     fingerprints: dict[str, str] | None
     """The driver's, where the worker may be on another machine."""
 
     @classmethod
     def of(cls, trial: Trial, folder: Path, fingerprints: dict[str, str] | None) -> Self:
-        experiment = trial.experiment
-        code = {key: plugins.split(name)[0].read_bytes() for key, name in experiment.plugins().items()}
-        return cls(
-            experiment.model_dump_json(), trial.until, str(folder), folders.pack(folder), code, fingerprints
-        )
+        experiment, own = trial.experiment.model_dump_json(), trial.experiment.plugins()
+        code = {
+            key: plugins.split(name)[0].read_bytes() for key, name in own.items() if plugins.in_file(name)
+        }
+        live = objects.pack(own.values())
+        return cls(experiment, trial.until, str(folder), folders.pack(folder), code, live, fingerprints)
 
 
 def perform(parcel: Parcel) -> tuple[folders.Files, str | None]:
@@ -54,10 +56,11 @@ def perform(parcel: Parcel) -> tuple[folders.Files, str | None]:
 def _with_plugins(parcel: Parcel, scratch: Path) -> Experiment:
     """A file that this machine has too stays in its place, where it can find what lies beside it."""
     experiment, moved = Experiment.model_validate_json(parcel.experiment), {}
-    for key, reference in experiment.plugins().items():
-        file, function = plugins.split(reference)
-        if not (file.is_file() and file.read_bytes() == parcel.plugins[key]):
-            store.write_bytes(copy := scratch / key / file.name, parcel.plugins[key])
+    objects.unpack(parcel.objects)
+    for key, code in parcel.plugins.items():
+        file, function = plugins.split(experiment.plugins()[key])
+        if not (file.is_file() and file.read_bytes() == code):
+            store.write_bytes(copy := scratch / key / file.name, code)
             moved[key] = f"{copy}:{function}"
     return experiment.updated(moved)
 

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from typer import Argument, Option
 from feal.cli import display, inspection
 from feal.cli.options import Data, File, Folder, Out, Settings, experiment_from
 from feal.config import Experiment
+from feal.config import presets as shipped
 
 app = typer.Typer(
     help="Federated evidential active learning.",
@@ -37,7 +39,7 @@ def run(
     engine: Annotated[str | None, Option(metavar="local|flower", help="In this process, or on Ray.")] = None,
     settings: Settings = None,
 ) -> None:
-    """Run an experiment, or the default one, and write its metrics, labels, model and report."""
+    """Run an experiment file, a preset or the defaults, and write its metrics, labels, model and report."""
     from feal import engines
 
     experiment = experiment_from(file, settings, data=data, engine=engine)
@@ -103,6 +105,15 @@ def predict(
 
     with display.watching() as progress:
         print(prediction.write(prediction.load(folder, backbone=backbone), source, out, progress))
+
+
+@app.command()
+def presets(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> None:
+    """List the experiments that ship with feal, or print one to edit."""
+    if name is None:
+        display.table(("Name", "For"), ((known, shipped.summary(known)) for known in shipped.files()))
+    else:
+        sys.stdout.buffer.write(shipped.file(name).read_bytes())  # TOML is UTF-8, whatever the terminal is.
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from feal.config import Experiment, parsing
 
-File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml]")]
+File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml|PRESET]")]
 Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built-in name.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from feal.config import parsing, plugins
+from feal.config import objects, parsing, plugins
 from feal.config.experiment import Experiment
 
 # How and where the work is done. The data is known by its fingerprint, wherever it lies.
@@ -18,20 +18,33 @@ def differences(old: Experiment, new: Experiment, old_plugins: Mapping[str, str]
         if before.get(key) != after.get(key)
     ]
     edited = [key for key, digest in plugin_digests(new).items() if old_plugins.get(key, digest) != digest]
-    return changes or [f"the file behind {key} has been edited" for key in edited]
+    return changes or [_edit(key, new.plugins()[key]) for key in edited]
+
+
+def _edit(key: str, reference: str) -> str:
+    if plugins.in_file(reference):
+        return f"the file behind {key} has been edited"
+    weights = " (a module's weights count, so seed them, or pass a function that builds it)"
+    hint = weights if key == "model.backbone" else ""
+    return f"the object behind {key} has been edited, or a value that it uses has changed{hint}"
 
 
 def plugin_digests(experiment: Experiment) -> dict[str, str]:
-    """Of the plug-in files that are at hand here; a real centre's own are not."""
-    files = {key: plugins.split(reference)[0] for key, reference in experiment.plugins().items()}
-    return {
-        key: plugins.digest(file) for key, file in files.items() if key != "data.source" and file.is_file()
-    }
+    """Of the objects, and of the plug-in files that are at hand here; a real centre's own are not."""
+    digests = {}
+    for key, reference in experiment.plugins().items():
+        if key == "data.source":
+            continue
+        if objects.is_reference(reference):
+            digests[key] = objects.digest_in(reference)
+        elif (file := plugins.split(reference)[0]).is_file():
+            digests[key] = plugins.digest(file)
+    return digests
 
 
 def _decisive(experiment: Experiment) -> dict[str, object]:
     """Its settings, with files known by name alone, so that a project can be moved."""
-    settings = dict(parsing.flatten(experiment.model_dump()))
+    settings = {key: value for key, value in parsing.flatten(experiment.model_dump()) if key != "metrics"}
     for key in (*experiment.plugins(), *(key for key in settings if key.startswith("data.ood."))):
         settings[key] = Path(settings[key]).name
     return {key: value for key, value in settings.items() if not key.startswith(_MAY_CHANGE)}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from feal.config import parsing
+from feal.config import parsing, presets
 from feal.config.data import DataConfig
 from feal.config.plugins import is_plugin
 from feal.config.section import Section
@@ -24,7 +24,10 @@ from feal.errors import InputError
 
 
 class Experiment(Section):
-    """Build one from keyword arguments shaped like the file, or with `Experiment.load`."""
+    """Build one from keyword arguments shaped like the file, or with `Experiment.load`.
+
+    Where a key takes `file.py:name`, it also takes the function, class or module itself.
+    """
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the split, the first labels, the initial weights and every other draw."""
@@ -43,6 +46,11 @@ class Experiment(Section):
     calibration: CalibrationConfig = CalibrationConfig()
     faults: FaultsConfig = FaultsConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _objects_as_text(cls, tree: Any) -> Any:
+        return parsing.with_references(tree)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if found := conflicts(self.model, self.train, self.query, self.calibration):
@@ -50,7 +58,7 @@ class Experiment(Section):
         return self
 
     def plugins(self) -> dict[str, str]:
-        """The keys whose value is a `file.py:function`."""
+        """The keys whose value is a plug-in's reference: `file.py:name`, or an object's."""
         settings = parsing.flatten(self.model_dump())
         return {key: value for key, value in settings if parsing.takes_plugin(key) and is_plugin(value)}
 
@@ -58,11 +66,14 @@ class Experiment(Section):
     def load(
         cls, file: str | os.PathLike[str] | None = None, settings: Mapping[str, Any] | None = None
     ) -> Self:
-        """Read an experiment file, if any, then apply `settings` such as `{"query.budget": 25}`."""
+        """Read a file or a preset, if any, then apply `settings` such as `{"query.budget": 25}`."""
         if file is None:
             return cls().updated(settings or {})
-        path = Path(file).expanduser()
+        path = presets.locate(Path(file))
         tree = parsing.anchor_paths(parsing.read_toml(path), path.resolve().parent)
+        if "preset" in tree:
+            base = parsing.read_toml(presets.file(tree.pop("preset")))
+            tree = parsing.with_settings(base, dict(parsing.leaves(tree)))
         return cls._checked(
             tree, settings or {}, f"{path}{', with the settings given' if settings else ''}: "
         )
@@ -73,7 +84,8 @@ class Experiment(Section):
 
     @classmethod
     def _checked(cls, tree: dict[str, Any], settings: Mapping[str, Any], origin: str) -> Self:
+        tree = parsing.with_settings(tree, parsing.with_references(dict(settings)))
         try:
-            return cls.model_validate(parsing.anchor_paths(parsing.with_settings(tree, settings), Path.cwd()))
+            return cls.model_validate(parsing.anchor_paths(tree, Path.cwd()))
         except ValidationError as error:
             raise InputError(origin + parsing.explain(error, cls)) from None

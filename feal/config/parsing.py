@@ -1,7 +1,7 @@
 """From TOML text and `--set` words to a tree of settings, and from pydantic's errors to plain sentences."""
 
-import codecs
 import copy
+import json
 import os.path
 import re
 import tomllib
@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from feal.config import plugins
+from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
 from feal.errors import InputError, did_you_mean
 
@@ -30,22 +30,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the experiment file {path}: {error.strerror}.{hint}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for an experiment file. Data goes after --data.")
-    text = _decode(content)
     try:
-        return tomllib.loads(text)
+        # UTF-8, unless the first bytes declare UTF-16, which is what `>` writes in Windows PowerShell.
+        return tomllib.loads(text := content.decode(json.detect_encoding(content)))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line} is not in UTF-8, the encoding that TOML requires. Save the file as UTF-8."
+        ) from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.{_toml_hint(text)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be an experiment file.") from None
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _toml_hint(text: str) -> str:
@@ -86,26 +82,45 @@ def with_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str
     return tree
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys and their values. Each of `metrics` has its own, from `metrics.0`."""
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        elif prefix + key == "metrics" and isinstance(value, list):
-            yield from ((f"metrics.{place}", entry) for place, entry in enumerate(value))
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The same, where each of `metrics` has a key of its own, from `metrics.0`."""
+    for key, value in leaves(tree):
+        if key == "metrics" and value and isinstance(value, list):
+            yield from ((f"metrics.{place}", entry) for place, entry in enumerate(value))
+        else:
+            yield key, value
 
 
 def takes_plugin(key: str) -> bool:
     return bool(_PLUGIN_KEY.fullmatch(key))
 
 
+def with_references(value: Any, key: str = "") -> Any:
+    """A tree of settings, or one key's value, with a reference in place of each Python object."""
+    if isinstance(value, dict):
+        return {name: with_references(v, f"{key}.{name}".lstrip(".")) for name, v in value.items()}
+    if key == "metrics" and isinstance(value, list | tuple):
+        return [with_references(entry, f"metrics.{place}") for place, entry in enumerate(value)]
+    if takes_plugin(key) and callable(value):
+        plugin = objects.Backbone(value) if key == "model.backbone" else value
+        return objects.refer(plugin, objects.name_of(value))
+    return value
+
+
 def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
     """Make data paths and plug-in files absolute, so that they mean the same in every process."""
     anchored = {}
     for key, value in flatten(tree):
-        if not isinstance(value, str):
+        if not isinstance(value, str) or objects.is_reference(value):
             continue
         if "\0" in value:
             raise InputError(f"{key} holds a NUL character.")

@@ -1,4 +1,4 @@
-"""Users' own functions, named as `file.py:function`."""
+"""Users' own code, behind a reference: `file.py:name`, or one that `objects` made for a Python object."""
 
 import hashlib
 import importlib.util
@@ -8,11 +8,21 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from feal.config import objects
 from feal.errors import InputError, did_you_mean
 
 
 def is_plugin(name: str) -> bool:
-    return name.rpartition(":")[0].endswith(".py")
+    return in_file(name) or objects.is_reference(name)
+
+
+def in_file(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py") and not objects.is_reference(name)
+
+
+def name_in(reference: str) -> str:
+    """What the user calls the function or class."""
+    return split(reference)[1] if in_file(reference) else Path(reference).name
 
 
 def split(reference: str) -> tuple[Path, str]:
@@ -21,6 +31,8 @@ def split(reference: str) -> tuple[Path, str]:
 
 
 def load(reference: str) -> Callable[..., Any]:
+    if objects.is_reference(reference):
+        return objects.find(reference)
     file, name = split(reference)
     module = _import(file)
     function: Callable[..., Any] | None = getattr(module, name, None)
@@ -32,6 +44,8 @@ def load(reference: str) -> Callable[..., Any]:
 
 def fingerprint(reference: str) -> str:
     """Changes whenever the code behind a reference does."""
+    if objects.is_reference(reference):
+        return reference
     file, name = split(reference)
     return f"{digest(file)}:{name}"
 

@@ -76,11 +76,11 @@ class Centre(Section):
 
     def _own(self, key: str, value: str) -> str:
         """A plain name, or this centre's copy of a plug-in."""
-        if not plugins.is_plugin(value):
+        if not plugins.in_file(value):
             # timm would follow `local-dir:PATH` and `hf-hub:ADDRESS`.
             if re.fullmatch(r"(timm:)?\w[\w.-]*", value):
                 return value
-            raise InputError(f"A centre takes only a plain name or a plug-in for {key}, not '{value}'.")
+            raise InputError(f"A centre takes only a plain name or a plug-in file for {key}, not '{value}'.")
         file, function = plugins.split(value.replace("\\", "/"))
         copy = Path(self.plugins).expanduser() / file.name
         if not self.plugins or not copy.is_file():

@@ -13,7 +13,8 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from feal import engines
-from feal.config import Experiment
+from feal.config import Experiment, presets
+from feal.config.data import BUILT_IN
 from feal.engines.flower import runtime, transport, wire
 from feal.engines.flower.relay import Ending, Line, Order
 from feal.errors import FealError, WaitingForLabels
@@ -31,9 +32,13 @@ def run_and_print(grid: Grid, context: Context) -> None:
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:
         _await_ray(grid)
-    file, folder, names = (str(context.run_config.get(key, "")) for key in ("experiment", "out", "sites"))
-    experiment = Experiment.load(_located(file) if file else None)
-    out = _located(folder or "runs/flower")
+    keys = ("experiment", "data", "out", "sites")
+    file, data, folder, names = (str(context.run_config.get(key, "")) for key in keys)
+    settings = (
+        {"data.source": data if data in BUILT_IN else _base() / Path(data).expanduser()} if data else {}
+    )
+    experiment = Experiment.load(presets.locate(Path(file), _base()) if file else None, settings)
+    out = _base() / Path(folder or "runs/flower").expanduser()
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
         if runtime.SIMULATING:
@@ -91,13 +96,13 @@ def _simulate(
     coordinate(experiment, out, sites, progress, until)
 
 
-def _located(path: str) -> Path:
+def _base() -> Path:
     """A relative path starts from the checkout that feal runs from, if it does.
 
     Flower does not tell an app where `flwr run` was typed, and a SuperLink keeps its first working folder.
     """
     checkout = Path(__file__).resolve().parents[3]
-    return (checkout if (checkout / "pyproject.toml").is_file() else Path.cwd()) / Path(path).expanduser()
+    return checkout if (checkout / "pyproject.toml").is_file() else Path.cwd()
 
 
 def _without_our_tracebacks(record: logging.LogRecord) -> bool:

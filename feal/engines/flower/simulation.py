@@ -1,10 +1,11 @@
 """`--engine flower`: a SuperLink of our own, one `flwr run` on it, and nothing left behind."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 
-from feal.config import Experiment
+from feal.config import Experiment, objects
 from feal.engines import machine, offline
 from feal.engines.flower import processes
 from feal.engines.flower.processes import Program
@@ -46,13 +47,14 @@ def simulate(experiment: Experiment, out: Path, progress: Progress, until: int |
     sites = len(simulated_sites(experiment, out))
     cores = experiment.threads if processes.inside_ray() else machine.cores()
     settings = federation(sites, experiment.threads, cores, _gpus(experiment.device))
+    live = objects.pack(experiment.plugins().values())
     furthest, setbacks = 0.0, 0
     with processes.unwinding_on_sigterm():
         while True:
             progress(Event(text="Starting Flower and Ray."))
             try:
-                with offline.scratch() as folder:
-                    for event in _run(order, settings, folder):
+                with offline.scratch() as folder, closing(_run(order, live, settings, folder)) as events:
+                    for event in events:
                         if event.work == "run" and event.done > furthest:
                             furthest, setbacks = event.done, 0
                         progress(event)
@@ -83,7 +85,7 @@ def _gpus(device: str) -> int:
     return torch.cuda.device_count() if device in ("auto", "cuda") else 0
 
 
-def _run(order: Order, settings: dict[str, float], folder: Path) -> Iterator[Event]:
+def _run(order: Order, live: bytes, settings: dict[str, float], folder: Path) -> Generator[Event, None, None]:
     env, port = processes.environment() | offline.variables(folder), processes.free_port()
     home, app = Path(env["FLWR_HOME"]), folder / "app"
     home.mkdir()
@@ -92,6 +94,8 @@ def _run(order: Order, settings: dict[str, float], folder: Path) -> Iterator[Eve
     (app / "pyproject.toml").write_text(APP)
     (home / Order.FILE).write_text(order.model_dump_json(), encoding="utf-8")
     (home / Line.FILE).touch()
+    (folder / "objects").write_bytes(live)
+    env[objects.HANDOVER] = str(folder / "objects")
 
     link = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", port]
     config = " ".join(f"{key}={value}" for key, value in settings.items())

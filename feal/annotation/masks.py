@@ -62,7 +62,7 @@ def _require_pair(mask: Path, image: str) -> None:
         alone, beside = (volumes.read_mask(str(mask), reference).places for reference in (None, image))
         if not np.array_equal(alone, beside):
             raise InputError(f"the mask {mask} is not placed as {image} is. Save it with that file's affine.")
-        drawn, shown = alone.shape, volumes.read_image(image).shape
+        drawn, shown = alone.shape, volumes.read_channels(image)[0].shape
         fits = drawn == shown
     else:
         drawn, shown = (images.native_shape(path)[1:] for path in (str(mask), image))

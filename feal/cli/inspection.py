@@ -8,27 +8,35 @@ from typer import Argument, Option
 
 from feal.cli import display
 from feal.cli.options import Settings, experiment_from
-from feal.config.data import BUILT_IN
+from feal.config import presets
 
 
 def inspect(
     path: Annotated[str, Argument(metavar="PATH")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    sheet: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw a few samples of each class, with masks outlined.")
+    ] = None,
     settings: Settings = None,
 ) -> None:
     """Show how data, a built-in name or an experiment file's data is read, and what looks wrong."""
     from feal import data
 
-    is_experiment = path not in BUILT_IN and path.lower().endswith(".toml")
+    is_experiment = path in presets.files() or path.lower().endswith(".toml")
     experiment = (
         experiment_from(Path(path), settings) if is_experiment else experiment_from(None, settings, data=path)
     )
     dataset = data.load(experiment.data)
     found = data.describe(dataset, experiment.data, experiment.seed)
+    if sheet:
+        from feal.data.sheet import draw
+
+        draw(dataset, sheet)
     if as_json:
-        print(json.dumps(found, indent=2, ensure_ascii=False))
+        print(json.dumps(found | {"reading": dataset.reading}, indent=2, ensure_ascii=False))
         return
-    print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes\n")
+    print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes")
+    print(f"{dataset.reading}\n")
     rows = []
     for name, site in found["sites"].items():
         classes = ", ".join(f"{label}: {count}" for label, count in site["classes"].items())

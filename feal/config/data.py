@@ -27,9 +27,11 @@ class DataConfig(Section):
     id: str = "auto"
     """The column that names each sample. With `none`, a sample's path or its place in the table does."""
     path: str = "auto"
-    """A manifest's column of files. `none` reads the table as features."""
+    """A manifest's column of files; or, without a table, a part of the path that only the images have. `none`
+    reads a table as features, and a folder without its tables."""
     mask: str = "auto"
-    """A manifest's column of masks, or `none`."""
+    """A manifest's column of masks; or, without a table, a part of the path that only the masks have; or
+    `none`."""
     task: Literal["auto", "classification", "segmentation"] = "auto"
     """`auto` is segmentation where the data has masks."""
     classes: list[str | int] | None = None
@@ -44,6 +46,8 @@ class DataConfig(Section):
     """Columns to leave out."""
     categorical: list[str] = Field(default_factory=list)
     """Columns whose numbers are codes, not amounts."""
+    missing: list[int | float | str] = Field(default_factory=list)
+    """Numbers or words that mean a missing value in any feature or signal, as in `[-9999, "unknown"]`."""
     decimal: Literal["auto", ".", ","] = "auto"
     """A table's decimal mark, for when its numbers do not show it."""
     modality: Literal["auto", "image", "signal"] = "auto"

@@ -34,6 +34,7 @@ def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
 
     Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
     `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
+    `more_paths` and `more_masks`, tuples of further channels and of masks to merge with the first;
     `origin`, the site as typed, within which ids are unique; and `file` and `row`, for messages.
     """
     return pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None}, dtype=object)
@@ -74,6 +75,19 @@ class Masks:
     """The values of each class, background first."""
 
 
+@dataclass(frozen=True)
+class Account:
+    """A reader's own words for what it took, from which `Dataset.reading` is made."""
+
+    samples: str = ""
+    """Where they are, as in `in folders`."""
+    taken: dict[str, str] = field(default_factory=dict)
+    """What gave the `label`, `site`, `split` and `group`."""
+    unused: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    """Those that were read, but that no sample names."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     title: str
@@ -89,6 +103,7 @@ class Dataset:
     """The thinning that applies unless the experiment names its own."""
     shown: Pictures | None = None
     """The images behind embedded inputs."""
+    account: Account = field(default_factory=Account)
     reading: str = ""
     """One line on what was taken for samples, labels, sites and split, and what was left unused. It names
     files and folders, so it is shown where the data is and never sent."""

@@ -1,19 +1,31 @@
 """Finding a data set's files among whatever else operating systems leave in folders."""
 
 import os
+import posixpath
+import re
 import unicodedata
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
 VOLUMES = (".nii", ".nii.gz")
 AUDIO = (".wav", ".flac", ".ogg")
 MEDIA = IMAGES + VOLUMES + AUDIO
-TABLES = (".csv", ".tsv", ".xlsx")
+TABLES = (".csv", ".tsv", ".xlsx", ".tab", ".parquet")
 
 
 def has_suffix(name: str | Path, suffixes: tuple[str, ...]) -> bool:
     return str(name).lower().endswith(suffixes)
+
+
+def kind(name: str) -> tuple[str, ...]:
+    return next((suffixes for suffixes in (VOLUMES, AUDIO) if has_suffix(name, suffixes)), IMAGES)
+
+
+def has_part(name: str, part: str) -> bool:
+    """Whether a path holds `part`, not run together with more letters: `t1` is not in `t1ce`."""
+    return bool(re.search(rf"(?i)(?<![a-z]){re.escape(part.strip('/'))}(?![a-z])", name))
 
 
 def stem(name: str) -> str:
@@ -23,14 +35,20 @@ def stem(name: str) -> str:
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "@eaDir")
+    return name.startswith((".", "~$")) or name in (
+        "__MACOSX",
+        "__pycache__",
+        "@eaDir",
+        "Thumbs.db",
+        "desktop.ini",
+    )
 
 
 def children(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_litter(path.name))
 
 
-def walk(root: Path, suffixes: tuple[str, ...]) -> list[str]:
+def walk(root: Path, suffixes: tuple[str, ...] = ("",)) -> list[str]:
     """Files at any depth, as sorted paths from `root` with forward slashes. Links are followed."""
     found: list[str] = []
     pending = [(str(root), "", frozenset([root.resolve()]))]
@@ -54,23 +72,64 @@ def _folded(path: str) -> str:
 class Finder:
     """Finds the file that a manifest's cell means, though it was typed on another system."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, suffixes: tuple[str, ...] = MEDIA) -> None:
+        self.root, self._suffixes = root, suffixes
 
     def find(self, cell: str) -> str:
         """An absolute path, which may not exist if nothing fits."""
-        typed = os.path.normpath(cell.replace("\\", "/"))
-        direct = os.path.normpath(os.path.join(self.root, typed))  # noqa: PTH118
+        matches = self.matches(cell)
+        return matches[0] if len(matches) == 1 else self._direct(cell)
+
+    def _direct(self, cell: str) -> str:
+        return os.path.normpath(os.path.join(self.root, cell.replace("\\", "/")))  # noqa: PTH118
+
+    def matches(self, cell: str) -> list[str]:
+        """The files whose path ends as the cell does, suffix or not; or with which the cell ends."""
+        direct = self._direct(cell)
         for spelling in (direct, *(unicodedata.normalize(form, direct) for form in ("NFC", "NFD"))):
             if os.path.isfile(spelling):  # noqa: PTH113
-                return spelling
-        matches = self._index.get(_folded(typed), ())
-        return str(self.root / next(iter(matches))) if len(matches) == 1 else direct
+                return [spelling]
+        typed = _folded(posixpath.normpath(cell.replace("\\", "/")))
+        found = self._ending(typed) or self._ending(unquote(typed))
+        # Another computer's folders, or Label Studio's `/data/local-files/?d=`, may stand before the path.
+        parts = re.split(r"/|\?d=", unquote(typed))
+        for tail in ("/".join(parts[start:]) for start in range(1, len(parts))):
+            found = found or [path for path in self._ending(tail) if path.count("/") == tail.count("/")]
+        if not found and "/" not in typed:
+            found = self._by_id.get(_number(typed), [])
+        # A converted copy may lie beside its original.
+        return [str(self.root / path) for path in [p for p in found if has_suffix(p, MEDIA)] or found]
+
+    def _ending(self, typed: str) -> list[str]:
+        named = self._by_name.get(typed.rpartition("/")[2], [])
+        folder = typed.rpartition("/")[0]
+        found = [p for p in named if not folder or f"/{_folded(p)}".rpartition("/")[0].endswith(f"/{folder}")]
+        return [path for path in found if _folded(path) == typed and folder] or found
 
     @cached_property
-    def _index(self) -> dict[str, set[str]]:
-        index: dict[str, set[str]] = {}
-        for path in walk(self.root, MEDIA):
-            for spelling in (path, path.rpartition("/")[2], stem(path)):
-                index.setdefault(_folded(spelling), set()).add(path)
+    def _names(self) -> list[str]:
+        return walk(self.root, self._suffixes)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for path in self._names:
+            name = _folded(path.rpartition("/")[2])
+            for spelling in (name, stem(name) if has_suffix(name, MEDIA) else name.rpartition(".")[0]):
+                index.setdefault(spelling, []).append(path)
         return index
+
+    @cached_property
+    def _by_id(self) -> dict[str, list[str]]:
+        """By a number that a spreadsheet stripped of its zeros, or by the folder that holds a case's file."""
+        index: dict[str, list[str]] = {}
+        for path in self._names:
+            index.setdefault(_number(stem(path)), []).append(path)
+        inside: dict[str, list[str]] = {}
+        for path in self._names:
+            inside.setdefault(_number(_folded(path).rpartition("/")[0].rpartition("/")[2]), []).append(path)
+        return {folder: paths for folder, paths in inside.items() if folder and len(paths) < 10} | index
+
+
+def _number(text: str) -> str:
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", text)

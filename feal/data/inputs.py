@@ -98,7 +98,9 @@ class Pictures:
     def thumbnails(self, rows: Array) -> Array:
         scale = min(1, THUMBNAIL / max(self.shape[1:]))
         size = tuple(max(1, round(side * scale)) for side in self.shape[1:])
-        return np.ascontiguousarray(resize(self.values[rows], size).transpose(0, 2, 3, 1))
+        # Two or four channels are scans of one place, not colours.
+        pixels = self.values[rows][:, : 3 if self.shape[0] == 3 else 1]
+        return np.ascontiguousarray(resize(pixels, size).transpose(0, 2, 3, 1))
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
         fields = {"sound": self.sound, "channels": self._moments(rows, self.shape[1:])}
@@ -173,6 +175,8 @@ class Features:
     names: list[str]
     categories: dict[str, list[str]] = field(default_factory=dict)
     encoded: Encoded | None = None
+    headers: list[str] = field(default_factory=list)
+    """The names as typed, where a table gave them."""
     modality: Modality = "table"
     _plans: list[_Plan] = field(default_factory=list, repr=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import MAX_SITES, DataConfig
-from feal.data import layouts
+from feal.data import feature_checks, layouts, reading
 from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
@@ -26,7 +26,7 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     if not len(dataset):
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     table, notes = dataset.table.copy(), list(dataset.warnings)
-    classes = _fixed_classes(config)
+    classes = _fixed_classes(config) or dataset.classes
     _require_columns(table, config)
     _tidy_sites(table, config, notes)
     _tidy_labels(table, config, None if dataset.masks else classes, notes)
@@ -36,7 +36,10 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     if dataset.masks and classes and len(dataset.masks.classes) > len(classes):
         found = ", ".join(same[0] for same in dataset.masks.classes)
         raise InputError(f"data.classes names {len(classes)} classes, but the masks hold {found}.")
-    return replace(dataset, table=table, warnings=notes, classes=classes)
+    if isinstance(dataset.inputs, Features) and dataset.inputs.headers:
+        notes += feature_checks.warnings(dataset.inputs, table)
+    dataset = replace(dataset, table=table, warnings=notes, classes=classes)
+    return replace(dataset, reading=reading.line(dataset, config))
 
 
 def load_like(
@@ -47,15 +50,16 @@ def load_like(
     `config` is the training data's; of it, only the way to read numbers and pixels carries over.
     """
     names = [] if schema.encoded else [column.name for column in schema.columns]
-    reading = DataConfig(
+    settings = DataConfig(
         source=str(path),
         label="none",
         path="none" if names else "auto",
         features=names or None,
+        missing=config.missing,
         decimal=config.decimal,
         bit_depth=config.bit_depth,
     )
-    request = Request(reading, on_progress, schema)
+    request = Request(settings, on_progress, schema)
     dataset, wanted = layouts.read(request), request.model_input
     assert wanted is not None
     if dataset.modality != wanted.modality:
@@ -151,6 +155,8 @@ def _tidy_labels(
         raise InputError(
             f"{config.source} has no labels. If that is meant, list the classes in data.classes."
         )
+    if config.classes is None and config.task != "classification":
+        _require_single_labels(table, names, notes)
     plain = {re.sub(r"<[^<>]*>|[.*_\s]", "", name.casefold()): name for name in names}
     for name in names:
         if name not in plain.values() and not any(map(str.isdigit, name)):
@@ -161,6 +167,19 @@ def _tidy_labels(
         notes.append(f"There are {len(names)} classes for {len(table)} samples. Check data.label.")
     if "" in names:
         notes.append(f"{(table['label'] == '').sum()} of {len(table)} samples have no label.")
+
+
+def _require_single_labels(table: pd.DataFrame, names: list[str], notes: list[str]) -> None:
+    remedy = "If each is a plain class, set data.task=classification or list them in data.classes."
+    if piped := [name for name in names if re.search(r"[^|]\|[^|]", name)]:
+        raise InputError(
+            f"{_first(table, table['label'] == piped[0])}: '{piped[0][:60]}' seems to be several labels, and "
+            f"feal does not read multi-label data. {remedy}"
+        )
+    parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]
+    single = {word for own in parts if len(own) == 1 for word in own}
+    if (count := sum(len(own) > 1 and own <= single for own in parts)) > 1:
+        notes.append(f"{count} classes seem to be lists of other classes, as in multi-label data. {remedy}")
 
 
 def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
@@ -207,7 +226,8 @@ def _tidy_groups(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> N
     codes, typed = pd.factorize(table["group"].to_numpy(object))
     keys = [plain_name(text).casefold() for text in typed]
     _put(table, "group", ["" if key in ("?", "na", "n/a", "nan", "null") else key for key in keys], codes)
-    if "" not in keys and len(set(keys)) < 5 and len(table) >= 50:
+    count = table["volume"].nunique() if "volume" in table else len(table)
+    if "" not in keys and len(set(keys)) < 5 and count >= 50:
         notes.append(
             f"There are only {len(set(keys))} groups. If they are not patients, set data.group=none."
         )

@@ -171,7 +171,9 @@ def test_the_description_is_plain_json(table, simulate):
         "classes": ["a", "b"],
         "sites": {"x": site, "y": site},
     }
-    assert json.loads(json.dumps(described)) == expected | {"warnings": []}
+    (warning,) = described["warnings"]
+    assert "2 test samples are of a class that the training pool lacks: 'b'" in warning
+    assert json.loads(json.dumps(described)) == expected | {"warnings": [warning]}
 
 
 def alone(source, name, **settings):

@@ -1,25 +1,36 @@
 """The ways in which data comes. Each reader gives a `Dataset`; `read` finds the one that fits."""
 
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import cast
 
-from feal.config import plugins
+from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
-from feal.data import files
+from feal.data import files, formats, reading
 from feal.data.dataset import Dataset, Request
-from feal.data.layouts import archives, built_in, folders, published, series, tabular
+from feal.data.layouts import archives, built_in, folders, listings, published, series, tabular
+from feal.data.media import likeness
 from feal.errors import InputError, did_you_mean
+
+_BESIDES = re.compile(r"(?i)submission")
+_MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt|data?)")
 
 
 def read(request: Request) -> Dataset:
     source = request.config.source
     if source in BUILT_IN:
         return built_in.read(source, request)
+    if objects.is_reference(source):
+        return cast(Dataset, objects.find(source)(request))
     if plugins.is_plugin(source):
         return tabular.read_custom(source, request)
     path = Path(source).expanduser().absolute()
     try:
         if path.is_dir():
-            return _folder(path, request)
+            return _accounted(path, request)
         if path.is_file():
             return _file(path, request)
         neighbours = [other.name for other in files.children(path.parent)] if path.parent.is_dir() else []
@@ -31,44 +42,74 @@ def read(request: Request) -> Dataset:
 
 def _file(path: Path, request: Request) -> Dataset:
     if files.has_suffix(path, files.MEDIA):
-        return folders.read(path.parent, [path.name], request)
+        return folders.survey(path.parent, [path.name], request).read(request)
     if files.has_suffix(path, (".npz", ".npy")):
         return archives.read(path, request)
     if published.HEART.fullmatch(path.name):
         return published.heart_disease([path], request)
+    formats.refuse(path)
     if series.is_ucr(path) or (request.like and request.like.modality == "signal"):
         return series.read([path], request)
-    if files.has_suffix(path, (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")):
-        raise InputError(f"{path} is an archive. Unpack it, and give the folder or file inside.")
-    if files.has_suffix(path, (".pkl", ".pickle", ".pt", ".pth", ".parquet", ".json", ".h5", ".mat", ".dcm")):
-        raise InputError(f"feal does not read {path.suffix} files such as {path}. Save it as .csv or .npz.")
     return tabular.read_files([path], request)
+
+
+def _accounted(folder: Path, request: Request) -> Dataset:
+    """The folder's data, with an account of the files that it does not use."""
+    dataset = _folder(folder, request)
+    with suppress(PermissionError):
+        unused = reading.unused_files(folder, files.walk(folder), dataset)
+        account = replace(dataset.account, unused=[*dataset.account.unused, *reading.summarised(unused)])
+        is_listed = "row" in dataset.table
+        notes = dataset.warnings + ([] if is_listed else reading.unread_media(unused))
+        return replace(dataset, account=account, warnings=notes)
+    return dataset
 
 
 def _folder(folder: Path, request: Request) -> Dataset:
     own = [path for path in files.children(folder) if path.is_file()]
-    tables = [path for path in own if files.has_suffix(path, files.TABLES)]
-    if manifests := [path for path in tables if path.stem.casefold() == "manifest"]:
-        return tabular.read_files(manifests[:1], request)
+    if manifests := _tables([path.name for path in own if path.stem.casefold() == "manifest"]):
+        return tabular.read_files([folder / manifests[0]], request)
     if ucr := [path for path in own if series.is_ucr(path)]:
         return series.read(ucr, request)
     if heart := [path for path in own if published.HEART.fullmatch(path.name)]:
         return published.heart_disease(heart, request)
     if dataset := published.by_table(folder, request):
         return dataset
-    media = files.walk(folder, files.MEDIA)
-    if media and (dataset := published.by_names(folder, media, request)):
-        return dataset
-    tables = tables or [folder / name for name in files.walk(folder, files.TABLES) if name.count("/") == 1]
-    if media and (manifests := [path for path in tables if tabular.is_manifest(path, request)]):
-        return tabular.read_files(manifests, request)
+    names = files.walk(folder)
+    media = [name for name in names if files.has_suffix(name, files.MEDIA)]
+    unread = [name for name in names if files.has_suffix(name, formats.UNREAD_MEDIA)]
+    # Scans that are not read may come with masks that are, or with a figure.
+    if 0 < len(media) <= 2 * len(unread) and (
+        len(unread) > 10 * len(media) or likeness.look_like_masks(folder, media)
+    ):
+        formats.refuse_commonest(folder, unread)
     if media:
-        return folders.read(folder, media, request)
-    if tables:
-        return tabular.read_files(tables, request)
+        others = [name for name in names if _MAY_BE_TABLE.fullmatch(name)][:20]
+        found = published.by_names(folder, media, request)
+        return found or listings.read(folder, media, _tables(names, others), request)
+    for depth in (0, 1):
+        if tables := _tables([name for name in names if name.count("/") == depth]):
+            # A table in a newer format may be a copy of the others, or what was made from them.
+            tables = [name for name in tables if not files.has_suffix(name, (".tab", ".parquet"))] or tables
+            return tabular.read_files(
+                [folder / name for name in tables], request, is_among_files=bool(unread)
+            )
     if len(arrays := [path for path in own if path.suffix.lower() == ".npz"]) == 1:
         return archives.read(arrays[0], request)
+    formats.refuse_commonest(folder, names)
     raise InputError(
         f"Found no data in {folder}: no manifest, images, recordings, tables, UCR files or single .npz file. "
         "Give the folder or file that holds them."
     )
+
+
+def _tables(names: list[str], others: Sequence[str] = ()) -> list[str]:
+    """The tables among some files, each in one format, and without a competition's form for answers."""
+    chosen: dict[str, list[str]] = {}
+    for name in names:
+        if (files.has_suffix(name, files.TABLES) or name in others) and not _BESIDES.search(name):
+            chosen.setdefault(str(PurePosixPath(name).with_suffix("")), []).append(name)
+    usual = (".csv", ".tsv", ".xlsx")
+    return [
+        n for same in chosen.values() for n in [n for n in same if files.has_suffix(n, usual)] or same[:1]
+    ]

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Dataset, Request
+from feal.data.dataset import Account, Dataset, Request
 from feal.data.layouts import arrays
 from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
 from feal.errors import InputError, did_you_mean
@@ -132,4 +132,14 @@ def _parts(path: Path, request: Request) -> dict[str, dict[str, _Member]]:
 def read(path: Path, request: Request) -> Dataset:
     parts = _parts(path, request)
     first = next(iter(parts.values()))["inputs"]
-    return arrays.read(path.stem, str(path), cache.stamp([path]), parts, first.member or "", request)
+    dataset = arrays.read(path.stem, str(path), cache.stamp([path]), parts, first.member or "", request)
+    unused = []
+    if first.member:
+        with zipfile.ZipFile(path) as archive:
+            used = {array.member for part in parts.values() for array in part.values()}
+            unused = [
+                f"array '{name.removesuffix('.npy')}'" for name in archive.namelist() if name not in used
+            ]
+    return replace(
+        dataset, account=Account(f"in {path.name}", dataset.account.taken, unused[:10], [str(path)])
+    )

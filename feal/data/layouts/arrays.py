@@ -1,7 +1,7 @@
 """Arrays of images, signals or features as a data set."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
@@ -10,11 +10,12 @@ import numpy as np
 from PIL import Image
 
 from feal.data import cache
-from feal.data.dataset import Dataset, Masks, Request, sample_table
+from feal.data.dataset import Account, Dataset, Masks, Request, sample_table
 from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.layouts.series import filled
 from feal.data.limits import MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH
 from feal.data.media import images, masks
+from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Modality
@@ -68,7 +69,11 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
         is_image = modality == "image"
-        for block in _pictures(source, stored, request) if is_image else _numbers(source, stored, modality):
+        for block in (
+            _pictures(source, stored, request)
+            if is_image
+            else _numbers(source, stored, modality, config.missing)
+        ):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
         palette = masks.Palette(known)
@@ -79,14 +84,25 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
             writer.append("mask_digests", cache.row_digests(places))
         return {"values": palette.values, "classes": palette.classes()}
 
-    settings = [modality, segmented and [known, config.mask], config.image_size, config.bit_depth]
+    settings = [
+        modality,
+        segmented and [known, config.mask],
+        config.image_size,
+        config.bit_depth,
+        config.missing,
+    ]
     entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
     values, found = entry.arrays["inputs"], None
     table = sample_table(**_columns(source, parts, request, segmented))
     if segmented:
         every = masks.Mask(entry.arrays["masks"], entry.facts["values"])
         found = Masks(every, entry.arrays["mask_digests"], entry.facts["classes"])
-    return Dataset(title, table, _INPUTS[modality](values), entry.arrays["digests"], found)
+    roles = {role for part in parts.values() for role in part}
+    taken = {role: "an array" for role in ("label", "site", "split", "group") if role in roles}
+    taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
+    taken |= {"label": "an array of masks"} if segmented else {}
+    account = Account("in an array", taken)
+    return Dataset(title, table, _INPUTS[modality](values), entry.arrays["digests"], found, account=account)
 
 
 def _check(source: str, parts: Parts) -> None:
@@ -118,7 +134,9 @@ def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
     return "signal" if min(shape) <= FEW_CHANNELS and max(shape) >= 4 * min(shape) else "image"
 
 
-def _numbers(source: str, stored: list[Stored], modality: Modality) -> Iterator[Array]:
+def _numbers(
+    source: str, stored: list[Stored], modality: Modality, missing: Sequence[float | str]
+) -> Iterator[Array]:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
     if max(stored[0].shape[1:]) > limit:
         raise InputError(
@@ -126,7 +144,7 @@ def _numbers(source: str, stored: list[Stored], modality: Modality) -> Iterator[
         )
     for block in (block for array in stored for block in array.blocks()):
         with np.errstate(over="ignore"):
-            values = block.astype(np.float32)
+            values = numbers.without(block.astype(np.float32), missing)
         if modality == "signal":
             values = values[:, None] if values.ndim == 2 else values
             values = values.transpose(0, 2, 1) if values.shape[1] > values.shape[2] else values

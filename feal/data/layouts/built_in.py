@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Dataset, Request
+from feal.data.dataset import Account, Dataset, Request
 from feal.data.layouts import arrays
 from feal.data.splitting import partition
 from feal.errors import InputError
@@ -43,7 +43,9 @@ def read(name: str, request: Request) -> Dataset:
 def _in_memory(title: str, parts: dict[str, dict[str, Array]], request: Request) -> Dataset:
     stored = {name: {role: arrays.InMemory(v) for role, v in part.items()} for name, part in parts.items()}
     content = cache.digest(*(part["inputs"] for part in parts.values()))
-    return arrays.read(title, f"{title} {content[:8]}", content, stored, "images", request)
+    dataset = arrays.read(title, f"{title} {content[:8]}", content, stored, "images", request)
+    taken = dataset.account.taken | {"label": "its own", "site": "simulated"}
+    return replace(dataset, account=Account(f"of {title}", taken))
 
 
 def _digits(request: Request) -> Dataset:

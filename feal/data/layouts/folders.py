@@ -1,108 +1,180 @@
-"""Folders of images or recordings, whose names give the site, split and class, or pair images with masks."""
+"""Folders of images or recordings, whose names give each file's site, split, case and class."""
 
-import re
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
+from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.dataset import SPLIT_WORDS, Dataset, Request, sample_table
+from feal.data.dataset import Account, Dataset, Request, sample_table
+from feal.data.layouts import class_checks, pairing, words
+from feal.data.layouts.pairing import Pairs
 from feal.data.media import decoding
-from feal.data.tables.reader import header_key
 from feal.errors import InputError
 from feal.schema import name_key
 
-IMAGE_FOLDERS = {"images", "image", "imgs", "img", "original", "imagestr"}
-MASK_FOLDERS = {"masks", "mask", "labels", "labelstr", "groundtruth", "gt", "segmentations", "annotations"}
-UNLABELLED = ("unlabelled", "unlabeled")
-_MASK_ENDING = re.compile(r"(?i)[ _-](mask|segmentation|seg|gt)$")
+MANY_FOLDERS = 20
 
 
-def read(root: Path, names: list[str], request: Request) -> Dataset:
+@dataclass
+class Tree:
+    """What a folder's names say, before any file is decoded."""
+
+    root: Path
+    pairs: Pairs
+    segmented: bool
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """Of `label`, `site`, `split` and `group`, those that the folders give."""
+    notes: list[str] = field(default_factory=list)
+
+    def table(self) -> pd.DataFrame:
+        root, masks, channels = self.root, self.pairs.masks, self.pairs.channels
+        table = sample_table(id=list(masks), path=[str(root / name) for name in masks], **self.columns)
+        if any(channels.values()):
+            table["more_paths"] = [tuple(str(root / other) for other in channels[name]) for name in masks]
+        if self.segmented and self.pairs.every_mask:
+            paths = [[str(root / mask) for mask in own] for own in masks.values()]
+            table["mask"] = pd.Series([own[0] if own else "" for own in paths], dtype=object)
+            table["more_masks"] = [tuple(own[1:]) for own in paths]
+        return table
+
+    def read(self, request: Request, title: str = "") -> Dataset:
+        taken = dict.fromkeys(self.columns, "the folders' names")
+        taken |= {"label": self.pairs.found_by} if self.segmented and self.pairs.every_mask else {}
+        # In path order, a sample's place in the pool would give away its class.
+        shuffle = not (self.segmented or request.like)
+        account = Account("in folders", taken)
+        return decoding.read(title or self.root.name, self.table(), request, self.notes, account, shuffle)
+
+
+def survey(root: Path, names: list[str], request: Request) -> Tree:
     """`names` are paths from `root`."""
     config = request.config
-    pairs = pair(root, names) if config.mask != "none" and config.task != "classification" else None
-    ids = list(pairs or names)
     if request.like:
-        return decoding.read(
-            root.name, sample_table(id=ids, path=[str(root / name) for name in ids]), request, []
+        return Tree(root, _new_input(root, names, request), segmented=False)
+    wanted = config.mask != "none" and config.task != "classification"
+    found = pairing.pair(root, names, config, wanted)
+    segmented = bool(found and wanted) or config.task == "segmentation"
+    if found and wanted:
+        pairs = found
+    else:
+        pairs = Pairs(
+            {name: [] for name in _chosen(root, names, config) if not (found and name in found.every_mask)}
         )
-    segmented = pairs is not None or config.task == "segmentation"
-    splits, levels = _levels(ids, IMAGE_FOLDERS if segmented else set())
-    sites, labels = _sites(root, ids, levels) if segmented else _sites_and_classes(root, ids, levels, request)
-    table = sample_table(
-        id=ids,
-        path=[str(root / name) for name in ids],
-        mask=None if pairs is None else [mask and str(root / mask) for mask in pairs.values()],
-        label=labels,
-        site=sites,
-        split=splits if len(set(splits) - {""}) > 1 else None,
-    )
-    # In path order, a sample's place in the pool would give away its class.
-    return decoding.read(root.name, table, request, _doubts(sites, labels), shuffle=not segmented)
+    skip_images = segmented or bool(found) or _all_in_image_folders(list(pairs.masks))
+    places = _places(list(pairs.masks), skip_images)
+    _drop_unlabelled_test(places, pairs, segmented, config)
+    tree = Tree(root, pairs, segmented)
+    splits, levels = [split for split, _ in places.values()], [parts for _, parts in places.values()]
+    if len(set(splits) - {""}) > 1:
+        tree.columns["split"] = splits
+    if segmented:
+        _sites_and_cases(tree, levels, config)
+    else:
+        _sites_and_classes(tree, levels, config)
+        class_checks.check(root, list(pairs.masks), tree.columns["label"], config)
+    return tree
 
 
-def pair(root: Path, names: list[str]) -> dict[str, str] | None:
-    """Each image's mask, or "" for none; None if the files are not images and masks."""
-    images: dict[tuple[str, ...], str] = {}
-    masks: dict[tuple[str, ...], str] = {}
-    clashes = []
-    folders = {name: [header_key(part) for part in name.split("/")[:-1]] for name in names}
-    every = {part for parts in folders.values() for part in parts}
-    by_folder = bool(every & IMAGE_FOLDERS and every & MASK_FOLDERS)
-    for name, parts in folders.items():
-        stem = files.stem(name).casefold()
-        is_mask = bool(MASK_FOLDERS.intersection(parts) if by_folder else _MASK_ENDING.search(stem))
-        if by_folder and not is_mask and not IMAGE_FOLDERS.intersection(parts):
-            continue
-        rest = [part for part in parts if part not in IMAGE_FOLDERS | MASK_FOLDERS]
-        key = (*rest, _MASK_ENDING.sub("", stem) if is_mask else stem)
-        if (other := (masks if is_mask else images).setdefault(key, name)) != name:
-            clashes.append((other, name))
-    if not masks or not (by_folder or masks.keys() & images.keys()):
-        return None
-    if clashes:
-        raise InputError(f"In {root}, {' and '.join(clashes[0])} have the same name. Keep one of them.")
-    if strays := [name for key, name in masks.items() if key not in images]:
-        raise InputError(
-            f"In {root}, {len(strays)} masks such as {strays[0]} have no image of the same name. "
-            "Rename them, pair the files in a manifest, or set data.task=classification."
-        )
-    return {name: masks.get(key, "") for key, name in images.items()}
+def _chosen(root: Path, names: list[str], config: DataConfig) -> list[str]:
+    if config.path in ("auto", "none", "path"):
+        return names
+    if not (chosen := [name for name in names if files.has_part(name, config.path)]):
+        raise InputError(f"In {root}, no column or path has '{config.path}', which data.path names.")
+    return chosen
 
 
-def _levels(names: list[str], skipped: set[str]) -> tuple[list[str], list[list[str]]]:
+def _new_input(root: Path, names: list[str], request: Request) -> Pairs:
+    if found := pairing.pair(root, names, request.config, wanted=False):
+        names = [name for name in names if name not in found.every_mask]
+    count = request.model_input.shape[0] if request.model_input else 1
+    if count > 1 and {len(own) for own in pairing.channel_sets(names).values()} == {count}:
+        channels = pairing.stacked(root, names)
+        return Pairs({name: [] for name in channels}, channels)
+    return Pairs({name: [] for name in names})
+
+
+def _all_in_image_folders(names: list[str]) -> bool:
+    """`original` beside `forged` is a class."""
+    folders = {name.rpartition("/")[0] for name in names}
+    return all(any(map(words.is_image_folder, folder.split("/"))) for folder in folders)
+
+
+def _places(names: list[str], skip_images: bool) -> dict[str, tuple[str, list[str]]]:
     """Each file's split, and its other folders."""
-    splits, levels = [], []
-    for name in names:
-        parts = [part for part in name.split("/")[:-1] if header_key(part) not in skipped]
-        words = [p for p in parts if p.casefold() in SPLIT_WORDS and p.casefold() not in UNLABELLED][:1]
-        splits.append(words[0].casefold() if words else "")
-        levels.append([part for part in parts if part not in words])
-    return splits, levels
+    folders = {name.rpartition("/")[0]: name.split("/")[:-1] for name in names}
+    sides = [{words.side(part)[0] for part in parts} - {""} for parts in folders.values()]
+    # `stress_test` is a class, unless it has its `stress_train`.
+    everywhere = all(sides) and len(set().union(*sides)) > 1
+    known = {}
+    for folder, parts in folders.items():
+        said = [words.side(part) if everywhere or not words.side(part)[1] else ("", part) for part in parts]
+        rest = [part for _, part in said if part and not (skip_images and words.is_image_folder(part))]
+        known[folder] = next((side for side, _ in said if side), ""), rest
+    return {name: known[name.rpartition("/")[0]] for name in names}
 
 
-def _sites(root: Path, names: list[str], levels: list[list[str]]) -> tuple[list[str] | None, None]:
-    """In segmentation, the first level at which folders differ names the sites."""
+def _drop_unlabelled_test(
+    places: dict[str, tuple[str, list[str]]], pairs: Pairs, segmented: bool, config: DataConfig
+) -> None:
+    """A competition keeps its test labels, so its test files are of no use, and a split is drawn instead."""
+    labelled = {name for name, (_, parts) in places.items() if (pairs.masks[name] if segmented else parts)}
+    tests = {name for name, (side, _) in places.items() if side == "test"}
+    if labelled and not tests & labelled and (segmented or config.label != "none"):
+        for name in tests:
+            del places[name], pairs.masks[name]
+
+
+def _sites_and_cases(tree: Tree, levels: list[list[str]], config: DataConfig) -> None:
+    """In segmentation, the first level at which folders differ names the sites, unless it names cases."""
+    names = list(tree.pairs.masks)
     for depth in range(max(map(len, levels))):
-        sites = [parts[depth] if depth < len(parts) else "" for parts in levels]
-        if len(set(sites)) > 1:
-            if "" in sites:
-                raise InputError(
-                    f"In {root}, {names[sites.index('')]} is in no site's folder. Move it to one."
-                )
-            return sites, None
-    return None, None
+        folders = [parts[depth] if depth < len(parts) else "" for parts in levels]
+        distinct = set(folders)
+        if len(distinct) == 1 or words.are_parts(distinct):
+            continue
+        if _are_cases(folders, names):
+            if len(distinct) < len(names):
+                tree.columns["group"] = ["/".join(parts[: depth + 1]) for parts in levels]
+            return
+        if "site" in tree.columns:
+            continue
+        if words.are_diagnoses(distinct) and config.site != "site":
+            tree.notes += [
+                "The folders are named like diagnoses, so they are not taken for sites. To learn them as "
+                "classes, and not the masks, set data.task=classification."
+            ] * (config.task == "auto")
+            return
+        if "" in distinct:
+            raise InputError(
+                f"In {tree.root}, {names[folders.index('')]} is in no site's folder. Move it to one."
+            )
+        tree.columns["site"] = folders
 
 
-def _sites_and_classes(
-    root: Path, names: list[str], levels: list[list[str]], request: Request
-) -> tuple[list[str] | None, list[str]]:
-    config = request.config
+def _are_cases(folders: list[str], names: list[str]) -> bool:
+    distinct = set(folders)
+    if len(distinct) == len(names) > MANY_FOLDERS or words.are_cases(distinct):
+        return True
+    repeat_folder = all(files.stem(name).startswith(own) for own, name in zip(folders, names, strict=True))
+    return words.are_numbered(distinct) and (
+        len(distinct) == len(names) or (len(distinct) > MANY_FOLDERS and repeat_folder)
+    )
+
+
+def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) -> None:
+    root, names = tree.root, list(tree.pairs.masks)
     classes = {name_key(str(name)) for name in config.classes or ()}
     while max(map(len, levels)) > 1 and all(levels) and len({parts[0] for parts in levels}) == 1:
         levels = [parts[1:] for parts in levels]
+    last = {parts[-1] for parts in levels if parts}
+    if min(map(len, levels)) > 1 and words.are_cases(last) and not classes & set(map(name_key, last)):
+        tree.columns["group"], levels = [parts[-1] for parts in levels], [parts[:-1] for parts in levels]
     depth = max(map(len, levels))
     found = {name_key(parts[-1]) for parts in levels if parts}
-    unlabelled = config.label == "none" or bool(classes and not found & (classes | set(UNLABELLED)))
+    unlabelled = config.label == "none" or bool(classes and not found & (classes | set(words.UNLABELLED)))
     if depth == 1 and unlabelled:
         depth = 2 if len(found) > 1 else 0  # The folders are sites, unless there is just one.
         levels = [[*parts, ""][:depth] for parts in levels]
@@ -119,12 +191,11 @@ def _sites_and_classes(
         )
     padded = [[*parts, "", ""] for parts in levels]
     labels = [parts[max(0, depth - 1)] for parts in padded]
-    sites = [parts[0] for parts in padded] if depth == 2 else None
-    return sites, ["" if label.casefold() in UNLABELLED else label for label in labels]
-
-
-def _doubts(sites: list[str] | None, labels: list[str] | None) -> list[str]:
-    pairs = {(site, name_key(label)) for site, label in zip(sites or (), labels or (), strict=False) if label}
-    if len(pairs) <= 1 or len({label for _, label in pairs}) < len(pairs):
-        return []
-    return ["Folders were read as site/class, but no two sites share a class. A manifest can mend that."]
+    tree.columns["label"] = ["" if label.casefold() in words.UNLABELLED else label for label in labels]
+    if depth == 2:
+        tree.columns["site"] = [parts[0] for parts in padded]
+        pairs = {(parts[0], name_key(parts[1])) for parts in padded if parts[1]}
+        if len(pairs) > 1 and max(Counter(label for _, label in pairs).values()) == 1:
+            tree.notes.append(
+                "Folders were read as site/class, but no two sites share a class. A manifest can mend that."
+            )

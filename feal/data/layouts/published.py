@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from feal.data import cache, files
-from feal.data.dataset import Dataset, Request, sample_table
-from feal.data.layouts import folders, tabular
+from feal.data.dataset import Account, Dataset, Request, sample_table
+from feal.data.layouts import folders, pairing, tabular
 from feal.data.media import decoding
 from feal.data.tables import numbers
 from feal.data.tables.grids import Grid
@@ -31,7 +31,8 @@ def by_table(folder: Path, request: Request) -> Dataset | None:
             return _isic(folder, read_table(folder / name), request)
     if (folder / "metadata.csv").is_file() and any(folder.glob("patches/patient_*_node_*")):
         return _camelyon(folder, read_table(folder / "metadata.csv"), request)
-    if any(folder.glob("ISIC_2019_Training_Input*/")) and not request.like:
+    is_labelled = (folder / "ISIC_2019_Training_GroundTruth.csv").is_file()
+    if any(folder.glob("ISIC_2019_Training_Input*/")) and not request.like and not is_labelled:
         raise InputError(
             f"{folder} holds ISIC 2019. Put FLamby's file train_test_split beside the images' folder."
         )
@@ -49,13 +50,14 @@ def by_names(folder: Path, names: list[str], request: Request) -> Dataset | None
     if parents <= PROSTATE_SITES and request.config.mask_values is None:
         # Two of the six centres mark the gland's zones apart, as 1 and 2.
         config = request.config.model_copy(update={"mask_values": [0, [1, 2]]})
-        return folders.read(folder, names, replace(request, config=config))
+        return folders.survey(folder, names, request).read(replace(request, config=config))
     return None
 
 
 def heart_disease(paths: list[Path], request: Request) -> Dataset:
     sources = [
-        tabular.Source(path.name.split(".")[1], path.parent, partial(_hospital, path)) for path in paths
+        tabular.Source(path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path)
+        for path in paths
     ]
     codes = [*request.config.categorical, "cp", "restecg", "slope", "thal"]
     request = replace(request, config=request.config.model_copy(update={"categorical": codes}))
@@ -100,7 +102,14 @@ def _isic(folder: Path, table: Table, request: Request) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    return decoding.read("Fed-ISIC", samples, request, [])
+    taken = {
+        "label": "column 'target'",
+        "site": "column 'center'",
+        "split": "column 'fold'",
+        "group": "lesions",
+    }
+    account = Account("of Fed-ISIC", taken, files=[str(folder / "ISIC_2019_Training_Metadata.csv")])
+    return decoding.read("Fed-ISIC", samples, request, [], account)
 
 
 def _camelyon(folder: Path, table: Table, request: Request) -> Dataset:
@@ -118,7 +127,8 @@ def _camelyon(folder: Path, table: Table, request: Request) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    return decoding.read("Fed-Camelyon", samples, request, [])
+    taken = {"label": "column 'tumor'", "site": "column 'center'", "group": "column 'patient'"}
+    return decoding.read("Fed-Camelyon", samples, request, [], Account("of Fed-Camelyon", taken))
 
 
 def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
@@ -126,20 +136,17 @@ def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
     if not any(name.startswith("TestDataset/Kvasir/") for name in names):
         return None
     distinct = [name for name in names if not name.startswith("TestDataset/CVC-300/")]
-    pairs = folders.pair(folder, distinct) or {}
+    pairs = pairing.pair(folder, distinct, request.config)
 
     def centre(name: str) -> str:
         if name.startswith("TestDataset/"):
             return name.split("/")[1]
         return "CVC-ClinicDB" if files.stem(name).isdigit() else "Kvasir"
 
-    samples = sample_table(
-        id=list(pairs),
-        path=[str(folder / name) for name in pairs],
-        mask=[mask and str(folder / mask) for mask in pairs.values()],
-        site=[centre(name) for name in pairs],
-    )
-    return decoding.read("Fed-Polyp", samples, request, []) if pairs else None
+    if pairs is None:
+        return None
+    tree = folders.Tree(folder, pairs, segmented=True, columns={"site": list(map(centre, pairs.masks))})
+    return tree.read(request, "Fed-Polyp")
 
 
 def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
@@ -163,4 +170,11 @@ def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
         raise InputError(f"The annotation files in {folder} list no breathing cycles.")
     roles = ("id", "path", "label", "site", "group", "split", "start", "end", "file", "row")
     samples = sample_table(**dict(zip(roles, zip(*cycles, strict=True), strict=True)))
-    return decoding.read("ICBHI", samples, request, [])
+    taken = {
+        "label": "each recording's .txt file",
+        "site": "devices",
+        "split": "the official list",
+        "group": "patients",
+    }
+    account = Account("of ICBHI's breathing cycles", taken, files=[str(official)] * bool(official))
+    return decoding.read("ICBHI", samples, request, [], account)

@@ -1,14 +1,15 @@
 """The UCR archive's layout: NAME_TRAIN and NAME_TEST, with a label and then a series on each row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Dataset, Request, sample_table
+from feal.data.dataset import Account, Dataset, Request, sample_table
 from feal.data.inputs import Signals
 from feal.data.tables import numbers
 from feal.data.tables.grids import Grid
@@ -58,12 +59,14 @@ def read(paths: list[Path], request: Request) -> Dataset:
     parts = {(n[2].lower() if n else ""): path for n, path in reversed(list(zip(named, paths, strict=True)))}
     parts = dict(sorted(parts.items(), reverse=True))
     length = request.like.shape[-1] if request.like else None
+    missing = request.config.missing
+    read_part = partial(_series, length=length, missing=missing)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
-        longest = max(_length(s) for part, path in parts.items() for _, _, s in _series(path, part, length))
+        longest = max(_length(s) for part, path in parts.items() for _, _, s in read_part(path, part))
         samples: list[tuple[str, str, str, str, int]] = []
         for part, path in parts.items():
-            for i, (row, label, series) in enumerate(_series(path, part, length), 1):
+            for i, (row, label, series) in enumerate(read_part(path, part), 1):
                 padded = np.full((1, 1, longest), np.nan, np.float32)
                 padded[0, :, : series.shape[1]] = series[:, :longest]
                 writer.add_inputs(padded)
@@ -71,17 +74,23 @@ def read(paths: list[Path], request: Request) -> Dataset:
         return dict(zip(("id", "label", "split", "file", "row"), zip(*samples, strict=True), strict=True))
 
     used = list(parts.values())
-    entry = cache.entry(["series", list(map(str, used)), length], cache.stamp(used), build)
+    entry = cache.entry(["series", list(map(str, used)), length, missing], cache.stamp(used), build)
     table = sample_table(**entry.facts).drop(columns=[] if len(parts) > 1 else ["split"])
     title = titles[0] if titles else paths[0].stem
-    return Dataset(title, table, Signals(entry.arrays["inputs"]), entry.arrays["digests"])
+    account = Account(
+        f"in {' and '.join(path.name for path in used)}",
+        {"label": "each row's first cell", "split": "the files"},
+    )
+    return Dataset(title, table, Signals(entry.arrays["inputs"]), entry.arrays["digests"], account=account)
 
 
 def _length(series: Array) -> int:
     return int((~np.isnan(series[0])).sum())
 
 
-def _series(path: Path, part: str, length: int | None) -> Iterator[tuple[int, str, Array]]:
+def _series(
+    path: Path, part: str, length: int | None, missing: Sequence[float | str]
+) -> Iterator[tuple[int, str, Array]]:
     """Row, label and values. New input for a model of `length` points may have a header, and no labels."""
     count = 0
     for place, (row, cells) in enumerate(_rows(path)):
@@ -94,6 +103,6 @@ def _series(path: Path, part: str, length: int | None) -> Iterator[tuple[int, st
         if wrong:
             raise InputError(f"{path}, row {row}: '{cells[wrong[0]][:60]}' is not a number. Mend the row.")
         count += 1
-        yield row, label, filled(values[None], f"{path}, row {row}")
+        yield row, label, filled(numbers.without(values[None], missing), f"{path}, row {row}")
     if not count:
         raise InputError(f"{path} holds no series.")

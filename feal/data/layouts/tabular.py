@@ -1,7 +1,9 @@
 """Tables: a manifest of files or rows of features, in one table or one for each site or split."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,18 @@ import numpy as np
 import pandas as pd
 
 from feal.config import plugins
-from feal.data import cache, files
-from feal.data.dataset import SPLIT_WORDS, Dataset, Request, sample_table, where
+from feal.data import cache, files, reading
+from feal.data.dataset import SPLIT_WORDS, Account, Dataset, Request, sample_table
 from feal.data.inputs import Features
+from feal.data.layouts import manifests, words
 from feal.data.media import decoding
 from feal.data.tables import features, roles
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
 from feal.errors import InputError
 from feal.maths.arrays import Array
 
-_SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "decimal"}
+_SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "decimal", "classes"}
+_SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
 
 
 @dataclass(frozen=True)
@@ -27,44 +31,50 @@ class Source:
 
     name: str
     """Its site or split, where there are several tables."""
-    folder: Path
+    finder: files.Finder
     chunks: Callable[[int], Iterator[Table]]
+    path: Path | None = None
+    is_among_files: bool = False
+    """Whether it was found in a folder of images or recordings, which its ids may therefore name."""
 
 
-def _source(path: Path, name: str, request: Request) -> Source:
+def source_of(path: Path, request: Request) -> Source:
     expect = [*roles.expected_names(request.config), *(c.name for c in getattr(request.like, "columns", ()))]
-    return Source(name, path.parent, lambda cells: read_chunks(path, expect, cells))
+    finder = files.Finder(path.parent, roles.NAMED_FILES)
+    return Source(path.stem, finder, lambda cells: read_chunks(path, expect, cells), path)
 
 
-def is_manifest(path: Path, request: Request) -> bool:
-    config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
-    try:
-        head = next(_source(path, "", request).chunks(CHUNK_CELLS))
-        return "path" in roles.Roles(head, Request(config), path.parent).named
-    except InputError:
-        if path.stem.casefold() in ("labels", "metadata"):
-            raise
-        return False
+def read_files(paths: list[Path], request: Request, is_among_files: bool = False) -> Dataset:
+    sources = [replace(source_of(path, request), is_among_files=is_among_files) for path in paths]
+    return read_sources(named(paths, sources), request)
 
 
-def read_files(paths: list[Path], request: Request) -> Dataset:
+def named(paths: list[Path], sources: list[Source]) -> list[Source]:
+    """Tables in one folder go by their own names, and others by their folders'."""
     in_one_folder = len({path.parent for path in paths}) == 1
-    names = [path.stem if in_one_folder else _folder_and_split(path) for path in paths]
-    if len(set(names)) < len(names):
-        twins = [str(path) for path, name in zip(paths, names, strict=True) if names.count(name) > 1]
+    stems = [(shard[1] or "") if (shard := _SHARD.fullmatch(path.name)) else path.stem for path in paths]
+    names = [
+        stem if in_one_folder else path.parent.name + (f"_{stem}" if stem.casefold() in SPLIT_WORDS else "")
+        for path, stem in zip(paths, stems, strict=True)
+    ]
+    return [replace(source, name=name) for source, name in zip(sources, names, strict=True)]
+
+
+def read_sources(sources: list[Source], request: Request) -> Dataset:
+    paths = [source.path for source in sources if source.path]
+    whole = Counter(
+        source.name for source in sources if source.path and not _SHARD.fullmatch(source.path.name)
+    )
+    if twins := [source.path for source in sources if whole[source.name] > 1]:
         raise InputError(f"{twins[0]} and {twins[1]} would be the same site. Keep one table for each site.")
-    sources = [_source(path, name, request) for path, name in zip(paths, names, strict=True)]
-    title = paths[0].parent.name if len(paths) > 1 or names[0].casefold() == "manifest" else names[0]
+    is_named = len(paths) == 1 and paths[0].stem.casefold() != "manifest"
+    title = paths[0].stem if is_named else paths[0].parent.name
     return read(title, sources, [str(path) for path in paths], cache.stamp(paths), request)
-
-
-def _folder_and_split(path: Path) -> str:
-    return path.parent.name + (f"_{path.stem}" if path.stem.casefold() in SPLIT_WORDS else "")
 
 
 def read_custom(reference: str, request: Request) -> Dataset:
     """A user's function that returns a DataFrame. Paths in it start from the function's own folder."""
-    file, function = plugins.split(reference)
+    file = plugins.split(reference)[0]
     reader = plugins.load(reference)
     try:
         frame = reader()
@@ -73,20 +83,25 @@ def read_custom(reference: str, request: Request) -> Dataset:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"The reader {reference} should return a DataFrame, not {type(frame).__name__}.")
     frame = frame.reset_index(drop=not any(frame.index.names))
-    header = [str(name) for name in frame.columns]
+    return read_frame(frame, reference, file.stem, file.absolute().parent, request)
+
+
+def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request: Request) -> Dataset:
+    """`name` is what messages call it. Paths in it start from `folder`."""
+    header = [str(column) for column in frame.columns]
     if len(set(map(header_key, header))) < len(header) or not header:
-        raise InputError(f"The reader {reference} should return columns with different names.")
+        raise InputError(f"{name} should give columns with different names.")
 
     def chunks(cells: int) -> Iterator[Table]:
         size = max(50, cells // len(header))
         for start in range(0, max(1, len(frame)), size):
             part = frame.iloc[start : start + size]
             text = [_text(values) for _, values in part.items()]
-            yield Table(reference, header, text, range(start + 1, start + 1 + len(part)))
+            yield Table(name, header, text, range(start + 1, start + 1 + len(part)))
 
     content = [_hashes(values) for _, values in frame.items()]
-    source = Source(function, file.absolute().parent, chunks)
-    return read(file.stem, [source], [reference], cache.digest(header, *content), request)
+    source = Source(name, files.Finder(folder, roles.NAMED_FILES), chunks)
+    return read(title, [source], [name], cache.digest(header, *content), request)
 
 
 def _hashes(values: "pd.Series[Any]") -> Array:
@@ -102,10 +117,19 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
     heads = [next(source.chunks(CHUNK_CELLS)) for source in sources]
     if empty := [head for head in heads if not len(head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
-    found = [roles.Roles(h, request, s.folder) for h, s in zip(heads, sources, strict=True)]
+    config = request.config
+    found = [roles.Roles(h, request, s.finder, s.is_among_files) for h, s in zip(heads, sources, strict=True)]
+    # A competition keeps its test labels, so its table of test samples is of no use.
+    kept = [own.has_labels or words.side(s.name)[0] != "test" for own, s in zip(found, sources, strict=True)]
+    if any(own.has_labels for own in found) and not all(kept):
+        return read_sources([source for source, keep in zip(sources, kept, strict=True) if keep], request)
+    needs_labels = config.classes is None and config.label != "none" and config.task != "segmentation"
+    if needs_labels and (unlabelled := [own for own in found if not own.has_labels]):
+        raise unlabelled[0].no_labels()
     notes = list(dict.fromkeys(note for own in found for note in own.notes))
     if all("path" in own.named for own in found):
-        return decoding.read(title, _manifest(sources, found), request, notes)
+        table = manifests.without_repeats(_listed(sources, found, lambda _: None, of_files=True))
+        return decoding.read(title, table, request, notes, _account(sources, heads, found, []))
     if request.like and request.model_input and request.model_input.modality != "table":
         raise InputError(f"{heads[0].source} has no column of files for the model. Name it with data.path.")
 
@@ -117,42 +141,61 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         ["table", subject, request.config.model_dump(include=_SETTINGS), like], version, build
     )
     facts = entry.facts
-    inputs = Features(entry.arrays["inputs"], facts["names"], facts["categories"])
-    table = sample_table(**facts["samples"])
-    return Dataset(title, table, inputs, entry.arrays["digests"], warnings=notes + facts["notes"])
+    headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}
+    typed = [headers.get(key, key) for key in facts["names"]]
+    inputs = Features(entry.arrays["inputs"], facts["names"], facts["categories"], headers=typed)
+    table, account = sample_table(**facts["samples"]), _account(sources, heads, found, typed)
+    return Dataset(
+        title, table, inputs, entry.arrays["digests"], warnings=notes + facts["notes"], account=account
+    )
 
 
-def _listed(sources: list[Source], found: list[roles.Roles], each: Callable[[Table], None]) -> pd.DataFrame:
+def _account(sources: list[Source], heads: list[Table], found: list[roles.Roles], used: list[str]) -> Account:
+    taken = dict.fromkeys(("site", "split"), "the tables' names")
+    taken |= {role: text for own in found for role, text in own.taken().items()}
+    place = reading.listed([source.path.name if source.path else source.name for source in sources])
+    known = {*used, *(name for own in found for name in (*own.named.values(), *own.class_columns))}
+    unused = list(dict.fromkeys(f"'{name}'" for head in heads for name in head.header if name not in known))
+    columns = [f"column{'s' * (len(unused) > 1)} {reading.listed(unused)}"] if unused else []
+    return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns)
+
+
+def _sites_and_splits(names: list[str]) -> list[dict[str, str]]:
+    """What the names of several tables say: `north`, `north_test` or `train_labels`."""
+    said, has_tests = [], any(words.side(name)[0] == "test" for name in names)
+    for name in names:
+        site, _, last = name.replace("-", "_").rpartition("_")
+        split, rest = words.side(name) if has_tests else ("", name)
+        split, rest = (last, name[: len(site)]) if last.casefold() in SPLIT_WORDS else (split, rest)
+        said.append({"site": rest, "split": split})
+    tested = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) == "test"}
+    trained = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) != "test"}
+    if len(trained) == 1 and tested - trained:
+        # No site has only test samples, so the rest of these names says something else.
+        return [{"site": "", "split": own["split"] or "train"} for own in said]
+    return said
+
+
+def _listed(
+    sources: list[Source], found: list[roles.Roles], each: Callable[[Table], None], of_files: bool = False
+) -> pd.DataFrame:
     """The samples of all tables, with `each` called on every piece."""
-    parts = []
-    for source, own in zip(sources, found, strict=True):
-        count = 0
-        site, _, last = source.name.replace("-", "_").rpartition("_")
-        is_split = last.casefold() in SPLIT_WORDS
-        named = {"site": source.name[: len(site)], "split": last} if is_split else {"site": source.name}
+    parts, counts = [], Counter[str]()
+    for source, own, said in zip(sources, found, _sites_and_splits([s.name for s in sources]), strict=True):
         for table in source.chunks(CHUNK_CELLS):
             each(table)
-            part = own.samples(table, count + 1)
-            count += len(table)
+            part = own.samples(table, counts[source.name] + 1)
+            counts[source.name] += len(table)
             if len(sources) > 1:
-                if is_split and not {"id", "path"} & own.named.keys():
-                    part["id"] = last + "/" + part["id"]
-                part = part.assign(
-                    **{role: name for role, name in named.items() if name and role not in part}
-                )
-            parts.append(part.assign(folder=str(source.folder)) if "path" in part else part)
-    return pd.concat(parts, ignore_index=True).astype(object).fillna("")
-
-
-def _manifest(sources: list[Source], found: list[roles.Roles]) -> pd.DataFrame:
-    table = _listed(sources, found, lambda _: None)
-    if (blank := np.flatnonzero(table["path"] == "")).size:
-        raise InputError(f"{where(table, blank[0])} names no file. Fill in its path, or remove the row.")
-    finders = {str(source.folder): files.Finder(source.folder) for source in sources}
-    for role in {"path", "mask"}.intersection(table):
-        pairs = zip(table["folder"].tolist(), table[role].tolist(), strict=True)
-        table[role] = pd.Series([cell and finders[folder].find(cell) for folder, cell in pairs], dtype=object)
-    return table.drop(columns="folder")
+                if said["split"] and not {"id", "path"} & own.named.keys():
+                    part["id"] = said["split"] + "/" + part["id"]
+                part = part.assign(**{role: name for role, name in said.items() if name and role not in part})
+            parts.append(manifests.resolved(part, source.finder, source.name) if of_files else part)
+    table = pd.concat(parts, ignore_index=True).astype(object).fillna("")
+    is_split = of_files and len(sources) > 1 and "split" in table
+    if is_split and table.duplicated([role for role in ("site", "id") if role in table]).any():
+        table["id"] = table["split"] + "/" + table["id"]  # Each split numbers its files from the start.
+    return table
 
 
 def _features(
@@ -165,7 +208,7 @@ def _features(
     config = request.config
     reserved = {key for own in found for key in own.reserved}
     like = request.like
-    coders, notes = features.match(heads, like) if like else features.choose(heads, reserved, config)
+    coders, notes = features.match(heads, like, config) if like else features.choose(heads, reserved, config)
     marks = {head.source: features.decimal_marks(head, coders, config) for head in heads}
     short = []
 
@@ -179,9 +222,7 @@ def _features(
             f"{sum(short)} rows have fewer cells than the header; their last values count as missing."
         )
     return {
-        "samples": {
-            name: samples[name].tolist() for name in samples if name not in ("path", "mask", "folder")
-        },
+        "samples": {name: samples[name].tolist() for name in samples if name not in ("path", "mask")},
         "names": [coder.key for coder in coders],
         "categories": {coder.key: list(coder.codes) for coder in coders if coder.is_text},
         "notes": notes,

@@ -3,16 +3,17 @@
 import math
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from feal.data import cache, files
-from feal.data.dataset import Dataset, Masks, Request, where
+from feal.data import cache, files, formats
+from feal.data.dataset import Account, Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
 from feal.data.media import audio, images, masks, volumes
 from feal.errors import InputError
@@ -20,6 +21,7 @@ from feal.maths.arrays import Array
 from feal.schema import Sound
 
 T = TypeVar("T")
+Known = list[list[str]] | None
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,18 @@ class _Decoded:
 
 
 def read(
-    title: str, table: pd.DataFrame, request: Request, notes: list[str], shuffle: bool = False
+    title: str,
+    table: pd.DataFrame,
+    request: Request,
+    notes: list[str],
+    account: Account,
+    shuffle: bool = False,
 ) -> Dataset:
     """`table` holds absolute paths. `shuffle` orders the samples by a hash of their files' content."""
     config = request.config
     table = table.reset_index(drop=True)
     if config.task == "classification" or config.mask == "none" or request.like:
-        table = table.drop(columns="mask", errors="ignore")
+        table = table.drop(columns=["mask", "more_masks"], errors="ignore")
     elif config.task == "segmentation" and "mask" not in table:
         table["mask"] = pd.Series("", table.index, object)
     decoder = _Decoder(table, request, shuffle)
@@ -59,7 +66,14 @@ def read(
             *notes,
             f"{facts['dim']} 16-bit images are nearly black. If they use 12 bits, set data.bit_depth.",
         ]
-    return Dataset(title, table, Pictures(arrays["inputs"], decoder.sound), arrays["digests"], stored, notes)
+    if merged := sum(len(own) > 1 for own in decoder.masks or ()):
+        notes = [
+            *notes,
+            f"{merged} images have several masks, which are merged: a pixel is foreground if any marks it. "
+            "To use just one of them, set data.mask.",
+        ]
+    pictures = Pictures(arrays["inputs"], decoder.sound)
+    return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account)
 
 
 def _sliced(table: pd.DataFrame, counts: list[int]) -> pd.DataFrame:
@@ -79,11 +93,12 @@ class _Decoder:
         self._hash_files = hash_files
         self._table, self._request, config = table, request, request.config
         self._paths: list[str] = table["path"].tolist()
-        self._masks: list[str] | None = table["mask"].tolist() if "mask" in table else None
+        self._channels = _with_more(table, "path")
+        self.masks = _with_more(table, "mask") if "mask" in table else None
         self._spans = table[["start", "end"]].to_numpy(float).tolist() if "start" in table else None
         self._known = masks.declared_values(config)
-        self.kind = _kind(self._paths[0])
-        if odd := [i for i, path in enumerate(self._paths) if _kind(path) != self.kind]:
+        self.kind = files.kind(self._paths[0])
+        if odd := [i for i, path in enumerate(self._paths) if files.kind(path) != self.kind]:
             raise InputError(
                 f"{where(table, odd[0])}: {self._paths[odd[0]]} is not of the same kind as {self._paths[0]}. "
                 "Keep images, volumes and recordings in separate data sets."
@@ -92,7 +107,7 @@ class _Decoder:
         if self.kind == files.AUDIO:
             own = Sound(sample_rate=config.sample_rate, seconds=config.clip_seconds, mels=config.mels)
             self.sound = (request.like and request.like.sound) or own
-            if self._masks is not None:
+            if self.masks is not None:
                 raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
         wanted = request.model_input
         self._shape = wanted.shape if wanted and wanted.modality == "image" else None
@@ -100,17 +115,19 @@ class _Decoder:
     def subject(self) -> list[object]:
         config = self._request.config
         settings = [self._shape or config.image_size, config.bit_depth, self._known, repr(self.sound)]
-        return ["media", config.source, self._masks is None, self._hash_files, settings]
+        return ["media", config.source, self.masks is None, self._hash_files, settings]
 
     def version(self) -> str:
-        named = list(enumerate(self._paths))
-        named += [(i, path) for i, path in enumerate(self._masks or ()) if path]
+        named = [(i, path) for i, own in enumerate(self._channels) for path in own]
+        named += [(i, path) for i, own in enumerate(self.masks or ()) for path in own]
         if missing := [(i, path) for i, path in named if not _is_file(path)]:
             place, path = missing[0]
             more = f", nor do {len(missing) - 1} more files" if len(missing) > 1 else ""
             raise InputError(
                 f"{where(self._table, place)}: {path} does not exist{more}. Mend or remove the row."
             )
+        for path in {os.path.splitext(path)[1]: path for _, path in named}.values():  # noqa: PTH122
+            formats.refuse(Path(path))
         return cache.digest(named, self._spans, cache.stamp(path for _, path in named))
 
     def build(self, writer: cache.Writer) -> dict[str, Any]:
@@ -119,13 +136,14 @@ class _Decoder:
             native = volumes.native_shape if self.kind == files.VOLUMES else images.native_shape
             shapes = self._each(lambda i: native(self._paths[i]))
             shape = images.common_shape(shapes, self._request.config.image_size)
+            shape = (len(self._channels[0]), *shape[1:]) if len(self._channels[0]) > 1 else shape
         palette, slices, dim = masks.Palette(self._known), [], 0
         for i, decoded in enumerate(self._each(lambda i: self._decode(i, shape))):
             writer.append("inputs", decoded.pixels)
             writer.append("digests", self._digests(decoded.pixels))
-            if self._masks is not None:
+            if self.masks is not None:
                 blank = np.zeros((len(decoded.pixels), *shape[1:]), np.uint8)
-                places = palette.encode(decoded.mask, self._masks[i]) if decoded.mask else blank
+                places = palette.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
                 writer.append("masks", places)
                 writer.append("mask_digests", cache.row_digests(places))
             if self._hash_files:
@@ -159,32 +177,63 @@ class _Decoder:
                 yield from pool.map(located, range(start, min(start + ahead, len(self._paths))))
 
     def _decode(self, place: int, shape: tuple[int, ...]) -> _Decoded:
-        path, mask_path = self._paths[place], self._masks[place] if self._masks else ""
+        paths, mask_paths = self._channels[place], self.masks[place] if self.masks else ()
         if self.sound:
-            clip = audio.read_clip(path, self.sound, *(self._spans[place] if self._spans else ()))
+            clip = audio.read_clip(paths[0], self.sound, *(self._spans[place] if self._spans else ()))
             return _Decoded(audio.spectrogram(clip, self.sound)[None])
-        if mask_path and _kind(mask_path) != self.kind:
-            raise InputError(f"The mask {mask_path} is not the same kind of file as {path}.")
+        if odd := [other for other in mask_paths if files.kind(other) != self.kind]:
+            raise InputError(f"The mask {odd[0]} is not the same kind of file as {paths[0]}.")
         if self.kind == files.VOLUMES:
-            return _volume(path, mask_path, shape)
-        pixels, dim = images.read_image(path, shape, self._request.config.bit_depth)
-        if not mask_path:
-            return _Decoded(pixels[None], dim=dim)
-        mask, size = masks.read_file(mask_path, self._known), images.native_shape(path)[1:]
+            return _volume(paths, mask_paths, shape, self._known)
+        return _picture(paths, mask_paths, shape, self._known, self._request.config.bit_depth)
+
+
+def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
+    """Each sample's files in this role."""
+    more = table[f"more_{role}s"].tolist() if f"more_{role}s" in table else [()] * len(table)
+    return [(first, *rest) if first else () for first, rest in zip(table[role].tolist(), more, strict=True)]
+
+
+def _picture(
+    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], known: Known, bit_depth: int
+) -> _Decoded:
+    each = shape if len(paths) == 1 else (1, *shape[1:])
+    planes, dim = zip(*(images.read_image(path, each, bit_depth) for path in paths), strict=True)
+    pixels = _with_channels(np.concatenate(planes)[None], shape[0], paths[0])
+    found = []
+    for mask_path in mask_paths:
+        mask, size = masks.read_file(mask_path, known), images.native_shape(paths[0])[1:]
         if not math.isclose(size[0] / size[1], mask.places.shape[0] / mask.places.shape[1], rel_tol=0.02):
             raise _misfit(mask_path, mask.places.shape, size)
-        return _Decoded(pixels[None], masks.Mask(mask.places[None], mask.values).resized(shape[1:]), dim)
+        found.append(masks.Mask(mask.places[None], mask.values).resized(shape[1:]))
+    return _Decoded(pixels, masks.merged(found, known), any(dim))
 
 
-def _volume(path: str, mask_path: str, shape: tuple[int, ...]) -> _Decoded:
-    slices = volumes.read_image(path)
-    pixels = images.resize(slices, shape[1:])[:, None].repeat(shape[0], axis=1)
-    if not mask_path:
-        return _Decoded(pixels)
-    mask = volumes.read_mask(mask_path, path)
-    if mask.places.shape != slices.shape:
-        raise _misfit(mask_path, mask.places.shape, slices.shape)
-    return _Decoded(pixels, mask.resized(shape[1:]))
+def _volume(
+    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], known: Known
+) -> _Decoded:
+    channels = [channel for path in paths for channel in volumes.read_channels(path)]
+    if len({channel.shape for channel in channels}) > 1:
+        raise InputError(f"The channels {', '.join(paths)} differ in size. Resample them to one grid.")
+    pixels = np.stack([images.resize(channel, shape[1:]) for channel in channels], axis=1)
+    found = []
+    for mask_path in mask_paths:
+        mask = volumes.read_mask(mask_path, paths[0])
+        if mask.places.shape != channels[0].shape:
+            raise _misfit(mask_path, mask.places.shape, channels[0].shape)
+        found.append(mask.resized(shape[1:]))
+    return _Decoded(_with_channels(pixels, shape[0], paths[0]), masks.merged(found, known))
+
+
+def _with_channels(pixels: Array, count: int, path: str) -> Array:
+    """Grey may stand for colour, but no scan for another."""
+    if (pixels.shape[1], count) == (1, 3):
+        return pixels.repeat(3, axis=1)
+    if pixels.shape[1] != count:
+        raise InputError(
+            f"{path} gives {pixels.shape[1]} channels where {count} are needed. Give each of them."
+        )
+    return pixels
 
 
 def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputError:
@@ -192,10 +241,6 @@ def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputEr
     return InputError(
         f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. Check that they are a pair."
     )
-
-
-def _kind(path: str) -> tuple[str, ...]:
-    return next((kind for kind in (files.VOLUMES, files.AUDIO) if files.has_suffix(path, kind)), files.IMAGES)
 
 
 def _is_file(path: str) -> bool:

@@ -127,6 +127,32 @@ def _sharpened(rgb: Array, levels: list[tuple[int, ...]], noise: int) -> Array |
     return np.asarray(_numbers(palette)[nearest])
 
 
+def merged(parts: list[Mask], known: Sequence[Sequence[str]] | None) -> Mask | None:
+    """Several masks of one size as one. Where they mark a pixel differently, the later one holds."""
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    values = list(dict.fromkeys(value for part in parts for value in part.values))
+    layers = [np.array(list(map(values.index, part.values)), np.uint8)[part.places] for part in parts]
+    along_border = sum(map(_border, layers), np.zeros(256, np.int64))
+    background = known[0] if known else [_background(values, along_border)]
+    is_marked = np.array([value not in background for value in values])
+    places = layers[0]
+    for layer in layers[1:]:
+        places = np.where(is_marked[layer], layer, places)
+    return Mask(places, values)
+
+
+def _border(places: Array) -> Array:
+    edges = np.concatenate([places[..., (0, -1), :].ravel(), places[..., (0, -1)].ravel()])
+    return np.bincount(edges, minlength=256)
+
+
+def _background(values: list[str], along_border: Array) -> str:
+    """Black, unless white lies along more of the masks' borders, as in fundus masks."""
+    plain = [value for value in ("0", "255") if value in values] or values
+    return max(plain, key=lambda value: along_border[values.index(value)])
+
+
 class Palette:
     """The values found in a data set's masks. A stored mask holds places in this list."""
 
@@ -144,17 +170,13 @@ class Palette:
         if len(self.values) > MAX_MASK_VALUES:
             raise InputError(f"Up to {name}, the masks hold {listed(self.values)}: too many. {REMEDY}")
         places = np.array([self.values.index(value) for value in mask.values], np.uint8)[mask.places]
-        for edge in (places[..., (0, -1), :], places[..., (0, -1)]):
-            self._border += np.bincount(edge.ravel(), minlength=256)
+        self._border += _border(places)
         return np.asarray(places)
 
     def classes(self) -> list[list[str]]:
-        """The background is black, unless white lies along more of the masks' borders, as in fundus masks."""
         if self._known or not self.values:
             return self._known or []
-        border = dict(zip(self.values, self._border.tolist(), strict=False))
-        plain = [value for value in ("0", "255") if value in border] or self.values
-        classes = mask_classes(self.values, max(plain, key=border.__getitem__))
+        classes = mask_classes(self.values, _background(self.values, self._border))
         if self._one_beside_255 and ["1", "255"] in classes:
             raise InputError(f"A mask holds both 1 and 255 beside 0, and their meaning is unclear. {REMEDY}")
         return classes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feal.data.limits import MAX_VOXELS
+from feal.data.limits import MAX_CHANNELS, MAX_VOXELS
 from feal.data.media import images
 from feal.data.media.masks import Mask
 from feal.errors import InputError
@@ -16,7 +16,7 @@ from feal.maths.arrays import Array
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(path: str, most_channels: int = MAX_CHANNELS) -> Iterator[Any]:
     try:
         import nibabel
     except ImportError:
@@ -26,8 +26,8 @@ def _opened(path: str) -> Iterator[Any]:
         volume: Any = nibabel.load(path)
         if math.prod(volume.shape) > MAX_VOXELS:
             raise InputError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or shrink it.")
-        if math.prod(volume.shape[3:]) != 1 or volume.get_data_dtype().kind not in "iuf":
-            raise InputError(f"{path} has shape {volume.shape} or several channels. Save one 3-D volume.")
+        if math.prod(volume.shape[3:]) > most_channels or volume.get_data_dtype().kind not in "iuf":
+            raise InputError(f"{path} has shape {volume.shape} or is in colour. Save one 3-D volume.")
         yield volume
     except InputError:
         raise
@@ -54,20 +54,24 @@ def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
 
 def native_shape(path: str) -> tuple[int, ...]:
     with _opened(path) as volume:
-        return 1, *_upright(volume, np.broadcast_to(np.uint8(0), volume.shape), volume).shape[1:]
+        slices = _upright(volume, np.broadcast_to(np.uint8(0), volume.shape[:3]), volume)
+        return math.prod(volume.shape[3:]), *slices.shape[1:]
 
 
-def read_image(path: str) -> Array:
-    """uint8 slices, scaled between the volume's 0.5th and 99.5th percentiles."""
+def read_channels(path: str) -> list[Array]:
+    """uint8 slices of each channel, scaled between its 0.5th and 99.5th percentiles."""
     with _opened(path) as volume:
-        voxels = np.nan_to_num(volume.get_fdata(dtype=np.float32), posinf=0, neginf=0)
-        black, white = np.percentile(voxels, (0.5, 99.5))
-        black, white = (black, white) if white > black else (voxels.min(), voxels.max())
-        return images.to_bytes(_upright(volume, voxels, volume), float(black), float(white))
+        every = np.nan_to_num(volume.get_fdata(dtype=np.float32), posinf=0, neginf=0)
+        channels = []
+        for voxels in np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0):
+            black, white = np.percentile(voxels, (0.5, 99.5))
+            black, white = (black, white) if white > black else (voxels.min(), voxels.max())
+            channels.append(images.to_bytes(_upright(volume, voxels, volume), float(black), float(white)))
+        return channels
 
 
 def read_mask(path: str, image_path: str | None) -> Mask:
-    with _opened(image_path or path) as image, _opened(path) as volume:
+    with _opened(image_path or path) as image, _opened(path, most_channels=1) as volume:
         voxels = _upright(volume, np.asarray(volume.dataobj), image)
         whole = np.rint(voxels) if voxels.dtype.kind == "f" else voxels
         # Scaled integer storage leaves whole numbers a little off.

@@ -1,12 +1,13 @@
 """A data set as the sites of a federation, each with a training pool and a test set."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from feal.config.data import DataConfig
+from feal.config.data import BUILT_IN, DataConfig
 from feal.data import cache
 from feal.data.dataset import Dataset
 from feal.data.inputs import Features
@@ -75,6 +76,10 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
         whole.deal()
         sites = whole.sites()
         return {name: sites[name] for name in _chosen(list(sites), config)}
+    if config.source not in BUILT_IN and (config.sites or config.partition != "iid"):
+        key = "sites" if config.sites else "partition"
+        note = f"The data names its sites, so data.{key} has no effect. Set data.site=none to deal new ones."
+        dataset = replace(dataset, warnings=[*dataset.warnings, note])
     if config.only_sites:
         chosen = _chosen(sorted(pd.unique(dataset.column("site"))), config)
         dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin(chosen)])
@@ -114,6 +119,7 @@ class _Federation:
         if self._given:
             self._notes += self._leaks()
         self._thin()
+        self._notes += self._unseen_classes()
         for name, own in places.items():
             if self._is_test[own].all():
                 subject = f"Site '{name}'" if name else "The data"
@@ -146,6 +152,18 @@ class _Federation:
                 f"The split leaks: {count} of {total} test samples are identical to a training sample."
             )
         return [f"{note} {RESPLIT}" for note in notes]
+
+    def _unseen_classes(self) -> list[str]:
+        taught = set(self._labels[~self._is_test])
+        if "" in taught or not taught:
+            return []
+        unseen = Counter(label for label in self._labels[self._is_test & self._kept] if label not in taught)
+        listed = ", ".join(f"'{name}'" for name in sorted(unseen)[:10]) + ", …" * (len(unseen) > 10)
+        note = (
+            f"{unseen.total()} test samples are of a class that the training pool lacks: {listed}. "
+            "Check its spelling, or set data.split=none."
+        )
+        return [note] if unseen else []
 
     def _thin(self) -> None:
         imbalance = self._config.imbalance or self._dataset.imbalance

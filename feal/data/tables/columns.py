@@ -1,6 +1,5 @@
 """A feature table's cells as numbers: which columns are features, and what each cell is worth."""
 
-import itertools
 import re
 from collections.abc import Callable, Sequence
 
@@ -17,20 +16,32 @@ ENOUGH_ROWS = 20
 _ID_WORDS = {"id", "index", "idx", "uid", "uuid", "mrn", "identifier", "name"}
 _ID_KEYS = {"no", "nr", "#", "row", "rownumber", "recordnumber", "serial", "patientid", "sampleid", "level0"}
 _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])(\d\d?|[^\W\d]{3,9})\2\d{2,4}\b|\d\d?:\d\d")
+_PEOPLE = (
+    "patient|pat|pt|subject|participant|person|client|customer|passenger|student|employee|donor|mother|father|"
+    "doctor|dr|physician|surgeon|nurse|clinician|radiologist|pathologist|operator|annotator|reader|gp"
+)
+_NAME_HEADER = re.compile(
+    rf"(\w*({_PEOPLE})('?s)?)?((first|last|full|given|family|middle|maiden|sur|fore|nick|user|vor|nach|[fl])?"
+    r"name|initials|nom|pr[ée]nom|nombre|apellidos?|cognome)"
+)
+_FULL_NAME = re.compile(r"[^\W\d][^\d,]*[ ,.^]+[^\W\d][^\d,]*")
+_TITLED_NAME = re.compile(r"(Dr|Prof|Mrs?|Ms|Miss)\.? [^\W\d]|[^@\s]+@[^@\s]+\.\w+$")
 
 
 def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
     """What a column seems to hold, if that is nothing to learn from."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold())
-    values = [cell for cell in cells if not numbers.is_missing(cell)]
-    distinct = set(values)
+    values = _present(cells)
+    is_plain = bool(numbers.plain_mark(values))
+    if not is_plain and _names_people(header_key(name), values):
+        return "people's names"
     if header_key(name) in _ID_KEYS or (_ID_WORDS.intersection(words[-1:]) and _names_things(words, values)):
         return "ids"
-    if {"date", "dob", "timestamp"}.intersection(words) or _mostly(_DATE.match, values):
+    if {"date", "dob", "timestamp"}.intersection(words) or (not is_plain and _mostly(_DATE.match, values)):
         return "dates"
-    if len(values) < ENOUGH_ROWS or len(distinct) <= len(values) / 2:
+    if len(values) < ENOUGH_ROWS or len(set(values)) <= len(values) / 2:
         return None
-    if not _mostly(numbers.marks_of, values):
+    if not is_plain and not _mostly(numbers.marks_of, values):
         return "ids or free text"
     if is_serial(cells):
         steps = np.diff([int(value) for value in values])
@@ -40,9 +51,28 @@ def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
     return None
 
 
+def _present(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.casefold() not in numbers.MISSING]
+
+
+def _names_people(key: str, values: list[str]) -> bool:
+    """However often they repeat, as they do with several visits: categories are sent to the server."""
+    if _NAME_HEADER.fullmatch(key) or _mostly(_TITLED_NAME.match, values):
+        return True
+    return bool(re.fullmatch(rf"(attending|referring|treating)?({_PEOPLE})", key)) and _mostly(
+        _FULL_NAME.fullmatch, values
+    )
+
+
 def _mostly(holds: Callable[[str], object], values: Sequence[str]) -> bool:
     spaced = values[:: 1 + len(values) // 100]
     return 2 * sum(bool(holds(value)) for value in spaced) > len(spaced)
+
+
+def _are_words(values: list[str]) -> bool:
+    # "None" is a gap among numbers, but a category among words.
+    values = [value for value in values if value.casefold() != "none"] or values
+    return _mostly(lambda value: not numbers.marks_of(value), values)
 
 
 def _names_things(words: list[str], values: list[str]) -> bool:
@@ -63,8 +93,8 @@ def is_serial(cells: Sequence[str]) -> bool:
 class Coder:
     """Turns one column into float32, chunk after chunk and table after table. Text becomes codes."""
 
-    def __init__(self, key: str, is_text: bool | None) -> None:
-        self.key, self.is_text = key, is_text
+    def __init__(self, key: str, is_text: bool | None, missing: Sequence[float | str]) -> None:
+        self.key, self.is_text, self._missing = key, is_text, missing
         self._declared = is_text is not None
         self._decided_by = ""
         self._mark: dict[str, str] = {}
@@ -73,19 +103,23 @@ class Coder:
     def encode(self, table: Table, marks: set[str]) -> Array:
         """`marks` are the decimal marks that the table as a whole is known to use."""
         cells = table.column(self.key) if self.key in table.keys else ()
+        if self._missing and (self.is_text or not numbers.plain_mark(cells)):
+            cells = self._blanked(cells)
         if not self._declared and self._decided_by != table.source:
             self._decide(table, cells)
         if not cells or self.is_text is None:
             return np.full(len(table), np.nan, np.float32)
         return self._categories(table, cells) if self.is_text else self._amounts(table, cells, marks)
 
+    def _blanked(self, cells: Sequence[str]) -> list[str]:
+        codes = {name_key(str(code)) for code in self._missing}
+        gaps = {cell for cell in set(cells) if name_key(cell) in codes}
+        return ["" if cell in gaps else cell for cell in cells]
+
     def _decide(self, table: Table, cells: Sequence[str]) -> None:
-        present = (cell for cell in cells if not numbers.is_missing(cell))
-        if not (values := list(itertools.islice(present, 1000))):
+        if not (values := _present(cells)[:1000]):
             return
-        # "None" is a gap among numbers, but a category among words.
-        values = [value for value in values if value.casefold() != "none"] or values
-        is_text = _mostly(lambda value: not numbers.marks_of(value), values)
+        is_text = not numbers.plain_mark(values) and _are_words(values)
         if self.is_text not in (None, is_text):
             with_text, with_numbers = (table.source, self._decided_by)[:: 1 if is_text else -1]
             raise InputError(
@@ -110,11 +144,12 @@ class Coder:
         values, wrong = numbers.parse(cells, self._decimal_mark(table, cells, marks))
         with np.errstate(over="ignore"):
             values = values.astype(np.float32) + np.float32(0)  # -0.0 and 0.0 are one value
+        values = numbers.without(values, self._missing)
         if wrong := wrong or np.flatnonzero(np.isinf(values)).tolist():
             raise InputError(
                 f"{table.where(wrong[0])}: '{cells[wrong[0]][:60]}' in column '{table.find(self.key)}' is "
-                "not a finite number like the others. Mend or empty the cell, or list the column in "
-                "data.categorical or data.ignore."
+                "not a finite number like the others. Mend or empty the cell, list it in data.missing, or "
+                "list the column in data.categorical or data.ignore."
             )
         return values
 

@@ -1,7 +1,5 @@
 """Which of some tables' columns are features, and the coders that read them."""
 
-import itertools
-
 from feal.config.data import DataConfig
 from feal.data.tables import columns, numbers
 from feal.data.tables.columns import Coder
@@ -38,13 +36,13 @@ def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[
             notes.append(f"{column} never repeats a value. If it is an id, list it in data.ignore.")
         if absent := len(heads) - len(cells):
             notes.append(f"{column} is missing from {absent} of {len(heads)} tables, and is imputed there.")
-        coders.append(Coder(key, is_text=key in categorical or None))
+        coders.append(Coder(key, key in categorical or None, config.missing))
     if not coders:
         raise InputError(" ".join([f"{heads[0].source} has no column of features, nor of files.", *notes]))
     return coders, notes
 
 
-def match(heads: list[Table], schema: Schema) -> tuple[list[Coder], list[str]]:
+def match(heads: list[Table], schema: Schema, config: DataConfig) -> tuple[list[Coder], list[str]]:
     """The same for a trained model's columns."""
     notes = []
     for head in heads:
@@ -54,14 +52,13 @@ def match(heads: list[Table], schema: Schema) -> tuple[list[Coder], list[str]]:
             raise InputError(f"{head.source} lacks most of the model's columns: {listed}.")
         if absent:
             notes.append(f"The input lacks the columns {listed}, which are imputed.")
-    return [Coder(column.name, is_text=column.categories is not None) for column in schema.columns], notes
+    return [Coder(c.name, c.categories is not None, config.missing) for c in schema.columns], notes
 
 
 def decimal_marks(head: Table, coders: list[Coder], config: DataConfig) -> set[str]:
     """The marks that a table may be using."""
     if config.decimal != "auto":
         return {config.decimal}
-    cells = itertools.chain.from_iterable(head.column(c.key) for c in coders if c.key in head.keys)
-    shown = numbers.shown_marks(cell for cell in cells if "," in cell or "." in cell)
+    shown = {mark for c in coders if c.key in head.keys for mark in numbers.shown_marks(head.column(c.key))}
     # Semicolons come from countries in which 1.234 may be a thousand and more.
     return shown or ({".", ","} if head.separator == ";" else set())

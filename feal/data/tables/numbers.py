@@ -19,6 +19,15 @@ def _grammar(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_PLAIN = {mark: rf"[+-]?[0-9]++(?:[{mark}][0-9]++)?+(?:[eE][+-]?[0-9]++)?+" for mark in _GRAMMARS}
+_PLAIN_CELL = {mark: re.compile(plain) for mark, plain in _PLAIN.items()}
+_PLAIN_COLUMN = {mark: re.compile(rf"(?:{plain}\0)*+") for mark, plain in _PLAIN.items()}
+
+
+def plain_mark(cells: Iterable[str]) -> str:
+    """A decimal mark under which all cells are bare numbers, or "". One match spares a look at each cell."""
+    text = "\0".join([*cells, ""])
+    return next((mark for mark, column in _PLAIN_COLUMN.items() if column.fullmatch(text)), "")
 
 
 def is_missing(cell: str) -> bool:
@@ -38,7 +47,18 @@ def marks_of(cell: str) -> str:
 
 def shown_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these cells prove to be in use."""
-    return {marks for cell in set(cells) if len(marks := marks_of(cell)) == 1}
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    if mark := plain_mark(marked):
+        return {mark} if any(marks_of(cell) == mark for cell in marked) else set()
+    return {marks for cell in set(marked) if len(marks := marks_of(cell)) == 1}
+
+
+def without(values: Array, codes: Sequence[float | str]) -> Array:
+    """The values, with NaN in place of the codes for a missing number."""
+    if not codes:
+        return values
+    amounts = [_value(str(code), ".") for code in codes]
+    return np.where(np.isin(values, np.array(amounts, values.dtype)), np.float32("nan"), values)
 
 
 def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
@@ -46,7 +66,7 @@ def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
     text = "".join(cells)
     if "_" not in text and (mark == "." or "." not in text):
         with suppress(ValueError):
-            values = np.array(cells, dtype=np.float64)
+            values = np.fromiter(map(float, cells), np.float64, len(cells))
             return np.where(np.isnan(values), np.nan, values), []
     known = {cell: _value(cell, mark) for cell in set(cells)}
     wrong = [i for i, cell in enumerate(cells) if known[cell] is None]
@@ -54,6 +74,8 @@ def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
 
 
 def _value(cell: str, mark: str) -> float | None:
+    if _PLAIN_CELL[mark].fullmatch(cell):
+        return float(cell.replace(",", "."))
     if is_missing(cell) or cell.casefold() == "none":
         return math.nan
     if not _GRAMMARS[mark].fullmatch(bare := _bare(cell)):

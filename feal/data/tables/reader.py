@@ -7,16 +7,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
-from feal.data.tables.grids import Grid, Row
+from feal.data.limits import MAX_COLUMNS
+from feal.data.tables.binary import Row
+from feal.data.tables.grids import Grid
 from feal.errors import InputError, did_you_mean
 
 CHUNK_CELLS = 100_000
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def header_key(name: str) -> str:
     """Equal for `Patient ID`, `patient_id` and `PatientId`, but not for `x_1_11` and `x_11_1`."""
     words = re.sub(r"\s", "_", unicodedata.normalize("NFC", name).casefold())
@@ -103,7 +106,7 @@ def _header_row(head: list[Row], expected: set[str]) -> int:
     width = statistics.median_high(_extent(cells) for _, cells in head[len(head) // 2 :])
     filled = [sum(map(bool, cells)) for _, cells in head]
     for i, (_, cells) in enumerate(head):
-        known = len(expected.intersection(map(header_key, cells)))
+        known = len(expected.intersection(header_key(cell) for cell in cells if not _NUMBER.fullmatch(cell)))
         if known and filled[i] >= min(2, width) and (known > 1 or filled[i] > width / 2):
             return i
     full = (i for i, (_, cells) in enumerate(head) if _extent(cells) >= width and filled[i] > width / 2)

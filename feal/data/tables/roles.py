@@ -1,13 +1,16 @@
 """Which of a table's columns hold the id, label, site, split, group, file and mask."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import files
+from feal.data import files, formats
 from feal.data.dataset import SPLIT_WORDS, Request, sample_table
+from feal.data.tables import numbers, one_hot
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 
@@ -30,6 +33,9 @@ USUAL = {
     "group": ("group", "group id", "patient id", "patient", "subject id", "subject", "lesion id", "case id"),
     "id": ("id", "sample id"),
 }
+MOST_SEARCHED = 50
+NAMED_FILES = files.MEDIA + formats.UNREAD_MEDIA
+_SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, NAMED_FILES))})\0")
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -41,11 +47,14 @@ def expected_names(config: DataConfig) -> list[str]:
 class Roles:
     """`named` maps roles to columns. `reserved` columns are never features, even if their role is off."""
 
-    def __init__(self, head: Table, request: Request, folder: Path) -> None:
+    def __init__(
+        self, head: Table, request: Request, finder: files.Finder, is_among_files: bool = False
+    ) -> None:
         config, self._is_new_input = request.config, request.like is not None
         self.named: dict[str, str] = {}
         self.notes: list[str] = []
-        self._head, self._folder = head, folder
+        self.class_columns: list[str] = []
+        self._head, self._finder, self._config = head, finder, config
         for role in USUAL:
             if (name := getattr(config, role)) in ("auto", "none"):
                 continue
@@ -58,11 +67,52 @@ class Roles:
         for role in USUAL:
             if role not in self.named:
                 self._detect(role, used=getattr(config, role) == "auto")
-        if "label" not in self.named and "mask" not in self.named:
-            self._require_no_labels(config)
+        self.is_manifest = "path" in self.named
+        """Whether it has a column of files by name or by suffix, and not just ids that fit some files."""
+        if not self.is_manifest and config.path == "auto" and not config.features:
+            self._detect_ids_of_files(is_among_files)
+        if config.label == "auto" and not self.has_labels:
+            self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named)
+            self.reserved |= set(map(header_key, self.class_columns))
+
+    @property
+    def has_labels(self) -> bool:
+        return bool({"label", "mask"} & self.named.keys() or self.class_columns)
+
+    def _free(self) -> list[str]:
+        return [
+            name
+            for key, name in zip(self._head.keys, self._head.header, strict=True)
+            if key not in self._taken
+        ]
+
+    def _detect_ids_of_files(self, is_among_files: bool) -> None:
+        """A table that was given on its own is searched for only if it has nothing else to learn from."""
+        head, free = self._head, self._free()[:MOST_SEARCHED]
+        ids = [name for name in free if _could_be_ids(head.column(name))]
+        if not is_among_files and len(ids) < len(free):
+            is_labelled = "label" in self.named or self._config.label != "auto"
+            if is_labelled or len(ids) + len(one_hot.find(head, free, None, is_manifest=True)) < len(free):
+                return
+        usual = filter(None, map(head.find, (*USUAL["id"], *USUAL["group"])))
+        ids += [name for name in usual if _could_be_ids(head.column(name))]
+        ids += [name for name in map(head.find, USUAL["path"]) if name and name in free]
+        with suppress(OSError):
+            shares = {name: self._share_found(head.column(name)) for name in ids}
+            if shares and shares[best := max(shares, key=shares.__getitem__)] > 0:
+                self.named["path"] = best
+                self._taken.add(header_key(best))
+
+    def _share_found(self, cells: Sequence[str]) -> float:
+        """0 if too few name a file: any numbers will fit some numbered files, but words fit by no chance."""
+        tried = [cell for cell in cells[:: 1 + len(cells) // MOST_SEARCHED] if _could_be_path(cell)]
+        share = sum(bool(self._finder.matches(cell)) for cell in tried) / max(1, len(tried))
+        if all(map(str.isdigit, tried)):
+            return share * 0.9 if share > 0.5 else 0
+        return share if share > 0.1 else 0
 
     def _detect(self, role: str, used: bool) -> None:
-        free = [name for name in self._head.header if header_key(name) not in self._taken]
+        free = self._free()
         usual = [name for name in map(self._head.find, USUAL[role]) if name and name in free]
         if role == "label" and len(usual) > 1:
             usual = [name for name in usual if header_key(name) != "y"]
@@ -91,16 +141,22 @@ class Roles:
 
     def _names_files(self, cells: Sequence[str]) -> bool:
         first = next(filter(None, cells), "")
-        if _has_suffixes(cells) or not first or "\0" in first or len(first) > 255:
-            return _has_suffixes(cells)
-        return Path(files.Finder(self._folder).find(first)).is_file()
+        return _has_suffixes(cells) or (_could_be_path(first) and Path(self._finder.find(first)).is_file())
 
-    def _require_no_labels(self, config: DataConfig) -> None:
-        if config.classes is None and config.label != "none" and config.task != "segmentation":
-            raise InputError(
-                f"{self._head.source} has no column of labels. Name it with data.label, or, if the data is "
-                f"unlabelled, list the classes in data.classes. {did_you_mean('label', self._head.header)}"
-            )
+    def no_labels(self) -> InputError:
+        return InputError(
+            f"{self._head.source} has no column of labels. Name it with data.label, or, if the data is "
+            f"unlabelled, list the classes in data.classes. {did_you_mean('label', self._head.header)}"
+        )
+
+    def taken(self) -> dict[str, str]:
+        """What gives each role, in words."""
+        taken = {role: f"column '{name}'" for role, name in self.named.items()}
+        if "mask" in taken and self._config.task != "classification":
+            taken["label"] = f"masks in {taken['mask']}"
+        elif self.class_columns:
+            taken["label"] = f"{len(self.class_columns)} one-hot columns from '{self.class_columns[0]}'"
+        return taken
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
         """What `table` says of its samples. Those without a name are numbered from `first`."""
@@ -111,11 +167,24 @@ class Roles:
                 f"{table.where(len(table) - 1)} is a row of '{first_cell}', not a sample. Remove it."
             )
         columns = {role: table.column(name) for role, name in self.named.items()}
+        if self.class_columns:
+            columns["label"] = one_hot.labels(table, self.class_columns, self._config.classes is not None)
         numbered = [str(first + i) for i in range(len(table))]
         columns.setdefault("id", columns.get("path", numbered))
         return sample_table(**columns, file=[table.source] * len(table), row=list(table.rows))
 
 
 def _has_suffixes(cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells[:100] if cell]
-    return 2 * sum(files.has_suffix(cell, files.MEDIA) for cell in filled) > len(filled)
+    first = cells[:100]
+    return 2 * len(_SUFFIX.findall("\0".join([*first, ""]).lower())) > len(first) - first.count("")
+
+
+def _could_be_path(cell: str) -> bool:
+    return 0 < len(cell) <= 255 and "\0" not in cell
+
+
+def _could_be_ids(cells: Sequence[str]) -> bool:
+    is_amounts = bool(numbers.plain_mark(filter(None, cells))) and not all(
+        cell.removesuffix(".0").isdigit() for cell in filter(None, cells)
+    )
+    return len(set(cells)) > 0.8 * len(cells) and not is_amounts

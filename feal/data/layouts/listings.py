@@ -1,0 +1,191 @@
+"""A folder that holds tables beside its images or recordings: which of the two gives the labels."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+from feal.data import files
+from feal.data.dataset import Dataset, Request
+from feal.data.layouts import folders, manifests, tabular, toolkits, words
+from feal.data.tables import roles
+from feal.data.tables.reader import CHUNK_CELLS, Table
+from feal.errors import InputError
+from feal.schema import name_key
+
+MOST_TABLES = 1000
+ROWS_TRIED = 200
+_OF_LABELS = re.compile(r"(?i)label|train|truth|annot|target|class|grad(e|ing)|diagnos|reference")
+_ESCAPE = "To read the folders without the table, set data.path=none."
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """A table with a column that names files."""
+
+    path: Path
+    source: tabular.Source
+    head: Table
+    found: dict[int, str]
+    """The files of some of its rows."""
+    is_manifest: bool
+    """Whether it is plainly meant as one, rather than having ids that happen to name files."""
+    label: str | None
+    fault: InputError | None
+    """Why it gives neither labels nor masks, if so."""
+
+    def repeats_folders(self, columns: list[str]) -> bool:
+        """Whether one of these columns says just what the files' folders do."""
+        parents = [Path(path).parent.name for path in self.found.values()]
+        for cells in map(self.head.column, columns):
+            pairs = set(zip(parents, (name_key(cells[row]) for row in self.found), strict=True))
+            if 1 < len(pairs) == len(set(parents)) == len({label for _, label in pairs}) < len(parents):
+                return True
+        return False
+
+
+def read(root: Path, media: list[str], tables: list[str], request: Request) -> Dataset:
+    """`media` and `tables` are paths from `root`."""
+    config = request.config
+    tables = [] if config.path == "none" else tables[:MOST_TABLES]
+    listings = _shallowest(root, tables, request)
+    labelled = [listing for listing in listings if not listing.fault]
+    takes_unlabelled = config.classes is not None or config.label == "none" or config.task == "segmentation"
+    # A competition keeps its test labels, so its list of test files is of no use.
+    pools = [own for own in listings if own.fault and takes_unlabelled and own.is_manifest]
+    pools = [own for own in pools if not (labelled and words.side(own.source.name)[0] == "test")]
+    chosen = [own.source for own in listings if own in labelled or own in pools]
+    names_columns = any(getattr(config, role) not in ("auto", "none") for role in ("label", "site", "group"))
+    if pools or any(own.is_manifest or names_columns for own in labelled):
+        return tabular.read_sources(chosen, request)
+    media = toolkits.distinct(media)
+    try:
+        if dataset := toolkits.read(root, media, request):
+            return dataset
+        tree = folders.survey(root, media, request)
+    except InputError as error:
+        if labelled:
+            return tabular.read_sources(chosen, request)
+        raise _with_table(error, listings, tables) from None
+    if not tree.segmented and not all(
+        own.repeats_folders([own.label] if own.label else []) for own in labelled
+    ):
+        return tabular.read_sources(chosen, request)
+    if not (request.like or tree.segmented or labelled):
+        tree.notes += _passed_over(tree, listings, [root / name for name in tables], request)
+    return tree.read(request)
+
+
+def _shallowest(root: Path, tables: list[str], request: Request) -> list[_Listing]:
+    finders: dict[Path, files.Finder] = {}
+    by_depth = groupby(sorted(tables, key=lambda name: name.count("/")), lambda name: name.count("/"))
+    for depth, names in by_depth:
+        found = [own for name in names if (own := _listing(root, root / name, finders, request))]
+        # Only a table at the top, or in a site's own folder, outweighs folders that say the same.
+        if depth > 1 or (depth and any("/" not in name for name in tables)):
+            found = [replace(own, is_manifest=False) for own in found]
+        if found := [own for own in found if own.is_manifest or not request.like]:
+            sources = tabular.named([own.path for own in found], [own.source for own in found])
+            return [replace(own, source=source) for own, source in zip(found, sources, strict=True)]
+    return []
+
+
+def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request: Request) -> _Listing | None:
+    config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
+    is_usual = files.has_suffix(path, (".csv", ".tsv", ".xlsx"))
+    best = None
+    for folder in dict.fromkeys([path.parent, root]):
+        finder = finders.setdefault(folder, files.Finder(folder, roles.NAMED_FILES))
+        source = replace(tabular.source_of(path, request), finder=finder, is_among_files=True)
+        try:
+            head = next(source.chunks(CHUNK_CELLS))
+            column = roles.Roles(head, Request(config), finder, is_among_files=True)
+        except InputError:
+            if is_usual and path.stem.casefold() in ("labels", "metadata") and path.parent == root:
+                raise
+            return None
+        if "path" in column.named:
+            own = _examined(
+                path, source, head, column.named["path"], column.is_manifest and is_usual, request
+            )
+            best = own if best is None or len(own.found) > len(best.found) else best
+            if own.found:
+                break
+    if best is None or not (best.found or best.is_manifest):
+        return None
+    return None if best.fault and not files.has_suffix(path, files.TABLES) else best
+
+
+def _examined(
+    path: Path, source: tabular.Source, head: Table, column: str, plain: bool, request: Request
+) -> _Listing:
+    label = fault = None
+    try:
+        own = roles.Roles(head, request, source.finder, is_among_files=True)
+        label = own.named.get("label")
+        if not own.has_labels:
+            fault = own.no_labels()
+    except InputError as error:
+        fault = error
+    cells, found = head.column(column), {}
+    for row in range(0, len(head), 1 + len(head) // ROWS_TRIED):
+        hints = (path.stem, head.column(label)[row] if label else "")
+        if (
+            cells[row]
+            and len(paths := manifests.narrowed(source.finder.matches(cells[row]), "path", hints)) == 1
+        ):
+            found[row] = paths[0]
+    return _Listing(path, source, head, found, plain, label, fault)
+
+
+def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) -> InputError:
+    if listings and listings[0].fault:
+        return listings[0].fault
+    if usual := [name for name in tables if files.has_suffix(name, files.TABLES)]:
+        return InputError(
+            f"{error} No column of {usual[0]} was seen to name these files. If one does, set data.path; "
+            "if the table holds the features, give it as the data."
+        )
+    return error
+
+
+def _passed_over(
+    tree: folders.Tree, listings: list[_Listing], tables: list[Path], request: Request
+) -> list[str]:
+    """Refuses class folders where a table seems to hold other labels, and warns where it might."""
+    notes = []
+    classes = {name_key(label) for label in tree.columns["label"]} - {""}
+    for own in listings:
+        # As in COVID-19 Radiography, where each class has a table of its sources.
+        of_one_class = (
+            name_key(own.path.name.partition(".")[0]) in classes or name_key(own.path.parent.name) in classes
+        )
+        if request.config.label == "auto" and (of_one_class or own.repeats_folders(own.head.header)):
+            continue
+        if classes and (
+            own.is_manifest or _OF_LABELS.search(own.path.stem) or request.config.label != "auto"
+        ):
+            raise InputError(f"{own.fault} {_ESCAPE}")
+        notes += [
+            "A table names the files, but the classes are the folders. If it has the labels, set data.label."
+        ]
+    for path in [] if listings or not classes else [own for own in tables if own.parent == tree.root][:10]:
+        if (labels := _labels_in(path, request)) and not labels & classes:
+            if len(labels) != len(classes) and request.config.classes is None:
+                raise InputError(
+                    f"{path} has labels that are not the names of the folders, but no column that names the "
+                    f"files. Name that with data.path, or give the table itself as the data. {_ESCAPE}"
+                )
+            notes += ["A table has labels but names no files, so the classes are the folders. See data.path."]
+    return list(dict.fromkeys(notes)) if classes else []
+
+
+def _labels_in(path: Path, request: Request) -> set[str]:
+    try:
+        head = next(tabular.source_of(path, request).chunks(CHUNK_CELLS))
+    except InputError:
+        return set()
+    # A table of a few rows describes the classes; it does not label samples.
+    column = head.find(*roles.USUAL["label"]) if files.has_suffix(path, files.TABLES) else None
+    labels = set(map(name_key, head.column(column))) if column else set()
+    return labels if len(labels) < len(head) else set()

@@ -1,0 +1,233 @@
+"""Which of a folder's files are masks, and which image each belongs to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from feal.config.data import DataConfig
+from feal.data import files
+from feal.data.layouts import words
+from feal.data.media import likeness
+from feal.errors import InputError
+from feal.schema import natural_order
+
+_MASK_WORD = re.compile(
+    r"(?:^|[ _.-])(?:masks?|segmentations?|[a-z]{0,2}seg|gt|labels?|groundtruth)(?![a-z])"
+)
+_IMAGE_WORD = re.compile(rf"(?:^|[ _.-])(?:{words.IMAGE_WORDS.pattern}|vol)(?![a-z])")
+_CHANNEL = re.compile(
+    r"(.+)_(00[0-9]{2})|(?:(.*)[ _.-])?(t[12](?:ce|gd|[cnfw])?|flair|pd|adc|dwi|hbv|ct|pe?t|suv|cbf|cbv|tmax)"
+)
+_EDGES = " _.-"
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+
+    @cached_property
+    def folders(self) -> list[str]:
+        return self.name.split("/")[:-1]
+
+    @cached_property
+    def stem(self) -> str:
+        return files.stem(self.name).casefold()
+
+    @cached_property
+    def place(self) -> tuple[str, ...]:
+        """Its folders without the words for image and mask, so that a pair's two files have the same."""
+        said = (word for folder in self.folders for word in words.split_up(folder))
+        roles = (words.MASK_WORDS, words.IMAGE_WORDS)
+        return tuple(word for word in said if not any(role.fullmatch(word) for role in roles))
+
+    @cached_property
+    def side(self) -> str:
+        return next(filter(None, (words.side(folder)[0] for folder in self.folders)), "")
+
+
+@dataclass
+class Pairs:
+    """Samples by the name of their first file."""
+
+    masks: dict[str, list[str]]
+    channels: dict[str, list[str]] = field(default_factory=dict)
+    """A sample's further files, where each channel has its own."""
+    every_mask: set[str] = field(default_factory=set)
+    found_by: str = ""
+
+
+def pair(root: Path, names: list[str], config: DataConfig, wanted: bool = True) -> Pairs | None:
+    """None if the files are not images and masks. Masks that are not `wanted` are only told apart."""
+    every = [_File(name) for name in names]
+    for found_by, is_mask, is_image, is_certain in _conventions(every, config):
+        marked = [file for file in every if is_mask(file)]
+        images = [file for file in every if not is_mask(file) and is_image(file)]
+        if not marked or not images:
+            continue
+        matching = _Matching(images, marked)
+        owned = [mask.name for mask in marked if matching.owners[mask]]
+        if not (wanted and (is_certain or matching.is_side_by_side)):
+            # Classes may be called `with_mask` and `without`, and number their files alike.
+            likely = 2 * len(owned) >= len(marked)
+            if not likely or not likeness.look_like_masks(root, owned):
+                continue
+        if wanted:
+            matching.check(root)
+        return Pairs(*matching.samples(root), {mask.name for mask in marked}, found_by)
+    if config.mask not in ("auto", "none", "mask"):
+        raise InputError(f"In {root}, no file has '{config.mask}' in its path, which data.mask names.")
+    return None
+
+
+_Test = Callable[[_File], bool]
+
+
+def _conventions(every: list[_File], config: DataConfig) -> Iterator[tuple[str, _Test, _Test, bool]]:
+    """Ways of marking masks, the plainest first: a name, tests for mask and image, and if it is sure."""
+
+    def in_images(file: _File) -> bool:
+        return any(map(words.is_image_folder, file.folders))
+
+    def in_masks(file: _File) -> bool:
+        return any(map(words.is_mask_folder, file.folders))
+
+    def hinted(file: _File) -> bool:
+        return any(words.mentions(words.MASK_WORDS, folder) for folder in file.folders)
+
+    def named(file: _File) -> bool:
+        return bool(_MASK_WORD.search(file.stem))
+
+    def chosen(file: _File) -> bool:
+        return config.path not in ("auto", "none") and files.has_part(file.name, config.path)
+
+    is_chosen = config.path not in ("auto", "none")
+    some_images = chosen if is_chosen else in_images
+    any_image = chosen if is_chosen else lambda _: True
+    if config.mask not in ("auto", "none"):
+        yield (
+            f"files with '{config.mask}' in their path",
+            lambda file: files.has_part(file.name, config.mask),
+            some_images if any(map(some_images, every)) else lambda file: not (hinted(file) or named(file)),
+            True,
+        )
+    yield "a folder of masks", in_masks, some_images, True
+    yield "files named as masks", named, any_image, False
+    yield "a folder of masks", in_masks, any_image, False
+    yield "a folder of masks", hinted, some_images, False
+    yield "a folder of masks", hinted, any_image, False
+
+
+class _Matching:
+    def __init__(self, images: list[_File], marked: list[_File]) -> None:
+        self._images = images
+        self._by_name: list[dict[str, dict[tuple[str, ...], list[_File]]]] = [{}, {}, {}]
+        """By the stem; by the stem without a word for image; and without its channel. Then by place."""
+        self._at: dict[tuple[str, ...], list[_File]] = defaultdict(list)
+        for image in images:
+            keys = (image.stem, _IMAGE_WORD.sub("", image.stem).strip(_EDGES), _channel(image)[0])
+            for index, key in zip(self._by_name, keys, strict=True):
+                index.setdefault(key, {}).setdefault(image.place, []).append(image)
+            self._at[image.place].append(image)
+        self._is_one_a_folder = len(self._at) == len(images) > 2
+        self._has_channels = False
+        self.owners = {mask: self._owners(mask) for mask in marked}
+
+    @property
+    def is_side_by_side(self) -> bool:
+        return any(own and own[0].folders == mask.folders for mask, own in self.owners.items())
+
+    def _owners(self, mask: _File) -> list[_File]:
+        for stem in _image_stems(mask.stem):
+            for index in self._by_name:
+                places = index.get(stem, {})
+                if found := places.get(mask.place) or (self._elsewhere(mask, places) if stem else []):
+                    self._has_channels |= index is self._by_name[-1]
+                    return found
+        return self._at.get(mask.place, []) if self._is_one_a_folder else []
+
+    def _elsewhere(self, mask: _File, places: dict[tuple[str, ...], list[_File]]) -> list[_File]:
+        """For a mask in a tree of its own: the image of its name whose folders are most like the mask's."""
+        if mask.place in self._at:
+            return []
+        shared = {
+            place: len(set(place) & set(mask.place))
+            for place, found in places.items()
+            if found[0].side == mask.side or not (found[0].side and mask.side)
+        }
+        most = max(shared.values(), default=0)
+        best = [place for place, count in shared.items() if count == most]
+        return places[best[0]] if len(best) == 1 else []
+
+    def check(self, root: Path) -> None:
+        if strays := [mask.name for mask, own in self.owners.items() if not own]:
+            raise InputError(
+                f"In {root}, {len(strays)} masks such as {strays[0]} have no image of the same name. Rename "
+                "them, pair the files in a manifest, or name a part of the images' path with data.path."
+            )
+        seen: dict[object, str] = {}
+        for file in (*self._images, *self.owners):
+            key = (file in self.owners, file.place, file.stem)
+            if (other := seen.setdefault(key, file.name)) != file.name:
+                raise InputError(
+                    f"In {root}, {other} and {file.name} have the same name. Keep one of them, or choose a "
+                    f"folder with data.{'mask' if file in self.owners else 'path'}."
+                )
+
+    def samples(self, root: Path) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        owned: dict[str, list[str]] = defaultdict(list)
+        for mask, own in self.owners.items():
+            for image in own:
+                owned[image.name].append(mask.name)
+        # Where a case's mask does not name its image, what lies in folders below them is no sample.
+        cases = {tuple(m.folders) for m, own in self.owners.items() if own and not _image_stems(m.stem)[1]}
+        kinds = {files.kind(name) for name in owned}
+        kept = [
+            image.name
+            for image in self._images
+            if image.name in owned
+            or (
+                files.kind(image.name) in kinds and not (image.folders and tuple(image.folders[:-1]) in cases)
+            )
+        ]
+        channels = stacked(root, kept) if self._has_channels else {name: [] for name in kept}
+        return {name: owned.get(name, []) for name in channels}, channels
+
+
+def _image_stems(stem: str) -> list[str]:
+    """What a mask's image may be called, the likeliest first."""
+    word = next(reversed(list(_MASK_WORD.finditer(stem))), None)
+    if word is None:
+        return [stem, re.sub(r"(?<=.)[ _.-]\d*[a-z][a-z\d]*$", "", stem)]
+    before, after = stem[: word.start()], stem[word.end() :]
+    return [stem, before, before + after] if before else [stem, after.strip(_EDGES), ""]
+
+
+def _channel(file: _File) -> tuple[str, str]:
+    """A file's case and channel, as in nnU-Net's `case_0001` or BraTS's `case_flair`."""
+    found = _CHANNEL.fullmatch(file.stem)
+    return (found[1] or found[3] or "", found[2] or found[4]) if found else (file.stem, "")
+
+
+def channel_sets(names: list[str]) -> dict[str, dict[str, str]]:
+    """The files of each case by channel, under the name of the first."""
+    cases: dict[object, dict[str, str]] = defaultdict(dict)
+    for file in map(_File, names):
+        case, channel = _channel(file)
+        cases[*file.folders, case][channel] = file.name
+    ordered = ({key: own[key] for key in sorted(own, key=natural_order)} for own in cases.values())
+    return {next(iter(own.values())): own for own in ordered}
+
+
+def stacked(root: Path, names: list[str]) -> dict[str, list[str]]:
+    """Each case's first file, and its others."""
+    cases = channel_sets(names)
+    fullest = max(cases.values(), key=len)
+    if odd := [name for name, own in cases.items() if own.keys() != fullest.keys()]:
+        raise InputError(
+            f"In {root}, the case of {odd[0]} has not just the channels {', '.join(fullest)}, as others "
+            "have. Complete or remove it, or choose one channel with data.path."
+        )
+    return {name: list(own.values())[1:] for name, own in cases.items()}

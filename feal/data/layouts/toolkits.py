@@ -1,0 +1,99 @@
+"""Folders as segmentation tools lay them out: nnU-Net and the Decathlon, Pascal VOC, and MONAI Label."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from feal.data import files
+from feal.data.dataset import Dataset, Request
+from feal.data.layouts import folders, words
+from feal.data.tables.grids import Grid
+from feal.errors import InputError
+
+_DRAFT = re.compile(r"(^|/)labels/original/")
+_CROPPED = re.compile(r"(?i)(.*?)(?<![^/])rois/(images?|masks?)/")
+
+
+def distinct(names: list[str]) -> list[str]:
+    """The files without a second copy of the data, and without MONAI Label's proposed masks."""
+    everything = set(names)
+    outer = {name.partition("/")[0] for name in names}
+    copies = (
+        {top for top in outer if _is_copy(top, everything)} if len(outer) < folders.MANY_FOLDERS else set()
+    )
+    # Fed-Fundus has each eye whole, and cropped to its disc in ROIs/, which is what its papers use.
+    cropped = {(found[1], found[2][0].lower()) for found in map(_CROPPED.match, names) if found}
+    whole = tuple(folder for folder, kind in cropped if kind == "i" and (folder, "m") in cropped)
+    return [
+        name
+        for name in names
+        if name.partition("/")[0] not in copies
+        and not _DRAFT.search(name)
+        and (not name.startswith(whole) or _CROPPED.match(name))
+    ]
+
+
+def _is_copy(top: str, names: set[str]) -> bool:
+    """An archive unpacked within itself."""
+    inner = {name.partition("/")[2] for name in names if name.startswith(f"{top}/")}
+    return 2 * len(inner) == len(names) and inner <= names and all("/" in name for name in inner)
+
+
+def read(root: Path, names: list[str], request: Request) -> Dataset | None:
+    """The layouts that keep their classes or their split in a file."""
+    config = request.config
+    if request.like or config.task == "classification" or config.mask == "none":
+        return None
+    homes = {folder: _homes(names, folder) for folder in ("imagesTr", "JPEGImages")}
+    if len(homes["imagesTr"]) == 1 and (file := root / homes["imagesTr"].pop() / "dataset.json").is_file():
+        request = _with_labels(file, request)
+        dataset = _noting(folders.survey(root, names, request).read(request), [file])
+        return replace(dataset, classes=request.config.classes and list(map(str, request.config.classes)))
+    if len(homes["JPEGImages"]) == 1:
+        return _voc(root, root / homes["JPEGImages"].pop() / "ImageSets/Segmentation", names, request)
+    return None
+
+
+def _homes(names: list[str], folder: str) -> set[str]:
+    parents = map(PurePosixPath, {name.rpartition("/")[0] for name in names})
+    return {str(parent.parent) for parent in parents if parent.name == folder}
+
+
+def _noting(dataset: Dataset, read: list[Path], **taken: str) -> Dataset:
+    account = replace(dataset.account, taken=dataset.account.taken | taken, files=list(map(str, read)))
+    return replace(dataset, account=account)
+
+
+def _with_labels(file: Path, request: Request) -> Request:
+    """Names the classes as dataset.json does: by value in the Decathlon, and by name in nnU-Net 2."""
+    try:
+        labels = dict(json.loads(file.read_bytes()).get("labels", {}))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{file} is not a data set's description in JSON: {error}. Mend or remove it."
+        ) from None
+    by_value = all(key.isdigit() for key in labels)
+    named = {
+        str(key if by_value else value): str(value if by_value else key) for key, value in labels.items()
+    }
+    config = request.config
+    # nnU-Net's regions overlap, so they cannot be classes.
+    if config.classes or config.mask_values or len(named) < 2 or not all(map(str.isdigit, named)):
+        return request
+    named = {"0": "background"} | dict(sorted(named.items(), key=lambda item: int(item[0])))
+    settings = {"classes": list(named.values()), "mask_values": list(map(int, named))}
+    return replace(request, config=config.model_copy(update=settings))
+
+
+def _voc(root: Path, folder: Path, names: list[str], request: Request) -> Dataset | None:
+    lists = [path for side in ("train", "val", "test") if (path := folder / f"{side}.txt").is_file()]
+    sides = {cells[0]: words.side(path.stem)[0] for path in lists for _, cells in Grid(path)}
+    masked = {files.stem(name) for name in names if "SegmentationClass/" in name}
+    sides = {stem: side for stem, side in sides.items() if stem in masked}
+    if not sides:
+        return None
+    tree = folders.survey(root, [name for name in names if files.stem(name) in sides], request)
+    if len(set(sides.values())) > 1:
+        tree.columns["split"] = [sides[files.stem(name)] for name in tree.pairs.masks]
+    return _noting(tree.read(request), lists, split="the lists in ImageSets")

@@ -1,0 +1,95 @@
+"""What people mean by the names that they give to folders and tables."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from feal.data.dataset import SPLIT_WORDS
+from feal.data.tables.reader import header_key
+
+UNLABELLED = ("unlabelled", "unlabeled")
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "original", "imagestr", "imagests", "jpegimages"}
+MASK_FOLDERS = {
+    *("masks", "mask", "labels", "labelstr", "labelsts", "groundtruth", "gt"),
+    *("segmentations", "segmentationclass", "annotations"),
+}
+MASK_WORDS = re.compile(
+    r"masks?|labels?|gts?|ground|truths?|groundtruths?|segs?|segmentations?|ann|annot\w*|manual"
+)
+IMAGE_WORDS = re.compile(r"images?|imgs?|imaging|originals?|inputs?|volumes?|scans?|frames")
+_FILLER = re.compile(
+    rf"{MASK_WORDS.pattern}|{IMAGE_WORDS.pattern}|(meta)?data(set)?|set|split|dir|list|files|audio"
+)
+_CASE = re.compile(
+    r"(?i)(?<![a-z])(case|pat|patient|pt|sub|subj|subject|participant|study|exam|tcga|brats)(?![a-z])"
+)
+_SITE = re.compile(
+    r"(?i)site|cent(er|re)|hospital|client|domain|clinic|institut|vendor|scanner|node|lab(?![a-z])"
+)
+_PART = re.compile(r"parts?|batch|folds?|chunk|shard|archive|disc|disk|subset|folder|images?|imgs?")
+_DIAGNOSES = {
+    "benign",
+    "malignant",
+    "normal",
+    "abnormal",
+    "healthy",
+    "ill",
+    "sick",
+    "covid",
+    "pneumonia",
+    "glioma",
+}
+_SIDES = {word: side for word, side in SPLIT_WORDS.items() if word not in UNLABELLED}
+
+
+@lru_cache(maxsize=1 << 16)
+def split_up(name: str) -> tuple[str, ...]:
+    """`JPEGImages` is `jpeg` and `images`; `part_01` is `part` and `01`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return tuple(re.findall(r"\d+|[^\W\d_]+", spaced.casefold()))
+
+
+def is_image_folder(name: str) -> bool:
+    return header_key(name) in IMAGE_FOLDERS
+
+
+def is_mask_folder(name: str) -> bool:
+    return header_key(name) in MASK_FOLDERS
+
+
+def mentions(words: re.Pattern[str], name: str) -> bool:
+    return any(map(words.fullmatch, split_up(name)))
+
+
+@lru_cache(maxsize=1 << 16)
+def side(name: str) -> tuple[str, str]:
+    """The split that a name speaks of, or "", and what else it says: nothing in `train_images`."""
+    if name.casefold() in _SIDES:
+        return _SIDES[name.casefold()], ""
+    if nnunet := re.fullmatch(r"(?:images|labels)(tr|ts)", name.casefold()):
+        return {"tr": "train", "ts": "test"}[nnunet[1]], ""
+    words = split_up(name)
+    if len(found := [word for word in words if word in _SIDES and word not in ("pool", "dev")]) != 1:
+        return "", name
+    if all(word in found or word.isdigit() or _FILLER.fullmatch(word) for word in words):
+        return _SIDES[found[0]], ""
+    return _SIDES[found[0]], re.sub(rf"(?i)[ _.-]*{found[0]}", "", name, count=1).strip(" _.-")
+
+
+def are_numbered(names: Collection[str]) -> bool:
+    """Whether several names could be those of cases: each has a digit, and none says that it is a site."""
+    return len(names) > 1 and all(re.search(r"\d", name) and not _SITE.search(name) for name in names)
+
+
+def are_cases(names: Collection[str]) -> bool:
+    return are_numbered(names) and all(map(_CASE.search, names))
+
+
+def are_parts(names: Collection[str]) -> bool:
+    """Whether the names differ only in a number, as those of one download's parts do."""
+    stems = {tuple(word for word in split_up(name) if not word.isdigit()) for name in names}
+    return len(names) > 1 and len(stems) == 1 and any(map(_PART.fullmatch, stems.pop()[-1:]))
+
+
+def are_diagnoses(names: Collection[str]) -> bool:
+    return any(name.casefold() in _DIAGNOSES for name in names)

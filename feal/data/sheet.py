@@ -1,0 +1,113 @@
+"""A picture of a few samples of each class, as the model will get them, with masks outlined."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from feal.data.dataset import Dataset
+from feal.data.inputs import Features, Pictures
+from feal.data.splitting.sites import class_names
+from feal.errors import InputError
+from feal.maths.arrays import Array
+from feal.schema import mask_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+COLUMNS = 6
+MOST_ROWS = 20
+MASKS_SEARCHED = 2000
+COLOURS = ("#ff3b30", "#00e5ff", "#ffd60a", "#34ff59", "#ff66ff", "#ff9500")
+
+
+def draw(dataset: Dataset, path: Path) -> None:
+    """A row for each class. Of a table, each class's spread in the first few features."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    if path.suffix.lower() != ".png":
+        raise InputError(f"The sheet is a PNG file, so {path} should end in .png.")
+    rows = _mask_rows(dataset) if dataset.masks else _label_rows(dataset)
+    shown = list(rows.items())[:MOST_ROWS]
+    # A class may be called `$x$`.
+    with rc_context({"text.parse_math": False, "font.size": 7}):
+        figure = Figure(figsize=(1.7 * COLUMNS, 1.9 * len(shown) + 0.3), layout="constrained")
+        figure.suptitle(dataset.title + f": {len(shown)} of {len(rows)} classes" * (len(rows) > len(shown)))
+        is_table = isinstance(dataset.inputs, Features)
+        grid = figure.subplots(len(shown), COLUMNS, squeeze=False, sharex="col" if is_table else False)
+        for line, (name, places) in zip(grid, shown, strict=True):
+            if isinstance(dataset.inputs, Features):
+                count = _histograms(line, dataset.inputs, dataset.rows[places])
+            else:
+                count = len(chosen := _spaced(places, COLUMNS))
+                for axes, place in zip(line, chosen, strict=False):
+                    _sample(axes, dataset, place)
+            line[0].set_ylabel(name[:30], fontsize=9)
+            for axes in line[count:]:
+                axes.set_axis_off()
+        try:
+            figure.savefig(path, dpi=110)
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _spaced(places: Array, count: int) -> Array:
+    """The middles of equal stretches, since a volume's first and last slices show little."""
+    count = min(count, len(places))
+    return np.asarray(places[((np.arange(count) + 0.5) * len(places) / max(1, count)).astype(int)])
+
+
+def _label_rows(dataset: Dataset) -> dict[str, Array]:
+    labels = dataset.column("label")
+    rows = {name: np.flatnonzero(labels == name) for name in [*(dataset.classes or class_names(labels)), ""]}
+    return {name or "unlabelled": places for name, places in rows.items() if len(places)}
+
+
+def _mask_rows(dataset: Dataset) -> dict[str, Array]:
+    assert dataset.masks
+    names = dataset.classes or mask_names(dataset.masks.classes)
+    labelled = dataset.column("label") != ""
+    places = _spaced(np.flatnonzero(labelled), MASKS_SEARCHED)
+    present = [set(np.unique(_classes(dataset, place))) for place in places]
+    rows = {name: places[[i in own for own in present]] for i, name in enumerate(names) if i}
+    rows["background only"] = places[[own == {0} for own in present]]
+    rows["no mask"] = np.flatnonzero(~labelled)
+    return {name: own for name, own in rows.items() if len(own)}
+
+
+def _classes(dataset: Dataset, place: int) -> Array:
+    assert dataset.masks
+    stored = dataset.masks.stored
+    index = {value: i for i, same in enumerate(dataset.masks.classes) for value in same}
+    return np.asarray(np.array([index[value] for value in stored.values])[stored.places[dataset.rows[place]]])
+
+
+def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
+    inputs, sample = dataset.inputs, dataset.table.iloc[place]
+    values = inputs.values[dataset.rows[place]]
+    axes.set(xticks=[], yticks=[])
+    axes.set_title("\n".join(sample[name][-28:] for name in ("site", "id") if name in sample), fontsize=6)
+    if not isinstance(inputs, Pictures):
+        axes.plot(values.T, linewidth=0.8)
+    elif inputs.sound:
+        axes.imshow(values[0], origin="lower", aspect="auto", cmap="magma", vmin=0, vmax=255)
+    else:
+        axes.imshow(
+            values.transpose(1, 2, 0) if len(values) == 3 else values[0], cmap="gray", vmin=0, vmax=255
+        )
+    if dataset.masks and sample["label"]:
+        classes = np.pad(_classes(dataset, place), 1)
+        x, y = (np.arange(side) - 1 for side in classes.shape[::-1])
+        for index in np.unique(classes)[1:]:
+            colour = COLOURS[(index - 1) % len(COLOURS)]
+            axes.contour(x, y, classes == index, [0.5], colors=colour, linewidths=0.8)
+
+
+def _histograms(line: Array, features: Features, rows: Array) -> int:
+    names = (features.headers or features.names)[:COLUMNS]
+    for place, (axes, name) in enumerate(zip(line, names, strict=False)):
+        values = features.values[rows, place].astype(np.float64)
+        axes.hist(values[~np.isnan(values)], bins=20)
+        axes.set(title=name[:28], yticks=[])
+    return len(names)

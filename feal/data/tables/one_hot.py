@@ -1,0 +1,65 @@
+"""Labels that are spread over one column of 0 and 1 for each class."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from feal.data.tables.reader import Table, header_key
+from feal.errors import InputError
+from feal.schema import name_key
+
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
+_PREFIX = re.compile(r"(?i)(?:label|class|target|diagnosis|dx)[ _.=:-]+(?=.)")
+
+
+def find(head: Table, free: list[str], classes: Sequence[str | int] | None, is_manifest: bool) -> list[str]:
+    """The columns that may be classes. Among features only their names can tell, as those are one-hot too."""
+    if classes:
+        keys = {header_key(str(name)) for name in classes}
+        runs = [[name for name in free if header_key(_class_of(name)) in keys]]
+        return runs[0] if len(runs[0]) == len(keys) and all(_is_flag(head, name) for name in runs[0]) else []
+    chosen = [name for name in free if _PREFIX.match(name)] or (free if is_manifest else [])
+    runs = [list(run) for is_flag, run in groupby(chosen, lambda name: _is_flag(head, name)) if is_flag]
+    longest = max(runs, key=len, default=[])
+    return longest if len(longest) > 1 and _marked(head, longest).any() else []
+
+
+def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
+    marked = _marked(table, columns)
+    counts = marked.sum(axis=0)
+    listed = ", ".join(columns[:5]) + ", …" * (len(columns) > 5)
+    if (several := np.flatnonzero(counts > 1)).size:
+        raise InputError(
+            f"{table.where(several[0])} is marked in several of the columns {listed}. feal does not read "
+            "multi-label data. Choose one column with data.label, or the classes' columns with data.classes."
+        )
+    if (none := np.flatnonzero(counts == 0)).size and not allow_none:
+        raise InputError(
+            f"{table.where(none[0])} is marked in none of the columns {listed}. If it is of another class, "
+            "add a column for that; if it is unlabelled, list the classes in data.classes."
+        )
+    names = ["" if name.casefold() in ("unlabelled", "unlabeled") else _class_of(name) for name in columns]
+    return [names[place] if count else "" for place, count in zip(marked.argmax(axis=0), counts, strict=True)]
+
+
+def _class_of(column: str) -> str:
+    return column[prefix.end() :] if (prefix := _PREFIX.match(column)) else column
+
+
+def _is_flag(table: Table, name: str) -> bool:
+    cells = set(table.column(name)) - {""}
+    return bool(cells) and all(name_key(cell) in _FLAGS for cell in cells)
+
+
+def _marked(table: Table, columns: list[str]) -> np.ndarray:
+    """(columns, rows)."""
+    rows = []
+    for name in columns:
+        cells = table.column(name)
+        flags = {cell: _FLAGS.get(name_key(cell or "0")) for cell in set(cells)}
+        if wrong := [place for place, cell in enumerate(cells) if flags[cell] is None]:
+            raise InputError(f"{table.where(wrong[0])}: the class column '{name}' should hold 0 or 1.")
+        rows.append([flags[cell] for cell in cells])
+    return np.array(rows, bool)

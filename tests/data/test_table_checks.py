@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
+
+from feal.data.tables.reader import read_table
+from feal.errors import InputError
+
+KIND = np.arange(120) % 3
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({"age": rng.integers(20, 60, 120), "score": rng.normal(90, 9, 120), "label": KIND})
+
+
+@pytest.mark.parametrize(
+    "values",
+    [KIND == 1, KIND * 2 + np.arange(120) % 2, KIND + np.arange(120) / 200, np.where(KIND, np.nan, 5)],
+)
+def test_a_column_that_gives_the_label_away_is_named(save, whole, frame, values):
+    found = whole(save("t.csv", frame.assign(Tell_Tale=values).to_csv(index=False)))
+    assert "Column 'Tell_Tale' all but gives the label away" in found.warnings
+
+
+@pytest.mark.parametrize("load", [load_iris, load_wine, load_breast_cancer])
+def test_good_features_are_no_leak(save, whole, load):
+    assert whole(save("t.csv", load(as_frame=True).frame.to_csv(index=False))).warnings == ""
+
+
+def test_picais_grade_gives_its_label_away(shared, simulate):
+    ignore = ["lesion_PIRADS", "lesion_GS", "lesion_ISUP"]
+    found = simulate(shared / "data/picai_marksheet", label="case_csPCa", ignore=ignore)
+    assert "Column 'case_ISUP' all but gives" in found.warnings
+
+
+def test_codes_for_gaps_are_noticed_and_can_be_named(save, whole, frame):
+    gaps = np.arange(120) % 20 == 0
+    clean = whole(save("a.csv", frame.assign(age=frame.age.mask(gaps)).to_csv(index=False)))
+    for code in (-999, 9999, -1, "unknown"):
+        path = save("b.csv", frame.assign(age=frame.age.astype(object).mask(gaps, code)).to_csv(index=False))
+        found = whole(path, missing=[code])
+        assert (found.site.fingerprint, found.warnings) == (clean.site.fingerprint, "")
+        assert code == "unknown" or "Column 'age': 6 cells" in whole(path).warnings
+
+
+@pytest.mark.parametrize("header", ["Surname", "patient_name", "First Name", "physician"])
+def test_names_of_people_never_become_categories(save, whole, frame, header):
+    found = whole(save("t.csv", frame.assign(**{header: ["Aa Bb", "Cc Dd"] * 60}).to_csv(index=False)))
+    assert "people's names" in found.warnings
+    assert "aa bb" not in found.site.summary().model_dump_json().lower()
+
+
+def test_parquet_gives_what_csv_does(save, whole, frame, tmp_path):
+    frame = frame.assign(score=frame.score.mask(KIND == 5), sex=pd.Categorical(["f", "m"] * 60)).iloc[::-1]
+    frame.set_axis(np.arange(120) ** 2).to_parquet(tmp_path / "t.parquet")
+    clean = whole(save("t.csv", frame.to_csv(index=False)))
+    assert whole(tmp_path / "t.parquet").site.fingerprint == clean.site.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("u.arff", "ARFF"), ("u.txt", "ARFF"), ("U_TRAIN.ts", ".ts format"), ("u.sav", "SPSS")],
+)
+def test_other_formats_are_refused_by_name(save, whole, name, message):
+    path = save(name, "% note\n@RELATION u\n@data\n1,a\n")
+    for source in (path, path.parent):
+        with pytest.raises(InputError, match=message):
+            whole(source)
+
+
+def test_bars_may_be_declared_part_of_a_class(save, whole):
+    assert whole(save("t.csv", "x,label\n1,a|b\n2,a\n"), task="classification").labels == ["a|b", "a"]
+
+
+def test_dealing_data_that_names_its_sites_warns(save, simulate, frame):
+    path = save("t.csv", frame.assign(site=["p", "q"] * 60).to_csv(index=False))
+    assert "data.site=none" in simulate(path, sites=3).warnings
+    assert simulate(path, sites=3, site="none").warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("cell", "encoding"), [("µg °C ≥5", "utf-8"), ("€ 12", "cp1252"), ("é", "utf-16-le")]
+)
+def test_symbols_do_not_mislead_the_encoding(save, cell, encoding):
+    assert read_table(save("t.csv", f"id\tunit\n1\t{cell}\n".encode(encoding))).column("unit") == (cell,)

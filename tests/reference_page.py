@@ -35,8 +35,12 @@ working folder.
 """
 
 
-def commands():
-    for name, command in typer.main.get_command(app).commands.items():
+def commands(group, prefix=""):
+    for word, command in group.commands.items():
+        name = prefix + word
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} ")
+            continue
         options = [p for p in command.params if p.param_type_name == "option"]
         usage = " ".join([name, *(p.metavar for p in command.params if p not in options)])
         yield f"\n## `feal {usage}`\n\n{' '.join(command.help.split())}"
@@ -66,7 +70,12 @@ def settings(section, title):
 def page():
     return (
         "\n".join(
-            [INTRODUCTION.rstrip(), *commands(), SETTINGS.rstrip(), *settings(Experiment(), "Top level")]
+            [
+                INTRODUCTION.rstrip(),
+                *commands(typer.main.get_command(app)),
+                SETTINGS.rstrip(),
+                *settings(Experiment(), "Top level"),
+            ]
         )
         + "\n"
     )

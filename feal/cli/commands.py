@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from feal.cli import display, inspection
+from feal.cli import caches, centres, display, inspection
 from feal.cli.options import Data, File, Folder, Out, Settings, experiment_from
 from feal.config import Experiment
 from feal.config import presets as shipped
@@ -126,3 +126,7 @@ def strategies() -> None:
 
     rows = ((s.name, s.summary, s.needs, options(s.defaults), s.paper) for s in query.available())
     display.table(("Name", "Chooses", "Needs", "Options", "Paper"), rows, lines=True)
+
+
+app.command()(caches.cache)
+app.add_typer(centres.app, name="centre")

@@ -1,45 +1,86 @@
 """The kit's secured federation: a SuperLink and two SuperNodes on loopback."""
 
-import importlib
 import shutil
+import sqlite3
+import subprocess
+import sys
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from cryptography import x509
+from typer.testing import CliRunner
 
 import feal
+from feal.cli.commands import app
 from feal.config import parsing, plugins
-from feal.engines.flower.centre import Centre
+from feal.engines.flower.deployment import rehearsal
+from feal.engines.flower.node import NodeConfig
 
 KIT = Path(__file__).parents[2] / "clients"
 
 
-@pytest.fixture
-def rehearse(monkeypatch):
-    monkeypatch.syspath_prepend(KIT)
-    return importlib.import_module("rehearse")
+def as_database(table, folder):
+    """What the kit's reader expects, with the reader beside it."""
+    shutil.copy(KIT / "reader.py", folder)
+    table = table.rename(columns={"id": "specimen", "label": "diagnosis"})
+    results = table.drop(columns="diagnosis").melt("specimen", var_name="assay", value_name="result")
+    with closing(sqlite3.connect(folder / "laboratory.sqlite")) as database:
+        table[["specimen", "diagnosis"]].to_sql("specimens", database, index=False)
+        results.to_sql("results", database, index=False)
 
 
-def test_the_example_reader_returns_the_table_that_went_into_the_database(rehearse, tmp_path):
-    rehearse.prepare(tmp_path)
-    table = plugins.load(f"{tmp_path / 'south' / 'reader.py'}:read")()
-    pd.testing.assert_frame_equal(table, rehearse.specimens()["south"].reset_index(drop=True))
-    assert (tmp_path / "south" / "node.key").stat().st_mode & 0o077 == 0
+def test_the_example_reader_returns_the_table_that_went_into_the_database(tmp_path):
+    as_database(table := rehearsal.specimens()["south"], tmp_path)
+    read = plugins.load(f"{tmp_path / 'reader.py'}:read")()
+    pd.testing.assert_frame_equal(read, table.reset_index(drop=True))
+
+
+def test_the_kits_script_makes_a_private_key_and_a_certificate_for_the_host(tmp_path):
+    subprocess.run([sys.executable, KIT / "keys.py", "server", tmp_path, "study.example.org"], check=True)
+    root, own = (
+        x509.load_pem_x509_certificate((tmp_path / f"{n}.crt").read_bytes()) for n in ("ca", "server")
+    )
+    own.verify_directly_issued_by(root)
+    names = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert names.get_values_for_type(x509.DNSName) == ["study.example.org"]
+    assert (tmp_path / "server.key").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("keys node {}", "node.key exists"),
+        ("keys server {} study.example.org:8000", "with no port"),
+        ("node {}", "lacks node.toml, ca.crt"),
+        ("superlink {}", "lacks ca.crt, server.crt, server.key"),
+    ],
+)
+def test_a_slip_is_named_and_changes_no_file(words, message, tmp_path):
+    CliRunner().invoke(app, ["centre", "keys", "node", str(tmp_path)])
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    result = CliRunner().invoke(app, ["centre", *(word.format(tmp_path) for word in words.split())])
+    assert message in str(result.exception)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
 def test_the_example_configuration_is_valid_with_its_options_uncommented():
     text = (KIT / "node.toml").read_text().replace("# plugins =", "plugins =").replace("# ood.", "ood.")
-    centre = Centre.of(dict(parsing.flatten(tomllib.loads(text))))
+    centre = NodeConfig.of(dict(parsing.flatten(tomllib.loads(text))))
     assert (centre.plugins, centre.ood, centre.analytic) == ("plugins", {"far": "other-data"}, False)
 
 
 @pytest.mark.slow
-def test_real_centres_give_the_simulations_result_despite_a_restart(rehearse, tmp_path, monkeypatch):
+def test_real_centres_give_the_simulations_result_despite_a_restart(tmp_path, monkeypatch):
     monkeypatch.delenv("FEAL_CACHE")
     folder = tmp_path / "study"
-    with rehearse.federation(folder) as study:
-        rehearse.keys.node(folder / "stranger")
+    rehearsal.prepare(folder)
+    as_database(rehearsal.specimens()["south"], folder / "south")
+    (folder / "south" / "node.toml").write_text('site = "south"\ndata = "reader.py:read"\nstate = "state"\n')
+    with rehearsal.federation(folder) as study:
+        rehearsal.keys.node(folder / "stranger")
         for name in ("ca.crt", "node.toml"):
             shutil.copy(folder / "north" / name, folder / "stranger")
         stranger, north, south = map(study.start_node, ("stranger", "north", "south"))
@@ -54,7 +95,7 @@ def test_real_centres_give_the_simulations_result_despite_a_restart(rehearse, tm
         assert north.running()
     assert south.log.read_text().count("SuperNode ID") == 2
 
-    pooled = pd.concat(table.assign(site=name) for name, table in rehearse.specimens().items())
+    pooled = pd.concat(table.assign(site=name) for name, table in rehearsal.specimens().items())
     pooled.to_csv(tmp_path / "pooled.csv", index=False)
     experiment = feal.Experiment.load(
         study.server / "experiment.toml", {"data.source": tmp_path / "pooled.csv"}
@@ -65,7 +106,7 @@ def test_real_centres_give_the_simulations_result_despite_a_restart(rehearse, tm
     assert (real / "metrics.csv").read_text() == (simulated / "metrics.csv").read_text()
     assert (real / "report.html").exists()
     assert not list(study.server.rglob("labels.csv"))
-    for name in rehearse.CENTRES:
+    for name in rehearsal.CENTRES:
         labels = (folder / name / "state" / "runs" / "run" / "labels.csv").read_text()
         assert labels == (simulated / "sites" / name / "labels.csv").read_text()
         assert len(labels.splitlines()) == 31

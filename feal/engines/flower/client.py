@@ -13,7 +13,7 @@ from flwr.clientapp import ClientApp
 
 from feal.config import Experiment
 from feal.engines.flower import runtime, wire
-from feal.engines.flower.centre import Centre
+from feal.engines.flower.node import NodeConfig
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure, Message
 from feal.storage import store
@@ -33,14 +33,14 @@ def answer_roll_call(message: flower.Message, context: flower.Context) -> flower
         importlib.import_module("feal.site")  # Takes seconds, which no request should be charged for.
         name = ""
     else:
-        name = Centre.of(context.node_config).site
+        name = NodeConfig.of(context.node_config).site
     return flower.Message(wire.pack_name(name), reply_to=message)
 
 
 @app.train(wire.SERVE)
 def serve(message: flower.Message, context: flower.Context) -> flower.Message:
     job = wire.job_in(message.content)
-    answer = _as_simulated_site if _on_ray() else partial(_as_centre, Centre.of(context.node_config))
+    answer = _as_simulated_site if _on_ray() else partial(_as_centre, NodeConfig.of(context.node_config))
     replies = {
         name: answer(job, name, wire.unpack(message.content, name)) for name in wire.sites_in(message.content)
     }
@@ -64,7 +64,7 @@ def _simulated_sites(job: wire.Job) -> dict[str, "Site"]:
     return simulated_sites(Experiment.model_validate_json(job.experiment), Path(job.run))
 
 
-def _as_centre(centre: Centre, job: wire.Job, name: str, request: Message) -> Message:
+def _as_centre(centre: NodeConfig, job: wire.Job, name: str, request: Message) -> Message:
     try:
         experiment = centre.admit(name, job.experiment)
     except InputError as refusal:

@@ -7,27 +7,12 @@ from pathlib import Path
 
 from feal.config import Experiment, objects
 from feal.engines import machine, offline
-from feal.engines.flower import processes
+from feal.engines.flower import bundle, processes
 from feal.engines.flower.processes import Program
 from feal.engines.flower.relay import Line, Order, SimulationBroken
 from feal.errors import FealError
 from feal.progress import Event, Progress
 
-# The bundle holds no code: it points at the installed package, whose templates a bundle would drop.
-APP = """\
-[project]
-name = "feal"
-version = "1.0.0"
-description = "One run of feal"
-license = "MIT"
-
-[tool.flwr.app]
-publisher = "feal"
-
-[tool.flwr.app.components]
-serverapp = "feal.engines.flower.server:relaying_app"
-clientapp = "feal.engines.flower.client:app"
-"""
 CONNECTION = """\
 [superlink]
 default = "own"
@@ -87,11 +72,9 @@ def _gpus(device: str) -> int:
 
 def _run(order: Order, live: bytes, settings: dict[str, float], folder: Path) -> Generator[Event, None, None]:
     env, port = processes.environment() | offline.variables(folder), processes.free_port()
-    home, app = Path(env["FLWR_HOME"]), folder / "app"
+    home, app = Path(env["FLWR_HOME"]), bundle.write(folder / "app", "relaying_app")
     home.mkdir()
-    app.mkdir()
     (home / "config.toml").write_text(CONNECTION.format(port=port))
-    (app / "pyproject.toml").write_text(APP)
     (home / Order.FILE).write_text(order.model_dump_json(), encoding="utf-8")
     (home / Line.FILE).touch()
     (folder / "objects").write_bytes(live)

@@ -9,7 +9,7 @@ from sklearn.datasets import load_iris
 
 from feal.config import Experiment, parsing
 from feal.engines.flower import client, wire
-from feal.engines.flower.centre import Centre
+from feal.engines.flower.node import NodeConfig
 from feal.errors import InputError
 from feal.federation.messages import Describe, Description, Failure
 
@@ -52,18 +52,19 @@ def test_a_centre_reads_its_own_data_and_writes_only_in_its_state_folder(node, t
 
 def test_no_setting_that_means_a_path_keeps_the_servers_value(node, tmp_path):
     """Whatever the parser would anchor to a folder is a path, also in settings that are added later."""
-    centre = Centre.of(node | {"plugins": str(tmp_path)})
-    checked = set()
-    for key, _ in parsing.flatten(Experiment(data={"ood": {"far": "x"}}).model_dump()):
+    centre = NodeConfig.of(node | {"plugins": str(tmp_path)})
+    checked, start = set(), Experiment(data={"ood": {"far": "x"}}, metrics=[f"{tmp_path}/trap.py:f"])
+    for key, _ in parsing.flatten(start.model_dump()):
         for value in ("sent/data", "sent/trap.py:f"):
             try:
-                sent = Experiment().updated({key: value})
+                sent = start.updated({key: value})
             except InputError:
                 continue
             if dict(parsing.flatten(sent.model_dump()))[key] != value:
                 assert "sent/" not in centre.admit("north", sent.model_dump_json()).model_dump_json()
                 checked.add(key)
     assert checked >= {"data.source", "data.ood.far", "model.backbone", "query.strategy", "train.aggregation"}
+    assert checked >= {"model.head", "train.loss", "metrics.0"}
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,9 @@ def test_no_setting_that_means_a_path_keeps_the_servers_value(node, tmp_path):
     [
         ("query", "strategy", "{tmp}/trap.py:f", "plugins"),
         ("model", "backbone", "{tmp}/trap.py:f", "plugins"),
+        ("model", "head", "{tmp}/trap.py:f", "plugins"),
+        ("train", "loss", "{tmp}/trap.py:f", "plugins"),
+        ("train", "loss", "memory:0123456789abcdef/f", "plug-in file"),
         ("model", "backbone", "timm:local-dir:{tmp}", "plain name"),
         ("model", "backbone", "timm:hf-hub:someone/model", "plain name"),
         ("model", "head", "analytic", "analytic = true"),
@@ -86,7 +90,9 @@ def test_a_centre_refuses_what_it_has_not_agreed_to(node, tmp_path, table, key, 
 
 
 def test_a_centre_that_agrees_uses_its_own_copies(node, tmp_path):
-    centre = Centre.of(node | {"plugins": str(tmp_path), "analytic": True, "ood.far": str(tmp_path / "far")})
+    centre = NodeConfig.of(
+        node | {"plugins": str(tmp_path), "analytic": True, "ood.far": str(tmp_path / "far")}
+    )
     sent = {
         "data": {"ood": {"far": "svhn", "near": "cifar10"}},
         "model": {"head": "analytic"},

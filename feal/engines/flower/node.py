@@ -22,7 +22,7 @@ Text = Annotated[str, Field(min_length=1)]
 PROBLEMS = "problems.log"
 
 
-class Centre(Section):
+class NodeConfig(Section):
     site: Text
     """The centre's name in the federation."""
     data: Text

@@ -86,7 +86,10 @@ class Figures:
         for number, site in enumerate(names, 1):
             svg = self._curves(self.foremost, self.foremost, site)
             yield Figure(
-                f"site-{number}", site, "The global model on this site's test set, with 95% bands.", svg
+                f"site-{number}",
+                words.site(site),
+                "The global model on this site's test set, with 95% bands.",
+                svg,
             )
 
     def acquired(self) -> Iterator[Figure]:

@@ -96,7 +96,7 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         f"Final {metric} at each site",
         "Means over seeds, ± their 95% intervals.",
         [Column("Site", TEXT), *map(Column, group.rows)],
-        [[site, *(group.estimate(name, at(site)) for name in group.rows)] for site in names],
+        [[words.site(site), *(group.estimate(name, at(site)) for name in group.rows)] for site in names],
         folded=True,
     )
 

@@ -28,7 +28,7 @@ def sites_table(run: Run) -> Table:
     names, last = metric_names(run), run.cycles[-1]
     labels = {site: holdings.labels for site, holdings in last.holdings.items()}
     rows: list[list[Value]] = [
-        [site, labels.get(site, 0), record.test, *map(run.scores(site).get, names)]
+        [words.site(site), labels.get(site, 0), record.test, *map(run.scores(site).get, names)]
         for site, record in run.record.sites.items()
     ]
     tested = sum(run.record.sites[site].test for site in run.site_finals())

@@ -93,7 +93,7 @@ def _curves(run: Run) -> Iterator[Figure]:
     named = list(curves) if len(curves) <= len(canvas.COLOURS) else [ranked[-1], ranked[0]]
     faint = Look(canvas.FAINT, "" if len(run.cycles) > 1 else ".")
     series = [Line("", faint, *curve) for site, curve in curves.items() if site not in named]
-    series += [Line(site, Look.number(i), *curves[site]) for i, site in enumerate(named)]
+    series += [Line(words.site(site), Look.number(i), *curves[site]) for i, site in enumerate(named)]
     yield Figure(
         "site-curves",
         "Each site's curve",
@@ -108,7 +108,7 @@ def _classes(run: Run) -> Section:
     shown, style, unit = acquired, ".0f", "labels"
     if run.segments:
         shown, unit = 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1), "pixels"
-    grid, sites = shown.reshape(-1, len(classes)).T, list(run.record.sites)
+    grid, sites = shown.reshape(-1, len(classes)).T, list(map(words.site, run.record.sites))
     blocks: list[Figure | Table] = [
         Figure(
             "acquired-classes",

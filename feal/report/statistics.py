@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from feal.maths.arrays import Array
 
@@ -71,22 +72,24 @@ def _p(gaps: Array) -> float | None:
     if np.ptp(gaps) <= ROUNDING:
         # t would be infinite, and a small test set gives equal gaps by chance. The sign test still holds.
         return 2.0 ** (1 - n) if gaps.all() else 1.0
-    return float(2 * stdtr(n - 1, -abs(gaps.mean()) / gaps.std(ddof=1) * np.sqrt(n)))
+    from scipy import stats  # Takes a second, which the report of one run does without.
+
+    return float(stats.ttest_1samp(gaps, 0).pvalue)
 
 
-def holm(p: Sequence[float]) -> Array:
-    """Adjusted p-values, in the order given."""
-    order = np.argsort(p)
-    stepped = np.maximum.accumulate(np.asarray(p, dtype=float)[order] * np.arange(len(p), 0, -1))
-    return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
+@lru_cache  # statsmodels collects all garbage in each call, and a page asks for one family many times.
+def holm(*p: float) -> list[float]:
+    from statsmodels.stats.multitest import multipletests
+
+    return list(map(float, multipletests(p, method="holm")[1]))
 
 
 def family(pairs: Mapping[Key, tuple[BySeed, BySeed]]) -> dict[Key, Difference]:
     """The difference of each pair that shares a seed, with Holm's correction over those that have a test."""
     found = {key: difference for key, pair in pairs.items() if (difference := paired(*pair))}
     raw = {key: difference.p for key, difference in found.items() if difference.p is not None}
-    adjusted = zip(raw, holm(list(raw.values())), strict=True)
-    return found | {key: replace(found[key], p=float(p)) for key, p in adjusted}
+    adjusted = zip(raw, holm(*raw.values()) if raw else (), strict=True)
+    return found | {key: replace(found[key], p=p) for key, p in adjusted}
 
 
 def area(labels: Array, scores: Array) -> float:

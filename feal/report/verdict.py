@@ -32,8 +32,9 @@ def _details(run: Run, name: str) -> list[str]:
         said.append(f"Without calibration it ends at {plain:.3f}.")
     if len(set(sites.values())) > 1:
         worst, best = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
-        said.append(f"Sites range from {sites[worst]:.3f} ({worst}) to {sites[best]:.3f} ({best}).")
-    if untested := [site for site in run.record.sites if site not in sites]:
+        low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in (worst, best))
+        said.append(f"Sites range from {low} to {high}.")
+    if untested := [words.site(site) for site in run.record.sites if site not in sites]:
         said.append(f"The pooled {name} has no test samples from {words.listed(untested, last='or')}.")
     return said
 

@@ -1,5 +1,6 @@
 """Names and numbers as a reader sees them."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -19,6 +20,11 @@ _METRICS = {
 def metric(name: str) -> str:
     kind, _, subject = name.partition("_")
     return _METRICS.get(name) or (f"{_METRICS[kind]} {subject}" if kind in _METRICS else name)
+
+
+def site(name: str) -> str:
+    """A site's name, marked where it could be taken for all sites together."""
+    return f"{name} (site)" if re.fullmatch(r"(?i)pooled(, without ω)?( \(site\))*", name) else name
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,6 @@
 """Federated evidential active learning.
 
-The names in `__all__`, and `feal.testing`, are the public interface. Every other module is private.
+The names in `__all__`, `feal.nn` and `feal.testing` are the public interface. Every other module is private.
 """
 
 import importlib
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from feal.api.prediction import Model, load
-    from feal.api.runs import Result, run
+    from feal.api.result import Result
+    from feal.api.runs import compare, run
     from feal.config import Experiment
     from feal.errors import FealError, InputError, WaitingForLabels
     from feal.query import Pool, select, strategy
@@ -21,6 +22,7 @@ __all__ = [
     "Pool",
     "Result",
     "WaitingForLabels",
+    "compare",
     "load",
     "run",
     "select",
@@ -29,15 +31,19 @@ __all__ = [
 
 # Imported on first use, so that `feal --help` and `feal.select` do without torch.
 _HOMES = {
-    "api.runs": ("Result", "run"),
+    "api.result": ("Result",),
+    "api.runs": ("compare", "run"),
     "config": ("Experiment",),
     "errors": ("FealError", "InputError", "WaitingForLabels"),
     "api.prediction": ("Model", "load"),
     "query": ("Pool", "select", "strategy"),
 }
+_MODULES = ("nn", "testing")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"feal.{name}")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"feal.{module}"), name)
@@ -45,4 +51,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, *_MODULES]

@@ -6,11 +6,14 @@ import shlex
 from pathlib import Path
 
 import made_up
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 import reference_page
 import typer
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from feal import Experiment, engines
 from feal.cli.commands import app
@@ -85,6 +88,25 @@ def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
     exec("\n".join(blocks(ROOT / "docs/python.md", "python")), names := {})
     assert names["pooled"].labels.tolist() == [80, 160]
     assert len(names["model"].predict(names["images"])) == 5
+    assert set(names["comparison"].metrics.strategy) == {"random", "least_evidence"}
+    board = EventAccumulator("runs/board").Reload().Scalars("uar/north/calibrated")
+    rows = names["logged"].metrics.query("site == 'north' and calibrated and metric == 'uar'")
+    assert [point.step for point in board] == [40, 80]
+    assert [point.value for point in board] == pytest.approx(rows.value.tolist())
+
+
+def test_the_tutorial_is_stored_without_outputs_and_runs_in_a_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert "72 labels: mean recall" in "".join(output.get("text", "") for output in outputs)
+    pages = [output.data["text/html"] for output in outputs if "data" in output]
+    for page, expected in zip(
+        pages, ["Pooled UAR", "<iframe", "malignant", "disagreement", "72"], strict=True
+    ):
+        assert expected in page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=by_name)

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import PurePosixPath
 from typing import Any, Self
 
 from feal import query
 from feal.benchmark import words
 from feal.benchmark.words import Contender
-from feal.config import Experiment, parsing
+from feal.config import Experiment, objects, parsing
 from feal.errors import InputError, did_you_mean
 from feal.query.options import parameters
 from feal.storage import store
@@ -61,10 +62,15 @@ class Plan:
 
     @classmethod
     def parse(
-        cls, experiment: Experiment, strategies: str, seeds: int, vary: list[str], ceiling: bool
+        cls,
+        experiment: Experiment,
+        strategies: str | Iterable[str | objects.Plugin],
+        seeds: int,
+        vary: list[str],
+        ceiling: bool,
     ) -> Self:
-        """From the words of the command line."""
-        if not 1 <= seeds <= MAX_TRIALS:
+        """From the words of the command line, or with functions among the strategies."""
+        if not isinstance(seeds, Integral) or not 1 <= seeds <= MAX_TRIALS:
             raise InputError(f"--seeds should be from 1 to {MAX_TRIALS}, but is {seeds}.")
         span = range(experiment.seed, experiment.seed + seeds)
         plan = cls(experiment, words.contenders(strategies), span, words.variations(vary), ceiling)

@@ -1,5 +1,6 @@
 """`benchmark.json`, and the tables of all finished trials."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from feal.benchmark.plan import Plan, Trial
@@ -31,20 +32,29 @@ class Results:
         self._save()
 
     def write_tables(self) -> None:
-        keys = list(self._plan.vary)
-        metrics: list[tuple[object, ...]] = []
-        costs: list[tuple[object, ...]] = []
-        for trial in (trial for trial in self.trials.values() if trial.done):
-            folder, varied = RunFolder(self._out / trial.folder), [trial.varied[key] for key in keys]
-            run, cycles = folder.run(), folder.cycles()
-            metrics += [(trial.strategy, *row[1:], *varied) for row in records.metric_rows(run, cycles)]
-            costs += [(trial.strategy, *row[1:], *varied) for row in records.cost_rows(run, cycles)]
-        store.write_csv(self._out / "metrics.csv", [*records.METRIC_COLUMNS, *keys], metrics)
-        store.write_csv(self._out / "costs.csv", [*records.COST_COLUMNS, *keys], costs)
+        for name, (header, rows) in tables(self._out, self.trials.values(), list(self._plan.vary)).items():
+            store.write_csv(self._out / f"{name}.csv", header, rows)
 
     def _save(self) -> None:
         record = BenchmarkRecord(experiment=self._plan.experiment, trials=list(self.trials.values()))
         store.write_json(BenchmarkRecord.file(self._out), record.model_dump(mode="json"))
+
+
+def tables(
+    out: Path, trials: Iterable[TrialRecord], keys: list[str]
+) -> dict[str, tuple[list[str], list[tuple[object, ...]]]]:
+    """The header and the rows of `metrics` and of `costs`, with a column for each of the varied `keys`."""
+    metrics: list[tuple[object, ...]] = []
+    costs: list[tuple[object, ...]] = []
+    for trial in (trial for trial in trials if trial.done):
+        folder, varied = RunFolder(out / trial.folder), [trial.varied[key] for key in keys]
+        run, cycles = folder.run(), folder.cycles()
+        metrics += [(trial.strategy, *row[1:], *varied) for row in records.metric_rows(run, cycles)]
+        costs += [(trial.strategy, *row[1:], *varied) for row in records.cost_rows(run, cycles)]
+    return {
+        "metrics": ([*records.METRIC_COLUMNS, *keys], metrics),
+        "costs": ([*records.COST_COLUMNS, *keys], costs),
+    }
 
 
 def headline(folder: Path) -> str:

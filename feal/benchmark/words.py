@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from feal.config import parsing
+from feal.config import objects, parsing
 from feal.errors import InputError
 from feal.storage import records
 
@@ -26,8 +28,21 @@ class Contender:
         return records.strategy_label(self.strategy) + (f"({options})" if options else "")
 
 
-def contenders(text: str) -> list[Contender]:
-    found = [_contender(word) for word in _items(text, "--strategies")]
+def contenders(strategies: str | Iterable[str | objects.Plugin]) -> list[Contender]:
+    """From the words of `--strategies`, or from a list of such words and of functions."""
+    found, names = [], Counter[str]()
+    for given in _items(strategies, "--strategies") if isinstance(strategies, str) else strategies:
+        if isinstance(given, str):
+            found.append(_contender(given))
+        elif callable(given):
+            # Lambdas share a name, and so do the closures of one function.
+            names.update([name := objects.name_of(given)])
+            numbered = f"{name}-{names[name]}" if names[name] > 1 else name
+            found.append(Contender(objects.refer(given, numbered), {}))
+        else:
+            raise InputError(f"A strategy should be a name or a function, but is {parsing.shown(given)}.")
+    if not found:
+        raise InputError("There is no strategy to compare. Name at least one.")
     if twice := _repeated([contender.label for contender in found]):
         raise InputError(f"--strategies names '{twice}' twice. Remove one, or rename a plug-in's file.")
     return found
@@ -46,6 +61,14 @@ def variations(words: list[str]) -> dict[str, list[str]]:
         if twice := _repeated(found[key]):
             raise InputError(f"--vary {key} has the value {twice} twice. Remove one.")
     return found
+
+
+def as_words(vary: Mapping[str, Iterable[Any]]) -> list[str]:
+    """The words of `--vary` that give each key these values."""
+    for key, values in vary.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise InputError(f"vary['{key}'] should be a list of values, but is {parsing.shown(values)}.")
+    return [f"{key}={','.join(map(_toml, values))}" for key, values in vary.items()]
 
 
 def written(value: Any) -> str:

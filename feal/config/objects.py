@@ -14,8 +14,8 @@ import os
 import pickle
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,14 +86,10 @@ def forget(reference: str) -> None:
     _kept.pop(reference, None)
 
 
-@contextmanager
-def in_use(references: Iterable[str]) -> Iterator[None]:
-    """What a run itself changes in these objects, such as a list of their calls, is no edit."""
-    try:
-        yield
-    finally:
-        for reference in references:
-            _before_runs.setdefault(_digest(_kept[reference]), digest_in(reference))
+def excuse_changes(references: Iterable[str]) -> None:
+    """After a run: what it has itself changed in these objects, such as a list of their calls, is no edit."""
+    for reference in filter(is_reference, references):
+        _before_runs.setdefault(_digest(_kept[reference]), digest_in(reference))
 
 
 def pack(references: Iterable[str]) -> bytes:

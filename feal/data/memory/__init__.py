@@ -1,0 +1,5 @@
+"""Data that a Python caller holds: DataFrames, arrays, and torch or Hugging Face data sets."""
+
+from feal.data.memory.held import hold
+
+__all__ = ["hold"]

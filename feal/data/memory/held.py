@@ -1,0 +1,102 @@
+"""A caller's data as a reader that can be called again, here or on a worker, and gives the same samples."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from feal.config import objects
+from feal.config.data import DataConfig
+from feal.data.dataset import SPLIT_WORDS, Dataset, Request
+from feal.data.layouts import arrays, tabular
+from feal.data.memory import frames, pictures
+from feal.data.memory.pieces import Piece, piece_of
+from feal.errors import InputError
+from feal.maths.arrays import Array, Arrays
+
+NAME, TITLE = "data", "data in memory"
+
+
+@dataclass(frozen=True, eq=False)
+class HeldTable:
+    frame: pd.DataFrame
+    categorical: list[str]
+    folder: Path
+    """Where a manifest's relative paths start."""
+    notes: list[str]
+
+    def __call__(self, request: Request) -> Dataset:
+        config = request.config.model_copy(
+            update={"categorical": request.config.categorical + self.categorical}
+        )
+        dataset = tabular.read_frame(self.frame, NAME, TITLE, self.folder, replace(request, config=config))
+        return replace(dataset, warnings=self.notes + dataset.warnings)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldArrays:
+    parts: dict[str, Arrays]
+    hint: str
+    notes: list[str]
+
+    def __call__(self, request: Request) -> Dataset:
+        parts = {name: {role: arrays.InMemory(v) for role, v in p.items()} for name, p in self.parts.items()}
+        dataset = arrays.read(
+            TITLE, NAME, objects.digest_in(request.config.source), parts, self.hint, request
+        )
+        return replace(dataset, warnings=self.notes + dataset.warnings)
+
+
+def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
+    """A data set's items are read here, once. `objects.refer` makes the result a `data.source`."""
+    pieces = list(_pieces(data, NAME, {}, config))
+    if not pieces:
+        raise InputError("data is an empty dict. Give it each site's samples under the site's name.")
+    notes = list(dict.fromkeys(note for piece in pieces for note in piece.notes))
+    if all(piece.frame is not None for piece in pieces):
+        frame, categorical, more = frames.joined(pieces, config)
+        return HeldTable(frame, categorical, Path.cwd(), notes + more)
+    _require_alike(pieces)
+    if is_pil := all(piece.from_pictures for piece in pieces):
+        pictures.unify([piece.arrays for piece in pieces], config.image_size)
+    return HeldArrays({piece.name: _columns(piece) for piece in pieces}, "images" * is_pil, notes)
+
+
+def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Piece]:
+    """A dict's keys are sites, unless all are words such as `train` and `test`."""
+    if not isinstance(data, Mapping):
+        yield piece_of(data, name, known, config)
+        return
+    role = "split" if all(str(key).casefold() in SPLIT_WORDS for key in data) else "site"
+    if role in known:
+        raise InputError(f"{name} is a dict of {list(data)[:5]}. Give (x, y), a DataFrame or a data set.")
+    for key, inner in data.items():
+        yield from _pieces(inner, f"{name}[{key!r}]", known | {role: str(key)}, config)
+
+
+def _require_alike(pieces: list[Piece]) -> None:
+    def form(piece: Piece) -> str:
+        if piece.frame is not None:
+            return "a table"
+        masks = " with masks" * ("mask" in piece.arrays)
+        if piece.from_pictures:
+            return f"PIL images{masks}"
+        inputs = piece.arrays["inputs"]
+        # An image's type says which value is white.
+        kind = "floats" if inputs.dtype.kind == "f" else inputs.dtype.name
+        return f"samples of shape {inputs.shape[1:]}{f' as {kind}' * (inputs.ndim > 2)}{masks}"
+
+    if odd := next((piece for piece in pieces if form(piece) != form(pieces[0])), None):
+        raise InputError(
+            f"{pieces[0].name} holds {form(pieces[0])}, but {odd.name} holds {form(odd)}. Give them alike."
+        )
+
+
+def _columns(piece: Piece) -> dict[str, Array]:
+    """A sample without an id is known by its place in the piece, from 0."""
+    count, split = len(piece.arrays["inputs"]), piece.known.get("split", "")
+    ids = np.array([f"{split}/{place}" if split else str(place) for place in range(count)])
+    keys = {role: np.full(count, key) for role, key in piece.known.items()}
+    return {"id": ids, "split": np.full(count, "")} | piece.arrays | keys

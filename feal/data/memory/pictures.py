@@ -1,0 +1,50 @@
+"""PIL images as arrays, sized as the same images in files would be."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from feal.data.media import images
+from feal.errors import InputError
+from feal.maths.arrays import Array, Arrays
+
+
+def _shape(image: Image.Image) -> tuple[int, ...]:
+    return 1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width
+
+
+def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
+    """An image at the size that it would have on its own. Anything else is left as it is."""
+    if not isinstance(value, Image.Image):
+        return value
+    if value.mode in (*images.DEEP_MODES, "F") and not is_mask:
+        raise InputError(f"data holds a PIL image of mode {value.mode}. Give over 8 bits as arrays or files.")
+    image = ImageOps.exif_transpose(value)
+    shape = images.common_shape([_shape(image)], size)
+    if is_mask:
+        return image.resize((shape[2], shape[1]), Image.Resampling.NEAREST)
+    pixels = images.fit(image, shape)
+    return Image.fromarray(pixels[0] if shape[0] == 1 else pixels.transpose(1, 2, 0))
+
+
+def stacked(pictures: Sequence[Image.Image], size: int | None) -> Array:
+    """uint8, (N, H, W, C)."""
+    small = [shrunk(picture, size) for picture in pictures]
+    shape = images.common_shape(map(_shape, small), size)
+    return np.stack([images.fit(picture, shape).transpose(1, 2, 0) for picture in small])
+
+
+def masks(pictures: Sequence[Image.Image]) -> Array:
+    """(N, H, W), or with colours last, at the size of the largest."""
+    size = max(picture.width for picture in pictures), max(picture.height for picture in pictures)
+    return np.stack([np.asarray(picture.resize(size, Image.Resampling.NEAREST)) for picture in pictures])
+
+
+def unify(parts: list[Arrays], size: int | None) -> None:
+    """Give the images of all sites one shape."""
+    shape = images.common_shape((np.moveaxis(part["inputs"][0], -1, 0).shape for part in parts), size)
+    for part in parts:
+        planes = images.resize(np.moveaxis(part["inputs"], -1, 1), shape[1:])
+        part["inputs"] = np.moveaxis(np.broadcast_to(planes, (len(planes), *shape)), 1, -1)

@@ -1,0 +1,184 @@
+"""One site's or one split's samples, in whichever form they were given, as a table or as arrays by role."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from feal.config.data import DataConfig
+from feal.data.memory import frames, pictures
+from feal.data.tables.reader import header_key
+from feal.errors import InputError
+from feal.maths.arrays import Array, Arrays
+
+_FORMS = "Give a DataFrame, a pair (x, y), a data set with a length and items by index, or a dict of those."
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    name: str
+    """As the caller would write it, such as `data['north']`."""
+    known: dict[str, str]
+    """The site and the split that the keys above it gave."""
+    frame: pd.DataFrame | None = None
+    arrays: Arrays = field(default_factory=dict)
+    from_pictures: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def piece_of(data: Any, name: str, known: dict[str, str], config: DataConfig) -> Piece:
+    if isinstance(data, pd.DataFrame):
+        return _table(data, name, known)
+    is_pair = isinstance(data, tuple) or (isinstance(data, list) and all(hasattr(v, "shape") for v in data))
+    if is_pair and len(data) == 2:
+        return _pair(data[0], data[1], name, known, config)
+    is_array = hasattr(data, "dtype") or isinstance(data, str)
+    if is_array or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise InputError(f"{name} is a {type(data).__name__}. {_FORMS}")
+    columns = _item_columns(data, name, config)
+    if isinstance(columns, list):
+        return _pair(columns[0], columns[1], name, known, config)
+    return _named_columns(columns, name, known, config)
+
+
+def _table(frame: pd.DataFrame, name: str, known: dict[str, str]) -> Piece:
+    if not len(frame):
+        raise InputError(f"{name} holds no samples.")
+    if (repeated := frame.columns[frame.columns.map(str).map(header_key).duplicated()]).size:
+        raise InputError(f"{name} has two columns named '{repeated[0]}'. Rename or remove one.")
+    return Piece(name, known, frame.set_axis([str(column) for column in frame.columns], axis=1))
+
+
+def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) -> Piece:
+    """As in scikit-learn, `x` and `y` go together by position, whatever their indices."""
+    if not isinstance(x, pd.DataFrame):
+        return _arrays(x, {} if y is None else {"label": y}, name, known, config)
+    if y is None:
+        return _table(x, name, known)
+    labels, column = _values(y, f"The y of {name}"), frames.column_for("label", config)
+    _require_count(len(x), labels, "y", name)
+    if labels.size != len(x):
+        raise InputError(f"The y of {name} has shape {labels.shape}. Give one label for each row.")
+    if any(header_key(str(own)) == header_key(column) for own in x.columns):
+        raise InputError(f"The x of {name} has a column '{column}'. Drop it, or give the DataFrame alone.")
+    return _table(x.assign(**{column: labels.ravel()}), name, known)
+
+
+def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], config: DataConfig) -> Piece:
+    is_pil = isinstance(x, list | tuple) and bool(x) and all(isinstance(v, Image.Image) for v in x)
+    found = {"inputs": pictures.stacked(x, config.image_size) if is_pil else _array(x, f"The x of {name}")}
+    inputs = found["inputs"]
+    if not 2 <= inputs.ndim <= 4 or inputs.dtype.kind not in "biuf" or not inputs.size:
+        raise InputError(
+            f"The x of {name} holds {inputs.dtype} values in the shape {inputs.shape}, where feal takes "
+            "numbers, with samples along the first of 2 to 4 axes. Give text or paths as a DataFrame."
+        )
+    for role, given in others.items():
+        shown = "y" if role == "label" else role
+        values = _values(given, f"The {shown} of {name}")
+        _require_count(len(inputs), values, shown, name)
+        found["mask" if role == "label" and values.ndim > 2 else role] = values
+    return Piece(name, known, arrays=found, from_pictures=is_pil)
+
+
+def _require_count(count: int, values: Array, role: str, name: str) -> None:
+    if values.shape[:1] != (count,):
+        raise InputError(f"{name} has {count} samples, but its {role} has the shape {values.shape}.")
+
+
+def _values(given: Any, name: str) -> Array:
+    """Labels, ids or masks. A missing value among objects becomes ""."""
+    if isinstance(given, list | tuple) and given and isinstance(given[0], Image.Image):
+        return pictures.masks(given)
+    if isinstance(given, list | tuple) and any(isinstance(value, str) for value in given):
+        given = np.array(given, object)  # NumPy would spell a NaN among text as "nan".
+    values = _array(given, name)
+    return np.where(pd.isna(values), "", values).astype(str) if values.dtype == object else values
+
+
+def _array(given: Any, name: str) -> Array:
+    if hasattr(given, "detach"):
+        tensor = given.detach().cpu()
+        return np.asarray(tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor)
+    if isinstance(given, list | tuple):
+        given = [_array(value, name) for value in given]
+        if (odd := next((i for i, v in enumerate(given) if v.shape != given[0].shape), None)) is not None:
+            raise InputError(
+                f"{name} has the shape {given[0].shape} in item 0, but {given[odd].shape} in item {odd}. "
+                "Bring all to one shape."
+            )
+    return np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+
+
+def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[Any]] | list[list[Any]]:
+    """The items of a map-style data set, turned into columns: by key, or as x and y."""
+    if not len(data):
+        raise InputError(f"{name} holds no samples.")
+    features = data.features if type(data).__module__.startswith("datasets.") else {}
+    if features and data.format["type"] not in (None, "custom", "torch"):
+        data = data.with_format(None, columns=data.format["columns"])
+    with _repeatable():
+        rows = data if features else map(data.__getitem__, range(len(data)))
+        items = [_shrunk(item, config) for item in rows]
+    if all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
+        return [list(column) for column in zip(*items, strict=True)]
+    if not all(isinstance(item, Mapping) and item.keys() == items[0].keys() for item in items):
+        raise InputError(f"The items of {name} should all be pairs (x, y), or dicts with the same keys.")
+    columns = {str(key): [item[key] for item in items] for key in items[0]}
+    for key in columns.keys() & features.keys():
+        if names := getattr(features[key], "names", None):  # A ClassLabel, whose -1 is "no label".
+            columns[key] = [None if code is None or code < 0 else names[code] for code in columns[key]]
+    return columns
+
+
+def _shrunk(item: Any, config: DataConfig) -> Any:
+    """Photographs are brought to their stored size one by one, since together they may not fit in memory."""
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return pictures.shrunk(item[0], config.image_size), pictures.shrunk(item[1], config.image_size, True)
+    if isinstance(item, Mapping):
+        masks = [frames.role_column(role, map(str, item), config) for role in ("mask", "label")]
+        return {key: pictures.shrunk(value, config.image_size, key in masks) for key, value in item.items()}
+    return item
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """A random torch transform must give the same samples when the run is resumed."""
+    if not (torch := sys.modules.get("torch")):
+        yield
+        return
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def _named_columns(
+    columns: dict[str, list[Any]], name: str, known: dict[str, str], config: DataConfig
+) -> Piece:
+    """With one column of images or vectors, that is the input. With none, the columns are a table."""
+    wide = [key for key, cells in columns.items() if isinstance(cells[0], Image.Image) or np.ndim(cells[0])]
+    wide = [key for key in wide if key not in config.ignore]
+    if not wide:
+        cells = {k: [v.item() if hasattr(v, "detach") else v for v in vs] for k, vs in columns.items()}
+        return _table(pd.DataFrame(cells), name, known)
+    roles = {
+        role: key
+        for role in ("label", "mask", "site", "split", "group", "id")
+        if (key := frames.role_column(role, columns, config))
+    }
+    inputs = [key for key in wide if key not in roles.values() and key in (config.features or wide)]
+    if len(inputs) != 1:
+        raise InputError(
+            f"{name} has arrays or images in {wide}. Name the one to learn from in data.features, and any "
+            "masks in data.mask."
+        )
+    others = {role: columns[key] for role, key in roles.items()}
+    piece = _arrays(columns[inputs[0]], others, name, known, config)
+    if unused := [key for key in columns if key not in (*roles.values(), *inputs, *config.ignore)]:
+        piece.notes.append(f"The model learns from '{inputs[0]}', and not from {', '.join(unused[:10])}.")
+    return piece

@@ -1,0 +1,32 @@
+"""A program, plug-ins and a benchmark folder of version 0.1.0 keep working. Never make that folder again."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+import feal
+from feal import report
+
+KEPT = Path(__file__).parent / "format_1"
+OWN = "own.py:far_from_usual"
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(KEPT, tmp_path / "study"))
+
+
+def test_the_program_runs():
+    assert len(runpy.run_path("program.py")["predictions"]) == 90
+
+
+def test_the_benchmark_opens_and_takes_another_strategy_and_seed():
+    assert OWN in report.summary(Path("benchmark"))
+    result = feal.compare("study.toml", "benchmark", strategies=[OWN, "random", "entropy"], seeds=2)
+    assert result.metrics.groupby(["strategy", "seed"]).cycle.max().tolist() == [2] * 6
+    before, after = ((f / "metrics.csv").read_text().splitlines() for f in (KEPT / "benchmark", result.out))
+    assert set(before) < set(after)
+    for file in KEPT.glob("benchmark/trials/**/*.*"):
+        assert file.relative_to(KEPT).read_bytes() == file.read_bytes()

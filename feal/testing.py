@@ -13,7 +13,7 @@ from feal.maths.arrays import Array
 from feal.maths.seeding import generator
 from feal.query import Pool, Strategy, resolve, select
 from feal.query.contract import Function
-from feal.query.given import MODELS
+from feal.query.precomputed import MODELS
 
 __all__ = ["check_strategy"]
 

@@ -5,14 +5,15 @@ import pytest
 from flwr.app import Array, ArrayRecord, Message, Metadata, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from feal import aggregation, engines
-from feal.config import Experiment, TrainConfig, plugins
+from feal import engines
+from feal.algorithms.gradient.aggregation import RULES, Aggregation
+from feal.algorithms.gradient.rounds import Train
+from feal.algorithms.state import State
+from feal.config import Experiment, plugins
 from feal.coordinator import coordinate
-from feal.coordinator.checkpoint import Checkpoint
 from feal.engines.checks import ready_sites
 from feal.engines.local import InProcess
 from feal.errors import InputError
-from feal.federation import messages
 from feal.progress import silent
 from feal.storage.records import CycleRecord, RunFolder
 
@@ -32,9 +33,9 @@ def local_models(weights, round_):
 
 
 def ours(name, options, weights=START, state=None, rounds=range(4)):
-    config, state = TrainConfig(aggregation=name, aggregation_options=options), {} if state is None else state
+    rule, state = Aggregation(name, options), {} if state is None else state
     for round_ in rounds:
-        weights = aggregation.aggregate(config, weights, local_models(weights, round_), SIZES, state, START)
+        weights = rule(weights, local_models(weights, round_), SIZES, state, START)
     return weights
 
 
@@ -109,13 +110,13 @@ def test_four_rounds_follow_the_formula(name, formula):
     assert_close(ours(name, {}), weights)
 
 
-@pytest.mark.parametrize("name", [*aggregation.RULES, CLIPPED])
+@pytest.mark.parametrize("name", [*RULES, CLIPPED])
 def test_buffers_are_averaged_and_counters_stay_integers(name):
     def model(weight, variance, count):
         return {"w": np.float32([weight]), "variance": np.float32([variance]), "count": np.array(count)}
 
     updates = [model(1, 1, 3), model(2, 2, 4), model(3, 10, 9)]
-    found = aggregation.aggregate(TrainConfig(aggregation=name), model(0, 1, 0), updates, SIZES, {}, {"w"})
+    found = Aggregation(name, {})(model(0, 1, 0), updates, SIZES, {}, {"w"})
     assert [(a.dtype, a.shape) for a in found.values()] == [(a.dtype, a.shape) for a in updates[0].values()]
     assert (found["variance"][0], found["count"]) == pytest.approx((2, 4) if name == "median" else (7.95, 8))
 
@@ -124,8 +125,8 @@ def test_buffers_are_averaged_and_counters_stay_integers(name):
 def test_the_servers_state_survives_a_checkpoint(name, tmp_path):
     state = {}
     halfway = ours(name, {}, state=state, rounds=range(2))
-    Checkpoint(CycleRecord(cycle=1), halfway, state).save(RunFolder(tmp_path))
-    saved = Checkpoint.load(RunFolder(tmp_path), 1)
+    State(CycleRecord(cycle=1), halfway, state).save(tmp_path / "checkpoint")
+    saved = State.load(tmp_path / "checkpoint")
     np.testing.assert_equal(ours(name, {}, saved.weights, saved.server, range(2, 4)), ours(name, {}))
     assert not np.allclose(ours(name, {}, halfway, {}, range(2, 4))["bias"], ours(name, {})["bias"])
 
@@ -141,7 +142,7 @@ def test_the_servers_state_survives_a_checkpoint(name, tmp_path):
 )
 def test_wrong_settings_are_refused(name, options, message):
     with pytest.raises(InputError, match=message):
-        aggregation.resolve(TrainConfig(aggregation=name, aggregation_options=options))
+        Aggregation(name, options)
 
 
 def test_a_rule_that_drops_an_array_is_refused(tmp_path):
@@ -157,7 +158,7 @@ def training_rounds(out, settings):
     class Overheard(InProcess):
         def exchange(self, requests):
             replies = super().exchange(requests)
-            if isinstance(next(iter(requests.values())), messages.Train):
+            if isinstance(next(iter(requests.values())), Train):
                 rounds.append({site: (requests[site].arrays, replies[site].arrays) for site in requests})
             return replies
 

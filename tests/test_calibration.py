@@ -9,6 +9,10 @@ from sklearn.metrics import balanced_accuracy_score
 from feal.maths import calibration
 
 
+def listed(candidates):
+    return candidates.listed() if isinstance(candidates, calibration.Candidates) else candidates
+
+
 def biased_predictions(seed, counts):
     rng = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(counts)), 12)
@@ -17,7 +21,7 @@ def biased_predictions(seed, counts):
 
     def score(candidates):
         calls.append(len(candidates))
-        return np.array([np.mean((alpha * omega).argmax(axis=1) == labels) for omega in candidates])
+        return np.array([np.mean((alpha * omega).argmax(axis=1) == labels) for omega in listed(candidates)])
 
     return alpha, labels, score, calls
 
@@ -52,6 +56,16 @@ def test_greedy_search_comes_close_to_the_full_grid():
     assert np.mean(losses) < 0.01
 
 
+@given(st.integers(0, 1000), st.integers(2, 6))
+def test_hits_are_those_of_writing_every_candidate_out(seed, classes):
+    rng = np.random.default_rng(seed)
+    alpha, labels = rng.integers(1, 4, (50, classes)).astype(float), rng.integers(classes, size=50)
+    whole, worth = rng.integers(1, 4, (3, classes)).astype(float), rng.random(50)
+    candidates = calibration.Candidates(whole, rng.integers(classes, size=20), rng.integers(1, 5, 20) * 1.0)
+    expected = [worth[(alpha * omega).argmax(axis=1) == labels].sum() for omega in candidates.listed()]
+    np.testing.assert_allclose(candidates.hits(alpha, labels, worth), expected)
+
+
 def test_a_class_with_too_few_labels_keeps_one():
     ceiling = calibration.ceilings(np.array([40, 0, 10, 10, 10]), np.array([5, 5, 0, 2, 3]), min_labels=3)
     assert ceiling.tolist() == [1, 1, 1, 1, 4]
@@ -63,7 +77,7 @@ def test_a_class_with_too_few_labels_keeps_one():
 
 def test_a_gain_under_the_guard_is_ignored():
     def score(candidates):
-        return 0.03 * (candidates[:, 1] > 1)
+        return 0.03 * (candidates.listed()[:, 1] > 1)
 
     assert [calibration.search(score, np.array([1, 9.0]), gain)[1] > 1 for gain in (0.02, 0.04)] == [
         True,

@@ -9,28 +9,38 @@ from monai.metrics import compute_hausdorff_distance
 from scipy import ndimage
 from sklearn import metrics as sk
 
-from feal import metrics
 from feal.maths import dirichlet
+from feal.maths.arrays import summed
 from feal.metrics import classification, novelty, segmentation
 
 seeds = st.integers(0, 10_000)
+OF_LABELS = classification.Recall(), classification.CalibrationError()
+
+
+def scored(metrics, *sites):
+    """The first site's scores, and the pooled ones."""
+    tallies = [summed(metric.tally(*site) for metric in metrics) for site in sites]
+    pooled = summed(tallies) | {"acquired": np.eye(5)[0]}
+    return [{k: v for m in metrics for k, v in m.value(t, pooled).items()} for t in (tallies[0], pooled)]
+
+
+def mask_scores(predicted, truth, classes):
+    return scored([segmentation.Dice(classes), segmentation.Hausdorff(classes)], (predicted, truth))[0]
 
 
 @given(seeds)
 def test_summed_tallies_give_scikit_learns_pooled_scores(seed):
     rng = np.random.default_rng(seed)
-    p, labels = rng.dirichlet(np.ones(5) / 2, 200), rng.choice([0, 1, 2, 4], 200)
+    p, labels = rng.dirichlet(np.ones(5) / 2, 200), rng.choice([0, 0, 0, 1, 2, 4], 200)
     sites = np.array_split(rng.permutation(200), [3, 50])
-    scores = classification.scores(
-        metrics.total(classification.tally(p[s], labels[s]) for s in sites), majority=1
-    )
+    _, scores = scored(OF_LABELS, *((p[s], labels[s]) for s in sites))
     predicted, confidence = p.argmax(axis=1), p.max(axis=1)
     assert scores["accuracy"] == pytest.approx(sk.accuracy_score(labels, predicted))
     assert scores["uar"] == pytest.approx(
         sk.recall_score(labels, predicted, labels=[0, 1, 2, 4], average="macro")
     )
     assert scores["minority_recall"] == pytest.approx(
-        sk.recall_score(labels, predicted, labels=[0, 2, 4], average="macro")
+        sk.recall_score(labels, predicted, labels=[1, 2, 4], average="macro")
     )
     bins = [(m / 10 < confidence) & (confidence <= (m + 1) / 10) for m in range(10)]
     gaps = [b.mean() * abs((predicted == labels)[b].mean() - confidence[b].mean()) for b in bins if b.any()]
@@ -40,17 +50,14 @@ def test_summed_tallies_give_scikit_learns_pooled_scores(seed):
 def test_ece_bins_are_closed_on_the_right():
     # A wrong 0.6 belongs with a right 0.55, where their errors partly cancel, and not with a right 0.65.
     def ece(other):
-        tally = classification.tally(np.array([[0.6, 0.4], [other, 1 - other]]), np.array([1, 0]))
-        return classification.scores(tally, 0)["ece"]
+        return scored(OF_LABELS, (np.array([[0.6, 0.4], [other, 1 - other]]), np.array([1, 0])))[0]["ece"]
 
     assert ece(0.55) == pytest.approx(abs(1 - 1.15) / 2)
     assert ece(0.65) == pytest.approx((0.6 + 0.35) / 2)
 
 
 def test_a_test_set_of_the_majority_class_has_no_minority_recall():
-    assert "minority_recall" not in classification.scores(
-        classification.tally(np.eye(2)[:1], np.array([0])), 0
-    )
+    assert "minority_recall" not in scored(OF_LABELS, (np.eye(5)[:1], np.array([0])))[0]
 
 
 @given(seeds, st.booleans())
@@ -80,7 +87,8 @@ def test_dice_and_hd95_match_scikit_learn_and_monai(shape, seed):
     predicted, truth = (
         ndimage.gaussian_filter(rng.normal(size=(3, *shape)), (0, *[2] * len(shape))).argmax(0) for _ in "ab"
     )
-    tally = segmentation.tally(predicted, truth, 3)
+    scores = mask_scores(predicted, truth, list("abc"))
+    tally = {name: [scores[f"{name}_{c}"] for c in "bc"] for name in ("dice", "hd95")}
     np.testing.assert_allclose(tally["dice"], sk.f1_score(truth.ravel(), predicted.ravel(), average=None)[1:])
     first, second = (torch.tensor(np.array([[mask == c for c in range(3)]])) for mask in (predicted, truth))
     with warnings.catch_warnings(action="ignore"):
@@ -92,5 +100,5 @@ def test_dice_and_hd95_match_scikit_learn_and_monai(shape, seed):
 def test_empty_masks_have_defined_scores():
     empty, dot = np.zeros((3, 4), int), np.eye(3, 4, dtype=int)
     for predicted, truth, dice, distance in [(empty, empty, 1, 0), (empty, dot, 0, 5), (dot, empty, 0, 5)]:
-        scores = segmentation.scores(segmentation.tally(predicted, truth, 2), ["background", "polyp"])
+        scores = mask_scores(predicted, truth, ["background", "polyp"])
         assert scores == {"dice": dice, "dice_polyp": dice, "hd95": distance, "hd95_polyp": distance}

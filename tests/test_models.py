@@ -3,17 +3,19 @@ import pytest
 import torch
 from scipy.spatial.distance import mahalanobis
 
-from feal import InputError, models
+from feal import InputError
+from feal.assembly.networks import build
 from feal.config import ModelConfig
 from feal.models import backbones
 from feal.models.frozen import Stages
 from feal.models.postnet import Posterior, RadialFlows
 from feal.schema import Schema
+from feal.tasks import TASKS
 
 
-def schema(shape, task="classification"):
+def task_on(shape, task="classification"):
     modality = {1: "table", 2: "signal", 3: "image"}[len(shape)]
-    return Schema(
+    schema = Schema(
         task=task,
         modality=modality,
         shape=shape,
@@ -21,6 +23,7 @@ def schema(shape, task="classification"):
         mean=[0.5] * shape[0],
         std=[0.2] * shape[0],
     )
+    return TASKS[task](schema)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +43,7 @@ def schema(shape, task="classification"):
     ],
 )
 def test_a_backbone_gives_one_dirichlet_per_sample(backbone, shape):
-    network = models.build(ModelConfig(backbone=backbone), schema(shape)).eval()
+    network = build(ModelConfig(backbone=backbone), task_on(shape)).eval()
     alpha, features = network.predict(torch.rand(4, *shape))
     assert (alpha.shape, len(features), features.ndim) == ((4, 3), 4, 2)
     assert (alpha >= 1).all()
@@ -48,7 +51,7 @@ def test_a_backbone_gives_one_dirichlet_per_sample(backbone, shape):
 
 @pytest.mark.parametrize("size", [8, 27])
 def test_the_unet_gives_a_dirichlet_per_pixel_at_any_size(size):
-    network = models.build(ModelConfig(width=4), schema((3, size, size), "segmentation")).eval()
+    network = build(ModelConfig(width=4), task_on((3, size, size), "segmentation")).eval()
     assert network.predict(torch.rand(2, 3, size, size))[0].shape == (2, 3, size, size)
 
 
@@ -64,7 +67,7 @@ def test_the_unet_gives_a_dirichlet_per_pixel_at_any_size(size):
 )
 def test_a_backbone_that_does_not_fit_is_refused(backbone, shape, task, message):
     with pytest.raises(InputError, match=message):
-        models.build(ModelConfig(backbone=backbone), schema(shape, task))
+        build(ModelConfig(backbone=backbone), task_on(shape, task))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "timm:resnet18"])
@@ -111,7 +114,7 @@ def test_rescaling_keeps_a_wide_density_alive_and_an_absent_class_has_no_evidenc
 
 def test_the_mahalanobis_score_is_scipys_distance_to_the_nearest_class():
     torch.manual_seed(0)
-    network = models.build(ModelConfig(head="softmax", baseline="mahalanobis", width=3), schema((4,)))
+    network = build(ModelConfig(head="softmax", baseline="mahalanobis", width=3), task_on((4,)))
     for layer in network.backbone.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.bias.data += 5  # No unit is dead, so the covariance has an inverse.

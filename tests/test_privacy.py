@@ -10,6 +10,8 @@ from PIL import Image
 from pydantic import BaseModel
 
 from feal import WaitingForLabels
+from feal.algorithms.analytic import Products
+from feal.algorithms.gradient.rounds import Train
 from feal.errors import InputError
 from feal.federation import messages
 from feal.schema import forms as schema
@@ -105,7 +107,7 @@ def test_no_reply_grows_with_the_number_of_samples(traffic):
 
 @pytest.mark.xdist_group("privacy")
 def test_the_page_names_every_sum_that_is_sent(traffic):
-    replies = (reply for _, reply in traffic[0][1] if isinstance(reply, messages.Sums))
+    replies = (reply for _, reply in traffic[0][1] if isinstance(reply, messages.Computed))
     names = {re.sub("^(plain|calibrated)/", "", name) for reply in replies for name in reply.arrays}
     assert names
     assert names <= set(re.findall("`([^`]+)`", PAGE.read_text("utf-8")))
@@ -148,8 +150,8 @@ def test_sums_of_features_are_refused_under_any_other_head(tmp_path):
     replies = []
 
     def also_ask(name, site, request):
-        if isinstance(request, messages.Train):
-            replies.append(site.handle(messages.Moments(cycle=1, class_weights=[1, 1, 1])))
+        if isinstance(request, Train):
+            replies.append(site.handle(Products(cycle=1, class_weights=[1, 1, 1])))
         return site.handle(request)
 
     experiment = study.experiment(study.write(tmp_path / "a.csv", study.rows()), {"query.cycles": 1})

@@ -7,8 +7,8 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss
 
-from feal import metrics
 from feal.maths import ridge
+from feal.maths.arrays import summed
 from feal.models.heads import Analytic
 
 
@@ -27,7 +27,7 @@ def scikit_fit(x, labels, weights, penalty):
 def test_summed_moments_give_the_pooled_fit_however_the_data_is_split(seed, size, sites):
     x, labels, weights = problem(seed, *size)
     parts = np.array_split(np.argsort(labels), sites)
-    spectrum = ridge.Spectrum.of(**metrics.total(ridge.moments(x[p], labels[p], weights) for p in parts))
+    spectrum = ridge.Spectrum.of(**summed(ridge.moments(x[p], labels[p], weights) for p in parts))
     np.testing.assert_allclose(spectrum.solution(0.7), scikit_fit(x, labels, weights, 0.7).coef_.T, atol=1e-8)
 
 
@@ -49,7 +49,7 @@ def test_the_temperature_suits_the_pools_predictions_however_the_data_is_split(s
     labels, known = np.repeat([0, 1, 0, 1], [9, 1, 12, 18]), np.array([True, True])
     pool = np.repeat([[0.9, 0.1], [0.3, 0.7]], [190, 30], axis=0)
     parts = zip(*(np.array_split(array, sites) for array in (outputs, labels, pool)), strict=True)
-    found = ridge.best_temperature(metrics.total(ridge.confidence_errors(*part, known) for part in parts))
+    found = ridge.best_temperature(summed(ridge.confidence_errors(*part, known) for part in parts))
 
     def best(weights):
         def loss(t):

@@ -64,7 +64,7 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
     counts = labels[labels.role == "train"].label.value_counts().sort_index().to_numpy()
     expected = calibration.search(
         lambda candidates: np.array(
-            [sk.balanced_accuracy_score(truth, (plain * w).argmax(1)) for w in candidates]
+            [sk.balanced_accuracy_score(truth, (plain * w).argmax(1)) for w in candidates.listed()]
         ),
         counts.max() / counts,
     )

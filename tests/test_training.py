@@ -5,11 +5,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feal import Experiment, data, models
+from feal import Experiment, data
+from feal.algorithms.gradient import augment
+from feal.algorithms.gradient.orders import balanced, batches
+from feal.algorithms.gradient.schedule import Lesson
+from feal.annotation.labels import Labelled
+from feal.assembly import learner_for
+from feal.assembly.training import schedule_for, trainer_for
+from feal.models.objective import Batch
 from feal.schema import agree
-from feal.training import Examples, Learner, augment, fit
-from feal.training.examples import balanced, batches
-from feal.training.fit import learning_rate
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -20,13 +24,17 @@ def site_of(source, settings=None):
         {"data.source": source, "data.site": "none", "data.sites": 1, "device": "cpu", **(settings or {})},
     )
     (site,) = data.federate(data.load(experiment.data), experiment.data, 0).values()
-    learner = Learner(experiment, agree({"only": site.summary()}))
-    return learner, site, models.initial_network(experiment, learner.schema, 1).weights()
+    learner = learner_for(experiment, agree({"only": site.summary()}))
+    return trainer_for(experiment, learner), site, learner.initial_network(1).weights()
 
 
-def examples_of(learner, site, count):
+def first_labels(trainer, site, count):
     rows = np.arange(count)
-    return Examples(learner, site.pool.subset(rows), site.pool_truth.targets(rows, learner.schema))
+    return Labelled(site.pool.subset(rows), site.pool_truth.targets(rows, trainer.learner.schema))
+
+
+def lesson(age=0):
+    return Lesson(rate=3e-3, epochs=1, age=age)
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=60), st.integers(0, 100))
@@ -52,12 +60,12 @@ def test_no_batch_has_one_sample(count, size):
 
 @pytest.mark.parametrize("count", [1, 33])
 def test_batch_norm_trains_on_awkward_counts(tmp_path, count):
-    learner, site, weights = site_of(
+    trainer, site, weights = site_of(
         made_up.table(tmp_path), {"model.head": "postnet", "train.oversample": False}
     )
-    state = fit(learner, weights, {}, examples_of(learner, site, count), site.pool, 0, seed=0)
-    assert all(np.isfinite(array).all() for array in state.weights.values())
-    assert state.weights["head.projection.3.num_batches_tracked"] > 0
+    weights, _ = trainer.fit(weights, {}, first_labels(trainer, site, count), site.pool, lesson(), seed=0)
+    assert all(np.isfinite(array).all() for array in weights.values())
+    assert weights["head.projection.3.num_batches_tracked"] > 0
 
 
 def test_rounds_with_saved_moments_equal_one_unbroken_adam(tmp_path):
@@ -69,16 +77,13 @@ def test_rounds_with_saved_moments_equal_one_unbroken_adam(tmp_path):
         "model.head": "softmax",
         "model.backbone": "cnn",
     }
-    learner, site, weights = site_of(made_up.pictures(tmp_path), settings)
-    examples, network = examples_of(learner, site, 20), learner.copy(weights).train()
-    optimiser = torch.optim.Adam(
-        network.parameters(), learning_rate(learner.experiment, 0), weight_decay=5e-4
-    )
+    trainer, site, weights = site_of(made_up.pictures(tmp_path), settings)
+    labelled, network = first_labels(trainer, site, 20), trainer.learner.copy(weights).train()
+    optimiser = torch.optim.Adam(network.parameters(), 3e-3, weight_decay=5e-4)
     moments = {}
     for round_ in range(3):
-        state = fit(learner, weights, moments, examples, site.pool, round_, seed=round_)
-        weights, moments = state.weights, state.moments
-        inputs, labels = examples.batch(np.random.default_rng(round_).permutation(20))
+        weights, moments = trainer.fit(weights, moments, labelled, site.pool, lesson(round_), seed=round_)
+        inputs, labels = trainer.examples(labelled).batch(np.random.default_rng(round_).permutation(20))
         torch.nn.functional.cross_entropy(network(inputs), labels).backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -94,7 +99,7 @@ def test_training_leaves_the_callers_random_state_alone(tmp_path):
 
 def test_the_papers_schedule_drops_tenfold_half_way():
     experiment = Experiment(train={"rounds": 100, "schedule": "step", "learning_rate": 5e-4})
-    assert [learning_rate(experiment, r) for r in (49, 50)] == pytest.approx([5e-4, 5e-5])
+    assert [schedule_for(experiment).lesson(1, r).rate for r in (49, 50)] == pytest.approx([5e-4, 5e-5])
 
 
 @pytest.mark.parametrize("evidence", ["exp", "relu"])
@@ -157,12 +162,15 @@ def test_a_gpu_learns_too(tmp_path, masks):
 
 @needs_gpu
 def test_a_step_on_a_gpu_does_not_wait_for_it(tmp_path):
-    learner, site, weights = site_of(made_up.pictures(tmp_path), {"device": "cuda"})
-    examples, network, rows = examples_of(learner, site, 20), learner.load(weights).train(), np.arange(20)
+    trainer, site, weights = site_of(made_up.pictures(tmp_path), {"device": "cuda"})
+    examples, rows = trainer.examples(first_labels(trainer, site, 20)), np.arange(20)
+    network = trainer.learner.load(weights).train()
+    step = trainer.step(examples, rows, 5, lambda: network, site.pool, np.random.default_rng(0))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        inputs, labels = augment.augment(*examples.batch(rows), learner.augmentations)
-        loss = learner.task.loss(network.head, network(inputs), labels, examples.shares(rows), 5)
+        loss = trainer.objective(
+            network, Batch(*augment.augment(*examples.batch(rows), trainer.augmentations)), step
+        )
         loss.backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from feal.training import augment
+from feal.training.examples import balanced, batches
+from feal.training.fit import learning_rate
 from PIL import Image
 from selection import plain_choice
 from torch import Tensor
@@ -24,9 +27,6 @@ from feal.data import Samples, SiteData
 from feal.maths.arrays import Array
 from feal.models import Network
 from feal.schema import Schema
-from feal.training import augment
-from feal.training.examples import balanced, batches
-from feal.training.fit import learning_rate
 
 AUGMENTATIONS = {
     "flip": [transforms.RandomHorizontalFlip(), transforms.RandomVerticalFlip()],

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageColor
 
+from feal.assembly import learner_for
 from feal.data import Samples, cache
 from feal.data.media.images import native_shape, resize
 from feal.errors import InputError
@@ -21,7 +22,6 @@ from feal.progress import Event, Progress, silent
 from feal.site.setup import new_inputs
 from feal.storage import store
 from feal.storage.records import ModelRecord, RunFolder
-from feal.training import Learner
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
 
@@ -31,7 +31,8 @@ class Model:
 
     def __init__(self, record: ModelRecord, weights: Arrays, device: str) -> None:
         self._record = record
-        self._learner = Learner(record.experiment.updated({"device": device}), record.agreed)
+        self._experiment = record.experiment.updated({"device": device})
+        self._learner = learner_for(self._experiment, record.agreed)
         self._network = self._learner.load(weights)
         self.classes: list[str] = list(record.agreed.classes)
 
@@ -50,7 +51,7 @@ class Model:
         """New inputs are seen once, so they are kept out of the lasting cache."""
         with cache.scratch() as folder:
             path = str(_as_file(inputs, folder))
-            dataset = new_inputs(path, self._learner.experiment, self._record.agreed, progress)
+            dataset = new_inputs(path, self._experiment, self._record.agreed, progress)
             for warning in dataset.warnings:
                 progress(Event(text=f"Warning: {warning}"))
             yield dataset.everything()
@@ -58,7 +59,7 @@ class Model:
     def _frames(self, samples: Samples, progress: Progress) -> Iterator[pd.DataFrame]:
         learner = self._learner
         limit = np.inf if self._record.abstain_above is None else self._record.abstain_above
-        with runtime.threads(learner.experiment.threads):
+        with runtime.threads(self._experiment.threads):
             for rows, raw, features in learner.outputs(self._network, samples):
                 alpha = learner.calibrated(raw, self._record.omega)
                 evidence = learner.for_novelty(raw, self._record.omega)
@@ -78,7 +79,7 @@ class Model:
 
     def _uncertainties(self, alpha: Array, evidence: Array) -> Arrays:
         """A softmax has one entropy, which stands as the aleatoric part."""
-        if self._learner.experiment.model.evidential:
+        if self._learner.evidential:
             both = {"aleatoric": dirichlet.aleatoric(alpha), "epistemic": dirichlet.epistemic(evidence)}
         else:
             both = {"aleatoric": dirichlet.entropy(evidence), "epistemic": np.full(len(alpha), np.nan)}

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from feal.assembly import check_experiment
 from feal.benchmark.plan import Plan, Trial
 from feal.config import Experiment
 from feal.config.changes import differences, plugin_digests
@@ -11,7 +12,6 @@ from feal.coordinator import opening
 from feal.engines.checks import ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
-from feal.site import check_experiment
 from feal.storage.records import CEILING, RunFolder, RunRecord, TrialRecord
 
 
@@ -20,7 +20,7 @@ class Federated:
     """The data as one seed and variation deal it to the sites."""
 
     fingerprints: dict[str, str]
-    segmentation: bool
+    task: str
 
 
 class Checks:
@@ -38,7 +38,7 @@ class Checks:
             for run in filter(None, (trial, trial.start)):
                 self._digests[run] = plugin_digests(run.experiment)
         for trial in trials:
-            check_experiment(trial.experiment, self.data(trial).segmentation)
+            check_experiment(trial.experiment, self.data(trial).task)
 
     def data(self, trial: Trial) -> Federated:
         seed = trial.experiment.seed
@@ -86,8 +86,8 @@ class Checks:
             for warning in (w for site in sites for w in site.data.warnings if w not in self._warned):
                 self._warned.add(warning)
                 self._progress(Event(text=f"Warning: {warning}"))
-        segmentation = any(site.data.summary().task == "segmentation" for site in sites)
-        return Federated({site.name: site.data.fingerprint for site in sites}, segmentation)
+        task = next(iter(sites)).data.summary().task
+        return Federated({site.name: site.data.fingerprint for site in sites}, task)
 
 
 def _with_strategy_of(source: Experiment, experiment: Experiment) -> Experiment:

@@ -2,54 +2,73 @@
 
 import numpy as np
 
-from feal import query
+from feal.algorithms.algorithm import Previous
+from feal.assembly import Method
 from feal.config.sections import count_of
 from feal.coordinator import allocation
-from feal.coordinator.federation import Federation
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.federation import messages
-from feal.federation.messages import Holdings, Message, Standing, Waiting
-from feal.maths.arrays import Array, Arrays
+from feal.federation.federation import Federation
+from feal.federation.messages import Acquired, LastCycle, Message, Waiting
+from feal.maths.arrays import Array, prefixed
 from feal.storage.records import CycleRecord, RunFolder, RunRecord
 
 
+class _Briefing:
+    """What the sites are told of the previous cycle, and of one another, for a query."""
+
+    def __init__(self, previous: Previous) -> None:
+        self.arrays = prefixed("model", previous.weights)
+        self.statistic = previous.record.statistic
+        self._record, self._counts = previous.record, previous.record.training_counts()
+
+    def last(self, site: str) -> LastCycle:
+        return LastCycle(
+            last_round=self._record.last_rounds.get(site),
+            omega=self._record.omega,
+            federation_counts=self._counts,
+            statistic=self.statistic,
+        )
+
+
 def acquire(
-    run: RunRecord, folder: RunFolder, federation: Federation, previous: CycleRecord | None, weights: Arrays
+    run: RunRecord, method: Method, folder: RunFolder, federation: Federation, previous: Previous | None
 ) -> None:
-    """Fills in the record's holdings. `weights` is the previous cycle's global model."""
+    """Fills in the record's label counts."""
     record, classes = federation.record, len(run.agreed.classes)
-    record.statistic = previous.statistic if previous else None
-    budgets = _budgets(run, federation, previous, weights)
+    briefing = _Briefing(previous) if previous else None
+    counts_above = _survey(run, method, federation, briefing) if briefing else np.empty(0)
+    record.statistic = briefing.statistic if briefing else None
     requests = {
         site: messages.Acquire(
             cycle=record.cycle,
             budget=budget,
             agreed=run.agreed,
-            standing=previous and _standing(previous, site, record.statistic),
-            arrays=weights,
+            last=briefing.last(site) if briefing else None,
+            arrays=briefing.arrays if briefing else {},
         )
-        for site, budget in budgets.items()
+        for site, budget in _budgets(run, federation, previous and previous.record, counts_above).items()
     }
 
     def fault(reply: Message) -> str | None:
         return (
             "its counts are malformed"
-            if isinstance(reply, Holdings) and not _add_up(reply, classes)
+            if isinstance(reply, Acquired) and not _add_up(reply, classes)
             else None
         )
 
-    kinds: tuple[type[Message], ...] = (Holdings, Waiting)
+    kinds: tuple[type[Message], ...] = (Acquired, Waiting)
     replies = federation.ask(requests, kinds, f"the query of cycle {record.cycle}", fault)
     if waiting := {site: reply for site, reply in replies.items() if isinstance(reply, Waiting)}:
         raise _instructions(waiting, folder, record.cycle)
-    held = {site: reply for site, reply in replies.items() if isinstance(reply, Holdings)}
-    record.holdings = dict(sorted(((previous.holdings if previous else {}) | held).items()))
+    held = {site: reply for site, reply in replies.items() if isinstance(reply, Acquired)}
+    record.holdings = dict(sorted(((previous.record.holdings if previous else {}) | held).items()))
     record.present = list(held)
     if not any(holdings.training for holdings in held.values()):
         raise InputError("No site has a label to train on. Label some of the samples that were skipped.")
 
 
-def _add_up(held: Holdings, classes: int) -> bool:
+def _add_up(held: Acquired, classes: int) -> bool:
     counts = held.training_counts, held.validation_counts
     return (
         all(len(own) == classes and min(own) >= 0 for own in counts)
@@ -58,17 +77,8 @@ def _add_up(held: Holdings, classes: int) -> bool:
     )
 
 
-def _standing(previous: CycleRecord, site: str, statistic: float | None) -> Standing:
-    return Standing(
-        last_round=previous.last_rounds.get(site),
-        omega=previous.omega,
-        federation_counts=previous.training_counts(),
-        statistic=statistic,
-    )
-
-
 def _budgets(
-    run: RunRecord, federation: Federation, previous: CycleRecord | None, weights: Arrays
+    run: RunRecord, federation: Federation, previous: CycleRecord | None, counts_above: Array
 ) -> dict[str, int]:
     config, cycle, sites = run.experiment.query, federation.record.cycle, federation.members
     pools = np.array([run.sites[site].pool for site in sites])
@@ -77,9 +87,7 @@ def _budgets(
         [pool - held[site].remaining if site in held else 0 for site, pool in zip(sites, pools, strict=True)]
     )
     room = np.maximum(allocation.limits(config, pools) - asked, 0)
-    budgets = allocation.scheduled(config, pools, cycle)
-    total = int(budgets.sum())
-    counts_above = _survey(run, federation, previous, weights, total) if previous else np.empty(0)
+    total = _total(run, federation)
     if previous and config.allocation != "equal":
         bounds = np.full(len(sites), config.floor), np.minimum(room, config.cap or total)
         if config.allocation == "adaptive":
@@ -98,21 +106,20 @@ def _budgets(
     return dict(zip(sites, budgets.tolist(), strict=True))
 
 
-def _survey(
-    run: RunRecord, federation: Federation, previous: CycleRecord, weights: Arrays, most: int
-) -> Array:
-    """Sets the record's statistic if the strategy has one, and returns the counts for adaptive allocation."""
-    record, config = federation.record, run.experiment.query
-    thresholds = allocation.THRESHOLDS.tolist() if config.allocation == "adaptive" else []
-    if not thresholds and (record.statistic is not None or not query.resolve(config.strategy).statistic):
+def _total(run: RunRecord, federation: Federation) -> int:
+    pools = np.array([run.sites[site].pool for site in federation.members])
+    return int(allocation.scheduled(run.experiment.query, pools, federation.record.cycle).sum())
+
+
+def _survey(run: RunRecord, method: Method, federation: Federation, briefing: _Briefing) -> Array:
+    """Sets the strategy's statistic if it has one, and returns the counts for adaptive allocation."""
+    cycle, most = federation.record.cycle, _total(run, federation)
+    thresholds = allocation.THRESHOLDS.tolist() if run.experiment.query.allocation == "adaptive" else []
+    if not thresholds and (briefing.statistic is not None or not method.strategy.statistic):
         return np.empty(0)
     requests = {
         site: messages.Survey(
-            cycle=record.cycle,
-            standing=_standing(previous, site, record.statistic),
-            thresholds=thresholds,
-            most=most,
-            arrays=weights,
+            cycle=cycle, last=briefing.last(site), thresholds=thresholds, most=most, arrays=briefing.arrays
         )
         for site in federation.members
     }
@@ -121,9 +128,9 @@ def _survey(
         sound = len(reply.counts) == len(thresholds) and (np.diff([0, *reply.counts]) >= 0).all()
         return None if sound and np.isfinite(reply.statistic or 0) else "its survey is malformed"
 
-    replies = federation.ask(requests, messages.Surveyed, f"the survey of cycle {record.cycle}", fault)
+    replies = federation.ask(requests, messages.Surveyed, f"the survey of cycle {cycle}", fault)
     if statistics := [reply.statistic for reply in replies.values() if reply.statistic is not None]:
-        record.statistic = float(np.mean(statistics))
+        briefing.statistic = float(np.mean(statistics))
     return np.array(
         [replies[s].counts if s in replies else [0] * len(thresholds) for s in federation.members]
     )

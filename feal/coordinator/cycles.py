@@ -1,19 +1,23 @@
-"""The cycle loop: acquire, train, calibrate, evaluate."""
+"""The cycle loop: acquire, fit, evaluate."""
 
+import time
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
-from feal import tasks
+from feal.algorithms.algorithm import Previous
+from feal.algorithms.state import State
+from feal.assembly import Method, assemble
 from feal.config import Experiment
-from feal.coordinator import acquisition, analytic, assessment, opening, rounds
-from feal.coordinator.checkpoint import Checkpoint
-from feal.coordinator.federation import Federation
+from feal.coordinator import acquisition, opening
+from feal.federation.federation import Federation
 from feal.federation.messages import Transport
 from feal.maths.arrays import Arrays
+from feal.models import runtime
 from feal.progress import Event, Progress
 from feal.storage import records, store
 from feal.storage.records import CycleRecord, ModelRecord, RunFolder, RunRecord
+
+FITTING_SHARE = 0.95
+"""Of a cycle's time, for the progress bar."""
 
 
 def coordinate(
@@ -21,9 +25,10 @@ def coordinate(
 ) -> None:
     """Run or resume an experiment in `out`, to its end or to cycle `until`."""
     folder = RunFolder(out)
-    with store.exclusive(out), threadpool_limits(experiment.threads, "blas"):
+    with store.exclusive(out), runtime.threads(experiment.threads):
         federation = Federation(transport, experiment.faults, progress)
         run = opening.open_run(experiment, folder, federation)
+        method = assemble(experiment, run.agreed)
         finished, weights = _finished(folder, progress)
         last = min(until or experiment.query.cycles, experiment.query.cycles)
         if finished:
@@ -32,10 +37,11 @@ def coordinate(
                 Event(text=f"{len(finished)} of {experiment.query.cycles} cycles are already done in {out}.")
             )
         while len(finished) < last:
-            weights = _cycle(run, folder, federation, finished[-1] if finished else None, weights)
+            previous = Previous(finished[-1], weights) if finished else None
+            weights = _cycle(run, method, folder, federation, previous)
             finished.append(federation.record)
             records.write_tables(folder, run, finished)
-            progress(Event(text=_summary(run, federation.record), finished=len(finished)))
+            progress(Event(text=_summary(run, method, federation.record), finished=len(finished)))
         if len(finished) == experiment.query.cycles:  # A crash may have left the last one behind.
             folder.checkpoint_file.unlink(missing_ok=True)
         progress(Event(text="Done", done=last, total=last))
@@ -61,10 +67,10 @@ def _finished(folder: RunFolder, progress: Progress) -> tuple[list[CycleRecord],
 
 
 def _cycle(
-    run: RunRecord, folder: RunFolder, federation: Federation, previous: CycleRecord | None, weights: Arrays
+    run: RunRecord, method: Method, folder: RunFolder, federation: Federation, previous: Previous | None
 ) -> Arrays:
     experiment = run.experiment
-    cycle, cycles = previous.cycle + 1 if previous else 1, experiment.query.cycles
+    cycle, cycles = previous.record.cycle + 1 if previous else 1, experiment.query.cycles
 
     def show(activity: str, share: float) -> None:
         text = f"Cycle {cycle} of {cycles}: {activity}"
@@ -76,23 +82,20 @@ def _cycle(
         federation.record = CycleRecord(cycle=cycle)
         show("choosing samples", 0)
         with federation.phase("query"):
-            acquisition.acquire(run, folder, federation, previous, weights)
-        state = Checkpoint(federation.record, rounds.starting_weights(run, federation, weights))
-        state.save(folder)
-    record, total = state.record, experiment.train.rounds
-    if experiment.model.head == "analytic":
-        show("fitting", 0.5)
-        weights = analytic.fit(run, federation)
-    else:
-        weights = rounds.train(
-            run, folder, federation, state, lambda r: show(f"round {r + 1} of {total}", 0.95 * r / total)
-        )
-        if experiment.calibration.enabled:
-            with federation.phase("calibrate"):
-                record.omega = assessment.calibrate(run, federation, weights)
-    show("evaluating", 0.95)
+            acquisition.acquire(run, method, folder, federation, previous)
+        state = method.algorithm.start(federation.record, previous)
+        state.save(folder.checkpoint_file)
+    saved_at = time.monotonic()
+    for stage in method.algorithm.fit(federation, state, previous):
+        if time.monotonic() - saved_at >= experiment.faults.checkpoint_seconds:
+            federation.transport.flush()
+            state.save(folder.checkpoint_file)
+            saved_at = time.monotonic()
+        show(stage.activity, FITTING_SHARE * stage.done)
+    record, weights = state.record, state.weights
+    show("evaluating", FITTING_SHARE)
     with federation.phase("evaluate"):
-        threshold = assessment.evaluate(run, federation, weights)
+        threshold = method.evaluation.evaluate(federation, weights)
     federation.transport.flush()
     store.write_json(folder.cycle_file(cycle), record.model_dump(mode="json"))
     model = ModelRecord(
@@ -103,16 +106,17 @@ def _cycle(
     return weights
 
 
-def _checkpoint(folder: RunFolder, cycle: int, progress: Progress) -> Checkpoint | None:
+def _checkpoint(folder: RunFolder, cycle: int, progress: Progress) -> State | None:
     try:
-        return Checkpoint.load(folder, cycle)
+        state = State.load(folder.checkpoint_file) if folder.checkpoint_file.exists() else None
     except store.DamagedFile as error:
         progress(Event(text=f"{error} Cycle {cycle} is trained again from its start; no label is lost."))
         return None
+    return state if state and state.record.cycle == cycle else None
 
 
-def _summary(run: RunRecord, record: CycleRecord) -> str:
-    metric = tasks.task_for(run.experiment, run.agreed).headline
-    pooled = [score.value for score in record.scores if not score.site and score.metric == metric]
-    result = f"pooled {'UAR' if metric == 'uar' else 'Dice'} {pooled[-1]:.3f}" if pooled else "no test set"
+def _summary(run: RunRecord, method: Method, record: CycleRecord) -> str:
+    task = method.learner.task
+    pooled = [score.value for score in record.scores if not score.site and score.metric == task.headline]
+    result = f"pooled {task.headline_title} {pooled[-1]:.3f}" if pooled else "no test set"
     return f"Cycle {record.cycle} of {run.experiment.query.cycles}: {record.labels} labels, {result}"

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
-from feal import tasks
+from feal.assembly import check_fit
 from feal.config import Experiment
 from feal.config.changes import differences, plugin_digests
-from feal.coordinator.federation import OPENING, Federation
 from feal.errors import InputError
 from feal.federation import messages
-from feal.models.baselines import ONE_SITE_ONLY
+from feal.federation.federation import OPENING, Federation
 from feal.progress import Event
-from feal.schema import Schema, agree
+from feal.schema import agree
 from feal.storage import store
 from feal.storage.records import RunFolder, RunRecord, SiteRecord
 
@@ -56,7 +55,7 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         versions=_versions(),
         warnings=list(dict.fromkeys(warning for reply in replies.values() for warning in reply.warnings)),
     )
-    check_fit(experiment, run.agreed, len(sites))
+    run.probabilities_only = not check_fit(experiment, run.agreed, len(sites)).learner.evidential
     store.write_json(folder.run_file, run.model_dump(mode="json"))
     for warning in run.warnings:
         federation.progress(Event(text=f"Warning: {warning}"))
@@ -80,16 +79,6 @@ def stored_run(experiment: Experiment, folder: RunFolder) -> RunRecord | None:
             "Restore the settings to resume it, or choose another output folder."
         )
     return stored
-
-
-def check_fit(experiment: Experiment, schema: Schema, sites: int) -> None:
-    """Refuse settings that do not suit the data that the sites have described."""
-    tasks.task_for(experiment, schema).check()
-    if sites > 1 and experiment.model.baseline in ONE_SITE_ONLY:
-        raise InputError(
-            f"model.baseline '{experiment.model.baseline}' runs on one site only, and there are {sites}. "
-            'Set data.site = "none" and data.sites = 1.'
-        )
 
 
 def require_empty(path: Path) -> None:

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from feal import models
+from feal.assembly import check_experiment, check_fit
 from feal.config import Experiment
 from feal.coordinator import opening
 from feal.errors import InputError
+from feal.models import runtime
 from feal.progress import Progress
 from feal.schema import agree
-from feal.site import Site, check_experiment, simulated_sites
+from feal.site import Site, simulated_sites
 from feal.storage.records import RunFolder
-from feal.training import Learner
 
 
 def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:
@@ -26,9 +26,9 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
             'Remove them, or set query.oracle = "human".'
         )
     schema = agree({name: site.data.summary() for name, site in sites.items()})
-    opening.check_fit(experiment, schema, len(sites))
-    Learner(experiment, schema)
-    if experiment.model.pretrained and not stored:
-        models.initial_network(experiment, schema, cycle=1)  # Fetches the weights, or says why it cannot.
+    learner = check_fit(experiment, schema, len(sites)).learner
+    runtime.choose_device(experiment.device)
+    if not stored:
+        learner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)
     return sites

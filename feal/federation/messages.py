@@ -1,4 +1,4 @@
-"""Everything that passes between the coordinator and a site.
+"""What passes between the coordinator and a site. Each algorithm declares its own requests beside these.
 
 A message is JSON fields plus named arrays. Replies hold weights, counts and sums: never a sample, an id or
 a per-sample value. Every request can be sent twice with the effect of once.
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from feal.maths.arrays import Arrays
 from feal.schema import Schema, Summary
+from feal.storage.records import LabelCounts
 
 
 class Message(BaseModel):
@@ -36,7 +37,13 @@ class Description(Message):
     warnings: list[str]
 
 
-class Standing(BaseModel):
+class Request(Message):
+    """Asks for a statistic, or for a step, of one cycle."""
+
+    cycle: int
+
+
+class LastCycle(BaseModel):
     """Where the previous cycle ended, as far as a query needs to know."""
 
     last_round: int | None
@@ -45,11 +52,10 @@ class Standing(BaseModel):
     statistic: float | None
 
 
-class Survey(Message):
-    """Asks what the coordinator must know of a pool before it sets budgets. Arrays: the global model."""
+class Survey(Request):
+    """Asks what the coordinator must know of a pool before it sets budgets. Arrays: as in `Acquire`."""
 
-    cycle: int
-    standing: Standing
+    last: LastCycle
     thresholds: list[float]
     most: int
 
@@ -61,23 +67,19 @@ class Surveyed(Message):
     counts: list[int]
 
 
-class Acquire(Message):
-    """Choose and annotate the labels that `cycle` adds. Arrays: the previous cycle's global model."""
+class Acquire(Request):
+    """Choose and annotate the labels that `cycle` adds.
 
-    cycle: int
+    Arrays: the previous cycle's global model under `model/`, and the strategy's own sums under `sums/`.
+    """
+
     budget: int
     agreed: Schema
-    standing: Standing | None = None
+    last: LastCycle | None = None
 
 
-class Holdings(Message):
-    """What a site has labelled. Class counts are of samples, or of pixels in segmentation."""
-
-    labels: int
-    training: int
-    remaining: int
-    training_counts: list[int]
-    validation_counts: list[int]
+class Acquired(Message, LabelCounts):
+    """The batch is labelled."""
 
 
 class Waiting(Message):
@@ -87,60 +89,8 @@ class Waiting(Message):
     refused: int
 
 
-class Train(Message):
-    """One round. Arrays: the global model.
-
-    `last_round` is the round of this cycle whose optimiser the site goes on from, and `saved_round` the one
-    that a resumed run would ask for.
-    """
-
-    cycle: int
-    round: int
-    last_round: int | None
-    saved_round: int | None
-
-
-class Update(Message):
-    """Arrays: the local model."""
-
-
-class Calibrate(Message):
-    """Count validation hits under each candidate ω. Arrays: the global model."""
-
-    cycle: int
-    candidates: list[list[float]]
-
-
-class Moments(Message):
-    """Asks for the analytic head's sums, Σ w·xxᵀ and Σ w·xyᵀ, with a weight w for each class."""
-
-    cycle: int
-    class_weights: list[float]
-
-
-class LeaveOneOut(Message):
-    """Arrays: the decomposed pooled sums.
-
-    With several ridges it asks for the summed leave-one-out error under each; with one, for the losses under
-    each temperature; and with a temperature too, for the hits under each candidate ω.
-    """
-
-    cycle: int
-    class_weights: list[float]
-    ridges: list[float]
-    temperature: float | None
-    candidates: list[list[float]]
-
-
-class Evaluate(Message):
-    """Tally the test set, with and without ω. Arrays: the global model."""
-
-    cycle: int
-    omega: list[float] | None
-
-
-class Sums(Message):
-    """Arrays: statistics that add up across sites."""
+class Computed(Message):
+    """Arrays: the statistic that was asked for."""
 
 
 class Failure(Message):
@@ -170,7 +120,7 @@ def encode(message: Message) -> tuple[str, str, Arrays]:
 
 def decode(kind: str, fields: str, arrays: Arrays) -> Message:
     """The inverse of `encode`. Raises `ValueError` for anything that is not a well-formed message."""
-    kinds = {cls.__name__: cls for cls in Message.__subclasses__()}
+    kinds = {cls.__name__: cls for cls in (*Message.__subclasses__(), *Request.__subclasses__())}
     if kind not in kinds:
         raise ValueError(f"unknown kind of message '{kind}'")
     return kinds[kind].model_validate_json(fields).model_copy(update={"arrays": arrays})

@@ -2,36 +2,46 @@
 
 import numpy as np
 
+from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
+from feal.metrics.metric import Metric
 
 CONFIDENCE_BINS = 50
 ECE_BINS = 10
 
 
-def tally(probabilities: Array, labels: Array) -> Arrays:
-    """`recall` is (hits, samples) × classes; `confidence` is (samples, Σ confidence, hits) × bins."""
-    classes = probabilities.shape[1]
-    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
-    upper_edges = np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS
-    bins = np.searchsorted(upper_edges, confidence, side="left")
-    return {
-        "recall": np.stack([np.bincount(rows, minlength=classes) for rows in (labels[correct], labels)]),
-        "confidence": np.stack([np.bincount(bins, w, CONFIDENCE_BINS) for w in (None, confidence, correct)]),
-    }
-
-
-def average_recall(hits: Array, samples: Array) -> Array:
-    """The mean recall of the classes that are present; `hits` may have leading axes."""
+def average_recall(hits: Array, samples: Array) -> float:
+    """The mean recall of the classes that are present."""
     present = samples > 0
-    return np.asarray((hits[..., present] / samples[present]).mean(axis=-1))
+    return float((hits[present] / samples[present]).mean())
 
 
-def scores(tally: Arrays, majority: int) -> dict[str, float]:
-    hits, samples = tally["recall"]
-    _, confidence, correct = tally["confidence"].reshape(3, ECE_BINS, -1).sum(axis=2)
-    result = {"accuracy": hits.sum() / samples.sum(), "uar": average_recall(hits, samples)}
-    minorities = np.where(np.arange(len(samples)) == majority, 0, samples)
-    if minorities.any():
-        result["minority_recall"] = average_recall(hits, minorities)
-    result["ece"] = np.abs(correct - confidence).sum() / samples.sum()
-    return {name: float(value) for name, value in result.items()}
+class Recall(Metric):
+    """`recall` is (hits, samples) × classes."""
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        hit = targets[dirichlet.mean(outputs).argmax(axis=1) == targets]
+        return {
+            "recall": np.stack([np.bincount(rows, minlength=outputs.shape[1]) for rows in (hit, targets)])
+        }
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        hits, samples = total["recall"]
+        scores = {"accuracy": float(hits.sum() / samples.sum()), "uar": average_recall(hits, samples)}
+        minorities = np.where(np.arange(len(samples)) == pooled["acquired"].argmax(), 0, samples)
+        return scores | ({"minority_recall": average_recall(hits, minorities)} if minorities.any() else {})
+
+
+class CalibrationError(Metric):
+    """`confidence` is (samples, Σ confidence, hits) × bins, which are closed on the right."""
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        p = dirichlet.mean(outputs)
+        confidence, correct = p.max(axis=1), p.argmax(axis=1) == targets
+        bins = np.searchsorted(np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS, confidence, side="left")
+        sums = [np.bincount(bins, weights, CONFIDENCE_BINS) for weights in (None, confidence, correct)]
+        return {"confidence": np.stack(sums)}
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        samples, confidence, correct = total["confidence"].reshape(3, ECE_BINS, -1).sum(axis=2)
+        return {"ece": float(np.abs(correct - confidence).sum() / samples.sum())}

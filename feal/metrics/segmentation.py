@@ -1,9 +1,11 @@
 """Dice and the 95% Hausdorff distance, of an image or of a whole volume."""
 
+from typing import ClassVar
+
 import numpy as np
-from scipy import ndimage
 
 from feal.maths.arrays import Array, Arrays
+from feal.metrics.metric import CaseMetric
 
 
 def overlaps(predicted: Array, truth: Array, classes: int) -> Array:
@@ -23,6 +25,8 @@ def hd95(predicted: Array, truth: Array) -> float:
 
     It is 0 when both masks are empty, and the image's diagonal when just one is.
     """
+    from scipy import ndimage
+
     if not (predicted.any() and truth.any()):
         return float(np.linalg.norm(truth.shape)) if predicted.any() or truth.any() else 0.0
     first, second = (mask & ~ndimage.binary_erosion(mask) for mask in (predicted, truth))
@@ -30,19 +34,33 @@ def hd95(predicted: Array, truth: Array) -> float:
     return float(max(np.percentile(distances, 95) for distances in directed))
 
 
-def tally(predicted: Array, truth: Array, classes: int) -> Arrays:
-    """Of one case: an image (H, W) or a volume (slices, H, W). Class 0, the background, is left out."""
-    return {
-        "cases": np.ones(1),
-        "dice": dice(overlaps(predicted, truth, classes))[1:],
-        "hd95": np.array([hd95(predicted == c, truth == c) for c in range(1, classes)]),
-    }
+class _OfForeground(CaseMetric):
+    """A mean over cases for each class but the background. Its tally ends in the number of cases."""
+
+    name: ClassVar[str]
+
+    def __init__(self, classes: list[str]) -> None:
+        self.classes = classes
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        means = total[self.name][:-1] / total[self.name][-1]
+        each = {
+            f"{self.name}_{name}": float(mean) for name, mean in zip(self.classes[1:], means, strict=True)
+        }
+        return {self.name: float(means.mean()), **each}
 
 
-def scores(tally: Arrays, classes: list[str]) -> dict[str, float]:
-    result = {}
-    for metric in ("dice", "hd95"):
-        means = tally[metric] / tally["cases"]
-        result[metric] = float(means.mean())
-        result |= {f"{metric}_{name}": float(value) for name, value in zip(classes[1:], means, strict=True)}
-    return result
+class Dice(_OfForeground):
+    name = "dice"
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        return {self.name: np.append(dice(overlaps(outputs, targets, len(self.classes)))[1:], 1)}
+
+
+class Hausdorff(_OfForeground):
+    name = "hd95"
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        return {
+            self.name: np.array([*(hd95(outputs == c, targets == c) for c in range(1, len(self.classes))), 1])
+        }

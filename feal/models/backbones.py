@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from feal.config import ModelConfig, plugins
+from feal.config import plugins
 from feal.errors import InputError, did_you_mean
 from feal.models import layers
 from feal.schema import Schema
@@ -17,7 +17,6 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "unet": layers.UNet,
 }
 _AXES = {"cnn": 3, "unet": 3, "fcn": 2}
-_AUTOMATIC = {1: "mlp", 2: "fcn", 3: "cnn"}
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -26,18 +25,9 @@ def is_published(backbone: str) -> bool:
     return backbone != "auto" and backbone not in BUILT_IN and not plugins.is_plugin(backbone)
 
 
-def name_for(config: ModelConfig, schema: Schema) -> str:
-    if config.backbone != "auto":
-        return config.backbone
-    if schema.task == "segmentation":
-        return "unet"
-    tiny = len(schema.shape) == 3 and max(schema.shape[1:]) < 16
-    return "mlp" if tiny else _AUTOMATIC[len(schema.shape)]
-
-
-def create(config: ModelConfig, schema: Schema, pretrained: bool) -> nn.Sequential:
+def create(name: str, width: int | None, schema: Schema, pretrained: bool) -> nn.Sequential:
     """The backbone behind its input scaling. `pretrained=False` never downloads anything."""
-    name, shape = name_for(config, schema), tuple(schema.shape)
+    shape = tuple(schema.shape)
     if not plugins.is_plugin(name) and name != "mlp" and len(shape) != _AXES.get(name, 3):
         raise InputError(f"model.backbone '{name}' cannot take {schema.modality} data. Use \"auto\".")
     if is_published(name):
@@ -48,7 +38,7 @@ def create(config: ModelConfig, schema: Schema, pretrained: bool) -> nn.Sequenti
     if plugins.is_plugin(name):
         body = from_plugin(name, shape)
     else:
-        body = BUILT_IN[name](shape, config.width) if config.width else BUILT_IN[name](shape)
+        body = BUILT_IN[name](shape, width) if width else BUILT_IN[name](shape)
     if schema.modality == "image":
         return nn.Sequential(layers.Standardise(list(schema.mean), list(schema.std)), body)
     return nn.Sequential(nn.Identity(), body)

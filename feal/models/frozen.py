@@ -35,7 +35,7 @@ class Encoder:
             deviation, mean = torch.std_mean(inputs, dim=(1, 2, 3), keepdim=True)
             inputs = 0.45 + 0.225 * (inputs - mean) / deviation.clamp(min=1e-6)
         with runtime.threads(self._experiment.threads):
-            return run_backbone(self._backbone.to(device), inputs.to(device), per_pixel=False).cpu().numpy()
+            return _vectors(self._backbone.to(device), inputs.to(device)).cpu().numpy()
 
     @cached_property
     def _backbone(self) -> nn.Module:
@@ -67,10 +67,15 @@ class Stages(nn.Module):
             self._maps[tuple(output.shape[2:])] = output
 
     def forward(self, inputs: Tensor) -> Tensor:
-        final = run_backbone(self.body, inputs, per_pixel=False)
+        final = _vectors(self.body, inputs)
         height, width = inputs.shape[2:]
         # A map whose sides are out of proportion has its channels last, and is a transformer's.
         maps = [m for (h, w), m in self._maps.items() if abs(h * width - w * height) < max(height, width)]
         self._maps.clear()
         earlier = [stage.float() for stage in maps if stage[0, 0].numel() > 1][:-1]
         return torch.cat([final, *(s for stage in earlier for s in torch.std_mean(stage, dim=(2, 3)))], dim=1)
+
+
+def _vectors(backbone: nn.Module, inputs: Tensor) -> Tensor:
+    features = run_backbone(backbone, inputs)
+    return (features.flatten(2).mean(dim=2) if features.ndim > 2 else features).float()

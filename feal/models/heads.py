@@ -1,4 +1,4 @@
-"""Heads: from features to logits, and from logits to α, with classes on axis 1."""
+"""Heads: from features to logits, from logits to α, and from those to a loss. Classes are on axis 1."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from feal.maths.ridge import KEPT_AXES
+from feal.models.objective import Step
 
 LOGIT_LIMIT = 20.0
 
@@ -25,10 +26,22 @@ EVIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Head(nn.Module):
+    """Made as `Head(features, classes)`. Its `forward` turns features into logits."""
+
     evidential = True
+    """False says that `alpha` gives probabilities, which carry no epistemic uncertainty."""
 
     def alpha(self, logits: Tensor) -> Tensor:
-        raise NotImplementedError
+        """The Dirichlet's parameters."""
+        return EVIDENCE["exp"](logits) if self.evidential else torch.softmax(logits, dim=1)
+
+    def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+        """FEAL's loss for the task; without evidence, cross-entropy or Dice."""
+        task = step._task
+        if not self.evidential:
+            return task.softmax_loss(logits, targets)
+        weight = task.regulariser if step.regulariser is None else step.regulariser
+        return task.evidential_loss(logits, self.alpha, targets, step.shares, step.round, weight)
 
     def set_class_counts(self, counts: Tensor) -> None:
         """Told at the start of each cycle how many training labels the federation has of each class."""
@@ -47,12 +60,7 @@ class Linear(Head):
 
 
 class Softmax(Linear):
-    """Its α are probabilities."""
-
     evidential = False
-
-    def alpha(self, logits: Tensor) -> Tensor:
-        return torch.softmax(logits, dim=1)
 
 
 class Evidential(Linear):

@@ -11,18 +11,17 @@ from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.metrics import novelty
 from feal.models import heads, runtime
-
-POOLED_GRID = 4
+from feal.tasks import Task
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: nn.Module, head: heads.Head, dropout: float, per_pixel: bool) -> None:
+    def __init__(self, backbone: nn.Module, head: heads.Head, dropout: float, task: Task) -> None:
         super().__init__()
         self.backbone, self.dropout, self.head = backbone, nn.Dropout(dropout), head
-        self.per_pixel = per_pixel
+        self.task = task
 
     def features(self, inputs: Tensor) -> Tensor:
-        return run_backbone(self.backbone, inputs, self.per_pixel)
+        return self.task.head_inputs(run_backbone(self.backbone, inputs)).float()
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits: (batch, K), or (batch, K, H, W)."""
@@ -62,10 +61,7 @@ class Network(nn.Module):
     def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """α in float64, and one feature vector per sample."""
         features = self.features(inputs)
-        alpha = self.head.alpha(self.head(features).double())
-        if self.per_pixel:
-            features = functional.adaptive_avg_pool2d(features, POOLED_GRID).flatten(1)
-        return alpha, features
+        return self.head.alpha(self.head(features).double()), self.task.vectors(features)
 
     def weights(self) -> Arrays:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
@@ -79,9 +75,7 @@ class Network(nn.Module):
             tensor.copy_(torch.from_numpy(array if array.flags.writeable else array.copy()))
 
 
-def run_backbone(backbone: nn.Module, inputs: Tensor, per_pixel: bool) -> Tensor:
+def run_backbone(backbone: nn.Module, inputs: Tensor) -> Tensor:
     with runtime.mixed_precision(inputs.device):
         features: Tensor = backbone(inputs)
-    if features.ndim > 2 and not per_pixel:
-        features = features.flatten(2).mean(dim=2)
-    return features.float()
+    return features

@@ -7,10 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
-from feal.models.heads import Head, bounded_exp
+from feal.models.heads import Head
+from feal.models.objective import Step
+from feal.tasks import losses
 
 HIDDEN = 64
 ABSENT = -1e4
+REGULARISER = 1e-5
 
 
 class RadialFlows(nn.Module):
@@ -62,8 +65,9 @@ class Posterior(Head):
         log_density: Tensor = self.flows(self.projection(features))
         return log_density + self.counts.log().clamp(min=ABSENT) + self.log_scale
 
-    def alpha(self, logits: Tensor) -> Tensor:
-        return 1 + bounded_exp(logits)
+    def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+        weight = REGULARISER if step.regulariser is None else step.regulariser
+        return losses.posterior(self.alpha(logits.double()), targets, weight)
 
     def set_class_counts(self, counts: Tensor) -> None:
         self.counts.copy_(counts)

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.query.given import as_array
 from feal.query.measures import closeness
 from feal.query.options import parameters, settle
 from feal.query.pool import Pool
+from feal.query.precomputed import as_array
 
 Function = Callable[..., ArrayLike]
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from feal.errors import FealError, InputError, did_you_mean
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
-from feal.query.given import MODELS, Given, NotGivenError, all_finite
 from feal.query.pixels import Pixels, per_image
+from feal.query.precomputed import MODELS, MissingArrayError, Precomputed, all_finite
 
 BLOCK_VALUES = 1 << 18
 
@@ -43,7 +43,7 @@ class Pool:
 
     def __init__(
         self,
-        source: Source | Given,
+        source: Source | Precomputed,
         *,
         size: int,
         classes: int,
@@ -97,19 +97,19 @@ class Pool:
         holds probabilities. One array of `features` serves every model, or pass a dict by model name.
         The local model stands in for a local-only one that is not given.
         """
-        given = Given()
-        given.add("alpha", global_alpha, "global")
-        given.add("alpha", local_alpha, "local")
-        given.add("alpha", local_only_alpha, "local-only")
-        given.add("alpha", previous_alpha, "previous")
-        given.add("dropout_probabilities", dropout_probabilities)
-        given.add("labelled_alpha", labelled_alpha)
-        given.add("features", features)
-        given.add("labelled_features", labelled_features)
-        given.add("gradient_norms", gradient_norms)
-        given.add("federation_counts", federation_counts)
-        given.add("labels", labels)
-        if "samples" not in given.extents:
+        arrays = Precomputed()
+        arrays.add("alpha", global_alpha, "global")
+        arrays.add("alpha", local_alpha, "local")
+        arrays.add("alpha", local_only_alpha, "local-only")
+        arrays.add("alpha", previous_alpha, "previous")
+        arrays.add("dropout_probabilities", dropout_probabilities)
+        arrays.add("labelled_alpha", labelled_alpha)
+        arrays.add("features", features)
+        arrays.add("labelled_features", labelled_features)
+        arrays.add("gradient_norms", gradient_norms)
+        arrays.add("federation_counts", federation_counts)
+        arrays.add("labels", labels)
+        if "samples" not in arrays.extents:
             raise InputError(
                 "Pool.from_arrays needs an array over the pool, such as global_alpha or features."
             )
@@ -118,15 +118,15 @@ class Pool:
                 "dropout_probabilities are for a softmax model. Pass evidential=False with them."
             )
         return cls(
-            given,
-            size=given.extent("samples"),
-            classes=given.extent("classes"),
-            labels=given.get("labels"),
-            labelled=given.extent("labelled samples"),
-            federation_counts=given.get("federation_counts"),
+            arrays,
+            size=arrays.extent("samples"),
+            classes=arrays.extent("classes"),
+            labels=arrays.get("labels"),
+            labelled=arrays.extent("labelled samples"),
+            federation_counts=arrays.get("federation_counts"),
             statistic=statistic,
             evidential=evidential,
-            segmentation=given.segmentation,
+            segmentation=arrays.segmentation,
             pixels=pixels,
             on_progress=on_progress,
         )
@@ -143,7 +143,7 @@ class Pool:
         if self.segmentation:
             raise InputError("The strategy needs a class for each labelled sample, and masks have several.")
         if self._labels is None:
-            raise NotGivenError("labels")
+            raise MissingArrayError("labels")
         return _read_only(self._labels)
 
     @property
@@ -209,7 +209,7 @@ class Pool:
         return per_image(values, alpha, self._pixels) if self.segmentation else values
 
     def _alpha_blocks(self, model: str, labelled: bool) -> Iterator[Array]:
-        if self.segmentation and not isinstance(self._source, Given):
+        if self.segmentation and not isinstance(self._source, Precomputed):
             return _blocks(self._run(self._source, _known(model), labelled))
         return _blocks([self._output("alpha", model, labelled)])
 
@@ -217,7 +217,7 @@ class Pool:
         key = kind, _known(model), labelled
         if labelled and not self.labelled:
             return self._output(kind, model, False)[:0]
-        if isinstance(self._source, Given):
+        if isinstance(self._source, Precomputed):
             return _read_only(self._source.need(f"labelled_{kind}" if labelled else kind, model))
         if key not in self._kept:
             for _ in self._run(self._source, model, labelled):

@@ -15,8 +15,8 @@ from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.query import contract, strategies
 from feal.query.contract import Function, Strategy
-from feal.query.given import NotGivenError
 from feal.query.pool import Pool
+from feal.query.precomputed import MissingArrayError
 
 ENTRY_POINTS = "feal.strategies"
 
@@ -33,7 +33,7 @@ def select(
             raise InputError(f"{name} should be a whole number of at least 0, but is {value!r}.")
     try:
         return found.choose(pool, int(budget), np.random.default_rng(seed), options)
-    except NotGivenError as error:
+    except MissingArrayError as error:
         raise InputError(str(error).replace("The strategy", f"The strategy '{found.name}'", 1)) from None
 
 

@@ -18,7 +18,7 @@ def section(run: Run) -> Section:
     views, remark = samples.read(run, "outlines", MOST_SITES)
     if not views:
         return Section("Outlines", [], remark)
-    evidential = run.record.experiment.model.evidential
+    evidential = run.record.evidential
     maps = {"aleatoric": "Aleatoric", "epistemic": "Epistemic"} if evidential else {"aleatoric": "Entropy"}
     ranges = {
         key: np.percentile(np.concatenate([view.arrays[key].ravel() for view in views.values()]), [1, 99])

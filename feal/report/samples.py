@@ -60,7 +60,7 @@ def _figures(run: Run, views: dict[str, View]) -> Iterator[Figure]:
     def joined(name: str) -> Array:
         return np.concatenate([view.arrays[name] for view in views.values()])
 
-    if run.record.experiment.model.evidential:
+    if run.record.evidential:
         yield _by_site(views, [view.arrays["aleatoric"] for view in views.values()], "Aleatoric uncertainty")
         yield _plane(joined("aleatoric"), joined("epistemic"), joined("chosen"))
         if not run.segments:

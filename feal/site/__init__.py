@@ -1,6 +1,6 @@
-"""One centre: its data, its labels, and its answers to the coordinator."""
+"""One site: its data, its labels, and its answers to the coordinator."""
 
-from feal.site.centre import Site
-from feal.site.setup import check_experiment, real_site, simulated_sites
+from feal.site.setup import real_site, simulated_sites
+from feal.site.site import Site
 
-__all__ = ["Site", "check_experiment", "real_site", "simulated_sites"]
+__all__ = ["Site", "real_site", "simulated_sites"]

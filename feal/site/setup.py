@@ -6,28 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from feal import aggregation, data, query
+from feal import data
+from feal.assembly import check_experiment
 from feal.config import Experiment
-from feal.errors import InputError
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Schema
-from feal.site.centre import Site
+from feal.site.site import Site
 from feal.storage.records import RunFolder
-
-
-def check_experiment(experiment: Experiment, segmentation: bool = False) -> None:
-    """Refuse what can be seen to be wrong without any data."""
-    aggregation.resolve(experiment.train)
-    strategy, model = query.resolve(experiment.query.strategy), experiment.model
-    if experiment.query.cycles > 1:
-        strategy.check(
-            experiment.query.options,
-            segmentation=segmentation,
-            evidential=model.evidential,
-            dropout=model.dropout > 0,
-            has_gradients=model.head != "analytic",
-        )
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
@@ -66,8 +52,6 @@ def new_inputs(
 
 def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
     agreed = Schema.model_validate_json(schema)
-    if experiment.data.ood and agreed.task == "segmentation":
-        raise InputError("data.ood is for classification. Remove it from a segmentation experiment.")
     return {
         name: new_inputs(path, experiment, agreed).everything() for name, path in experiment.data.ood.items()
     }
@@ -75,7 +59,7 @@ def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
 
 def _load(experiment: Experiment, progress: Progress) -> data.Dataset:
     dataset = data.load(experiment.data, _steps(progress, "Decoding the data"))
-    check_experiment(experiment, segmentation=dataset.task == "segmentation")
+    check_experiment(experiment, dataset.task)
     return _embedded(dataset, experiment, progress)
 
 

@@ -16,7 +16,7 @@ SHOWN_WITH_PIXELS = 50
 
 def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chosen: Array) -> None:
     """The global model's view of the first samples chosen for `cycle`, and of a random part of the rest."""
-    per_pixel, rng = site.learner.task.per_pixel, site.rng(cycle, "views")
+    per_pixel, rng = site.method.learner.task.per_pixel, site.rng(cycle, "views")
     limit = SHOWN_WITH_PIXELS if per_pixel else SHOWN
     rest = rng.permutation(np.delete(np.arange(len(pool)), chosen))[:limit]
     chosen = chosen[:limit]
@@ -40,7 +40,9 @@ def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chose
 
 def save_outlines(site: Workspace, network: Network, omega: list[float] | None) -> None:
     """A few test images, evenly spaced among those that show something, with masks and uncertainty maps."""
-    learner, data = site.learner, site.data
+    learner, data = site.method.learner, site.data
+    if not learner.task.per_pixel or not len(data.test):
+        return
     candidates = np.unique(np.linspace(0, len(data.test) - 1, 64).astype(int))
     shows = data.test_truth.targets(candidates, learner.schema).any(axis=(1, 2))
     candidates = candidates[shows] if shows.any() else candidates
@@ -57,7 +59,7 @@ def save_outlines(site: Workspace, network: Network, omega: list[float] | None) 
         "aleatoric": dirichlet.aleatoric(alpha).astype(np.float32),
         "epistemic": dirichlet.epistemic(alpha).astype(np.float32),
     }
-    if not learner.experiment.model.evidential:
+    if not learner.evidential:
         del arrays["epistemic"]
         arrays["aleatoric"] = dirichlet.entropy(alpha).astype(np.float32)
     store.write_arrays(site.folder / "views/outlines.safetensors", arrays, {"ids": samples.ids})

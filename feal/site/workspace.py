@@ -1,28 +1,22 @@
 """What a site has to work with: its data, and whatever its folder says about the run so far."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from feal.annotation import oracle_for
+from feal.annotation.labels import SiteLabels
 from feal.annotation.ledger import Ledger
 from feal.annotation.oracle import Oracle
-from feal.config import Experiment, plugins
+from feal.assembly import Method, assemble
+from feal.config import Experiment
 from feal.data import SiteData
 from feal.errors import InputError
 from feal.maths import seeding
 from feal.schema import Schema
-from feal.site.division import Division
-from feal.site.memory import Memory
 from feal.storage import records, store
-from feal.training import Learner
-
-
-@lru_cache(maxsize=1)
-def _shared_learner(experiment: str, schema: str, backbone_code: str) -> Learner:
-    """The last argument only keeps a plug-in that was edited between two runs from being reused."""
-    return Learner(Experiment.model_validate_json(experiment), Schema.model_validate_json(schema))
+from feal.storage.memory import Memory
 
 
 class Workspace:
@@ -32,7 +26,7 @@ class Workspace:
         self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
         self.ledger = Ledger(folder / "ledger.sqlite")
         self.memory = Memory(folder / "state")
-        self._divisions: dict[int, Division] = {}
+        self._labels: dict[int, SiteLabels] = {}
 
     def adopt(self, schema: Schema) -> None:
         """Take on the classes and preprocessing that the federation has agreed."""
@@ -52,24 +46,22 @@ class Workspace:
             raise store.DamagedFile(f"{file} is missing or damaged. Restore it from a backup.") from error
 
     @cached_property
-    def learner(self) -> Learner:
-        backbone = self.experiment.model.backbone
-        code = plugins.fingerprint(backbone) if plugins.is_plugin(backbone) else ""
-        return _shared_learner(self.experiment.model_dump_json(), self.schema.model_dump_json(), code)
+    def method(self) -> Method:
+        return assemble(self.experiment, self.schema)
 
     @cached_property
     def oracle(self) -> Oracle:
         return oracle_for(self.experiment.query, self.data, self.schema, self.ledger, self.folder)
 
-    def division(self, cycle: int) -> Division:
+    def labels(self, cycle: int) -> SiteLabels:
         """Kept until another cycle's is asked for, so a cycle's labels must be settled first."""
-        if cycle not in self._divisions:
+        if cycle not in self._labels:
             entries = self.ledger.entries(cycle)
-            self._divisions = {cycle: Division(self.learner, self.data.pool, entries, self.oracle)}
-        return self._divisions[cycle]
+            self._labels = {cycle: SiteLabels(self.data.pool, entries, self.oracle)}
+        return self._labels[cycle]
 
-    def forget_division(self) -> None:
-        self._divisions = {}
+    def forget_labels(self) -> None:
+        self._labels = {}
 
     def seed(self, *purpose: str | int) -> int:
         return seeding.derive(self.experiment.seed, self.name, *purpose)

@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field, ValidationError
 
 from feal.config import Experiment
 from feal.errors import InputError
-from feal.federation.messages import Holdings
 from feal.maths.arrays import Arrays
 from feal.schema import Schema
 from feal.storage import store
@@ -44,6 +43,12 @@ class RunRecord(BaseModel):
     plugins: dict[str, str]
     versions: dict[str, str]
     warnings: list[str]
+    probabilities_only: bool = False
+    """Set for a plug-in head without evidence, so that a report need not run its code to know."""
+
+    @property
+    def evidential(self) -> bool:
+        return self.experiment.model.evidential and not self.probabilities_only
 
 
 class Score(BaseModel):
@@ -77,11 +82,21 @@ class Diagnostics(BaseModel):
     """The most by which binning can have moved each pooled AUROC."""
 
 
+class LabelCounts(BaseModel):
+    """What a site has labelled. Class counts are of samples, or of pixels in segmentation."""
+
+    labels: int
+    training: int
+    remaining: int
+    training_counts: list[int]
+    validation_counts: list[int]
+
+
 class CycleRecord(BaseModel):
     """`cycles/N.json`. A checkpoint holds one that is partly filled."""
 
     cycle: int
-    holdings: dict[str, Holdings] = Field(default_factory=dict)
+    holdings: dict[str, LabelCounts] = Field(default_factory=dict)
     present: list[str] = Field(default_factory=list)
     """The sites that answered the query. Any other sits this cycle out, and keeps its earlier holdings."""
     statistic: float | None = None

@@ -92,12 +92,6 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
         raise DamagedFile(f"{path} is damaged or cut short: {error}.") from error
 
 
-def part(arrays: Arrays, prefix: str) -> Arrays:
-    """The arrays named `prefix/NAME`, by NAME."""
-    start = prefix + "/"
-    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
-
-
 def _current(content: Any, path: Path) -> dict[str, Any]:
     version = content.pop("format", None) if isinstance(content, dict) else None
     if not isinstance(version, int):

@@ -1,13 +1,9 @@
-"""All that differs between classification and segmentation."""
+"""All that differs between one task and another."""
 
-from feal.config import Experiment
-from feal.schema import Schema
 from feal.tasks.classification import Classification
 from feal.tasks.segmentation import Segmentation
 from feal.tasks.task import Task
 
-__all__ = ["Task", "task_for"]
+__all__ = ["TASKS", "Task"]
 
-
-def task_for(experiment: Experiment, schema: Schema) -> Task:
-    return (Segmentation if schema.task == "segmentation" else Classification)(experiment, schema)
+TASKS: dict[str, type[Task]] = {"classification": Classification, "segmentation": Segmentation}

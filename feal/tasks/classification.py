@@ -1,61 +1,85 @@
 """One label for each sample."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from feal import metrics
-from feal.errors import InputError
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
-from feal.metrics import classification
-from feal.models.heads import Head
+from feal.maths.calibration import Candidates
+from feal.metrics import Metric, own
+from feal.metrics.classification import CalibrationError, Recall, average_recall
 from feal.tasks import losses
-from feal.tasks.task import Task
+from feal.tasks.task import Evidence, Task
+
+SMALLEST_FOR_CNN = 16
 
 
 class Classification(Task):
-    headline = "uar"
+    headline, headline_title = "uar", "UAR"
     per_pixel = False
+    regulariser = 1e-2
+    choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "train.stop_on": ("none", "uar", "accuracy", "loss")
+    }
 
-    def check(self) -> None:
-        if self.experiment.train.stop_on == "dice":
-            raise InputError('train.stop_on = "dice" is for segmentation. Use "uar", "accuracy" or "loss".')
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        return ()
 
-    def strata(self, counts: Array) -> Array:
-        return np.asarray(counts.argmax(axis=1))
+    @property
+    def backbone(self) -> str:
+        shape = self.schema.shape
+        if len(shape) == 3 and max(shape[1:]) >= SMALLEST_FOR_CNN:
+            return "cnn"
+        return "fcn" if len(shape) == 2 else "mlp"
 
-    def loss(self, head: Head, logits: Tensor, targets: Tensor, shares: Tensor, round_: int) -> Tensor:
-        if self.experiment.train.loss == "focal":
-            return losses.focal(logits, targets)
-        if self.experiment.model.head == "softmax":
-            return functional.cross_entropy(logits, targets)
+    def head_inputs(self, features: Tensor) -> Tensor:
+        return features.flatten(2).mean(dim=2) if features.ndim > 2 else features
+
+    def vectors(self, features: Tensor) -> Tensor:
+        return features
+
+    def class_counts(self, targets: Array) -> Array:
+        return np.asarray(targets[:, None] == np.arange(len(self.classes)))
+
+    def strata(self, targets: Array) -> Array:
+        return targets
+
+    def evidential_loss(
+        self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
+    ) -> Tensor:
         logits = logits.double()  # lnΓ and ψ of a large α cancel badly in float32.
-        if self.experiment.model.head == "postnet":
-            return losses.posterior(head.alpha(logits), targets, self._regulariser(1e-5))
-        return losses.evidential(logits, head.alpha(logits), targets, shares, round_, self._regulariser(1e-2))
+        return losses.evidential(logits, evidence(logits), targets, shares, round_, weight)
 
-    def validation_counts(self, alpha: Array, targets: Array, candidates: Array) -> Arrays:
+    def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, targets)
+
+    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
+        worth = 1 / (np.count_nonzero(sizes) * np.maximum(sizes[targets], 1))
+        return {"uar": candidates.hits(alpha, targets, worth)}
+
+    def omega_scores(self, total: Arrays) -> Array:
+        return total["uar"]
+
+    def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
+        if metric == "loss":
+            merit = np.log(dirichlet.mean(alpha)[np.arange(len(alpha)), targets])
+        else:
+            merit = alpha.argmax(axis=1) == targets
         size = len(self.classes)
-        hits = [
-            np.bincount(targets[(alpha * w).argmax(axis=1) == targets], minlength=size) for w in candidates
-        ]
-        surprise = -np.log(dirichlet.mean(alpha)[np.arange(len(alpha)), targets])
-        counts = {"hits": np.array(hits), "samples": np.bincount(targets, minlength=size)}
-        if self.experiment.train.stop_on == "loss":
-            counts["loss"] = np.bincount(targets, surprise, size)[None]
-        return counts
+        return {"merit": np.bincount(targets, merit, size), "samples": np.bincount(targets, minlength=size)}
 
-    def validation_score(self, counts: Arrays, metric: str) -> Array:
+    def validation_score(self, total: Arrays, metric: str) -> float:
         if metric == "accuracy":
-            return np.asarray(counts["hits"].sum(axis=1) / counts["samples"].sum())
-        per_class = -counts["loss"] if metric == "loss" else counts["hits"]
-        return classification.average_recall(per_class, counts["samples"])
+            return float(total["merit"].sum() / total["samples"].sum())
+        return average_recall(total["merit"], total["samples"])
 
-    def tally(self, batches: Iterable[tuple[Array, Array]], volumes: Array | None) -> Arrays:
-        return metrics.total(classification.tally(dirichlet.mean(alpha), labels) for alpha, labels in batches)
+    def metrics(self) -> list[Metric]:
+        return [Recall(), CalibrationError()]
 
-    def scores(self, tally: Arrays, training_counts: Array) -> dict[str, float]:
-        return classification.scores(tally, majority=int(training_counts.argmax()))
+    def metric_from(self, name: str, function: own.OfLabels) -> Metric:
+        return own.FromConfusion(name, function)

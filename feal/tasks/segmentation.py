@@ -1,79 +1,87 @@
 """One label for each pixel. Class 0 is the background."""
 
-from collections.abc import Iterable, Iterator
-from itertools import count, groupby
+from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional
 
-from feal import metrics
-from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
-from feal.metrics import segmentation
-from feal.models.heads import Head
+from feal.maths.calibration import Candidates
+from feal.metrics import Metric, own
+from feal.metrics.segmentation import Dice, Hausdorff, dice, overlaps
 from feal.tasks import losses
-from feal.tasks.task import Task
+from feal.tasks.task import Evidence, Task
 
-_ALLOWED: dict[str, tuple[object, ...]] = {
-    "model.head": ("edl", "softmax"),
-    "model.baseline": ("none",),
-    "model.frozen": (False,),
-    "train.loss": ("auto",),
-    "train.stop_on": ("none", "dice"),
-}
+POOLED_GRID = 4
 
 
 class Segmentation(Task):
-    headline = "dice"
+    headline, headline_title = "dice", "Dice"
     per_pixel = True
+    regulariser = 1e-3
+    choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "model.head": ("edl", "softmax"),
+        "model.baseline": ("none",),
+        "model.frozen": (False,),
+        "train.loss": ("auto",),
+        "train.stop_on": ("none", "dice"),
+    }
 
-    def check(self) -> None:
-        for key, allowed in _ALLOWED.items():
-            table, name = key.split(".")
-            if getattr(getattr(self.experiment, table), name) not in allowed:
-                choices = " or ".join(str(value).lower() for value in allowed)
-                raise InputError(f"This data is for segmentation, where {key} must be {choices}.")
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        return self.schema.shape[1:]
 
-    def strata(self, counts: Array) -> Array:
+    @property
+    def backbone(self) -> str:
+        return "unet"
+
+    def head_inputs(self, features: Tensor) -> Tensor:
+        return features
+
+    def vectors(self, features: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(features, POOLED_GRID).flatten(1)
+
+    def class_counts(self, targets: Array) -> Array:
+        size = len(self.classes)
+        counts = [np.bincount(mask.ravel(), minlength=size)[:size] for mask in targets]
+        return np.array(counts, dtype=np.int64).reshape(len(targets), size)
+
+    def strata(self, targets: Array) -> Array:
         """An image stands for the class in it that the fewest images show; an empty one for background."""
-        present = counts > 0
+        present = self.class_counts(targets) > 0
         rarity = np.where(present, present.sum(axis=0), np.inf)
-        rarity[:, 0] = len(counts) + 1
+        rarity[:, 0] = len(targets) + 1
         return np.asarray(rarity.argmin(axis=1))
 
-    def loss(self, head: Head, logits: Tensor, targets: Tensor, shares: Tensor, round_: int) -> Tensor:
+    def evidential_loss(
+        self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
+    ) -> Tensor:
         logits = logits.contiguous()
-        alpha = head.alpha(logits)
-        if self.experiment.model.head == "softmax":
-            return losses.dice(alpha, losses.one_hot(targets, alpha))
-        return losses.evidential_dice(logits, alpha, targets, round_, self._regulariser(1e-3))
+        return losses.evidential_dice(logits, evidence(logits), targets, round_, weight)
 
-    def validation_counts(self, alpha: Array, targets: Array, candidates: Array) -> Arrays:
-        predictions = ((alpha * omega[:, None, None]).argmax(axis=1) for omega in candidates)
-        return {
-            "overlap": np.array([segmentation.overlaps(p, targets, len(self.classes)) for p in predictions])
-        }
+    def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        p = logits.contiguous().softmax(dim=1)
+        return losses.dice(p, losses.one_hot(targets, p))
 
-    def validation_score(self, counts: Arrays, metric: str) -> Array:
-        overlap = counts["overlap"]
-        present = overlap[0, 2, 1:] > 0
-        dice = segmentation.dice(overlap)[:, 1:]
-        return np.asarray((dice[:, present] if present.any() else dice).mean(axis=1))
+    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
+        predictions = ((alpha * omega[:, None, None]).argmax(axis=1) for omega in candidates.listed())
+        return {"overlap": np.array([overlaps(p, targets, len(self.classes)) for p in predictions])}
 
-    def tally(self, batches: Iterable[tuple[Array, Array]], volumes: Array | None) -> Arrays:
-        return metrics.total(
-            segmentation.tally(predicted, truth, len(self.classes))
-            for predicted, truth in _cases(batches, volumes)
-        )
+    def omega_scores(self, total: Arrays) -> Array:
+        overlap = total["overlap"]
+        present, foreground = overlap[0, 2, 1:] > 0, dice(overlap)[:, 1:]
+        return np.asarray((foreground[:, present] if present.any() else foreground).mean(axis=1))
 
-    def scores(self, tally: Arrays, training_counts: Array) -> dict[str, float]:
-        return segmentation.scores(tally, self.classes)
+    def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
+        return {"overlap": overlaps(alpha.argmax(axis=1), targets, len(self.classes))[None]}
 
+    def validation_score(self, total: Arrays, metric: str) -> float:
+        return float(self.omega_scores(total)[0])
 
-def _cases(batches: Iterable[tuple[Array, Array]], volumes: Array | None) -> Iterator[tuple[Array, Array]]:
-    """Predicted and true masks, an image or a volume at a time. A volume's slices come one after another."""
-    slices = (pair for alpha, masks in batches for pair in zip(alpha.argmax(axis=1), masks, strict=True))
-    owners: Iterable[int] = count() if volumes is None else volumes
-    for _, members in groupby(zip(owners, slices, strict=False), key=lambda member: member[0]):
-        predicted, truth = map(np.stack, zip(*(pair for _, pair in members), strict=True))
-        yield (predicted[0], truth[0]) if len(truth) == 1 else (predicted, truth)
+    def metrics(self) -> list[Metric]:
+        return [Dice(self.classes), Hausdorff(self.classes)]
+
+    def metric_from(self, name: str, function: own.OfLabels) -> Metric:
+        return own.MeanOverCases(name, function)

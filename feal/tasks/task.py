@@ -1,53 +1,98 @@
 """What a task must supply. Targets are labels (samples,) or masks (samples, H, W)."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
+import numpy as np
 from torch import Tensor
 
-from feal.config import Experiment
 from feal.maths.arrays import Array, Arrays
-from feal.models.heads import Head
+from feal.maths.calibration import Candidates
+from feal.metrics import Metric
+from feal.metrics.own import OfLabels
 from feal.schema import Schema
+
+Evidence = Callable[[Tensor], Tensor]
+"""From logits to α."""
 
 
 class Task(ABC):
     headline: ClassVar[str]
     """The metric that ω maximises and that a run is judged by."""
+    headline_title: ClassVar[str]
     per_pixel: ClassVar[bool]
+    """Whether α has a value for each pixel. Such maps are never kept, and no model abstains on them."""
+    regulariser: ClassVar[float]
+    """FEAL's λ."""
+    choices: ClassVar[Mapping[str, tuple[object, ...]]]
+    """The built-in values that a setting may have, where not all of them make sense."""
 
-    def __init__(self, experiment: Experiment, schema: Schema) -> None:
-        self.experiment, self.classes = experiment, list(schema.classes)
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.classes = schema, list(schema.classes)
+
+    def blank(self, samples: int = 1) -> tuple[Array, Array]:
+        """Made-up α and targets, from which the form of a tally can be read."""
+        shape = [min(side, 8) for side in self.target_shape]
+        targets = np.arange(samples * np.prod(shape, dtype=int)).reshape(samples, *shape) % len(self.classes)
+        return np.ones((samples, len(self.classes), *shape)), targets
+
+    @property
+    @abstractmethod
+    def target_shape(self) -> tuple[int, ...]:
+        """Of one sample's target."""
+
+    @property
+    @abstractmethod
+    def backbone(self) -> str:
+        """The built-in backbone that suits the data."""
 
     @abstractmethod
-    def check(self) -> None:
-        """Refuse settings that have no meaning for this task."""
+    def head_inputs(self, features: Tensor) -> Tensor:
+        """What the head is given of a backbone's output."""
 
     @abstractmethod
-    def strata(self, counts: Array) -> Array:
-        """The class by which each sample is oversampled, from its count of each class (samples, K)."""
+    def vectors(self, features: Tensor) -> Tensor:
+        """One vector for each sample, from the head's inputs."""
 
     @abstractmethod
-    def loss(self, head: Head, logits: Tensor, targets: Tensor, shares: Tensor, round_: int) -> Tensor:
-        """`shares` is the share of each class in the site's epoch."""
+    def class_counts(self, targets: Array) -> Array:
+        """How much of each class each sample holds, as (samples, K)."""
 
     @abstractmethod
-    def validation_counts(self, alpha: Array, targets: Array, candidates: Array) -> Arrays:
-        """What a batch adds to the statistics by which candidates for ω (C, K) are judged."""
+    def strata(self, targets: Array) -> Array:
+        """The class by which each sample is oversampled."""
 
     @abstractmethod
-    def validation_score(self, counts: Arrays, metric: str) -> Array:
-        """A metric for each candidate, signed so that higher is better."""
+    def evidential_loss(
+        self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
+    ) -> Tensor:
+        """FEAL's loss. `shares` is the share of each class in the site's epoch, and `weight` is λ."""
 
     @abstractmethod
-    def tally(self, batches: Iterable[tuple[Array, Array]], volumes: Array | None) -> Arrays:
-        """Test statistics of batches of (α, targets). `volumes` says which samples are scored together."""
+    def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The usual loss of a network without evidence."""
 
     @abstractmethod
-    def scores(self, tally: Arrays, training_counts: Array) -> dict[str, float]:
-        """The metrics of one site's tally, or of the sum of several."""
+    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
+        """What a batch adds to the sums that judge candidates. `sizes` counts all sites' judging labels."""
 
-    def _regulariser(self, default: float) -> float:
-        chosen = self.experiment.train.regulariser
-        return default if chosen is None else chosen
+    @abstractmethod
+    def omega_scores(self, total: Arrays) -> Array:
+        """The headline metric under each candidate."""
+
+    @abstractmethod
+    def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
+        """What a batch adds to the sums behind a metric for early stopping."""
+
+    @abstractmethod
+    def validation_score(self, total: Arrays, metric: str) -> float:
+        """That metric, signed so that higher is better."""
+
+    @abstractmethod
+    def metrics(self) -> list[Metric]:
+        """Those that every run reports."""
+
+    @abstractmethod
+    def metric_from(self, name: str, function: OfLabels) -> Metric:
+        """A metric from a user's function of the true and the predicted labels."""

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from feal import benchmark, engines
+from feal.algorithms.gradient.rounds import Gradient
 from feal.benchmark import folders, remote
-from feal.coordinator import rounds
 from feal.errors import FealError, InputError
 from feal.progress import silent
 from feal.storage import records, store
@@ -18,13 +18,13 @@ from feal.storage.records import RunFolder
 @pytest.fixture
 def trained(monkeypatch):
     """How often each (seed, cycle) has been trained."""
-    counts, train = Counter(), rounds.train
+    counts, train = Counter(), Gradient.fit
 
-    def counting(run, folder, federation, *rest):
-        counts[run.experiment.seed, federation.record.cycle] += 1
-        return train(run, folder, federation, *rest)
+    def counting(algorithm, federation, *rest):
+        counts[algorithm.trainer.learner.seed, federation.record.cycle] += 1
+        return train(algorithm, federation, *rest)
 
-    monkeypatch.setattr(rounds, "train", counting)
+    monkeypatch.setattr(Gradient, "fit", counting)
     return counts
 
 

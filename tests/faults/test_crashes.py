@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 from faults import crashes, study
 
+from feal.algorithms.gradient.rounds import Train
 from feal.annotation.ledger import Ledger
-from feal.coordinator import rounds
+from feal.coordinator import cycles
 from feal.errors import FealError, InputError
-from feal.federation import messages
 
 EVERY_ROUND = {"faults.checkpoint_seconds": 0}
 STATEFUL = {
@@ -75,7 +75,7 @@ def test_early_stopping_does_stop_in_that_case(two_sites, tmp_path):
 
 @pytest.fixture
 def a_second_a_round(monkeypatch):
-    monkeypatch.setattr(rounds, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    monkeypatch.setattr(cycles, "time", SimpleNamespace(monotonic=itertools.count().__next__))
 
 
 @pytest.mark.usefixtures("a_second_a_round")
@@ -94,7 +94,7 @@ def test_an_interrupted_cycle_goes_on_from_its_last_checkpoint(two_sites, undist
     trained = []
 
     def interrupt_once(name, site, request):
-        if isinstance(request, messages.Train) and name == "b":
+        if isinstance(request, Train) and name == "b":
             trained.append(request.round)
             if trained == [0, 1, 2, 3, 4]:
                 raise KeyboardInterrupt
@@ -194,7 +194,7 @@ def test_a_second_process_is_refused_and_ctrl_c_stops_the_first(two_sites, tmp_p
 
     def one_round(name, site, request):
         reply = site.handle(request)
-        if isinstance(reply, messages.Update):
+        if isinstance(request, Train):
             raise StopIteration(request.round)
         return reply
 

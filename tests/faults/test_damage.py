@@ -5,8 +5,8 @@ import shutil
 import pytest
 from faults import study
 
+from feal.algorithms.gradient.rounds import Train
 from feal.errors import FealError, InputError
-from feal.federation import messages
 from feal.storage import store
 
 LONGER = {"train.rounds": 3, "faults.checkpoint_seconds": 0}
@@ -31,7 +31,7 @@ def out(experiment, tmp_path):
     """A run that was stopped before the last round of its last cycle."""
 
     def interrupt(name, site, request):
-        if isinstance(request, messages.Train) and (request.cycle, request.round) == (2, 2):
+        if isinstance(request, Train) and (request.cycle, request.round) == (2, 2):
             raise KeyboardInterrupt
         return site.handle(request)
 

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 from faults import study
 
+from feal.algorithms.analytic import LeaveOneOut, Products
+from feal.algorithms.evaluation import Evaluate
+from feal.algorithms.gradient.rounds import Train
+from feal.algorithms.omega import Calibrate
 from feal.errors import FealError, InputError
 from feal.federation import messages
 from feal.storage.records import RunFolder
@@ -31,8 +35,8 @@ BAD_UPDATES = {
     "as float64": with_first_array(lambda array: array.astype(np.float64)),
     "as <U": with_first_array(lambda array: array.astype(str)),
     "no array": with_fields(arrays={}),
-    "an unknown array": lambda reply: messages.Update(arrays=reply.arrays | {"extra": np.zeros(1)}),
-    "wrong kind of reply": lambda reply: messages.Sums(arrays=reply.arrays),
+    "an unknown array": lambda reply: messages.Computed(arrays=reply.arrays | {"extra": np.zeros(1)}),
+    "wrong kind of reply": lambda reply: messages.Waiting(unanswered=1, refused=0),
     "did not answer": lambda reply: None,
     "out of memory": lambda reply: messages.Failure(reason="out of memory"),
 }
@@ -82,7 +86,7 @@ def test_a_site_that_loses_two_replies_in_three_changes_nothing(two_sites, undis
 @pytest.mark.parametrize("said", BAD_UPDATES)
 def test_a_bad_update_stops_the_run_resumably_naming_site_and_round(said, two_sites, undisturbed, tmp_path):
     experiment = study.experiment(two_sites, {"faults.checkpoint_seconds": 0})
-    meddle = spoiling(BAD_UPDATES[said], messages.Train, cycle=2, round=1)
+    meddle = spoiling(BAD_UPDATES[said], Train, cycle=2, round=1)
     with pytest.raises(
         FealError, match=f"^Site 'b' failed in round 2 of cycle 2: .*{said}.*resumes it"
     ) as stop:
@@ -98,7 +102,7 @@ def test_with_a_quorum_the_others_updates_are_averaged_alone(serve, three_sites,
 
     def meddle(name, site, request):
         reply = serve(name, site, request)
-        if isinstance(request, messages.Train):
+        if isinstance(request, Train):
             sent[request.round], received[name, request.round] = request.arrays, reply.arrays
             if (name, request.round) == ("b", 1):
                 return BAD_UPDATES["NaN or infinity"](reply)
@@ -119,12 +123,12 @@ def test_with_a_quorum_the_others_updates_are_averaged_alone(serve, three_sites,
         (messages.Acquire, with_fields(training=10**6), "query"),
         (messages.Survey, with_fields(counts=[1]), "survey"),
         (messages.Survey, with_fields(statistic=float("nan")), "survey"),
-        (messages.Calibrate, with_first_array(lambda array: array * np.nan), "validation"),
-        (messages.Calibrate, with_first_array(lambda array: array[:1]), "validation"),
-        (messages.Calibrate, with_fields(arrays={}), "validation"),
-        (messages.Evaluate, with_first_array(lambda array: array * np.nan), "evaluation"),
-        (messages.Evaluate, with_first_array(lambda array: array[:1]), "evaluation"),
-        (messages.Evaluate, with_fields(arrays={"plain/recall": np.ones((2, 3), int)}), "evaluation"),
+        (Calibrate, with_first_array(lambda array: array * np.nan), "validation"),
+        (Calibrate, with_first_array(lambda array: array[:1]), "validation"),
+        (Calibrate, with_fields(arrays={}), "validation"),
+        (Evaluate, with_first_array(lambda array: array * np.nan), "evaluation"),
+        (Evaluate, with_first_array(lambda array: array[:1]), "evaluation"),
+        (Evaluate, with_fields(arrays={"plain/recall": np.ones((2, 3), int)}), "evaluation"),
     ],
 )
 def test_no_other_malformed_reply_is_used(kind, spoil, step, two_sites, tmp_path):
@@ -132,7 +136,7 @@ def test_no_other_malformed_reply_is_used(kind, spoil, step, two_sites, tmp_path
         study.run_through(spoiling(spoil, kind), study.experiment(two_sites, ADAPTIVE), tmp_path)
 
 
-@pytest.mark.parametrize("kind", [messages.Moments, messages.LeaveOneOut])
+@pytest.mark.parametrize("kind", [Products, LeaveOneOut])
 def test_nor_are_the_analytic_heads_sums(kind, two_sites, tmp_path):
     meddle = spoiling(with_first_array(lambda array: array[:1]), kind)
     with pytest.raises(FealError, match=r"^Site 'b' failed in the fit of cycle 1"):
@@ -160,7 +164,7 @@ def test_a_site_that_misses_a_query_sits_the_cycle_out_and_returns(cycle, reache
 
 def test_a_site_that_sits_a_cycle_out_is_no_part_of_its_quorum(three_sites, tmp_path):
     def meddle(name, site, request):
-        lost = (name, type(request)) in (("b", messages.Acquire), ("c", messages.Train))
+        lost = (name, type(request)) in (("b", messages.Acquire), ("c", Train))
         return None if lost else site.handle(request)
 
     with pytest.raises(FealError, match=r"^Site 'c' failed in round 1 of cycle 1"):
@@ -201,5 +205,5 @@ def test_bad_input_at_a_site_is_neither_retried_nor_excused(three_sites, tmp_pat
 
     experiment = study.experiment(three_sites, {"faults.quorum": 0.6})
     with pytest.raises(InputError, match="At site 'b': No such column"):
-        study.run_through(spoiling(refuse, messages.Train), experiment, tmp_path)
+        study.run_through(spoiling(refuse, Train), experiment, tmp_path)
     assert len(replies) == 1

@@ -5,16 +5,20 @@ import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 
+from feal.algorithms.evaluation import Evaluate
 from feal.engines.flower import wire
 from feal.engines.flower.relay import Ending, SimulationBroken
 from feal.engines.flower.simulation import federation
 from feal.errors import FealError, InputError, WaitingForLabels
-from feal.federation.messages import Evaluate, Failure, Update
+from feal.federation.messages import Computed, Failure
 
 
 def test_messages_cross_flowers_serialisation_unchanged():
     arrays = {"weight": np.float32([[1, 2], [3, np.pi]]).T, "count": np.array(7), "none": np.zeros((0, 3))}
-    sent = {"../x": Evaluate(cycle=2, omega=[0.1 + 0.2], arrays=arrays), "Zürich": Update(arrays=arrays)}
+    sent = {
+        "../x": Evaluate(cycle=2, omega=[0.1 + 0.2], novel=[], arrays=arrays),
+        "Zürich": Computed(arrays=arrays),
+    }
     job = wire.Job("{}", "a run")
 
     content = recorddict_from_proto(recorddict_to_proto(wire.pack_requests(job, sent)))
@@ -39,17 +43,17 @@ def pickled():
     [
         {"fields/a": ConfigRecord({})},
         {"fields/a": ConfigRecord({"kind": "Nonsense", "json": "{}"})},
-        {"fields/a": ConfigRecord({"kind": "Update", "json": "{"})},
-        {"fields/a": ConfigRecord({"kind": "Update", "json": '{"extra": 1}'})},
+        {"fields/a": ConfigRecord({"kind": "Computed", "json": "{"})},
+        {"fields/a": ConfigRecord({"kind": "Computed", "json": '{"extra": 1}'})},
         {"arrays/a": ConfigRecord({})},
         {"arrays/a": ArrayRecord({"w": Array("float32", (1,), "numpy.ndarray", b"cut")})},
         {"arrays/a": ArrayRecord({"w": Array("object", (1,), "numpy.ndarray", pickled())})},
     ],
 )
 def test_a_malformed_reply_is_a_failure_of_that_site_alone(damage):
-    content = RecordDict({**wire.pack({"a": Update(), "b": Update()}), **damage})
+    content = RecordDict({**wire.pack({"a": Computed(), "b": Computed()}), **damage})
     assert isinstance(wire.unpack(content, "a"), Failure)
-    assert wire.unpack(content, "b") == Update()
+    assert wire.unpack(content, "b") == Computed()
 
 
 @pytest.mark.parametrize("kind", [FealError, InputError, WaitingForLabels, SimulationBroken])

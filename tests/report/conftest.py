@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from feal.config import Experiment
-from feal.federation.messages import Holdings
 from feal.maths import dirichlet
 from feal.metrics import classification
 from feal.schema import Schema
@@ -14,6 +13,7 @@ from feal.storage.records import (
     Cost,
     CycleRecord,
     Diagnostics,
+    LabelCounts,
     RunFolder,
     RunRecord,
     Score,
@@ -39,7 +39,8 @@ def _scores(curve_value, tested, classes, segments, variants):
 
 
 def _diagnostics(calibrated, classes, rng):
-    tally = classification.tally(rng.dirichlet(np.full(classes, 0.3), 200), rng.integers(classes, size=200))
+    batch = rng.dirichlet(np.full(classes, 0.3), 200), rng.integers(classes, size=200)
+    tally = classification.Recall().tally(*batch) | classification.CalibrationError().tally(*batch)
     shifts = {"validation": 0, "test": 0.1, "ood/far": 2}
     return Diagnostics(
         calibrated=calibrated,
@@ -104,7 +105,7 @@ def write_run(
         record = CycleRecord(
             cycle=cycle,
             holdings={
-                site: Holdings(**labels, training_counts=held, validation_counts=[0] * len(classes))
+                site: LabelCounts(**labels, training_counts=held, validation_counts=[0] * len(classes))
                 for site, held in zip(sites, counts.tolist(), strict=True)
             },
             omega=rng.uniform(1, 3, len(classes)).tolist() if experiment.calibration.enabled else None,

@@ -177,7 +177,8 @@ def test_acquired_labels_are_each_cycles_own(make_run):
 def test_reliability_and_thresholds_are_those_of_the_predictions_themselves():
     rng = np.random.default_rng(0)
     probabilities, labels = rng.dirichlet([1, 1, 1], 500), rng.integers(3, size=500)
-    tally = {name: array.tolist() for name, array in classification.tally(probabilities, labels).items()}
+    kinds = classification.Recall(), classification.CalibrationError()
+    tally = {name: a.tolist() for kind in kinds for name, a in kind.tally(probabilities, labels).items()}
     found = Diagnostics(calibrated=False, **tally, uncertainty="", percentiles={}, auroc_error={})
     confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
     accuracy, mean_confidence = calibration_curve(correct, confidence, n_bins=10)

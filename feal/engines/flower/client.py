@@ -39,6 +39,7 @@ def answer_roll_call(message: flower.Message, context: flower.Context) -> flower
 
 @app.train(wire.SERVE)
 def serve(message: flower.Message, context: flower.Context) -> flower.Message:
+    importlib.import_module("feal.site")  # Declares the requests that are unpacked here.
     job = wire.job_in(message.content)
     answer = _as_simulated_site if _on_ray() else partial(_as_centre, NodeConfig.of(context.node_config))
     replies = {

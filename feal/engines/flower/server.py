@@ -26,8 +26,8 @@ relaying_app = ServerApp()
 
 @app.main()
 def run_and_print(grid: Grid, context: Context) -> None:
+    from feal.assembly import check_experiment
     from feal.coordinator import coordinate
-    from feal.site import check_experiment
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:

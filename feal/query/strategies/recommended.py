@@ -8,10 +8,10 @@ from pydantic import Field
 
 from feal.maths.arrays import Array
 from feal.query.contract import strategy
-from feal.query.given import NotGivenError
 from feal.query.measures import closeness
 from feal.query.neighbours import unit
 from feal.query.pool import Pool
+from feal.query.precomputed import MissingArrayError
 from feal.query.ranking import ranked
 
 RARITY = 0.5
@@ -85,5 +85,5 @@ def _counts(pool: Pool) -> Array:
         return pool.federation_counts
     try:
         return pool.class_counts
-    except NotGivenError:
+    except MissingArrayError:
         return np.zeros(pool.classes)

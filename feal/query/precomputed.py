@@ -23,7 +23,7 @@ AXES = {
 }
 
 
-class NotGivenError(InputError):
+class MissingArrayError(InputError):
     """A strategy asked a pool for something that `Pool.from_arrays` was not given."""
 
     def __init__(self, keyword: str) -> None:
@@ -31,7 +31,7 @@ class NotGivenError(InputError):
 
 
 @dataclass
-class Given:
+class Precomputed:
     """Arrays by their kind, a key of `AXES`, and by model. One without a model serves every model."""
 
     arrays: dict[tuple[str, str | None], Array] = field(default_factory=dict)
@@ -58,10 +58,10 @@ class Given:
     def extent(self, axis: str) -> int:
         return self.extents.get(axis, (0, ""))[0]
 
-    def missing(self, kind: str, model: str) -> NotGivenError:
+    def missing(self, kind: str, model: str) -> MissingArrayError:
         named = kind == "alpha" or any(kind == other for other, _ in self.arrays)
         keyword = _keyword(kind, model if named else None)
-        return NotGivenError(f"{keyword} or local_alpha" if keyword == "local_only_alpha" else keyword)
+        return MissingArrayError(f"{keyword} or local_alpha" if keyword == "local_only_alpha" else keyword)
 
     def need(self, kind: str, model: str) -> Array:
         if (array := self.get(kind, model)) is None:

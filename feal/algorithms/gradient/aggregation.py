@@ -8,12 +8,12 @@ with each checkpoint. Buffers, such as BatchNorm's statistics, are never stepped
 import inspect
 import logging
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from feal.config import TrainConfig, plugins
+from feal.config import plugins
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Arrays
 
@@ -22,7 +22,8 @@ PROXIMAL_WEIGHT = 0.01
 
 
 def fedavg(current: Arrays, updates: Sequence[Arrays], sizes: Sequence[int], state: Arrays) -> Arrays:
-    shares = [(size / sum(sizes), update) for size, update in zip(sizes, updates, strict=True)]
+    total = sum(sizes)
+    shares = [(size / total, update) for size, update in zip(sizes, updates, strict=True)]
     return {name: np.asarray(sum(share * update[name] for share, update in shares)) for name in current}
 
 
@@ -91,59 +92,51 @@ RULES: dict[str, Rule] = {
 }
 
 
-def resolve(train: TrainConfig) -> Rule:
-    """The experiment's rule, with its options checked."""
-    name = train.aggregation
-    if name not in RULES and not plugins.is_plugin(name):
-        raise InputError(f"Unknown train.aggregation '{name}'. {did_you_mean(name, RULES)}")
-    rule = RULES.get(name) or plugins.load(name)
-    signature = inspect.signature(rule)
-    try:
-        signature.bind(*"abcd", **train.aggregation_options)
-    except TypeError as error:
-        known = ", ".join(list(signature.parameters)[4:]) or "none"
-        raise InputError(f"train.aggregation '{name}' {error}. Its options: {known}.") from None
-    for key, value in train.aggregation_options.items():
-        if name in RULES and (isinstance(value, bool) or not isinstance(value, int | float) or value < 0):
+class Aggregation:
+    """A rule with its options, which are checked here."""
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        if name not in RULES and not plugins.is_plugin(name):
+            raise InputError(f"Unknown train.aggregation '{name}'. {did_you_mean(name, RULES)}")
+        self.name, self._options, self._rule = name, options, RULES.get(name) or plugins.load(name)
+        signature = inspect.signature(self._rule)
+        try:
+            signature.bind(*"abcd", **options)
+        except TypeError as error:
+            known = ", ".join(list(signature.parameters)[4:]) or "none"
+            raise InputError(f"train.aggregation '{name}' {error}. Its options: {known}.") from None
+        for key, value in options.items() if name in RULES else ():
+            if isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
+                raise InputError(
+                    f"train.aggregation_options.{key} should be a number of at least 0, not {value!r}."
+                )
+
+    @property
+    def proximal_weight(self) -> float:
+        return float(self._options.get("mu", PROXIMAL_WEIGHT)) if self._rule is fedprox else 0.0
+
+    def __call__(
+        self,
+        current: Arrays,
+        updates: Sequence[Arrays],
+        sizes: Sequence[int],
+        state: Arrays,
+        learnable: Collection[str],
+    ) -> Arrays:
+        """The next global model. Every array keeps its type, so BatchNorm's counter stays an integer."""
+        parameters = {name: array for name, array in current.items() if name in learnable}
+        buffers = {name: array for name, array in current.items() if name not in learnable}
+        learnt = [{name: update[name] for name in parameters} for update in updates]
+        stepped = self._rule(parameters, learnt, sizes, state, **self._options)
+        if not isinstance(stepped, dict) or _shapes(stepped) != _shapes(parameters):
             raise InputError(
-                f"train.aggregation_options.{key} should be a number of at least 0, not {value!r}."
+                f"{self.name} should return a dict of arrays with the names and shapes of `current`."
             )
-    return rule
-
-
-def proximal_weight(train: TrainConfig) -> float:
-    options: dict[str, Any] = train.aggregation_options
-    return float(options.get("mu", PROXIMAL_WEIGHT)) if train.aggregation == "fedprox" else 0.0
-
-
-def aggregate(
-    train: TrainConfig,
-    current: Arrays,
-    updates: Sequence[Arrays],
-    sizes: Sequence[int],
-    state: Arrays,
-    learnable: Collection[str],
-) -> Arrays:
-    """The next global model. Every array keeps its type, so BatchNorm's counter stays an integer."""
-    rule = resolve(train)
-    parameters = {name: array for name, array in current.items() if name in learnable}
-    buffers = {name: array for name, array in current.items() if name not in learnable}
-    stepped = rule(
-        parameters,
-        [{n: u[n] for n in parameters} for u in updates],
-        sizes,
-        state,
-        **train.aggregation_options,
-    )
-    if not isinstance(stepped, dict) or _shapes(stepped) != _shapes(parameters):
-        raise InputError(
-            f"{train.aggregation} should return a dict of arrays with the names and shapes of `current`."
-        )
-    merged = stepped | (median if rule is median else fedavg)(buffers, updates, sizes, {})
-    return {
-        name: np.asarray(merged[name] if old.dtype.kind == "f" else np.rint(merged[name]), old.dtype)
-        for name, old in current.items()
-    }
+        merged = stepped | (median if self._rule is median else fedavg)(buffers, updates, sizes, {})
+        return {
+            name: np.asarray(merged[name] if old.dtype.kind == "f" else np.rint(merged[name]), old.dtype)
+            for name, old in current.items()
+        }
 
 
 def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:

@@ -10,11 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feal.config import Experiment
-from feal.errors import InputError
-from feal.models import backbones
-from feal.schema import Schema
-
 Batch = tuple[Tensor, Tensor]
 
 DEGREES, ZOOM, SHIFT = 10, 0.1, 0.1
@@ -22,24 +17,8 @@ LIGHT = 0.15
 NOISE = 0.1
 
 
-def kinds_for(experiment: Experiment, schema: Schema) -> Sequence[str]:
-    chosen = experiment.train.augment
-    if not isinstance(chosen, bool):
-        for kind in chosen:
-            if schema.modality not in _KINDS[kind][1]:
-                data = "frozen features" if experiment.model.frozen else f"{schema.modality} data"
-                raise InputError(f"train.augment '{kind}' does not apply to {data}.")
-        return chosen
-    if not chosen or schema.modality == "table":
-        return ()
-    if schema.modality != "image":
-        return ("roll",) if schema.modality == "audio" else ("noise",)
-    if backbones.name_for(experiment.model, schema) == "mlp":
-        return ()
-    # Stained, dermoscopic and endoscopic images have no up; radiographs and handwriting, which are grey, do.
-    upright = {"svhn": (), "cifar10": ("mirror",)}
-    flips = upright.get(experiment.data.source, ("flip",) if schema.shape[0] == 3 else ())
-    return (*flips, "warp", "colour")
+def suits(kind: str, modality: str) -> bool:
+    return modality in _KINDS[kind][1]
 
 
 def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str]) -> Batch:

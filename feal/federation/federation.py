@@ -4,19 +4,28 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from feal.config.sections import FaultsConfig
 from feal.errors import FealError, InputError
-from feal.federation.messages import Failure, Message, Transport
-from feal.maths.arrays import Arrays
+from feal.federation.messages import Computed, Failure, Message, Transport
+from feal.federation.statistic import Asked, Statistic, departure
+from feal.maths.arrays import Arrays, add_to
 from feal.progress import Event, Progress
 from feal.storage.records import Cost, CycleRecord
 
 Reply = TypeVar("Reply", bound=Message)
 OPENING = "the opening"
+REPLY_BYTES = 160 << 20
+"""Sites are asked for a sum a few at a time, where their replies together would be larger than this."""
+
+
+class Sum(NamedTuple):
+    total: Arrays
+    sites: list[str]
+    """Those that answered."""
 
 
 class Federation:
@@ -39,11 +48,11 @@ class Federation:
     @record.setter
     def record(self, record: CycleRecord) -> None:
         self._record = record
-        self._mark([site for site in self.roll if site not in self.members], OPENING)
+        self._mark(sorted(set(self.roll) - set(self.members)), OPENING)
 
     @property
     def present(self) -> list[str]:
-        return [site for site in self.record.present if site in self.members]
+        return sorted(set(self.record.present) & set(self.members))
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -57,6 +66,30 @@ class Federation:
             self.record.notes.append(text)
             self.progress(Event(text=text))
 
+    def sum(self, statistic: Statistic[Asked], request: Asked, sites: Iterable[str], step: str) -> Sum:
+        """A statistic, added up in site-name order as the replies come. None of them is kept."""
+        layout, sites = statistic.layout(request), sorted(sites)
+        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+        at_once, result = max(1, REPLY_BYTES // max(size, 1)), Sum({}, [])
+        absent: dict[str, str] = {}
+        for start in range(0, len(sites), at_once):
+            requests = dict.fromkeys(sites[start : start + at_once], request)
+            replies, failures = self._gather(requests, Computed, lambda r: departure(r.arrays, layout))
+            absent |= failures
+            for site in list(replies):
+                add_to(result.total, replies.pop(site).arrays)
+                result.sites.append(site)
+        self.excuse(absent, step)
+        return result
+
+    def each(
+        self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
+    ) -> dict[str, Arrays]:
+        """A statistic from each site, for what needs them apart. The requests share one layout."""
+        layout = statistic.layout(next(iter(requests.values()))) if requests else {}
+        replies = self.ask(requests, Computed, step, lambda reply: departure(reply.arrays, layout))
+        return {site: reply.arrays for site, reply in replies.items()}
+
     def ask(
         self,
         requests: Mapping[str, Message],
@@ -66,6 +99,17 @@ class Federation:
         everyone: bool = False,
     ) -> dict[str, Reply]:
         """Sound replies in site-name order. `fault` says what is wrong with a reply, if anything is."""
+        replies, absent = self._gather(requests, expected, fault)
+        self.excuse(absent, step, tolerated=not everyone)
+        return replies
+
+    def _gather(
+        self,
+        requests: Mapping[str, Message],
+        expected: type[Reply] | tuple[type[Reply], ...],
+        fault: Callable[[Reply], str | None],
+    ) -> tuple[dict[str, Reply], dict[str, str]]:
+        """The replies, and why each other site has none after all retries."""
         replies: dict[str, Reply] = {}
         failures: dict[str, str] = {}
         for _ in range(self._faults.retries + 1):
@@ -84,9 +128,7 @@ class Federation:
                     failures[site] = problem
                 else:
                     replies[site] = reply
-        absent = {site: reason for site, reason in failures.items() if site not in replies}
-        self.excuse(absent, step, tolerated=not everyone)
-        return dict(sorted(replies.items()))
+        return dict(sorted(replies.items())), {s: why for s, why in failures.items() if s not in replies}
 
     def excuse(self, absent: Mapping[str, str], step: str, tolerated: bool = True) -> None:
         """Go on without these sites if the quorum allows, and stop otherwise."""
@@ -121,15 +163,4 @@ def _not_finite(arrays: Arrays) -> str | None:
             return f"it sent {name} as {array.dtype}"
         if not np.isfinite(array).all():
             return f"it sent NaN or infinity in {name}; a lower train.learning_rate may help"
-    return None
-
-
-def differing_layout(arrays: Arrays, expected: Arrays) -> str | None:
-    """What is wrong with arrays that should have the names, shapes and types of `expected`."""
-    if odd := sorted(arrays.keys() ^ expected.keys()):
-        return f"it sent {'an unknown array' if odd[0] in arrays else 'no array'} {odd[0]}"
-    for name, array in arrays.items():
-        like = expected[name]
-        if (array.shape, array.dtype) != (like.shape, like.dtype):
-            return f"it sent {name} as {array.dtype} {array.shape}, not {like.dtype} {like.shape}"
     return None

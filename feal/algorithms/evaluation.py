@@ -1,0 +1,164 @@
+"""Judging a cycle's model: sites tally their test sets, and the server turns the tallies into scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feal.annotation.labels import SiteLabels
+from feal.data import Samples
+from feal.federation.federation import Federation
+from feal.federation.messages import Request
+from feal.federation.statistic import Layout, SiteView, Statistic, layout_of, zeros
+from feal.maths.arrays import Array, Arrays, add_to, part, prefixed, summed
+from feal.metrics import Metric, Scorer, novelty
+from feal.models import Learner, Network
+from feal.storage.records import CycleRecord, Diagnostics, Score
+
+STAND_INS = 500
+PLAIN, CALIBRATED = "plain", "calibrated"
+
+
+class Evaluate(Request):
+    """Tally the test set, without ω and with it. Arrays: the global model."""
+
+    omega: list[float] | None
+    novel: list[str]
+
+    def variants(self) -> dict[str, list[float] | None]:
+        return {PLAIN: None} | ({CALIBRATED: self.omega} if self.omega else {})
+
+
+@dataclass(frozen=True)
+class Evaluation(Statistic[Evaluate]):
+    learner: Learner
+    metrics: Sequence[Metric]
+    novel: Sequence[str]
+    """The names of the out-of-distribution sets."""
+    abstain: float
+
+    request = Evaluate
+
+    def evaluate(self, federation: Federation, weights: Arrays) -> float | None:
+        """Fills in the record's scores and diagnostics. Returns the uncertainty above which to abstain."""
+        record, threshold = federation.record, None
+        request = Evaluate(cycle=record.cycle, omega=record.omega, novel=list(self.novel), arrays=weights)
+        step = f"the evaluation of cycle {record.cycle}"
+        replies = federation.each(self, dict.fromkeys(federation.present, request), step)
+        record.scores, record.diagnostics = [], []
+        for variant in request.variants():
+            tallies = {site: part(reply, variant) for site, reply in replies.items()}
+            pooled = summed(tallies.values()) | {"acquired": np.array(record.training_counts())}
+            histograms = {name: h for name, h in sorted(part(pooled, "uncertainty").items()) if h.any()}
+            tested = {site: tally for site, tally in ({"": pooled} | tallies).items() if tally.get("tested")}
+            record.scores += [
+                Score(site=site, calibrated=variant == CALIBRATED, metric=name, value=value)
+                for site, tally in tested.items()
+                for name, value in self._scores(tally, pooled, part(histograms, "ood")).items()
+            ]
+            if "test" in histograms:
+                record.diagnostics.append(self._diagnostics(pooled, histograms, variant == CALIBRATED))
+            if "validation" in histograms:
+                threshold = float(self._scale.quantiles(histograms["validation"], np.array(self.abstain)))
+        for text in _absent_classes(record, self.learner.schema.classes):
+            federation.note(text)
+        return threshold
+
+    def layout(self, request: Evaluate) -> Layout:
+        """A site sends zeros for a set that it lacks."""
+        scorer = Scorer(self.metrics)
+        scorer.add(*self.learner.task.blank(), np.ones(1, bool))
+        histograms = {name: np.zeros(novelty.BINS, np.int32) for name in self._watched(request)}
+        tally = scorer.total | {"tested": np.array(0)} | prefixed("uncertainty", histograms)
+        return layout_of(summed(prefixed(variant, tally) for variant in request.variants()))
+
+    def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
+        learner, network, data = self.learner, self.learner.load(request.arrays), site.data
+        site.keep_predictions(request.cycle, network, request.omega)
+        reply, watched = zeros(self.layout(request)), self._watched(request)
+        scorers = {variant: Scorer(self.metrics) for variant in request.variants()}
+        ends_case = _ends_of_cases(data.test)
+        for rows, alpha, features in learner.outputs(network, data.test):
+            targets = data.test_truth.targets(rows, learner.schema)
+            for variant, omega in request.variants().items():
+                scorers[variant].add(learner.calibrated(alpha, omega), targets, ends_case[rows])
+            if watched:
+                add_to(reply, self._histograms("test", network, alpha, features, request))
+        for variant, scorer in scorers.items():
+            add_to(reply, prefixed(variant, scorer.total | {"tested": np.array(len(data.test))}))
+        for name, samples in self._other_sets(site, request).items():
+            for _, alpha, features in learner.outputs(network, samples) if name in watched else ():
+                add_to(reply, self._histograms(name, network, alpha, features, request))
+        return reply
+
+    def _watched(self, request: Evaluate) -> list[str]:
+        """The sets on which the model's uncertainty is tallied."""
+        sets = ["test", "validation", *(f"ood/{name}" for name in request.novel)]
+        return [] if self.learner.task.per_pixel else sets
+
+    def _other_sets(self, site: SiteView, request: Evaluate) -> dict[str, Samples]:
+        rng = np.random.default_rng(site.seed(request.cycle, "familiar"))
+        familiar = self._familiar(site.labels(request.cycle), rng)
+        return {"validation": familiar} | {f"ood/{name}": s for name, s in site.novel_sets().items()}
+
+    def _familiar(self, labels: SiteLabels, rng: np.random.Generator) -> Samples:
+        """What the abstention threshold is read from. Where nothing is held out, unlabelled samples serve."""
+        if len(labels.validation):
+            return labels.validation.samples
+        samples = labels.unasked if len(labels.unasked) else labels.training.samples
+        return samples.subset(np.sort(rng.permutation(len(samples))[:STAND_INS]))
+
+    def _histograms(
+        self, name: str, network: Network, alpha: Array, features: Array, request: Evaluate
+    ) -> Arrays:
+        return {
+            f"{variant}/uncertainty/{name}": self._scale.histogram(
+                network.uncertainty(self.learner.for_novelty(alpha, omega), features)
+            )
+            for variant, omega in request.variants().items()
+        }
+
+    @cached_property
+    def _scale(self) -> novelty.Scale:
+        return self.learner.template.uncertainty_scale(len(self.learner.schema.classes))
+
+    def _scores(self, tally: Arrays, pooled: Arrays, novel: Arrays) -> dict[str, float]:
+        scores = {name: v for metric in self.metrics for name, v in metric.value(tally, pooled).items()}
+        scores |= {
+            f"auroc_{name}": novelty.auroc(tally["uncertainty/test"], h)[0] for name, h in novel.items()
+        }
+        return {name: value for name, value in scores.items() if np.isfinite(value)}
+
+    def _diagnostics(self, pooled: Arrays, histograms: Mapping[str, Array], calibrated: bool) -> Diagnostics:
+        percent, novel = np.linspace(0, 1, 101), part(dict(histograms), "ood")
+        return Diagnostics(
+            calibrated=calibrated,
+            recall=pooled["recall"].tolist(),
+            confidence=pooled["confidence"].tolist(),
+            uncertainty=self._scale.name,
+            percentiles={name: self._scale.quantiles(h, percent).tolist() for name, h in histograms.items()},
+            auroc_error={name: novelty.auroc(histograms["test"], h)[1] for name, h in novel.items()},
+        )
+
+
+def _ends_of_cases(samples: Samples) -> Array:
+    """A volume's slices come one after another."""
+    if samples.volumes is None:
+        return np.ones(len(samples), bool)
+    return np.append(samples.volumes[1:] != samples.volumes[:-1], True)
+
+
+def _absent_classes(record: CycleRecord, classes: list[str]) -> list[str]:
+    notes = []
+    if unseen := [name for name, count in zip(classes, record.training_counts(), strict=True) if not count]:
+        notes.append(f"Cycle {record.cycle}: no site has a training label of {_listed(unseen)} yet.")
+    for diagnostics in record.diagnostics if record.cycle == 1 else ():
+        if untested := [name for name, n in zip(classes, diagnostics.recall[1], strict=True) if not n]:
+            notes.append(f"No test set has {_listed(untested)}, so the metrics cover the other classes.")
+    return notes
+
+
+def _listed(names: list[str]) -> str:
+    more = f" or {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(f"'{name}'" for name in names[:5]) + more

@@ -1,0 +1,1 @@
+"""Fitting by gradient: rounds of local updates, and their aggregation."""

@@ -1,0 +1,40 @@
+"""A site's labelled training samples, as tensors."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feal.data import Samples
+from feal.maths.arrays import Array
+from feal.models import Learner
+
+RESIDENT_BYTES = 256 << 20
+
+
+class Examples:
+    """Held on the device where they fit, and otherwise read from the decoded array batch by batch."""
+
+    def __init__(self, learner: Learner, samples: Samples, targets: Array) -> None:
+        self.samples, self._learner = samples, learner
+        self.strata = learner.task.strata(targets)
+        self.label_shares = self.shares(np.arange(len(targets)))
+        self._targets = torch.from_numpy(targets).to(learner.device)
+        on_gpu = learner.device.type == "cuda"
+        room = torch.cuda.mem_get_info(learner.device)[0] // 4 if on_gpu else RESIDENT_BYTES
+        fits = 4 * len(samples) * math.prod(learner.schema.shape) <= room
+        self._inputs = learner.inputs(samples, np.arange(len(samples))) if fits else None
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def batch(self, rows: Array) -> tuple[Tensor, Tensor]:
+        index = torch.from_numpy(rows).to(self._learner.device, non_blocking=True)
+        inputs = self._learner.inputs(self.samples, rows) if self._inputs is None else self._inputs[index]
+        return inputs, self._targets[index].long()
+
+    def shares(self, order: Array) -> Tensor:
+        """The share of each class in an epoch."""
+        counts = np.bincount(self.strata[order], minlength=len(self._learner.schema.classes))
+        return torch.from_numpy(counts / len(order)).to(self._learner.device, non_blocking=True)

@@ -1,0 +1,60 @@
+"""The order in which an epoch visits a site's labels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from feal.maths.arrays import Array
+
+BAG_SIZE = 200
+
+Order = Callable[[Array, np.random.Generator, int], Array]
+"""An epoch's rows, from each sample's class, for one member of an ensemble."""
+
+
+def balanced(strata: Array, rng: np.random.Generator, cap: float = math.inf) -> Array:
+    """A shuffled epoch in which every class present is as large as the largest.
+
+    Each sample appears, and smaller classes are topped up with replacement. Where that would make the epoch
+    over `cap` times the data, the common size is lowered and larger classes are subsampled.
+    """
+    members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    size = int(min(max(map(len, members)), cap * len(strata) / len(members)))
+    drawn = [
+        np.concatenate([rng.permutation(rows)[:size], rng.choice(rows, max(size - len(rows), 0))])
+        for rows in members
+    ]
+    return rng.permutation(np.concatenate(drawn))
+
+
+def batches(order: Array, size: int) -> list[Array]:
+    """Nearly equal batches of at most `size`, never of one sample, which BatchNorm cannot train on."""
+    if len(order) == 1:
+        order = order.repeat(2)
+    return np.array_split(order, min(math.ceil(len(order) / size), len(order) // 2))
+
+
+def shuffled(strata: Array, rng: np.random.Generator, member: int) -> Array:
+    return rng.permutation(len(strata))
+
+
+@dataclass(frozen=True)
+class Oversampled:
+    cap: float
+
+    def __call__(self, strata: Array, rng: np.random.Generator, member: int) -> Array:
+        return balanced(strata, rng, self.cap)
+
+
+@dataclass(frozen=True)
+class Bagged:
+    """A member's own balanced subset, the same in every round: the smallest class's size, or `BAG_SIZE`."""
+
+    seed: int
+
+    def __call__(self, strata: Array, rng: np.random.Generator, member: int) -> Array:
+        sizes = np.unique(strata, return_counts=True)[1]
+        cap = max(sizes.min(), BAG_SIZE) * len(sizes) / len(strata)
+        return rng.permutation(balanced(strata, np.random.default_rng([self.seed, member]), cap))

@@ -1,0 +1,102 @@
+"""One local update at one site."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feal.algorithms.gradient.augment import augment
+from feal.algorithms.gradient.examples import Examples
+from feal.algorithms.gradient.objectives import Criterion
+from feal.algorithms.gradient.orders import Order, batches
+from feal.algorithms.gradient.schedule import Lesson
+from feal.annotation.labels import Labelled
+from feal.data import Samples
+from feal.maths.arrays import Array, Arrays
+from feal.models import Learner, Network, runtime
+from feal.models.objective import Batch, Objective, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    learner: Learner
+    objective: Objective
+    criterion: Criterion
+    """The plain loss of logits, for the models that are trained for a query alone."""
+    regulariser: float | None
+    order: Order
+    augmentations: Sequence[str]
+    batch_size: int
+    weight_decay: float
+    _examples: WeakKeyDictionary[Labelled, Examples] = field(default_factory=WeakKeyDictionary)
+
+    def examples(self, labelled: Labelled) -> Examples:
+        """Kept for as long as the site keeps these labels."""
+        if labelled not in self._examples:
+            self._examples[labelled] = Examples(self.learner, labelled.samples, labelled.targets)
+        return self._examples[labelled]
+
+    def fit(
+        self, weights: Arrays, moments: Arrays, labelled: Labelled, pool: Samples, lesson: Lesson, seed: int
+    ) -> tuple[Arrays, Arrays]:
+        """From the global weights and Adam's moments to the site's own."""
+        learner, examples, rng = self.learner, self.examples(labelled), np.random.default_rng(seed)
+        network = learner.load(weights).train()
+        parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        optimiser = _adam(parameters, moments, lesson.rate, self.weight_decay)
+        sent = cache(lambda: learner.copy(weights).members())
+        with runtime.seeded(seed, learner.device):
+            for number, member in enumerate(network.members()):
+                for _ in range(lesson.epochs):
+                    order = self.order(examples.strata, rng, number)
+                    step = self.step(examples, order, lesson.age, partial(_nth, sent, number), pool, rng)
+                    for rows in batches(order, self.batch_size):
+                        batch = Batch(*augment(*examples.batch(rows), self.augmentations))
+                        self.objective(member, batch, step).backward()
+                        optimiser.step()
+                        optimiser.zero_grad()
+        network.eval().finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
+        kept = {
+            f"{key}/{name}": value
+            for name, p in parameters.items()
+            for key, value in optimiser.state[p].items()
+        }
+        return network.weights(), {key: value.cpu().numpy() for key, value in kept.items()}
+
+    def step(
+        self,
+        examples: Examples,
+        order: Array,
+        age: int,
+        global_network: Callable[[], Network],
+        pool: Samples,
+        rng: np.random.Generator,
+    ) -> Step:
+        """What a loss is told throughout an epoch."""
+
+        def unlabelled(count: int) -> Tensor:
+            return self.learner.inputs(pool, rng.choice(len(pool), min(count, len(pool)), replace=False))
+
+        shares = examples.shares(order), examples.label_shares
+        return Step(age, *shares, global_network, unlabelled, rng, self.regulariser, self.learner.task)
+
+
+def _nth(networks: Callable[[], list[Network]], number: int) -> Network:
+    return networks()[number]
+
+
+def _adam(
+    parameters: dict[str, torch.nn.Parameter], moments: Arrays, rate: float, decay: float
+) -> torch.optim.Adam:
+    optimiser = torch.optim.Adam(parameters.values(), lr=rate, weight_decay=decay, fused=True)
+    for key, array in moments.items():
+        kind, _, name = key.partition("/")
+        parameter = parameters[name]
+        # Copied into the parameter's memory layout, which the fused kernel takes for granted.
+        blank = parameter.new_empty(()) if kind == "step" else torch.empty_like(parameter)
+        optimiser.state[parameter][kind] = blank.copy_(torch.from_numpy(array))
+    return optimiser

@@ -1,0 +1,48 @@
+"""A site's pool as its ledger divides it: labelled for training, held out, and not yet asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feal.annotation.ledger import TRAIN, VALIDATION, Entry
+from feal.annotation.oracle import Oracle
+from feal.data import Samples
+from feal.maths.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    samples: Samples
+    targets: Array
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+
+class SiteLabels:
+    """As things stood in one cycle. It holds no label but those in `entries`."""
+
+    def __init__(self, pool: Samples, entries: list[Entry], oracle: Oracle) -> None:
+        self._pool, self._oracle, self.entries = pool, oracle, entries
+        self.asked = oracle.rows(entries)
+
+    @cached_property
+    def training(self) -> Labelled:
+        return self._labelled(TRAIN)
+
+    @cached_property
+    def validation(self) -> Labelled:
+        return self._labelled(VALIDATION)
+
+    @cached_property
+    def unasked_rows(self) -> Array:
+        return np.delete(np.arange(len(self._pool)), self.asked)
+
+    @cached_property
+    def unasked(self) -> Samples:
+        return self._pool.subset(self.unasked_rows)
+
+    def _labelled(self, *roles: str) -> Labelled:
+        own = [entry for entry in self.entries if entry.role in roles and entry.label is not None]
+        return Labelled(self._pool.subset(self._oracle.rows(own)), self._oracle.targets(own))

@@ -1,0 +1,48 @@
+"""What is refused before any training: settings that suit neither each other nor the data."""
+
+from operator import attrgetter
+
+from feal import query
+from feal.algorithms.gradient.aggregation import Aggregation
+from feal.assembly.method import Method, assemble
+from feal.assembly.networks import head_for
+from feal.config import Experiment, plugins
+from feal.errors import InputError
+from feal.models import runtime
+from feal.models.baselines import ONE_SITE_ONLY
+from feal.schema import Schema
+from feal.tasks import TASKS
+
+
+def check_experiment(experiment: Experiment, task: str | None = None) -> None:
+    """Refuse what can be seen to be wrong without any data, or from the name of its task alone."""
+    Aggregation(experiment.train.aggregation, experiment.train.aggregation_options)
+    strategy, model = query.resolve(experiment.query.strategy), experiment.model
+    with runtime.seeded(0):
+        head = head_for(model, features=8, classes=2)
+    if experiment.query.cycles > 1:
+        strategy.check(
+            experiment.query.options,
+            segmentation=task is not None and TASKS[task].per_pixel,
+            evidential=head.evidential,
+            dropout=model.dropout > 0,
+            has_gradients=any(True for _ in head.parameters()),
+        )
+    for key, allowed in TASKS[task].choices.items() if task else ():
+        value = attrgetter(key)(experiment)
+        if value not in allowed and not plugins.is_plugin(str(value)):
+            choices = " or ".join(str(choice).lower() for choice in allowed)
+            raise InputError(f"This data is for {task}, where {key} must be {choices}.")
+
+
+def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
+    """The method, unless it does not suit the data that the sites have described."""
+    check_experiment(experiment, schema.task)
+    if sites > 1 and experiment.model.baseline in ONE_SITE_ONLY:
+        raise InputError(
+            f"model.baseline '{experiment.model.baseline}' runs on one site only, and there are {sites}. "
+            'Set data.site = "none" and data.sites = 1.'
+        )
+    if experiment.data.ood and TASKS[schema.task].per_pixel:
+        raise InputError(f"data.ood is for classification. Remove it from a {schema.task} experiment.")
+    return assemble(experiment, schema)

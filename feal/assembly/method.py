@@ -1,0 +1,51 @@
+"""An experiment as objects, which the server and the sites build alike."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from feal import query
+from feal.algorithms.algorithm import Algorithm
+from feal.algorithms.evaluation import Evaluation
+from feal.assembly.networks import learner_for
+from feal.assembly.training import algorithm_for
+from feal.config import Experiment, plugins
+from feal.federation.messages import Message
+from feal.federation.statistic import Statistic
+from feal.models import Learner
+from feal.schema import Schema
+
+
+@dataclass(frozen=True)
+class Method:
+    learner: Learner
+    algorithm: Algorithm
+    evaluation: Evaluation
+    strategy: query.Strategy
+
+    @cached_property
+    def statistics(self) -> dict[type[Message], Statistic[Any]]:
+        """All that a site computes for this method, by the request for it."""
+        return {statistic.request: statistic for statistic in (*self.algorithm.statistics, self.evaluation)}
+
+
+def assemble(experiment: Experiment, schema: Schema) -> Method:
+    """The sites of one process share the result."""
+    code = tuple(
+        plugins.fingerprint(name) for key, name in experiment.plugins().items() if key != "data.source"
+    )
+    return _assembled(experiment.model_dump_json(), schema.model_dump_json(), code)
+
+
+@lru_cache(maxsize=1)
+def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
+    """`code` only keeps a plug-in that was edited between two runs from being reused."""
+    experiment = Experiment.model_validate_json(settings)
+    learner = learner_for(experiment, Schema.model_validate_json(form))
+    metrics = learner.task.metrics()
+    return Method(
+        learner=learner,
+        algorithm=algorithm_for(experiment, learner),
+        evaluation=Evaluation(learner, metrics, list(experiment.data.ood), experiment.calibration.abstain),
+        strategy=query.resolve(experiment.query.strategy),
+    )

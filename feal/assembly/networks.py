@@ -1,0 +1,80 @@
+"""From an experiment's `[model]` table to a network."""
+
+from functools import partial
+
+import torch
+from torch import nn
+
+from feal.config import Experiment, ModelConfig
+from feal.errors import InputError
+from feal.models import Learner, backbones, baselines, heads
+from feal.models.network import Network, run_backbone
+from feal.models.postnet import Posterior
+from feal.schema import Schema
+from feal.tasks import TASKS, Task
+
+MAX_ANALYTIC_FEATURES = 8192
+
+
+def learner_for(experiment: Experiment, schema: Schema) -> Learner:
+    """All that a prediction needs. It runs no plug-in but the model's own."""
+    task, model = TASKS[schema.task](schema), experiment.model
+    return Learner(
+        task, partial(build, model, task), experiment.device, experiment.calibration.rule, experiment.seed
+    )
+
+
+def backbone_name(config: ModelConfig, task: Task) -> str:
+    return task.backbone if config.backbone == "auto" else config.backbone
+
+
+def build(config: ModelConfig, task: Task, for_training: bool = False) -> Network:
+    """Published weights are fetched only `for_training`."""
+    single = partial(_single, config, task, for_training and config.pretrained)
+    if config.baseline in ("ensemble", "bagging"):
+        return baselines.Ensemble([single() for _ in range(config.members)])
+    if config.baseline == "none":
+        return single()
+    return baselines.WRAPPERS[config.baseline](single(), config.members, torch.zeros(2, *task.schema.shape))
+
+
+def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
+    backbone: nn.Module = nn.Flatten()
+    if not config.frozen and config.head != "analytic":
+        backbone = backbones.create(backbone_name(config, task), config.width, task.schema, pretrained)
+    width = _feature_width(backbone, config.backbone, task)
+    network = Network(backbone, head_for(config, width, len(task.classes)), config.dropout, task)
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    return network
+
+
+def head_for(config: ModelConfig, features: int, classes: int) -> heads.Head:
+    if config.head == "postnet":
+        return Posterior(features, classes, config.latent, config.flows, config.rescale_density)
+    if config.head == "analytic":
+        if features > MAX_ANALYTIC_FEATURES:
+            raise InputError(
+                f"The analytic head takes up to {MAX_ANALYTIC_FEATURES} features, and there are {features}. "
+                "For images, name a pretrained model.backbone and set model.frozen = true."
+            )
+        return heads.Analytic(features, classes)
+    if config.head == "softmax":
+        return heads.Softmax(features, classes)
+    return heads.Evidential(features, classes, config.evidence)
+
+
+@torch.no_grad()
+def _feature_width(backbone: nn.Module, name: str, task: Task) -> int:
+    subject, shape = f"model.backbone '{name}'", tuple(task.schema.shape)
+    try:
+        features = task.head_inputs(run_backbone(backbone.eval(), torch.zeros(2, *shape)))
+    except Exception as error:
+        raise InputError(f"{subject} cannot take inputs of shape {shape}: {error}") from error
+    if features.ndim < 2 or features.shape[2:] != task.target_shape:
+        wanted = ", ".join(["batch", "features", *map(str, task.target_shape)])
+        raise InputError(
+            f"{subject} returns {tuple(features.shape)}, and {task.schema.task} needs ({wanted})."
+        )
+    return features.shape[1]

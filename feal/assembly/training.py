@@ -1,0 +1,96 @@
+"""From an experiment's `[train]` and `[calibration]` tables to a way of fitting."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from feal.algorithms import analytic, omega
+from feal.algorithms.algorithm import Algorithm
+from feal.algorithms.gradient import augment, objectives, orders
+from feal.algorithms.gradient.aggregation import Aggregation
+from feal.algorithms.gradient.rounds import Gradient
+from feal.algorithms.gradient.schedule import Schedule
+from feal.algorithms.gradient.stopping import EarlyStopping
+from feal.algorithms.gradient.trainer import Trainer
+from feal.assembly.networks import backbone_name
+from feal.config import Experiment
+from feal.errors import InputError
+from feal.models import Learner, backbones
+from feal.models.objective import Objective
+from feal.tasks import Task
+
+RATE, FINE_TUNING_RATE = 3e-3, 5e-4
+
+
+def algorithm_for(experiment: Experiment, learner: Learner) -> Algorithm:
+    train, calibration = experiment.train, experiment.calibration
+
+    def search(outputs: Callable[..., omega.Outputs]) -> omega.OmegaSearch | None:
+        if not calibration.enabled:
+            return None
+        unseen = partial(outputs, learner)
+        return omega.OmegaSearch(learner.task, unseen, calibration.min_labels, calibration.min_gain)
+
+    if experiment.model.head == "analytic":
+        return analytic.Analytic(learner, train.oversample, search(analytic.leave_one_out))
+    stopping = None if train.stop_on == "none" else EarlyStopping(learner, train.stop_on, train.patience)
+    return Gradient(
+        trainer=trainer_for(experiment, learner),
+        schedule=schedule_for(experiment),
+        aggregation=Aggregation(train.aggregation, train.aggregation_options),
+        participation=train.participation,
+        balanced=train.oversample,
+        stopping=stopping,
+        omega=search(omega.on_validation),
+        validation_share=calibration.validation if calibration.enabled or stopping else 0.0,
+    )
+
+
+def schedule_for(experiment: Experiment) -> Schedule:
+    train, model = experiment.train, experiment.model
+    fine_tuning = backbones.is_published(model.backbone) and not model.frozen
+    rate = train.learning_rate or (FINE_TUNING_RATE if fine_tuning else RATE)
+    return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart)
+
+
+def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
+    train = experiment.train
+    criterion = objectives.focal if train.loss == "focal" else objectives.heads_own
+    objective: Objective = objectives.kafal if train.loss == "kafal" else objectives.Supervised(criterion)
+    if mu := Aggregation(train.aggregation, train.aggregation_options).proximal_weight:
+        objective = objectives.Proximal(objective, mu)
+    return Trainer(
+        learner=learner,
+        objective=objective,
+        criterion=criterion,
+        regulariser=train.regulariser,
+        order=_order(experiment),
+        augmentations=_augmentations(experiment, learner.task),
+        batch_size=train.batch_size,
+        weight_decay=train.weight_decay,
+    )
+
+
+def _order(experiment: Experiment) -> orders.Order:
+    if experiment.model.baseline == "bagging":
+        return orders.Bagged(experiment.seed)
+    return orders.Oversampled(experiment.train.epoch_cap) if experiment.train.oversample else orders.shuffled
+
+
+def _augmentations(experiment: Experiment, task: Task) -> Sequence[str]:
+    chosen, modality = experiment.train.augment, task.schema.modality
+    if not isinstance(chosen, bool):
+        for kind in chosen:
+            if not augment.suits(kind, modality):
+                data = "frozen features" if experiment.model.frozen else f"{modality} data"
+                raise InputError(f"train.augment '{kind}' does not apply to {data}.")
+        return chosen
+    if not chosen or modality == "table":
+        return ()
+    if modality != "image":
+        return ("roll",) if modality == "audio" else ("noise",)
+    if backbone_name(experiment.model, task) == "mlp":
+        return ()
+    # Stained, dermoscopic and endoscopic images have no up; radiographs and handwriting, which are grey, do.
+    upright = {"svhn": (), "cifar10": ("mirror",)}
+    flips = upright.get(experiment.data.source, ("flip",) if task.schema.shape[0] == 3 else ())
+    return (*flips, "warp", "colour")

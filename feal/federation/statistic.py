@@ -1,0 +1,78 @@
+"""A statistic: arrays that the server asks of sites, declared once for both sides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from feal.annotation.labels import SiteLabels
+from feal.data import Samples, SiteData
+from feal.federation.messages import LastCycle, Request
+from feal.maths.arrays import Arrays
+from feal.models import Network
+from feal.query import Pool
+from feal.storage.memory import Memory
+
+Layout = dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]
+"""The shape and type of each array, by its name."""
+Asked = TypeVar("Asked", bound=Request)
+
+
+class SiteView(Protocol):
+    """What a site puts at a statistic's disposal."""
+
+    data: SiteData
+    memory: Memory
+
+    def labels(self, cycle: int) -> SiteLabels:
+        """Its labels as they stood in a cycle."""
+
+    def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
+        """The pool from which a cycle's batch is chosen, as a strategy sees it. Arrays: as in `Acquire`."""
+
+    def novel_sets(self) -> Mapping[str, Samples]:
+        """Those of the out-of-distribution sets that it has."""
+
+    def keep_predictions(self, cycle: int, network: Network, omega: list[float] | None) -> None:
+        """Write into its own folder what is kept of a finished model's test predictions."""
+
+    def seed(self, *purpose: str | int) -> int:
+        """A seed of its own for one purpose."""
+
+
+class Statistic(ABC, Generic[Asked]):
+    """A site computes only the statistics of the experiment that it has agreed to."""
+
+    request: type[Asked]
+
+    @abstractmethod
+    def layout(self, request: Asked) -> Layout:
+        """What every site's reply must look like. It cannot depend on how many samples a site has."""
+
+    @abstractmethod
+    def at_site(self, site: SiteView, request: Asked) -> Arrays:
+        """One site's reply. Asking twice has the effect of asking once."""
+
+
+def layout_of(arrays: Arrays) -> Layout:
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
+def floats(**shapes: tuple[int, ...]) -> Layout:
+    return {name: (shape, np.dtype(np.float64)) for name, shape in shapes.items()}
+
+
+def zeros(layout: Layout) -> Arrays:
+    return {name: np.zeros(shape, dtype) for name, (shape, dtype) in layout.items()}
+
+
+def departure(arrays: Arrays, layout: Layout) -> str | None:
+    """How arrays differ from their layout, if they do."""
+    if odd := sorted(arrays.keys() ^ layout.keys()):
+        return f"it sent {'an unknown array' if odd[0] in arrays else 'no array'} {odd[0]}"
+    for name, array in arrays.items():
+        shape, dtype = layout[name]
+        if (array.shape, array.dtype) != (shape, dtype):
+            return f"it sent {name} as {array.dtype} {array.shape}, not {dtype} {shape}"
+    return None

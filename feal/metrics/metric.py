@@ -1,0 +1,48 @@
+"""What a metric is, and the running total of several."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from feal.maths.arrays import Array, Arrays, add_to
+
+
+class Metric(ABC):
+    @abstractmethod
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        """What a batch of α and its targets adds to the totals. No shape depends on the batch's size."""
+
+    @abstractmethod
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        """The scores of one site's `total`, or of the federation's, which is `pooled`."""
+
+
+class CaseMetric(Metric):
+    """Its `tally` takes the predicted and true masks of one case: an image, or a volume's slices."""
+
+
+class Scorer:
+    """Adds up metrics over a test set, whose volumes may span batches."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self.total: Arrays = {}
+        self._of_cases = [metric for metric in metrics if isinstance(metric, CaseMetric)]
+        self._of_batches = [metric for metric in metrics if not isinstance(metric, CaseMetric)]
+        self._slices: list[tuple[Array, Array]] = []
+
+    def add(self, alpha: Array, targets: Array, ends_case: Array) -> None:
+        for metric in self._of_batches:
+            add_to(self.total, metric.tally(alpha, targets))
+        if not self._of_cases:
+            return
+        for predicted, truth, last in zip(alpha.argmax(axis=1), targets, ends_case, strict=True):
+            self._slices.append((predicted, truth))
+            if last:
+                self._close_case()
+
+    def _close_case(self) -> None:
+        slices, self._slices = self._slices, []
+        predicted, truth = slices[0] if len(slices) == 1 else map(np.stack, zip(*slices, strict=True))
+        for metric in self._of_cases:
+            add_to(self.total, metric.tally(predicted, truth))

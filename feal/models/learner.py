@@ -1,0 +1,93 @@
+"""An experiment's network on its device, run over samples a batch at a time."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feal.data import Samples
+from feal.maths import calibration, seeding
+from feal.maths.arrays import Array, Arrays
+from feal.models import runtime
+from feal.models.network import Network
+from feal.schema import Schema
+from feal.tasks import Task
+
+VALUES_PER_BATCH = {"cpu": 1 << 18, "cuda": 1 << 24}
+MAX_BATCH = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Holds no state between calls, so the sites of one process share one. A server never uses its device."""
+
+    task: Task
+    build: Callable[[bool], Network]
+    """Makes a network on the CPU. The argument says whether it is to be trained, and needs its start."""
+    device_name: str
+    omega_rule: str
+    seed: int
+
+    @property
+    def schema(self) -> Schema:
+        return self.task.schema
+
+    @property
+    def evidential(self) -> bool:
+        return self.template.head.evidential
+
+    @cached_property
+    def device(self) -> torch.device:
+        return runtime.choose_device(self.device_name)
+
+    @cached_property
+    def template(self) -> Network:
+        """A network whose form matters, and whose weights do not."""
+        with runtime.seeded(0):
+            return self.build(False)
+
+    @cached_property
+    def _shared(self) -> Network:
+        return self.template.to(self.device)
+
+    def initial_network(self, cycle: int) -> Network:
+        """The same for every strategy and every engine."""
+        with runtime.threads(1), runtime.seeded(seeding.derive(self.seed, cycle, "weights")):
+            return self.build(True)
+
+    def load(self, weights: Arrays) -> Network:
+        """The shared network with these weights. It is valid until the next `load`."""
+        self._shared.load(weights)
+        return self._shared.eval()
+
+    def copy(self, weights: Arrays) -> Network:
+        """A network of the caller's own."""
+        network = copy.deepcopy(self._shared)
+        network.load(weights)
+        return network.eval()
+
+    def inputs(self, samples: Samples, rows: Array) -> Tensor:
+        return samples.batch(rows, self.schema).to(self.device, non_blocking=True)
+
+    def blocks(self, count: int) -> Iterator[Array]:
+        size = min(max(VALUES_PER_BATCH[self.device.type] // math.prod(self.schema.shape), 2), MAX_BATCH)
+        return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+    def outputs(self, network: Network, samples: Samples) -> Iterator[tuple[Array, Array, Array]]:
+        """Batches of (rows, α, features)."""
+        for rows in self.blocks(len(samples)):
+            with torch.no_grad():
+                alpha, features = network.predict(self.inputs(samples, rows))
+            yield rows, alpha.cpu().numpy(), features.cpu().numpy()
+
+    def calibrated(self, alpha: Array, omega: list[float] | None) -> Array:
+        return calibration.apply(alpha, omega, rescale=self.omega_rule != "paper" or not self.evidential)
+
+    def for_novelty(self, alpha: Array, omega: list[float] | None) -> Array:
+        """The α by which unfamiliar inputs are told. ω makes even "no evidence" look like a preference."""
+        return alpha if self.omega_rule == "probabilities" else self.calibrated(alpha, omega)

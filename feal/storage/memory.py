@@ -1,0 +1,73 @@
+"""The arrays that a site keeps between messages."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from feal.errors import FealError
+from feal.maths.arrays import Arrays
+from feal.storage import store
+
+Mark = tuple[int, int]
+"""A cycle, and a round within it."""
+
+
+class Memory:
+    """Training states are held in memory until `flush`; a process that lacks one reads the disk.
+
+    States are named by cycle and round, so a request that comes twice starts from the same state twice.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unsaved: dict[Mark, Arrays] = {}
+        self._wanted: set[Mark] | None = None
+
+    def state(self, mark: Mark) -> Arrays:
+        return self._unsaved[mark] if mark in self._unsaved else self._read(self._state_file(mark))
+
+    def remember(self, mark: Mark, state: Arrays, keep: Iterable[Mark]) -> None:
+        """`keep` names the earlier states that may still be asked for."""
+        self.keep_only([mark, *keep])
+        self._unsaved[mark] = state
+
+    def keep_only(self, marks: Iterable[Mark]) -> None:
+        self._wanted = set(marks)
+        self._unsaved = {mark: state for mark, state in self._unsaved.items() if mark in self._wanted}
+
+    def flush(self) -> None:
+        for mark, state in self._unsaved.items():
+            store.write_arrays(self._state_file(mark), state)
+        if self._wanted is not None:
+            self._discard("local-*", map(self._state_file, self._wanted))
+        self._unsaved, self._wanted = {}, None
+
+    def save_global(self, cycle: int, weights: Arrays) -> None:
+        """Keep a finished cycle's global model, and the one before it, with which a query may compare it."""
+        store.write_arrays(self._global_file(cycle), weights)
+        self.forget_global(cycle - 2)
+
+    def forget_global(self, cycle: int) -> None:
+        self._global_file(cycle).unlink(missing_ok=True)
+
+    def saved_global(self, cycle: int) -> Arrays | None:
+        file = self._global_file(cycle)
+        return self._read(file) if file.exists() else None
+
+    def _state_file(self, mark: Mark) -> Path:
+        return self._folder / f"local-{mark[0]}-{mark[1]}.safetensors"
+
+    def _global_file(self, cycle: int) -> Path:
+        return self._folder / f"global-{cycle}.safetensors"
+
+    def _read(self, file: Path) -> Arrays:
+        try:
+            return store.read_arrays(file)[0]
+        except (FileNotFoundError, store.DamagedFile) as error:
+            raise FealError(
+                f"{file} is missing or damaged. No label is lost: delete the run's checkpoint.safetensors, "
+                "or its model.safetensors if there is none, and it trains again on the same labels."
+            ) from error
+
+    def _discard(self, pattern: str, keep: Iterable[Path]) -> None:
+        for file in set(self._folder.glob(pattern)) - set(keep):
+            file.unlink(missing_ok=True)

@@ -20,7 +20,7 @@ OF_LABELS = classification.Recall(), classification.CalibrationError()
 def scored(metrics, *sites):
     """The first site's scores, and the pooled ones."""
     tallies = [summed(metric.tally(*site) for metric in metrics) for site in sites]
-    pooled = summed(tallies) | {"acquired": np.eye(5)[0]}
+    pooled = summed(tallies)
     return [{k: v for m in metrics for k, v in m.value(t, pooled).items()} for t in (tallies[0], pooled)]
 
 

@@ -34,7 +34,7 @@ def first_labels(trainer, site, count):
 
 
 def lesson(age=0):
-    return Lesson(rate=3e-3, epochs=1, age=age)
+    return Lesson(rate=3e-3, epochs=1, age=age, all_labels=False)
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=60), st.integers(0, 100))

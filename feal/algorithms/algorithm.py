@@ -27,6 +27,7 @@ class Previous:
 
     record: CycleRecord
     weights: Arrays
+    onward: Arrays
 
 
 @dataclass(frozen=True)

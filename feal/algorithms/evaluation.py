@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from feal.annotation.labels import SiteLabels
 from feal.data import Samples
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
@@ -25,6 +24,7 @@ class Evaluate(Request):
 
     omega: list[float] | None
     novel: list[str]
+    all_labels: bool
 
     def variants(self) -> dict[str, list[float] | None]:
         return {PLAIN: None} | ({CALIBRATED: self.omega} if self.omega else {})
@@ -43,13 +43,19 @@ class Evaluation(Statistic[Evaluate]):
     def evaluate(self, federation: Federation, weights: Arrays) -> float | None:
         """Fills in the record's scores and diagnostics. Returns the uncertainty above which to abstain."""
         record, threshold = federation.record, None
-        request = Evaluate(cycle=record.cycle, omega=record.omega, novel=list(self.novel), arrays=weights)
+        request = Evaluate(
+            cycle=record.cycle,
+            omega=record.omega,
+            novel=list(self.novel),
+            all_labels=record.all_labels,
+            arrays=weights,
+        )
         step = f"the evaluation of cycle {record.cycle}"
         replies = federation.each(self, dict.fromkeys(federation.present, request), step)
         record.scores, record.diagnostics = [], []
         for variant in request.variants():
             tallies = {site: part(reply, variant) for site, reply in replies.items()}
-            pooled = summed(tallies.values()) | {"acquired": np.array(record.training_counts())}
+            pooled = summed(tallies.values())
             histograms = {name: h for name, h in sorted(part(pooled, "uncertainty").items()) if h.any()}
             tested = {site: tally for site, tally in ({"": pooled} | tallies).items() if tally.get("tested")}
             record.scores += [
@@ -98,16 +104,8 @@ class Evaluation(Statistic[Evaluate]):
         return [] if self.learner.task.per_pixel else sets
 
     def _other_sets(self, site: SiteView, request: Evaluate) -> dict[str, Samples]:
-        rng = np.random.default_rng(site.seed(request.cycle, "familiar"))
-        familiar = self._familiar(site.labels(request.cycle), rng)
-        return {"validation": familiar} | {f"ood/{name}": s for name, s in site.novel_sets().items()}
-
-    def _familiar(self, labels: SiteLabels, rng: np.random.Generator) -> Samples:
-        """What the abstention threshold is read from. Where nothing is held out, unlabelled samples serve."""
-        if len(labels.validation):
-            return labels.validation.samples
-        samples = labels.unasked if len(labels.unasked) else labels.training.samples
-        return samples.subset(np.sort(rng.permutation(len(samples))[:STAND_INS]))
+        novel = {f"ood/{name}": samples for name, samples in site.novel_sets().items()}
+        return {"validation": _familiar(site, request)} | novel
 
     def _histograms(
         self, name: str, network: Network, alpha: Array, features: Array, request: Evaluate
@@ -142,6 +140,16 @@ class Evaluation(Statistic[Evaluate]):
         )
 
 
+def _familiar(site: SiteView, request: Evaluate) -> Samples:
+    """What the abstention threshold is read from: if possible, samples that were not trained on."""
+    labels = site.labels(request.cycle)
+    if len(labels.validation) and not (request.all_labels and len(labels.unasked)):
+        return labels.validation.samples
+    samples = labels.unasked if len(labels.unasked) else labels.training.samples
+    rng = np.random.default_rng(site.seed(request.cycle, "familiar"))
+    return samples.subset(np.sort(rng.permutation(len(samples))[:STAND_INS]))
+
+
 def _ends_of_cases(samples: Samples) -> Array:
     """A volume's slices come one after another."""
     if samples.volumes is None:
@@ -151,7 +159,7 @@ def _ends_of_cases(samples: Samples) -> Array:
 
 def _absent_classes(record: CycleRecord, classes: list[str]) -> list[str]:
     notes = []
-    if unseen := [name for name, count in zip(classes, record.training_counts(), strict=True) if not count]:
+    if unseen := [name for name, count in zip(classes, record.fitted_counts(), strict=True) if not count]:
         notes.append(f"Cycle {record.cycle}: no site has a training label of {_listed(unseen)} yet.")
     for diagnostics in record.diagnostics if record.cycle == 1 else ():
         if untested := [name for name, n in zip(classes, diagnostics.recall[1], strict=True) if not n]:

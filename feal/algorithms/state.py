@@ -7,7 +7,7 @@ from feal.maths.arrays import Arrays, part, prefixed
 from feal.storage import records, store
 from feal.storage.records import CycleRecord
 
-_PARTS = ("weights", "server", "best")
+_PARTS = ("weights", "server", "best", "onward")
 
 
 @dataclass
@@ -20,6 +20,8 @@ class State:
     """With early stopping: the best model so far, its score, and the number of rounds behind it."""
     best_score: float | None = None
     best_rounds: int = 0
+    onward: Arrays = field(default_factory=dict)
+    """What the algorithm hands to the next cycle besides the model."""
 
     def __post_init__(self) -> None:
         self.saved_rounds = dict(self.record.last_rounds)

@@ -36,6 +36,13 @@ class SiteLabels:
         return self._labelled(VALIDATION)
 
     @cached_property
+    def everything(self) -> Labelled:
+        return self._labelled(TRAIN, VALIDATION)
+
+    def fitted(self, all_labels: bool) -> Labelled:
+        return self.everything if all_labels else self.training
+
+    @cached_property
     def unasked_rows(self) -> Array:
         return np.delete(np.arange(len(self._pool)), self.asked)
 

@@ -49,7 +49,9 @@ def schedule_for(experiment: Experiment) -> Schedule:
     train, model = experiment.train, experiment.model
     fine_tuning = backbones.is_published(model.backbone) and not model.frozen
     rate = train.learning_rate or (FINE_TUNING_RATE if fine_tuning else RATE)
-    return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart)
+    calibration = experiment.calibration
+    finish = calibration.finish if calibration.enabled and train.stop_on == "none" else 0.0
+    return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart, finish)
 
 
 def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:

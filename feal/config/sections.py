@@ -112,7 +112,8 @@ class TrainConfig(Section):
     participation: Share = 1.0
     """The share of sites that train in each round."""
     restart: bool = True
-    """Start each cycle from new weights."""
+    """Start each cycle from new weights. `false` carries on the weights, the optimisers and the count of
+    rounds."""
 
 
 class QueryConfig(Section):
@@ -146,6 +147,9 @@ class CalibrationConfig(Section):
     """Search for Hybrid-EDL's ω after training."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of acquired labels held out for it. They count against the budget."""
+    finish: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """Once ω is found, train on for this share of the rounds, on the held-out labels too. 0 is the paper's
+    plain hold-out, which also applies with `train.stop_on`."""
     rule: Literal["paper", "rescale", "probabilities"] = "probabilities"
     """All predict the same probabilities. `paper` uses α·ω, and `rescale` then restores Σα. `probabilities`
     does too, but scores unfamiliar inputs by the α that ω has not touched."""
@@ -154,9 +158,9 @@ class CalibrationConfig(Section):
     min_gain: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """ω moves only for a gain in the validation score above this."""
     sampling: bool = True
-    """Give the query strategy the calibrated global α."""
+    """Apply ω to the α of every model that the query strategy sees."""
     abstain: Annotated[float, Field(gt=0, lt=1)] = 0.95
-    """`feal predict` abstains above this quantile of the uncertainty on validation data."""
+    """`feal predict` abstains above this quantile of the uncertainty on the sites' own samples."""
 
 
 class FaultsConfig(Section):

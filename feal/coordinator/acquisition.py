@@ -20,11 +20,12 @@ class _Briefing:
     def __init__(self, previous: Previous) -> None:
         self.arrays = prefixed("model", previous.weights)
         self.statistic = previous.record.statistic
-        self._record, self._counts = previous.record, previous.record.training_counts()
+        self._record, self._counts = previous.record, previous.record.fitted_counts()
 
     def last(self, site: str) -> LastCycle:
         return LastCycle(
-            last_round=self._record.last_rounds.get(site),
+            trained=site in self._record.last_rounds,
+            all_labels=self._record.all_labels,
             omega=self._record.omega,
             federation_counts=self._counts,
             statistic=self.statistic,

@@ -9,7 +9,7 @@ from feal.assembly import Method, assemble
 from feal.config import Experiment
 from feal.coordinator import acquisition, opening
 from feal.federation.federation import Federation
-from feal.federation.messages import Transport
+from feal.federation.messages import Conclude, Transport
 from feal.maths.arrays import Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress
@@ -18,6 +18,10 @@ from feal.storage.records import CycleRecord, ModelRecord, RunFolder, RunRecord
 
 FITTING_SHARE = 0.95
 """Of a cycle's time, for the progress bar."""
+EARLIER_METHOD = (
+    "This run was begun by feal 0.1. From cycle {cycle} on it uses the corrected local model, ω and "
+    "minority_recall, so its earlier cycles are not quite comparable. See docs/methods.md."
+)
 
 
 def coordinate(
@@ -37,13 +41,13 @@ def coordinate(
                 Event(text=f"{len(finished)} of {experiment.query.cycles} cycles are already done in {out}.")
             )
         while len(finished) < last:
-            previous = Previous(finished[-1], weights) if finished else None
+            previous = _previous(folder, finished[-1], weights) if finished else None
             weights = _cycle(run, method, folder, federation, previous)
             finished.append(federation.record)
             records.write_tables(folder, run, finished)
             progress(Event(text=_summary(run, method, federation.record), finished=len(finished)))
-        if len(finished) == experiment.query.cycles:  # A crash may have left the last one behind.
-            folder.checkpoint_file.unlink(missing_ok=True)
+        if len(finished) == experiment.query.cycles:
+            _conclude(folder, federation, finished[-1])
         progress(Event(text="Done", done=last, total=last))
 
 
@@ -66,6 +70,31 @@ def _finished(folder: RunFolder, progress: Progress) -> tuple[list[CycleRecord],
     return cycles, weights
 
 
+def _previous(folder: RunFolder, record: CycleRecord, weights: Arrays) -> Previous:
+    file = folder.onward_file(record.cycle)
+    try:
+        return Previous(record, weights, store.read_arrays(file)[0] if record.optimisers else {})
+    except (FileNotFoundError, store.DamagedFile) as error:
+        raise store.DamagedFile(
+            f"{file} is missing or damaged. No label is lost: delete the run's model.safetensors, and it "
+            "trains again on the same labels."
+        ) from error
+
+
+def _conclude(folder: RunFolder, federation: Federation, last: CycleRecord) -> None:
+    """Keep what a further cycle would need, and no more. A site that does not hear of it only keeps more."""
+    _drop_scaffolding(folder, last.cycle)
+    marks = {site: [mark] for site, mark in last.optimisers.items()}
+    requests = {site: Conclude(cycle=last.cycle, keep=marks.get(site, [])) for site in federation.members}
+    federation.transport.exchange(requests)
+    federation.transport.flush()
+
+
+def _drop_scaffolding(folder: RunFolder, finished: int) -> None:
+    folder.checkpoint_file.unlink(missing_ok=True)
+    folder.onward_file(finished - 1).unlink(missing_ok=True)
+
+
 def _cycle(
     run: RunRecord, method: Method, folder: RunFolder, federation: Federation, previous: Previous | None
 ) -> Arrays:
@@ -79,12 +108,15 @@ def _cycle(
     if state := _checkpoint(folder, cycle, federation.progress):
         federation.record = state.record
     else:
-        federation.record = CycleRecord(cycle=cycle)
+        federation.record = CycleRecord(cycle=cycle, method=records.METHOD)
         show("choosing samples", 0)
         with federation.phase("query"):
             acquisition.acquire(run, method, folder, federation, previous)
         state = method.algorithm.start(federation.record, previous)
         state.save(folder.checkpoint_file)
+    if min(state.record.method, previous.record.method if previous else records.METHOD) < records.METHOD:
+        state.record.method = records.METHOD
+        federation.note(EARLIER_METHOD.format(cycle=cycle))
     saved_at = time.monotonic()
     for stage in method.algorithm.fit(federation, state, previous):
         if time.monotonic() - saved_at >= experiment.faults.checkpoint_seconds:
@@ -97,12 +129,14 @@ def _cycle(
     with federation.phase("evaluate"):
         threshold = method.evaluation.evaluate(federation, weights)
     federation.transport.flush()
+    if state.onward:
+        store.write_arrays(folder.onward_file(cycle), state.onward)
     store.write_json(folder.cycle_file(cycle), record.model_dump(mode="json"))
     model = ModelRecord(
         cycle=cycle, experiment=experiment, agreed=run.agreed, omega=record.omega, abstain_above=threshold
     )
     store.write_arrays(folder.model_file, weights, model.model_dump(mode="json"))
-    folder.checkpoint_file.unlink(missing_ok=True)
+    _drop_scaffolding(folder, cycle)
     return weights
 
 

@@ -46,7 +46,8 @@ class Request(Message):
 class LastCycle(BaseModel):
     """Where the previous cycle ended, as far as a query needs to know."""
 
-    last_round: int | None
+    trained: bool
+    all_labels: bool
     omega: list[float] | None
     federation_counts: list[int]
     statistic: float | None
@@ -87,6 +88,12 @@ class Waiting(Message):
 
     unanswered: int
     refused: int
+
+
+class Conclude(Request):
+    """The run is finished. The site may drop all that a further cycle would not need."""
+
+    keep: list[tuple[int, int]]
 
 
 class Computed(Message):

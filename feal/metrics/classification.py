@@ -28,7 +28,7 @@ class Recall(Metric):
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         hits, samples = total["recall"]
         scores = {"accuracy": float(hits.sum() / samples.sum()), "uar": average_recall(hits, samples)}
-        minorities = np.where(np.arange(len(samples)) == pooled["acquired"].argmax(), 0, samples)
+        minorities = np.where(np.arange(len(samples)) == pooled["recall"][1].argmax(), 0, samples)
         return scores | ({"minority_recall": average_recall(hits, minorities)} if minorities.any() else {})
 
 

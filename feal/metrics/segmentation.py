@@ -6,11 +6,13 @@ import numpy as np
 
 from feal.maths.arrays import Array, Arrays
 from feal.metrics.metric import CaseMetric
+from feal.schema import IGNORED
 
 
 def overlaps(predicted: Array, truth: Array, classes: int) -> Array:
     """(common, predicted, true) × classes, in pixels."""
-    parts = (truth[predicted == truth], predicted.ravel(), truth.ravel())
+    known = truth != IGNORED
+    parts = (truth[predicted == truth], predicted[known], truth[known])
     return np.stack([np.bincount(part, minlength=classes) for part in parts])
 
 
@@ -61,6 +63,6 @@ class Hausdorff(_OfForeground):
     name = "hd95"
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        return {
-            self.name: np.array([*(hd95(outputs == c, targets == c) for c in range(1, len(self.classes))), 1])
-        }
+        known = targets != IGNORED
+        distances = [hd95((outputs == c) & known, targets == c) for c in range(1, len(self.classes))]
+        return {self.name: np.array([*distances, 1])}

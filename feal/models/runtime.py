@@ -1,5 +1,6 @@
 """The device, threads and random state under which torch runs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -9,14 +10,45 @@ from threadpoolctl import ThreadpoolController
 
 from feal.errors import InputError
 
+RESIDENT_BYTES = 256 << 20
+GPU_KEPT_FREE = 0.75
+
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    """A GPU always comes with its index, which some of torch's functions insist on."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = None if name == "auto" else torch.device(name).index
+    if (index or 0) >= torch.cuda.device_count():
         raise InputError(f'device is "{name}", but torch finds no such GPU. Use "auto" or "cpu".')
-    return device
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    """Whether data of this many bytes may stay on the device. Many sites may share a GPU, so what counts
+    there is how much of the whole would be left for training."""
+    if device.type != "cuda":
+        return size <= RESIDENT_BYTES
+    free, total = torch.cuda.mem_get_info(device)
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return bool(free + idle - size >= GPU_KEPT_FREE * total)
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Ask a GPU for deterministic kernels. torch warns of any operation that has none."""
+    if device.type != "cuda":
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    torch.set_deterministic_debug_mode(before[0] or "warn")
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before[0])
+        torch.backends.cudnn.benchmark = before[1]
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class Acquisition:
 
     def acquire(self, request: Acquire) -> Acquired | Waiting:
         site, ledger, cycle, last = self._site, self._site.ledger, request.cycle, request.last
-        if last and last.last_round is not None and cycle - 1 not in ledger.drawn():
+        if last and last.trained and cycle - 1 not in ledger.drawn():
             raise ledger.lost(f"it lacks cycle {cycle - 1}, in which this site trained")
         site.adopt(request.agreed)
         if last:

@@ -37,7 +37,8 @@ class Site(Workspace):
     def handle(self, request: Message) -> Message:
         """Never raises: whatever goes wrong is the reply."""
         try:
-            with runtime.threads(self.experiment.threads):
+            device = runtime.choose_device(self.experiment.device)
+            with runtime.threads(self.experiment.threads), runtime.repeatable(device):
                 return self._answer(request)
         except FealError as error:
             return messages.Failure(reason=str(error), bad_input=isinstance(error, InputError))
@@ -71,6 +72,10 @@ class Site(Workspace):
                 return self.acquisition.survey(request)
             case messages.Acquire():
                 return self.acquisition.acquire(request)
+            case messages.Conclude():
+                self.memory.keep_only(request.keep)
+                self.memory.forget_global(request.cycle - 2)
+                return messages.Computed()
         if statistic := self.method.statistics.get(type(request)):
             return messages.Computed(arrays=statistic.at_site(self, request))
         raise InputError(

@@ -23,7 +23,7 @@ class Models:
     def __init__(self, site: "Site", fitted: Fitted) -> None:
         self._site, self._fitted, self._learner = site, fitted, site.method.learner
         labels = site.labels(fitted.cycle)
-        self._labelled, self._unasked = labels.training, labels.unasked
+        self._labelled, self._unasked = labels.fitted(fitted.last.all_labels), labels.unasked
         self._networks: dict[str, Network] = {}
 
     def pool(self, on_progress: Callable[[int, int], None]) -> query.Pool:
@@ -45,9 +45,10 @@ class Models:
         return self.outputs_on(self._labelled.samples if labelled else self._unasked, model)
 
     def outputs_on(self, samples: Samples, model: str = "global") -> Iterator[tuple[Array, Array]]:
-        calibrate = model == "global" and self._site.experiment.calibration.sampling
+        """Every model gets the same ω, or a comparison of two would mostly measure ω."""
+        omega = self._fitted.last.omega if self._site.experiment.calibration.sampling else None
         for _, alpha, features in self._learner.outputs(self.network(model), samples):
-            yield self._learner.calibrated(alpha, self._fitted.last.omega if calibrate else None), features
+            yield self._learner.calibrated(alpha, omega), features
 
     def dropout_probabilities(self, model: str, passes: int) -> Iterator[Array]:
         network, samples = self.network(model), self._unasked

@@ -24,6 +24,9 @@ COST_COLUMNS = (
     "bytes_from_sites",
 )
 
+METHOD = 2
+"""Rises when a correction changes what an unchanged experiment computes."""
+
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -102,6 +105,12 @@ class CycleRecord(BaseModel):
     statistic: float | None = None
     rounds: int = 0
     last_rounds: dict[str, int] = Field(default_factory=dict)
+    optimisers: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """Without a restart: the cycle and round of the optimiser that each site takes into the next cycle."""
+    all_labels: bool = False
+    """Whether the model was finished on the validation labels too."""
+    method: int = 1
+    """The revision of the methods by which the cycle was run."""
     omega: list[float] | None = None
     scores: list[Score] = Field(default_factory=list)
     diagnostics: list[Diagnostics] = Field(default_factory=list)
@@ -119,6 +128,11 @@ class CycleRecord(BaseModel):
 
     def validation_counts(self) -> list[int]:
         return [sum(c) for c in zip(*(h.validation_counts for h in self.holdings.values()), strict=True)]
+
+    def fitted_counts(self) -> list[int]:
+        """By class, the labels behind the cycle's model."""
+        pairs = zip(self.training_counts(), self.validation_counts(), strict=True)
+        return [training + held_out * self.all_labels for training, held_out in pairs]
 
 
 class ModelRecord(BaseModel):
@@ -146,6 +160,9 @@ class RunFolder:
     @property
     def checkpoint_file(self) -> Path:
         return self.path / "checkpoint.safetensors"
+
+    def onward_file(self, cycle: int) -> Path:
+        return self.path / f"onward-{cycle}.safetensors"
 
     def cycle_file(self, cycle: int) -> Path:
         return self.path / "cycles" / f"{cycle}.json"

@@ -20,7 +20,7 @@ import safetensors.numpy
 from feal.errors import FealError, InputError
 from feal.maths.arrays import Arrays
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedFile(FealError):

@@ -12,7 +12,9 @@ FOCAL_POWER = 2
 
 
 def one_hot(targets: Tensor, like: Tensor) -> Tensor:
-    return torch.zeros_like(like).scatter_(1, targets.unsqueeze(1), 1)
+    """All zeros for a target that is no class, as that of an ignored pixel is."""
+    classes = torch.arange(like.shape[1], device=like.device).view(-1, *[1] * (like.ndim - 2))
+    return (targets.unsqueeze(1) == classes).to(like.dtype)
 
 
 def divergence_from_uniform(alpha: Tensor) -> Tensor:
@@ -28,10 +30,16 @@ def expected_cross_entropy(alpha: Tensor, labels: Tensor) -> Tensor:
 
 
 def evidence_penalty(logits: Tensor, alpha: Tensor, truth: Tensor, round_: int) -> Tensor:
-    """FEAL's regulariser: the annealed KL of the wrong classes' evidence, and a pull on the true logit."""
-    wrong = divergence_from_uniform(truth + (1 - truth) * alpha).mean()
+    """FEAL's regulariser: the annealed KL of the wrong classes' evidence, and a pull on the true logit.
+
+    It is a mean over the samples or pixels that have a class in `truth`.
+    """
+    known = truth.sum(dim=1, keepdim=True)
+    # lnΓ and ψ of a large α cancel badly in float32.
+    wrong = divergence_from_uniform(torch.where(known > truth, alpha, 1).double()).sum()
     vacuity = alpha.shape[1] / alpha.detach().sum(dim=1)
-    return min(1, round_ / ANNEALING_ROUNDS) * wrong - (vacuity * (truth * logits).sum(dim=1)).mean()
+    pull = (vacuity * (truth * logits).sum(dim=1)).sum()
+    return (min(1, round_ / ANNEALING_ROUNDS) * wrong - pull) / known.sum().clamp(min=1)
 
 
 def evidential(
@@ -55,7 +63,7 @@ def focal(logits: Tensor, labels: Tensor) -> Tensor:
 def dice(probabilities: Tensor, truth: Tensor, variance: Tensor | float = 0.0) -> Tensor:
     """1 − Dice, averaged over all classes, with sums over the whole batch's pixels."""
     common = (probabilities * truth).sum(dim=(0, 2, 3))
-    size = (probabilities.square() + truth + variance).sum(dim=(0, 2, 3))
+    size = ((probabilities.square() + variance) * truth.sum(dim=1, keepdim=True) + truth).sum(dim=(0, 2, 3))
     return 1 - ((2 * common + EPSILON) / (size + EPSILON)).mean()
 
 

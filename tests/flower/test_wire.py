@@ -16,7 +16,7 @@ from feal.federation.messages import Computed, Failure
 def test_messages_cross_flowers_serialisation_unchanged():
     arrays = {"weight": np.float32([[1, 2], [3, np.pi]]).T, "count": np.array(7), "none": np.zeros((0, 3))}
     sent = {
-        "../x": Evaluate(cycle=2, omega=[0.1 + 0.2], novel=[], arrays=arrays),
+        "../x": Evaluate(cycle=2, omega=[0.1 + 0.2], novel=[], all_labels=True, arrays=arrays),
         "Zürich": Computed(arrays=arrays),
     }
     job = wire.Job("{}", "a run")

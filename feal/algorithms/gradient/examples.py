@@ -8,9 +8,7 @@ from torch import Tensor
 
 from feal.data import Samples
 from feal.maths.arrays import Array
-from feal.models import Learner
-
-RESIDENT_BYTES = 256 << 20
+from feal.models import Learner, runtime
 
 
 class Examples:
@@ -21,9 +19,7 @@ class Examples:
         self.strata = learner.task.strata(targets)
         self.label_shares = self.shares(np.arange(len(targets)))
         self._targets = torch.from_numpy(targets).to(learner.device)
-        on_gpu = learner.device.type == "cuda"
-        room = torch.cuda.mem_get_info(learner.device)[0] // 4 if on_gpu else RESIDENT_BYTES
-        fits = 4 * len(samples) * math.prod(learner.schema.shape) <= room
+        fits = runtime.has_room(learner.device, 4 * len(samples) * math.prod(learner.schema.shape))
         self._inputs = learner.inputs(samples, np.arange(len(samples))) if fits else None
 
     def __len__(self) -> int:

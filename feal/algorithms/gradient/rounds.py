@@ -1,6 +1,7 @@
 """Rounds of federated training: what the server asks for, and what a site answers."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -54,12 +55,12 @@ class LocalUpdate(Statistic[Train]):
         weights, moments = self.trainer.fit(
             request.arrays,
             moments,
-            labels.training,
+            labels.fitted(request.lesson.all_labels),
             labels.unasked,
             request.lesson,
             site.seed(*mark, "training"),
         )
-        site.memory.remember(mark, prefixed("moments", moments) | prefixed("weights", weights), request.keep)
+        site.memory.remember(mark, prefixed("moments", moments), request.keep)
         return weights
 
 
@@ -80,48 +81,78 @@ class Gradient(Algorithm):
         return [LocalUpdate(self.trainer), *filter(None, [self.stopping, self.omega])]
 
     def start(self, record: CycleRecord, previous: Previous | None) -> State:
-        network = self.trainer.learner.initial_network(record.cycle)
         if previous and not self.schedule.restart:
-            network.load(previous.weights)
-        return State(record, self._told(network, record.training_counts()).weights())
+            weights, server = (
+                part(previous.onward, "weights") or previous.weights,
+                part(previous.onward, "server"),
+            )
+        else:
+            weights, server = self.trainer.learner.initial_network(record.cycle).weights(), {}
+        return State(record, self._told(weights, record.training_counts()), server)
 
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
-        record, total = state.record, self.schedule.rounds
+        record, rounds = state.record, self.schedule.rounds
+        inherited = previous.record.optimisers if previous else {}
         judges = [site for site in federation.present if any(record.holdings[site].validation_counts)]
-        while record.rounds < total and not (self.stopping and self.stopping.exhausted(state)):
-            with federation.phase("train"):
-                self._round(federation, state)
-                if self.stopping and judges:
-                    self.stopping.keep_best(federation, state, judges)
-            yield Stage(f"round {record.rounds} of {total}", record.rounds / total)
-        state.weights = state.best or state.weights
-        if self.omega:
-            counts = np.array(record.training_counts()), np.array(record.validation_counts())
-            record.omega = self.omega.search(federation, state.weights, judges, *counts)
+        total = rounds + (self.schedule.finishing_rounds if judges else 0)
+
+        def rounds_until(last: int) -> Iterator[Stage]:
+            while record.rounds < last and not (self.stopping and self.stopping.exhausted(state)):
+                with federation.phase("train"):
+                    self._round(federation, state, inherited)
+                    if self.stopping:
+                        self.stopping.keep_best(federation, state, judges)
+                yield Stage(f"round {record.rounds} of {total}", record.rounds / total)
+
+        yield from rounds_until(rounds)
+        if record.rounds <= rounds:  # A run that resumes among the finishing rounds is past this.
+            state.weights = state.best or state.weights
+            self._hand_on(state, inherited)
+            if self.omega:
+                counts = np.array(record.training_counts()), np.array(record.validation_counts())
+                record.omega = self.omega.search(federation, state.weights, judges, *counts)
+            if total > rounds:
+                record.all_labels = True
+                state.weights = self._told(state.weights, record.fitted_counts())
+        yield from rounds_until(total)
 
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
-        learner, labelled = self.trainer.learner, site.labels(fitted.cycle).training
+        learner, labels, all_labels = self.trainer.learner, site.labels(fitted.cycle), fitted.last.all_labels
+        labelled, seed = (
+            labels.fitted(all_labels),
+            seeding.derive(site.seed(fitted.cycle + 1, "models"), role),
+        )
         if role == "local":
-            if fitted.last.last_round is None:
-                return learner.copy(fitted.weights)
-            return learner.copy(part(site.memory.state((fitted.cycle, fitted.last.last_round)), "weights"))
+            lesson = self.schedule.afterwards(fitted.cycle, all_labels)
+            return learner.copy(
+                self.trainer.fit(fitted.weights, {}, labelled, labels.unasked, lesson, seed)[0]
+            )
         start = learner.copy(learner.initial_network(fitted.cycle).weights())
         start.head.set_class_counts(torch.tensor(fitted.last.federation_counts))
-        seed = seeding.derive(site.seed(fitted.cycle + 1, "models"), role)
         if role == "student":
             return auxiliary.train_student(self.trainer, start, learner.copy(fitted.weights), labelled, seed)
         return auxiliary.train_local_only(self.trainer, start, labelled, seed)
 
-    def _round(self, federation: Federation, state: State) -> None:
+    def _hand_on(self, state: State, inherited: Mapping[str, Mark]) -> None:
+        """Without a restart, the next cycle goes on from here, where no validation label has been seen."""
+        if not self.schedule.restart:
+            record = state.record
+            record.optimisers = {**inherited, **_marks(record.cycle, record.last_rounds)}
+            state.onward = prefixed("weights", state.weights) | prefixed(
+                "server", copy.deepcopy(state.server)
+            )
+
+    def _round(self, federation: Federation, state: State, inherited: Mapping[str, Mark]) -> None:
         record = state.record
         cycle, lesson = record.cycle, self.schedule.lesson(record.cycle, record.rounds)
-        sizes = {site: size for site in federation.present if (size := record.holdings[site].training)}
+        held = {site: record.holdings[site] for site in federation.present}
+        sizes = {site: own.labels if lesson.all_labels else own.training for site, own in held.items()}
+        latest = {**inherited, **_marks(cycle, record.last_rounds)}
+        # A run may resume from its checkpoint or from this cycle's start, and the next cycle has a start too.
+        needed = latest, _marks(cycle, state.saved_rounds), inherited, record.optimisers
         requests = {}
-        for site in self._drawn(list(sizes), record):
-            resume, saved = (
-                (cycle, r[site]) if site in r else None for r in (record.last_rounds, state.saved_rounds)
-            )
-            keep = [mark for mark in (resume, saved) if mark]
+        for site in self._drawn([site for site, size in sizes.items() if size], record):
+            resume, keep = latest.get(site), sorted({marks[site] for marks in needed if site in marks})
             requests[site] = Train(
                 cycle=cycle,
                 round=record.rounds,
@@ -151,14 +182,19 @@ class Gradient(Algorithm):
         drawn = rng.permutation(len(able))[: max(1, round(self.participation * len(able)))]
         return [able[index] for index in np.sort(drawn)]
 
-    def _told(self, network: Network, class_counts: list[int]) -> Network:
-        """The network, with its head told how many labels of each class the federation's epochs hold."""
-        counts = torch.tensor(class_counts, dtype=torch.float32)
-        network.head.set_class_counts(
-            (counts > 0) * counts.sum() / (counts > 0).sum() if self.balanced else counts
-        )
-        return network
+    def _told(self, weights: Arrays, class_counts: list[int]) -> Arrays:
+        """The weights, with the head told how many labels of each class the federation's epochs hold."""
+        counts, network = torch.tensor(class_counts, dtype=torch.float32), self.trainer.learner.template
+        if self.balanced:
+            counts = (counts > 0) * counts.sum() / (counts > 0).sum()
+        network.load(weights)
+        network.head.set_class_counts(counts)
+        return network.weights()
 
     @cached_property
     def _learnable(self) -> set[str]:
         return {name for name, _ in self.trainer.learner.template.named_parameters()}
+
+
+def _marks(cycle: int, rounds: Mapping[str, int]) -> dict[str, Mark]:
+    return {site: (cycle, round_) for site, round_ in rounds.items()}

@@ -27,7 +27,7 @@ class EarlyStopping(Statistic[Validate]):
         """A tie goes to the later model, which has fitted the training labels for longer."""
         request = Validate(cycle=state.record.cycle, arrays=state.weights)
         total, _ = federation.sum(self, request, sites, f"the validation of cycle {request.cycle}")
-        if not total:
+        if not total:  # No site has a validation label, or none answered.
             return
         score = self.learner.task.validation_score(total, self.metric)
         if state.best_score is None or score >= state.best_score:

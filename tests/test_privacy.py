@@ -12,6 +12,8 @@ from pydantic import BaseModel
 from feal import WaitingForLabels
 from feal.algorithms.analytic import Products
 from feal.algorithms.gradient.rounds import Train
+from feal.algorithms.gradient.schedule import Lesson
+from feal.algorithms.omega import Calibrate
 from feal.errors import InputError
 from feal.federation import messages
 from feal.schema import forms as schema
@@ -91,12 +93,8 @@ def test_no_message_names_a_sample_or_repeats_its_features(traffic):
 def test_no_reply_grows_with_the_number_of_samples(traffic):
     def shape(request, path, value):
         """Counts under candidate ω have a row for each, and the server chose how many."""
-        per_candidate = path.endswith((".hits", ".overlap"))
-        return (
-            np.shape(value)[1:]
-            if per_candidate and len(value) == len(request.candidates)
-            else np.shape(value)
-        )
+        per_candidate = isinstance(request, Calibrate) and path.endswith((".uar", ".overlap"))
+        return np.shape(value)[per_candidate:]
 
     few, many = (
         {(path, shape(request, path, value)) for request, reply in heard for path, value in leaves(reply)}
@@ -107,7 +105,8 @@ def test_no_reply_grows_with_the_number_of_samples(traffic):
 
 @pytest.mark.xdist_group("privacy")
 def test_the_page_names_every_sum_that_is_sent(traffic):
-    replies = (reply for _, reply in traffic[0][1] if isinstance(reply, messages.Computed))
+    heard = (exchange for exchange in traffic[0][1] if not isinstance(exchange[0], Train))
+    replies = (reply for _, reply in heard if isinstance(reply, messages.Computed))
     names = {re.sub("^(plain|calibrated)/", "", name) for reply in replies for name in reply.arrays}
     assert names
     assert names <= set(re.findall("`([^`]+)`", PAGE.read_text("utf-8")))
@@ -121,7 +120,15 @@ def test_the_page_lists_exactly_each_messages_fields():
         for module in (messages, schema)
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, BaseModel)
-    } - {BaseModel, messages.Message, schema.Record, schema.Form}
+    } | {*messages.Request.__subclasses__(), Lesson}
+    models -= {
+        BaseModel,
+        messages.Message,
+        messages.Request,
+        messages.LabelCounts,
+        schema.Record,
+        schema.Form,
+    }
     assert listed == sorted(
         (model.__name__, sorted(model.model_fields.keys() - {"arrays"})) for model in models
     )

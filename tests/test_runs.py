@@ -55,7 +55,7 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
         "query.budget": 50,
         "calibration.validation": 0.4,
         "train.rounds": 6,
-        "calibration.min_labels": 1,
+        "calibration.finish": 0,
     }
     folder = run(source, tmp_path / "run", settings)
     omega, labels = np.array(folder.cycles()[-1].omega), acquired(folder)
@@ -184,6 +184,7 @@ def test_early_stopping_ends_training_and_keeps_an_earlier_model(tmp_path):
         "train.schedule": "constant",
         "query.cycles": 1,
         "query.budget": 30,
+        "calibration.finish": 0,
     }
     source = made_up.table(tmp_path, apart=1)
     stopped = run(source, tmp_path / "stopped", settings | {"train.rounds": 200})

@@ -5,27 +5,29 @@ own selection it goes on with the labels that feal's run acquired, so that both 
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from feal.training import augment
-from feal.training.examples import balanced, batches
-from feal.training.fit import learning_rate
 from PIL import Image
 from selection import plain_choice
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from feal import models, tasks
+from feal.algorithms.gradient import augment
+from feal.algorithms.gradient.orders import balanced, batches
+from feal.algorithms.gradient.schedule import Lesson
 from feal.annotation.ledger import TRAIN, VALIDATION, Entry
+from feal.assembly import learner_for
+from feal.assembly.training import schedule_for, trainer_for
 from feal.config import Experiment
 from feal.config.sections import count_of
 from feal.data import Samples, SiteData
 from feal.maths.arrays import Array
 from feal.models import Network
+from feal.nn import evidential_loss
 from feal.schema import Schema
 
 AUGMENTATIONS = {
@@ -63,10 +65,12 @@ class Centre:
     data: SiteData
     acquired: list[Entry]
 
-    def images(self, schema: Schema, cycle: int, role: str | None, kinds: Sequence[str] = ()) -> Images:
-        """The pool's samples that have this role by then; those with none are unlabelled."""
+    def images(
+        self, schema: Schema, cycle: int, wanted: Collection[str | None], kinds: Sequence[str] = ()
+    ) -> Images:
+        """The pool's samples that have one of these roles by then; those with none are unlabelled."""
         roles = {entry.id: entry.role for entry in self.acquired if entry.cycle <= cycle}
-        rows = np.flatnonzero([roles.get(sample) == role for sample in self.data.pool.ids])
+        rows = np.flatnonzero([roles.get(sample) in wanted for sample in self.data.pool.ids])
         return Images(self.data.pool.subset(rows), self.data.pool_truth.targets(rows, schema), schema, kinds)
 
     def test_images(self, schema: Schema) -> Images:
@@ -79,13 +83,13 @@ def run(experiment: Experiment, schema: Schema, centres: list[Centre]) -> float:
     for cycle in range(1, experiment.query.cycles + 1):
         server, clients = _train(experiment, schema, centres, cycle)
         for centre in centres:
-            if len(validation := centre.images(schema, cycle, VALIDATION)):
+            if len(validation := centre.images(schema, cycle, [VALIDATION])):
                 _outputs(server, validation)
         tests = [centre.test_images(schema) for centre in centres if len(centre.data.test)]
         predicted = np.concatenate([_outputs(server, test)[0].argmax(axis=1) for test in tests])
         labels = np.concatenate([test.labels for test in tests])
         for centre, client in zip(centres, clients, strict=True):
-            if cycle < experiment.query.cycles and len(pool := centre.images(schema, cycle, None)):
+            if cycle < experiment.query.cycles and len(pool := centre.images(schema, cycle, [None])):
                 budget = count_of(experiment.query.budget, len(centre.data.pool))
                 plain_choice(_outputs(server, pool)[0], *_outputs(client, pool), budget)
     return float(np.mean([np.mean(predicted[labels == label] == label) for label in np.unique(labels)]))
@@ -94,32 +98,39 @@ def run(experiment: Experiment, schema: Schema, centres: list[Centre]) -> float:
 def _train(
     experiment: Experiment, schema: Schema, centres: list[Centre], cycle: int
 ) -> tuple[Network, list[Network]]:
-    train, task, rng = experiment.train, tasks.task_for(experiment, schema), np.random.default_rng(cycle)
-    server = models.initial_network(experiment, schema, cycle)
+    """The global model, and each site's local one."""
+    learner, train, rng = learner_for(experiment, schema), experiment.train, np.random.default_rng(cycle)
+    schedule, kinds = schedule_for(experiment), trainer_for(experiment, learner).augmentations
+    server = learner.initial_network(cycle)
     for parameter in server.parameters():
         parameter.data = parameter.data.contiguous()  # PyTorch's usual layout.
-    sets = [centre.images(schema, cycle, TRAIN, augment.kinds_for(experiment, schema)) for centre in centres]
-    clients = [copy.deepcopy(server).train() for _ in centres]
+    clients = [copy.deepcopy(server) for _ in centres]
     optimisers = [torch.optim.Adam(c.parameters(), weight_decay=train.weight_decay) for c in clients]
-    weights = [len(images) / sum(map(len, sets)) for images in sets]
-    for round_ in range(train.rounds):
+
+    def update(lesson: Lesson) -> list[float]:
+        """Trains every client, and returns its share of the labels."""
+        roles = [TRAIN, VALIDATION] if lesson.all_labels else [TRAIN]
+        sets = [centre.images(schema, cycle, roles, kinds) for centre in centres]
         for client, optimiser, images in zip(clients, optimisers, sets, strict=True):
-            client.load_state_dict(server.state_dict())
-            optimiser.param_groups[0]["lr"] = learning_rate(experiment, round_)
-            for _ in range(train.epochs):
+            client.train().load_state_dict(server.state_dict())
+            optimiser.param_groups[0]["lr"] = lesson.rate
+            for _ in range(lesson.epochs):
                 order = balanced(images.labels, rng, train.epoch_cap)
-                shares = torch.tensor(
-                    np.bincount(images.labels[order], minlength=len(schema.classes)) / len(order)
-                )
+                counts = np.bincount(images.labels[order], minlength=len(schema.classes))
                 sampler = [rows.tolist() for rows in batches(order, train.batch_size)]
                 for inputs, targets in DataLoader(images, batch_sampler=sampler):
                     optimiser.zero_grad()
-                    task.loss(client.head, client(inputs), targets, shares, round_).backward()
+                    evidential_loss(client(inputs), targets, round=lesson.age, class_counts=counts).backward()
                     optimiser.step()
-        states = [client.state_dict() for client in clients]
+        return [len(images) / sum(map(len, sets)) for images in sets]
+
+    for round_ in range(schedule.rounds + schedule.finishing_rounds):
+        shares, states = update(schedule.lesson(cycle, round_)), [client.state_dict() for client in clients]
         server.load_state_dict(
-            {key: sum(w * state[key] for w, state in zip(weights, states, strict=True)) for key in states[0]}
+            {key: sum(w * state[key] for w, state in zip(shares, states, strict=True)) for key in states[0]}
         )
+    if cycle < experiment.query.cycles:
+        update(schedule.afterwards(cycle, all_labels=schedule.finishing_rounds > 0))
     return server, clients
 
 

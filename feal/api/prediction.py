@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
@@ -24,6 +24,7 @@ from feal.storage import store
 from feal.storage.records import ModelRecord, RunFolder
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
+Code: TypeAlias = str | Callable[..., object] | None
 
 
 class Model:
@@ -86,22 +87,26 @@ class Model:
         return {name: values.reshape(len(alpha), -1).mean(axis=1) for name, values in both.items()}
 
 
-def load(folder: str | os.PathLike[str], *, device: str = "auto", backbone: str | None = None) -> Model:
+def load(
+    folder: str | os.PathLike[str], *, device: str = "auto", backbone: Code = None, head: Code = None
+) -> Model:
     """The final model of the run in `folder`.
 
-    Opening a folder never runs code that it names. If the run used a `file.py:function` backbone, name that
-    again as `backbone`.
+    Opening a folder never runs code that it names. If the run used a plug-in as its backbone or head, name
+    that again here, as `file.py:name` or as the object itself.
     """
     record, weights = RunFolder(Path(folder).expanduser()).model()
-    if used := record.experiment.plugins().get("model.backbone"):
-        if backbone is None:
+    for part, code in {"backbone": backbone, "head": head}.items():
+        used = record.experiment.plugins().get(f"model.{part}")
+        if used and code is None:
             raise InputError(
                 f"This model is built by the code in {used}, which is run only if you name it: "
-                "pass --backbone FILE.py:FUNCTION, or backbone= to feal.load."
+                f"pass --{part} FILE.py:NAME, or {part}= to feal.load."
             )
-        record.experiment = record.experiment.updated({"model.backbone": backbone})
-    elif backbone is not None:
-        raise InputError("This model's backbone is not a plug-in, so it takes no other.")
+        if code is not None:
+            if not used:
+                raise InputError(f"This model's {part} is not a plug-in, so it takes no other.")
+            record.experiment = record.experiment.updated({f"model.{part}": code})
     return Model(record, weights, device)
 
 

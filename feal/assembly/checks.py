@@ -4,6 +4,7 @@ from operator import attrgetter
 
 from feal import query
 from feal.algorithms.gradient.aggregation import Aggregation
+from feal.assembly import own
 from feal.assembly.method import Method, assemble
 from feal.assembly.networks import head_for
 from feal.config import Experiment, plugins
@@ -19,14 +20,14 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
     Aggregation(experiment.train.aggregation, experiment.train.aggregation_options)
     strategy, model = query.resolve(experiment.query.strategy), experiment.model
     with runtime.seeded(0):
-        head = head_for(model, features=8, classes=2)
+        head = head_for(model, features=128, classes=2)
     if experiment.query.cycles > 1:
         strategy.check(
             experiment.query.options,
             segmentation=task is not None and TASKS[task].per_pixel,
             evidential=head.evidential,
             dropout=model.dropout > 0,
-            has_gradients=any(True for _ in head.parameters()),
+            has_gradients=model.head != "analytic",
         )
     for key, allowed in TASKS[task].choices.items() if task else ():
         value = attrgetter(key)(experiment)
@@ -45,4 +46,17 @@ def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
         )
     if experiment.data.ood and TASKS[schema.task].per_pixel:
         raise InputError(f"data.ood is for classification. Remove it from a {schema.task} experiment.")
-    return assemble(experiment, schema)
+    method = assemble(experiment, schema)
+    _try_plug_ins(experiment, method)
+    return method
+
+
+def _try_plug_ins(experiment: Experiment, method: Method) -> None:
+    if plugins.is_plugin(experiment.model.head):
+        own.try_head(experiment.model.head, method.learner)
+    if plugins.is_plugin(experiment.train.loss):
+        own.try_loss(experiment.train.loss, method.learner)
+    if experiment.query.cycles > 1:
+        if method.sums:
+            _ = method.sums.declared
+        own.try_statistic(method.strategy)

@@ -7,6 +7,8 @@ from typing import Any
 from feal import query
 from feal.algorithms.algorithm import Algorithm
 from feal.algorithms.evaluation import Evaluation
+from feal.algorithms.strategy_sums import StrategySums
+from feal.assembly import own
 from feal.assembly.networks import learner_for
 from feal.assembly.training import algorithm_for
 from feal.config import Experiment, plugins
@@ -22,11 +24,13 @@ class Method:
     algorithm: Algorithm
     evaluation: Evaluation
     strategy: query.Strategy
+    sums: StrategySums | None
 
     @cached_property
     def statistics(self) -> dict[type[Message], Statistic[Any]]:
         """All that a site computes for this method, by the request for it."""
-        return {statistic.request: statistic for statistic in (*self.algorithm.statistics, self.evaluation)}
+        served = [*self.algorithm.statistics, self.evaluation, self.sums]
+        return {statistic.request: statistic for statistic in served if statistic}
 
 
 def assemble(experiment: Experiment, schema: Schema) -> Method:
@@ -42,10 +46,14 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
     """`code` only keeps a plug-in that was edited between two runs from being reused."""
     experiment = Experiment.model_validate_json(settings)
     learner = learner_for(experiment, Schema.model_validate_json(form))
-    metrics = learner.task.metrics()
+    metrics, strategy = (
+        own.metrics(experiment.metrics, learner.task),
+        query.resolve(experiment.query.strategy),
+    )
     return Method(
         learner=learner,
         algorithm=algorithm_for(experiment, learner),
         evaluation=Evaluation(learner, metrics, list(experiment.data.ood), experiment.calibration.abstain),
-        strategy=query.resolve(experiment.query.strategy),
+        strategy=strategy,
+        sums=StrategySums(strategy, learner) if strategy.sums else None,
     )

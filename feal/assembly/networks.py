@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from feal.config import Experiment, ModelConfig
+from feal.assembly import own
+from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
 from feal.models import Learner, backbones, baselines, heads
 from feal.models.network import Network, run_backbone
@@ -51,6 +52,8 @@ def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
 
 
 def head_for(config: ModelConfig, features: int, classes: int) -> heads.Head:
+    if plugins.is_plugin(config.head):
+        return own.head(config.head, features, classes)
     if config.head == "postnet":
         return Posterior(features, classes, config.latent, config.flows, config.rescale_density)
     if config.head == "analytic":

@@ -12,7 +12,7 @@ from feal.algorithms.gradient.schedule import Schedule
 from feal.algorithms.gradient.stopping import EarlyStopping
 from feal.algorithms.gradient.trainer import Trainer
 from feal.assembly.networks import backbone_name
-from feal.config import Experiment
+from feal.config import Experiment, plugins
 from feal.errors import InputError
 from feal.models import Learner, backbones
 from feal.models.objective import Objective
@@ -58,6 +58,8 @@ def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
     train = experiment.train
     criterion = objectives.focal if train.loss == "focal" else objectives.heads_own
     objective: Objective = objectives.kafal if train.loss == "kafal" else objectives.Supervised(criterion)
+    if plugins.is_plugin(train.loss):
+        objective = plugins.load(train.loss)
     if mu := Aggregation(train.aggregation, train.aggregation_options).proximal_weight:
         objective = objectives.Proximal(objective, mu)
     return Trainer(

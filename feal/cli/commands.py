@@ -99,12 +99,13 @@ def predict(
     backbone: Annotated[
         str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")
     ] = None,
+    head: Annotated[str | None, Option(metavar="FILE.py:CLASS", help="Likewise.")] = None,
 ) -> None:
     """Apply the final model of the run in DIR to a file, a folder, a manifest or a table."""
     from feal.api import prediction
 
     with display.watching() as progress:
-        print(prediction.write(prediction.load(folder, backbone=backbone), source, out, progress))
+        print(prediction.write(prediction.load(folder, backbone=backbone, head=head), source, out, progress))
 
 
 @app.command()

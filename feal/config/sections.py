@@ -196,6 +196,9 @@ def conflicts(
         'model.head = "analytic" trains no backbone. Set model.frozen = true.': (
             model.head == "analytic" and not model.frozen and model.backbone != "auto"
         ),
+        'model.head = "analytic" is not trained by a loss, so it takes no plug-in as train.loss.': (
+            model.head == "analytic" and is_plugin(train.loss)
+        ),
         "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
     }
     return [message for message, holds in holding.items() if holds]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from feal.algorithms.algorithm import Previous
+from feal.algorithms.strategy_sums import SumForStrategy
 from feal.assembly import Method
 from feal.config.sections import count_of
 from feal.coordinator import allocation
@@ -22,9 +23,8 @@ class _Briefing:
         self.statistic = previous.record.statistic
         self._record, self._counts = previous.record, previous.record.fitted_counts()
 
-    def last(self, site: str) -> LastCycle:
+    def last(self) -> LastCycle:
         return LastCycle(
-            trained=site in self._record.last_rounds,
             all_labels=self._record.all_labels,
             omega=self._record.omega,
             federation_counts=self._counts,
@@ -38,6 +38,12 @@ def acquire(
     """Fills in the record's label counts."""
     record, classes = federation.record, len(run.agreed.classes)
     briefing = _Briefing(previous) if previous else None
+    if briefing and method.sums:
+        request = SumForStrategy(cycle=record.cycle, last=briefing.last(), arrays=briefing.arrays)
+        total, _ = federation.sum(
+            method.sums, request, federation.members, f"the sums of cycle {record.cycle}"
+        )
+        briefing.arrays = briefing.arrays | prefixed("sums", total)
     counts_above = _survey(run, method, federation, briefing) if briefing else np.empty(0)
     record.statistic = briefing.statistic if briefing else None
     requests = {
@@ -45,7 +51,8 @@ def acquire(
             cycle=record.cycle,
             budget=budget,
             agreed=run.agreed,
-            last=briefing.last(site) if briefing else None,
+            trained=previous is not None and site in previous.record.last_rounds,
+            last=briefing.last() if briefing else None,
             arrays=briefing.arrays if briefing else {},
         )
         for site, budget in _budgets(run, federation, previous and previous.record, counts_above).items()
@@ -120,7 +127,7 @@ def _survey(run: RunRecord, method: Method, federation: Federation, briefing: _B
         return np.empty(0)
     requests = {
         site: messages.Survey(
-            cycle=cycle, last=briefing.last(site), thresholds=thresholds, most=most, arrays=briefing.arrays
+            cycle=cycle, last=briefing.last(), thresholds=thresholds, most=most, arrays=briefing.arrays
         )
         for site in federation.members
     }

@@ -46,7 +46,6 @@ class Request(Message):
 class LastCycle(BaseModel):
     """Where the previous cycle ended, as far as a query needs to know."""
 
-    trained: bool
     all_labels: bool
     omega: list[float] | None
     federation_counts: list[int]
@@ -76,6 +75,8 @@ class Acquire(Request):
 
     budget: int
     agreed: Schema
+    trained: bool = False
+    """Whether the site trained in the previous cycle, whose labels it must then have."""
     last: LastCycle | None = None
 
 

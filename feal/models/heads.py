@@ -1,13 +1,12 @@
 """Heads: from features to logits, from logits to α, and from those to a loss. Classes are on axis 1."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from feal.maths.ridge import KEPT_AXES
 from feal.models.objective import Step
+from feal.tasks.task import Evidence
 
 LOGIT_LIMIT = 20.0
 
@@ -17,7 +16,7 @@ def bounded_exp(logits: Tensor) -> Tensor:
     return (logits - (logits - LOGIT_LIMIT).relu().detach()).exp()
 
 
-EVIDENCE: dict[str, Callable[[Tensor], Tensor]] = {
+EVIDENCE: dict[str, Evidence] = {
     "exp": lambda z: 1 + bounded_exp(z),
     "relu": lambda z: 1 + z.relu(),
     "softplus": lambda z: 1 + functional.softplus(z),

@@ -52,6 +52,12 @@ class Learner:
             return self.build(False)
 
     @cached_property
+    def feature_width(self) -> int:
+        """Of the features that a strategy sees."""
+        with runtime.seeded(0), torch.no_grad():
+            return self.build(False).eval().predict(torch.zeros(2, *self.schema.shape))[1].shape[1]
+
+    @cached_property
     def _shared(self) -> Network:
         return self.template.to(self.device)
 

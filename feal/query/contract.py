@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feal.errors import InputError
-from feal.maths.arrays import Array
+from feal.maths.arrays import Array, Arrays
 from feal.query.measures import closeness
 from feal.query.options import parameters, settle
 from feal.query.pool import Pool
-from feal.query.precomputed import as_array
+from feal.query.precomputed import as_array, numbers
 
 Function = Callable[..., ArrayLike]
+Sums = Callable[[Pool], Mapping[str, ArrayLike]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Strategy:
     obstacle: Callable[[Setting], str | None] | None
     statistic: Callable[[Pool], float] | None
     priority: Callable[[Pool], Array]
+    sums: Sums | None = None
 
     def __call__(self, pool: Pool, budget: int, rng: np.random.Generator, **options: Any) -> ArrayLike:
         return self.function(pool, budget, rng, **options)
@@ -76,11 +78,35 @@ class Strategy:
         if self.obstacle and (reason := self.obstacle(setting)):
             raise InputError(f"The strategy '{self.name}' {reason}")
 
+    def sums_of(self, pool: Pool) -> Arrays:
+        """What one site adds to `pool.sums`."""
+        sums = self.sums(pool) if self.sums else {}
+        subject = f"The sums of the strategy '{self.name}'"
+        if not isinstance(sums, Mapping) or not all(isinstance(name, str) for name in sums):
+            raise InputError(f"{subject} should be a dict from names to arrays, not a {type(sums).__name__}.")
+        return {
+            name: numbers(value, f"{subject}: '{name}'", np.float64).copy() for name, value in sums.items()
+        }
+
+    def rehearse_sums(self, pool: Pool) -> Arrays:
+        """The same on a made-up pool, where any failure is the strategy's."""
+        try:
+            return self.sums_of(pool)
+        except InputError:
+            raise
+        except Exception as error:
+            said = f"{type(error).__name__}: {error}"
+            raise InputError(
+                f"The sums of the strategy '{self.name}' fail on a made-up pool. {said}"
+            ) from error
+
     def choose(self, pool: Pool, budget: int, rng: np.random.Generator, options: Mapping[str, Any]) -> Array:
         """Run the function on a budget that the pool can fill, and hold it to its side of the contract."""
         self.check(options, segmentation=pool.segmentation, evidential=pool.evidential, dropout=True)
         if not (budget := min(budget, len(pool))):
             return np.empty(0, np.int64)
+        if self.sums and not pool.sums:  # Outside a federation, the pool is the only site.
+            pool.sums = self.sums_of(pool)
         result = self.function(pool, budget, rng, **settle(self.name, self.function, options))
         if fault := _fault(result, budget, len(pool)):
             raise InputError(
@@ -117,15 +143,25 @@ def strategy(
     obstacle: Callable[[Setting], str | None] | None = None,
     statistic: Callable[[Pool], float] | None = None,
     priority: Callable[[Pool], Array] = global_closeness,
+    sums: Sums | None = None,
 ) -> Callable[[Function], Strategy]:
     """Describe a function `(pool, budget, rng, **options) -> indices`. Its docstring gives the summary.
 
     `segmentation=False` refuses that task before training. `obstacle` refuses any other setting, by returning
     the rest of a sentence that begins with the strategy's name. `statistic` is a number that the sites
     average at the first query, for `pool.statistic`. `priority` rates samples from 0 to 1, alike everywhere.
+    `sums` gives named arrays, which the sites add up before every query, for `pool.sums`.
     """
     if callable(name):
         raise InputError("Write the decorator with its parentheses: @strategy().")
+    for key, given in {
+        "obstacle": obstacle,
+        "statistic": statistic,
+        "priority": priority,
+        "sums": sums,
+    }.items():
+        if given is not None and not callable(given):
+            raise InputError(f"A strategy's {key} should be a function, but is {given!r}.")
 
     def declare(function: Function) -> Strategy:
         return Strategy(
@@ -138,6 +174,7 @@ def strategy(
             obstacle=obstacle,
             statistic=statistic,
             priority=priority,
+            sums=sums,
         )
 
     return declare

@@ -36,7 +36,7 @@ class Source(Protocol):
 class Pool:
     """A site's unlabelled samples, numbered from 0. Arrays are computed when first asked for, and read-only.
 
-    `model` is "global", "local" (the site's last update), "local-only" (trained on its labels alone),
+    `model` is "global", "local" (updated once more here), "local-only" (trained on its labels alone),
     "previous" (the last cycle's global model) or "student" (distilled from the global one).
     With `labelled=True` a method describes the labelled training samples instead of the pool.
     """
@@ -62,6 +62,7 @@ class Pool:
         self.labelled = labelled
         self.federation_counts = None if federation_counts is None else _read_only(federation_counts)
         self.statistic = statistic
+        self.sums: Mapping[str, Array] = {}
         self.evidential = evidential
         self.segmentation = segmentation
         self._source = source
@@ -219,6 +220,8 @@ class Pool:
             return self._output(kind, model, False)[:0]
         if isinstance(self._source, Precomputed):
             return _read_only(self._source.need(f"labelled_{kind}" if labelled else kind, model))
+        if not labelled and not len(self) and self.labelled:
+            return self._output(kind, model, True)[:0]
         if key not in self._kept:
             for _ in self._run(self._source, model, labelled):
                 pass

@@ -47,7 +47,7 @@ class Precomputed:
                 self.add(kind, array, name)
         elif value is not None:
             name = _keyword(kind, model)
-            array = _numbers(value, name, np.float32 if kind.endswith("features") else None)
+            array = numbers(value, name, np.float32 if kind.endswith("features") else None)
             if array.size or not kind.startswith("label"):
                 self.arrays[kind, model] = self._checked(array, kind, model)
 
@@ -126,7 +126,7 @@ def all_finite(array: Array) -> bool:
     return not array.size or bool(np.isfinite(array.min()) and np.isfinite(array.max()))
 
 
-def _numbers(value: Any, name: str, dtype: type | None) -> Array:
+def numbers(value: Any, name: str, dtype: type | None) -> Array:
     try:
         array = as_array(value)
     except (ValueError, TypeError, RuntimeError) as error:

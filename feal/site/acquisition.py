@@ -36,7 +36,7 @@ class Acquisition:
 
     def acquire(self, request: Acquire) -> Acquired | Waiting:
         site, ledger, cycle, last = self._site, self._site.ledger, request.cycle, request.last
-        if last and last.trained and cycle - 1 not in ledger.drawn():
+        if request.trained and cycle - 1 not in ledger.drawn():
             raise ledger.lost(f"it lacks cycle {cycle - 1}, in which this site trained")
         site.adopt(request.agreed)
         if last:
@@ -95,7 +95,7 @@ class Acquisition:
             models = Models(self._site, Fitted(cycle - 1, part(arrays, "model"), last))
             self._prepared = {cycle: (models, models.pool(self._show))}
         models, pool = self._prepared[cycle]
-        pool.statistic = last.statistic
+        pool.statistic, pool.sums = last.statistic, {n: a.copy() for n, a in part(arrays, "sums").items()}
         return models, pool
 
     def _show(self, done: int, total: int) -> None:

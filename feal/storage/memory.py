@@ -65,7 +65,7 @@ class Memory:
         except (FileNotFoundError, store.DamagedFile) as error:
             raise FealError(
                 f"{file} is missing or damaged. No label is lost: delete the run's checkpoint.safetensors, "
-                "or its model.safetensors if there is none, and it trains again on the same labels."
+                "and if that does not help its model.safetensors too. It trains again on the same labels."
             ) from error
 
     def _discard(self, pattern: str, keep: Iterable[Path]) -> None:

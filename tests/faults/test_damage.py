@@ -67,12 +67,14 @@ def test_a_truncated_file_is_named_with_a_remedy_that_works(damaged, delete, out
     assert labels(out) == before
 
 
-def test_a_truncated_local_model_that_a_query_needs(experiment, undisturbed, tmp_path):
+@pytest.mark.parametrize("damaged", ["onward-1.safetensors", "sites/a/state/local-1-2.safetensors"])
+def test_a_truncated_state_that_is_carried_into_the_next_cycle(damaged, experiment, undisturbed, tmp_path):
+    experiment = experiment.updated({"train.restart": False})
     study.run(experiment, tmp_path, until=1)
-    cut(tmp_path / "sites/a/state/local-1-2.safetensors")
-    with pytest.raises(FealError, match=r"or its model.safetensors if there is none"):
+    cut(tmp_path / damaged)
+    with pytest.raises(FealError, match=r"No label is lost: delete .* model.safetensors"):
         study.run(experiment, tmp_path)
-    assert not (tmp_path / "checkpoint.safetensors").exists()
+    (tmp_path / "checkpoint.safetensors").unlink(missing_ok=True)
     (tmp_path / "model.safetensors").unlink()
     assert study.run(experiment, tmp_path) == undisturbed(experiment)
 

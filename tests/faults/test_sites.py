@@ -68,7 +68,7 @@ def test_a_request_sent_twice_has_the_effect_of_one(serve, two_sites, undisturbe
         return second
 
     assert study.run_through(twice, experiment, tmp_path) == undisturbed(experiment)
-    assert kinds == {"Describe", "Survey", "Acquire", "Train", "Calibrate", "Evaluate"}
+    assert kinds == {"Describe", "Survey", "Acquire", "Train", "Calibrate", "Evaluate", "Conclude"}
 
 
 def test_a_site_that_loses_two_replies_in_three_changes_nothing(two_sites, undisturbed, tmp_path):

@@ -1,0 +1,26 @@
+"""FEAL's and Hybrid-EDL's parts, for your own heads, losses and training code. docs/nn.md shows them at work.
+
+Classes are on axis 1 throughout: α and logits are (batch, K), or (batch, K, H, W) for masks.
+"""
+
+from feal.models.heads import Head
+from feal.models.objective import Batch, Step
+from feal.nn.omega import apply_omega, omega_counts, search_omega
+from feal.nn.training import EvidentialHead, Oversampler, evidential_dice_loss, evidential_loss
+from feal.nn.uncertainty import aleatoric, epistemic, probabilities
+
+__all__ = [
+    "Batch",
+    "EvidentialHead",
+    "Head",
+    "Oversampler",
+    "Step",
+    "aleatoric",
+    "apply_omega",
+    "epistemic",
+    "evidential_dice_loss",
+    "evidential_loss",
+    "omega_counts",
+    "probabilities",
+    "search_omega",
+]

@@ -1,0 +1,82 @@
+"""The evidential head, FEAL's losses and Hybrid-EDL's oversampler."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.utils.data import Sampler
+
+from feal.algorithms.gradient.orders import balanced
+from feal.errors import InputError, did_you_mean
+from feal.models import heads
+from feal.query.precomputed import as_array
+from feal.tasks import Classification, Segmentation, losses
+from feal.tasks.task import Evidence
+
+
+class EvidentialHead(heads.Evidential):
+    """A linear layer that gives logits, for samples or for pixels. `head.alpha(logits)` gives α."""
+
+    def __init__(self, features: int, classes: int, evidence: str = "exp") -> None:
+        _evidence(evidence)
+        super().__init__(features, classes, evidence)
+
+
+def evidential_loss(
+    logits: Tensor,
+    labels: Tensor,
+    *,
+    round: int = losses.ANNEALING_ROUNDS,
+    class_counts: ArrayLike | Tensor | None = None,
+    regulariser: float = Classification.regulariser,
+    evidence: str = "exp",
+) -> Tensor:
+    """FEAL's classification loss. Its KL term rises over the first ten rounds, counted from 0.
+
+    `class_counts` are those of the site's epoch. Without them the classes are taken to be level, as they are
+    under `Oversampler`.
+    """
+    counts = torch.ones(logits.shape[1]) if class_counts is None else torch.as_tensor(class_counts)
+    counts, logits = counts.to(logits.device, torch.float64), logits.double()
+    return losses.evidential(
+        logits, _evidence(evidence)(logits), labels, counts / counts.sum(), round, regulariser
+    )
+
+
+def evidential_dice_loss(
+    logits: Tensor,
+    masks: Tensor,
+    *,
+    round: int = losses.ANNEALING_ROUNDS,
+    regulariser: float = Segmentation.regulariser,
+    evidence: str = "exp",
+) -> Tensor:
+    """FEAL's segmentation loss. A pixel whose value is no class index, such as 255, is left out."""
+    return losses.evidential_dice(logits, _evidence(evidence)(logits), masks, round, regulariser)
+
+
+class Oversampler(Sampler[int]):
+    """For a DataLoader. Each epoch draws anew, until every class is as large as the largest.
+
+    An epoch is at most `cap` times as long as the data.
+    """
+
+    def __init__(self, labels: ArrayLike | Tensor, *, cap: float = math.inf, seed: int = 0) -> None:
+        self._labels, self._cap, self._rng = as_array(labels), cap, np.random.default_rng(seed)
+        if self._labels.ndim != 1 or not len(self._labels) or cap < 1:
+            raise InputError("Oversampler needs one label for each of some samples, and a cap of at least 1.")
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(balanced(self._labels, self._rng, self._cap).tolist())
+
+    def __len__(self) -> int:
+        return len(balanced(self._labels, np.random.default_rng(0), self._cap))
+
+
+def _evidence(name: str) -> Evidence:
+    if name not in heads.EVIDENCE:
+        raise InputError(f"There is no evidence '{name}'. {did_you_mean(name, heads.EVIDENCE)}")
+    return heads.EVIDENCE[name]

@@ -206,7 +206,12 @@ def test_auroc_is_scikit_learns_on_the_reloaded_models_uncertainty(tmp_path, bas
         "model.width": 8,
     }
     if baseline != "none":
-        settings |= {"model.head": "softmax", "model.baseline": baseline, "model.members": 2}
+        settings |= {
+            "model.head": "softmax",
+            "model.baseline": baseline,
+            "model.members": 2,
+            "calibration.finish": 0,
+        }
         with pytest.raises(feal.InputError, match="one site only"):
             run(source, tmp_path / "run", settings)
         settings |= {"data.sites": 1}

@@ -103,7 +103,7 @@ def test_an_interrupted_cycle_goes_on_from_its_last_checkpoint(two_sites, undist
     with pytest.raises(KeyboardInterrupt):
         study.run_through(interrupt_once, experiment, tmp_path)
     assert study.run_through(interrupt_once, experiment, tmp_path) == undisturbed(experiment)
-    assert trained == [0, 1, 2, 3, 4, 3, 4, 5]
+    assert trained == [0, 1, 2, 3, 4, 3, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize("room", [1, 2, 3, 4, 7, 12, 17, 19, 20, 21, 30])

@@ -12,7 +12,8 @@ IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".p
 VOLUMES = (".nii", ".nii.gz")
 AUDIO = (".wav", ".flac", ".ogg")
 MEDIA = IMAGES + VOLUMES + AUDIO
-TABLES = (".csv", ".tsv", ".xlsx", ".tab", ".parquet")
+SPREADSHEETS = (".csv", ".tsv", ".xlsx")
+TABLES = (*SPREADSHEETS, ".tab", ".parquet")
 
 
 def has_suffix(name: str | Path, suffixes: tuple[str, ...]) -> bool:

@@ -15,7 +15,7 @@ from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import MAX_CLASSES, Schema, merged_names, name_key, plain_name
 
-_KINDS = {"image": "images", "audio": "audio", "signal": "signals", "table": "rows of features"}
+_KINDS = reading.KINDS | {"audio": "audio", "table": "rows of features"}
 
 
 def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:

@@ -85,3 +85,18 @@ def test_dealing_data_that_names_its_sites_warns(save, simulate, frame):
 )
 def test_symbols_do_not_mislead_the_encoding(save, cell, encoding):
     assert read_table(save("t.csv", f"id\tunit\n1\t{cell}\n".encode(encoding))).column("unit") == (cell,)
+
+
+@pytest.mark.parametrize(
+    ("names", "tested"),
+    [
+        (["train_labels.csv", "test_labels.csv"], 60),
+        (["train-00000-of-00002.parquet", "train-00001-of-00002.parquet", "test-00000-of-00001.parquet"], 40),
+    ],
+)
+def test_tables_named_for_a_split_are_not_sites(simulate, frame, tmp_path, names, tested):
+    for i, name in enumerate(names):
+        part = frame.iloc[i * tested : (i + 1) * tested]
+        (part.to_csv if name.endswith("csv") else part.to_parquet)(tmp_path / name, index=False)
+    (site,) = simulate(tmp_path, sites=1).sites.values()
+    assert (len(site.pool), len(site.test)) == (120 - tested, tested)

@@ -15,7 +15,6 @@ from feal.data.layouts import archives, built_in, folders, listings, published, 
 from feal.data.media import likeness
 from feal.errors import InputError, did_you_mean
 
-_BESIDES = re.compile(r"(?i)submission")
 _MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt|data?)")
 
 
@@ -90,7 +89,7 @@ def _folder(folder: Path, request: Request) -> Dataset:
     for depth in (0, 1):
         if tables := _tables([name for name in names if name.count("/") == depth]):
             # A table in a newer format may be a copy of the others, or what was made from them.
-            tables = [name for name in tables if not files.has_suffix(name, (".tab", ".parquet"))] or tables
+            tables = _spreadsheets(tables) or tables
             return tabular.read_files(
                 [folder / name for name in tables], request, is_among_files=bool(unread)
             )
@@ -105,11 +104,12 @@ def _folder(folder: Path, request: Request) -> Dataset:
 
 def _tables(names: list[str], others: Sequence[str] = ()) -> list[str]:
     """The tables among some files, each in one format, and without a competition's form for answers."""
-    chosen: dict[str, list[str]] = {}
-    for name in names:
-        if (files.has_suffix(name, files.TABLES) or name in others) and not _BESIDES.search(name):
-            chosen.setdefault(str(PurePosixPath(name).with_suffix("")), []).append(name)
-    usual = (".csv", ".tsv", ".xlsx")
-    return [
-        n for same in chosen.values() for n in [n for n in same if files.has_suffix(n, usual)] or same[:1]
-    ]
+    tables = [name for name in names if files.has_suffix(name, files.TABLES) or name in others]
+    formats_of: dict[str, list[str]] = {}
+    for name in [name for name in tables if "submission" not in name.casefold()] or tables:
+        formats_of.setdefault(str(PurePosixPath(name).with_suffix("")), []).append(name)
+    return [name for same in formats_of.values() for name in _spreadsheets(same) or same[:1]]
+
+
+def _spreadsheets(names: list[str]) -> list[str]:
+    return [name for name in names if files.has_suffix(name, files.SPREADSHEETS)]

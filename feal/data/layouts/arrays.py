@@ -98,7 +98,9 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         every = masks.Mask(entry.arrays["masks"], entry.facts["values"])
         found = Masks(every, entry.arrays["mask_digests"], entry.facts["classes"])
     roles = {role for part in parts.values() for role in part}
-    taken = {role: "an array" for role in ("label", "site", "split", "group") if role in roles}
+    taken: dict[str, str] = {
+        role: "an array" for role in ("label", "site", "split", "group") if role in roles
+    }
     taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
     taken |= {"label": "an array of masks"} if segmented else {}
     account = Account("in an array", taken)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feal.data import files
 from feal.data.dataset import Dataset, Request
-from feal.data.layouts import folders, manifests, tabular, toolkits, words
+from feal.data.layouts import folders, manifests, table_names, tabular, toolkits, words
 from feal.data.tables import roles
 from feal.data.tables.reader import CHUNK_CELLS, Table
 from feal.errors import InputError
@@ -85,14 +85,14 @@ def _shallowest(root: Path, tables: list[str], request: Request) -> list[_Listin
         if depth > 1 or (depth and any("/" not in name for name in tables)):
             found = [replace(own, is_manifest=False) for own in found]
         if found := [own for own in found if own.is_manifest or not request.like]:
-            sources = tabular.named([own.path for own in found], [own.source for own in found])
-            return [replace(own, source=source) for own, source in zip(found, sources, strict=True)]
+            named = zip(found, table_names.of([own.path for own in found]), strict=True)
+            return [replace(own, source=replace(own.source, name=name)) for own, name in named]
     return []
 
 
 def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request: Request) -> _Listing | None:
     config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
-    is_usual = files.has_suffix(path, (".csv", ".tsv", ".xlsx"))
+    is_usual = files.has_suffix(path, files.SPREADSHEETS)
     best = None
     for folder in dict.fromkeys([path.parent, root]):
         finder = finders.setdefault(folder, files.Finder(folder, roles.NAMED_FILES))

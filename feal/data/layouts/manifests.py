@@ -52,6 +52,8 @@ def resolved(table: pd.DataFrame, finder: files.Finder, name: str) -> pd.DataFra
     for role in {"path", "mask"}.intersection(table):
         cells = enumerate(table[role].tolist())
         table[role] = pd.Series([cell and find(role, i, cell) for i, cell in cells], table.index, object)
+    if "mask" in table and (same := np.flatnonzero(table["path"] == table["mask"])).size:
+        raise InputError(f"{where(table, same[0])}: the image and its mask are one file. Is one missing?")
     return table
 
 

@@ -1,6 +1,5 @@
 """Tables: a manifest of files or rows of features, in one table or one for each site or split."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,9 +11,9 @@ import pandas as pd
 
 from feal.config import plugins
 from feal.data import cache, files, reading
-from feal.data.dataset import SPLIT_WORDS, Account, Dataset, Request, sample_table
+from feal.data.dataset import Account, Dataset, Request, sample_table
 from feal.data.inputs import Features
-from feal.data.layouts import manifests, words
+from feal.data.layouts import manifests, table_names, words
 from feal.data.media import decoding
 from feal.data.tables import features, roles
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
@@ -22,7 +21,6 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 
 _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "decimal", "classes"}
-_SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
 
 
 @dataclass(frozen=True)
@@ -45,25 +43,15 @@ def source_of(path: Path, request: Request) -> Source:
 
 
 def read_files(paths: list[Path], request: Request, is_among_files: bool = False) -> Dataset:
-    sources = [replace(source_of(path, request), is_among_files=is_among_files) for path in paths]
-    return read_sources(named(paths, sources), request)
-
-
-def named(paths: list[Path], sources: list[Source]) -> list[Source]:
-    """Tables in one folder go by their own names, and others by their folders'."""
-    in_one_folder = len({path.parent for path in paths}) == 1
-    stems = [(shard[1] or "") if (shard := _SHARD.fullmatch(path.name)) else path.stem for path in paths]
-    names = [
-        stem if in_one_folder else path.parent.name + (f"_{stem}" if stem.casefold() in SPLIT_WORDS else "")
-        for path, stem in zip(paths, stems, strict=True)
-    ]
-    return [replace(source, name=name) for source, name in zip(sources, names, strict=True)]
+    named = zip(paths, table_names.of(paths), strict=True)
+    sources = [replace(source_of(p, request), name=name, is_among_files=is_among_files) for p, name in named]
+    return read_sources(sources, request)
 
 
 def read_sources(sources: list[Source], request: Request) -> Dataset:
     paths = [source.path for source in sources if source.path]
     whole = Counter(
-        source.name for source in sources if source.path and not _SHARD.fullmatch(source.path.name)
+        source.name for source in sources if source.path and not table_names.SHARD.fullmatch(source.path.name)
     )
     if twins := [source.path for source in sources if whole[source.name] > 1]:
         raise InputError(f"{twins[0]} and {twins[1]} would be the same site. Keep one table for each site.")
@@ -160,28 +148,14 @@ def _account(sources: list[Source], heads: list[Table], found: list[roles.Roles]
     return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns)
 
 
-def _sites_and_splits(names: list[str]) -> list[dict[str, str]]:
-    """What the names of several tables say: `north`, `north_test` or `train_labels`."""
-    said, has_tests = [], any(words.side(name)[0] == "test" for name in names)
-    for name in names:
-        site, _, last = name.replace("-", "_").rpartition("_")
-        split, rest = words.side(name) if has_tests else ("", name)
-        split, rest = (last, name[: len(site)]) if last.casefold() in SPLIT_WORDS else (split, rest)
-        said.append({"site": rest, "split": split})
-    tested = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) == "test"}
-    trained = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) != "test"}
-    if len(trained) == 1 and tested - trained:
-        # No site has only test samples, so the rest of these names says something else.
-        return [{"site": "", "split": own["split"] or "train"} for own in said]
-    return said
-
-
 def _listed(
     sources: list[Source], found: list[roles.Roles], each: Callable[[Table], None], of_files: bool = False
 ) -> pd.DataFrame:
     """The samples of all tables, with `each` called on every piece."""
     parts, counts = [], Counter[str]()
-    for source, own, said in zip(sources, found, _sites_and_splits([s.name for s in sources]), strict=True):
+    for source, own, said in zip(
+        sources, found, table_names.sites_and_splits([s.name for s in sources]), strict=True
+    ):
         for table in source.chunks(CHUNK_CELLS):
             each(table)
             part = own.samples(table, counts[source.name] + 1)

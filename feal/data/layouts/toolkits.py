@@ -49,7 +49,7 @@ def read(root: Path, names: list[str], request: Request) -> Dataset | None:
     if len(homes["imagesTr"]) == 1 and (file := root / homes["imagesTr"].pop() / "dataset.json").is_file():
         request = _with_labels(file, request)
         dataset = _noting(folders.survey(root, names, request).read(request), [file])
-        return replace(dataset, classes=request.config.classes and list(map(str, request.config.classes)))
+        return replace(dataset, classes=list(map(str, request.config.classes or ())) or None)
     if len(homes["JPEGImages"]) == 1:
         return _voc(root, root / homes["JPEGImages"].pop() / "ImageSets/Segmentation", names, request)
     return None

@@ -30,7 +30,7 @@ def _shades(path: str) -> int:
         with images.opened(path) as image:
             small = image.resize((128, 128), Image.Resampling.NEAREST)
             if small.mode in (*images.DEEP_MODES, "F"):
-                return len(np.unique(small))
+                return len(np.unique(np.asarray(small)))
             rgb = small.convert("RGB")
     except InputError:
         return MANY_SHADES

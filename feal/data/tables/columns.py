@@ -16,6 +16,7 @@ ENOUGH_ROWS = 20
 _ID_WORDS = {"id", "index", "idx", "uid", "uuid", "mrn", "identifier", "name"}
 _ID_KEYS = {"no", "nr", "#", "row", "rownumber", "recordnumber", "serial", "patientid", "sampleid", "level0"}
 _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])(\d\d?|[^\W\d]{3,9})\2\d{2,4}\b|\d\d?:\d\d")
+_WHOLE = re.compile(r"[0-9]{1,18}")
 _PEOPLE = (
     "patient|pat|pt|subject|participant|person|client|customer|passenger|student|employee|donor|mother|father|"
     "doctor|dr|physician|surgeon|nurse|clinician|radiologist|pathologist|operator|annotator|reader|gp"
@@ -31,8 +32,7 @@ _TITLED_NAME = re.compile(r"(Dr|Prof|Mrs?|Ms|Miss)\.? [^\W\d]|[^@\s]+@[^@\s]+\.\
 def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
     """What a column seems to hold, if that is nothing to learn from."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold())
-    values = _present(cells)
-    is_plain = bool(numbers.plain_mark(values))
+    values, is_plain = _present(cells)
     if not is_plain and _names_people(header_key(name), values):
         return "people's names"
     if header_key(name) in _ID_KEYS or (_ID_WORDS.intersection(words[-1:]) and _names_things(words, values)):
@@ -51,8 +51,12 @@ def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
     return None
 
 
-def _present(cells: Sequence[str]) -> list[str]:
-    return [cell for cell in cells if cell.casefold() not in numbers.MISSING]
+def _present(cells: Sequence[str]) -> tuple[list[str], bool]:
+    """The cells that are not gaps, and whether all of those are bare numbers."""
+    if numbers.plain_mark(cells):
+        return list(cells), True
+    values = [cell for cell in cells if not numbers.is_missing(cell)]
+    return values, bool(numbers.plain_mark(values))
 
 
 def _names_people(key: str, values: list[str]) -> bool:
@@ -86,7 +90,7 @@ def _names_things(words: list[str], values: list[str]) -> bool:
 
 def is_serial(cells: Sequence[str]) -> bool:
     """Whether a column holds whole numbers of which none repeats, as ids would."""
-    whole = all(re.fullmatch(r"[0-9]{1,18}", cell) for cell in cells)
+    whole = all(map(_WHOLE.fullmatch, cells))
     return len(cells) >= ENOUGH_ROWS and whole and len(set(cells)) == len(cells)
 
 
@@ -117,9 +121,10 @@ class Coder:
         return ["" if cell in gaps else cell for cell in cells]
 
     def _decide(self, table: Table, cells: Sequence[str]) -> None:
-        if not (values := _present(cells)[:1000]):
+        values, is_plain = _present(cells)
+        if not values:
             return
-        is_text = not numbers.plain_mark(values) and _are_words(values)
+        is_text = not is_plain and _are_words(values[:1000])
         if self.is_text not in (None, is_text):
             with_text, with_numbers = (table.source, self._decided_by)[:: 1 if is_text else -1]
             raise InputError(
@@ -145,7 +150,7 @@ class Coder:
         with np.errstate(over="ignore"):
             values = values.astype(np.float32) + np.float32(0)  # -0.0 and 0.0 are one value
         values = numbers.without(values, self._missing)
-        if wrong := wrong or np.flatnonzero(np.isinf(values)).tolist():
+        if wrong := wrong or np.isinf(values).nonzero()[0].tolist():
             raise InputError(
                 f"{table.where(wrong[0])}: '{cells[wrong[0]][:60]}' in column '{table.find(self.key)}' is "
                 "not a finite number like the others. Mend or empty the cell, list it in data.missing, or "

@@ -1,11 +1,15 @@
 """Which of some tables' columns are features, and the coders that read them."""
 
+import re
+
 from feal.config.data import DataConfig
 from feal.data.tables import columns, numbers
 from feal.data.tables.columns import Coder
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 from feal.schema import Schema, natural_order
+
+_AT_MOST_ONE_POINT = re.compile(r"[^.,]*+(?:\.[^.,\0]*+(?:\0[^.,]*+|$))*+")
 
 
 def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[list[Coder], list[str]]:
@@ -59,6 +63,10 @@ def decimal_marks(head: Table, coders: list[Coder], config: DataConfig) -> set[s
     """The marks that a table may be using."""
     if config.decimal != "auto":
         return {config.decimal}
-    shown = {mark for c in coders if c.key in head.keys for mark in numbers.shown_marks(head.column(c.key))}
+    shown: set[str] = set()
+    for cells in (head.column(coder.key) for coder in coders if coder.key in head.keys):
+        # Once the point is shown, only a comma, or a second point in a cell, could show the other mark.
+        if "." not in shown or not _AT_MOST_ONE_POINT.fullmatch("\0".join(cells)):
+            shown |= numbers.shown_marks(cells)
     # Semicolons come from countries in which 1.234 may be a thousand and more.
     return shown or ({".", ","} if head.separator == ";" else set())

@@ -112,13 +112,13 @@ class Roles:
         return share if share > 0.1 else 0
 
     def _detect(self, role: str, used: bool) -> None:
-        free = self._free()
-        usual = [name for name in map(self._head.find, USUAL[role]) if name and name in free]
+        found = filter(None, map(self._head.find, USUAL[role]))
+        usual = [name for name in found if header_key(name) not in self._taken]
         if role == "label" and len(usual) > 1:
             usual = [name for name in usual if header_key(name) != "y"]
         elif role == "path":
             usual = [name for name in usual if self._names_files(self._head.column(name))]
-            usual = usual or [name for name in free if _has_suffixes(self._head.column(name))]
+            usual = usual or [name for name in self._free() if _has_suffixes(self._head.column(name))]
         elif role in ("mask", "split"):
             usual = [name for name in usual if self._fits(role, name)]
         if not usual:

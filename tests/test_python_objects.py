@@ -17,6 +17,7 @@ from torch import nn
 import feal
 from feal import engines
 from feal.api.session import session
+from feal.benchmark import words
 from feal.config import objects, plugins
 from feal.config.contents import Contents
 from feal.progress import silent
@@ -42,7 +43,7 @@ def make(power):
         return [np.log(w) ** power * sign + helper(2) + Scale().twice for w in WEIGHTS if WORDS and PATTERN]
     return choose
 
-subject, unrelated = make(11), 13
+subject, twice = make(11), 13  # A variable that only shares its name with an attribute.
 """
 
 
@@ -138,6 +139,14 @@ def test_a_stored_reference_alone_runs_nothing():
 def test_what_cannot_reach_a_worker_is_named(tmp_path):
     with (tmp_path / "log").open("w") as log, pytest.raises(feal.InputError, match="'noisy' cannot be sent"):
         objects.pack([objects.refer(lambda: print(file=log), "noisy")])
+
+
+def test_vary_takes_numpys_numbers_and_objects():
+    found = words.variations(
+        words.as_words({"query.budget": np.arange(1, 3), "train.loss": ["auto", first_rows]})
+    )
+    assert found["query.budget"] == ["1", "2"]
+    assert plugins.load(found["train.loss"][1]) is first_rows
 
 
 def test_a_comparison_takes_functions_and_is_added_to(quick, tmp_path):

@@ -71,6 +71,7 @@ def compare(
     with session(experiment, data) as (settled, references):
         plan = benchmark.Plan.parse(settled, strategies, seeds, words.as_words(vary or {}), ceiling)
         references += [contender.strategy for contender in plan.contenders]
+        references += [value for values in plan.vary.values() for value in values]
         resources = benchmark.Resources(workers, ray_address)
         outcome = benchmark.run(plan, folder, resources, print_lines if progress else silent)
         page = report.write(folder)

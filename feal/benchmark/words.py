@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from feal.config import objects, parsing
 from feal.errors import InputError
 from feal.storage import records
@@ -65,10 +67,13 @@ def variations(words: list[str]) -> dict[str, list[str]]:
 
 def as_words(vary: Mapping[str, Iterable[Any]]) -> list[str]:
     """The words of `--vary` that give each key these values."""
+    words = []
     for key, values in vary.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"vary['{key}'] should be a list of values, but is {parsing.shown(values)}.")
-    return [f"{key}={','.join(map(_toml, values))}" for key, values in vary.items()]
+        plain = (v.item() if isinstance(v, np.generic) else parsing.with_references(v, key) for v in values)
+        words.append(f"{key}={','.join(map(_toml, plain))}")
+    return words
 
 
 def written(value: Any) -> str:

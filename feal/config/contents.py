@@ -5,6 +5,7 @@ differ each time that a notebook's cell is run.
 """
 
 import copyreg
+import dis
 import hashlib
 import sys
 from collections.abc import Iterator
@@ -90,17 +91,25 @@ class Contents:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # A variable that has no value yet.
                 yield cell.cell_contents
-        if self._is_own(function.__globals__.get("__name__", "__main__")):
-            yield function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)
-            yield self._named(function.__globals__, sorted(_names(function.__code__)), ())
+        if not self._is_own(module := function.__globals__.get("__name__", "__main__")):
+            yield module
+            return
+        yield (code := function.__code__), function.__defaults__, function.__kwdefaults__, vars(function)
+        variables, attributes = (
+            _names(code, "LOAD_GLOBAL", "LOAD_NAME"),
+            _names(code, "LOAD_ATTR", "LOAD_METHOD"),
+        )
+        yield self._named(function.__globals__, variables, attributes, ())
 
-    def _named(self, space: dict[str, Any], names: list[str], within: tuple[ModuleType, ...]) -> list[object]:
-        """What these names mean in a namespace, and in those of the user's modules that it holds."""
+    def _named(
+        self, space: dict[str, Any], names: list[str], attributes: list[str], within: tuple[ModuleType, ...]
+    ) -> list[object]:
+        """The names' values, and the attributes of those that are the user's own modules."""
         found: list[object] = []
         for name in filter(space.__contains__, names):
             found += [name, value := space[name]]
             if isinstance(value, ModuleType) and value not in within and self._is_own(value.__name__):
-                found.append(self._named(vars(value), names, (*within, value)))
+                found.append(self._named(vars(value), attributes, attributes, (*within, value)))
         return found
 
     def _is_own(self, module: str) -> bool:
@@ -120,9 +129,11 @@ class _Raw:
         self.data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(
-        *(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+def _names(code: CodeType, *operations: str) -> list[str]:
+    """Those that these operations read, also in inner functions."""
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
+    return sorted(
+        set(own).union(*(_names(c, *operations) for c in code.co_consts if isinstance(c, CodeType)))
     )
 
 

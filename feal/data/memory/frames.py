@@ -26,7 +26,8 @@ def role_column(role: str, columns: Iterable[str], config: DataConfig) -> str | 
 
 def joined(pieces: "list[Piece]", config: DataConfig) -> tuple[pd.DataFrame, list[str], list[str]]:
     """The table, its columns of pandas' categorical type, and notes."""
-    parts, notes = [], []
+    parts: list[pd.DataFrame] = []
+    notes: list[str] = []
     for piece in pieces:
         assert piece.frame is not None
         frame = _with_index(piece.frame, piece, config, notes)

@@ -119,7 +119,7 @@ def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[An
     """The items of a map-style data set, turned into columns: by key, or as x and y."""
     if not len(data):
         raise InputError(f"{name} holds no samples.")
-    features = data.features if type(data).__module__.startswith("datasets.") else {}
+    features = data.features if hasattr(data, "with_format") else {}
     if features and data.format["type"] not in (None, "custom", "torch"):
         data = data.with_format(None, columns=data.format["columns"])
     with _repeatable():

@@ -67,7 +67,11 @@ def file_digest(path: str) -> Array:
 
 def stamp(paths: Iterable[str | Path]) -> str:
     """Changes whenever one of the files does."""
-    return digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, paths)])
+    return digest([marks(status) for status in map(os.stat, paths)])
+
+
+def marks(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 class Writer:

@@ -74,7 +74,7 @@ class Finder:
     """Finds the file that a manifest's cell means, though it was typed on another system."""
 
     def __init__(self, root: Path, suffixes: tuple[str, ...] = MEDIA) -> None:
-        self.root, self._suffixes = root, suffixes
+        self.root, self._start, self._suffixes = root, str(root), suffixes
 
     def find(self, cell: str) -> str:
         """An absolute path, which may not exist if nothing fits."""
@@ -82,12 +82,13 @@ class Finder:
         return matches[0] if len(matches) == 1 else self._direct(cell)
 
     def _direct(self, cell: str) -> str:
-        return os.path.normpath(os.path.join(self.root, cell.replace("\\", "/")))  # noqa: PTH118
+        return os.path.normpath(os.path.join(self._start, cell.replace("\\", "/")))  # noqa: PTH118
 
     def matches(self, cell: str) -> list[str]:
         """The files whose path ends as the cell does, suffix or not; or with which the cell ends."""
         direct = self._direct(cell)
-        for spelling in (direct, *(unicodedata.normalize(form, direct) for form in ("NFC", "NFD"))):
+        for form in (None, "NFC", "NFD"):
+            spelling = unicodedata.normalize(form, direct) if form else direct
             if os.path.isfile(spelling):  # noqa: PTH113
                 return [spelling]
         typed = _folded(posixpath.normpath(cell.replace("\\", "/")))

@@ -201,3 +201,22 @@ def test_the_sheet_outlines_masks(lay, simulate, tmp_path):
         sheet.draw(simulate(source).dataset, tmp_path / ".sheet.png")
         pixels = np.asarray(Image.open(tmp_path / ".sheet.png").convert("RGB")).astype(int)
         assert ((pixels[..., 0] - pixels[..., 1] > 120).sum() > 100) == outlined
+
+
+def test_roboflows_tables_give_the_split_and_the_classes(lay, save, simulate):
+    for side in ("train", "valid", "test"):
+        save(f"{side}/_classes.csv", rows("filename, a, b", "{i}.jpg, {y}, {x}"))
+    (site,) = simulate(lay("train/{i}.jpg", "valid/{i}.jpg", "test/{i}.jpg"), sites=1).sites.values()
+    assert (len(site.pool), site.test_truth.labels) == (12, ["a", "b"] * 3)
+
+
+def test_a_table_that_only_repeats_the_class_folders_changes_nothing(lay, save, whole):
+    before = whole(folder := lay("{c}/f{i}.png"))
+    save("notes.csv", rows("code,label", "f{i},{x}"))
+    assert whole(folder).site.fingerprint == before.site.fingerprint
+
+
+def test_a_table_of_ids_may_be_given_on_its_own(lay, save, whole):
+    lay("pictures/f{i}.png")
+    assert whole(save("t.csv", rows("code,label", "f{i},{c}"))).dataset.modality == "image"
+    assert whole(save("u.csv", rows("code,dose,label", "f{i},1.{i},{c}"))).dataset.modality == "table"

@@ -1,9 +1,9 @@
 """Data sets that are asked for by name."""
 
+import importlib.util
 import tarfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -54,17 +54,12 @@ def _digits(request: Request) -> Dataset:
     The deal ignores the seed: the angle is part of the data, which must be the same for every trial.
     """
     config = request.config
-
-    def build(writer: cache.Writer) -> dict[str, Any]:
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        writer.append("pictures", digits.images / 16)
-        writer.append("labels", digits.target)
-        return {}
-
-    # Kept on disk because importing scikit-learn takes longer than all the rest.
-    pictures, labels = cache.entry("digits", "original", build).arrays.values()
+    # Importing scikit-learn would take longer than all the rest.
+    package = importlib.util.find_spec("sklearn")
+    assert package is not None
+    assert package.origin is not None
+    rows = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    pictures, labels = rows[:, :-1].reshape(-1, 8, 8) / 16, rows[:, -1].astype(np.int64)
     if request.like:
         return _in_memory("digits", {"": {"inputs": pictures, "label": labels}}, request)
     everyone = np.arange(len(labels))

@@ -39,7 +39,7 @@ def resolved(table: pd.DataFrame, finder: files.Finder, name: str) -> pd.DataFra
     """The samples of the table called `name`, with absolute paths."""
     if (blank := np.flatnonzero(table["path"] == "")).size:
         raise InputError(f"{where(table, blank[0])} names no file. Fill in its path, or remove the row.")
-    hints = table[[role for role in ("label", "site", "split") if role in table]].to_numpy(object)
+    hints = table[[role for role in ("label", "site", "split") if role in table]].to_numpy(object).tolist()
 
     def find(role: str, place: int, cell: str) -> str:
         found = narrowed(finder.matches(cell), role, (name, *hints[place]))

@@ -120,15 +120,16 @@ class _Decoder:
     def version(self) -> str:
         named = [(i, path) for i, own in enumerate(self._channels) for path in own]
         named += [(i, path) for i, own in enumerate(self.masks or ()) for path in own]
-        if missing := [(i, path) for i, path in named if not _is_file(path)]:
+        stamps = [_stamp(path) for _, path in named]
+        if missing := [own for own, stamp in zip(named, stamps, strict=True) if stamp is None]:
             place, path = missing[0]
             more = f", nor do {len(missing) - 1} more files" if len(missing) > 1 else ""
             raise InputError(
                 f"{where(self._table, place)}: {path} does not exist{more}. Mend or remove the row."
             )
-        for path in {os.path.splitext(path)[1]: path for _, path in named}.values():  # noqa: PTH122
+        for path in {path[path.rfind(".") :][:8]: path for _, path in named}.values():
             formats.refuse(Path(path))
-        return cache.digest(named, self._spans, cache.stamp(path for _, path in named))
+        return cache.digest(named, self._spans, stamps)
 
     def build(self, writer: cache.Writer) -> dict[str, Any]:
         shape = self._shape or ()
@@ -243,8 +244,10 @@ def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputEr
     )
 
 
-def _is_file(path: str) -> bool:
+def _stamp(path: str) -> tuple[int, ...] | None:
+    """None if it is not a file."""
     try:
-        return stat.S_ISREG(os.stat(path).st_mode)  # noqa: PTH116
+        status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
-        return False
+        return None
+    return cache.marks(status) if stat.S_ISREG(status.st_mode) else None

@@ -78,7 +78,7 @@ def _encoding(path: Path, start: bytes) -> str:
     candidates = WIDE_ENCODINGS if b"\0" in start else ["utf_8", "cp1252"]
     # Cells are not prose, so none is too odd to be text; and µ or ° in valid UTF-8 must not count against it.
     matches = charset_normalizer.from_path(
-        path, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
+        path, cp_isolation=candidates, threshold=math.inf, steps=1, preemptive_behaviour=False
     )
     match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None or "\0" in start.decode(match.encoding, "ignore"):

@@ -67,7 +67,7 @@ def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
     if "_" not in text and (mark == "." or "." not in text):
         with suppress(ValueError):
             values = np.fromiter(map(float, cells), np.float64, len(cells))
-            return np.where(np.isnan(values), np.nan, values), []
+            return (np.where(np.isnan(values), np.nan, values) if "n" in text.lower() else values), []
     known = {cell: _value(cell, mark) for cell in set(cells)}
     wrong = [i for i, cell in enumerate(cells) if known[cell] is None]
     return np.array([known[cell] for cell in cells], dtype=np.float64), wrong

@@ -1,6 +1,5 @@
 """Which of a table's columns hold the id, label, site, split, group, file and mask."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +34,6 @@ USUAL = {
 }
 MOST_SEARCHED = 50
 NAMED_FILES = files.MEDIA + formats.UNREAD_MEDIA
-_SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, NAMED_FILES))})\0")
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -175,8 +173,10 @@ class Roles:
 
 
 def _has_suffixes(cells: Sequence[str]) -> bool:
-    first = cells[:100]
-    return 2 * len(_SUFFIX.findall("\0".join([*first, ""]).lower())) > len(first) - first.count("")
+    filled = list(filter(None, cells[:100]))
+    if not any(cell.lower().endswith(NAMED_FILES) for cell in filled[:2] + filled[-1:]):
+        return False
+    return 2 * sum(files.has_suffix(cell, NAMED_FILES) for cell in filled) > len(filled)
 
 
 def _could_be_path(cell: str) -> bool:

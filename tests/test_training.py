@@ -152,6 +152,23 @@ def test_splicing_joins_clips_of_one_class():
     assert (spliced != clips).any()
 
 
+def test_stretching_keeps_the_order_of_time_and_moves_the_ends_least():
+    ramps = torch.arange(100.0).repeat(256, 2, 1)
+    times, _ = augment.augment(ramps, torch.zeros(256), ["stretch"])
+    assert torch.equal(times[:, 0], times[:, 1])
+    assert (times.diff() >= 0).all()
+    farthest = (times - ramps).abs().amax(dim=(0, 1))
+    assert [farthest[0], farthest.max(), farthest[-1]] == pytest.approx([1.5, 6, 1.5], abs=0.2)
+
+
+def test_noise_has_the_deviation_asked_for(tmp_path):
+    noisy, _ = augment.augment(torch.zeros(100, 1, 100), torch.zeros(100), ["noise"], noise=0.5)
+    assert noisy.std().item() == pytest.approx(0.5, abs=0.02)
+    source = made_up.signals(tmp_path)
+    quiet, loud = (made_up.run(source, tmp_path / str(n), {"train.noise": n}) for n in (0.1, 3))
+    assert made_up.pooled(quiet, "ece") != made_up.pooled(loud, "ece")
+
+
 @needs_gpu
 @pytest.mark.parametrize("masks", [False, True])
 def test_a_gpu_learns_too(tmp_path, masks):
@@ -169,7 +186,9 @@ def test_a_step_on_a_gpu_does_not_wait_for_it(tmp_path):
     torch.cuda.set_sync_debug_mode("error")
     try:
         loss = trainer.objective(
-            network, Batch(*augment.augment(*examples.batch(rows), trainer.augmentations)), step
+            network,
+            Batch(*augment.augment(*examples.batch(rows), trainer.augmentations, trainer.noise)),
+            step,
         )
         loss.backward()
     finally:

@@ -69,6 +69,7 @@ def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
         regulariser=train.regulariser,
         order=_order(experiment),
         augmentations=_augmentations(experiment, learner.task),
+        noise=train.noise,
         batch_size=train.batch_size,
         weight_decay=train.weight_decay,
     )

@@ -12,7 +12,7 @@ from feal.config.section import Section
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
-Augmentation = Literal["mirror", "flip", "warp", "colour", "brightness", "noise", "roll", "splice"]
+Augmentation = Literal["mirror", "flip", "warp", "colour", "brightness", "noise", "stretch", "roll", "splice"]
 
 
 def _amount(value: object) -> int | str:
@@ -97,7 +97,10 @@ class TrainConfig(Section):
     """An oversampled epoch is at most this many times as long as the site's labelled set."""
     augment: bool | list[Augmentation] = True
     """`true` chooses what suits the data. Or list some of `mirror`, `flip`, `warp`, `colour`, `brightness`,
-    `noise`, `roll` and `splice`."""
+    `noise`, `stretch`, `roll` and `splice`."""
+    noise: Weight = 0.1
+    """The standard deviation of the `noise` augmentation. Images lie between 0 and 1, and other inputs are
+    standardised."""
     loss: Annotated[str, name_or_plugin("auto", "focal", "kafal")] = "auto"
     """`auto` is the head's own loss. `focal` is for the `softmax` head. `kafal` adds class priors to the
     logits, and distillation on the pool. Or `file.py:function`."""

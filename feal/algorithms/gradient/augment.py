@@ -5,6 +5,7 @@ torchvision's transforms draw once per call, so they would need a call for every
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,21 +15,24 @@ Batch = tuple[Tensor, Tensor]
 
 DEGREES, ZOOM, SHIFT = 10, 0.1, 0.1
 LIGHT = 0.15
-NOISE = 0.1
+STRETCH = (0.015, *[0.06] * 6, 0.015)
+"""How far evenly spaced points of a signal may move, as shares of its length."""
 
 
 def suits(kind: str, modality: str) -> bool:
     return modality in _KINDS[kind][1]
 
 
-def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str]) -> Batch:
+def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str], noise: float = 1) -> Batch:
+    """`noise` is the deviation of the kind of that name."""
     if "warp" in kinds:  # It reflects at no extra cost.
         inputs, targets = _warp(
             inputs, targets, reflected_axes=2 if "flip" in kinds else int("mirror" in kinds)
         )
         kinds = [kind for kind in kinds if kind not in ("mirror", "flip", "warp")]
     for kind in kinds:
-        inputs, targets = _KINDS[kind][0](inputs, targets)
+        change = partial(_noise, deviation=noise) if kind == "noise" else _KINDS[kind][0]
+        inputs, targets = change(inputs, targets)
     return inputs, targets
 
 
@@ -87,8 +91,18 @@ def _brightness(inputs: Tensor, targets: Tensor) -> Batch:
     return torch.where(_uniform(inputs, 0, 1) < 0.5, changed.clamp_(0, 1), inputs), targets
 
 
-def _noise(inputs: Tensor, targets: Tensor) -> Batch:
-    return inputs + NOISE * torch.randn_like(inputs), targets
+def _noise(inputs: Tensor, targets: Tensor, deviation: float = 1) -> Batch:
+    return inputs + deviation * torch.randn_like(inputs), targets
+
+
+def _stretch(inputs: Tensor, targets: Tensor) -> Batch:
+    """Play some parts of a signal faster, and others slower."""
+    length = inputs.shape[-1]
+    moves = inputs.new_empty(len(inputs), 1, len(STRETCH)).uniform_(-1, 1) * inputs.new_tensor(STRETCH)
+    drift = functional.interpolate(length * moves, length, mode="linear", align_corners=True)
+    time = (torch.arange(length, device=inputs.device) + drift).clamp(0, length - 1).expand_as(inputs)
+    before, after = inputs.gather(-1, time.floor().long()), inputs.gather(-1, time.ceil().long())
+    return torch.lerp(before, after, time.frac()), targets
 
 
 def _roll(inputs: Tensor, targets: Tensor) -> Batch:
@@ -113,6 +127,7 @@ _KINDS: dict[str, tuple[Callable[[Tensor, Tensor], Batch], tuple[str, ...]]] = {
     "colour": (_colour, ("image",)),
     "brightness": (_brightness, ("image",)),
     "noise": (_noise, ("image", "audio", "signal", "table")),
+    "stretch": (_stretch, ("audio", "signal")),
     "roll": (_roll, ("audio", "signal")),
     "splice": (_splice, ("audio",)),
 }

@@ -30,6 +30,7 @@ class Trainer:
     regulariser: float | None
     order: Order
     augmentations: Sequence[str]
+    noise: float
     batch_size: int
     weight_decay: float
     _examples: WeakKeyDictionary[Labelled, Examples] = field(default_factory=WeakKeyDictionary)
@@ -55,7 +56,7 @@ class Trainer:
                     order = self.order(examples.strata, rng, number)
                     step = self.step(examples, order, lesson.age, partial(_nth, sent, number), pool, rng)
                     for rows in batches(order, self.batch_size):
-                        batch = Batch(*augment(*examples.batch(rows), self.augmentations))
+                        batch = Batch(*augment(*examples.batch(rows), self.augmentations, self.noise))
                         self.objective(member, batch, step).backward()
                         optimiser.step()
                         optimiser.zero_grad()

@@ -24,26 +24,31 @@ ECG = (
     "--set data.ood.far=DATA/ucr/NonInvasiveFetalECGThorax1"
 )
 SOFTMAX = (
-    f"{ECG} --seeds 5 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy"
+    f"{ECG} --seeds 10 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy"
 )
-UNGUARDED = "--set calibration.min_labels=1 --set calibration.min_gain=0"
+PAPER_OMEGA = "--set calibration.min_labels=1 --set calibration.min_gain=0 --set calibration.finish=0"
+COMPARED = {
+    "ecg5000": "strategies_ecg5000.toml --data DATA/ucr/ECG5000",
+    "heart": "strategies_heart.toml --data DATA/heart_disease",
+    "wbc": "strategies_wbc.toml --data DATA/wbc_4sources",
+}
 CELLS = "few_labels.toml --data DATA/wbc_4sources --set query.budget=15 --seeds 8"
 SKIN = "few_labels.toml --data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 8"
 EQUAL = "--set query.allocation=equal"
 TRAINED = f"{EQUAL} --set model.head=edl --set train.learning_rate=1e-2"
 
 STUDIES = {
-    "strategies-ecg5000": f"strategies_ecg5000.toml --data DATA/ucr/ECG5000 --strategies {ALL} --seeds 5",
-    "strategies-heart": f"strategies_heart.toml --data DATA/heart_disease --strategies {ALL} --seeds 5",
-    "strategies-wbc": f"strategies_wbc.toml --data DATA/wbc_4sources --strategies {ALL} --seeds 5",
+    "wbc-uncalibrated": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.enabled=false",
+    "wbc-hold-out": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.finish=0",
     "digits": "--strategies feal,random --seeds 5",
     "wbc-cnn": "--data DATA/wbc_4sources --set data.image_size=32 --set query.budget=25 --set query.cycles=4 "
     "--strategies feal --seeds 3",
     "polyp": "fed_polyp_small.toml --data DATA/fed_polyp --strategies feal,entropy,random --seeds 3",
-    "ecg": f"{ECG} --seeds 10",
-    "ecg-plain": f"{ECG} --seeds 5 --set train.oversample=false {UNGUARDED} --set calibration.rule=paper",
-    "ecg-omega": f"{ECG} --seeds 5 {UNGUARDED} --vary calibration.rule=paper,rescale",
-    "ecg-federated": f"{ECG} --seeds 5 --set data.sites=4 --set data.partition=dirichlet",
+    "ecg": f"{ECG} --seeds 20",
+    "ecg-ucr": f"{ECG} --seeds 10 --set data.split=auto --set data.test_split=train",
+    "ecg-plain": f"{ECG} --seeds 10 --set train.oversample=false {PAPER_OMEGA} --set calibration.rule=paper",
+    "ecg-omega": f"{ECG} --seeds 10 {PAPER_OMEGA} --vary calibration.rule=paper,rescale",
+    "ecg-federated": f"{ECG} --seeds 10 --set data.sites=4 --set data.partition=dirichlet",
     "ecg-focal": f"{SOFTMAX} --set train.loss=focal --set train.oversample=false --set train.augment=false",
     "ecg-rivals": f"{SOFTMAX} --vary model.baseline=none,mahalanobis,early-exit,bagging,ensemble",
     "ecg-dropout": f"{SOFTMAX} --set model.baseline=mc-dropout --set model.dropout=0.5",
@@ -60,6 +65,11 @@ FEATURES = {
     "resnet50": "--set model.backbone=timm:resnet50.a1_in1k",
     "dinov2": f"--set model.backbone={shlex.quote(str(HERE / 'dinov2.py'))}:small --set data.image_size=98",
 }
+for name, compared in COMPARED.items():
+    STUDIES |= {
+        f"strategies-{name}": f"{compared} --strategies feal,random,recommended --seeds 20",
+        f"all-strategies-{name}": f"{compared} --strategies {ALL} --seeds 5",
+    }
 for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
     STUDIES |= {
         f"{name}-recipe": f"{recipe} --strategies recommended --vary query.allocation=adaptive,proportional",

@@ -1,25 +1,31 @@
-"""Fill the tables of docs/results.md from experiments/results: `python experiments/tables.py`."""
+"""Fill the tables of docs/results.md from experiments/results: `python experiments/tables.py`.
+
+A study that has no saved results has no row.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-from scipy import stats
 
-from feal.report.statistics import family
+from feal.report.statistics import Estimate, family, paired
+from feal.storage.records import METRIC_COLUMNS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs/results.md"
 ECG_METRICS = ("accuracy", "uar", "minority_recall", "ece", "auroc_near", "auroc_far")
 ECG_HEADER = ("Accuracy", "UAR", "Minority recall", "ECE", "AUROC near", "AUROC far")
+COMPARED = ("feal", "random", "recommended")
 
 Row = Sequence[str]
 
 
 def study(name: str, calibrated: bool | None = None, **equal: str) -> pd.DataFrame:
     """A study's rows: the calibrated ones where it has any, unless `calibrated` says otherwise."""
-    rows = pd.read_csv(HERE / "results" / f"{name}.csv", keep_default_na=False)
+    if not (file := HERE / "results" / f"{name}.csv").exists():
+        return pd.DataFrame(columns=METRIC_COLUMNS)
+    rows = pd.read_csv(file, keep_default_na=False)
     rows = rows[rows.calibrated == (rows.calibrated.any() if calibrated is None else calibrated)]
     rows.columns = [column.rpartition(".")[2] for column in rows.columns]
     for column, value in equal.items():
@@ -31,10 +37,12 @@ def by_seed(rows: pd.DataFrame, metric: str, site: str = "") -> pd.Series:
     return rows[(rows.metric == metric) & (rows.site == site)].set_index("seed").value
 
 
+def shown(estimate: Estimate, sign: str = "") -> str:
+    return f"{estimate.mean:{sign}.3f}" + (f" ± {estimate.margin:.3f}" if estimate.margin else "")
+
+
 def interval(values: pd.Series) -> str:
-    if values.empty:
-        return ""
-    return f"{values.mean():.3f} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.3f}"
+    return "" if values.empty else shown(Estimate.of(values.to_numpy()))
 
 
 def cells(rows: pd.DataFrame, metrics: Iterable[str]) -> list[str]:
@@ -55,36 +63,42 @@ def against_random(rows: pd.DataFrame, metric: str) -> dict[str, str]:
 
 
 def strategies() -> Iterator[Row]:
-    sets = [study(f"strategies-{name}") for name in ("ecg5000", "heart", "wbc")]
-    means = [s[(s.metric == "uar") & (s.site == "")].groupby("strategy").value.mean() for s in sets]
-    ranks = pd.concat(means, axis=1).rank(ascending=False).mean(axis=1).sort_values(kind="stable")
-    columns = [against_random(rows, "uar") for rows in sets]
-    yield "Strategy", "ECG5000, 320 labels", "Heart disease, 160", "White blood cells, 240", "Mean rank"
-    yield from ((name, *(column[name] for column in columns), f"{rank:.1f}") for name, rank in ranks.items())
+    yield "Data", "Labels", *COMPARED
+    for title, name in (
+        ("ECG5000", "strategies-ecg5000"),
+        ("heart_disease", "strategies-heart"),
+        ("wbc_4sources", "strategies-wbc"),
+    ):
+        if len(rows := study(name)):
+            yield title, str(rows.labels.max()), *map(against_random(rows, "uar").__getitem__, COMPARED)
+
+
+def omega() -> Iterator[Row]:
+    yield "Calibration", "UAR", "Difference from none", "ECE"
+    none = study("wbc-uncalibrated")
+    for title, rows in (
+        ("None", none),
+        ("ω, then training on all labels (the default)", study("strategies-wbc", strategy="random")),
+        ("ω with the paper's plain hold-out", study("wbc-hold-out")),
+    ):
+        if len(rows):
+            gap = paired(by_seed(rows, "uar").to_dict(), by_seed(none, "uar").to_dict())
+            difference = shown(gap.estimate, "+") if gap and rows is not none else ""
+            yield title, *cells(rows, ["uar"]), difference, *cells(rows, ["ece"])
 
 
 def defaults() -> Iterator[Row]:
-    yield "Data", "Strategy", "UAR", "Without ω", "ECE"
-    for title, name in (
-        ("digits, 400 labels", "digits"),
-        ("wbc_4sources at 32 px, small CNN, 375 labels", "wbc-cnn"),
-    ):
-        for strategy, rows in study(name).groupby("strategy"):
-            plain = study(name, calibrated=False, strategy=strategy)
-            yield title, strategy, *cells(rows, ["uar"]), *cells(plain, ["uar"]), *cells(rows, ["ece"])
-
-
-def polyp() -> Iterator[Row]:
-    rows = study("polyp")
-    sites = sorted(set(rows.site) - {""})
-    yield "Strategy", "Pooled", *sites
-    for name, pooled in against_random(rows, "dice").items():
-        yield name, pooled, *(interval(by_seed(rows[rows.strategy == name], "dice", site)) for site in sites)
+    yield "Strategy", "UAR", "Without ω", "ECE"
+    for strategy, rows in study("digits").groupby("strategy"):
+        plain = study("digits", calibrated=False, strategy=strategy)
+        yield strategy, *cells(rows, ["uar"]), *cells(plain, ["uar"]), *cells(rows, ["ece"])
 
 
 def beside_the_paper(entries: Iterable[tuple[str, pd.DataFrame, str]]) -> Iterator[Row]:
     yield "Method", "", *ECG_HEADER
     for title, rows, published in entries:
+        if rows.empty:
+            continue
         yield title, "ours", *cells(rows, ECG_METRICS)
         if published:
             yield "", "paper", *published.split()
@@ -98,6 +112,7 @@ def rivals() -> Iterator[Row]:
         [
             ("**Hybrid-EDL**", study("ecg"), "0.940 0.743 0.672 0.059 0.816 0.958"),
             ("Hybrid-EDL on 4 sites", study("ecg-federated"), ""),
+            ("Logistic regression", study("ecg-logistic"), ""),
             ("Softmax-FL", study("ecg-focal"), "0.922 0.710 0.646 0.073 0.681 0.746"),
             ("Softmax-AG", rival("none"), "0.934 0.725 0.663 0.068 0.706 0.771"),
             ("Mahalanobis", rival("mahalanobis"), "– – – – 0.788 0.951"),
@@ -106,6 +121,12 @@ def rivals() -> Iterator[Row]:
             ("Early exits", rival("early-exit"), "0.936 0.726 0.665 0.062 0.710 0.810"),
             ("Bagging", rival("bagging"), "0.910 0.557 0.452 0.337 0.679 0.732"),
         ]
+    )
+
+
+def ucr_split() -> Iterator[Row]:
+    return beside_the_paper(
+        [("Hybrid-EDL", study("ecg-ucr"), ""), ("Logistic regression", study("ecg-ucr-logistic"), "")]
     )
 
 
@@ -121,12 +142,6 @@ def ablation() -> Iterator[Row]:
     )
 
 
-def other_tasks() -> Iterator[Row]:
-    yield "Task", "Accuracy", "UAR", "ECE", "AUROC far"
-    for title, name in ("Skin", "skin"), ("Audio", "audio"):
-        yield title, *cells(study(name), ("accuracy", "uar", "ece", "auroc_far"))
-
-
 def few_labels(data: str) -> Iterator[Row]:
     yield "Head", "Strategy", "Allocation", "UAR", "Worst site", "Accuracy", "ECE"
     steps = [
@@ -139,7 +154,8 @@ def few_labels(data: str) -> Iterator[Row]:
         ("analytic", "all labels", "", study(f"{data}-equal", strategy="all-labels")),
     ]
     for *names, rows in steps:
-        yield *names, *cells(rows, ["uar"]), worst_site(rows), *cells(rows, ["accuracy", "ece"])
+        if len(rows):
+            yield *names, *cells(rows, ["uar"]), worst_site(rows), *cells(rows, ["accuracy", "ece"])
 
 
 def held_out() -> Iterator[Row]:
@@ -163,11 +179,11 @@ def features() -> Iterator[Row]:
 
 TABLES: dict[str, Callable[[], Iterator[Row]]] = {
     "strategies": strategies,
+    "omega": omega,
     "defaults": defaults,
-    "polyp": polyp,
     "rivals": rivals,
+    "ucr-split": ucr_split,
     "ablation": ablation,
-    "other-tasks": other_tasks,
     "cells": lambda: few_labels("cells"),
     "lesions": lambda: few_labels("lesions"),
     "held-out": held_out,

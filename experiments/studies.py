@@ -26,7 +26,7 @@ ECG = (
 SOFTMAX = (
     f"{ECG} --seeds 10 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy"
 )
-PAPER_OMEGA = "--set calibration.min_labels=1 --set calibration.min_gain=0 --set calibration.finish=0"
+PAPER_OMEGA = "--set calibration.min_labels=1 --set calibration.finish=0"
 COMPARED = {
     "ecg5000": "strategies_ecg5000.toml --data DATA/ucr/ECG5000",
     "heart": "strategies_heart.toml --data DATA/heart_disease",

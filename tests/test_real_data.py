@@ -1,7 +1,7 @@
 """Real data runs from its path alone, and a short training learns from it.
 
-A model that has learnt nothing has a UAR near 1/K, and a Dice below 0.1 on these masks. Each floor lies between
-that and what the training reaches.
+A model that has learnt nothing has a UAR near 1/K, and a Dice below 0.1 on these masks. Each floor lies
+between that and what the training reaches.
 """
 
 import pytest

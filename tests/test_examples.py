@@ -95,6 +95,14 @@ def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
     assert [point.value for point in board] == pytest.approx(rows.value.tolist())
 
 
+def test_the_page_on_feal_nn_runs_and_learns():
+    exec("\n".join(blocks(ROOT / "docs/nn.md", "python")), names := {})
+    right = names["probabilities"].argmax(axis=1) == names["digits"].target[300:]
+    assert right.mean() > 0.7
+    assert names["ambiguous"][right].mean() < names["ambiguous"][~right].mean()
+    assert len(set(names["to_label"])) == 10
+
+
 def test_the_tutorial_is_stored_without_outputs_and_runs_in_a_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
@@ -114,7 +122,7 @@ def test_a_pages_commands_parse_and_its_links_lead_somewhere(page):
     commands, keys = typer.main.get_command(app).commands, dict(parsing.flatten(Experiment().model_dump()))
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if line.startswith("feal "):
-            _, name, *words = shlex.split(line, comments=True)
+            _, name, *words = shlex.split(line.partition(" > ")[0], comments=True)
             given = commands[name].make_context(name, words).params
             assert not str(given.get("file")).startswith("experiments/") or (ROOT / given["file"]).is_file()
             for setting in (*(given.get("settings") or ()), *(given.get("vary") or ())):

@@ -45,7 +45,7 @@ def page(benchmark: Benchmark) -> Page:
     return Page(
         words.listed(dict.fromkeys(run.record.title for run in runs)) or benchmark.path.name,
         facts,
-        said,
+        [*verdict.mixture(benchmark), *said],
         verdict.shortfall(benchmark),
         _notes(benchmark),
         [*chapters, *_closer_look(benchmark, groups), Chapter([provenance])],

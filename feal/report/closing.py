@@ -104,7 +104,7 @@ def text(results: Run | Benchmark) -> str:
         table = [sites_table(results).text()] if results.cycles else []
         return "\n\n".join([*table, _lines(verdict.of_run(results))])
     groups = comparisons(results)
-    parts = [] if groups else ["No trial has finished yet."]
+    parts = [_lines(verdict.mixture(results))] if groups else ["No trial has finished yet."]
     for group in groups:
         heading = f"[{words.printable(group.setting)}]\n" if group.setting else ""
         parts += [heading + _lines(verdict.of_comparison(group)), strategies_table(group).text()]

@@ -121,6 +121,20 @@ def of_settings(groups: list[Comparison]) -> list[str]:
     return said
 
 
+def mixture(benchmark: Benchmark) -> list[str]:
+    """A warning where the cycles were not all run by the same revision of the methods."""
+    runs = benchmark.runs()
+    newest = max((cycle.method for run in runs for cycle in run.cycles), default=0)
+    if not (older := [run for run in runs if any(cycle.method < newest for cycle in run.cycles)]):
+        return []
+    folders = (run.folder.path.relative_to(benchmark.path).as_posix() for run in older)
+    return [
+        f"These trials are not comparable: {len(older)} of {len(runs)} have cycles from an earlier version "
+        f"of feal, whose methods have since been corrected ({words.listed(folders, 4)}). Delete their "
+        "folders and first-cycles, and run the benchmark again."
+    ]
+
+
 def shortfall(benchmark: Benchmark) -> list[str]:
     """The trials that are missing from the statistics."""
     said = list(benchmark.failures)

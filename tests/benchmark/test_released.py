@@ -23,10 +23,19 @@ def test_the_program_runs():
 
 
 def test_the_benchmark_opens_and_takes_another_strategy_and_seed():
-    assert OWN in report.summary(Path("benchmark"))
+    assert OWN in (summary := report.summary(Path("benchmark")))
+    assert "not comparable" not in summary
     result = feal.compare("study.toml", "benchmark", strategies=[OWN, "random", "entropy"], seeds=2)
     assert result.metrics.groupby(["strategy", "seed"]).cycle.max().tolist() == [2] * 6
+    for said in report.summary(result.out), result.report.read_text(encoding="utf-8"):
+        assert "not comparable: 3 of 6 have cycles from an earlier version" in said
     before, after = ((f / "metrics.csv").read_text().splitlines() for f in (KEPT / "benchmark", result.out))
     assert set(before) < set(after)
     for file in KEPT.glob("benchmark/trials/**/*.*"):
         assert file.relative_to(KEPT).read_bytes() == file.read_bytes()
+
+
+def test_what_the_warning_asks_for_ends_it():
+    for folder in ("trials", "first-cycles"):
+        shutil.rmtree(Path("benchmark", folder))
+    assert "not comparable" not in feal.compare("study.toml", "benchmark", seeds=1)._repr_html_()

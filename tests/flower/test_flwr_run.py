@@ -9,6 +9,12 @@ import pytest
 
 import feal
 
+EVERY_ROUND = """\
+preset = "every-round"
+device = "cpu"
+data.sites = 2
+query.cycles = 4
+"""
 HUMAN = """\
 data = { source = "pool.csv", label = "none", classes = ["benign", "malignant"], sites = 2 }
 query = { oracle = "human", budget = 3 }
@@ -44,6 +50,14 @@ def test_two_nodes_serve_three_sites_offline_with_the_in_process_result(shell, c
     study.assert_it_ran_offline()
     study.assert_same_as_in_process(out)
 
+    # On the same SuperLink, which saves starting another.
+    study.file.write_text(EVERY_ROUND)
+    config = f'experiment="{study.file}" data="two-clusters" out="runs/every"'
+    flwr(shell, clone, "run", ".", "--stream", "--run-config", config)
+    local = feal.run(study.file, study.folder / "every", data="two-clusters")
+    assert local.metrics.labels.unique().tolist() == [20, 24, 28, 32]
+    assert (clone / "runs/every/metrics.csv").read_text() == (local.out / "metrics.csv").read_text()
+
 
 @pytest.mark.slow
 def test_one_superlink_serves_bad_input_a_pause_for_annotators_and_the_default_experiment(shell, clone):
@@ -62,6 +76,10 @@ def test_one_superlink_serves_bad_input_a_pause_for_annotators_and_the_default_e
     (queue, _) = (clone / "runs" / "human").glob("sites/*/queue/cycle-1.csv")
     assert f"3 to answer in {queue}" in output
     assert "ERROR" not in output
+
+    flwr(shell, clone, "run", ".", "--stream", "--run-config", "experiment='every-round' out='runs/every'")
+    local = feal.run("every-round", shell.home / "every")
+    assert (clone / "runs/every/metrics.csv").read_text() == (local.out / "metrics.csv").read_text()
 
     output = flwr(shell, clone, "run", ".", "--stream")
     assert "Starting local SuperLink" not in output

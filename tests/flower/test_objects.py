@@ -1,12 +1,17 @@
-"""A script's own objects and arrays, in the other processes of both engines."""
+"""A script's own objects and arrays, and a plug-in of every kind, in the other processes of both engines."""
 
 import subprocess
 import sys
+from pathlib import Path
 
+HELPERS = """
+def by_evidence(pool): return pool.alpha().sum(1).argsort()
+def agreement(y_true, y_pred): return (y_true == y_pred).mean()
+"""
 SCRIPT = """
-import numpy as np, pandas as pd, torch
+import sys, numpy as np, pandas as pd, torch
 import feal
-from helpers import by_evidence
+from helpers import agreement, by_evidence
 
 rng = np.random.default_rng(0)
 data = {site: (rng.normal(size=(60, 4)), rng.choice(["a", "b"], 60)) for site in ("north", "south")}
@@ -17,7 +22,13 @@ class Body(torch.nn.Linear):
 
 torch.manual_seed(0)
 settings = {"train.rounds": 2, "query.cycles": 2, "query.budget": 8, "device": "cpu"}
-own = {"model.backbone": Body(4, 5), "query.strategy": lambda pool, budget, rng: by_evidence(pool)[:budget]}
+own = {"model.backbone": Body(4, 5), "query.strategy": f"{sys.argv[1]}/federation_wide.py:far_from_all"}
+examples = sys.argv[1]
+own |= {
+    "model.head": f"{examples}/head.py:CosineHead",
+    "train.loss": f"{examples}/loss.py:remembering",
+    "metrics": [f"{examples}/metrics.py:kappa", f"{examples}/metrics.py:Brier", agreement],
+}
 experiment = feal.Experiment.load(None, settings | own)
 local = feal.run(experiment, "local", data=data).metrics
 
@@ -26,16 +37,20 @@ flower = feal.run(experiment.updated({"engine": "flower"}), "flower", data=data,
 pd.testing.assert_frame_equal(flower.metrics, local)
 pd.testing.assert_frame_equal(pd.concat(seen, ignore_index=True), local)
 
-ray = feal.compare(experiment, "ray", data=data, strategies=[own["query.strategy"]], seeds=2, workers=2)
-pd.testing.assert_frame_equal(ray.metrics.query("seed == 0"), local)
+strategies = [own["query.strategy"], lambda pool, budget, rng: by_evidence(pool)[:budget]]
+ray = feal.compare(experiment, "ray", data=data, strategies=strategies, seeds=1, workers=2)
+pd.testing.assert_frame_equal(ray.metrics.query("strategy != 'lambda'"), local)
+assert len(ray.metrics) == 2 * len(local)
+assert {"kappa", "agreement"} < set(local.metric)
 """
 
 
 def test_flower_and_ray_workers_give_the_in_process_result(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/script.py").write_text(SCRIPT)
-    (tmp_path / "code/helpers.py").write_text("def by_evidence(pool): return pool.alpha().sum(1).argsort()")
-    subprocess.run([sys.executable, tmp_path / "code/script.py"], cwd=tmp_path, check=True, timeout=900)
+    (tmp_path / "code/helpers.py").write_text(HELPERS)
+    command = [sys.executable, tmp_path / "code/script.py", Path(__file__).parents[2] / "strategies"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=900)
     stored = [file.read_bytes() for file in tmp_path.glob("[lfr]*/**/*") if file.is_file()]
     assert stored
     assert not any(b"cloudpickle" in content for content in stored)

@@ -1,0 +1,1 @@
+"""Federated active learning on scikit-learn's digits, in a loop of its own."""

@@ -8,6 +8,7 @@ from scipy import stats
 from torch.distributions import Dirichlet, kl_divergence
 
 from feal.models.heads import EVIDENCE
+from feal.schema import IGNORED
 from feal.tasks import losses
 
 
@@ -89,3 +90,43 @@ def test_a_wrong_prediction_always_has_a_finite_gradient_that_mends_it(evidence,
     ).backward()
     assert logits.grad.isfinite().all()
     assert logits.grad[0, 0] < 0 <= logits.grad[0, 1]
+
+
+@pytest.mark.parametrize("evidence", EVIDENCE)
+@pytest.mark.parametrize("round_", [0, 3, 20])
+def test_the_closed_form_gradient_is_that_of_the_formula_through_autograd(evidence, round_):
+    torch.manual_seed(0)
+    logits, labels = (4 * torch.randn(9, 4, dtype=torch.float64)).requires_grad_(), torch.randint(4, (9,))
+    alpha, shares, rows = EVIDENCE[evidence](logits), double([0.4, 0.3, 0.2, 0.1]), torch.arange(9)
+    wrong = torch.where(torch.eye(4).bool()[labels], 1, alpha)
+    expected = (
+        (2 - shares[labels]) * (alpha.sum(1).digamma() - alpha[rows, labels].digamma())
+        + 0.3 * min(1, round_ / 10) * kl_divergence(Dirichlet(wrong), Dirichlet(torch.ones_like(wrong)))
+        - 0.3 * 4 / alpha.sum(1).detach() * logits[rows, labels]
+    ).mean()
+    found = losses.evidential(logits, alpha, labels, shares, round_, 0.3)
+    torch.testing.assert_close(found, expected)
+    gradients = (torch.autograd.grad(2 * loss, logits, retain_graph=True) for loss in (found, expected))
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("logit", [5.0, 15.0, 19.0])
+def test_the_segmentation_kl_has_its_true_gradient_at_a_large_wrong_logit(logit):
+    logits = torch.tensor([0.0, logit]).view(1, 2, 1, 1).requires_grad_()
+    truth = losses.one_hot(torch.zeros(1, 1, 1).long(), logits)
+    losses.evidence_penalty(logits, EVIDENCE["exp"](logits), truth, 10).backward()
+    # For Dir(1, a) the divergence is ln a − 1 + 1/a.
+    evidence = np.exp(logit)
+    assert logits.grad[0, 1].item() == pytest.approx((evidence / (1 + evidence)) ** 2, rel=1e-4)
+
+
+def test_ignored_pixels_count_for_nothing_in_the_loss():
+    torch.manual_seed(0)
+    logits, masks = torch.randn(2, 3, 6, 4, dtype=torch.float64), torch.randint(3, (2, 6, 4))
+    partly = torch.cat([masks[:, :4], torch.full((2, 2, 4), IGNORED)], dim=1)
+
+    def both(logits, masks):
+        softmax = losses.dice(logits.softmax(1), losses.one_hot(masks, logits))
+        return softmax, losses.evidential_dice(logits, EVIDENCE["exp"](logits), masks, 5, 0.1)
+
+    torch.testing.assert_close(both(logits, partly), both(logits[:, :, :4], masks[:, :4]))

@@ -6,9 +6,9 @@ from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from feal.algorithms.gradient.adam import Adam
 from feal.algorithms.gradient.augment import augment
 from feal.algorithms.gradient.examples import Examples
 from feal.algorithms.gradient.objectives import Criterion
@@ -48,7 +48,7 @@ class Trainer:
         learner, examples, rng = self.learner, self.examples(labelled), np.random.default_rng(seed)
         network = learner.load(weights).train()
         parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        optimiser = _adam(parameters, moments, lesson.rate, self.weight_decay)
+        optimiser = Adam(parameters, moments, lesson.rate, self.weight_decay)
         sent = cache(lambda: learner.copy(weights).members())
         with runtime.seeded(seed, learner.device):
             for number, member in enumerate(network.members()):
@@ -59,14 +59,8 @@ class Trainer:
                         batch = Batch(*augment(*examples.batch(rows), self.augmentations, self.noise))
                         self.objective(member, batch, step).backward()
                         optimiser.step()
-                        optimiser.zero_grad()
         network.eval().finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
-        kept = {
-            f"{key}/{name}": value
-            for name, p in parameters.items()
-            for key, value in optimiser.state[p].items()
-        }
-        return network.weights(), {key: value.cpu().numpy() for key, value in kept.items()}
+        return network.weights(), optimiser.moments()
 
     def step(
         self,
@@ -88,16 +82,3 @@ class Trainer:
 
 def _nth(networks: Callable[[], list[Network]], number: int) -> Network:
     return networks()[number]
-
-
-def _adam(
-    parameters: dict[str, torch.nn.Parameter], moments: Arrays, rate: float, decay: float
-) -> torch.optim.Adam:
-    optimiser = torch.optim.Adam(parameters.values(), lr=rate, weight_decay=decay, fused=True)
-    for key, array in moments.items():
-        kind, _, name = key.partition("/")
-        parameter = parameters[name]
-        # Copied into the parameter's memory layout, which the fused kernel takes for granted.
-        blank = parameter.new_empty(()) if kind == "step" else torch.empty_like(parameter)
-        optimiser.state[parameter][kind] = blank.copy_(torch.from_numpy(array))
-    return optimiser

@@ -1,0 +1,61 @@
+"""Adam, with moments that are plain arrays between rounds.
+
+torch's optimiser class imports its compiler, which takes seconds, and spends more on bookkeeping than a small
+network's update costs. This calls the same fused kernel.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from feal.maths.arrays import Array, Arrays
+
+MOMENTS = ("exp_avg", "exp_avg_sq", "step")
+
+
+class Adam:
+    def __init__(self, parameters: Mapping[str, Tensor], moments: Arrays, rate: float, decay: float) -> None:
+        self._rate, self._decay = rate, decay
+        self._states = {
+            name: (parameter, *(_moment(kind, parameter, moments.get(f"{kind}/{name}")) for kind in MOMENTS))
+            for name, parameter in parameters.items()
+        }
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Update the parameters that have a gradient, and clear it."""
+        moved = [(*state, state[0].grad) for state in self._states.values() if state[0].grad is not None]
+        parameters, means, squares, steps, gradients = map(list, zip(*moved, strict=True))
+        adam(
+            parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self._rate,
+            weight_decay=self._decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for parameter in parameters:
+            parameter.grad = None
+
+    def moments(self) -> Arrays:
+        return {
+            f"{kind}/{name}": moment.cpu().numpy()
+            for name, (_, *moments) in self._states.items()
+            for kind, moment in zip(MOMENTS, moments, strict=True)
+        }
+
+
+def _moment(kind: str, parameter: Tensor, saved: Array | None) -> Tensor:
+    """In the parameter's memory layout, which the fused kernel takes for granted."""
+    blank = parameter.new_empty((), dtype=torch.float32) if kind == "step" else torch.empty_like(parameter)
+    return blank.zero_() if saved is None else blank.copy_(torch.from_numpy(saved))

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import overhead
 import parallel
 import scaling
 import selection
@@ -24,11 +25,15 @@ from feal.config import parsing
 PARTS = {
     "select": selection.select,
     "run": training.run,
+    "trial": overhead.trial,
+    "default": overhead.default,
     "flower": parallel.flower,
     "workers": parallel.workers,
     "pool": scaling.pool,
     "sites": scaling.sites,
     "million": scaling.million,
+    "wide": scaling.wide,
+    "classes": scaling.classes,
 }
 
 
@@ -38,8 +43,11 @@ def main() -> None:
         description=__doc__, epilog=epilogue, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="+", choices=PARTS, metavar="PART")
-    parser.add_argument("--data", default="digits", help="for flower and workers; run needs image files")
+    parser.add_argument(
+        "--data", default="digits", help="for trial, flower and workers; run needs image files"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting")
+    parser.add_argument("--against", type=Path, metavar="DIR", help="for default: another checkout of feal")
     parser.add_argument("--quick", action="store_true", help="a tiny size, whose times mean nothing")
     arguments = parser.parse_args()
     pairs = (parsing.split_assignment(word, "--set") for word in arguments.set)
@@ -50,7 +58,7 @@ def main() -> None:
         print(f"\n{name}: {PARTS[name].__doc__}")
         with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
             os.environ["FEAL_CACHE"] = str(Path(scratch, "cache"))
-            PARTS[name](Bench(arguments.data, settings, arguments.quick, Path(scratch)))
+            PARTS[name](Bench(arguments.data, settings, arguments.quick, Path(scratch), arguments.against))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ class Bench:
     settings: dict[str, Any]
     quick: bool
     scratch: Path
+    against: Path | None
 
     def size(self, full: Value, quick: Value) -> Value:
         return quick if self.quick else full

@@ -1,20 +1,23 @@
-"""How time and memory grow with the pool and the sites, in whole runs on made-up 128-wide rows."""
+"""How CPU time and memory grow with the size of the data, in whole runs on made-up rows."""
 
 import multiprocessing
 import resource
 import sys
+import tempfile
+import time
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from bench import Bench, show, timed
+from bench import Bench, show
 
 from feal import Experiment, engines
 from feal.progress import silent
 from feal.storage.records import RunFolder
 
-WIDTH, CLASSES, TEST_ROWS_PER_SITE = 128, 10, 100
+ANALYTIC = {"model.head": "analytic", "query.strategy": "margin"}
 
 
 class Usage(NamedTuple):
@@ -32,8 +35,27 @@ def pool(bench: Bench) -> None:
 
 def sites(bench: Bench) -> None:
     """Ten times the sites, each with the same pool and budget."""
-    count, rows = bench.size((10, 2000), (1, 50))
+    count, rows = bench.size((100, 200), (1, 50))
     _compare(_measure(bench, count * rows, count), _measure(bench, 10 * count * rows, 10 * count))
+
+
+def wide(bench: Bench) -> None:
+    """The analytic head's memory, with 40 sites and 3,000 columns."""
+    count, width = bench.size((40, 3000), (3, 20))
+    _measure(bench, 50 * count, count, width=width, settings=ANALYTIC, test_rows=10)
+
+
+def classes(bench: Bench) -> None:
+    """The analytic head with 1,000 classes, without ω and with it."""
+    rows, count = bench.size((8000, 1000), (200, 20))
+    settings = ANALYTIC | {"query.cycles": 1}
+    plain, calibrated = (
+        _measure(
+            bench, rows, 4, rows // 8, classes=count, settings=settings | {"calibration.enabled": enabled}
+        )
+        for enabled in (False, True)
+    )
+    show("times the time", f"{calibrated.seconds / plain.seconds:.1f}")
 
 
 def million(bench: Bench) -> None:
@@ -47,18 +69,31 @@ def _compare(small: Usage, large: Usage) -> None:
     show("times the memory above a tiny run's", f"{large.growth / max(small.growth, 1):.1f}")
 
 
-def _measure(bench: Bench, rows: int, sites: int, budget: int = 20) -> Usage:
-    def experiment(rows: int, sites: int) -> Experiment:
-        source = _write(bench.scratch / f"{rows}-{sites}.npz", rows, TEST_ROWS_PER_SITE * sites)
-        query = {"query.cycles": 2, "query.budget": budget, "train.rounds": bench.size(5, 1)}
-        return bench.experiment({"data.source": source, "data.sites": sites} | query)
+def _measure(
+    bench: Bench,
+    rows: int,
+    sites: int,
+    budget: int = 20,
+    *,
+    width: int = 128,
+    classes: int = 10,
+    test_rows: int = 100,
+    settings: Mapping[str, object] | None = None,
+) -> Usage:
+    """`test_rows` is for each site."""
+    query = {"query.cycles": 2, "query.budget": budget, "train.rounds": bench.size(5, 1)}
+    out = Path(tempfile.mkdtemp(dir=bench.scratch))
 
+    def experiment(name: str, sites: int, *form: int) -> Experiment:
+        source = _write(out / f"{name}.npz", test_rows * sites, *form)
+        return bench.experiment({"data.source": source, "data.sites": sites, **query, **(settings or {})})
+
+    tiny, measured = experiment("tiny", 1, 100, 16, 4), experiment("measured", sites, rows, width, classes)
     # A forked process starts its peak afresh, whereas a spawned one inherits ours.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["feal.engines.checks", "torch._dynamo"])
-    out = bench.scratch / f"{rows}-{sites}"
+    context.set_forkserver_preload(["feal.engines.checks"])
     with ProcessPoolExecutor(1, context) as process:
-        usage = process.submit(_run, experiment(100, 1), experiment(rows, sites), out).result()
+        usage = process.submit(_run, tiny, measured, out).result()
     done = RunFolder(out / "measured")
     pools = [site.pool for site in done.run().sites.values()]
     show(
@@ -68,20 +103,20 @@ def _measure(bench: Bench, rows: int, sites: int, budget: int = 20) -> Usage:
     return usage
 
 
-def _write(file: Path, rows: int, test_rows: int) -> Path:
+def _write(file: Path, test_rows: int, rows: int, width: int, classes: int) -> Path:
     rng = np.random.default_rng(0)
-    labels = rng.integers(CLASSES, size=rows + test_rows)
-    features = rng.standard_normal((len(labels), WIDTH), np.float32)
-    features[np.arange(len(labels)), labels] += 4
+    labels = rng.integers(classes, size=rows + test_rows)
+    features = rng.standard_normal((len(labels), width), np.float32)
+    features += (rng.standard_normal((classes, width), np.float32) * 4 / width**0.5)[labels]
     np.savez(file, x=features, y=labels, split=np.where(np.arange(len(labels)) < rows, "train", "test"))
     return file
 
 
 def _run(tiny: Experiment, experiment: Experiment, out: Path) -> Usage:
     engines.execute(tiny, out / "tiny", silent)
-    before = _peak()
-    seconds, _ = timed(lambda: engines.execute(experiment, out / "measured", silent))
-    return Usage(seconds, _peak(), _peak() - before)
+    before, start = _peak(), time.process_time()
+    engines.execute(experiment, out / "measured", silent)
+    return Usage(time.process_time() - start, _peak(), _peak() - before)
 
 
 def _peak() -> float:

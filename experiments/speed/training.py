@@ -1,6 +1,6 @@
 """A whole run against a plain PyTorch script, and where the run's time goes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ import torch
 from bench import Bench, require_same, show, timed
 
 from feal import InputError, engines
+from feal.algorithms.gradient.adam import Adam
 from feal.annotation.ledger import Ledger
 from feal.models import Network
 from feal.progress import silent
@@ -23,19 +24,19 @@ IN_THE_MODEL = {
     "forward": (Network, "forward"),
     "forward without gradients": (Network, "predict"),
     "backward": (torch.Tensor, "backward"),
-    "optimiser": (torch.optim.Adam, "step"),
 }
 
 
 @dataclass
 class Clock:
-    seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(IN_THE_MODEL, 0.0))
+    optimiser: type
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     calls: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for name, (owner, method) in IN_THE_MODEL.items():
+            for name, (owner, method) in (IN_THE_MODEL | {"optimiser": (self.optimiser, "step")}).items():
                 stack.enter_context(patch.object(owner, method, self._timing(name, getattr(owner, method))))
             yield
 
@@ -57,7 +58,7 @@ def run(bench: Bench) -> None:
         {"model.backbone": "cnn", "query.cycles": cycles, "train.rounds": rounds, "query.budget": budget}
     )
     _warm_up()
-    folder, ours, theirs = RunFolder(bench.scratch / "run"), Clock(), Clock()
+    folder, ours, theirs = RunFolder(bench.scratch / "run"), Clock(Adam), Clock(torch.optim.Adam)
     with ours.running():
         fast, _ = timed(lambda: engines.execute(experiment, folder.path, silent))
     centres = [

@@ -147,6 +147,7 @@ class Mahalanobis(_Layered):
 
     @torch.no_grad()
     def finish(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
+        self.eval()
         stages, labels = zip(*((torch.cat(self.stages(x), dim=1), y) for x, y in examples), strict=True)
         for gaussians, features in zip(self._gaussians, torch.cat(stages).split(self.widths, 1), strict=True):
             gaussians.estimate(features, torch.cat(labels))

@@ -13,7 +13,9 @@ LOGIT_LIMIT = 20.0
 
 def bounded_exp(logits: Tensor) -> Tensor:
     """exp, with the logit held below a limit. The gradient passes the limit, so that it can come back."""
-    return (logits - (logits - LOGIT_LIMIT).relu().detach()).exp()
+    held = logits.clone()
+    held.detach().clamp_(max=LOGIT_LIMIT)
+    return held.exp()
 
 
 EVIDENCE: dict[str, Evidence] = {
@@ -54,8 +56,10 @@ class Linear(Head):
         self.linear = nn.Linear(features, classes)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.linear(features.movedim(1, -1))
-        return logits.movedim(-1, 1)
+        weights = self.linear.weight, self.linear.bias
+        if features.ndim == 2:
+            return functional.linear(features, *weights)
+        return functional.linear(features.movedim(1, -1), *weights).movedim(-1, 1)
 
 
 class Softmax(Linear):

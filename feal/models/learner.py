@@ -59,17 +59,17 @@ class Learner:
 
     @cached_property
     def _shared(self) -> Network:
-        return self.template.to(self.device)
+        return self.template.to(self.device).eval()
 
     def initial_network(self, cycle: int) -> Network:
         """The same for every strategy and every engine."""
         with runtime.threads(1), runtime.seeded(seeding.derive(self.seed, cycle, "weights")):
             return self.build(True)
 
-    def load(self, weights: Arrays) -> Network:
+    def load(self, weights: Arrays, training: bool = False) -> Network:
         """The shared network with these weights. It is valid until the next `load`."""
         self._shared.load(weights)
-        return self._shared.eval()
+        return self._shared if self._shared.training == training else self._shared.train(training)
 
     def copy(self, weights: Arrays) -> Network:
         """A network of the caller's own."""

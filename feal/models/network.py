@@ -25,7 +25,8 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits: (batch, K), or (batch, K, H, W)."""
-        logits: Tensor = self.head(self.dropout(self.features(inputs)))
+        features = self.features(inputs)
+        logits: Tensor = self.head(self.dropout(features) if self.dropout.p else features)
         return logits
 
     def probabilities(self, inputs: Tensor) -> Tensor:

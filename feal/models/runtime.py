@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import torch
@@ -86,4 +86,4 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 on GPUs that have it. It has float32's range, so there is no loss scale to keep."""
     enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    return torch.autocast(device.type, torch.bfloat16) if enabled else nullcontext()

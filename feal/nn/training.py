@@ -68,6 +68,7 @@ class Oversampler(Sampler[int]):
         self._labels, self._cap, self._rng = as_array(labels), cap, np.random.default_rng(seed)
         if self._labels.ndim != 1 or not len(self._labels) or cap < 1:
             raise InputError("Oversampler needs one label for each of some samples, and a cap of at least 1.")
+        self._labels = np.unique(self._labels, return_inverse=True)[1]
 
     def __iter__(self) -> Iterator[int]:
         return iter(balanced(self._labels, self._rng, self._cap).tolist())

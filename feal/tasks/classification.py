@@ -52,8 +52,7 @@ class Classification(Task):
     def evidential_loss(
         self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
     ) -> Tensor:
-        logits = logits.double()  # lnΓ and ψ of a large α cancel badly in float32.
-        return losses.evidential(logits, evidence(logits), targets, shares, round_, weight)
+        return losses.quick_evidential(logits, evidence(logits), targets, shares, round_, weight)
 
     def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets)

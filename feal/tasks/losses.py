@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
+
+from feal.maths.arrays import Array
+from feal.maths.evidential import loss_and_gradients
 
 ANNEALING_ROUNDS = 10
 EPSILON = 1e-5
@@ -48,43 +51,39 @@ def evidential(
     logits: Tensor, alpha: Tensor, labels: Tensor, shares: Tensor, round_: int, weight: float
 ) -> Tensor:
     """FEAL's classification loss. `shares` is the share of each class in the site's epoch."""
+    alpha = alpha.double()  # lnΓ and ψ of a large α cancel badly in float32.
+    task = ((2 - shares[labels]) * expected_cross_entropy(alpha, labels)).mean()
+    return task + weight * evidence_penalty(logits, alpha, one_hot(labels, alpha), round_)
+
+
+def quick_evidential(
+    logits: Tensor, alpha: Tensor, labels: Tensor, shares: Tensor, round_: int, weight: float
+) -> Tensor:
+    """The same. On a CPU, autograd's many small operations would cost more than a small network does."""
+    if not logits.is_cpu:
+        return evidential(logits, alpha, labels, shares, round_, weight)
     kl_weight = weight * min(1, round_ / ANNEALING_ROUNDS)
-    loss: Tensor = _Evidential.apply(logits, alpha, labels[:, None], shares, kl_weight, weight)
+    known = loss_and_gradients(
+        logits.detach().numpy(), alpha.detach().numpy(), labels.numpy(), shares.numpy(), kl_weight, weight
+    )
+    loss: Tensor = _Known.apply(logits, alpha, known)
     return loss
 
 
-class _Evidential(torch.autograd.Function):
-    """The loss with its gradient in closed form. Through autograd it costs more than a small network does."""
+class _Known(torch.autograd.Function):
+    """A loss whose value, and whose gradients by two tensors, are known already."""
 
     @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, alpha: Tensor, y: Tensor, shares: Tensor, kl_weight: float, weight: float
-    ) -> Tensor:
-        (batch, classes), wrong = alpha.shape, alpha.scatter(1, y, 1.0)
-        total, wrong_total = alpha.sum(dim=1, keepdim=True), wrong.sum(dim=1, keepdim=True)
-        rarity, pull = 2 - shares[y], weight * classes / total
-        # Columns: α̃, S̃, S and α_y. The loss is Σ factor·ψ over them all, less the KL's lnΓ over α̃ and S̃.
-        points = torch.cat([wrong, wrong_total, total, alpha.gather(1, y)], dim=1)
-        factors = torch.cat(
-            [kl_weight * (wrong - 1), kl_weight * (classes - wrong_total), rarity, -rarity], dim=1
-        )
-        slopes = factors * points.polygamma(1)
-        of_wrong, of_wrong_total, of_total, of_true = slopes.split([classes, 1, 1, 1], dim=1)
-        ctx.gradients = (
-            torch.zeros_like(logits).scatter_(1, y, -pull),
-            (of_wrong + of_wrong_total).scatter_(1, y, of_true).add_(of_total),
-        )
-        log_beta = wrong.lgamma().sum() - wrong_total.lgamma().sum() + batch * math.lgamma(classes)
-        return (
-            (factors * points.digamma()).sum() - kl_weight * log_beta - (pull * logits.gather(1, y)).sum()
-        ) / batch
+    def forward(ctx: Any, first: Tensor, second: Tensor, known: tuple[float, Array, Array]) -> Tensor:
+        value, *ctx.gradients = known
+        return torch.from_numpy(np.array(value))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        of_logits, of_alpha = ctx.gradients
-        scale = upstream / len(of_alpha)
-        return scale * of_logits, scale * of_alpha, None, None, None, None
+        if torch.is_grad_enabled():
+            raise NotImplementedError("A head's loss has no second derivative. feal.nn.evidential_loss has.")
+        scale = upstream.item()
+        return *(torch.from_numpy(scale * gradient) for gradient in ctx.gradients), None
 
 
 def posterior(alpha: Tensor, labels: Tensor, weight: float) -> Tensor:

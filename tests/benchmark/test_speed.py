@@ -28,11 +28,14 @@ def test_the_baselines_choose_the_same_samples_and_take_the_same_steps(tmp_path)
 
 @pytest.mark.slow
 def test_the_other_parts_run_at_the_sizes_that_they_state():
-    output = speed("flower", "workers", "pool", "sites", "million")
+    output = speed("flower", "workers", "pool", "sites", "million", "wide", "classes", "trial")
     assert output.count("same metrics yes") == 2
     for size in (
         "2,000 rows, 4 sites, 160 labels",
         "500 rows, 10 sites, 400 labels",
         "1,000 rows, 1 sites, 40",
+        "150 rows, 3 sites, 120 labels",
+        "200 rows, 4 sites, 100 labels",
+        "10 bare steps",
     ):
         assert size in output

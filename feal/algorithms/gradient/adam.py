@@ -57,5 +57,7 @@ class Adam:
 
 def _moment(kind: str, parameter: Tensor, saved: Array | None) -> Tensor:
     """In the parameter's memory layout, which the fused kernel takes for granted."""
+    if saved is not None and parameter.is_cpu and (kind == "step" or parameter.is_contiguous()):
+        return torch.from_numpy(saved.copy())
     blank = parameter.new_empty((), dtype=torch.float32) if kind == "step" else torch.empty_like(parameter)
     return blank.zero_() if saved is None else blank.copy_(torch.from_numpy(saved))

@@ -27,8 +27,10 @@ class Examples:
 
     def batch(self, rows: Array) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).to(self._learner.device, non_blocking=True)
-        inputs = self._learner.inputs(self.samples, rows) if self._inputs is None else self._inputs[index]
-        return inputs, self._targets[index].long()
+        targets = self._targets.index_select(0, index).long()
+        if self._inputs is None:
+            return self._learner.inputs(self.samples, rows), targets
+        return self._inputs.index_select(0, index), targets
 
     def shares(self, order: Array) -> Tensor:
         """The share of each class in an epoch."""

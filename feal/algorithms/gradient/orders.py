@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,12 +21,15 @@ def balanced(strata: Array, rng: np.random.Generator, cap: float = math.inf) -> 
     Each sample appears, and smaller classes are topped up with replacement. Where that would make the epoch
     over `cap` times the data, the common size is lowered and larger classes are subsampled.
     """
-    members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    ordered = strata.argsort(kind="stable")
+    edges = [0, *(np.flatnonzero(np.diff(strata[ordered])) + 1), len(strata)]
+    members = [ordered[start:end] for start, end in pairwise(edges)]
     size = int(min(max(map(len, members)), cap * len(strata) / len(members)))
-    drawn = [
-        np.concatenate([rng.permutation(rows)[:size], rng.choice(rows, max(size - len(rows), 0))])
-        for rows in members
-    ]
+    drawn = []
+    for rows in members:
+        drawn.append(rows[rng.permutation(len(rows))[:size]])
+        if len(rows) < size:
+            drawn.append(rows[rng.integers(len(rows), size=size - len(rows))])
     return rng.permutation(np.concatenate(drawn))
 
 

@@ -46,7 +46,7 @@ class Trainer:
     ) -> tuple[Arrays, Arrays]:
         """From the global weights and Adam's moments to the site's own."""
         learner, examples, rng = self.learner, self.examples(labelled), np.random.default_rng(seed)
-        network = learner.load(weights).train()
+        network = learner.load(weights, training=True)
         parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
         optimiser = Adam(parameters, moments, lesson.rate, self.weight_decay)
         sent = cache(lambda: learner.copy(weights).members())
@@ -59,7 +59,7 @@ class Trainer:
                         batch = Batch(*augment(*examples.batch(rows), self.augmentations, self.noise))
                         self.objective(member, batch, step).backward()
                         optimiser.step()
-        network.eval().finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
+        network.finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
         return network.weights(), optimiser.moments()
 
     def step(

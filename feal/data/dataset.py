@@ -1,27 +1,21 @@
 """What every layout is read into: one table of samples, beside their decoded inputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import cache
-from feal.data.inputs import Features, Inputs, Pictures
+from feal.data.inputs import Inputs, Pictures
 from feal.data.media.masks import Mask
 from feal.data.samples import Samples
-from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Encoded, Modality, Schema, TaskName
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 OnProgress = Callable[[int, int], None]
-ENCODER_BATCH = 32
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "pool", "unlabelled", "unlabeled"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -167,31 +161,3 @@ class Dataset:
     def everything(self) -> Samples:
         places = np.arange(len(self))
         return self.samples(places, self.unique_ids(places))
-
-    def embedded(
-        self, key: str, encode: "Callable[[Tensor], Array]", on_progress: OnProgress | None = None
-    ) -> "Dataset":
-        """The same samples as rows of features. `key` must change whenever `encode` does."""
-        import torch
-
-        pictures = self.inputs
-        if not isinstance(pictures, Pictures) or self.masks:
-            raise InputError("A frozen backbone classifies images or audio only. Set model.frozen = false.")
-        count = len(pictures.values)
-
-        def build(writer: cache.Writer) -> dict[str, Any]:
-            for start in range(0, count, ENCODER_BATCH):
-                # The last batch is filled up, as kernels round differently at different batch sizes.
-                rows = np.arange(start, start + ENCODER_BATCH).clip(max=count - 1)
-                features = np.asarray(encode(torch.from_numpy(pictures.scaled(rows, pictures.shape))))
-                if not np.isfinite(features).all():
-                    raise InputError("The frozen backbone gave features that are not finite numbers.")
-                writer.append("features", features.reshape(len(rows), -1)[: count - start].astype(np.float32))
-                if on_progress:
-                    on_progress(min(start + ENCODER_BATCH, count), count)
-            return {}
-
-        entry = cache.entry(["embedded", key, pictures.shape, cache.digest(self.digests)], "features", build)
-        source = Encoded(modality=pictures.modality, shape=pictures.shape)
-        features = Features.unnamed(entry.arrays["features"], source)
-        return replace(self, inputs=features, shown=pictures)

@@ -8,25 +8,28 @@ from torch import Tensor, nn
 from feal.config import Experiment, plugins
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.models import backbones, layers, runtime
+from feal.models import backbones, layers, runtime, weights
 from feal.models.network import run_backbone
 
 
 class Encoder:
-    """Built on first use, which never comes when the features are cached."""
+    """A published backbone is built on first use, which never comes when the features are cached."""
 
     def __init__(self, experiment: Experiment, shape: tuple[int, ...], audio: bool) -> None:
         self._experiment, self._shape, self._audio = experiment, shape, audio
-        name = experiment.model.backbone
+        config, name = experiment.model, experiment.model.backbone
         if plugins.is_plugin(name):
-            self.key = plugins.fingerprint(name)
+            code, self.weights = plugins.fingerprint(name), weights.digest(self._body[0])
         elif backbones.is_published(name):
-            self.key = f"{name}:{experiment.model.pretrained}:{experiment.model.stages}"
+            code = f"{name}:{config.stages}"
+            self.weights = weights.remembered(name, [config.pretrained, shape[1:]], lambda: self._body[0])
         else:
             raise InputError(
                 f"model.frozen needs a pretrained backbone, and '{name}' is trained from scratch. "
                 'Name one, such as "timm:resnet18.a1_in1k".'
             )
+        halved = isinstance(runtime.mixed_precision(runtime.choose_device(experiment.device)), torch.autocast)
+        self.key = f"{code}:{self.weights}:{'bfloat16' if halved else 'float32'}"
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Array:
@@ -38,13 +41,21 @@ class Encoder:
             return _vectors(self._backbone.to(device), inputs.to(device)).cpu().numpy()
 
     @cached_property
-    def _backbone(self) -> nn.Module:
+    def _body(self) -> tuple[nn.Module, list[float], list[float]]:
+        """With the mean and deviation that it expects. A plug-in takes images as they are."""
         config = self._experiment.model
         with runtime.seeded(0):
             if plugins.is_plugin(config.backbone):
-                return backbones.from_plugin(config.backbone, self._shape).eval()
-            body, mean, std = backbones.published(config.backbone, config.pretrained, self._shape[1:])
-        return nn.Sequential(layers.Standardise(mean, std), Stages(body) if config.stages else body).eval()
+                return backbones.from_plugin(config.backbone, self._shape), [], []
+            return backbones.published(config.backbone, config.pretrained, self._shape[1:])
+
+    @cached_property
+    def _backbone(self) -> nn.Module:
+        body, mean, std = self._body
+        if not mean:
+            return body.eval()
+        staged = Stages(body) if self._experiment.model.stages else body
+        return nn.Sequential(layers.Standardise(mean, std), staged).eval()
 
 
 class Stages(nn.Module):
@@ -73,7 +84,14 @@ class Stages(nn.Module):
         maps = [m for (h, w), m in self._maps.items() if abs(h * width - w * height) < max(height, width)]
         self._maps.clear()
         earlier = [stage.float() for stage in maps if stage[0, 0].numel() > 1][:-1]
-        return torch.cat([final, *(s for stage in earlier for s in torch.std_mean(stage, dim=(2, 3)))], dim=1)
+        return torch.cat([final, *(s for stage in earlier for s in _spread_and_mean(stage))], dim=1)
+
+
+def _spread_and_mean(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.std_mean` would take a sixth of a ResNet's time."""
+    mean = maps.mean(dim=(2, 3))
+    scatter = (maps - mean[..., None, None]).square_().sum(dim=(2, 3))
+    return (scatter / (maps[0, 0].numel() - 1)).sqrt(), mean
 
 
 def _vectors(backbone: nn.Module, inputs: Tensor) -> Tensor:

@@ -152,4 +152,6 @@ def _column(name: str, reports: Mapping[str, ColumnSummary]) -> Column:
 def _encoded(sites: Mapping[str, Summary]) -> Encoded | None:
     sizes = {name: site.encoded and site.encoded.shape[1:] for name, site in sites.items()}
     _same("the size of a frozen backbone's input", sizes, "Set data.image_size.")
+    weights = {name: site.encoded and site.encoded.weights for name, site in sites.items()}
+    _same("their frozen backbone's weights", weights, "Give all sites the same weights.")
     return max((site.encoded for site in sites.values() if site.encoded), key=lambda e: e.shape, default=None)

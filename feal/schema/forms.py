@@ -57,6 +57,8 @@ class Encoded(Record):
 
     modality: Modality
     shape: tuple[int, ...]
+    weights: str | None = None
+    """A digest of the backbone's weights."""
 
 
 class Form(Record):

@@ -9,6 +9,8 @@ import numpy as np
 from feal import data
 from feal.assembly import check_experiment
 from feal.config import Experiment
+from feal.data.embedding import embedded
+from feal.models import weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Schema
@@ -47,7 +49,7 @@ def new_inputs(
     path: str, experiment: Experiment, schema: Schema, progress: Progress = silent
 ) -> data.Dataset:
     """Samples from outside the run, brought to the form that its model takes."""
-    return _embedded(data.load_like(path, schema, experiment.data), experiment, progress)
+    return _embedded(data.load_like(path, schema, experiment.data), experiment, progress, schema)
 
 
 def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
@@ -63,11 +65,14 @@ def _load(experiment: Experiment, progress: Progress) -> data.Dataset:
     return _embedded(dataset, experiment, progress)
 
 
-def _embedded(dataset: data.Dataset, experiment: Experiment, progress: Progress) -> data.Dataset:
+def _embedded(
+    dataset: data.Dataset, experiment: Experiment, progress: Progress, like: Schema | None = None
+) -> data.Dataset:
     if not experiment.model.frozen or dataset.modality in ("table", "signal"):
         return dataset
     encoder = Encoder(experiment, dataset.shape, audio=dataset.modality == "audio")
-    return dataset.embedded(encoder.key, encoder, _steps(progress, "Computing the backbone's features"))
+    weights.require_same(like and like.encoded, encoder.weights)
+    return embedded(dataset, encoder, ["none"], _steps(progress, "Computing the backbone's features"))
 
 
 def _steps(progress: Progress, text: str) -> Callable[[int, int], None]:

@@ -12,7 +12,7 @@ from feal.errors import FealError, InputError
 from feal.federation import messages
 from feal.federation.messages import LastCycle, Message
 from feal.maths.arrays import Arrays
-from feal.models import Network, runtime
+from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
 from feal.site import views
@@ -83,9 +83,12 @@ class Site(Workspace):
         )
 
     def _description(self) -> Message:
+        summary = self.data.summary()
+        if summary.encoded and (self.folder / "schema.json").exists():
+            weights.require_same(self.schema.encoded, summary.encoded.weights)
         return messages.Description(
             title=self._title,
-            summary=self.data.summary(),
+            summary=summary,
             fingerprint=self.data.fingerprint,
             pool=len(self.data.pool),
             test=len(self.data.test),

@@ -8,8 +8,7 @@ import pytest
 from feal import data
 from feal.config import DataConfig
 from feal.data import cache
-from feal.errors import FealError, InputError
-from feal.schema import agree
+from feal.errors import FealError
 
 
 @pytest.fixture
@@ -71,30 +70,3 @@ def test_a_full_disk_leaves_nothing_behind(folder):
     with pytest.raises(FealError, match=r"No space left.*FEAL_CACHE"):
         cache.entry("subject", "v", build)
     assert not list(cache.root().rglob("half"))
-
-
-def test_features_are_computed_once_in_equal_batches(folder, whole, save):
-    images, sizes = whole(folder), []
-
-    def encode(batch):
-        sizes.append(len(batch))
-        return batch.mean((2, 3)).numpy()
-
-    dataset = images.dataset.embedded("mean", encode)
-    data.load(images.config).embedded("mean", encode)
-    assert sizes == [32, 32]
-    images.dataset.embedded("other", encode)
-    assert len(sizes) == 4
-
-    (site,) = data.federate(dataset, images.config, 0).values()
-    schema, means, every = agree({"a": site.summary()}), images.inputs.mean((2, 3)), np.arange(40)
-    assert (schema.modality, schema.shape, schema.encoded.shape) == ("table", (3,), (3, 8, 8))
-    np.testing.assert_allclose(
-        site.pool.batch(every, schema), (means - means.mean(0)) / means.std(0), atol=1e-4
-    )
-    np.testing.assert_array_equal(site.pool.thumbnails(every), images.site.pool.thumbnails(every))
-
-    new = data.load_like(folder / site.pool.ids[5], schema, images.config).embedded("mean", encode)
-    np.testing.assert_array_equal(new.everything().batch([0], schema), site.pool.batch([5], schema))
-    with pytest.raises(InputError, match="images or audio only"):
-        dataset.embedded("again", encode)

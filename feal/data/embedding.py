@@ -1,0 +1,106 @@
+"""Images as the features of a frozen backbone, computed once for each view and cached."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from feal.data import cache
+from feal.data.dataset import Dataset, OnProgress
+from feal.data.inputs import Features, Pictures
+from feal.errors import InputError
+from feal.maths.arrays import Array
+from feal.schema import Encoded
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+BATCH = 32
+VIEWS: dict[str, Callable[[Array], Array]] = {
+    "upright": lambda x: x,
+    "mirrored": lambda x: x[..., ::-1],
+    "upside down": lambda x: x[..., ::-1, :],
+    "half turn": lambda x: x[..., ::-1, ::-1],
+    "diagonal": lambda x: x.swapaxes(-1, -2),
+    "other diagonal": lambda x: x.swapaxes(-1, -2)[..., ::-1, ::-1],
+}
+
+
+class Encoder(Protocol):
+    @property
+    def key(self) -> str:
+        """Changes whenever the features would."""
+
+    @property
+    def weights(self) -> str:
+        """A digest of its weights, which is the same on every machine."""
+
+    def __call__(self, inputs: "Tensor") -> Array: ...
+
+
+def views_of(setting: str, shape: tuple[int, ...]) -> list[str]:
+    """What a value of `model.views` averages over.
+
+    A pretrained network hardly tells left from right, so a square's four symmetries that differ by more
+    than a mirror serve for all eight. An oblong has only four.
+    """
+    if setting != "all":
+        return ["upright"] if setting == "none" else ["upright", "mirrored"]
+    others = ["diagonal", "other diagonal"] if shape[-1] == shape[-2] else ["mirrored", "upside down"]
+    return ["upright", "half turn", *others]
+
+
+def embedded(
+    dataset: Dataset,
+    encoder: Encoder,
+    settings: Sequence[str] = ("none",),
+    on_progress: OnProgress | None = None,
+) -> Dataset:
+    """The same samples as rows of features: side by side, a mean over the views of each of `settings`."""
+    pictures = dataset.inputs
+    if not isinstance(pictures, Pictures) or dataset.masks:
+        raise InputError("A frozen backbone classifies images or audio only. Set model.frozen = false.")
+    groups = [views_of(setting, pictures.shape) for setting in settings]
+    needed = list(dict.fromkeys(view for group in groups for view in group))
+    subject, count = (
+        ["embedded", encoder.key, pictures.shape, cache.digest(dataset.digests)],
+        len(pictures.values),
+    )
+
+    def encode(view: str, writer: cache.Writer) -> dict[str, Any]:
+        for start in range(0, count, BATCH):
+            writer.append("features", _batch(pictures, start, view, encoder))
+            if on_progress:
+                on_progress(needed.index(view) * count + min(start + BATCH, count), len(needed) * count)
+        return {}
+
+    def of(view: str) -> Array:
+        return cache.entry([*subject, view], "features", partial(encode, view)).arrays["features"]
+
+    def average(writer: cache.Writer) -> dict[str, Any]:
+        each = {view: of(view) for view in needed}
+        for rows in (slice(start, start + BATCH) for start in range(0, count, BATCH)):
+            means = [np.mean([each[view][rows] for view in group], axis=0) for group in groups]
+            writer.append("features", np.hstack(means))
+        return {}
+
+    if groups == [["upright"]]:
+        features = of("upright")
+    else:
+        features = cache.entry([*subject, groups], "features", average).arrays["features"]
+    source = Encoded(modality=pictures.modality, shape=pictures.shape, weights=encoder.weights)
+    return replace(dataset, inputs=Features.unnamed(features, source), shown=pictures)
+
+
+def _batch(pictures: Pictures, start: int, view: str, encoder: Encoder) -> Array:
+    import torch
+
+    count = len(pictures.values)
+    # The last batch is filled up, as kernels round differently at different batch sizes.
+    rows = np.arange(start, start + BATCH).clip(max=count - 1)
+    features = encoder(torch.from_numpy(VIEWS[view](pictures.scaled(rows, pictures.shape)).copy()))
+    if not np.isfinite(features).all():
+        raise InputError("The frozen backbone gave features that are not finite numbers.")
+    return features.reshape(BATCH, -1)[: count - start].astype(np.float32)

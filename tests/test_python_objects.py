@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import made_up
 import numpy as np
@@ -22,6 +23,7 @@ from feal.config import objects, plugins
 from feal.config.contents import Contents
 from feal.progress import silent
 
+EXAMPLES = Path(__file__).parents[1] / "strategies"
 CELL = """
 import dataclasses, functools, re
 import numpy as np
@@ -129,6 +131,18 @@ def test_a_module_is_a_backbone_that_training_leaves_alone_and_loading_asks_for(
     with pytest.raises(feal.InputError, match="run only if you name it"):
         feal.load(out)
     assert len(feal.load(out, backbone=own).predict(quick.data.source)) == 360
+
+
+def test_a_head_a_loss_and_a_metric_do_as_objects_what_they_do_in_files(quick, tmp_path):
+    files = {"model.head": "head.py:CosineHead", "train.loss": "loss.py:remembering"}
+    files = {key: f"{EXAMPLES}/{name}" for key, name in files.items()}
+    kappa = f"{EXAMPLES}/metrics.py:kappa"
+    execute(quick.updated(files | {"metrics": [kappa]}), tmp_path / "files")
+    given = {key: plugins.load(name) for key, name in files.items()} | {"metrics": [plugins.load(kappa)]}
+    for _ in range(2):
+        execute(quick.updated(given), tmp_path / "objects")
+    assert "kappa" in (expected := (tmp_path / "files/metrics.csv").read_text())
+    assert (tmp_path / "objects/metrics.csv").read_text() == expected
 
 
 def test_a_stored_reference_alone_runs_nothing():

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -77,19 +76,23 @@ def _p(gaps: Array) -> float | None:
     return float(stats.ttest_1samp(gaps, 0).pvalue)
 
 
-@lru_cache  # statsmodels collects all garbage in each call, and a page asks for one family many times.
-def holm(*p: float) -> list[float]:
-    from statsmodels.stats.multitest import multipletests
+def holm(p: Sequence[float]) -> Array:
+    """Adjusted p-values, in the order given.
 
-    return list(map(float, multipletests(p, method="holm")[1]))
+    SciPy has no Holm. statsmodels' runs the garbage collector in each call, which takes seconds over a page
+    once torch is loaded.
+    """
+    order = np.argsort(p)
+    stepped = np.maximum.accumulate(np.asarray(p, dtype=float)[order] * np.arange(len(p), 0, -1))
+    return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
 
 
 def family(pairs: Mapping[Key, tuple[BySeed, BySeed]]) -> dict[Key, Difference]:
     """The difference of each pair that shares a seed, with Holm's correction over those that have a test."""
     found = {key: difference for key, pair in pairs.items() if (difference := paired(*pair))}
     raw = {key: difference.p for key, difference in found.items() if difference.p is not None}
-    adjusted = zip(raw, holm(*raw.values()) if raw else (), strict=True)
-    return found | {key: replace(found[key], p=p) for key, p in adjusted}
+    adjusted = zip(raw, holm(list(raw.values())), strict=True)
+    return found | {key: replace(found[key], p=float(p)) for key, p in adjusted}
 
 
 def area(labels: Array, scores: Array) -> float:

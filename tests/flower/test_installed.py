@@ -38,5 +38,7 @@ def test_a_git_url_installs_one_top_level_name_that_runs(shell, study):
     shell.run(programs / "pip", "install", "--no-compile", f"git+{clone.as_uri()}")
 
     assert json.loads(shell.run(programs / "python", "-c", TOP_LEVEL)) == ["feal"]
-    shell.run(programs / "feal", "run", study.file, "--out", study.out)
+    shell.run(programs / "feal", "centre", "keys", "node", "north")
+    assert (shell.home / "north" / "node.pub").is_file()
+    shell.run(programs / "feal", "run", "every-round", "--set", "query.cycles=2", "--out", study.out)
     assert "data:image/svg+xml" in (study.out / "report.html").read_text()

@@ -55,7 +55,7 @@ def test_rounding_error_is_no_difference():
 def test_holm_is_the_closed_bonferroni_test(p):
     subsets = [s for size in range(len(p)) for s in combinations(range(len(p)), size + 1)]
     closed = [max(min(1, len(s) * min(p[j] for j in s)) for s in subsets if i in s) for i in range(len(p))]
-    assert statistics.holm(*p) == pytest.approx(closed)
+    assert statistics.holm(p).tolist() == pytest.approx(closed)
 
 
 def test_only_pairs_with_a_test_count_towards_the_correction():

@@ -7,9 +7,9 @@ from monai.losses import DiceLoss
 from scipy import stats
 from torch.distributions import Dirichlet, kl_divergence
 
-from feal.models.heads import EVIDENCE
 from feal.schema import IGNORED
 from feal.tasks import losses
+from feal.tasks.losses import EVIDENCE
 
 
 def double(values):
@@ -94,8 +94,7 @@ def test_a_wrong_prediction_always_has_a_finite_gradient_that_mends_it(evidence,
 
 @pytest.mark.parametrize("evidence", EVIDENCE)
 @pytest.mark.parametrize("round_", [0, 3, 20])
-@pytest.mark.parametrize("loss", [losses.evidential, losses.quick_evidential])
-def test_the_loss_and_its_gradient_are_those_of_torchs_distributions(loss, evidence, round_):
+def test_the_loss_and_its_gradient_are_those_of_torchs_distributions(evidence, round_):
     torch.manual_seed(0)
     logits, labels = (4 * torch.randn(9, 4, dtype=torch.float64)).requires_grad_(), torch.randint(4, (9,))
     alpha, shares, rows = EVIDENCE[evidence](logits), double([0.4, 0.3, 0.2, 0.1]), torch.arange(9)
@@ -105,7 +104,7 @@ def test_the_loss_and_its_gradient_are_those_of_torchs_distributions(loss, evide
         + 0.3 * min(1, round_ / 10) * kl_divergence(Dirichlet(wrong), Dirichlet(torch.ones_like(wrong)))
         - 0.3 * 4 / alpha.sum(1).detach() * logits[rows, labels]
     ).mean()
-    found = loss(logits, alpha, labels, shares, round_, 0.3)
+    found = losses.quick_evidential(logits, EVIDENCE[evidence], labels, shares, round_, 0.3)
     torch.testing.assert_close(found, expected)
     gradients = (torch.autograd.grad(2 * value, logits, retain_graph=True) for value in (found, expected))
     torch.testing.assert_close(*gradients)

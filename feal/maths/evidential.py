@@ -1,6 +1,7 @@
 """FEAL's classification loss with its gradient in closed form. `feal.tasks.losses` has the plain formula."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,30 +9,43 @@ from scipy.special import digamma, gammaln
 
 from feal.maths.arrays import Array
 
+LOGIT_LIMIT = 20.0
 
-def loss_and_gradients(
-    logits: Array, alpha: Array, labels: Array, shares: Array, kl_weight: float, weight: float
-) -> tuple[float, Array, Array]:
-    """The batch's mean loss, and its gradients by the logits and by α, each with the other held still."""
-    (batch, classes), rows = alpha.shape, np.arange(len(alpha))
-    # The columns are α̃, Σα̃, S and α_y. The loss is Σ factor·ψ over them all, less the KL's lnΓ terms.
-    points, factors = np.empty((2, batch, classes + 3))
-    wrong = points[:, :classes]
-    wrong[:] = alpha
-    points[:, -1], wrong[rows, labels] = wrong[rows, labels], 1
-    points[:, -3] = wrong.sum(axis=1)
-    points[:, -2] = points[:, -3] + points[:, -1] - 1
-    factors[:, :classes], factors[:, -3] = kl_weight * (wrong - 1), kl_weight * (classes - points[:, -3])
-    factors[:, -2] = 2 - shares[labels]
-    factors[:, -1] = -factors[:, -2]
-    pull, log_gamma = weight * classes / points[:, -2], gammaln(points[:, :-2])
-    log_beta = log_gamma.sum() - 2 * log_gamma[:, -1].sum() + batch * math.lgamma(classes)
-    loss = np.vdot(factors, digamma(points)) - kl_weight * log_beta - pull @ logits[rows, labels]
+Slope = Callable[[Array], tuple[Array, Array]]
+"""From logits to the evidence α − 1, and its derivative."""
+
+
+def exp_evidence(logits: Array) -> tuple[Array, Array]:
+    evidence = np.exp(np.minimum(logits, LOGIT_LIMIT))
+    return evidence, evidence
+
+
+def relu_evidence(logits: Array) -> tuple[Array, Array]:
+    return np.maximum(logits, 0), logits > 0
+
+
+def loss_and_gradient(
+    logits: Array, evidence_of: Slope, labels: Array, shares: Array, kl_weight: float, weight: float
+) -> tuple[float, Array]:
+    """The batch's mean loss, and its gradient by the logits (batch, K)."""
+    (batch, classes), z = logits.shape, logits.astype(np.float64)
+    true = np.arange(0, z.size, classes) + labels
+    evidence, slope = evidence_of(z)
+    wrong, right = evidence.copy(), evidence.take(true)
+    wrong.put(true, 0)
+    wrong_total, rarity = wrong.sum(axis=1), 2 - shares[labels]
+    total = wrong_total + right + classes
+    # With α̃ the α that has 1 for the true class, these are α̃, Σα̃, S and α_y. The loss is Σ factor·ψ(point),
+    # less the KL's lnΓ terms and the pull on the true logit.
+    points = np.concatenate([wrong.ravel() + 1, wrong_total + classes, total, right + 1])
+    factors = np.concatenate([kl_weight * wrong.ravel(), -kl_weight * wrong_total, rarity, -rarity])
+    pull, log_gamma = weight * classes / total, gammaln(points[: z.size + batch])
+    log_beta = log_gamma[: z.size].sum() - log_gamma[z.size :].sum() + batch * math.lgamma(classes)
+    loss = factors @ digamma(points) - kl_weight * log_beta - pull @ z.take(true)
 
     # SciPy's trigamma goes through the zeta function, and is slower than torch's.
-    slopes = factors * torch.from_numpy(points).polygamma(1).numpy() / batch
-    by_alpha = slopes[:, :classes] + (slopes[:, -3] + slopes[:, -2])[:, None]
-    by_alpha[rows, labels] = slopes[:, -1] + slopes[:, -2]
-    by_logits = np.zeros(logits.shape, logits.dtype)
-    by_logits[rows, labels] = -pull / batch
-    return loss / batch, by_logits, by_alpha.astype(alpha.dtype)
+    slopes = factors * torch.from_numpy(points).polygamma(1).numpy()
+    by_wrong_total, by_total, by_right = slopes[z.size :].reshape(3, batch)
+    gradient = (slopes[: z.size].reshape(z.shape) + (by_wrong_total + by_total)[:, None]) * slope
+    gradient.put(true, (by_right + by_total) * slope.take(true) - pull)
+    return loss / batch, (gradient / batch).astype(logits.dtype)

@@ -6,24 +6,7 @@ from torch.nn import functional
 
 from feal.maths.ridge import KEPT_AXES
 from feal.models.objective import Step
-from feal.tasks.task import Evidence
-
-LOGIT_LIMIT = 20.0
-
-
-def bounded_exp(logits: Tensor) -> Tensor:
-    """exp, with the logit held below a limit. The gradient passes the limit, so that it can come back."""
-    held = logits.clone()
-    held.detach().clamp_(max=LOGIT_LIMIT)
-    return held.exp()
-
-
-EVIDENCE: dict[str, Evidence] = {
-    "exp": lambda z: 1 + bounded_exp(z),
-    "relu": lambda z: 1 + z.relu(),
-    "softplus": lambda z: 1 + functional.softplus(z),
-    "squared": lambda z: (1 + z.relu()) ** 2,
-}
+from feal.tasks.losses import EVIDENCE, Evidence
 
 
 class Head(nn.Module):
@@ -42,10 +25,13 @@ class Head(nn.Module):
         if not self.evidential:
             return task.softmax_loss(logits, targets)
         weight = task.regulariser if step.regulariser is None else step.regulariser
-        return task.evidential_loss(logits, self.alpha, targets, step.shares, step.round, weight)
+        return task.evidential_loss(logits, self._evidence(), targets, step.shares, step.round, weight)
 
     def set_class_counts(self, counts: Tensor) -> None:
         """Told at the start of each cycle how many training labels the federation has of each class."""
+
+    def _evidence(self) -> Evidence:
+        return self.alpha
 
 
 class Linear(Head):
@@ -73,6 +59,10 @@ class Evidential(Linear):
 
     def alpha(self, logits: Tensor) -> Tensor:
         return EVIDENCE[self.evidence](logits)
+
+    def _evidence(self) -> Evidence:
+        """The bare function, whose gradient is known, unless a subclass has put another in its place."""
+        return EVIDENCE[self.evidence] if type(self).alpha is Evidential.alpha else self.alpha
 
 
 class Analytic(Head):

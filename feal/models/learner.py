@@ -58,7 +58,7 @@ class Learner:
             return self.build(False).eval().predict(torch.zeros(2, *self.schema.shape))[1].shape[1]
 
     @cached_property
-    def _shared(self) -> Network:
+    def shared(self) -> Network:
         return self.template.to(self.device).eval()
 
     def initial_network(self, cycle: int) -> Network:
@@ -68,20 +68,25 @@ class Learner:
 
     def load(self, weights: Arrays, training: bool = False) -> Network:
         """The shared network with these weights. It is valid until the next `load`."""
-        self._shared.load(weights)
-        return self._shared if self._shared.training == training else self._shared.train(training)
+        self.shared.load(weights)
+        return self.shared if self.shared.training == training else self.shared.train(training)
 
     def copy(self, weights: Arrays) -> Network:
         """A network of the caller's own."""
-        network = copy.deepcopy(self._shared)
+        network = copy.deepcopy(self.shared)
         network.load(weights)
         return network.eval()
 
     def inputs(self, samples: Samples, rows: Array) -> Tensor:
         return samples.batch(rows, self.schema).to(self.device, non_blocking=True)
 
+    @cached_property
+    def block_size(self) -> int:
+        """How many samples go through the network at once, without gradients."""
+        return min(max(VALUES_PER_BATCH[self.device.type] // math.prod(self.schema.shape), 2), MAX_BATCH)
+
     def blocks(self, count: int) -> Iterator[Array]:
-        size = min(max(VALUES_PER_BATCH[self.device.type] // math.prod(self.schema.shape), 2), MAX_BATCH)
+        size = self.block_size
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
     def outputs(self, network: Network, samples: Samples) -> Iterator[tuple[Array, Array, Array]]:

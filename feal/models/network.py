@@ -1,6 +1,7 @@
 """A backbone joined to a head, and its weights as plain arrays."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -64,16 +65,25 @@ class Network(nn.Module):
         features = self.features(inputs)
         return self.head.alpha(self.head(features).double()), self.task.vectors(features)
 
-    def weights(self) -> Arrays:
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+    def tensors(self) -> dict[str, Tensor]:
+        """What `state_dict` holds, without the walk over all modules, which every round would repeat."""
+        return {name: getattr(module, attribute) for name, (module, attribute) in self._places.items()}
 
+    def weights(self) -> Arrays:
+        return {name: tensor.numpy(force=True).copy() for name, tensor in self.tensors().items()}
+
+    @torch.no_grad()
     def load(self, weights: Arrays) -> None:
-        state = self.state_dict()
-        if state.keys() != weights.keys():
+        if self._places.keys() != weights.keys():
             raise InputError("These weights belong to another network. Has the backbone's code changed?")
-        for name, tensor in state.items():
+        for name, tensor in self.tensors().items():
             array = weights[name]
             tensor.copy_(torch.from_numpy(array if array.flags.writeable else array.copy()))
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[nn.Module, str]]:
+        paths = {name: name.rpartition(".") for name in self.state_dict()}
+        return {name: (self.get_submodule(owner), attribute) for name, (owner, _, attribute) in paths.items()}
 
 
 def run_backbone(backbone: nn.Module, inputs: Tensor) -> Tensor:

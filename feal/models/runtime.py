@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 
 import torch
@@ -13,7 +14,10 @@ from feal.errors import InputError
 RESIDENT_BYTES = 256 << 20
 GPU_KEPT_FREE = 0.75
 
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
+
+@cache
 def choose_device(name: str) -> torch.device:
     """A GPU always comes with its index, which some of torch's functions insist on."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
@@ -54,13 +58,17 @@ def repeatable(device: torch.device) -> Iterator[None]:
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """For torch, and for NumPy's and SciPy's linear algebra."""
-    before = torch.get_num_threads()
+    if _threads.get() == count:  # The coordinator has set them for the sites in its process.
+        yield
+        return
+    before, token = torch.get_num_threads(), _threads.set(count)
     torch.set_num_threads(count)
     try:
         with _blas().limit(limits=count):
             yield
     finally:
         torch.set_num_threads(before)
+        _threads.reset(token)
 
 
 @cache

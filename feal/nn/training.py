@@ -14,7 +14,7 @@ from feal.errors import InputError, did_you_mean
 from feal.models import heads
 from feal.query.precomputed import as_array
 from feal.tasks import Classification, Segmentation, losses
-from feal.tasks.task import Evidence
+from feal.tasks.losses import Evidence
 
 
 class EvidentialHead(heads.Evidential):
@@ -78,6 +78,6 @@ class Oversampler(Sampler[int]):
 
 
 def _evidence(name: str) -> Evidence:
-    if name not in heads.EVIDENCE:
-        raise InputError(f"There is no evidence '{name}'. {did_you_mean(name, heads.EVIDENCE)}")
-    return heads.EVIDENCE[name]
+    if name not in losses.EVIDENCE:
+        raise InputError(f"There is no evidence '{name}'. {did_you_mean(name, losses.EVIDENCE)}")
+    return losses.EVIDENCE[name]

@@ -13,7 +13,8 @@ from feal.maths.calibration import Candidates
 from feal.metrics import Metric, own
 from feal.metrics.classification import CalibrationError, Recall, average_recall
 from feal.tasks import losses
-from feal.tasks.task import Evidence, Task
+from feal.tasks.losses import Evidence
+from feal.tasks.task import Task
 
 SMALLEST_FOR_CNN = 16
 
@@ -52,7 +53,7 @@ class Classification(Task):
     def evidential_loss(
         self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
     ) -> Tensor:
-        return losses.quick_evidential(logits, evidence(logits), targets, shares, round_, weight)
+        return losses.quick_evidential(logits, evidence, targets, shares, round_, weight)
 
     def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets)

@@ -1,6 +1,7 @@
 """Training losses. Logits and α are (batch, K) with labels (batch,), or (batch, K, H, W) with masks."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,28 @@ from torch import Tensor
 from torch.nn import functional
 
 from feal.maths.arrays import Array
-from feal.maths.evidential import loss_and_gradients
+from feal.maths.evidential import LOGIT_LIMIT, exp_evidence, loss_and_gradient, relu_evidence
 
 ANNEALING_ROUNDS = 10
 EPSILON = 1e-5
 FOCAL_POWER = 2
+
+Evidence = Callable[[Tensor], Tensor]
+"""From logits to α."""
+
+
+def bounded_exp(logits: Tensor) -> Tensor:
+    """exp, with the logit held below a limit. The gradient passes the limit, so that it can come back."""
+    return (logits - (logits - LOGIT_LIMIT).relu().detach()).exp()
+
+
+EVIDENCE: dict[str, Evidence] = {
+    "exp": lambda z: 1 + bounded_exp(z),
+    "relu": lambda z: 1 + z.relu(),
+    "softplus": lambda z: 1 + functional.softplus(z),
+    "squared": lambda z: (1 + z.relu()) ** 2,
+}
+_CLOSED_FORMS = {EVIDENCE["exp"]: exp_evidence, EVIDENCE["relu"]: relu_evidence}
 
 
 def one_hot(targets: Tensor, like: Tensor) -> Tensor:
@@ -51,39 +69,38 @@ def evidential(
     logits: Tensor, alpha: Tensor, labels: Tensor, shares: Tensor, round_: int, weight: float
 ) -> Tensor:
     """FEAL's classification loss. `shares` is the share of each class in the site's epoch."""
-    alpha = alpha.double()  # lnΓ and ψ of a large α cancel badly in float32.
     task = ((2 - shares[labels]) * expected_cross_entropy(alpha, labels)).mean()
     return task + weight * evidence_penalty(logits, alpha, one_hot(labels, alpha), round_)
 
 
 def quick_evidential(
-    logits: Tensor, alpha: Tensor, labels: Tensor, shares: Tensor, round_: int, weight: float
+    logits: Tensor, evidence: Evidence, labels: Tensor, shares: Tensor, round_: int, weight: float
 ) -> Tensor:
     """The same. On a CPU, autograd's many small operations would cost more than a small network does."""
-    if not logits.is_cpu:
-        return evidential(logits, alpha, labels, shares, round_, weight)
-    kl_weight = weight * min(1, round_ / ANNEALING_ROUNDS)
-    known = loss_and_gradients(
-        logits.detach().numpy(), alpha.detach().numpy(), labels.numpy(), shares.numpy(), kl_weight, weight
+    if not logits.is_cpu or evidence not in _CLOSED_FORMS:
+        logits = logits.double()  # lnΓ and ψ of a large α cancel badly in float32.
+        return evidential(logits, evidence(logits), labels, shares, round_, weight)
+    kl_weight, slope = weight * min(1, round_ / ANNEALING_ROUNDS), _CLOSED_FORMS[evidence]
+    known = loss_and_gradient(
+        logits.detach().numpy(), slope, labels.numpy(), shares.numpy(), kl_weight, weight
     )
-    loss: Tensor = _Known.apply(logits, alpha, known)
+    loss: Tensor = _Known.apply(logits, known)
     return loss
 
 
 class _Known(torch.autograd.Function):
-    """A loss whose value, and whose gradients by two tensors, are known already."""
+    """A loss whose value and gradient are known already."""
 
     @staticmethod
-    def forward(ctx: Any, first: Tensor, second: Tensor, known: tuple[float, Array, Array]) -> Tensor:
-        value, *ctx.gradients = known
+    def forward(ctx: Any, logits: Tensor, known: tuple[float, Array]) -> Tensor:
+        value, ctx.gradient = known
         return torch.from_numpy(np.array(value))
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         if torch.is_grad_enabled():
             raise NotImplementedError("A head's loss has no second derivative. feal.nn.evidential_loss has.")
-        scale = upstream.item()
-        return *(torch.from_numpy(scale * gradient) for gradient in ctx.gradients), None
+        return torch.from_numpy(upstream.item() * ctx.gradient), None
 
 
 def posterior(alpha: Tensor, labels: Tensor, weight: float) -> Tensor:

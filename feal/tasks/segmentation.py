@@ -12,7 +12,8 @@ from feal.maths.calibration import Candidates
 from feal.metrics import Metric, own
 from feal.metrics.segmentation import Dice, Hausdorff, dice, overlaps
 from feal.tasks import losses
-from feal.tasks.task import Evidence, Task
+from feal.tasks.losses import Evidence
+from feal.tasks.task import Task
 
 POOLED_GRID = 4
 

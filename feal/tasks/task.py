@@ -1,7 +1,7 @@
 """What a task must supply. Targets are labels (samples,) or masks (samples, H, W)."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -12,9 +12,7 @@ from feal.maths.calibration import Candidates
 from feal.metrics import Metric
 from feal.metrics.own import OfLabels
 from feal.schema import Schema
-
-Evidence = Callable[[Tensor], Tensor]
-"""From logits to α."""
+from feal.tasks.losses import Evidence
 
 
 class Task(ABC):

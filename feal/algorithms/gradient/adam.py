@@ -5,45 +5,34 @@ network's update costs. This calls the same fused kernel.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from feal.maths.arrays import Array, Arrays
 
 MOMENTS = ("exp_avg", "exp_avg_sq", "step")
+USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class Adam:
     def __init__(self, parameters: Mapping[str, Tensor], moments: Arrays, rate: float, decay: float) -> None:
-        self._rate, self._decay = rate, decay
+        self._settings = USUAL | {"lr": rate, "weight_decay": decay}
         self._states = {
             name: (parameter, *(_moment(kind, parameter, moments.get(f"{kind}/{name}")) for kind in MOMENTS))
             for name, parameter in parameters.items()
         }
 
-    @torch.no_grad()
     def step(self) -> None:
         """Update the parameters that have a gradient, and clear it."""
-        moved = [(*state, state[0].grad) for state in self._states.values() if state[0].grad is not None]
-        parameters, means, squares, steps, gradients = map(list, zip(*moved, strict=True))
-        adam(
-            parameters,
-            gradients,
-            means,
-            squares,
-            [],
-            steps,
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self._rate,
-            weight_decay=self._decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        moved = [
+            (*state, gradient) for state in self._states.values() if (gradient := state[0].grad) is not None
+        ]
+        parameters, means, squares, steps, gradients = zip(*moved, strict=True)
+        with torch.no_grad():
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(parameters, gradients, means, squares, [], steps, **self._settings)
         for parameter in parameters:
             parameter.grad = None
 

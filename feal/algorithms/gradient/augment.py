@@ -92,7 +92,7 @@ def _brightness(inputs: Tensor, targets: Tensor) -> Batch:
 
 
 def _noise(inputs: Tensor, targets: Tensor, deviation: float = 1) -> Batch:
-    return inputs + deviation * torch.randn_like(inputs), targets
+    return inputs.add(torch.randn_like(inputs), alpha=deviation), targets
 
 
 def _stretch(inputs: Tensor, targets: Tensor) -> Batch:

@@ -1,8 +1,8 @@
 """One local update at one site."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -47,20 +47,32 @@ class Trainer:
         """From the global weights and Adam's moments to the site's own."""
         learner, examples, rng = self.learner, self.examples(labelled), np.random.default_rng(seed)
         network = learner.load(weights, training=True)
-        parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        optimiser = Adam(parameters, moments, lesson.rate, self.weight_decay)
+        optimiser = Adam(self._learnt, moments, lesson.rate, self.weight_decay)
         sent = cache(lambda: learner.copy(weights).members())
         with runtime.seeded(seed, learner.device):
             for number, member in enumerate(network.members()):
                 for _ in range(lesson.epochs):
                     order = self.order(examples.strata, rng, number)
                     step = self.step(examples, order, lesson.age, partial(_nth, sent, number), pool, rng)
-                    for rows in batches(order, self.batch_size):
-                        batch = Batch(*augment(*examples.batch(rows), self.augmentations, self.noise))
+                    for batch in self._batches(examples, order):
                         self.objective(member, batch, step).backward()
                         optimiser.step()
         network.finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
         return network.weights(), optimiser.moments()
+
+    @cached_property
+    def _learnt(self) -> dict[str, Tensor]:
+        return {name: p for name, p in self.learner.shared.named_parameters() if p.requires_grad}
+
+    def _batches(self, examples: Examples, order: Array) -> Iterator[Batch]:
+        """Small batches are fetched and augmented several at a time."""
+        parts = batches(order, self.batch_size)
+        at_once = max(1, self.learner.block_size // self.batch_size)
+        for start in range(0, len(parts), at_once):
+            group = parts[start : start + at_once]
+            inputs, targets = augment(*examples.batch(np.concatenate(group)), self.augmentations, self.noise)
+            sizes = [len(rows) for rows in group]
+            yield from map(Batch, inputs.split_with_sizes(sizes), targets.split_with_sizes(sizes))
 
     def step(
         self,

@@ -9,6 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import feal
 from feal import report
+from feal.storage.records import RunFolder
 
 KEPT = Path(__file__).parent / "format_1"
 
@@ -33,3 +34,9 @@ def test_it_resumes_and_keeps_all_that_it_had(study):
         before, after = ((folder / "run" / file).read_text() for folder in (KEPT, study))
         assert after.startswith(before)
         assert len(after) > len(before)
+
+
+def test_it_says_once_that_its_later_cycles_use_the_corrected_methods(study):
+    feal.run(study / "study.toml", study / "run")
+    notes = [" ".join(cycle.notes) for cycle in RunFolder(study / "run").cycles()]
+    assert ["begun by feal 0.1" in note for note in notes] == [False, False, True]

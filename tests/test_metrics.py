@@ -11,7 +11,8 @@ from sklearn import metrics as sk
 
 from feal.maths import dirichlet
 from feal.maths.arrays import summed
-from feal.metrics import classification, novelty, segmentation
+from feal.metrics import Scorer, classification, novelty, segmentation
+from feal.schema import IGNORED
 
 seeds = st.integers(0, 10_000)
 OF_LABELS = classification.Recall(), classification.CalibrationError()
@@ -102,3 +103,23 @@ def test_empty_masks_have_defined_scores():
     for predicted, truth, dice, distance in [(empty, empty, 1, 0), (empty, dot, 0, 5), (dot, empty, 0, 5)]:
         scores = mask_scores(predicted, truth, ["background", "polyp"])
         assert scores == {"dice": dice, "dice_polyp": dice, "hd95": distance, "hd95_polyp": distance}
+
+
+def test_ignored_pixels_count_for_neither_mask():
+    truth = np.zeros((8, 8), np.uint8)
+    truth[:3], truth[6:] = 1, IGNORED
+    predicted = np.where(truth == IGNORED, 1, truth)
+    assert mask_scores(predicted, truth, ["ground", "a"]) == {"dice": 1, "dice_a": 1, "hd95": 0, "hd95_a": 0}
+
+
+def test_a_volume_that_spans_batches_is_scored_as_one_case():
+    rng = np.random.default_rng(0)
+    alpha, truth, scorer = (
+        rng.random((5, 2, 4, 4)),
+        rng.integers(2, size=(5, 4, 4)),
+        Scorer([segmentation.Dice("ab")]),
+    )
+    for rows in slice(0, 2), slice(2, 5):
+        scorer.add(alpha[rows], truth[rows], np.array([0, 0, 1, 0, 1], bool)[rows])
+    dice = [sk.f1_score(truth[v].ravel(), alpha[v].argmax(1).ravel()) for v in (slice(0, 3), slice(3, 5))]
+    np.testing.assert_allclose(scorer.total["dice"], [sum(dice), 2])

@@ -1,5 +1,6 @@
 """What leaves a site, and what a selection may depend on."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from faults import study
 from PIL import Image
 from pydantic import BaseModel
 
+import feal
 from feal import WaitingForLabels
 from feal.algorithms.analytic import Products
 from feal.algorithms.gradient.rounds import Train
@@ -181,3 +183,20 @@ def test_scrambling_unqueried_or_test_labels_changes_no_selection(case, tmp_path
     queried = {sample for sample, *_ in chosen}
     assert selections("unqueried and test", lambda row: row["id"] not in queried) == chosen
     assert selections("queried", lambda row: row["id"] in queried) != chosen
+
+
+def test_the_diagram_of_a_cycle_has_the_requests_of_a_real_one_in_their_order(tmp_path):
+    @feal.strategy(sums=lambda pool: {"samples": len(pool)})
+    def first(pool, budget, rng):
+        return np.arange(budget)
+
+    def second_cycle(name, changes):
+        heard, source = [], study.write(tmp_path / "a.csv", study.rows())
+        changes = changes | {"query.strategy": first, "query.allocation": "adaptive", "query.budget": 10}
+        study.run_through(listening(heard), study.experiment(source, changes), tmp_path / name)
+        kinds = (type(request).__name__ for request, _ in heard if getattr(request, "cycle", 0) == 2)
+        return [kind for kind, _ in itertools.groupby(kinds)]
+
+    drawn = re.findall(r"Server->>Site: (\w+)", PAGE.with_name("architecture.md").read_text("utf-8"))
+    assert second_cycle("plain", {}) == [*(kind for kind in drawn if kind != "Validate"), "Conclude"]
+    assert second_cycle("stopping", {"train.stop_on": "uar"})[:5] == drawn[:5]

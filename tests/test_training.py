@@ -1,9 +1,12 @@
+import os
+
 import made_up
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import log_softmax, rel_entr, softmax
 
 from feal import Experiment, data
 from feal.algorithms.gradient import augment
@@ -12,6 +15,7 @@ from feal.algorithms.gradient.schedule import Lesson
 from feal.annotation.labels import Labelled
 from feal.assembly import learner_for
 from feal.assembly.training import schedule_for, trainer_for
+from feal.models import runtime
 from feal.models.objective import Batch
 from feal.schema import agree
 
@@ -194,3 +198,47 @@ def test_a_step_on_a_gpu_does_not_wait_for_it(tmp_path):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+@pytest.mark.parametrize("age", [0, 1])
+def test_kafals_loss_follows_its_formula(tmp_path, age):
+    settings = {"model.head": "softmax", "train.loss": "kafal", "model.frozen": True}
+    trainer, site, weights = site_of(made_up.table(tmp_path), settings)
+    examples, rows = trainer.examples(first_labels(trainer, site, 30)), np.arange(30)
+    teacher = trainer.learner.copy({name: -array for name, array in weights.items()})
+    step = trainer.step(examples, rows, age, lambda: teacher, site.pool, np.random.default_rng(1))
+    (x, y), w, b = (
+        (t.numpy() for t in examples.batch(rows)),
+        *(weights[f"head.linear.{n}"] for n in ("weight", "bias")),
+    )
+    counts, rng = np.bincount(y), np.random.default_rng(1)
+    expected = -log_softmax(x @ w.T + b + np.log(counts), axis=1)[rows, y].mean()
+    if age:
+        pool = trainer.learner.inputs(site.pool, rng.choice(len(site.pool), 30, replace=False)).numpy()
+        partner, beta = (
+            torch.randperm(30, generator=torch.Generator().manual_seed(0)).numpy(),
+            rng.beta(2, 2, 30),
+        )
+        logits = (beta[:, None] * pool + (1 - beta[:, None]) * pool[partner]) @ w.T + b
+        rarity = (1 / counts / (1 / counts).sum())[(-logits).argmax(axis=1)]
+        divergence = rel_entr(softmax(-logits, axis=1), softmax(logits, axis=1)).mean(axis=1)
+        expected += ((beta * rarity + (1 - beta) * rarity[partner]) * divergence).mean()
+    with runtime.seeded(0):
+        found = trainer.objective(trainer.learner.load(weights), Batch(*examples.batch(rows)), step)
+    assert found.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_gpu_is_asked_for_deterministic_kernels_only_for_the_while(monkeypatch):
+    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
+    with runtime.repeatable(torch.device("cuda", 0)):
+        assert torch.are_deterministic_algorithms_enabled()
+        assert os.environ.pop("CUBLAS_WORKSPACE_CONFIG") == ":4096:8"
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@needs_gpu
+def test_a_gpu_has_an_index_and_gives_the_same_result_twice(tmp_path):
+    assert runtime.choose_device("cuda").index is not None
+    source = made_up.table(tmp_path)
+    first, second = (made_up.run(source, tmp_path / name, {"device": "cuda"}).model()[1] for name in "ab")
+    np.testing.assert_equal(first, second)

@@ -9,7 +9,7 @@ from feal.algorithms.evaluation import Evaluate
 from feal.algorithms.gradient.rounds import Train
 from feal.algorithms.omega import Calibrate
 from feal.errors import FealError, InputError
-from feal.federation import messages
+from feal.federation import federation, messages
 from feal.storage.records import RunFolder
 
 ADAPTIVE = {"query.allocation": "adaptive", "train.rounds": 3}
@@ -207,3 +207,15 @@ def test_bad_input_at_a_site_is_neither_retried_nor_excused(three_sites, tmp_pat
     with pytest.raises(InputError, match="At site 'b': No such column"):
         study.run_through(spoiling(refuse, Train), experiment, tmp_path)
     assert len(replies) == 1
+
+
+def test_large_sums_are_asked_for_a_few_sites_at_a_time_with_the_same_result_and_quorum(
+    three_sites, undisturbed, tmp_path, monkeypatch
+):
+    experiment = study.experiment(three_sites, TWO_OF_THREE | {"model.head": "analytic"})
+    expected = undisturbed(experiment)
+    monkeypatch.setattr(federation, "REPLY_BYTES", 1)
+    assert study.run(experiment, tmp_path / "all") == expected
+    assert RunFolder(tmp_path / "all").cycles()[0].costs["train"].exchanges == 3 * 3
+    with pytest.raises(FealError, match=r"^Site 'a' failed in the fit.* Site 'c' failed in the fit"):
+        study.run_through(spoiling(lambda reply: None, Products, sites="ac"), experiment, tmp_path / "two")

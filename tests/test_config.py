@@ -77,15 +77,17 @@ def test_paths_in_a_file_start_from_it_and_settings_from_the_working_folder(tmp_
     assert experiment.query.strategy == f"{tmp_path / 'study/own.py'}:pick"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_is_read_as_editors_save_it(tmp_path, encoding):
     (tmp_path / "e.toml").write_bytes('[data]\r\nlabel = "Befund ä"\r\n'.encode(encoding))
     assert Experiment.load(tmp_path / "e.toml").data.label == "Befund ä"
 
 
-def test_a_file_in_another_encoding_is_refused_and_not_guessed_at(tmp_path):
-    (tmp_path / "e.toml").write_bytes('[data]\r\nlabel = "Befund ä"\r\n'.encode("cp1252"))
-    with pytest.raises(InputError, match="line 2 is not in UTF-8"):
+def test_an_empty_file_is_the_default_experiment_and_a_binary_one_is_refused(tmp_path):
+    (tmp_path / "e.toml").write_bytes(b"")
+    assert Experiment.load(tmp_path / "e.toml") == Experiment.load(None)
+    (tmp_path / "e.toml").write_bytes(b"PK\x03\x04\0\0\0\0\xff")
+    with pytest.raises(InputError, match="is not text"):
         Experiment.load(tmp_path / "e.toml")
 
 

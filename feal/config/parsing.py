@@ -1,7 +1,6 @@
 """From TOML text and `--set` words to a tree of settings, and from pydantic's errors to plain sentences."""
 
 import copy
-import json
 import os.path
 import re
 import tomllib
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
 from feal.errors import InputError, did_you_mean
+from feal.text import encoding_of
 
 MAX_FILE_BYTES = 1 << 20
 _PLUGIN_KEY = re.compile(
@@ -30,14 +30,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the experiment file {path}: {error.strerror}.{hint}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for an experiment file. Data goes after --data.")
+    if not (encoding := encoding_of(content)):
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Data goes after --data.")
     try:
-        # UTF-8, unless the first bytes declare UTF-16, which is what `>` writes in Windows PowerShell.
-        return tomllib.loads(text := content.decode(json.detect_encoding(content)))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line} is not in UTF-8, the encoding that TOML requires. Save the file as UTF-8."
-        ) from None
+        return tomllib.loads(text := content.decode(encoding).removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.{_toml_hint(text)}") from None
     except RecursionError:

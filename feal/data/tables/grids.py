@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,9 +12,9 @@ from typing import IO
 from feal.data.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
 from feal.data.tables.binary import Row, excel_rows, parquet_rows
 from feal.errors import InputError
+from feal.text import encoding_of
 
 SEPARATORS = "\t;|,"
-WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 class Grid:
@@ -41,14 +40,18 @@ class Grid:
 
     def _rows(self) -> Iterator[Row]:
         with self.path.open("rb") as file:
-            start = file.read(4096)
+            start = file.read(8)
         if start.startswith(b"\xd0\xcf\x11\xe0"):
             raise InputError(f"{self.path} is an old or encrypted Excel file. Save it as .xlsx or .csv.")
         if start.startswith(b"PK\x03\x04"):
             return excel_rows(self.path)
         if start.startswith(b"PAR1\x15"):
             return parquet_rows(self.path)
-        return self._text(_encoding(self.path, start))
+        if encoding := encoding_of(self.path.read_bytes()):
+            return self._text(encoding)
+        raise InputError(
+            f"{self.path} is not a text table in UTF-8 or Windows-1252. Save it as .csv or .xlsx."
+        )
 
     def _text(self, encoding: str) -> Iterator[Row]:
         number = 0
@@ -70,20 +73,6 @@ class Grid:
             raise InputError(f"{self.path} is not valid {encoding} text. Save it as UTF-8.") from None
         except csv.Error as error:
             raise InputError(f"{self.path}, row {number + 1}: {error}. Check its quotation marks.") from None
-
-
-def _encoding(path: Path, start: bytes) -> str:
-    import charset_normalizer
-
-    candidates = WIDE_ENCODINGS if b"\0" in start else ["utf_8", "cp1252"]
-    # Cells are not prose, so none is too odd to be text; and µ or ° in valid UTF-8 must not count against it.
-    matches = charset_normalizer.from_path(
-        path, cp_isolation=candidates, threshold=math.inf, steps=1, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None or "\0" in start.decode(match.encoding, "ignore"):
-        raise InputError(f"{path} is not a text table in UTF-8 or Windows-1252. Save it as .csv or .xlsx.")
-    return match.encoding
 
 
 def _lines(file: IO[str], path: Path) -> Iterator[str]:

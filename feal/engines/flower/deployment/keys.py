@@ -9,6 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from feal.errors import InputError
 
@@ -28,7 +29,7 @@ def server(folder: Path, host: str) -> None:
     leaf = (
         _certificate("feal SuperLink", own, authority)
         .add_extension(x509.SubjectAlternativeName([name]), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
     for file, certificate in (("ca.crt", root), ("server.crt", leaf)):
         (folder / file).write_bytes(certificate.sign(authority, hashes.SHA384()).public_bytes(Encoding.PEM))

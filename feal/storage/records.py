@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from feal.config import Experiment
 from feal.errors import InputError
@@ -243,6 +243,16 @@ class TrialRecord(BaseModel):
     folder: str
     done: bool = False
     error: str | None = None
+    method: dict[str, JsonValue] | None = None
+    """The keys that its method sets. None for a plain strategy."""
+
+
+class SkippedCell(BaseModel):
+    """A strategy or method with values of `--vary` that it cannot have."""
+
+    strategy: str
+    varied: dict[str, str]
+    reason: str
 
 
 class BenchmarkRecord(BaseModel):
@@ -250,6 +260,10 @@ class BenchmarkRecord(BaseModel):
 
     experiment: Experiment
     trials: list[TrialRecord]
+    skipped: list[SkippedCell] = Field(default_factory=list)
+    control: str | None = None
+    metric: str | None = None
+    """What the verdict is against, and about, where the last command named them."""
 
     @staticmethod
     def file(folder: Path) -> Path:

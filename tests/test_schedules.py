@@ -59,6 +59,18 @@ def test_training_is_finished_on_all_labels_once_omega_is_found(source, tmp_path
     assert {type(request) for request in heard[8:-2]} == {Calibrate}
 
 
+def test_a_finished_model_keeps_less_of_omega_the_fewer_labels_found_it(tmp_path):
+    source = study.write(tmp_path / "two.csv", study.rows(pool=100))
+    changes = {"query.cycles": 1, "query.budget": 30, "calibration.validation": 0.3, "train.rounds": 1}
+    changes |= {"train.oversample": False, "train.learning_rate": 1e-4, "data.imbalance": 5}
+    for name, finish in ("plain", 0), ("finished", 0.25):
+        study.run(study.experiment(source, changes | {"calibration.finish": finish}), tmp_path / name)
+    plain, finished = (RunFolder(tmp_path / name).cycles()[0] for name in ("plain", "finished"))
+    assert max(plain.omega) > 1.2
+    expected = [w ** (n / (n + 10)) for w, n in zip(plain.omega, plain.validation_counts(), strict=True)]
+    assert finished.omega == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(("finish", "used"), [(0.25, True), (0, False)])
 def test_validation_labels_reach_the_model_unless_the_hold_out_is_plain(source, tmp_path, finish, used):
     changes = {"query.cycles": 1, "query.budget": 20, "calibration.finish": finish}

@@ -12,6 +12,8 @@ MAX_EXCHANGES = 5
 JOINT_MOVES = 16
 """Up to this many promising moves are tried together in every number, and beyond it in doubling numbers."""
 BLOCK_VALUES = 1 << 20
+HALF_TRUST = 10
+"""With this many validation labels of a class, half of its ln ω is kept."""
 
 
 def apply(alpha: Array, omega: Sequence[float] | Array | None, rescale: bool) -> Array:
@@ -28,6 +30,11 @@ def ceilings(training_counts: Array, validation_counts: Array, min_labels: int =
     """The upper end of each ω_c: N_max/N_c, or 1 for a class that there is nothing to judge by."""
     judged = (training_counts > 0) & (validation_counts >= min_labels)
     return np.where(judged, training_counts.max() / np.maximum(training_counts, 1), 1.0)
+
+
+def tempered(omega: Sequence[float], validation_counts: Array) -> Array:
+    """ω drawn towards 1, the more so the fewer labels it rests on."""
+    return np.asarray(np.power(omega, validation_counts / (validation_counts + HALF_TRUST)))
 
 
 @dataclass(frozen=True)

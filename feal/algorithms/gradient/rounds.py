@@ -21,7 +21,7 @@ from feal.errors import FealError
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
-from feal.maths import seeding
+from feal.maths import calibration, seeding
 from feal.maths.arrays import Arrays, part, prefixed
 from feal.models import Network
 from feal.storage.memory import Mark
@@ -109,8 +109,10 @@ class Gradient(Algorithm):
             state.weights = state.best or state.weights
             self._hand_on(state, inherited)
             if self.omega:
-                counts = np.array(record.training_counts()), np.array(record.validation_counts())
-                record.omega = self.omega.search(federation, state.weights, judges, *counts)
+                fitted, judging = np.array(record.training_counts()), np.array(record.validation_counts())
+                found = self.omega.search(federation, state.weights, judges, fitted, judging)
+                # Finishing learns the very labels for whose sake ω moved, so less of ω is needed after it.
+                record.omega = calibration.tempered(found, judging).tolist() if total > rounds else found
             if total > rounds:
                 record.all_labels = True
                 state.weights = self._told(state.weights, record.fitted_counts())

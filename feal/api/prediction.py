@@ -1,7 +1,9 @@
 """A run's final model, applied to new inputs. It needs the model file alone."""
 
 import io
+import math
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,19 +14,28 @@ import pandas as pd
 from PIL import Image, ImageColor
 
 from feal.assembly import learner_for
-from feal.data import Samples, cache
+from feal.config import Experiment
+from feal.config.parsing import LOCAL_WEIGHTS
+from feal.data import NewInput, Samples, cache, reading
+from feal.data.inputs import blocks
 from feal.data.media.images import native_shape, resize
+from feal.data.memory import new_samples
 from feal.errors import InputError
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
+from feal.schema import Schema
 from feal.site.setup import new_inputs
 from feal.storage import store
 from feal.storage.records import ModelRecord, RunFolder
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
 Code: TypeAlias = str | Callable[..., object] | None
+Warn: TypeAlias = Callable[[str], None]
+
+MOST_DEVIATIONS = 1000
+_WILD = f"a value over {MOST_DEVIATIONS:,} deviations from the training mean"
 
 
 class Model:
@@ -38,45 +49,69 @@ class Model:
         self.classes: list[str] = list(record.agreed.classes)
 
     def predict(self, inputs: Inputs) -> pd.DataFrame:
-        """A row for each sample of a file, a folder, a DataFrame of features or an array of samples.
+        """A row for each sample of a file, a folder, a DataFrame of features or an array, in their order.
 
         The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
         `abstain`. In segmentation they are `id`, `mask`, an array of class indices at the model's image size,
         and the two uncertainties as means over pixels.
+
+        What looks wrong with the input, such as a category that the model does not know, is a `UserWarning`.
         """
-        with self._samples(inputs, silent) as samples:
-            return pd.concat(self._frames(samples, silent), ignore_index=True)
+        notes: list[str] = []
+        with self._samples(inputs, silent, notes.append) as samples:
+            table = pd.concat(self._frames(samples, silent, notes.append), ignore_index=True)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return table
 
     @contextmanager
-    def _samples(self, inputs: Inputs, progress: Progress) -> Iterator[Samples]:
+    def _samples(self, inputs: Inputs, progress: Progress, warn: Warn) -> Iterator[Samples]:
         """New inputs are seen once, so they are kept out of the lasting cache."""
-        with cache.scratch() as folder:
-            path = str(_as_file(inputs, folder))
-            dataset = new_inputs(path, self._experiment, self._record.agreed, progress)
+        with cache.scratch():
+            schema = self._record.agreed
+            dataset = new_inputs(_readable(inputs, schema), self._experiment, schema, progress)
             for warning in dataset.warnings:
-                progress(Event(text=f"Warning: {warning}"))
+                warn(warning)
             yield dataset.everything()
 
-    def _frames(self, samples: Samples, progress: Progress) -> Iterator[pd.DataFrame]:
-        learner = self._learner
-        limit = np.inf if self._record.abstain_above is None else self._record.abstain_above
+    def _frames(self, samples: Samples, progress: Progress, warn: Warn) -> Iterator[pd.DataFrame]:
+        empty, wild = _beyond_judging(samples, self._record.agreed)
         with runtime.threads(self._experiment.threads):
-            for rows, raw, features in learner.outputs(self._network, samples):
-                alpha = learner.calibrated(raw, self._record.omega)
-                evidence = learner.for_novelty(raw, self._record.omega)
-                ids, uncertainties = samples.subset(rows).ids, self._uncertainties(alpha, evidence)
-                if learner.task.per_pixel:
-                    masks = list(alpha.argmax(axis=1).astype(np.uint8))
-                    yield pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
-                else:
-                    p = dirichlet.mean(alpha)
-                    columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
-                    best = [self.classes[c] for c in p.argmax(axis=1)]
-                    abstain = self._network.uncertainty(evidence, features) > limit
-                    yield pd.DataFrame(
-                        {"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain}
-                    )
+            for rows in self._learner.blocks(len(samples)):
+                raw, features = self._outputs(samples, rows)
+                wild[rows] |= ~np.isfinite(raw).reshape(len(rows), -1).all(axis=1)
+                raw[wild[rows]], features[wild[rows]] = 1, 0
+                frame = self._frame(samples.subset(rows).ids, raw, features)
+                if "abstain" in frame:
+                    frame["abstain"] |= empty[rows] | wild[rows]
+                yield frame
                 progress(Event(text="Predicting", done=rows[-1] + 1, total=len(samples)))
+        for chosen, fault in ((empty, "no value that the model can use"), (wild, _WILD)):
+            if chosen.any():
+                listed = reading.listed([f"'{name}'" for name in samples.names[chosen]])
+                share = f"{chosen.sum()} of {len(samples)} samples"
+                warn(f"The model abstains on {share}, which hold {fault}: {listed}.")
+
+    def _outputs(self, samples: Samples, rows: Array) -> tuple[Array, Array]:
+        """α and features. Every batch is filled up, as kernels round differently at different sizes."""
+        full = samples.subset(np.resize(rows, self._learner.block_size))
+        with np.errstate(over="ignore", invalid="ignore"):
+            ((_, raw, features),) = self._learner.outputs(self._network, full)
+        return raw[: len(rows)], features[: len(rows)]
+
+    def _frame(self, ids: list[str], raw: Array, features: Array) -> pd.DataFrame:
+        learner, record = self._learner, self._record
+        alpha, evidence = learner.calibrated(raw, record.omega), learner.for_novelty(raw, record.omega)
+        uncertainties = self._uncertainties(alpha, evidence)
+        if learner.task.per_pixel:
+            masks = list(alpha.argmax(axis=1).astype(np.uint8))
+            return pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
+        p = dirichlet.mean(alpha)
+        columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
+        best = [self.classes[c] for c in p.argmax(axis=1)]
+        limit = np.inf if record.abstain_above is None else record.abstain_above
+        abstain = self._network.uncertainty(evidence, features) > limit
+        return pd.DataFrame({"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain})
 
     def _uncertainties(self, alpha: Array, evidence: Array) -> Arrays:
         """A softmax has one entropy, which stands as the aleatoric part."""
@@ -87,6 +122,20 @@ class Model:
         return {name: values.reshape(len(alpha), -1).mean(axis=1) for name, values in both.items()}
 
 
+def _beyond_judging(samples: Samples, schema: Schema) -> tuple[Array, Array]:
+    """Which rows or signals are wholly imputed, and which hold a value far from any in training.
+
+    A network grows surer as its input grows, so its own uncertainty would pass the latter.
+    """
+    empty, wild = np.zeros((2, len(samples)), bool)
+    if samples.shown is None:
+        for rows in blocks(np.arange(len(samples)), math.prod(schema.shape)):
+            with np.errstate(over="ignore", invalid="ignore"):
+                inputs = samples.inputs.batch(samples.rows[rows], schema).reshape(len(rows), -1)
+            empty[rows], wild[rows] = ~inputs.any(axis=1), ~(np.abs(inputs) <= MOST_DEVIATIONS).all(axis=1)
+    return empty, wild
+
+
 def load(
     folder: str | os.PathLike[str], *, device: str = "auto", backbone: Code = None, head: Code = None
 ) -> Model:
@@ -95,7 +144,11 @@ def load(
     Opening a folder never runs code that it names. If the run used a plug-in as its backbone or head, name
     that again here, as `file.py:name` or as the object itself.
     """
-    record, weights = RunFolder(Path(folder).expanduser()).model()
+    run = RunFolder(Path(folder).expanduser())
+    record, weights = run.model()
+    if record.experiment.model.backbone.startswith(LOCAL_WEIGHTS):
+        record.experiment = _with_local_weights(record.experiment, run, backbone)
+        backbone = None
     for part, code in {"backbone": backbone, "head": head}.items():
         used = record.experiment.plugins().get(f"model.{part}")
         if used and code is None:
@@ -110,11 +163,22 @@ def load(
     return Model(record, weights, device)
 
 
+def _with_local_weights(experiment: Experiment, run: RunFolder, backbone: Code) -> Experiment:
+    """A model file has only the name of timm's folder. The caller, or else the run, knows where that lies."""
+    if backbone is None and run.run_file.is_file():
+        backbone = run.run().experiment.model.backbone
+    return experiment.updated({"model.backbone": backbone}) if backbone else experiment
+
+
 def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
     """`feal predict`: the table as CSV, and any masks beside it as PNG files, each as large as its image."""
     _require_replaceable(out, source)
-    with model._samples(source, progress) as samples:
-        frames = model._frames(samples, progress)
+
+    def warn(note: str) -> None:
+        progress(Event(text=f"Warning: {note}"))
+
+    with model._samples(source, progress, warn) as samples:
+        frames = model._frames(samples, progress, warn)
         if model._learner.task.per_pixel:
             frames = _with_mask_files(frames, samples, model._record.agreed.mask_values, out)
         table = pd.concat(frames, ignore_index=True)
@@ -149,15 +213,12 @@ def _with_mask_files(
         yield frame.assign(mask=names)
 
 
-def _as_file(inputs: Inputs, scratch: Path) -> Path:
-    """Data in memory is read as a file would be, so that it is preprocessed by the same code."""
-    if isinstance(inputs, pd.DataFrame):
-        inputs.to_csv(scratch / "inputs.csv", index=False)
-        return scratch / "inputs.csv"
+def _readable(inputs: Inputs, schema: Schema) -> NewInput:
     if isinstance(inputs, str | os.PathLike):
         return Path(inputs).expanduser().absolute()
-    np.savez(scratch / "inputs.npz", x=np.asarray(inputs), allow_pickle=False)
-    return scratch / "inputs.npz"
+    if isinstance(inputs, pd.Series):
+        return inputs.to_frame().T if inputs.index.inferred_type == "string" else inputs.to_numpy()
+    return inputs if isinstance(inputs, pd.DataFrame) else new_samples.as_array(inputs, schema)
 
 
 def _png(mask: Array, mask_values: list[list[str]], shape: tuple[int, ...]) -> bytes:

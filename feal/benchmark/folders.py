@@ -49,4 +49,4 @@ def _relabel(folder: RunFolder, experiment: Experiment) -> None:
     if folder.model_file.exists():
         header, weights = folder.model()
         header.experiment = experiment
-        store.write_arrays(folder.model_file, weights, header.model_dump(mode="json"))
+        folder.save_model(header, weights)

@@ -16,6 +16,7 @@ from feal.errors import InputError, did_you_mean
 from feal.text import encoding_of
 
 MAX_FILE_BYTES = 1 << 20
+LOCAL_WEIGHTS = "timm:local-dir:"
 _PLUGIN_KEY = re.compile(
     r"data\.source|model\.(backbone|head)|train\.(loss|aggregation)|query\.strategy|metrics\.\d+"
 )
@@ -123,13 +124,30 @@ def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
         if takes_plugin(key) and plugins.is_plugin(value):
             file, function = plugins.split(value)
             anchored[key] = f"{_absolute(str(file), base)}:{function}"
-        elif (key == "data.source" or key.startswith("data.ood.")) and value not in BUILT_IN:
+        elif _is_data(key) and value not in BUILT_IN:
             if not value.strip():
                 raise InputError(
                     f'{key} is empty. Give a path or a built-in name, or "." for the folder itself.'
                 )
             anchored[key] = str(_absolute(value, base))
     return with_settings(tree, anchored)
+
+
+def without_folders(tree: dict[str, Any]) -> dict[str, Any]:
+    """Each file and folder by its name alone."""
+    names = {}
+    for key, value in flatten(tree):
+        if not isinstance(value, str) or objects.is_reference(value):
+            continue
+        if key == "model.backbone" and value.startswith(LOCAL_WEIGHTS):
+            names[key] = LOCAL_WEIGHTS + Path(value.removeprefix(LOCAL_WEIGHTS)).name
+        elif _is_data(key) or (takes_plugin(key) and plugins.is_plugin(value)):
+            names[key] = Path(value).name or "data"
+    return with_settings(tree, names)
+
+
+def _is_data(key: str) -> bool:
+    return key == "data.source" or key.startswith("data.ood.")
 
 
 def _absolute(path: str, base: Path) -> Path:

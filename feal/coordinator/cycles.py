@@ -135,7 +135,7 @@ def _cycle(
     model = ModelRecord(
         cycle=cycle, experiment=experiment, agreed=run.agreed, omega=record.omega, abstain_above=threshold
     )
-    store.write_arrays(folder.model_file, weights, model.model_dump(mode="json"))
+    folder.save_model(model, weights)
     _drop_scaffolding(folder, cycle)
     return weights
 

@@ -2,13 +2,15 @@
 
 from feal.data.dataset import Dataset
 from feal.data.inspection import describe
-from feal.data.loading import load, load_like
+from feal.data.loading import load
 from feal.data.media.answers import read_mask
+from feal.data.new_input import NewInput, load_like
 from feal.data.samples import Samples, Truth
 from feal.data.splitting.sites import SiteData, as_one_site, federate
 
 __all__ = [
     "Dataset",
+    "NewInput",
     "Samples",
     "SiteData",
     "Truth",

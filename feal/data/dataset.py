@@ -47,6 +47,8 @@ class Request:
     config: DataConfig
     on_progress: OnProgress | None = None
     like: Schema | None = None
+    trained_with: dict[str, str] = field(default_factory=dict)
+    """The training data's settings for some roles. New input may have those columns, and need not."""
 
     @property
     def model_input(self) -> Encoded | None:

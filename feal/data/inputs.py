@@ -1,6 +1,7 @@
 """Decoded samples of each kind, and how they become a model's input under a schema."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -177,6 +178,8 @@ class Features:
     encoded: Encoded | None = None
     headers: list[str] = field(default_factory=list)
     """The names as typed, where a table gave them."""
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    """The `categories` as typed."""
     modality: Modality = "table"
     _plans: list[_Plan] = field(default_factory=list, repr=False)
 
@@ -226,14 +229,15 @@ class Features:
             sums.add(self.values[block])
         columns = []
         for place, (name, moments) in enumerate(zip(self.names, sums.moments(), strict=True)):
+            column = partial(ColumnSummary, name=name, header=self.headers[place] if self.headers else "")
             if not moments.count:
-                columns.append(ColumnSummary(name=name))
+                columns.append(column())
             elif name in self.categories:
-                common = _common(self.values[rows, place], groups, self.categories[name])
-                columns.append(ColumnSummary(name=name, categories=common))
+                columns.append(
+                    column(categories=_common(self.values[rows, place], groups, self.categories[name]))
+                )
             else:
-                enough = moments.count >= FEWEST_TO_REPORT
-                columns.append(ColumnSummary(name=name, moments=moments if enough else Moments()))
+                columns.append(column(moments=moments if moments.count >= FEWEST_TO_REPORT else Moments()))
         return {"columns": columns, "encoded": self.encoded}
 
 

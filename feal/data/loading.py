@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,7 @@ from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
-from feal.schema import MAX_CLASSES, Schema, merged_names, name_key, plain_name
-
-_KINDS = reading.KINDS | {"audio": "audio", "table": "rows of features"}
+from feal.schema import MAX_CLASSES, merged_names, name_key, plain_name
 
 
 def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
@@ -40,42 +37,6 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
         notes += feature_checks.warnings(dataset.inputs, table)
     dataset = replace(dataset, table=table, warnings=notes, classes=classes)
     return replace(dataset, reading=reading.line(dataset, config))
-
-
-def load_like(
-    path: str | Path, schema: Schema, config: DataConfig, on_progress: OnProgress | None = None
-) -> Dataset:
-    """New input for a trained model, in the order given and with any labels ignored.
-
-    `config` is the training data's; of it, only the way to read numbers and pixels carries over.
-    """
-    names = [] if schema.encoded else [column.name for column in schema.columns]
-    settings = DataConfig(
-        source=str(path),
-        label="none",
-        path="none" if names else "auto",
-        features=names or None,
-        missing=config.missing,
-        decimal=config.decimal,
-        bit_depth=config.bit_depth,
-    )
-    request = Request(settings, on_progress, schema)
-    dataset, wanted = layouts.read(request), request.model_input
-    assert wanted is not None
-    if dataset.modality != wanted.modality:
-        raise InputError(
-            f"{path} holds {_KINDS[dataset.modality]}, but the model takes {_KINDS[wanted.modality]}."
-        )
-    if isinstance(dataset.inputs, Features) and dataset.inputs.names != names:
-        takes = f"{len(names)}" if names[0].isdigit() else f"a table with the columns {', '.join(names[:10])}"
-        raise InputError(f"{path} has {dataset.shape[0]} unnamed features, but the model takes {takes}.")
-    if not names and dataset.shape[0] != wanted.shape[0]:
-        raise InputError(f"{path} has {dataset.shape[0]} channels, but the model takes {wanted.shape[0]}.")
-    table = dataset.table.drop(columns=["label", "split", "group"], errors="ignore")
-    table["origin"] = dataset.column("site")
-    repeats = table.groupby(["origin", "id"], sort=False).cumcount().to_numpy()
-    table.loc[repeats > 0, "id"] += np.array([f"#{n + 1}" for n in repeats[repeats > 0]], object)
-    return replace(dataset, table=table)
 
 
 def _fixed_classes(config: DataConfig) -> list[str] | None:

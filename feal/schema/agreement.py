@@ -143,10 +143,12 @@ def _column(name: str, reports: Mapping[str, ColumnSummary]) -> Column:
             f"Column '{name}' holds numbers at '{next(iter(numbers))}' but text at '{next(iter(texts))}'. "
             "Write it alike at both, or list it in data.categorical or data.ignore."
         )
+    header = min(column.title for column in reports.values())
     if numbers:
         mean, std = _standard(numbers.values())
-        return Column(name=name, mean=mean, std=std)
-    return Column(name=name, categories=list(merged_names(word for own in texts.values() for word in own)))
+        return Column(name=name, header=header, mean=mean, std=std)
+    words = merged_names(word for own in texts.values() for word in own)
+    return Column(name=name, header=header, categories=list(words))
 
 
 def _encoded(sites: Mapping[str, Summary]) -> Encoded | None:

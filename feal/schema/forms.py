@@ -27,18 +27,30 @@ class Moments(Record):
     scatter: float = Field(default=0, ge=0)
 
 
-class ColumnSummary(Record):
+class Named(Record):
+    name: str
+    """The key by which a column is matched."""
+    header: str = ""
+    """The name as it was typed. It serves messages alone, so two spellings are one column."""
+
+    @property
+    def title(self) -> str:
+        return self.header or self.name
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) | {"header": self.header} == vars(self)
+
+
+class ColumnSummary(Named):
     """Holds `moments` for numbers, `categories` for text, and neither where the site has no values."""
 
-    name: str
     moments: Moments | None = None
     categories: list[str] | None = None
 
 
-class Column(Record):
+class Column(Named):
     """One input, standardised, with gaps at the mean; or, for text, one input per category."""
 
-    name: str
     mean: float = 0
     std: float = 1
     categories: list[str] | None = None

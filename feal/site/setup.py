@@ -46,10 +46,10 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
 
 
 def new_inputs(
-    path: str, experiment: Experiment, schema: Schema, progress: Progress = silent
+    source: data.NewInput, experiment: Experiment, schema: Schema, progress: Progress = silent
 ) -> data.Dataset:
     """Samples from outside the run, brought to the form that its model takes."""
-    return _embedded(data.load_like(path, schema, experiment.data), experiment, progress, schema)
+    return _embedded(data.load_like(source, schema, experiment.data), experiment, progress, schema)
 
 
 def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:

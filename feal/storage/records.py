@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from feal.config import Experiment
+from feal.config import Experiment, parsing
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema
@@ -186,6 +186,12 @@ class RunFolder:
             raise InputError(f"{self.path} has no model.safetensors: no cycle of a run has finished there.")
         weights, header = store.read_arrays(self.model_file)
         return parse(ModelRecord, header, self.model_file), weights
+
+    def save_model(self, record: ModelRecord, weights: Arrays) -> None:
+        """A model is passed on to others, who are not to learn how this machine's folders are named."""
+        header = record.model_dump(mode="json")
+        header["experiment"] = parsing.without_folders(header["experiment"])
+        store.write_arrays(self.model_file, weights, header)
 
 
 def parse(kind: type[Record], content: object, file: Path) -> Record:

@@ -47,8 +47,10 @@ def _file(path: Path, request: Request) -> Dataset:
     if published.HEART.fullmatch(path.name):
         return published.heart_disease([path], request)
     formats.refuse(path)
-    if series.is_ucr(path) or (request.like and request.like.modality == "signal"):
+    if series.is_ucr(path):
         return series.read([path], request)
+    if request.like and request.like.modality == "signal":
+        return series.read_new_file(path, request)
     return tabular.read_files([path], request)
 
 

@@ -1,7 +1,7 @@
 """Arrays of images, signals or features as a data set."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ from feal.data.media import images, masks
 from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Modality
+from feal.schema import Encoded, Modality
 
 FEW_CHANNELS = 16
 _INPUTS: dict[str, Callable[[Array], Inputs]] = {
@@ -59,6 +59,7 @@ class InMemory:
 
 def read(title: str, source: str, version: str, parts: Parts, hint: str, request: Request) -> Dataset:
     """`parts` holds, for each split, arrays by role. `hint` is the name under which the inputs were saved."""
+    parts = {name: _as_batch(part, request) for name, part in parts.items()}
     config, stored = request.config, [part["inputs"] for part in parts.values()]
     _check(source, parts)
     modality = _modality(stored[0], hint.casefold(), request)
@@ -70,9 +71,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         done, total = 0, sum(array.shape[0] for array in stored)
         is_image = modality == "image"
         for block in (
-            _pictures(source, stored, request)
-            if is_image
-            else _numbers(source, stored, modality, config.missing)
+            _pictures(source, stored, request) if is_image else _numbers(source, stored, modality, request)
         ):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
@@ -107,6 +106,24 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     return Dataset(title, table, _INPUTS[modality](values), entry.arrays["digests"], found, account=account)
 
 
+def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stored]:
+    """A model may be given one sample, without an axis for samples."""
+    inputs, wanted = part["inputs"], request.model_input
+    if not wanted or len(part) > 1 or not _is_one_sample(inputs.shape, wanted):
+        return part
+    return {"inputs": InMemory(np.concatenate(list(inputs.blocks()))[None])}
+
+
+def _is_one_sample(shape: tuple[int, ...], wanted: Encoded) -> bool:
+    channels = wanted.shape[0]
+    if wanted.modality != "image":
+        is_signal = wanted.modality == "signal"
+        return len(shape) == 1 or (is_signal and len(shape) == 2 and channels > 1 and channels in shape)
+    if len(shape) != 3 or shape[1:] == wanted.shape[1:]:
+        return len(shape) == 2 or (len(shape) == 3 and shape[0] == channels)
+    return shape[2] in (1, 3, 4) or shape[0] == channels
+
+
 def _check(source: str, parts: Parts) -> None:
     shapes = {part["inputs"].shape[1:] for part in parts.values()}
     if len(shapes) > 1:
@@ -136,9 +153,7 @@ def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
     return "signal" if min(shape) <= FEW_CHANNELS and max(shape) >= 4 * min(shape) else "image"
 
 
-def _numbers(
-    source: str, stored: list[Stored], modality: Modality, missing: Sequence[float | str]
-) -> Iterator[Array]:
+def _numbers(source: str, stored: list[Stored], modality: Modality, request: Request) -> Iterator[Array]:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
     if max(stored[0].shape[1:]) > limit:
         raise InputError(
@@ -146,13 +161,13 @@ def _numbers(
         )
     for block in (block for array in stored for block in array.blocks()):
         with np.errstate(over="ignore"):
-            values = numbers.without(block.astype(np.float32), missing)
+            values = numbers.without(block.astype(np.float32), request.config.missing)
         if modality == "signal":
             values = values[:, None] if values.ndim == 2 else values
             values = values.transpose(0, 2, 1) if values.shape[1] > values.shape[2] else values
         for i in np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1)):
             if modality == "signal":
-                values[i] = filled(values[i], f"{source}, sample {count + i}")
+                values[i] = filled(values[i], f"{source}, sample {count + i}", request.like)
             elif np.isinf(values[i]).any():
                 raise InputError(
                     f"{source}, sample {count + i} holds an infinite value. Use NaN for missing."

@@ -99,7 +99,9 @@ def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request:
         source = replace(tabular.source_of(path, request), finder=finder, is_among_files=True)
         try:
             head = next(source.chunks(CHUNK_CELLS))
-            column = roles.Roles(head, Request(config), finder, is_among_files=True)
+            column = roles.Roles(
+                head, replace(request, config=config, like=None), finder, is_among_files=True
+            )
         except InputError:
             if is_usual and path.stem.casefold() in ("labels", "metadata") and path.parent == root:
                 raise

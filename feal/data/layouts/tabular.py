@@ -39,7 +39,9 @@ class Source:
 def source_of(path: Path, request: Request) -> Source:
     expect = [*roles.expected_names(request.config), *(c.name for c in getattr(request.like, "columns", ()))]
     finder = files.Finder(path.parent, roles.NAMED_FILES)
-    return Source(path.stem, finder, lambda cells: read_chunks(path, expect, cells), path)
+    # New input gets a prediction for each row, whatever the row holds.
+    keep_empty = bool(request.like and request.config.features)
+    return Source(path.stem, finder, lambda cells: read_chunks(path, expect, cells, keep_empty), path)
 
 
 def read_files(paths: list[Path], request: Request, is_among_files: bool = False) -> Dataset:
@@ -84,7 +86,7 @@ def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request
         size = max(50, cells // len(header))
         for start in range(0, max(1, len(frame)), size):
             part = frame.iloc[start : start + size]
-            text = [_text(values) for _, values in part.items()]
+            text = [cells_of(values, request.config.decimal) for _, values in part.items()]
             yield Table(name, header, text, range(start + 1, start + 1 + len(part)))
 
     content = [_hashes(values) for _, values in frame.items()]
@@ -94,11 +96,18 @@ def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request
 
 def _hashes(values: "pd.Series[Any]") -> Array:
     is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-    return np.asarray(pd.util.hash_array(values.to_numpy() if is_plain else np.array(_text(values), object)))
+    return np.asarray(
+        pd.util.hash_array(values.to_numpy() if is_plain else np.array(cells_of(values), object))
+    )
 
 
-def _text(values: "pd.Series[Any]") -> list[str]:
-    return ["" if gap else str(value).strip() for value, gap in zip(values, values.isna(), strict=True)]
+def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
+    """A column as a file with this decimal mark would hold it."""
+    cells = ["" if gap else str(value).strip() for value, gap in zip(values, values.isna(), strict=True)]
+    if decimal != ",":
+        return cells
+    is_amount = (isinstance(value, float | np.floating) for value in values)
+    return [cell.replace(".", ",") if own else cell for cell, own in zip(cells, is_amount, strict=True)]
 
 
 def read(title: str, sources: list[Source], subject: list[str], version: str, request: Request) -> Dataset:
@@ -125,13 +134,14 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         return _features(sources, heads, found, request, writer)
 
     like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    entry = cache.entry(
-        ["table", subject, request.config.model_dump(include=_SETTINGS), like], version, build
-    )
+    settings = [config.model_dump(include=_SETTINGS), like, request.trained_with]
+    entry = cache.entry(["table", subject, settings], version, build)
     facts = entry.facts
     headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}
-    typed = [headers.get(key, key) for key in facts["names"]]
-    inputs = Features(entry.arrays["inputs"], facts["names"], facts["categories"], headers=typed)
+    typed = [headers.get(key, "") for key in facts["names"]]
+    inputs = Features(
+        entry.arrays["inputs"], facts["names"], facts["categories"], headers=typed, spellings=facts["typed"]
+    )
     table, account = sample_table(**facts["samples"]), _account(sources, heads, found, typed)
     return Dataset(
         title, table, inputs, entry.arrays["digests"], warnings=notes + facts["notes"], account=account
@@ -182,7 +192,9 @@ def _features(
     config = request.config
     reserved = {key for own in found for key in own.reserved}
     like = request.like
-    coders, notes = features.match(heads, like, config) if like else features.choose(heads, reserved, config)
+    coders, notes = (
+        (features.match(heads, like, config), []) if like else features.choose(heads, reserved, config)
+    )
     marks = {head.source: features.decimal_marks(head, coders, config) for head in heads}
     short = []
 
@@ -191,6 +203,8 @@ def _features(
         short.append(table.short_rows)
 
     samples = _listed(sources, found, encode)
+    if like:
+        notes += features.lacking(heads, like, samples["file"].value_counts().to_dict())
     if sum(short):
         notes.append(
             f"{sum(short)} rows have fewer cells than the header; their last values count as missing."
@@ -199,5 +213,6 @@ def _features(
         "samples": {name: samples[name].tolist() for name in samples if name not in ("path", "mask")},
         "names": [coder.key for coder in coders],
         "categories": {coder.key: list(coder.codes) for coder in coders if coder.is_text},
+        "typed": {coder.key: list(coder.typed.values()) for coder in coders if coder.is_text},
         "notes": notes,
     }

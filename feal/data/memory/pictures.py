@@ -15,11 +15,19 @@ def _shape(image: Image.Image) -> tuple[int, ...]:
     return 1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width
 
 
+def are_pictures(given: object) -> bool:
+    return isinstance(given, list | tuple) and bool(given) and all(isinstance(v, Image.Image) for v in given)
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode in (*images.DEEP_MODES, "F")
+
+
 def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
     """An image at the size that it would have on its own. Anything else is left as it is."""
     if not isinstance(value, Image.Image):
         return value
-    if value.mode in (*images.DEEP_MODES, "F") and not is_mask:
+    if is_deep(value) and not is_mask:
         raise InputError(f"data holds a PIL image of mode {value.mode}. Give over 8 bits as arrays or files.")
     image = ImageOps.exif_transpose(value)
     shape = images.common_shape([_shape(image)], size)

@@ -70,8 +70,8 @@ def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) 
 
 
 def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], config: DataConfig) -> Piece:
-    is_pil = isinstance(x, list | tuple) and bool(x) and all(isinstance(v, Image.Image) for v in x)
-    found = {"inputs": pictures.stacked(x, config.image_size) if is_pil else _array(x, f"The x of {name}")}
+    is_pil = pictures.are_pictures(x)
+    found = {"inputs": pictures.stacked(x, config.image_size) if is_pil else as_array(x, f"The x of {name}")}
     inputs = found["inputs"]
     if not 2 <= inputs.ndim <= 4 or inputs.dtype.kind not in "biuf" or not inputs.size:
         raise InputError(
@@ -97,16 +97,16 @@ def _values(given: Any, name: str) -> Array:
         return pictures.masks(given)
     if isinstance(given, list | tuple) and any(isinstance(value, str) for value in given):
         given = np.array(given, object)  # NumPy would spell a NaN among text as "nan".
-    values = _array(given, name)
+    values = as_array(given, name)
     return np.where(pd.isna(values), "", values).astype(str) if values.dtype == object else values
 
 
-def _array(given: Any, name: str) -> Array:
+def as_array(given: Any, name: str) -> Array:
     if hasattr(given, "detach"):
         tensor = given.detach().cpu()
         return np.asarray(tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor)
     if isinstance(given, list | tuple):
-        given = [_array(value, name) for value in given]
+        given = [as_array(value, name) for value in given]
         if (odd := next((i for i, v in enumerate(given) if v.shape != given[0].shape), None)) is not None:
             raise InputError(
                 f"{name} has the shape {given[0].shape} in item 0, but {given[odd].shape} in item {odd}. "

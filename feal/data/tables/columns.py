@@ -103,6 +103,8 @@ class Coder:
         self._decided_by = ""
         self._mark: dict[str, str] = {}
         self.codes: dict[str, int] = {}
+        self.typed: dict[str, str] = {}
+        """Each category's first spelling."""
 
     def encode(self, table: Table, marks: set[str]) -> Array:
         """`marks` are the decimal marks that the table as a whole is known to use."""
@@ -138,6 +140,8 @@ class Coder:
         for cell in dict.fromkeys(cells):
             key = name_key(cell)
             known[cell] = np.nan if numbers.is_missing(cell) else self.codes.setdefault(key, len(self.codes))
+            if key in self.codes:
+                self.typed.setdefault(key, cell)
         if len(self.codes) > MAX_CATEGORIES:
             raise InputError(
                 f"{table.source}: column '{table.find(self.key)}' holds over {MAX_CATEGORIES:,} different "

@@ -1,6 +1,8 @@
 """Which of some tables' columns are features, and the coders that read them."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from feal.config.data import DataConfig
 from feal.data.tables import columns, numbers
@@ -46,17 +48,30 @@ def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[
     return coders, notes
 
 
-def match(heads: list[Table], schema: Schema, config: DataConfig) -> tuple[list[Coder], list[str]]:
-    """The same for a trained model's columns."""
-    notes = []
+def match(heads: list[Table], schema: Schema, config: DataConfig) -> list[Coder]:
+    """Coders for a trained model's columns."""
     for head in heads:
-        absent = [column.name for column in schema.columns if column.name not in head.keys]
-        listed = ", ".join(absent[:10]) + ", …" * (len(absent) > 10)
-        if 2 * len(absent) > len(schema.columns):
-            raise InputError(f"{head.source} lacks most of the model's columns: {listed}.")
-        if absent:
-            notes.append(f"The input lacks the columns {listed}, which are imputed.")
-    return [Coder(c.name, c.categories is not None, config.missing) for c in schema.columns], notes
+        if 2 * len(absent := _absent(head, schema)) > len(schema.columns):
+            raise InputError(f"{head.source} lacks most of the model's columns: {_listed(absent)}.")
+    return [Coder(c.name, c.categories is not None, config.missing) for c in schema.columns]
+
+
+def lacking(heads: list[Table], schema: Schema, rows: Mapping[Any, int]) -> list[str]:
+    """Warnings of the model's columns that these tables lack. `rows` counts each one's, by its source."""
+    return [
+        f"{head.source} lacks the columns {_listed(absent)}, "
+        f"which are imputed in all {rows[head.source]} rows."
+        for head in heads
+        if (absent := _absent(head, schema))
+    ]
+
+
+def _absent(head: Table, schema: Schema) -> list[str]:
+    return [column.title for column in schema.columns if column.name not in head.keys]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:10]) + ", …" * (len(names) > 10)
 
 
 def decimal_marks(head: Table, coders: list[Coder], config: DataConfig) -> set[str]:

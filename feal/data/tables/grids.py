@@ -20,8 +20,9 @@ SEPARATORS = "\t;|,"
 class Grid:
     """Yields each row that is not empty, with its number as an editor shows it and its cells stripped."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, keep_empty: bool = False) -> None:
+        """With `keep_empty`, a row of empty cells counts, unless it is above the table or ends a sheet."""
+        self.path, self._keep_empty = path, keep_empty
         self.separator = ""
         """A text file's, once a row has been read."""
 
@@ -30,11 +31,19 @@ class Grid:
         try:
             if not path.is_file():
                 raise InputError(f"The table {path} does not exist, or is not a file.")
+            empty: list[Row] = []
+            begun = False
             for number, cells in self._rows():
                 if len(cells) > MAX_COLUMNS:
                     raise InputError(f"{path}, row {number} has over {MAX_COLUMNS:,} columns, the limit.")
                 if any(cells := list(map(str.strip, cells))):
+                    yield from empty
                     yield number, cells
+                    empty, begun = [], True
+                elif cells and begun and self._keep_empty:
+                    empty.append((number, cells))
+            # A sheet ends in every row that was ever formatted.
+            yield from () if path.suffix.lower() == ".xlsx" else empty
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -69,12 +69,15 @@ def read_table(path: Path, expect: Iterable[str] = ()) -> Table:
     return next(read_chunks(path, expect, cells=None))
 
 
-def read_chunks(path: Path, expect: Iterable[str] = (), cells: int | None = CHUNK_CELLS) -> Iterator[Table]:
+def read_chunks(
+    path: Path, expect: Iterable[str] = (), cells: int | None = CHUNK_CELLS, keep_empty: bool = False
+) -> Iterator[Table]:
     """A table in one or more pieces of about so many cells."""
-    rows = iter(grid := Grid(path))
+    rows = iter(grid := Grid(path, keep_empty))
     if not (head := list(itertools.islice(rows, 50))):
         raise InputError(f"{path} is empty.")
-    start = _header_row(head, set(map(header_key, expect)))
+    filled = [row for row in head if any(row[1])]
+    start = head.index(filled[_header_row(filled, set(map(header_key, expect)))])
     typed = head[start][1][: _extent(head[start][1])]
     names = _names(f"{path}, row {head[start][0]}", typed, head[start + 1 :])
     kept = [i for i, name in enumerate(names) if name]

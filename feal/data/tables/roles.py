@@ -42,6 +42,12 @@ def expected_names(config: DataConfig) -> list[str]:
     return [*named, *(name for names in USUAL.values() for name in names)]
 
 
+def id_columns(request: Request) -> list[str]:
+    """The names under which new input may have its ids, the likeliest first."""
+    trained = request.trained_with.get("id", "auto")
+    return [*[trained] * (trained not in ("auto", "none")), *USUAL["id"]]
+
+
 class Roles:
     """`named` maps roles to columns. `reserved` columns are never features, even if their role is off."""
 
@@ -60,6 +66,9 @@ class Roles:
                 hint = did_you_mean(name, head.header)
                 raise InputError(f"{head.source} has no column '{name}', which data.{role} names. {hint}")
             self.named[role] = found
+        for role, name in request.trained_with.items():
+            if getattr(config, role) == "auto" and name not in ("auto", "none") and (own := head.find(name)):
+                self.named[role] = own
         self.reserved = {header_key(name) for name in (*self.named.values(), *config.ignore)}
         self._taken = self.reserved | set(map(header_key, config.features or ()))
         for role in USUAL:

@@ -45,7 +45,7 @@ def assemble(experiment: Experiment, schema: Schema) -> Method:
 def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
     """`code` only keeps a plug-in that was edited between two runs from being reused."""
     experiment = Experiment.model_validate_json(settings)
-    learner = learner_for(experiment, Schema.model_validate_json(form))
+    learner = learner_for(experiment, Schema.model_validate_json(form), cached=True)
     metrics, strategy = (
         own.metrics(experiment.metrics, learner.task),
         query.resolve(experiment.query.strategy),

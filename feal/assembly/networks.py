@@ -8,30 +8,36 @@ from torch import nn
 from feal.assembly import own
 from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
-from feal.models import Learner, backbones, baselines, heads
+from feal.models import Learner, backbones, baselines, encoders, frozen_maps, heads
 from feal.models.network import Network, run_backbone
 from feal.models.postnet import Posterior
+from feal.models.segmenter import EncoderDecoder, Segmenter
 from feal.schema import Schema
 from feal.tasks import TASKS, Task
 
 MAX_ANALYTIC_FEATURES = 8192
 
 
-def learner_for(experiment: Experiment, schema: Schema) -> Learner:
+def learner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> Learner:
     """All that a prediction needs. It runs no plug-in but the model's own."""
-    task, model = TASKS[schema.task](schema), experiment.model
-    return Learner(
-        task, partial(build, model, task), experiment.device, experiment.calibration.rule, experiment.seed
-    )
+    task = TASKS[schema.task](schema)
+    make = partial(build, experiment.model, task, cached=cached)
+    return Learner(task, make, experiment.device, experiment.calibration.rule, experiment.seed)
 
 
 def backbone_name(config: ModelConfig, task: Task) -> str:
     return task.backbone if config.backbone == "auto" else config.backbone
 
 
-def build(config: ModelConfig, task: Task, for_training: bool = False) -> Network:
-    """Published weights are fetched only `for_training`."""
-    single = partial(_single, config, task, for_training and config.pretrained)
+def build(config: ModelConfig, task: Task, for_training: bool = False, cached: bool = False) -> Network:
+    """Published weights that a saved model will hold are fetched only `for_training`.
+
+    With `cached`, a frozen encoder's maps come through the cache. Without, all is plain torch modules.
+    """
+    pretrained = for_training and config.pretrained
+    if task.per_pixel and (config.frozen or backbones.is_published(config.backbone)):
+        return _segmenter(config, task, pretrained, cached)
+    single = partial(_single, config, task, pretrained)
     if config.baseline in ("ensemble", "bagging"):
         return baselines.Ensemble([single() for _ in range(config.members)])
     if config.baseline == "none":
@@ -44,7 +50,27 @@ def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
     if not config.frozen and config.head != "analytic":
         backbone = backbones.create(backbone_name(config, task), config.width, task.schema, pretrained)
     width = _feature_width(backbone, config.backbone, task)
-    network = Network(backbone, head_for(config, width, len(task.classes)), config.dropout, task)
+    return _channels_last(Network(backbone, head_for(config, width, len(task.classes)), config.dropout, task))
+
+
+def _segmenter(config: ModelConfig, task: Task, pretrained: bool, cached: bool) -> Network:
+    name, schema = config.backbone, task.schema
+    encoder: nn.Module
+    if not config.frozen:
+        encoder = encoders.create(name, pretrained, schema.shape)
+        shapes = encoders.shapes_of(encoder, name, schema.shape)
+    elif cached and schema.encoded and schema.encoded.weights:
+        encoder = frozen_maps.Cached(name, config.pretrained, schema.shape, schema.encoded.weights)
+        shapes = encoder.shapes
+    else:
+        encoder = frozen_maps.Frozen(name, config.pretrained, schema.shape)
+        shapes = encoder.shapes
+    backbone = EncoderDecoder(encoder, shapes, schema, config.width)
+    head = head_for(config, backbone.width, len(task.classes))
+    return _channels_last(Segmenter(backbone, head, config.dropout, task))
+
+
+def _channels_last(network: Network) -> Network:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)

@@ -93,7 +93,8 @@ def _augmentations(experiment: Experiment, task: Task) -> Sequence[str]:
         return ()
     if modality != "image":
         return ("roll",) if modality == "audio" else ("noise",)
-    if backbone_name(experiment.model, task) == "mlp":
+    # A frozen encoder would have to run anew on every changed image.
+    if experiment.model.frozen or backbone_name(experiment.model, task) == "mlp":
         return ()
     # Stained, dermoscopic and endoscopic images have no up; radiographs and handwriting, which are grey, do.
     upright = {"svhn": (), "cifar10": ("mirror",)}

@@ -38,6 +38,8 @@ class Entry:
 
         if self.folder.parent.name == "downloads":
             return "a download"
+        if images := sum(1 for _ in self.folder.glob("*.maps")):
+            return f"feature maps of {images} images"
         try:
             layout = store.read_json(next(self.folder.glob("*/entry.json")))["layout"]
         except (StopIteration, OSError, KeyError, FealError):

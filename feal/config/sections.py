@@ -43,17 +43,18 @@ def count_of(amount: int | str, pool: int) -> int:
 
 class ModelConfig(Section):
     backbone: str = "auto"
-    """`mlp`, `cnn`, `fcn`, `unet`, a torchvision name, `timm:NAME` or `file.py:function`. `auto` suits
-    the data."""
+    """`mlp`, `cnn`, `fcn`, `unet`, `dinov2-small`, `dinov2-base`, `dinov2-large`, a torchvision name,
+    `timm:NAME` or `file.py:function`. `auto` suits the data. To segment, DINOv2 or a timm model gets a
+    decoder."""
     pretrained: bool = True
-    """Start a torchvision or timm backbone from its published weights."""
+    """Start a DINOv2, torchvision or timm backbone from its published weights."""
     width: Annotated[int, Field(ge=1, le=8192)] | None = None
-    """The first layer's width in a built-in backbone. Unset: each backbone's own."""
+    """The first layer's width in a built-in backbone, or the width of a decoder. Unset: each one's own."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Dropout between the backbone and the head."""
     frozen: bool = False
     """Train the head alone, on the backbone's features, which are computed once and cached. Tables and
-    signals go to the head as they are."""
+    signals go to the head as they are. In segmentation, a small decoder is trained with the head."""
     stages: bool = True
     """A frozen CNN's features also hold the mean and spread of each earlier stage, not just its last."""
     head: Annotated[str, name_or_plugin("edl", "postnet", "softmax", "analytic")] = "edl"

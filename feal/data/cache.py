@@ -105,20 +105,25 @@ class Entry:
     facts: dict[str, Any]
 
 
+def slot(subject: object) -> Path:
+    """The folder for all that is kept about `subject`."""
+    return (_scratch.get() or root()) / "decoded" / digest(DECODING, subject)
+
+
 def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> Entry:
     """What `build` wrote and returned for `subject`. A new `version` of a subject replaces the old."""
-    slot = (_scratch.get() or root()) / "decoded" / digest(DECODING, subject)
-    with store.exclusive(slot, wait=-1):
+    folder = slot(subject)
+    with store.exclusive(folder, wait=-1):
         with suppress(OSError, ValueError, KeyError, FealError):
-            return _open(slot / version)
-        for old in slot.iterdir():
+            return _open(folder / version)
+        for old in folder.iterdir():
             shutil.rmtree(old, ignore_errors=True)
         try:
-            _build(slot / version, build)
+            _build(folder / version, build)
         except BaseException:
-            shutil.rmtree(slot / version, ignore_errors=True)
+            shutil.rmtree(folder / version, ignore_errors=True)
             raise
-        return _open(slot / version)
+        return _open(folder / version)
 
 
 def _build(folder: Path, build: Callable[[Writer], dict[str, Any]]) -> None:

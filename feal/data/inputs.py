@@ -76,6 +76,8 @@ class Pictures:
     values: Array
     """uint8, (N, C, H, W)."""
     sound: Sound | None = None
+    encoded: Encoded | None = None
+    """The frozen encoder that a segmentation model passes them through."""
 
     @property
     def modality(self) -> Literal["image", "audio"]:
@@ -104,7 +106,11 @@ class Pictures:
         return np.ascontiguousarray(resize(pixels, size).transpose(0, 2, 3, 1))
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
-        fields = {"sound": self.sound, "channels": self._moments(rows, self.shape[1:])}
+        fields = {
+            "sound": self.sound,
+            "encoded": self.encoded,
+            "channels": self._moments(rows, self.shape[1:]),
+        }
         usual = (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)
         if not self.sound and self.shape[1:] != usual and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE:
             fields["enlarged_channels"] = self._moments(rows, usual)

@@ -1,13 +1,15 @@
 """From a backbone's name to a module that takes the data's tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from feal.config import plugins
 from feal.errors import InputError, did_you_mean
-from feal.models import layers
+from feal.models import dinov2, layers
 from feal.schema import Schema
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
@@ -19,9 +21,12 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
 _AXES = {"cnn": 3, "unet": 3, "fcn": 2}
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
+Published = tuple[nn.Module, list[float], list[float]]
+"""A model, and the mean and deviation that it expects."""
+
 
 def is_published(backbone: str) -> bool:
-    """Whether it names a torchvision or timm model."""
+    """Whether it names DINOv2, or a torchvision or timm model."""
     return backbone != "auto" and backbone not in BUILT_IN and not plugins.is_plugin(backbone)
 
 
@@ -31,7 +36,7 @@ def create(name: str, width: int | None, schema: Schema, pretrained: bool) -> nn
     if not plugins.is_plugin(name) and name != "mlp" and len(shape) != _AXES.get(name, 3):
         raise InputError(f"model.backbone '{name}' cannot take {schema.modality} data. Use \"auto\".")
     if is_published(name):
-        body, mean, std = published(name, pretrained, shape[1:])
+        body, mean, std = published(name, pretrained, shape[1:], schema.faithful_inputs)
         if schema.modality == "audio":
             mean, std = [0.0] * 3, [1.0] * 3
         return nn.Sequential(layers.Standardise(mean, std), body)
@@ -55,42 +60,72 @@ def from_plugin(reference: str, shape: tuple[int, ...]) -> nn.Module:
     return module
 
 
-def published(
-    name: str, pretrained: bool, size: tuple[int, ...]
-) -> tuple[nn.Module, list[float], list[float]]:
-    """A torchvision or timm model without its classifier, and the mean and deviation that it expects."""
-    try:
+def published(name: str, pretrained: bool, size: tuple[int, ...], faithful: bool = True) -> Published:
+    """The model without its classifier. `faithful=False` feeds it as feal 0.1 did."""
+    with loading(name, pretrained):
+        if name in dinov2.ARCHITECTURES:
+            whole = layers.WholePatches(size, dinov2.PATCH)
+            return whole.before(dinov2.Tokens(dinov2.transformer(name, pretrained, whole.size))), *_IMAGENET
         if name.startswith("timm:"):
-            return _timm(name.removeprefix("timm:"), pretrained, size)
-        return _torchvision(name, pretrained), *_IMAGENET
+            build = partial(from_timm, name, pretrained=pretrained, num_classes=0)
+            model = for_whole_patches(build, size) if faithful else build(size)
+            return model, *expected_by(model)
+        model, scaling = _torchvision(name, pretrained), _torchvision_scaling(name)
+        return (for_whole_patches(lambda _: model, size), *scaling) if faithful else (model, *_IMAGENET)
+
+
+@contextmanager
+def loading(name: str, pretrained: bool) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "timm":
+            raise InputError(f"The backbone '{name}' needs the timm package: pip install timm") from None
         remedy = " Without a network, set model.pretrained = false." if pretrained else ""
         raise InputError(f"Could not load the backbone '{name}': {error}.{remedy}") from error
 
 
-def _timm(name: str, pretrained: bool, size: tuple[int, ...]) -> tuple[nn.Module, list[float], list[float]]:
-    try:
-        import timm
-    except ImportError:
-        raise InputError("A timm backbone needs the timm package: pip install timm") from None
+def for_whole_patches(build: Callable[[tuple[int, ...]], nn.Module], size: tuple[int, ...]) -> nn.Module:
+    """A model that begins by cutting its input into patches would drop what is left over at the edges."""
+    model = build(size)
+    first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+    if first is None or first.kernel_size != first.stride:
+        return model
+    whole = layers.WholePatches(size, first.stride[0])
+    return model if whole.size == tuple(size) else whole.before(build(whole.size))
+
+
+def from_timm(name: str, size: tuple[int, ...], **options: Any) -> nn.Module:
+    import timm
+
+    name = name.removeprefix("timm:")
     if ":" not in name and not timm.is_model(name):
         raise InputError(f"timm has no model '{name}'. {did_you_mean(name, timm.list_models())}")
-    options: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
     try:
-        model = timm.create_model(name, img_size=size, **options)
+        return timm.create_model(name, img_size=size, **options)
     except TypeError:  # Only models with position embeddings are built for one size.
-        model = timm.create_model(name, **options)
-    expected: Any = model.pretrained_cfg
-    return model, list(expected["mean"]), list(expected["std"])
+        return timm.create_model(name, **options)
+
+
+def expected_by(timm_model: Any) -> tuple[list[float], list[float]]:
+    return list(timm_model.pretrained_cfg["mean"]), list(timm_model.pretrained_cfg["std"])
+
+
+def _torchvision_scaling(name: str) -> tuple[list[float], list[float]]:
+    from torchvision import models
+
+    transform = models.get_model_weights(name).DEFAULT.transforms()
+    return list(transform.mean), list(transform.std)
 
 
 def _torchvision(name: str, pretrained: bool) -> nn.Module:
     from torchvision import models
 
     if name not in (known := models.list_models(models)):
-        raise InputError(f"Unknown model.backbone '{name}'. {did_you_mean(name, [*BUILT_IN, *known])}")
+        hint = did_you_mean(name, [*BUILT_IN, *dinov2.ARCHITECTURES, *known])
+        raise InputError(f"Unknown model.backbone '{name}'. {hint}")
     model: nn.Module = models.get_model(name, weights="DEFAULT" if pretrained else None)
     # GoogLeNet and Inception have side outputs, and a second input scaling that only their weights turn on.
     for switch in ("aux_logits", "transform_input"):

@@ -15,14 +15,17 @@ from feal.models.network import run_backbone
 class Encoder:
     """A published backbone is built on first use, which never comes when the features are cached."""
 
-    def __init__(self, experiment: Experiment, shape: tuple[int, ...], audio: bool) -> None:
-        self._experiment, self._shape, self._audio = experiment, shape, audio
+    def __init__(
+        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, faithful: bool = True
+    ) -> None:
+        self._experiment, self._shape, self._audio, self._faithful = experiment, shape, audio, faithful
         config, name = experiment.model, experiment.model.backbone
         if plugins.is_plugin(name):
             code, self.weights = plugins.fingerprint(name), weights.digest(self._body[0])
         elif backbones.is_published(name):
-            code = f"{name}:{config.stages}"
-            self.weights = weights.remembered(name, [config.pretrained, shape[1:]], lambda: self._body[0])
+            code = f"{name}:{config.stages}" + ("" if faithful else ":as in 0.1")
+            options = [config.pretrained, shape[1:], faithful]
+            self.weights = weights.remembered(name, options, lambda: self._body[0])
         else:
             raise InputError(
                 f"model.frozen needs a pretrained backbone, and '{name}' is trained from scratch. "
@@ -47,7 +50,7 @@ class Encoder:
         with runtime.seeded(0):
             if plugins.is_plugin(config.backbone):
                 return backbones.from_plugin(config.backbone, self._shape), [], []
-            return backbones.published(config.backbone, config.pretrained, self._shape[1:])
+            return backbones.published(config.backbone, config.pretrained, self._shape[1:], self._faithful)
 
     @cached_property
     def _backbone(self) -> nn.Module:

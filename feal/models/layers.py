@@ -1,6 +1,7 @@
 """The built-in backbones. Each maps inputs to features (batch, D); the U-Net to (batch, D, H, W)."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -79,3 +80,25 @@ class Standardise(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+
+class WholePatches:
+    """Enlarges a model's input to the next size that its patches divide."""
+
+    def __init__(self, size: tuple[int, ...], patch: int) -> None:
+        self.size = tuple(patch * math.ceil(side / patch) for side in size)
+
+    def before(self, model: nn.Module) -> nn.Module:
+        """As a hook, which leaves the model's blocks and the names of its weights where they are."""
+        model.register_forward_pre_hook(self)
+        return model
+
+    def __call__(self, model: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        return resized(inputs[0], self.size)
+
+
+def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    if tuple(maps.shape[2:]) == tuple(size):
+        return maps
+    larger: Tensor = functional.interpolate(maps, tuple(size), mode="bilinear")
+    return larger

@@ -40,7 +40,7 @@ def remembered(name: str, options: object, build: Callable[[], nn.Module]) -> st
 
 def _downloads(name: str) -> list[Path]:
     found = list(Path(torch.hub.get_dir()).glob("checkpoints/*"))
-    if name.startswith("timm:") and any(metadata.distributions(name="huggingface_hub")):
+    if name.startswith(("timm:", "dinov2-")) and any(metadata.distributions(name="huggingface_hub")):
         from huggingface_hub.constants import HF_HUB_CACHE
 
         found += [

@@ -185,6 +185,14 @@ class Pool:
                 self._kept[measure, models, labelled] = _read_only(np.concatenate(parts))
         return [self._kept[measure, models, labelled] for measure in measures]
 
+    def summaries(self, summary: Measure, model: str = "global") -> Array:
+        """`summary(α)` for each sample, in any shape. Unlike a score, it reduces the pixels itself."""
+        key = "summaries", summary, model
+        if key not in self._kept:
+            parts = [summary(alpha) for alpha in self._alpha_blocks(model, False)]
+            self._kept[key] = _read_only(np.concatenate(parts) if parts else np.empty(0))
+        return self._kept[key]
+
     def dropout_score(self, measure: Measure, model: str = "global", passes: int = 20) -> Array:
         """`measure(p)` for each sample, where p is (samples, passes, classes[, H, W]) under dropout."""
         batches = (p.swapaxes(0, 1) for p in self._source.dropout_probabilities(_known(model), passes))

@@ -37,7 +37,7 @@ def agree(summaries: Mapping[str, Summary]) -> Schema:
             "Check data.label, or name the classes in data.classes."
         )
     inputs = _table(sites) if modality == "table" else _channels(sites, modality)
-    return Schema(task=task, modality=modality, sound=sound, **outputs, **inputs)
+    return Schema(task=task, modality=modality, sound=sound, faithful_inputs=True, **outputs, **inputs)
 
 
 def _same(what: str, values: Mapping[str, T], remedy: str = "Give all sites data of one kind.") -> T:
@@ -107,7 +107,7 @@ def _channels(sites: Mapping[str, Summary], modality: Modality) -> dict[str, Any
     # A grey site's one channel stands for all three.
     standards = [_standard(site[c % len(site)] for site in moments if site) for c in range(count)]
     mean, std = zip(*standards, strict=True)
-    return {"shape": (count, *max(sizes)), "mean": mean, "std": std}
+    return {"shape": (count, *max(sizes)), "mean": mean, "std": std, "encoded": _encoded(sites)}
 
 
 def _table(sites: Mapping[str, Summary]) -> dict[str, Any]:

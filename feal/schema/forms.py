@@ -65,7 +65,7 @@ class Sound(Record):
 
 
 class Encoded(Record):
-    """What a frozen backbone took in, where a table's columns are its features."""
+    """What a frozen backbone takes in. In classification, a table's columns are its features."""
 
     modality: Modality
     shape: tuple[int, ...]
@@ -102,6 +102,9 @@ class Schema(Form):
     std: list[float] = Field(default_factory=list)
     """Per channel, of images in [0, 1], spectrograms or signals."""
     columns: list[Column] = Field(default_factory=list)
+    faithful_inputs: bool = False
+    """Whether a published backbone gets its weights' own normalisation, and a size that its patches divide.
+    A run that feal 0.1 began goes on without."""
 
     def index_of(self, label: str) -> int | None:
         key = name_key(label)

@@ -1,6 +1,8 @@
 """From an experiment to sites with their data: all of a simulation's, or a real centre's one."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,16 +12,18 @@ from feal import data
 from feal.assembly import check_experiment
 from feal.config import Experiment
 from feal.data.embedding import embedded
-from feal.models import weights
+from feal.data.inputs import Pictures
+from feal.models import frozen_maps, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
-from feal.schema import Schema
+from feal.schema import Encoded, Schema
 from feal.site.site import Site
+from feal.storage import store
 from feal.storage.records import RunFolder
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
-    dataset = _load(experiment, progress)
+    dataset = _load(experiment, progress, _faithful(RunFolder(out).run_file))
     shares = data.federate(dataset, experiment.data, experiment.seed)
     whole = cache(partial(_novel_sets, experiment))
 
@@ -38,7 +42,7 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
 
 def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Site:
     experiment = experiment.updated({"data.source": source})
-    dataset = _load(experiment, silent)
+    dataset = _load(experiment, silent, _faithful(state / "schema.json"))
     own = data.as_one_site(dataset, experiment.data, experiment.seed, name)
     return Site(
         name, experiment, dataset.title, own, lambda s: _novel_sets(experiment, s.model_dump_json()), state
@@ -49,7 +53,8 @@ def new_inputs(
     source: data.NewInput, experiment: Experiment, schema: Schema, progress: Progress = silent
 ) -> data.Dataset:
     """Samples from outside the run, brought to the form that its model takes."""
-    return _embedded(data.load_like(source, schema, experiment.data), experiment, progress, schema)
+    dataset = data.load_like(source, schema, experiment.data)
+    return _embedded(dataset, experiment, progress, schema.faithful_inputs, schema)
 
 
 def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
@@ -59,20 +64,44 @@ def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
     }
 
 
-def _load(experiment: Experiment, progress: Progress) -> data.Dataset:
+def _faithful(record: Path) -> bool:
+    """`Schema.faithful_inputs` of the run that this file belongs to, or of a new one."""
+    with suppress(OSError, store.DamagedFile):
+        stored = store.read_json(record)
+        return bool(stored.get("agreed", stored).get("faithful_inputs"))
+    return True
+
+
+def _load(experiment: Experiment, progress: Progress, faithful: bool) -> data.Dataset:
     dataset = data.load(experiment.data, _steps(progress, "Decoding the data"))
     check_experiment(experiment, dataset.task)
-    return _embedded(dataset, experiment, progress)
+    return _embedded(dataset, experiment, progress, faithful)
 
 
 def _embedded(
-    dataset: data.Dataset, experiment: Experiment, progress: Progress, like: Schema | None = None
+    dataset: data.Dataset,
+    experiment: Experiment,
+    progress: Progress,
+    faithful: bool,
+    like: Schema | None = None,
 ) -> data.Dataset:
     if not experiment.model.frozen or dataset.modality in ("table", "signal"):
         return dataset
-    encoder = Encoder(experiment, dataset.shape, audio=dataset.modality == "audio")
+    if (like or dataset).task == "segmentation":
+        return _with_encoder(dataset, experiment, like)
+    encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
     weights.require_same(like and like.encoded, encoder.weights)
     return embedded(dataset, encoder, ["none"], _steps(progress, "Computing the backbone's features"))
+
+
+def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | None) -> data.Dataset:
+    """They stay images, since the decoder sees them too. The sites only have to agree on the weights."""
+    model, pictures = experiment.model, dataset.inputs
+    assert isinstance(pictures, Pictures)
+    digest = frozen_maps.weights_digest(model.backbone, model.pretrained, (like or pictures).shape)
+    weights.require_same(like and like.encoded, digest)
+    encoded = Encoded(modality="image", shape=pictures.shape, weights=digest)
+    return replace(dataset, inputs=replace(pictures, encoded=encoded))
 
 
 def _steps(progress: Progress, text: str) -> Callable[[int, int], None]:

@@ -120,8 +120,12 @@ def dice(probabilities: Tensor, truth: Tensor, variance: Tensor | float = 0.0) -
     return 1 - ((2 * common + EPSILON) / (size + EPSILON)).mean()
 
 
-def evidential_dice(logits: Tensor, alpha: Tensor, masks: Tensor, round_: int, weight: float) -> Tensor:
-    """FEAL's segmentation loss."""
+def evidential_dice(
+    logits: Tensor, alpha: Tensor, masks: Tensor, round_: int, weight: float, step: int = 1
+) -> Tensor:
+    """FEAL's segmentation loss, with the penalty's mean taken over every `step`-th row and column."""
     truth, total = one_hot(masks, alpha), alpha.sum(dim=1, keepdim=True)
     p = alpha / total
-    return dice(p, truth, p * (1 - p) / (total + 1)) + weight * evidence_penalty(logits, alpha, truth, round_)
+    lattice = ..., slice(step // 2, None, step), slice(step // 2, None, step)
+    overlap = dice(p, truth, p * (1 - p) / (total + 1))
+    return overlap + weight * evidence_penalty(logits[lattice], alpha[lattice], truth[lattice], round_)

@@ -16,6 +16,7 @@ from feal.tasks.losses import Evidence
 from feal.tasks.task import Task
 
 POOLED_GRID = 4
+PENALISED_SIDE = 40
 
 
 class Segmentation(Task):
@@ -25,7 +26,6 @@ class Segmentation(Task):
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "model.head": ("edl", "softmax"),
         "model.baseline": ("none",),
-        "model.frozen": (False,),
         "train.loss": ("auto",),
         "train.stop_on": ("none", "dice"),
     }
@@ -60,7 +60,12 @@ class Segmentation(Task):
         self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
     ) -> Tensor:
         logits = logits.contiguous()
-        return losses.evidential_dice(logits, evidence(logits), targets, round_, weight)
+        alpha = evidence(logits)
+        if not self.schema.encoded:
+            return losses.evidential_dice(logits, alpha, targets, round_, weight)
+        # At every pixel, the penalty's lnΓ and ψ would cost more than the decoder of a frozen encoder does.
+        step = max(min(self.target_shape) // PENALISED_SIDE, 1)
+        return losses.evidential_dice(logits, alpha, targets, round_, weight, step)
 
     def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         p = logits.contiguous().softmax(dim=1)

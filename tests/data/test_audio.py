@@ -51,6 +51,16 @@ def test_silence_is_finite():
     assert not audio.spectrogram(np.zeros(4000), SOUND).any()
 
 
+@pytest.mark.parametrize("length", [0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000])
+def test_a_streamed_recording_of_unknown_length_is_read(tmp_path, length):
+    path = record(tmp_path / "1.wav", tone(300))
+    expected, content = audio.read_clip(str(path), SOUND), bytearray(path.read_bytes())
+    for start in (4, content.index(b"data") + 4):
+        content[start : start + 4] = length.to_bytes(4, "little")
+    path.write_bytes(content)
+    np.testing.assert_array_equal(audio.read_clip(str(path), SOUND), expected)
+
+
 @pytest.mark.parametrize("kept", [10, 3000])
 def test_a_truncated_recording_is_named(tmp_path, whole, kept):
     path = record(tmp_path / "a/1.wav", tone(300))

@@ -1,6 +1,7 @@
 """Recordings as mel spectrograms."""
 
 import math
+import re
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from feal.schema import Sound
 WINDOW_SECONDS = 0.064
 RANGE_DECIBELS = 80
 MAX_SAMPLE_RATE = 768_000
+# A recorder that writes to a stream cannot know the length, and gives one near the top of 31 or 32 bits.
+_UNKNOWN_LENGTH = 0x7FFF_0000
 
 
 def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) -> Array:
@@ -26,7 +29,7 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
             rate = file.samplerate
             if rate > MAX_SAMPLE_RATE:
                 raise InputError(f"{path} claims {rate:,} samples a second, over {MAX_SAMPLE_RATE:,}.")
-            if "(should be" in next((s for s in file.extra_info.splitlines() if s.startswith("data :")), ""):
+            if _is_cut_short(file.extra_info):
                 raise InputError(f"The recording {path} is cut short. Replace or remove it.")
             file.seek(min(round(start * rate), file.frames))
             wave = file.read(round(min(end - start, sound.seconds) * rate), always_2d=True).mean(axis=1)
@@ -36,6 +39,12 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
         raise InputError(f"The recording {path} has no sound from {start:g} s on.")
     wave = resample_poly(np.nan_to_num(wave), sound.sample_rate, rate)
     return np.resize(wave, round(sound.seconds * sound.sample_rate))
+
+
+def _is_cut_short(log: str) -> bool:
+    """Whether libsndfile's log says that the file holds less sound than its header promises."""
+    promised = re.search(r"^data : (\d+) \(should be", log, re.MULTILINE)
+    return promised is not None and int(promised[1]) < _UNKNOWN_LENGTH
 
 
 def mel_filters(sound: Sound, size: int) -> Array:

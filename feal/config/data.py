@@ -40,6 +40,8 @@ class DataConfig(Section):
     mask_values: list[int | str | list[int | str]] | None = None
     """Each class's value in a mask, background first, as in `[255, 128, 0]`, `[0, "#ff0000"]` or
     `[0, [1, 2]]`. Unset: the values found."""
+    ignore_value: int | str | None = None
+    """The value in a mask, such as 255, of pixels to leave out of the loss and the metrics."""
     features: list[str] | None = None
     """The columns to learn from. Unset: all that have no other role and do not look like ids."""
     ignore: list[str] = Field(default_factory=list)

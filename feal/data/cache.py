@@ -20,7 +20,7 @@ from feal.maths.arrays import Array, Arrays
 from feal.storage import store
 
 # Raise this whenever a reader would decode the same files differently.
-DECODING = 3
+DECODING = 4
 
 
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)

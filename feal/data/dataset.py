@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
+from feal.data.cache import Entry
 from feal.data.inputs import Inputs, Pictures
-from feal.data.media.masks import Mask
+from feal.data.media.masks import Legend, Mask
 from feal.data.samples import Samples
 from feal.maths.arrays import Array
 from feal.schema import Encoded, Modality, Schema, TaskName
@@ -69,6 +70,16 @@ class Masks:
     digests: Array
     classes: list[list[str]]
     """The values of each class, background first."""
+    ignored: str | None = None
+
+    @classmethod
+    def cached(cls, entry: Entry, legend: Legend) -> "Masks":
+        stored = Mask(entry.arrays["masks"], entry.facts["values"])
+        return cls(stored, entry.arrays["mask_digests"], entry.facts["classes"], legend.ignored)
+
+    def at(self, row: int) -> Array:
+        """A stored mask as class indices."""
+        return np.asarray(Legend(self.classes, self.ignored).table(self.stored.values)[self.stored.places[row]])
 
 
 @dataclass(frozen=True)

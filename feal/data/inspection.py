@@ -44,9 +44,5 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
 def _class_counts(dataset: Dataset, truth: Truth, classes: list[str]) -> Counter[str]:
     if not dataset.masks:
         return Counter(truth.names.tolist())
-    stored = dataset.masks.stored
-    names = {
-        value: name for name, same in zip(classes, dataset.masks.classes, strict=False) for value in same
-    }
-    shown = (np.flatnonzero(np.bincount(stored.places[row].ravel())) for row in truth.rows[truth.names != ""])
-    return Counter(name for places in shown for name in {names[stored.values[place]] for place in places})
+    shown = (np.bincount(dataset.masks.at(row).ravel()) for row in truth.rows[truth.names != ""])
+    return Counter(name for counts in shown for name, count in zip(classes, counts, strict=False) if count)

@@ -10,7 +10,7 @@ from feal.data.inputs import Features, Pictures
 from feal.data.splitting.sites import class_names
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import mask_names
+from feal.schema import IGNORED, mask_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,18 +69,11 @@ def _mask_rows(dataset: Dataset) -> dict[str, Array]:
     names = dataset.classes or mask_names(dataset.masks.classes)
     labelled = dataset.column("label") != ""
     places = _spaced(np.flatnonzero(labelled), MASKS_SEARCHED)
-    present = [set(np.unique(_classes(dataset, place))) for place in places]
+    present = [set(np.unique(dataset.masks.at(dataset.rows[place]))) for place in places]
     rows = {name: places[[i in own for own in present]] for i, name in enumerate(names) if i}
     rows["background only"] = places[[own == {0} for own in present]]
     rows["no mask"] = np.flatnonzero(~labelled)
     return {name: own for name, own in rows.items() if len(own)}
-
-
-def _classes(dataset: Dataset, place: int) -> Array:
-    assert dataset.masks
-    stored = dataset.masks.stored
-    index = {value: i for i, same in enumerate(dataset.masks.classes) for value in same}
-    return np.asarray(np.array([index[value] for value in stored.values])[stored.places[dataset.rows[place]]])
 
 
 def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
@@ -97,9 +90,9 @@ def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
             values.transpose(1, 2, 0) if len(values) == 3 else values[0], cmap="gray", vmin=0, vmax=255
         )
     if dataset.masks and sample["label"]:
-        classes = np.pad(_classes(dataset, place), 1)
+        classes = np.pad(dataset.masks.at(dataset.rows[place]), 1)
         x, y = (np.arange(side) - 1 for side in classes.shape[::-1])
-        for index in np.unique(classes)[1:]:
+        for index in np.setdiff1d(classes, (0, IGNORED)):
             colour = COLOURS[(index - 1) % len(COLOURS)]
             axes.contour(x, y, classes == index, [0.5], colors=colour, linewidths=0.8)
 

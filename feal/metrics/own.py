@@ -7,6 +7,7 @@ import numpy as np
 
 from feal.maths.arrays import Array, Arrays, part, prefixed
 from feal.metrics.metric import CaseMetric, Metric
+from feal.schema import IGNORED
 
 OfLabels = Callable[[Array, Array], Any]
 """A function `(y_true, y_pred)`, as in scikit-learn."""
@@ -52,13 +53,17 @@ class FromConfusion(Metric):
 
 
 class MeanOverCases(CaseMetric):
-    """The function sees each case's masks at its site. Cases for which it gives NaN are left out."""
+    """The function sees each case's masks at its site. Cases for which it gives NaN are left out.
+
+    Ignored pixels are background in both masks.
+    """
 
     def __init__(self, name: str, function: OfLabels) -> None:
         self._name, self._function = name, function
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        value = float(self._function(targets.copy(), outputs.copy()))
+        known = targets != IGNORED
+        value = float(self._function(targets * known, outputs * known))
         return {f"own/{self._name}/sum": np.array([value, 1]) if np.isfinite(value) else np.zeros(2)}
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:

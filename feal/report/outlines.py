@@ -8,6 +8,7 @@ from feal.report import canvas, samples
 from feal.report.canvas import Look
 from feal.report.page import Figure, Section
 from feal.report.results import Run
+from feal.schema import IGNORED
 
 MOST_SITES = 6
 GAP = 0.04
@@ -71,6 +72,6 @@ def _outline(axes: Axes, mask: Array, top: float, look: Look) -> None:
     """The padding closes an outline that meets the image's edge."""
     height, width = mask.shape
     x, y = ((np.arange(-1, size + 1) + 0.5) / width for size in (width, height))
-    for value in np.unique(mask[mask > 0]):
+    for value in np.setdiff1d(mask, (0, IGNORED)):
         inside = np.pad(mask == value, 1).astype(float)
         axes.contour(x, top + y, inside, [0.5], colors=look.color, linestyles=look.linestyle, linewidths=2)

@@ -65,7 +65,22 @@ def mask_classes(values: Iterable[str], background: str) -> list[list[str]]:
 def mask_names(values: Sequence[Sequence[str]]) -> list[str]:
     if len(values) == 2:
         return ["background", "foreground"]
-    return ["background", *(f"value {same[0]}" for same in values[1:])][: len(values)]
+    return ["background", *(f"value {_number(same)}" for same in values[1:])][: len(values)]
+
+
+def _number(same: Sequence[str]) -> str:
+    """The first of a class's values that is not a colour, if there is one."""
+    return min(same, key=lambda value: value.startswith("#"))
+
+
+def _joined(classes: list[list[str]], background: str) -> list[list[str]]:
+    """The classes of several sites. A palette's colour goes with its index."""
+    index_of = {v: _number(same) for same in classes for v in same if same[0][0] == "#" != _number(same)[0]}
+    values = {index_of.get(value, value) for same in classes for value in same}
+    return [
+        [*(colour for colour, index in index_of.items() if index in same and colour != index), *same]
+        for same in mask_classes(values, index_of.get(background, background))
+    ]
 
 
 def _mask_classes(sites: Mapping[str, Summary]) -> dict[str, Any]:
@@ -74,7 +89,7 @@ def _mask_classes(sites: Mapping[str, Summary]) -> dict[str, Any]:
     values = next(iter(seen.values()), [])
     if any(other != values for other in seen.values()):
         background = _same("the masks' background", {name: v[0][0] for name, v in seen.items()}, remedy)
-        values = mask_classes((value for v in seen.values() for same in v for value in same), background)
+        values = _joined([same for own in seen.values() for same in own], background)
     named = {name: s.classes for name, s in sites.items() if s.classes != mask_names(s.mask_values)}
     classes = _same("their classes", named, remedy) if named else mask_names(values)
     if len(values) < 2 <= len(classes):
@@ -82,7 +97,8 @@ def _mask_classes(sites: Mapping[str, Summary]) -> dict[str, Any]:
     if len(values) != len(classes):
         found = ", ".join(value for same in values for value in same)
         raise InputError(f"data.classes names {len(classes)} classes, but the masks hold {found}. {remedy}")
-    return {"classes": classes, "mask_values": values}
+    ignored = _same("data.ignore_value", {name: s.ignore_value for name, s in sites.items()}, "Set it alike.")
+    return {"classes": classes, "mask_values": values, "ignore_value": ignored}
 
 
 def _standard(parts: Iterable[Moments]) -> tuple[float, float]:

@@ -82,6 +82,8 @@ class Form(Record):
     """In segmentation the background is first."""
     mask_values: list[list[str]] = Field(default_factory=list)
     """For each class, the values that stand for it in a mask file, as in `255` or `#ff0000`."""
+    ignore_value: str | None = None
+    """The value in a mask file that becomes `IGNORED`."""
     sound: Sound | None = None
     encoded: Encoded | None = None
 

@@ -4,7 +4,9 @@ import pytest
 from PIL import Image
 
 from feal import data
+from feal.data.media.answers import read_mask
 from feal.errors import InputError
+from feal.schema import IGNORED, agree
 
 RADIUS = np.hypot(*(np.mgrid[:48, :48] - 23.5))
 DISC = (RADIUS < 18).astype(np.uint8)
@@ -203,3 +205,66 @@ def test_a_bad_volume_is_named(scans, whole, damage, message):
     with pytest.raises(InputError, match=message) as caught:
         whole(scans)
     assert "masks/1.nii.gz" in str(caught.value)
+
+
+VOC = np.zeros((256, 3), np.uint8)
+VOC[[1, 2, 3, 255]] = (128, 0, 0), (0, 128, 0), (128, 128, 0), (224, 224, 192)
+VOIDED = np.where(abs(RADIUS - 18) < 2, 255, RINGS).astype(np.uint8)
+
+
+def paletted(indices, colours=VOC):
+    image = Image.fromarray(indices.astype(np.uint8))
+    image.putpalette(np.ravel(colours).tolist())
+    return image
+
+
+@pytest.mark.parametrize("settings", [{}, {"mask_values": [0, 1, 2]}])
+@pytest.mark.parametrize(
+    "others", [[], [RINGS], [paletted(DISC)], [paletted(RINGS, np.roll(VOC, 1, axis=1) // 2)]]
+)
+@pytest.mark.parametrize("colours", [VOC, [(0, 0, 0), (255, 255, 255), (100, 100, 100), (9, 9, 9)]])
+def test_palette_masks_go_by_index(pairs, whole, colours, others, settings):
+    found = whole(pairs(paletted(RINGS, colours), *others), **settings)
+    assert len(found.schema.classes) == 3
+    np.testing.assert_array_equal(found.targets[0], RINGS)
+    assert all(np.array_equal(mask, RINGS) or np.array_equal(mask, DISC) for mask in found.targets)
+
+
+def test_a_palette_mask_goes_with_the_same_mask_in_colour(pairs, whole):
+    np.testing.assert_array_equal(whole(pairs(paletted(RINGS), VOC[RINGS])).targets, [RINGS, RINGS])
+
+
+def test_a_palette_with_one_colour_for_all_goes_by_index(pairs, whole):
+    np.testing.assert_array_equal(whole(pairs(paletted(RINGS, VOC * 0))).targets[0], RINGS)
+
+
+def test_palettes_that_an_optimiser_renumbered_go_by_colour(pairs, whole):
+    found = whole(pairs(paletted(DISC, COLOURS[[0, 1]]), paletted(DISC, COLOURS[[0, 2]])))
+    np.testing.assert_array_equal(found.targets, [DISC, DISC * 2])
+
+
+def test_sites_that_hold_different_palette_classes_agree_by_index(save, whole, tmp_path):
+    summaries = {}
+    for site, mask in {"a": DISC * 2, "b": RINGS}.items():
+        save(f"{site}/images/0.png", DISC), save(f"{site}/masks/0.png", paletted(mask))
+        summaries[site] = whole(tmp_path / site).site.summary()
+    schema = agree(summaries)
+    assert schema.classes == ["background", "value 1", "value 2"]
+    assert schema.mask_values == [["0"], ["#800000", "1"], ["#008000", "2"]]
+
+
+@pytest.mark.parametrize("mask", [VOIDED, paletted(VOIDED)])
+@pytest.mark.parametrize("values", [None, [0, 1, 2]])
+def test_the_ignored_value_is_no_class(pairs, whole, mask, values):
+    source = pairs(mask, mask)
+    found = whole(source, ignore_value=255, mask_values=values)
+    assert (len(found.schema.classes), found.warnings) == (3, "")
+    np.testing.assert_array_equal(found.targets[0], np.where(VOIDED == 255, IGNORED, RINGS))
+    np.testing.assert_array_equal(read_mask(source / "masks/0.png", found.schema), found.targets[0])
+
+
+@pytest.mark.parametrize("mask", [VOIDED, paletted(VOIDED)])
+def test_a_likely_void_value_is_pointed_out(pairs, whole, mask):
+    assert "data.ignore_value" in whole(pairs(mask)).warnings
+    with pytest.raises(InputError, match=r"data\.ignore_value"):
+        whole(pairs(mask), mask_values=[0, 1, 2])

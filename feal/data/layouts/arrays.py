@@ -15,6 +15,7 @@ from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.layouts.series import filled
 from feal.data.limits import MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH
 from feal.data.media import images, masks
+from feal.data.media.mask_tally import Tally
 from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -65,7 +66,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     modality = _modality(stored[0], hint.casefold(), request)
     segmented = modality == "image" and not request.like and config.task != "classification"
     segmented = segmented and all("mask" in part for part in parts.values())
-    known = masks.declared_values(config)
+    legend = masks.Legend.of(config)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
@@ -75,27 +76,24 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         ):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
-        palette = masks.Palette(known)
+        tally = Tally(legend)
         mask_blocks = (part["mask"].blocks() for part in parts.values() if segmented)
         for mask in chain.from_iterable(chain.from_iterable(mask_blocks)):
             resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
-            writer.append("masks", places := palette.encode(resized, source))
+            writer.append("masks", places := tally.encode(resized, source))
             writer.append("mask_digests", cache.row_digests(places))
-        return {"values": palette.values, "classes": palette.classes()}
+        return tally.facts()
 
     settings = [
         modality,
-        segmented and [known, config.mask],
+        segmented and [repr(legend), config.mask],
         config.image_size,
         config.bit_depth,
         config.missing,
     ]
     entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
-    values, found = entry.arrays["inputs"], None
+    inputs, found = _INPUTS[modality](entry.arrays["inputs"]), Masks.cached(entry, legend) if segmented else None
     table = sample_table(**_columns(source, parts, request, segmented))
-    if segmented:
-        every = masks.Mask(entry.arrays["masks"], entry.facts["values"])
-        found = Masks(every, entry.arrays["mask_digests"], entry.facts["classes"])
     roles = {role for part in parts.values() for role in part}
     taken: dict[str, str] = {
         role: "an array" for role in ("label", "site", "split", "group") if role in roles
@@ -103,7 +101,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
     taken |= {"label": "an array of masks"} if segmented else {}
     account = Account("in an array", taken)
-    return Dataset(title, table, _INPUTS[modality](values), entry.arrays["digests"], found, account=account)
+    return Dataset(title, table, inputs, entry.arrays["digests"], found, entry.facts["mask_notes"], account=account)
 
 
 def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stored]:

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,12 +16,12 @@ from feal.data import cache, files, formats
 from feal.data.dataset import Account, Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
 from feal.data.media import audio, images, masks, volumes
+from feal.data.media.mask_tally import Tally
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Sound
+from feal.schema import IGNORED, Sound
 
 T = TypeVar("T")
-Known = list[list[str]] | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ def read(
         table = table.iloc[np.argsort(arrays["file_digests"].repeat(facts["slices"]), kind="stable")]
     stored = None
     if "mask" in table:
-        stored = Masks(masks.Mask(arrays["masks"], facts["values"]), arrays["mask_digests"], facts["classes"])
+        stored = Masks.cached(entry, decoder.legend)
+        notes = [*notes, *facts["mask_notes"]]
         table["label"] = pd.Series(np.where(table["mask"] == "", "", "mask"), table.index, object)
         if decoder.kind == files.VOLUMES and not config.empty_slices:
             table = table[(table["mask"] == "") | _has_foreground(stored)]
@@ -84,8 +85,7 @@ def _sliced(table: pd.DataFrame, counts: list[int]) -> pd.DataFrame:
 
 
 def _has_foreground(stored: Masks) -> Array:
-    foreground = np.array([value not in stored.classes[0] for value in stored.stored.values] or [False])
-    return np.array([foreground[places].any() for places in stored.stored.places])
+    return np.array([not np.isin(stored.at(row), (0, IGNORED)).all() for row in range(len(stored.digests))])
 
 
 class _Decoder:
@@ -96,7 +96,7 @@ class _Decoder:
         self._channels = _with_more(table, "path")
         self.masks = _with_more(table, "mask") if "mask" in table else None
         self._spans = table[["start", "end"]].to_numpy(float).tolist() if "start" in table else None
-        self._known = masks.declared_values(config)
+        self.legend = masks.Legend.of(config)
         self.kind = files.kind(self._paths[0])
         if odd := [i for i, path in enumerate(self._paths) if files.kind(path) != self.kind]:
             raise InputError(
@@ -114,7 +114,7 @@ class _Decoder:
 
     def subject(self) -> list[object]:
         config = self._request.config
-        settings = [self._shape or config.image_size, config.bit_depth, self._known, repr(self.sound)]
+        settings = [self._shape or config.image_size, config.bit_depth, repr((self.legend, self.sound))]
         return ["media", config.source, self.masks is None, self._hash_files, settings]
 
     def version(self) -> str:
@@ -138,13 +138,13 @@ class _Decoder:
             shapes = self._each(lambda i: native(self._paths[i]))
             shape = images.common_shape(shapes, self._request.config.image_size)
             shape = (len(self._channels[0]), *shape[1:]) if len(self._channels[0]) > 1 else shape
-        palette, slices, dim = masks.Palette(self._known), [], 0
+        tally, slices, dim = Tally(self.legend), [], 0
         for i, decoded in enumerate(self._each(lambda i: self._decode(i, shape))):
             writer.append("inputs", decoded.pixels)
             writer.append("digests", self._digests(decoded.pixels))
             if self.masks is not None:
                 blank = np.zeros((len(decoded.pixels), *shape[1:]), np.uint8)
-                places = palette.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
+                places = tally.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
                 writer.append("masks", places)
                 writer.append("mask_digests", cache.row_digests(places))
             if self._hash_files:
@@ -152,7 +152,7 @@ class _Decoder:
             slices.append(len(decoded.pixels))
             dim += decoded.dim
             self._request.report(i + 1, len(self._paths))
-        return {"slices": slices, "dim": dim, "values": palette.values, "classes": palette.classes()}
+        return {"slices": slices, "dim": dim, **tally.facts()}
 
     def _digests(self, pixels: Array) -> Array:
         if self.kind != files.VOLUMES:
@@ -185,8 +185,8 @@ class _Decoder:
         if odd := [other for other in mask_paths if files.kind(other) != self.kind]:
             raise InputError(f"The mask {odd[0]} is not the same kind of file as {paths[0]}.")
         if self.kind == files.VOLUMES:
-            return _volume(paths, mask_paths, shape, self._known)
-        return _picture(paths, mask_paths, shape, self._known, self._request.config.bit_depth)
+            return _volume(paths, mask_paths, shape, self.legend)
+        return _picture(paths, mask_paths, shape, self.legend, self._request.config.bit_depth)
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
@@ -196,22 +196,22 @@ def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
 
 
 def _picture(
-    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], known: Known, bit_depth: int
+    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], legend: masks.Legend, bit_depth: int
 ) -> _Decoded:
     each = shape if len(paths) == 1 else (1, *shape[1:])
     planes, dim = zip(*(images.read_image(path, each, bit_depth) for path in paths), strict=True)
     pixels = _with_channels(np.concatenate(planes)[None], shape[0], paths[0])
     found = []
     for mask_path in mask_paths:
-        mask, size = masks.read_file(mask_path, known), images.native_shape(paths[0])[1:]
+        mask, size = masks.read_file(mask_path, legend), images.native_shape(paths[0])[1:]
         if not math.isclose(size[0] / size[1], mask.places.shape[0] / mask.places.shape[1], rel_tol=0.02):
             raise _misfit(mask_path, mask.places.shape, size)
-        found.append(masks.Mask(mask.places[None], mask.values).resized(shape[1:]))
-    return _Decoded(pixels, masks.merged(found, known), any(dim))
+        found.append(replace(mask, places=mask.places[None]).resized(shape[1:]))
+    return _Decoded(pixels, masks.merged(found, legend), any(dim))
 
 
 def _volume(
-    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], known: Known
+    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], legend: masks.Legend
 ) -> _Decoded:
     channels = [channel for path in paths for channel in volumes.read_channels(path)]
     if len({channel.shape for channel in channels}) > 1:
@@ -223,7 +223,7 @@ def _volume(
         if mask.places.shape != channels[0].shape:
             raise _misfit(mask_path, mask.places.shape, channels[0].shape)
         found.append(mask.resized(shape[1:]))
-    return _Decoded(_with_channels(pixels, shape[0], paths[0]), masks.merged(found, known))
+    return _Decoded(_with_channels(pixels, shape[0], paths[0]), masks.merged(found, legend))
 
 
 def _with_channels(pixels: Array, count: int, path: str) -> Array:

@@ -47,6 +47,7 @@ class SiteData:
             shape=dataset.shape,
             classes=dataset.classes or found,
             mask_values=values,
+            ignore_value=dataset.masks.ignored if dataset.masks else None,
             **{"sound": shown and shown.sound} | dataset.inputs.summary(self.pool.rows, self.pool.groups),
         )
 

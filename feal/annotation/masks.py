@@ -1,13 +1,13 @@
 """The site's own copies of the masks that annotators hand in."""
 
 import hashlib
-import math
 from pathlib import Path
 
 import numpy as np
 
 from feal.data import files, read_mask
 from feal.data.media import images, volumes
+from feal.data.media.cases import same_aspect
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema
@@ -34,7 +34,7 @@ class MaskShelf:
             raise InputError(f"cannot read the mask {file}. Give its path from the queue's folder.") from None
         label = f"masks/{hashlib.sha256(content).hexdigest()[:16]}-{name}"
         if label != earlier:
-            read_mask(file, self._schema, _slice(sample, file))
+            read_mask(file, self._schema, _slice(sample))
             if image:
                 _require_pair(file, image)
         if not (self._site / label).exists():
@@ -42,15 +42,15 @@ class MaskShelf:
         return label
 
     def read(self, label: str, sample: str) -> Array:
-        key = label, _slice(sample, Path(label))
+        key = label, _slice(sample)
         if key not in self._decoded:
             self._decoded[key] = read_mask(self._site / label, self._schema, key[1])
         return self._decoded[key]
 
 
-def _slice(sample: str, mask: Path) -> int:
+def _slice(sample: str) -> int:
     number = sample.rpartition("#")[2]
-    return int(number) if files.has_suffix(mask, files.VOLUMES) and number.isdecimal() else 0
+    return int(number) if "#" in sample and number.isdecimal() else 0
 
 
 def _require_pair(mask: Path, image: str) -> None:
@@ -65,8 +65,13 @@ def _require_pair(mask: Path, image: str) -> None:
         drawn, shown = alone.shape, volumes.read_channels(image)[0].shape
         fits = drawn == shown
     else:
-        drawn, shown = (images.native_shape(path)[1:] for path in (str(mask), image))
-        fits = math.isclose(drawn[0] / drawn[1], shown[0] / shown[1], rel_tol=0.02)
+        answer, picture = images.read(mask), images.read(image)
+        if len(answer.pages) not in (1, len(picture.pages)):
+            raise InputError(
+                f"the mask {mask} has {len(answer.pages)} pages, unlike {image}. Are they a pair?"
+            )
+        drawn, shown = answer.size, picture.size
+        fits = same_aspect(drawn, shown)
     if not fits:
         sizes = ["×".join(map(str, shape)) for shape in (drawn, shown)]
         raise InputError(f"the mask {mask} is {sizes[0]}, but {image} is {sizes[1]}. Are they a pair?")

@@ -2,12 +2,18 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from feal.config.section import Section
 
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
+
+
+def _rising(levels: list[float]) -> list[float]:
+    if levels[0] >= levels[1]:
+        raise ValueError("should give black and then a higher value for white")
+    return levels
 
 
 class DataConfig(Section):
@@ -59,6 +65,11 @@ class DataConfig(Section):
     64 pixels, and otherwise 64."""
     bit_depth: Annotated[int, Field(ge=8, le=16)] = 16
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
+    intensity: Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_rising)] | None = (
+        None
+    )
+    """The values that are black and white in volumes and in images of more than 8 bits, as in `[-160, 240]`.
+    Unset: one scale is found from all images, and each volume has its own."""
     empty_slices: bool = True
     """Keep the slices of a volume whose mask is all background."""
     sample_rate: Annotated[int, Field(ge=1000, le=96_000)] = 4000

@@ -11,6 +11,7 @@ import pandas as pd
 from feal.config.data import DataConfig
 from feal.data.cache import Entry
 from feal.data.inputs import Inputs, Pictures
+from feal.data.media.intensity import Scale
 from feal.data.media.masks import Legend, Mask
 from feal.data.samples import Samples
 from feal.maths.arrays import Array
@@ -52,6 +53,12 @@ class Request:
     """The training data's settings for some roles. New input may have those columns, and need not."""
 
     @property
+    def scale(self) -> Scale:
+        given = self.config.intensity
+        declared = (given[0], given[1]) if given else None
+        return Scale(self.config.bit_depth, declared, self.like.intensity if self.like else None)
+
+    @property
     def model_input(self) -> Encoded | None:
         """What the model takes, or its frozen backbone."""
         if self.like is None:
@@ -79,7 +86,9 @@ class Masks:
 
     def at(self, row: int) -> Array:
         """A stored mask as class indices."""
-        return np.asarray(Legend(self.classes, self.ignored).table(self.stored.values)[self.stored.places[row]])
+        return np.asarray(
+            Legend(self.classes, self.ignored).table(self.stored.values)[self.stored.places[row]]
+        )
 
 
 @dataclass(frozen=True)

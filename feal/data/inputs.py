@@ -9,7 +9,7 @@ import numpy as np
 from feal.data.media.images import resize
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import DEFAULT_IMAGE_SIZE, ColumnSummary, Encoded, Modality, Moments, Schema, Sound
+from feal.schema import DEFAULT_IMAGE_SIZE, ColumnSummary, Encoded, Levels, Modality, Moments, Schema, Sound
 
 # A category, or a column's sum, leaves a site only when this many patients stand behind it.
 FEWEST_TO_REPORT = 5
@@ -78,6 +78,7 @@ class Pictures:
     sound: Sound | None = None
     encoded: Encoded | None = None
     """The frozen encoder that a segmentation model passes them through."""
+    intensity: Levels | None = None
 
     @property
     def modality(self) -> Literal["image", "audio"]:

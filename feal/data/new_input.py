@@ -18,7 +18,7 @@ from feal.schema import Column, Schema
 
 NewInput: TypeAlias = str | Path | pd.DataFrame | Array
 _KINDS = reading.KINDS | {"audio": "audio", "table": "rows of features"}
-_CARRIED_OVER = {"missing", "decimal", "bit_depth"}
+_CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity"}
 
 
 def load_like(

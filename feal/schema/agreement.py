@@ -10,9 +10,11 @@ from feal.errors import InputError
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
     MAX_CLASSES,
+    USUAL_LEVELS,
     Column,
     ColumnSummary,
     Encoded,
+    Levels,
     Modality,
     Moments,
     Schema,
@@ -37,6 +39,7 @@ def agree(summaries: Mapping[str, Summary]) -> Schema:
             "Check data.label, or name the classes in data.classes."
         )
     inputs = _table(sites) if modality == "table" else _channels(sites, modality)
+    inputs["intensity"] = _intensity(sites)
     return Schema(task=task, modality=modality, sound=sound, faithful_inputs=True, **outputs, **inputs)
 
 
@@ -46,6 +49,15 @@ def _same(what: str, values: Mapping[str, T], remedy: str = "Give all sites data
         if other != value:
             raise InputError(f"Sites differ in {what}: {value} at '{first}', {other} at '{name}'. {remedy}")
     return value
+
+
+def _intensity(sites: Mapping[str, Summary]) -> Levels | None:
+    """Sites may differ where each fills the range of its number type, since they then mean the same."""
+    levels = {name: site.intensity for name, site in sites.items() if site.intensity}
+    full = {*USUAL_LEVELS, *((0.0, 2.0**bits - 1) for bits in range(9, 17))}
+    if not levels or (len(set(levels.values())) > 1 and set(levels.values()) <= full):
+        return None
+    return _same("the range of their pixel values", levels, "Give black and white in data.intensity.")
 
 
 def _classes(sites: Mapping[str, Summary]) -> list[str]:

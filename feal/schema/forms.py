@@ -8,9 +8,12 @@ from feal.schema.names import name_key
 
 TaskName = Literal["classification", "segmentation"]
 Modality = Literal["image", "audio", "signal", "table"]
+Levels = tuple[float, float]
+"""The pixel values that are black and white."""
 
 DEFAULT_IMAGE_SIZE = 64
 MAX_CLASSES = 1000
+USUAL_LEVELS = ((0.0, 1.0), (0.0, 255.0))
 IGNORED = 255
 """In a mask of class indices, a pixel that is left out of the loss and the metrics."""
 
@@ -84,6 +87,8 @@ class Form(Record):
     """For each class, the values that stand for it in a mask file, as in `255` or `#ff0000`."""
     ignore_value: str | None = None
     """The value in a mask file that becomes `IGNORED`."""
+    intensity: Levels | None = None
+    """The scale of images that have more than 8 bits."""
     sound: Sound | None = None
     encoded: Encoded | None = None
 

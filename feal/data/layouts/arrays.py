@@ -1,8 +1,9 @@
 """Arrays of images, signals or features as a data set."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Protocol
 
@@ -14,7 +15,8 @@ from feal.data.dataset import Account, Dataset, Masks, Request, sample_table
 from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.layouts.series import filled
 from feal.data.limits import MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH
-from feal.data.media import images, masks
+from feal.data.media import images, masks, remarks
+from feal.data.media.intensity import Extent, Scale, is_deep
 from feal.data.media.mask_tally import Tally
 from feal.data.tables import numbers
 from feal.errors import InputError
@@ -70,9 +72,12 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
 
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
-        is_image = modality == "image"
+        is_image, said = modality == "image", Counter[str]()
+        scale = _fitted(stored, request) if is_image else request.scale
         for block in (
-            _pictures(source, stored, request) if is_image else _numbers(source, stored, modality, request)
+            _pictures(source, stored, request, scale, said)
+            if is_image
+            else _numbers(source, stored, modality, request)
         ):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
@@ -82,17 +87,21 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
             resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
             writer.append("masks", places := tally.encode(resized, source))
             writer.append("mask_digests", cache.row_digests(places))
-        return tally.facts()
+        return {"remarks": said, "levels": scale.levels, **tally.facts()}
 
     settings = [
         modality,
         segmented and [repr(legend), config.mask],
         config.image_size,
-        config.bit_depth,
+        repr(request.scale),
         config.missing,
     ]
     entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
-    inputs, found = _INPUTS[modality](entry.arrays["inputs"]), Masks.cached(entry, legend) if segmented else None
+    inputs, facts = _INPUTS[modality](entry.arrays["inputs"]), entry.facts
+    if isinstance(inputs, Pictures) and facts["levels"]:
+        inputs = replace(inputs, intensity=tuple(facts["levels"]))
+    found = Masks.cached(entry, legend) if segmented else None
+    notes = [*facts["mask_notes"], *remarks.notes(facts["remarks"])]
     table = sample_table(**_columns(source, parts, request, segmented))
     roles = {role for part in parts.values() for role in part}
     taken: dict[str, str] = {
@@ -101,7 +110,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
     taken |= {"label": "an array of masks"} if segmented else {}
     account = Account("in an array", taken)
-    return Dataset(title, table, inputs, entry.arrays["digests"], found, entry.facts["mask_notes"], account=account)
+    return Dataset(title, table, inputs, entry.arrays["digests"], found, notes, account=account)
 
 
 def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stored]:
@@ -174,8 +183,26 @@ def _numbers(source: str, stored: list[Stored], modality: Modality, request: Req
         yield values
 
 
-def _pictures(source: str, stored: list[Stored], request: Request) -> Iterator[Array]:
-    shape, dtype = stored[0].shape[1:], stored[0].dtype
+def _fitted(stored: list[Stored], request: Request) -> Scale:
+    if request.like:
+        return request.scale
+    wide = [array for array in stored if array.dtype != np.uint8]
+    blocks = (block for array in wide if not is_deep(array.dtype) for block in array.blocks())
+    return request.scale.fitted([Extent.of(sample) for block in blocks for sample in block], bool(wide))
+
+
+def _scaled(block: Array, scale: Scale, said: Counter[str]) -> Array:
+    if block.dtype == np.uint8:
+        return block
+    scaled = [scale.apply(sample) for sample in block]
+    said.update(remark for _, own in scaled for remark in own)
+    return np.stack([pixels for pixels, _ in scaled])
+
+
+def _pictures(
+    source: str, stored: list[Stored], request: Request, scale: Scale, said: Counter[str]
+) -> Iterator[Array]:
+    shape = stored[0].shape[1:]
     first = len(shape) == 3 and shape[2] not in (1, 3, 4)
     height, width, channels = (*shape[1:], shape[0]) if first else (*shape, 1)[:3]
     if channels not in (1, 3, 4) or math.prod(shape) > channels * MAX_PIXELS:
@@ -185,14 +212,8 @@ def _pictures(source: str, stored: list[Stored], request: Request) -> Iterator[A
     native, wanted = (min(channels, 3), height, width), request.model_input
     target = images.common_shape([native], request.config.image_size)
     target = wanted.shape if wanted and wanted.modality == "image" else target
-    levels: tuple[float, float] = (0, 2**request.config.bit_depth - 1)
-    if dtype not in (np.uint8, np.uint16):
-        extremes = [
-            f(b[np.isfinite(b)], initial=0) for a in stored for b in a.blocks() for f in (np.min, np.max)
-        ]
-        levels = images.value_range(np.array(extremes, float))
     for block in (block for array in stored for block in array.blocks()):
-        pixels = block if dtype == np.uint8 else images.to_bytes(block, *levels)
+        pixels = _scaled(block, scale, said)
         pixels = np.moveaxis(pixels, 1, -1) if first else pixels.reshape(-1, height, width, channels)
         if native == target and channels < 4:
             yield np.moveaxis(pixels, -1, 1)

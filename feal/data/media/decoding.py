@@ -1,11 +1,11 @@
 """From a table that names image, volume or audio files to a data set, decoding each file once."""
 
-import math
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,22 +15,15 @@ import pandas as pd
 from feal.data import cache, files, formats
 from feal.data.dataset import Account, Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
-from feal.data.media import audio, images, masks, volumes
+from feal.data.media import audio, images, masks, remarks, volumes
+from feal.data.media.cases import Case, CaseReader
+from feal.data.media.intensity import Extent, is_deep
 from feal.data.media.mask_tally import Tally
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Sound
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class _Decoded:
-    """One file: several slices of a volume, and otherwise one picture."""
-
-    pixels: Array
-    mask: masks.Mask | None = None
-    dim: bool = False
 
 
 def read(
@@ -51,8 +44,9 @@ def read(
     decoder = _Decoder(table, request, shuffle)
     entry = cache.entry(decoder.subject(), decoder.version(), decoder.build)
     arrays, facts = entry.arrays, entry.facts
-    if decoder.kind == files.VOLUMES:
-        table = _sliced(table, facts["slices"])
+    stacked = (np.array(facts["slices"]) > 1) | (decoder.kind == files.VOLUMES)
+    if stacked.any():
+        table = _sliced(table, facts["slices"], stacked)
     if shuffle:
         table = table.iloc[np.argsort(arrays["file_digests"].repeat(facts["slices"]), kind="stable")]
     stored = None
@@ -60,27 +54,18 @@ def read(
         stored = Masks.cached(entry, decoder.legend)
         notes = [*notes, *facts["mask_notes"]]
         table["label"] = pd.Series(np.where(table["mask"] == "", "", "mask"), table.index, object)
-        if decoder.kind == files.VOLUMES and not config.empty_slices:
-            table = table[(table["mask"] == "") | _has_foreground(stored)]
-    if facts["dim"]:
-        notes = [
-            *notes,
-            f"{facts['dim']} 16-bit images are nearly black. If they use 12 bits, set data.bit_depth.",
-        ]
-    if merged := sum(len(own) > 1 for own in decoder.masks or ()):
-        notes = [
-            *notes,
-            f"{merged} images have several masks, which are merged: a pixel is foreground if any marks it. "
-            "To use just one of them, set data.mask.",
-        ]
-    pictures = Pictures(arrays["inputs"], decoder.sound)
+        if stacked.any() and not config.empty_slices:
+            table = table[(table["mask"] == "") | _has_foreground(stored)[table.index]]
+    notes = [*notes, *remarks.notes(facts["remarks"])]
+    pictures = Pictures(arrays["inputs"], decoder.sound, intensity=facts["levels"] and tuple(facts["levels"]))
     return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account)
 
 
-def _sliced(table: pd.DataFrame, counts: list[int]) -> pd.DataFrame:
+def _sliced(table: pd.DataFrame, counts: list[int], stacked: Array) -> pd.DataFrame:
     sliced = table.loc[table.index.repeat(counts)].reset_index(drop=True)
-    sliced["volume"] = sliced["path"]
-    sliced["id"] = sliced["id"] + np.array([f"#{i:03d}" for count in counts for i in range(count)], object)
+    in_stack = stacked.repeat(counts)
+    sliced["volume"] = sliced["path"].where(in_stack, "")
+    sliced["id"] += np.array([f"#{i:03d}" for count in counts for i in range(count)], object) * in_stack
     return sliced
 
 
@@ -114,7 +99,7 @@ class _Decoder:
 
     def subject(self) -> list[object]:
         config = self._request.config
-        settings = [self._shape or config.image_size, config.bit_depth, repr((self.legend, self.sound))]
+        settings = [self._shape or config.image_size, repr((self._request.scale, self.legend, self.sound))]
         return ["media", config.source, self.masks is None, self._hash_files, settings]
 
     def version(self) -> str:
@@ -132,14 +117,11 @@ class _Decoder:
         return cache.digest(named, self._spans, stamps)
 
     def build(self, writer: cache.Writer) -> dict[str, Any]:
-        shape = self._shape or ()
-        if not shape and not self.sound:
-            native = volumes.native_shape if self.kind == files.VOLUMES else images.native_shape
-            shapes = self._each(lambda i: native(self._paths[i]))
-            shape = images.common_shape(shapes, self._request.config.image_size)
-            shape = (len(self._channels[0]), *shape[1:]) if len(self._channels[0]) > 1 else shape
-        tally, slices, dim = Tally(self.legend), [], 0
-        for i, decoded in enumerate(self._each(lambda i: self._decode(i, shape))):
+        reader = CaseReader(self._shape or (), self._request.scale, self.legend)
+        if not self._shape and not self.sound:
+            reader = self._surveyed(reader)
+        shape, tally, slices, said = reader.shape, Tally(self.legend), [], Counter[str]()
+        for i, decoded in enumerate(self._each(lambda i: self._decode(i, reader))):
             writer.append("inputs", decoded.pixels)
             writer.append("digests", self._digests(decoded.pixels))
             if self.masks is not None:
@@ -150,12 +132,32 @@ class _Decoder:
             if self._hash_files:
                 writer.append("file_digests", cache.file_digest(self._paths[i]))
             slices.append(len(decoded.pixels))
-            dim += decoded.dim
+            said.update(dict.fromkeys(decoded.remarks, 1))
             self._request.report(i + 1, len(self._paths))
-        return {"slices": slices, "dim": dim, **tally.facts()}
+        return {"slices": slices, "remarks": said, "levels": reader.scale.levels, **tally.facts()}
+
+    def _surveyed(self, reader: CaseReader) -> CaseReader:
+        """With the shape and the intensity scale that suit all of the files."""
+        shapes, numbers = zip(*self._each(self._survey), strict=True)
+        shape = images.common_shape(shapes, self._request.config.image_size)
+        shape = (len(self._channels[0]), *shape[1:]) if len(self._channels[0]) > 1 else shape
+        found = [own for case in numbers for own in case]
+        others = [(dtype, extent) for dtype, extent in found if not is_deep(dtype)]
+        # Pillow gives some 16-bit files as 32-bit integers.
+        deep = all(dtype.kind == "i" and 0 <= extent.low <= extent.high < 2**16 for dtype, extent in others)
+        extents = [] if deep else [extent for _, extent in others]
+        return replace(reader, shape=shape, scale=reader.scale.fitted(extents, bool(found)))
+
+    def _survey(self, place: int) -> tuple[tuple[int, ...], list[tuple[np.dtype[Any], Extent]]]:
+        """A case's own shape, and the type and extent of each channel that has more than 8 bits."""
+        if self.kind == files.VOLUMES:
+            return volumes.native_shape(self._paths[place]), []
+        headers = {path: images.header(path) for path in self._channels[place]}
+        arrays = [images.read(path).numbers for path, (_, wide) in headers.items() if wide]
+        return headers[self._paths[place]][0], [(a.dtype, Extent.of(a)) for a in arrays if a is not None]
 
     def _digests(self, pixels: Array) -> Array:
-        if self.kind != files.VOLUMES:
+        if self.kind != files.VOLUMES and len(pixels) == 1:
             return cache.row_digests(pixels)
         # Two volumes are not tied together by the blank slices at their ends.
         return cache.row_digests(pixels[None]) + np.arange(len(pixels), dtype=np.uint64)
@@ -177,71 +179,20 @@ class _Decoder:
             for start in range(0, len(self._paths), ahead):
                 yield from pool.map(located, range(start, min(start + ahead, len(self._paths))))
 
-    def _decode(self, place: int, shape: tuple[int, ...]) -> _Decoded:
+    def _decode(self, place: int, reader: CaseReader) -> Case:
         paths, mask_paths = self._channels[place], self.masks[place] if self.masks else ()
         if self.sound:
             clip = audio.read_clip(paths[0], self.sound, *(self._spans[place] if self._spans else ()))
-            return _Decoded(audio.spectrogram(clip, self.sound)[None])
+            return Case(audio.spectrogram(clip, self.sound)[None])
         if odd := [other for other in mask_paths if files.kind(other) != self.kind]:
             raise InputError(f"The mask {odd[0]} is not the same kind of file as {paths[0]}.")
-        if self.kind == files.VOLUMES:
-            return _volume(paths, mask_paths, shape, self.legend)
-        return _picture(paths, mask_paths, shape, self.legend, self._request.config.bit_depth)
+        return (reader.volume if self.kind == files.VOLUMES else reader.picture)(paths, mask_paths)
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
     """Each sample's files in this role."""
     more = table[f"more_{role}s"].tolist() if f"more_{role}s" in table else [()] * len(table)
     return [(first, *rest) if first else () for first, rest in zip(table[role].tolist(), more, strict=True)]
-
-
-def _picture(
-    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], legend: masks.Legend, bit_depth: int
-) -> _Decoded:
-    each = shape if len(paths) == 1 else (1, *shape[1:])
-    planes, dim = zip(*(images.read_image(path, each, bit_depth) for path in paths), strict=True)
-    pixels = _with_channels(np.concatenate(planes)[None], shape[0], paths[0])
-    found = []
-    for mask_path in mask_paths:
-        mask, size = masks.read_file(mask_path, legend), images.native_shape(paths[0])[1:]
-        if not math.isclose(size[0] / size[1], mask.places.shape[0] / mask.places.shape[1], rel_tol=0.02):
-            raise _misfit(mask_path, mask.places.shape, size)
-        found.append(replace(mask, places=mask.places[None]).resized(shape[1:]))
-    return _Decoded(pixels, masks.merged(found, legend), any(dim))
-
-
-def _volume(
-    paths: Sequence[str], mask_paths: Sequence[str], shape: tuple[int, ...], legend: masks.Legend
-) -> _Decoded:
-    channels = [channel for path in paths for channel in volumes.read_channels(path)]
-    if len({channel.shape for channel in channels}) > 1:
-        raise InputError(f"The channels {', '.join(paths)} differ in size. Resample them to one grid.")
-    pixels = np.stack([images.resize(channel, shape[1:]) for channel in channels], axis=1)
-    found = []
-    for mask_path in mask_paths:
-        mask = volumes.read_mask(mask_path, paths[0])
-        if mask.places.shape != channels[0].shape:
-            raise _misfit(mask_path, mask.places.shape, channels[0].shape)
-        found.append(mask.resized(shape[1:]))
-    return _Decoded(_with_channels(pixels, shape[0], paths[0]), masks.merged(found, legend))
-
-
-def _with_channels(pixels: Array, count: int, path: str) -> Array:
-    """Grey may stand for colour, but no scan for another."""
-    if (pixels.shape[1], count) == (1, 3):
-        return pixels.repeat(3, axis=1)
-    if pixels.shape[1] != count:
-        raise InputError(
-            f"{path} gives {pixels.shape[1]} channels where {count} are needed. Give each of them."
-        )
-    return pixels
-
-
-def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputError:
-    sizes = ["×".join(map(str, shape)) for shape in (mask, image)]
-    return InputError(
-        f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. Check that they are a pair."
-    )
 
 
 def _stamp(path: str) -> tuple[int, ...] | None:

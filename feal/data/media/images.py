@@ -1,24 +1,45 @@
 """Image files as a viewer shows them."""
 
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from feal.data import files
 from feal.data.limits import MAX_PIXELS
+from feal.data.media import remarks, tiff
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import DEFAULT_IMAGE_SIZE
 
 # Pillow would otherwise try every format that it knows, and for some it runs other programs.
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
-DEEP_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I")
-_GREY_MODES = ("1", "L", "LA", "F", *DEEP_MODES)
+_NUMBER_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
+_GREY_MODES = ("1", "L", "LA", *_NUMBER_MODES)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class Picture:
+    pages: list[Image.Image]
+    """Upright. There are several in a TIFF stack."""
+    size: tuple[int, int]
+    """The height and width at which a viewer shows it."""
+    orientation: int = 1
+    lossy: bool = False
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def numbers(self) -> Array | None:
+        """(pages, H, W), unless the pixels have 8 bits."""
+        return np.stack(list(map(np.asarray, self.pages))) if self.pages[0].mode in _NUMBER_MODES else None
 
 
 @contextmanager
@@ -27,7 +48,7 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
     too_large = InputError(f"{path} has over {MAX_PIXELS:,} pixels. Shrink it or cut it into tiles.")
     try:
         # Given a path, Pillow maps the file into memory, and so garbles a TIFF that is to be turned.
-        with Path(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        with Path(path).open("rb") as file, _identified(file, path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -35,19 +56,70 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
         raise
     except Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error) as error:
         reason = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read the image {path}: {reason}. Replace or remove it.") from None
 
 
-def native_shape(path: str) -> tuple[int, int, int]:
-    """Channels, height and width, from the file's header."""
+def _identified(file: BinaryIO, path: str | Path) -> Image.Image:
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        if not files.has_suffix(path, (".tif", ".tiff")):
+            raise
+        return tiff.numbers(path, [0])[0]
+
+
+def _orientation(image: Image.Image) -> int:
+    # To ask a PNG with no EXIF would decode it.
+    if image.format == "PNG" and "exif" not in image.info:
+        return 1
+    found = image.getexif().get(ExifTags.Base.Orientation)
+    return int(found) if found in range(2, 9) else 1
+
+
+def _shape(image: Image.Image) -> tuple[int, int, int]:
+    # A TIFF's size allows for its orientation already.
+    height, width = image.size if image.format != "TIFF" and _orientation(image) > 4 else image.size[::-1]
+    return 1 if image.mode in _GREY_MODES else 3, height, width
+
+
+def header(path: str) -> tuple[tuple[int, int, int], bool]:
+    """Channels, height and width, and whether the pixels have more than 8 bits."""
     with opened(path) as image:
-        # A TIFF's size allows for its orientation already, and to ask a PNG with no EXIF would decode it.
-        ask = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
-        turned = ask and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        height, width = image.size if turned else image.size[::-1]
-        return 1 if image.mode in _GREY_MODES else 3, height, width
+        return _shape(image), image.mode in _NUMBER_MODES
+
+
+def native_shape(path: str) -> tuple[int, int, int]:
+    return header(path)[0]
+
+
+def read(path: str | Path, least_side: int | None = None) -> Picture:
+    """With `least_side`, a JPEG may come at a smaller size, which is quicker."""
+    with opened(path) as image:
+        size, orientation = _shape(image)[1:], _orientation(image)
+        # An MPO's other frames are previews or depth maps.
+        lossy = image.format in ("JPEG", "MPO")
+        several = not lossy and getattr(image, "is_animated", False)
+        if image.format is None or (several and image.format == "TIFF"):
+            indices, complete = tiff.slices(path)
+            pages = [_page(image, i) for i in indices] if image.format else tiff.numbers(path, indices)
+        else:
+            image.draft(None, (least_side, least_side) if least_side else None)
+            ImageOps.exif_transpose(image, in_place=True)
+            pages, complete = [image], not several
+        return Picture(pages, size, orientation, lossy, () if complete else (remarks.FIRST_PAGE,))
+
+
+def _page(image: Image.Image, index: int) -> Image.Image:
+    image.seek(index)
+    return image.copy()
+
+
+def turned(planes: Array, orientation: int) -> Array:
+    """Stored pixels, (..., H, W), as a viewer shows them under this EXIF orientation."""
+    flips = {2: (-1,), 3: (-1, -2), 4: (-2,), 6: (-1,), 7: (-1, -2), 8: (-2,)}.get(orientation, ())
+    return np.flip(planes.swapaxes(-1, -2) if orientation > 4 else planes, flips)
 
 
 def common_shape(shapes: Iterable[tuple[int, ...]], size: int | None) -> tuple[int, ...]:
@@ -57,32 +129,6 @@ def common_shape(shapes: Iterable[tuple[int, ...]], size: int | None) -> tuple[i
     if size is None and len(sizes) == 1 and max(native := sizes.pop()) <= DEFAULT_IMAGE_SIZE:
         return channels, *native
     return channels, size or DEFAULT_IMAGE_SIZE, size or DEFAULT_IMAGE_SIZE
-
-
-def read_image(path: str, shape: tuple[int, ...], bit_depth: int) -> tuple[Array, bool]:
-    """uint8 pixels of this shape, and whether they are so dim that `bit_depth` may be too high."""
-    with opened(path) as image:
-        image.draft(None, (2 * max(shape[1:]),) * 2)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode not in (*DEEP_MODES, "F"):
-            return fit(image, shape), False
-        values = np.asarray(image)
-        white = 2**bit_depth - 1
-        in_range = image.mode != "F" and values.min() >= 0 and values.max() < 2**16
-        pixels = to_bytes(values, 0, white) if in_range else to_bytes(values, *value_range(values))
-        return fit(Image.fromarray(pixels), shape), bool(in_range and values.max() <= white / 16)
-
-
-def value_range(values: Array) -> tuple[float, float]:
-    """Black and white for values of no declared range: 0 and 1 or 255 where those fit, else the extremes."""
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    return next(((0.0, white) for white in (1.0, 255.0) if 0 <= low <= high <= white), (low, high))
-
-
-def to_bytes(values: Array, black: float, white: float) -> Array:
-    scaled = (np.nan_to_num(values.astype(np.float32), nan=black) - black) * (255 / ((white - black) or 1))
-    return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)
 
 
 def fit(image: Image.Image, shape: tuple[int, ...]) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageColor, ImageOps
+from PIL import Image, ImageColor
 
 from feal.config.data import DataConfig
 from feal.data.limits import MAX_MASK_VALUES
@@ -32,6 +32,7 @@ class Mask:
     """Each value's index, if the file has a palette."""
     trimmed: bool = False
     """Whether that palette has only the colours in use, as when an optimiser made it."""
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, numbers: Array, name: str | Path) -> "Mask":
@@ -105,17 +106,15 @@ def _parsed(value: int | str, advice: str) -> str:
     return _written(int(_numbers(np.array(_rgb(str(value))))))
 
 
-def read_file(path: str | Path, legend: Legend) -> Mask:
-    """A mask at its own size. The blur of a JPEG, or of smoothed edges, is undone."""
-    with images.opened(path) as image:
-        lossy = image.format in ("JPEG", "MPO")
-        ImageOps.exif_transpose(image, in_place=True)
-        return _of_image(image, path, legend, lossy)
+def of_picture(picture: images.Picture, path: str | Path, legend: Legend) -> Mask:
+    """(pages, H, W) at the file's own size. The blur of a JPEG, or of smoothed edges, is undone."""
+    if (numbers := picture.numbers) is not None:
+        return Mask.of(numbers, path)
+    layers, whole = _together([_of_page(page, path, legend, picture.lossy) for page in picture.pages], path)
+    return replace(whole, places=np.stack(layers))
 
 
-def _of_image(image: Image.Image, path: str | Path, legend: Legend, lossy: bool) -> Mask:
-    if image.mode in (*images.DEEP_MODES, "F"):
-        return Mask.of(np.asarray(image), path)
+def _of_page(image: Image.Image, path: str | Path, legend: Legend, lossy: bool) -> Mask:
     rgba = np.asarray(image.convert("RGBA"))
     rgb = rgba[..., :3] * (rgba[..., 3:] > 0)
     numbers = _numbers(rgb)
@@ -125,7 +124,9 @@ def _of_image(image: Image.Image, path: str | Path, legend: Legend, lossy: bool)
         sharp = _sharpened(rgb, legend, _JPEG_NOISE)
         if sharp is None:
             values = listed(map(_written, found[:50]))
-            raise InputError(f"Cannot tell the classes in the JPEG mask {path}, which holds {values}. {REMEDY}")
+            raise InputError(
+                f"Cannot tell the classes in the JPEG mask {path}, which holds {values}. {REMEDY}"
+            )
         return Mask.of(sharp, path)
     smoothed = len(found) > 6 and rgb.max() > 127 and not listed_already
     if smoothed and (sharp := _sharpened(rgb, legend, 0)) is not None:
@@ -182,19 +183,32 @@ def _sharpened(rgb: Array, legend: Legend, noise: int) -> Array | None:
     return np.asarray(_numbers(palette)[nearest])
 
 
-def merged(parts: list[Mask], legend: Legend) -> Mask | None:
+def _together(parts: list[Mask], name: str | Path) -> tuple[list[Array], Mask]:
+    """Each part's places in one list of values, and the first part with that list and what all have said."""
+    if len(parts) == 1:
+        return [parts[0].places], parts[0]
+    values = list(dict.fromkeys(value for part in parts for value in part.values))
+    if len(values) > MAX_MASK_VALUES:
+        raise InputError(f"The masks of {name} hold {listed(values)}: too many. {REMEDY}")
+    layers = [np.array(list(map(values.index, part.values)), np.uint8)[part.places] for part in parts]
+    indices = {value: index for part in parts for value, index in part.indices.items()}
+    remarks = tuple(remark for part in parts for remark in part.remarks)
+    return layers, Mask(layers[0], values, indices, any(part.trimmed for part in parts), remarks)
+
+
+def merged(parts: list[Mask], name: str, legend: Legend) -> Mask | None:
     """Several masks of one size as one. Where they mark a pixel differently, the later one holds."""
     if len(parts) < 2:
         return next(iter(parts), None)
-    values = list(dict.fromkeys(value for part in parts for value in part.values))
-    layers = [np.array(list(map(values.index, part.values)), np.uint8)[part.places] for part in parts]
+    layers, whole = _together(parts, name)
+    values = whole.values
     along_border = sum(map(border_counts, layers), np.zeros(256, np.int64))
     background = legend.classes[0] if legend.classes else [background_of(values, along_border)]
     is_marked = np.array([value not in background for value in values])
     places = layers[0]
     for layer in layers[1:]:
         places = np.where(is_marked[layer], layer, places)
-    return Mask(places, values)
+    return replace(whole, places=places)
 
 
 def border_counts(places: Array) -> Array:

@@ -4,15 +4,17 @@ import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feal.data.limits import MAX_CHANNELS, MAX_VOXELS
-from feal.data.media import images
+from feal.data.media import grids, intensity, remarks
 from feal.data.media.masks import Mask
 from feal.errors import InputError
 from feal.maths.arrays import Array
+from feal.schema import Levels
 
 
 @contextmanager
@@ -45,9 +47,7 @@ def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
     spacing[turn[:, 0].astype(int)] = np.linalg.norm(reference.affine[:3, :3], axis=0)
     across = int(spacing.argmax()) if spacing.max() > 1.5 * spacing[2] else 2
     # A mask saved without geometry lies on its image's grid.
-    header = volume.header
-    placed = (header["sform_code"] or header["qform_code"]) and not np.allclose(volume.affine, np.eye(4))
-    own = orientations.io_orientation(volume.affine) if placed else turn
+    own = orientations.io_orientation(volume.affine) if grids.is_placed(volume) else turn
     voxels = orientations.apply_orientation(voxels.reshape((*voxels.shape, 1, 1)[:3]), own)
     return np.moveaxis(voxels, across, 0).transpose(0, 2, 1)[:, ::-1, ::-1]
 
@@ -58,21 +58,35 @@ def native_shape(path: str) -> tuple[int, ...]:
         return math.prod(volume.shape[3:]), *slices.shape[1:]
 
 
-def read_channels(path: str) -> list[Array]:
-    """uint8 slices of each channel, scaled between its 0.5th and 99.5th percentiles."""
+def read_channels(path: str, window: Levels | None = None) -> list[Array]:
+    """uint8 slices of each channel, scaled to the window or between its 0.5th and 99.5th percentiles."""
     with _opened(path) as volume:
         every = np.nan_to_num(volume.get_fdata(dtype=np.float32), posinf=0, neginf=0)
         channels = []
         for voxels in np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0):
-            black, white = np.percentile(voxels, (0.5, 99.5))
+            black, white = window or np.percentile(voxels, (0.5, 99.5))
             black, white = (black, white) if white > black else (voxels.min(), voxels.max())
-            channels.append(images.to_bytes(_upright(volume, voxels, volume), float(black), float(white)))
+            channels.append(intensity.to_bytes(_upright(volume, voxels, volume), float(black), float(white)))
         return channels
+
+
+def share_a_grid(path: str, other_path: str) -> bool:
+    with _opened(path) as volume, _opened(other_path) as other:
+        return grids.coincide(volume, other)
 
 
 def read_mask(path: str, image_path: str | None) -> Mask:
     with _opened(image_path or path) as image, _opened(path, most_channels=1) as volume:
-        voxels = _upright(volume, np.asarray(volume.dataobj), image)
+        voxels, remark = np.asarray(volume.dataobj).reshape(grids.shape(volume)), None
+        if grids.coincide(volume, image):
+            turned = not np.allclose(np.linalg.solve(image.affine, volume.affine), np.eye(4), atol=0.5)
+            remark = remarks.RESAMPLED if turned and grids.is_placed(volume) else None
+        elif (moved := grids.resampled(voxels, volume, image)) is not None:
+            voxels, volume, remark = moved, image, remarks.RESAMPLED
+        else:
+            remark = remarks.OVERLAID
+        voxels = _upright(volume, voxels, image)
         whole = np.rint(voxels) if voxels.dtype.kind == "f" else voxels
         # Scaled integer storage leaves whole numbers a little off.
-        return Mask.of(whole if np.allclose(voxels, whole, atol=0.01) else voxels, path)
+        mask = Mask.of(whole if np.allclose(voxels, whole, atol=0.01) else voxels, path)
+        return replace(mask, remarks=(remark,) if remark else ())

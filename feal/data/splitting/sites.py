@@ -48,6 +48,7 @@ class SiteData:
             classes=dataset.classes or found,
             mask_values=values,
             ignore_value=dataset.masks.ignored if dataset.masks else None,
+            intensity=shown.intensity if shown else None,
             **{"sound": shown and shown.sound} | dataset.inputs.summary(self.pool.rows, self.pool.groups),
         )
 

@@ -1,0 +1,108 @@
+"""One scale from a data set's pixel values to bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from feal.data.media import remarks
+from feal.maths.arrays import Array
+from feal.schema import USUAL_LEVELS, Levels
+
+# Resizing and rounding leave values a little beyond the range that they came from.
+_SLACK = 0.02
+_FEWEST_FOR_OUTLIERS = 5
+
+
+class Extent(NamedTuple):
+    """Of one image's finite values."""
+
+    low: float
+    high: float
+    whole: bool
+
+    @classmethod
+    def of(cls, values: Array) -> "Extent":
+        finite = values[np.isfinite(values)]
+        if not finite.size:
+            return cls(0, 0, True)
+        return cls(
+            float(finite.min()), float(finite.max()), values.dtype.kind != "f" or not (finite % 1).any()
+        )
+
+
+def levels_of(extents: Sequence[Extent]) -> Levels:
+    """0 and 1 or 255 where those suit these images, and otherwise their extremes without the outliers'."""
+    varied = [extent for extent in extents if extent.high > extent.low] or extents
+    lows, highs, whole = np.array(varied).T
+    if len(varied) >= _FEWEST_FOR_OUTLIERS:
+        black, white = np.quantile(lows, 0.1, method="higher"), np.quantile(highs, 0.9, method="lower")
+        lows, highs = lows[lows >= 2 * black - white], highs[highs <= 2 * white - black]
+    low, high = float(lows.min()), float(highs.max())
+    unit, byte = USUAL_LEVELS
+    if _fits(low, high, unit):
+        return unit
+    if _fits(low, high, byte) and (whole.all() or high > 64):
+        return byte
+    from_zero = min(low, 0.0), max(high, 0.0)
+    return (low, high) if 0 < high - low < (from_zero[1] - from_zero[0]) / 4 else from_zero
+
+
+def _fits(low: float, high: float, levels: Levels) -> bool:
+    slack = _SLACK * (levels[1] - levels[0])
+    return levels[0] - slack <= low and high <= levels[1] + slack
+
+
+def to_bytes(values: Array, black: float, white: float) -> Array:
+    bounded = np.nan_to_num(values.astype(np.float32), nan=black, posinf=white, neginf=black).clip(
+        black, white
+    )
+    return np.asarray(np.rint((bounded - black) * (255 / ((white - black) or 1))).clip(0, 255), np.uint8)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """8-bit pixels stay as they are. This says what becomes of all others."""
+
+    bit_depth: int
+    declared: Levels | None
+    found: Levels | None
+    """From the training images."""
+
+    @property
+    def levels(self) -> Levels | None:
+        return self.declared or self.found
+
+    @property
+    def deep(self) -> Levels:
+        return 0.0, 2.0**self.bit_depth - 1
+
+    def fitted(self, extents: Sequence[Extent], has_deep: bool) -> "Scale":
+        """With the levels of these images. Unsigned 16-bit ones have no extent, but set `has_deep`."""
+        return replace(self, found=levels_of(extents) if extents else self.deep if has_deep else None)
+
+    def apply(self, values: Array) -> tuple[Array, list[str]]:
+        """One image or stack as bytes, and any remarks on it."""
+        if values.dtype == np.uint8:
+            return values, []
+        if self.declared:
+            return to_bytes(values, *self.declared), []
+        extent = Extent.of(values)
+        levels = self.deep if is_deep(values.dtype) and self.found in (None, *USUAL_LEVELS) else self.found
+        if levels is None:
+            levels = levels_of([extent])
+            return to_bytes(values, *levels), [] if levels in USUAL_LEVELS else [remarks.UNSCALED]
+        return to_bytes(values, *levels), self._remarks(extent, levels)
+
+    def _remarks(self, extent: Extent, levels: Levels) -> list[str]:
+        span = levels[1] - levels[0]
+        if not _fits(extent.low, extent.high, levels):
+            return [remarks.CLIPPED]
+        if levels == self.deep:
+            return [remarks.DIM_DEEP] if extent.high <= span / 16 else []
+        return [remarks.DIM] if 0 < extent.high - extent.low < span / 64 else []
+
+
+def is_deep(dtype: np.dtype[np.generic]) -> bool:
+    return dtype.kind == "u" and dtype.itemsize == 2

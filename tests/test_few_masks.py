@@ -209,5 +209,5 @@ def test_a_saved_network_is_plain_torch_and_can_be_traced():
 
 @pytest.mark.parametrize("backbone", ["resnet18", "unet", "dinov2_small"])
 def test_a_backbone_that_is_no_encoder_is_refused(backbone):
-    with pytest.raises(InputError, match='no pretrained encoder.*Name "dinov2-small"'):
+    with pytest.raises(InputError, match=r'no pretrained encoder.*Name "dinov2-small"'):
         build(ModelConfig(backbone=backbone, frozen=True), task_on((3, 32, 32), "segmentation"))

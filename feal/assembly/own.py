@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -123,8 +124,8 @@ def metrics(references: Sequence[str], task: Task) -> list[Metric]:
 
 
 def _metric(reference: str, task: Task) -> Metric:
-    name, made = plugins.name_in(reference), plugins.load(reference)
-    made = made() if inspect.isclass(made) else made
+    name, loaded = plugins.name_in(reference), plugins.load(reference)
+    made: Any = loaded() if inspect.isclass(loaded) else loaded
     return Tallied(name, made) if hasattr(made, "tally") else task.metric_from(name, made)
 
 

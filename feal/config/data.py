@@ -11,7 +11,7 @@ MAX_SITES = 1000
 
 
 def _rising(levels: list[float]) -> list[float]:
-    if levels[0] >= levels[1]:
+    if len(levels) != 2 or levels[0] >= levels[1]:
         raise ValueError("should give black and then a higher value for white")
     return levels
 
@@ -65,9 +65,7 @@ class DataConfig(Section):
     64 pixels, and otherwise 64."""
     bit_depth: Annotated[int, Field(ge=8, le=16)] = 16
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
-    intensity: Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_rising)] | None = (
-        None
-    )
+    intensity: Annotated[list[float], AfterValidator(_rising)] | None = None
     """The values that are black and white in volumes and in images of more than 8 bits, as in `[-160, 240]`.
     Unset: one scale is found from all images, and each volume has its own."""
     empty_slices: bool = True

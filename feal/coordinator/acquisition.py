@@ -46,6 +46,7 @@ def acquire(
         briefing.arrays = briefing.arrays | prefixed("sums", total)
     counts_above = _survey(run, method, federation, briefing) if briefing else np.empty(0)
     record.statistic = briefing.statistic if briefing else None
+    before = previous.record if previous else None
     requests = {
         site: messages.Acquire(
             cycle=record.cycle,
@@ -55,7 +56,7 @@ def acquire(
             last=briefing.last() if briefing else None,
             arrays=briefing.arrays if briefing else {},
         )
-        for site, budget in _budgets(run, federation, previous and previous.record, counts_above).items()
+        for site, budget in _budgets(run, federation, before, counts_above).items()
     }
 
     def fault(reply: Message) -> str | None:

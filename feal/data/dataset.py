@@ -86,9 +86,8 @@ class Masks:
 
     def at(self, row: int) -> Array:
         """A stored mask as class indices."""
-        return np.asarray(
-            Legend(self.classes, self.ignored).table(self.stored.values)[self.stored.places[row]]
-        )
+        table = Legend(self.classes, self.ignored).table(self.stored.values)
+        return np.asarray(table[self.stored.places[row]])
 
 
 @dataclass(frozen=True)

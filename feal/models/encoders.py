@@ -69,7 +69,7 @@ def shapes_of(encoder: nn.Module, name: str, shape: tuple[int, ...]) -> list[tup
 def _blocks_of(transformer: Any) -> nn.Module:
     from timm.models._features import FeatureGetterNet
 
-    return FeatureGetterNet(transformer, _spread(transformer.blocks), norm=True)
+    return FeatureGetterNet(transformer, tuple(_spread(transformer.blocks)), norm=True)
 
 
 def _timm(name: str, pretrained: bool, size: tuple[int, ...]) -> nn.Module:

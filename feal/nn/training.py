@@ -71,7 +71,7 @@ class Oversampler(Sampler[int]):
         self._labels = np.unique(self._labels, return_inverse=True)[1]
 
     def __iter__(self) -> Iterator[int]:
-        return iter(balanced(self._labels, self._rng, self._cap).tolist())
+        return map(int, balanced(self._labels, self._rng, self._cap))
 
     def __len__(self) -> int:
         return len(balanced(self._labels, np.random.default_rng(0), self._cap))

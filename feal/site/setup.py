@@ -90,7 +90,7 @@ def _embedded(
     if (like or dataset).task == "segmentation":
         return _with_encoder(dataset, experiment, like)
     encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
-    weights.require_same(like and like.encoded, encoder.weights)
+    weights.require_same(like.encoded if like else None, encoder.weights)
     return embedded(dataset, encoder, ["none"], _steps(progress, "Computing the backbone's features"))
 
 
@@ -99,7 +99,7 @@ def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | 
     model, pictures = experiment.model, dataset.inputs
     assert isinstance(pictures, Pictures)
     digest = frozen_maps.weights_digest(model.backbone, model.pretrained, (like or pictures).shape)
-    weights.require_same(like and like.encoded, digest)
+    weights.require_same(like.encoded if like else None, digest)
     encoded = Encoded(modality="image", shape=pictures.shape, weights=digest)
     return replace(dataset, inputs=replace(pictures, encoded=encoded))
 

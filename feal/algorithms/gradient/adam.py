@@ -18,7 +18,7 @@ USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": F
 
 class Adam:
     def __init__(self, parameters: Mapping[str, Tensor], moments: Arrays, rate: float, decay: float) -> None:
-        self._settings = USUAL | {"lr": rate, "weight_decay": decay}
+        self._settings: dict[str, Any] = USUAL | {"lr": rate, "weight_decay": decay}
         self._states = {
             name: (parameter, *(_moment(kind, parameter, moments.get(f"{kind}/{name}")) for kind in MOMENTS))
             for name, parameter in parameters.items()

@@ -63,9 +63,9 @@ def read(
 
 def _sliced(table: pd.DataFrame, counts: list[int], stacked: Array) -> pd.DataFrame:
     sliced = table.loc[table.index.repeat(counts)].reset_index(drop=True)
-    in_stack = stacked.repeat(counts)
-    sliced["volume"] = sliced["path"].where(in_stack, "")
-    sliced["id"] += np.array([f"#{i:03d}" for count in counts for i in range(count)], object) * in_stack
+    sliced["volume"] = sliced["path"]
+    numbers = np.array([f"#{i:03d}" for count in counts for i in range(count)], object)
+    sliced["id"] += np.where(stacked.repeat(counts), numbers, "")
     return sliced
 
 

@@ -20,8 +20,8 @@ from feal.schema import DEFAULT_IMAGE_SIZE
 
 # Pillow would otherwise try every format that it knows, and for some it runs other programs.
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
-_NUMBER_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
-_GREY_MODES = ("1", "L", "LA", *_NUMBER_MODES)
+NUMBER_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
+_GREY_MODES = ("1", "L", "LA", *NUMBER_MODES)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -39,7 +39,7 @@ class Picture:
     @property
     def numbers(self) -> Array | None:
         """(pages, H, W), unless the pixels have 8 bits."""
-        return np.stack(list(map(np.asarray, self.pages))) if self.pages[0].mode in _NUMBER_MODES else None
+        return np.stack(list(map(np.asarray, self.pages))) if self.pages[0].mode in NUMBER_MODES else None
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def _orientation(image: Image.Image) -> int:
     # To ask a PNG with no EXIF would decode it.
     if image.format == "PNG" and "exif" not in image.info:
         return 1
-    found = image.getexif().get(ExifTags.Base.Orientation)
+    found = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(found) if found in range(2, 9) else 1
 
 
@@ -87,7 +87,7 @@ def _shape(image: Image.Image) -> tuple[int, int, int]:
 def header(path: str) -> tuple[tuple[int, int, int], bool]:
     """Channels, height and width, and whether the pixels have more than 8 bits."""
     with opened(path) as image:
-        return _shape(image), image.mode in _NUMBER_MODES
+        return _shape(image), image.mode in NUMBER_MODES
 
 
 def native_shape(path: str) -> tuple[int, int, int]:

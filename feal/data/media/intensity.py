@@ -27,9 +27,8 @@ class Extent(NamedTuple):
         finite = values[np.isfinite(values)]
         if not finite.size:
             return cls(0, 0, True)
-        return cls(
-            float(finite.min()), float(finite.max()), values.dtype.kind != "f" or not (finite % 1).any()
-        )
+        whole = values.dtype.kind != "f" or np.array_equal(finite, np.rint(finite))
+        return cls(float(finite.min()), float(finite.max()), whole)
 
 
 def levels_of(extents: Sequence[Extent]) -> Levels:
@@ -55,9 +54,7 @@ def _fits(low: float, high: float, levels: Levels) -> bool:
 
 
 def to_bytes(values: Array, black: float, white: float) -> Array:
-    bounded = np.nan_to_num(values.astype(np.float32), nan=black, posinf=white, neginf=black).clip(
-        black, white
-    )
+    bounded = np.nan_to_num(values.astype(np.float32).clip(black, white), nan=black)
     return np.asarray(np.rint((bounded - black) * (255 / ((white - black) or 1))).clip(0, 255), np.uint8)
 
 

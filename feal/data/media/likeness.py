@@ -29,7 +29,7 @@ def _shades(path: str) -> int:
             return len(volumes.read_mask(path, None).values)
         with images.opened(path) as image:
             small = image.resize((128, 128), Image.Resampling.NEAREST)
-            if small.mode in (*images.DEEP_MODES, "F"):
+            if small.mode in images.NUMBER_MODES:
                 return len(np.unique(np.asarray(small)))
             rgb = small.convert("RGB")
     except InputError:

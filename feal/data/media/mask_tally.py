@@ -45,13 +45,8 @@ class Tally:
         classes = self._classes()
         guessed = not self._legend.classes and not self._legend.ignored
         numbers = {int(value) for same in classes for value in same if not value.startswith("#")}
-        notes = []
-        if (
-            guessed
-            and len(classes) > 2
-            and 255 in numbers
-            and max(numbers - {255}, default=0) in range(1, 64)
-        ):
+        notes, rest = [], max(numbers - {255}, default=0)
+        if guessed and len(classes) > 2 and 255 in numbers and 0 < rest < 64:
             notes = [f"The masks hold 255 beside small values, and it is taken for a class. {_VOID}"]
         return {"values": self._values, "classes": classes, "mask_notes": notes}
 

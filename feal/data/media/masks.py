@@ -143,7 +143,7 @@ def _of_palette(image: Image.Image, colours: Array, path: str | Path, legend: Le
     declared = legend.classes and not set(index_of) <= known and set(index_of.values()) <= known
     if declared or len(index_of) < len(used):
         return Mask.of(indices, path)
-    if legend.ignored not in index_of and legend.ignored in index_of.values():
+    if legend.ignored and legend.ignored not in index_of and legend.ignored in index_of.values():
         colours = np.where(indices == int(legend.ignored), int(legend.ignored), colours)
     offered = _numbers(np.reshape(image.getpalette() or [], (-1, 3)))
     mask = Mask.of(colours, path)

@@ -1,4 +1,4 @@
-"""What decoding may have to say of a file. A warning counts the files and names none, as it leaves the site."""
+"""What decoding may say of files. A warning counts them and names none, as it leaves the site."""
 
 from collections.abc import Mapping
 
@@ -22,9 +22,7 @@ ORIENTATION = (
     f"misplaces a mask that was drawn on the stored pixels. {_LOOK}"
 )
 RESAMPLED = f"masks differ from their volumes in geometry, and are resampled to the volumes' grids. {_LOOK}"
-OVERLAID = (
-    f"masks differ from their volumes in geometry, or have none, and are laid on voxel for voxel. {_LOOK}"
-)
+OVERLAID = f"masks lack their volumes' geometry, and are laid on voxel for voxel. {_LOOK}"
 CHANNELS = "cases have channels that differ in geometry, which are laid together voxel for voxel."
 
 

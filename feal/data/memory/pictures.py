@@ -20,7 +20,7 @@ def are_pictures(given: object) -> bool:
 
 
 def is_deep(image: Image.Image) -> bool:
-    return image.mode in (*images.DEEP_MODES, "F")
+    return image.mode in images.NUMBER_MODES
 
 
 def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:

@@ -107,8 +107,18 @@ def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, ab
     if changes:
         raise InputError(
             f"{out} holds a run on different data: {'; '.join(changes[:5])}. "
-            "Restore the data to resume it, or choose another output folder."
+            "Restore the data to resume it, or choose another output folder." + rereading(stored)
         )
+
+
+def rereading(stored: RunRecord | None) -> str:
+    """What to add when the data of a stored run is not as it was."""
+    if stored is None or stored.agreed.faithful_inputs:
+        return ""
+    return (
+        " If the files have not changed, then feal 0.1, which began this run, misread them: `feal inspect` "
+        "shows how they are read now. The run's labels, report and model still open, but it cannot go on."
+    )
 
 
 def _versions() -> dict[str, str]:

@@ -7,7 +7,7 @@ from feal.config import Experiment
 from feal.coordinator import opening
 from feal.errors import InputError
 from feal.models import runtime
-from feal.progress import Progress
+from feal.progress import Event, Progress
 from feal.schema import agree
 from feal.site import Site, simulated_sites
 from feal.storage.records import RunFolder
@@ -16,7 +16,10 @@ from feal.storage.records import RunFolder
 def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:
     check_experiment(experiment)
     stored = opening.stored_run(experiment, RunFolder(out))
-    sites = simulated_sites(experiment, out, progress)
+    try:
+        sites = simulated_sites(experiment, out, progress)
+    except InputError as error:
+        raise InputError(f"{error}{opening.rereading(stored)}") from None
     if stored:
         opening.check_data(stored, {name: site.data.fingerprint for name, site in sites.items()}, out)
     unlabelled = sum(site.data.pool_truth.labels.count(None) for site in sites.values())
@@ -26,9 +29,16 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
             'Remove them, or set query.oracle = "human".'
         )
     schema = agree({name: site.data.summary() for name, site in sites.items()})
+    if stored and (kept := _colours(stored.agreed)) != _colours(schema):
+        text = f"This run keeps its order of the masks' classes ({kept}), but a new one would go by index."
+        progress(Event(text=text))
     learner = check_fit(experiment, schema, len(sites)).learner
     runtime.choose_device(experiment.device)
     if not stored:
         learner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)
     return sites
+
+
+def _colours(schema: Schema) -> str:
+    return ", ".join(same[0] for same in schema.mask_values)

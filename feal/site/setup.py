@@ -74,6 +74,7 @@ def _faithful(record: Path) -> bool:
 
 def _load(experiment: Experiment, progress: Progress, faithful: bool) -> data.Dataset:
     dataset = data.load(experiment.data, _steps(progress, "Decoding the data"))
+    progress(Event(text=dataset.reading))
     check_experiment(experiment, dataset.task)
     return _embedded(dataset, experiment, progress, faithful)
 

@@ -8,7 +8,7 @@ from feal.coordinator import opening
 from feal.errors import InputError
 from feal.models import runtime
 from feal.progress import Event, Progress
-from feal.schema import agree
+from feal.schema import Schema, agree
 from feal.site import Site, simulated_sites
 from feal.storage.records import RunFolder
 

@@ -131,6 +131,8 @@ class QueryConfig(Section):
     """Labels drawn at random for the first cycle. Unset: `budget`."""
     limit: Amount | None = None
     """The most labels that a site may acquire in all, such as `"85%"`."""
+    first: Literal["random", "coverage"] = "random"
+    """How a site chooses its first batch, before there is a model: at random, or to cover its pool."""
     allocation: Literal["equal", "proportional", "adaptive"] = "equal"
     """How the federation's total is shared after the first cycle: as `budget` says, by pool size, or by
     where the most informative samples are."""

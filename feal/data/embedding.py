@@ -1,7 +1,7 @@
 """Images as the features of a frozen backbone, computed once for each view and cached."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,14 +18,20 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 BATCH = 32
-VIEWS: dict[str, Callable[[Array], Array]] = {
+VIEWS: dict[str, Callable[["Tensor"], "Tensor"]] = {
     "upright": lambda x: x,
-    "mirrored": lambda x: x[..., ::-1],
-    "upside down": lambda x: x[..., ::-1, :],
-    "half turn": lambda x: x[..., ::-1, ::-1],
-    "diagonal": lambda x: x.swapaxes(-1, -2),
-    "other diagonal": lambda x: x.swapaxes(-1, -2)[..., ::-1, ::-1],
+    "mirrored": lambda x: x.flip(3),
+    "upside down": lambda x: x.flip(2),
+    "half turn": lambda x: x.flip(2, 3),
+    "diagonal": lambda x: x.transpose(2, 3),
+    "other diagonal": lambda x: x.transpose(2, 3).flip(2, 3),
 }
+
+
+@dataclass(frozen=True)
+class Embedded(Features):
+    upright: Array = field(kw_only=True)
+    """The features of the images as they are, whichever views `values` averages."""
 
 
 class Encoder(Protocol):
@@ -91,7 +97,9 @@ def embedded(
     else:
         features = cache.entry([*subject, groups], "features", average).arrays["features"]
     source = Encoded(modality=pictures.modality, shape=pictures.shape, weights=encoder.weights)
-    return replace(dataset, inputs=Features.unnamed(features, source), shown=pictures)
+    names = [str(column) for column in range(features.shape[1])]
+    inputs = Embedded(features, names, encoded=source, upright=of("upright"))
+    return replace(dataset, inputs=inputs, shown=pictures)
 
 
 def _batch(pictures: Pictures, start: int, view: str, encoder: Encoder) -> Array:
@@ -100,7 +108,7 @@ def _batch(pictures: Pictures, start: int, view: str, encoder: Encoder) -> Array
     count = len(pictures.values)
     # The last batch is filled up, as kernels round differently at different batch sizes.
     rows = np.arange(start, start + BATCH).clip(max=count - 1)
-    features = encoder(torch.from_numpy(VIEWS[view](pictures.scaled(rows, pictures.shape)).copy()))
+    features = encoder(VIEWS[view](torch.from_numpy(pictures.scaled(rows, pictures.shape))).contiguous())
     if not np.isfinite(features).all():
         raise InputError("The frozen backbone gave features that are not finite numbers.")
     return features.reshape(BATCH, -1)[: count - start].astype(np.float32)

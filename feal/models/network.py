@@ -34,13 +34,14 @@ class Network(nn.Module):
         alpha = self.head.alpha(self(inputs))
         return alpha / alpha.sum(dim=1, keepdim=True)
 
-    def under_dropout(self, inputs: Tensor, passes: int) -> Tensor:
+    def under_dropout(self, inputs: Tensor, passes: int, rate: float | None = None) -> Tensor:
         """Probabilities (passes, batch, K, ...) under random dropout, with the backbone run once."""
         sampled = []
         for member in self.members():
-            features = member.features(inputs)
-            sampled += [member.head(functional.dropout(features, member.dropout.p)) for _ in range(passes)]
-        return torch.stack(sampled).softmax(dim=2)
+            features, dropped = member.features(inputs), rate or member.dropout.p
+            logits = (member.head(functional.dropout(features, dropped)) for _ in range(passes))
+            sampled += map(member.head.alpha, logits)
+        return torch.stack([alpha / alpha.sum(dim=1, keepdim=True) for alpha in sampled])
 
     def members(self) -> list["Network"]:
         """The networks that are trained apart from one another."""

@@ -26,8 +26,8 @@ class Source(Protocol):
     def outputs(self, model: str, labelled: bool) -> Iterator[tuple[Array, Array]]:
         """Batches of α (n, K[, H, W]) and features (n, D), over the pool or the labelled training samples."""
 
-    def dropout_probabilities(self, model: str, passes: int) -> Iterator[Array]:
-        """Batches of (passes, n, K[, H, W])."""
+    def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
+        """Batches of (passes, n, K[, H, W]), at the model's own rate unless one is given."""
 
     def gradient_norms(self, model: str) -> Array:
         """For each pool sample, the summed norms of its entropy's gradients, a parameter tensor at a time."""
@@ -198,6 +198,11 @@ class Pool:
         batches = (p.swapaxes(0, 1) for p in self._source.dropout_probabilities(_known(model), passes))
         blocks = (_finite(p, model) for p in _blocks(batches))
         return np.concatenate([np.empty(0), *(self._per_sample(measure(p), p.mean(axis=1)) for p in blocks)])
+
+    def dropout_votes(self, model: str = "global", passes: int = 3, rate: float = 0.75) -> Array:
+        """The predicted class, (samples, passes), when this share of the features is dropped at random."""
+        batches = self._source.dropout_probabilities(_known(model), passes, rate)
+        return np.concatenate([_finite(p, model).argmax(axis=2).swapaxes(0, 1) for p in batches])
 
     def gradient_norms(self, model: str = "global") -> Array:
         """How strongly each sample's entropy pulls on the weights."""

@@ -68,7 +68,7 @@ class Precomputed:
             raise self.missing(kind, model)
         return array
 
-    def dropout_probabilities(self, model: str, passes: int) -> Iterator[Array]:
+    def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
         yield self.need("dropout_probabilities", model)[:passes]
 
     def gradient_norms(self, model: str) -> Array:

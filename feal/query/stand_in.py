@@ -51,7 +51,7 @@ class StandIn:
                 features[start : start + 16].astype(np.float32),
             )
 
-    def dropout_probabilities(self, model: str, passes: int) -> Iterator[Array]:
+    def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
         alpha = self.evidence ** self._draw(model, False, "dropout", passes, self.classes, *self.pixels)
         yield (alpha / alpha.sum(axis=2, keepdims=True)).astype(np.float32).swapaxes(0, 1)
 

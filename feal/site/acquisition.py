@@ -12,6 +12,7 @@ from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surve
 from feal.maths.arrays import Array, Arrays, part
 from feal.progress import Event, Progress, silent
 from feal.site import views
+from feal.site.first_batch import covering_first
 from feal.site.source import Models
 from feal.storage import store
 
@@ -66,13 +67,16 @@ class Acquisition:
         )
 
     def _choose(self, request: Acquire) -> Array:
-        """Rows of the pool. A site's first batch is the labels that it has already, filled up at random."""
+        """Rows of the pool. A site's first batch is the labels that it has already, filled up."""
         site, cycle, config = self._site, request.cycle, self._site.experiment.query
         before = site.labels(cycle - 1)
         if request.last is None or not before.entries:
             known = site.oracle.already_labelled()
             others = site.rng(cycle, "first labels").permutation(np.setdiff1d(before.unasked_rows, known))
-            return np.concatenate([known, others[: max(request.budget - len(known), 0)]])
+            wanted = max(request.budget - len(known), 0)
+            if config.first == "coverage":
+                others = covering_first(site.data.pool, others, known, wanted, site.schema)
+            return np.concatenate([known, others[:wanted]])
         models, pool = self.prepare(cycle, request.arrays, request.last)
         chosen = query.select(
             site.method.strategy, pool, request.budget, site.seed(cycle, "query"), **config.options

@@ -24,6 +24,7 @@ class Models:
         self._site, self._fitted, self._learner = site, fitted, site.method.learner
         labels = site.labels(fitted.cycle)
         self._labelled, self._unasked = labels.fitted(fitted.last.all_labels), labels.unasked
+        self._omega = fitted.last.omega if site.experiment.calibration.sampling else None
         self._networks: dict[str, Network] = {}
 
     def pool(self, on_progress: Callable[[int, int], None]) -> query.Pool:
@@ -46,19 +47,18 @@ class Models:
 
     def outputs_on(self, samples: Samples, model: str = "global") -> Iterator[tuple[Array, Array]]:
         """Every model gets the same ω, or a comparison of two would mostly measure ω."""
-        omega = self._fitted.last.omega if self._site.experiment.calibration.sampling else None
         for _, alpha, features in self._learner.outputs(self.network(model), samples):
-            yield self._learner.calibrated(alpha, omega), features
+            yield self._learner.calibrated(alpha, self._omega), features
 
-    def dropout_probabilities(self, model: str, passes: int) -> Iterator[Array]:
+    def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
         network, samples = self.network(model), self._unasked
         for rows in self._learner.blocks(len(samples)):
             seed = seeding.derive(
                 self._site.seed(self._fitted.cycle + 1, "models"), model, "dropout", int(rows[0])
             )
             with torch.no_grad(), runtime.seeded(seed, self._learner.device):
-                sampled = network.under_dropout(self._learner.inputs(samples, rows), passes)
-            yield sampled.cpu().numpy()
+                sampled = network.under_dropout(self._learner.inputs(samples, rows), passes, rate)
+            yield np.stack([self._learner.calibrated(p, self._omega) for p in sampled.cpu().numpy()])
 
     def gradient_norms(self, model: str) -> Array:
         network, samples = self.network(model), self._unasked

@@ -59,3 +59,21 @@ class Algorithm(ABC):
     @abstractmethod
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
         """At a site that has labels: its "local", "local-only" or "student" model, for a query."""
+
+
+class Around(Algorithm):
+    """Another algorithm, with a step of its own before or after each fit."""
+
+    def __init__(self, inner: Algorithm, *statistics: Statistic[Any]) -> None:
+        self._inner, self._statistics = inner, statistics
+        self.validation_share = inner.validation_share
+
+    @property
+    def statistics(self) -> Sequence[Statistic[Any]]:
+        return [*self._inner.statistics, *self._statistics]
+
+    def start(self, record: CycleRecord, previous: Previous | None) -> State:
+        return self._inner.start(record, previous)
+
+    def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
+        return self._inner.model(site, role, fitted)

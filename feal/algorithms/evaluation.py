@@ -80,7 +80,8 @@ class Evaluation(Statistic[Evaluate]):
         return layout_of(summed(prefixed(variant, tally) for variant in request.variants()))
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
-        learner, network, data = self.learner, self.learner.load(request.arrays), site.data
+        learner, data = self.learner, site.data
+        network = learner.load(request.arrays | site.memory.own(request.cycle))
         site.keep_predictions(request.cycle, network, request.omega)
         reply, watched = zeros(self.layout(request)), self._watched(request)
         scorers = {variant: Scorer(self.metrics) for variant in request.variants()}

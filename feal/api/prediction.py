@@ -25,9 +25,10 @@ from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
-from feal.schema import Schema
+from feal.schema import Schema, name_key
 from feal.site.setup import new_inputs
-from feal.storage import store
+from feal.storage import records, store
+from feal.storage.memory import Memory
 from feal.storage.records import ModelRecord, RunFolder
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
@@ -137,15 +138,25 @@ def _beyond_judging(samples: Samples, schema: Schema) -> tuple[Array, Array]:
 
 
 def load(
-    folder: str | os.PathLike[str], *, device: str = "auto", backbone: Code = None, head: Code = None
+    folder: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    backbone: Code = None,
+    head: Code = None,
+    site: str | os.PathLike[str] | None = None,
 ) -> Model:
     """The final model of the run in `folder`.
 
     Opening a folder never runs code that it names. If the run used a plug-in as its backbone or head, name
     that again here, as `file.py:name` or as the object itself.
+
+    With `model.personalise`, `site` gives that site's own model: by its name in a simulation, or by its state
+    folder at a real centre. A site that took no part gets the shared model, with a warning.
     """
     run = RunFolder(Path(folder).expanduser())
     record, weights = run.model()
+    if site is not None and record.experiment.model.personalise:
+        weights |= _own_weights(run, record, os.fspath(site))
     if record.experiment.model.backbone.startswith(LOCAL_WEIGHTS):
         record.experiment = _with_local_weights(record.experiment, run, backbone)
         backbone = None
@@ -161,6 +172,23 @@ def load(
                 raise InputError(f"This model's {part} is not a plug-in, so it takes no other.")
             record.experiment = record.experiment.updated({f"model.{part}": code})
     return Model(record, weights, device)
+
+
+def _own_weights(run: RunFolder, record: ModelRecord, site: str) -> Arrays:
+    members = {name_key(name): name for name in run.run().sites} if run.run_file.is_file() else {}
+    member, state = members.get(name_key(site)), Path(site).expanduser()
+    if not member and not (state / "schema.json").is_file():
+        warnings.warn(f"Site '{site}' took no part in this run, and gets the shared model.", stacklevel=3)
+        return {}
+    folder = run.site(member) if member else state
+    if not (own := Memory.of_site(folder).own(record.cycle)):
+        raise InputError(
+            f"{folder} holds no personal model of cycle {record.cycle}. At a real centre, give its state "
+            "folder as the site. Without a site, the shared model is used."
+        )
+    if records.parse(Schema, store.read_json(folder / "schema.json"), folder) != record.agreed:
+        raise InputError(f"{folder} belongs to another run.")
+    return own
 
 
 def _with_local_weights(experiment: Experiment, run: RunFolder, backbone: Code) -> Experiment:

@@ -8,7 +8,7 @@ from torch import nn
 from feal.assembly import own
 from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
-from feal.models import Learner, backbones, baselines, encoders, frozen_maps, heads
+from feal.models import Learner, backbones, baselines, encoders, frozen_maps, heads, views
 from feal.models.network import Network, run_backbone
 from feal.models.postnet import Posterior
 from feal.models.segmenter import EncoderDecoder, Segmenter
@@ -46,7 +46,7 @@ def build(config: ModelConfig, task: Task, for_training: bool = False, cached: b
 
 
 def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
-    backbone: nn.Module = nn.Flatten()
+    backbone = views.backbone(config, task.schema.encoded)
     if not config.frozen and config.head != "analytic":
         backbone = backbones.create(backbone_name(config, task), config.width, task.schema, pretrained)
     width = _feature_width(backbone, config.backbone, task)

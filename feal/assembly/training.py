@@ -7,10 +7,13 @@ from feal.algorithms import analytic, omega
 from feal.algorithms.algorithm import Algorithm
 from feal.algorithms.gradient import augment, objectives, orders
 from feal.algorithms.gradient.aggregation import Aggregation
+from feal.algorithms.gradient.choosing_views import ChoosingViews
+from feal.algorithms.gradient.personalising import Personalising
 from feal.algorithms.gradient.rounds import Gradient
 from feal.algorithms.gradient.schedule import Schedule
 from feal.algorithms.gradient.stopping import EarlyStopping
 from feal.algorithms.gradient.trainer import Trainer
+from feal.algorithms.ridge_sums import Design, RidgeSums
 from feal.assembly.networks import backbone_name
 from feal.config import Experiment, plugins
 from feal.errors import InputError
@@ -22,27 +25,36 @@ RATE, FINE_TUNING_RATE = 3e-3, 5e-4
 
 
 def algorithm_for(experiment: Experiment, learner: Learner) -> Algorithm:
-    train, calibration = experiment.train, experiment.calibration
+    model, train, calibration = experiment.model, experiment.train, experiment.calibration
+    sums = RidgeSums(Design(learner, levelled=train.oversample))
 
-    def search(outputs: Callable[..., omega.Outputs]) -> omega.OmegaSearch | None:
+    def search(unseen: Callable[..., omega.Outputs]) -> omega.OmegaSearch | None:
         if not calibration.enabled:
             return None
-        unseen = partial(outputs, learner)
         return omega.OmegaSearch(learner.task, unseen, calibration.min_labels, calibration.min_gain)
 
-    if experiment.model.head == "analytic":
-        return analytic.Analytic(learner, train.oversample, search(analytic.leave_one_out))
+    if model.head == "analytic":
+        kind = analytic.PersonalAnalytic if model.personalise else analytic.Analytic
+        return kind(sums, train.oversample, search(partial(analytic.leave_one_out, sums.design)))
     stopping = None if train.stop_on == "none" else EarlyStopping(learner, train.stop_on, train.patience)
-    return Gradient(
-        trainer=trainer_for(experiment, learner),
-        schedule=schedule_for(experiment),
+    trainer, schedule = trainer_for(experiment, learner), schedule_for(experiment)
+    algorithm: Algorithm = Gradient(
+        trainer=trainer,
+        schedule=schedule,
         aggregation=Aggregation(train.aggregation, train.aggregation_options),
         participation=train.participation,
         balanced=train.oversample,
         stopping=stopping,
-        omega=search(omega.on_validation),
+        omega=search(partial(omega.on_validation, learner)),
         validation_share=calibration.validation if calibration.enabled or stopping else 0.0,
     )
+    if model.views == "auto" and sums.design.candidates > 1:
+        algorithm = ChoosingViews(algorithm, sums)
+    if model.personalise:
+        algorithm = Personalising(
+            algorithm, trainer, schedule, "norm" if model.personalise == "norm" else "head"
+        )
+    return algorithm
 
 
 def schedule_for(experiment: Experiment) -> Schedule:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from feal.cli import caches, centres, display, inspection
 from feal.cli.options import Data, File, Folder, Out, Settings, experiment_from
 from feal.config import Experiment
 from feal.config import presets as shipped
+from feal.progress import Event
 
 app = typer.Typer(
     help="Federated evidential active learning.",
@@ -100,12 +102,20 @@ def predict(
         str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")
     ] = None,
     head: Annotated[str | None, Option(metavar="FILE.py:CLASS", help="Likewise.")] = None,
+    site: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Use this site's personal model. A centre gives its state folder."),
+    ] = None,
 ) -> None:
     """Apply the final model of the run in DIR to a file, a folder, a manifest or a table."""
     from feal.api import prediction
 
     with display.watching() as progress:
-        print(prediction.write(prediction.load(folder, backbone=backbone, head=head), source, out, progress))
+        with warnings.catch_warnings(record=True) as notes:
+            model = prediction.load(folder, backbone=backbone, head=head, site=site)
+        for note in notes:
+            progress(Event(text=f"Warning: {note.message}"))
+        print(prediction.write(model, source, out, progress))
 
 
 @app.command()

@@ -57,6 +57,12 @@ class ModelConfig(Section):
     signals go to the head as they are. In segmentation, a small decoder is trained with the head."""
     stages: bool = True
     """A frozen CNN's features also hold the mean and spread of each earlier stage, not just its last."""
+    views: Literal["none", "mirror", "all", "auto"] = "none"
+    """Average an image's frozen features with its mirror image's, or with `all` over four turns and flips.
+    `auto` lets the labels so far decide in each cycle."""
+    personalise: bool | Literal["head", "norm"] = False
+    """Give each site a model of its own, which never leaves it. `true` is `head`. `norm` adapts a trained
+    backbone's normalisation layers instead."""
     head: Annotated[str, name_or_plugin("edl", "postnet", "softmax", "analytic")] = "edl"
     """What turns features into a prediction: `edl`, `postnet`, `softmax`, `analytic` or `file.py:Class`."""
     evidence: Literal["exp", "relu", "softplus", "squared"] = "exp"
@@ -198,6 +204,15 @@ def conflicts(
         ),
         'model.head = "analytic" has no rounds, so train.stop_on does not apply.': (
             model.head == "analytic" and train.stop_on != "none"
+        ),
+        "model.views averages frozen features. Set model.frozen = true.": (
+            model.views != "none" and not model.frozen
+        ),
+        'model.personalise = "norm" needs a backbone that is trained. Set it to true.': (
+            model.personalise == "norm" and model.head == "analytic"
+        ),
+        "model.personalise does not apply to a model.baseline.": (
+            bool(model.personalise) and model.baseline != "none"
         ),
         'model.head = "analytic" trains no backbone. Set model.frozen = true.': (
             model.head == "analytic" and not model.frozen and model.backbone != "auto"

@@ -57,17 +57,12 @@ class Spectrum:
         """W = (Σ w·xxᵀ + λI)⁻¹·Σ w·xyᵀ, as (D, K)."""
         return np.asarray(self.axes @ (self.cross / (self.variances + ridge)[:, None]))
 
-    def offsets(self, ridge: float) -> Array:
-        """What to add to each class's output: a handicap by how well the fit scores that class's own samples.
+    def on_own_class(self, ridge: float) -> Array:
+        """For each class, Σ w·(its output) over its own samples."""
+        return np.asarray((1 / (self.variances + ridge)) @ self.cross**2)
 
-        Regression masks a class that lies between the others, as the commonest class usually does.
-        """
-        mass = self.axes[-1] @ self.cross
-        known = mass > 0
-        own = ((1 / (self.variances + ridge)) @ self.cross**2)[known] / mass[known]
-        offsets = np.zeros(len(mass))
-        offsets[known] = HANDICAP * (own.mean() - own)
-        return offsets
+    def offsets(self, ridge: float) -> Array:
+        return handicaps(self.on_own_class(ridge), mass=self.axes[-1] @ self.cross)
 
     def left_out(self, x: Array, labels: Array, weights: Array, ridges: Array) -> Array:
         """What the fit without each sample gives for it, as (ridges, samples, K). `x` is among the fitted."""
@@ -81,10 +76,46 @@ class Spectrum:
         kept = min(KEPT_AXES, len(self.variances))
         explained = np.zeros((len(self.axes), KEPT_AXES))
         explained[:, :kept] = (self.axes * np.sqrt(self.variances / (self.variances + ridge)))[:, :kept]
-        weight = temperature * self.solution(ridge)
-        weight[-1] += temperature * self.offsets(ridge) + _unknown(known)
+        weight = sharpened(self.solution(ridge), self.offsets(ridge), temperature, known)
         arrays = {"weight": weight, "explained": explained, "ridge": np.array(ridge)}
         return {f"head.{name}": array.astype(np.float32) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A site's part in the fit."""
+
+    x: Array
+    labels: Array
+    weights: Array
+
+    def moments(self) -> Arrays:
+        return moments(self.x, self.labels, self.weights)
+
+    def left_out(self, spectrum: Spectrum, ridges: Array) -> Array:
+        return spectrum.left_out(self.x, self.labels, self.weights, ridges)
+
+    def solution(self, shared: Array) -> Array:
+        """The site's weights, given those that all sites share."""
+        return shared
+
+
+def handicaps(on_own_class: Array, mass: Array) -> Array:
+    """What to add to each class's output, by how well the fit scores its own samples, which weigh `mass`.
+
+    Regression masks a class that lies between the others, as the commonest class usually does.
+    """
+    known = mass > 0
+    own, offsets = on_own_class[known] / mass[known], np.zeros(len(mass))
+    offsets[known] = HANDICAP * (own.mean() - own)
+    return offsets
+
+
+def sharpened(solution: Array, offsets: Array, temperature: float, known: Array) -> Array:
+    """The weights that give logits."""
+    weight = temperature * solution
+    weight[-1] += temperature * offsets + _unknown(known)
+    return weight
 
 
 def squared_errors(outputs: Array, labels: Array, weights: Array) -> Array:

@@ -36,7 +36,7 @@ class Network(nn.Module):
 
     def under_dropout(self, inputs: Tensor, passes: int, rate: float | None = None) -> Tensor:
         """Probabilities (passes, batch, K, ...) under random dropout, with the backbone run once."""
-        sampled = []
+        sampled: list[Tensor] = []
         for member in self.members():
             features, dropped = member.features(inputs), rate or member.dropout.p
             logits = (member.head(functional.dropout(features, dropped)) for _ in range(passes))

@@ -96,7 +96,8 @@ class Acquisition:
     def prepare(self, cycle: int, arrays: Arrays, last: LastCycle) -> tuple[Models, query.Pool]:
         """The pool from which `cycle`'s batch is chosen. A survey's predictions serve the selection too."""
         if cycle not in self._prepared:
-            models = Models(self._site, Fitted(cycle - 1, part(arrays, "model"), last))
+            weights = part(arrays, "model") | self._site.memory.own(cycle - 1)
+            models = Models(self._site, Fitted(cycle - 1, weights, last))
             self._prepared = {cycle: (models, models.pool(self._show))}
         models, pool = self._prepared[cycle]
         pool.statistic, pool.sums = last.statistic, {n: a.copy() for n, a in part(arrays, "sums").items()}

@@ -13,7 +13,7 @@ from feal.assembly import check_experiment
 from feal.config import Experiment
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
-from feal.models import frozen_maps, weights
+from feal.models import frozen_maps, views, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Encoded, Schema
@@ -92,7 +92,8 @@ def _embedded(
         return _with_encoder(dataset, experiment, like)
     encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
     weights.require_same(like.encoded if like else None, encoder.weights)
-    return embedded(dataset, encoder, ["none"], _steps(progress, "Computing the backbone's features"))
+    settings = views.settings(experiment.model, dataset.modality)
+    return embedded(dataset, encoder, settings, _steps(progress, "Computing the backbone's features"))
 
 
 def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | None) -> data.Dataset:

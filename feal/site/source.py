@@ -79,9 +79,9 @@ class Models:
     def _make(self, model: str) -> Network:
         learner, cycle = self._learner, self._fitted.cycle
         if model == "previous":
-            return learner.copy(
-                self._site.memory.saved_global(cycle - 1) or learner.initial_network(cycle).weights()
-            )
+            memory = self._site.memory
+            shared = memory.saved_global(cycle - 1) or learner.initial_network(cycle).weights()
+            return learner.copy(shared | memory.own(cycle - 1))
         if model == "global" or not len(self._labelled):
             return learner.copy(self._fitted.weights)
         return self._site.method.algorithm.model(self._site, model, self._fitted)

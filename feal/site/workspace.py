@@ -25,7 +25,7 @@ class Workspace:
     def __init__(self, name: str, experiment: Experiment, data: SiteData, folder: Path) -> None:
         self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
         self.ledger = Ledger(folder / "ledger.sqlite")
-        self.memory = Memory(folder / "state")
+        self.memory = Memory.of_site(folder)
         self._labels: dict[int, SiteLabels] = {}
 
     def adopt(self, schema: Schema) -> None:

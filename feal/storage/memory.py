@@ -22,6 +22,10 @@ class Memory:
         self._unsaved: dict[Mark, Arrays] = {}
         self._wanted: set[Mark] | None = None
 
+    @classmethod
+    def of_site(cls, folder: Path) -> "Memory":
+        return cls(folder / "state")
+
     def state(self, mark: Mark) -> Arrays:
         return self._unsaved[mark] if mark in self._unsaved else self._read(self._state_file(mark))
 
@@ -48,6 +52,16 @@ class Memory:
 
     def forget_global(self, cycle: int) -> None:
         self._global_file(cycle).unlink(missing_ok=True)
+        self._own_file(cycle).unlink(missing_ok=True)
+
+    def save_own(self, cycle: int, weights: Arrays) -> None:
+        """Keep the weights by which the site's personal model differs from a cycle's global one."""
+        store.write_arrays(self._own_file(cycle), weights)
+
+    def own(self, cycle: int) -> Arrays:
+        """Nothing, where the site uses the global model."""
+        file = self._own_file(cycle)
+        return self._read(file) if file.exists() else {}
 
     def saved_global(self, cycle: int) -> Arrays | None:
         file = self._global_file(cycle)
@@ -55,6 +69,9 @@ class Memory:
 
     def _state_file(self, mark: Mark) -> Path:
         return self._folder / f"local-{mark[0]}-{mark[1]}.safetensors"
+
+    def _own_file(self, cycle: int) -> Path:
+        return self._folder / f"personal-{cycle}.safetensors"
 
     def _global_file(self, cycle: int) -> Path:
         return self._folder / f"global-{cycle}.safetensors"

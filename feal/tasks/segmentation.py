@@ -26,6 +26,7 @@ class Segmentation(Task):
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "model.head": ("edl", "softmax"),
         "model.baseline": ("none",),
+        "model.views": ("none",),
         "train.loss": ("auto",),
         "train.stop_on": ("none", "dice"),
     }

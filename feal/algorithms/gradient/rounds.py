@@ -23,7 +23,7 @@ from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
 from feal.maths import calibration, seeding
 from feal.maths.arrays import Arrays, part, prefixed
-from feal.models import Network
+from feal.models import Network, views
 from feal.storage.memory import Mark
 from feal.storage.records import CycleRecord
 
@@ -129,7 +129,9 @@ class Gradient(Algorithm):
             return learner.copy(
                 self.trainer.fit(fitted.weights, {}, labelled, labels.unasked, lesson, seed)[0]
             )
-        start = learner.copy(learner.initial_network(fitted.cycle).weights())
+        start = learner.copy(
+            learner.initial_network(fitted.cycle).weights() | views.choice_in(fitted.weights)
+        )
         start.head.set_class_counts(torch.tensor(fitted.last.federation_counts))
         if role == "student":
             return auxiliary.train_student(self.trainer, start, learner.copy(fitted.weights), labelled, seed)

@@ -1,6 +1,6 @@
 """One local update at one site."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from weakref import WeakKeyDictionary
@@ -42,12 +42,20 @@ class Trainer:
         return self._examples[labelled]
 
     def fit(
-        self, weights: Arrays, moments: Arrays, labelled: Labelled, pool: Samples, lesson: Lesson, seed: int
+        self,
+        weights: Arrays,
+        moments: Arrays,
+        labelled: Labelled,
+        pool: Samples,
+        lesson: Lesson,
+        seed: int,
+        only: Container[str] | None = None,
     ) -> tuple[Arrays, Arrays]:
-        """From the global weights and Adam's moments to the site's own."""
+        """From the global weights and Adam's moments to the site's own. `only` names those that move."""
         learner, examples, rng = self.learner, self.examples(labelled), np.random.default_rng(seed)
         network = learner.load(weights, training=True)
-        optimiser = Adam(self._learnt, moments, lesson.rate, self.weight_decay)
+        moving = self._learnt if only is None else {n: p for n, p in self._learnt.items() if n in only}
+        optimiser = Adam(moving, moments, lesson.rate, self.weight_decay)
         sent = cache(lambda: learner.copy(weights).members())
         with runtime.seeded(seed, learner.device):
             for number, member in enumerate(network.members()):
@@ -57,6 +65,8 @@ class Trainer:
                     for batch in self._batches(examples, order):
                         self.objective(member, batch, step).backward()
                         optimiser.step()
+        if only is not None:
+            network.zero_grad()
         network.finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
         return network.weights(), optimiser.moments()
 

@@ -54,9 +54,10 @@ class NodeConfig(Section):
         except ValidationError as error:
             explained = parsing.explain(error, Experiment)
             raise InputError(f"{explained} Do the server and this centre run the same feal?") from None
-        if experiment.model.head == "analytic" and not self.analytic:
+        if (experiment.model.head == "analytic" or experiment.model.views == "auto") and not self.analytic:
+            setting = "head = 'analytic'" if experiment.model.head == "analytic" else "views = 'auto'"
             raise InputError(
-                "model.head = 'analytic' sends sums that can give away a lone sample's features. "
+                f"model.{setting} sends sums that can give away a lone sample's features. "
                 "This centre agrees by setting analytic = true in its node configuration."
             )
         aggregation = experiment.train.aggregation

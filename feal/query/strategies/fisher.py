@@ -1,4 +1,4 @@
-"""BAIT across sites: each site chooses the labels that most lower the error on the whole federation's pools."""
+"""BAIT across sites: each chooses the labels that most lower the error on the whole federation's pools."""
 
 from typing import Annotated
 

@@ -1,0 +1,27 @@
+"""`model.views = "auto"` under a trained head: the analytic head's leave-one-out error decides for it."""
+
+from collections.abc import Iterator
+
+from feal.algorithms.algorithm import Algorithm, Around, Previous, Stage
+from feal.algorithms.ridge_sums import RidgeSums, Summing
+from feal.algorithms.state import State
+from feal.federation.federation import Federation
+from feal.maths import ridge
+from feal.models import views
+
+
+class ChoosingViews(Around):
+    def __init__(self, inner: Algorithm, sums: RidgeSums) -> None:
+        super().__init__(inner, sums.products, sums.squared)
+        self._sums = sums
+
+    def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
+        if not state.record.rounds:
+            total = Summing(federation)
+            counts = total.counts.sum(axis=0)
+            with federation.phase("train"):
+                best, _ = self._sums.best_view(total, state.record.cycle, ridge.class_weights(counts), counts)
+            state.weights = state.weights | views.choice(
+                self._sums.design.learner.template.backbone, best.view
+            )
+        yield from self._inner.fit(federation, state, previous)

@@ -1,0 +1,70 @@
+"""`model.personalise` under a trained head: each site adapts a part of the finished model, and keeps it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import nn
+
+from feal.algorithms.algorithm import Algorithm, Around, Previous, Stage
+from feal.algorithms.gradient.schedule import Lesson, Schedule
+from feal.algorithms.gradient.trainer import Trainer
+from feal.algorithms.state import State
+from feal.errors import InputError
+from feal.federation.federation import Federation
+from feal.federation.messages import Request
+from feal.federation.statistic import Layout, SiteView, Statistic
+from feal.maths.arrays import Arrays
+from feal.models import Network
+
+_NORMALISERS = nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm
+
+
+class Personalise(Request):
+    """The site trains its own part and keeps it. Arrays: the finished global model."""
+
+    lesson: Lesson
+
+
+def own_names(network: Network, part: str) -> frozenset[str]:
+    """The weights that `head` or `norm` stands for."""
+    layers = {name for name, layer in network.named_modules() if isinstance(layer, _NORMALISERS)}
+    if part == "head":
+        return frozenset(name for name in network.tensors() if name.startswith("head."))
+    if not (names := frozenset(name for name in network.tensors() if name.rpartition(".")[0] in layers)):
+        raise InputError('This model has no normalisation layers to train. Set model.personalise = "head".')
+    return names
+
+
+@dataclass(frozen=True)
+class _OwnPart(Statistic[Personalise]):
+    trainer: Trainer
+    names: frozenset[str]
+    request = Personalise
+
+    def layout(self, request: Personalise) -> Layout:
+        return {}
+
+    def at_site(self, site: SiteView, request: Personalise) -> Arrays:
+        labels, lesson, weights = site.labels(request.cycle), request.lesson, request.arrays
+        if len(labelled := labels.fitted(lesson.all_labels)):
+            seed = site.seed(request.cycle, "personal")
+            weights, _ = self.trainer.fit(
+                weights, {}, labelled, labels.unasked, lesson, seed, only=self.names
+            )
+        site.memory.save_own(request.cycle, {name: weights[name] for name in sorted(self.names)})
+        return {}
+
+
+class Personalising(Around):
+    def __init__(self, inner: Algorithm, trainer: Trainer, schedule: Schedule, part: str) -> None:
+        self._own, self._schedule = _OwnPart(trainer, own_names(trainer.learner.template, part)), schedule
+        super().__init__(inner, self._own)
+
+    def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
+        yield from self._inner.fit(federation, state, previous)
+        record = state.record
+        lesson = self._schedule.afterwards(record.cycle, record.all_labels)
+        request = Personalise(cycle=record.cycle, lesson=lesson, arrays=state.weights)
+        with federation.phase("train"):
+            step = f"the personal models of cycle {record.cycle}"
+            federation.each(self._own, dict.fromkeys(federation.present, request), step)

@@ -20,9 +20,10 @@ def test_a_preset_is_listed_and_prints_as_a_file_that_means_the_same(name, tmp_p
     assert not tomllib.loads(printed).get("data", {}).keys() & {"source", "ood"}
 
 
-@pytest.mark.parametrize("name", ["few-labels", "every-round"])
-def test_the_files_in_experiments_are_the_presets(name):
-    assert Experiment.load(EXPERIMENTS / f"{name.replace('-', '_')}.toml") == Experiment.load(name)
+def test_the_files_in_experiments_mean_what_they_did_before_there_were_presets():
+    assert Experiment.load(EXPERIMENTS / "every_round.toml") == Experiment.load("every-round")
+    plain = {"model.views": "none", "model.personalise": False, "query.first": "random"}
+    assert Experiment.load(EXPERIMENTS / "few_labels.toml") == Experiment.load("few-labels", plain)
 
 
 def test_a_file_changes_the_preset_that_it_starts_from(tmp_path):

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 import feal
 from feal import WaitingForLabels
-from feal.algorithms.analytic import Products
 from feal.algorithms.gradient.rounds import Train
 from feal.algorithms.gradient.schedule import Lesson
 from feal.algorithms.omega import Calibrate
+from feal.algorithms.ridge_sums import Problem, Products
 from feal.errors import InputError
 from feal.federation import messages
 from feal.schema import forms as schema
@@ -25,6 +25,7 @@ RUNS = {
     "trained": {"query.allocation": "adaptive", "train.stop_on": "loss"},
     "fairfal": {"query.strategy": "fairfal"},
     "analytic": {"model.head": "analytic"},
+    "personal": {"model.head": "analytic", "model.personalise": True, "query.strategy": "bait"},
     "masks": {"model.width": 2, "train.rounds": 1, "calibration.validation": 0.4},
 }
 
@@ -122,11 +123,12 @@ def test_the_page_lists_exactly_each_messages_fields():
         for module in (messages, schema)
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, BaseModel)
-    } | {*messages.Request.__subclasses__(), Lesson}
+    } | {*messages.Request.__subclasses__(), *Problem.__subclasses__(), Lesson}
     models -= {
         BaseModel,
         messages.Message,
         messages.Request,
+        Problem,
         messages.LabelCounts,
         schema.Record,
         schema.Form,
@@ -168,7 +170,7 @@ def test_sums_of_features_are_refused_under_any_other_head(tmp_path):
     assert {type(reply) for reply in replies} == {messages.Failure}
 
 
-@pytest.mark.parametrize("case", ["trained", "fairfal", "analytic"])
+@pytest.mark.parametrize("case", ["trained", "fairfal", "analytic", "personal"])
 def test_scrambling_unqueried_or_test_labels_changes_no_selection(case, tmp_path):
     table, rng = study.rows(pool=40), np.random.default_rng(0)
 

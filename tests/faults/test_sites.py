@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from faults import study
 
-from feal.algorithms.analytic import LeaveOneOut, Products
 from feal.algorithms.evaluation import Evaluate
 from feal.algorithms.gradient.rounds import Train
 from feal.algorithms.omega import Calibrate
+from feal.algorithms.ridge_sums import LeaveOneOut, Products
 from feal.errors import FealError, InputError
 from feal.federation import federation, messages
 from feal.storage.records import RunFolder

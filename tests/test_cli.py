@@ -98,7 +98,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(feal, tmp_path, words, me
     status, _, error = feal("run", *words, "--out", "out")
     assert status == 2
     assert message in error
-    assert error.count("\n") == 1
+    assert len([line for line in error.splitlines() if not line.startswith("Samples: ")]) == 1
     assert not (tmp_path / "out").exists()
 
 

@@ -62,6 +62,7 @@ def test_an_experiment_file_runs_on_generated_data_of_its_kind(file, stand_ins, 
         # Published backbones are slow to build, and have tests of their own.
         settings |= {"model.backbone": "timm:test_resnet", "model.pretrained": False}
     settings |= {"data.image_size": 32, "data.classes": None, "data.imbalance": None, "model.width": 4}
+    settings |= {"data.only_sites": Experiment().data.only_sites}
     engines.execute(experiment.updated(settings), tmp_path / "run", silent)
     assert [bool(cycle.scores) for cycle in RunFolder(tmp_path / "run").cycles()] == [True, True]
 

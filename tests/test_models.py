@@ -61,7 +61,7 @@ def test_the_unet_gives_a_dirichlet_per_pixel_at_any_size(size):
         ("resnet81", (3, 32, 32), "classification", "Did you mean 'resnet18'"),
         ("timm:resnet_18", (3, 32, 32), "classification", "Did you mean 'resnet18'"),
         ("cnn", (5,), "classification", "cannot take table data"),
-        ("cnn", (3, 32, 32), "segmentation", "as large as the image"),
+        ("cnn", (3, 32, 32), "segmentation", r"segmentation needs \(batch, features, 32, 32\)"),
         ("alexnet", (3, 8, 8), "classification", "cannot take inputs of shape"),
     ],
 )

@@ -132,6 +132,7 @@ def test_the_page_lists_exactly_each_messages_fields():
         messages.LabelCounts,
         schema.Record,
         schema.Form,
+        schema.Named,
     }
     assert listed == sorted(
         (model.__name__, sorted(model.model_fields.keys() - {"arrays"})) for model in models

@@ -72,6 +72,7 @@ def test_omega_is_applied_to_every_model_alike(table, tmp_path):
     settings = made_up.QUICK | {"data.source": table, "train.oversample": False, "query.initial": 40}
     settings |= {
         "calibration.validation": 0.5,
+        "calibration.finish": 0,
         "model.width": 16,
         "train.learning_rate": 0.03,
         "query.budget": 1,

@@ -73,7 +73,7 @@ class Learner:
 
     def copy(self, weights: Arrays) -> Network:
         """A network of the caller's own."""
-        network = copy.deepcopy(self.shared)
+        network = copy.deepcopy(self.shared, {id(self.task): self.task})  # A schema can be large.
         network.load(weights)
         return network.eval()
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import filelock
 import numpy as np
+import pydantic_core
 import safetensors
 import safetensors.numpy
 
@@ -66,7 +67,7 @@ def sweep(folder: Path) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_bytes(path, json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False).encode())
+    write_bytes(path, pydantic_core.to_json({"format": FORMAT, **content}, indent=1))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -176,4 +176,7 @@ def test_features_are_not_copied_to_float64_and_progress_is_shown(name, copies):
 @pytest.mark.parametrize("strategy", available(), ids=lambda strategy: strategy.name)
 def test_every_strategy_runs_from_one_array_of_each_kind(arrays, strategy):
     shared = {key: value["global"] if isinstance(value, dict) else value for key, value in arrays.items()}
+    if strategy.name == "dropquery":
+        dropped = np.random.default_rng(0).dirichlet(np.ones(4), (3, 300))
+        shared |= {"dropout_probabilities": dropped, "evidential": False}
     assert len(set(select(strategy, Pool.from_arrays(**shared), 30))) == 30

@@ -3,7 +3,7 @@
     python experiments/studies.py DATA [NAME]... [--workers N]
 
 DATA is the folder that holds the data sets under the names used below. Each study runs in runs/studies/NAME,
-where it can be resumed, and its last cycle's scores are saved as experiments/results/NAME.csv.
+where it can be resumed, and its scores are saved as experiments/results/NAME.csv.
 """
 
 import argparse
@@ -32,10 +32,14 @@ COMPARED = {
     "heart": "strategies_heart.toml --data DATA/heart_disease",
     "wbc": "strategies_wbc.toml --data DATA/wbc_4sources",
 }
-CELLS = "few_labels.toml --data DATA/wbc_4sources --set query.budget=15 --seeds 8"
-SKIN = "few_labels.toml --data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 8"
+FEW = {
+    "cells": "--data DATA/wbc_4sources --set query.budget=15 --seeds 10",
+    "lesions": "--data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 10",
+}
 EQUAL = "--set query.allocation=equal"
-TRAINED = f"{EQUAL} --set model.head=edl --set train.learning_rate=1e-2"
+PARTS = "--vary model.views=none,auto --vary model.personalise=false,true"
+UPRIGHT = "few-labels --strategies recommended --seeds 10 --vary model.views=none,auto"
+MASKS = "few-masks --data DATA/fed_polyp --strategies random,class-coverage --seeds 5"
 
 STUDIES = {
     "wbc-uncalibrated": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.enabled=false",
@@ -59,24 +63,31 @@ STUDIES = {
     "--strategies recommended,random --seeds 8",
     "breast-recipe": "few_labels.toml --data DATA/breastmnist.npz --set query.budget=10 "
     "--strategies recommended,random --seeds 8",
+    "views-digits": UPRIGHT,
+    "views-cifar": f"{UPRIGHT} --data DATA/cifar10_ood --set data.split=none",
+    "masks": MASKS,
 }
 FEATURES = {
     "last-layer": "--set model.stages=false",
     "resnet50": "--set model.backbone=timm:resnet50.a1_in1k",
-    "dinov2": f"--set model.backbone={shlex.quote(str(HERE / 'dinov2.py'))}:small --set data.image_size=98",
+    "dinov2": "--set model.backbone=dinov2-small --set data.image_size=98",
 }
 for name, compared in COMPARED.items():
     STUDIES |= {
         f"strategies-{name}": f"{compared} --strategies feal,random,recommended --seeds 20",
         f"all-strategies-{name}": f"{compared} --strategies {ALL} --seeds 5",
     }
-for name, recipe in {"cells": CELLS, "lesions": SKIN}.items():
+for name, few in FEW.items():
+    plain, preset = f"few_labels.toml {few}", f"few-labels {few}"
     STUDIES |= {
-        f"{name}-recipe": f"{recipe} --strategies recommended --vary query.allocation=adaptive,proportional",
-        f"{name}-equal": f"{recipe} {EQUAL} --strategies random,recommended --ceiling",
-        f"{name}-trained": f"{recipe} {TRAINED} --strategies random,feal",
+        f"{name}-equal": f"{plain} {EQUAL} --strategies random,recommended",
+        f"{name}-plain": f"{plain} --strategies recommended",
+        f"{name}-parts": f"{preset} --strategies recommended {PARTS}",
+        f"{name}-rivals": f"{preset} --strategies random,uherding,dropquery,bait --ceiling",
+        f"{name}-feal": f"{preset} {EQUAL} --set model.head=edl --set train.learning_rate=1e-2 "
+        f"--strategies feal {PARTS}",
     }
-    STUDIES |= {f"{name}-{key}": f"{recipe} {own} --strategies recommended" for key, own in FEATURES.items()}
+    STUDIES |= {f"{name}-{key}": f"{plain} {own} --strategies recommended" for key, own in FEATURES.items()}
 
 
 def arguments(name: str, data: Path) -> list[str]:
@@ -90,7 +101,7 @@ def run(name: str, data: Path, extra: list[str]) -> None:
     subprocess.run(command, check=True)
     rows = pd.read_csv(out / "metrics.csv", keep_default_na=False)
     last = rows.cycle == rows.groupby("strategy").cycle.transform("max")
-    kept = rows[last & ((rows.site == "") | rows.metric.isin(["uar", "dice"]))]
+    kept = rows[(last & ((rows.site == "") | (rows.metric == "uar"))) | (rows.metric == "dice")]
     (HERE / "results").mkdir(exist_ok=True)
     kept.to_csv(HERE / "results" / f"{name}.csv", index=False, float_format="%.5f")
 

@@ -54,9 +54,11 @@ def test_training_is_finished_on_all_labels_once_omega_is_found(source, tmp_path
     changes = {"train.rounds": 8, "query.cycles": 1, "query.budget": 25, "calibration.validation": 0.3}
     heard = requests_of(source, tmp_path, changes, Train | Calibrate)
     lessons = [request.lesson for request in heard if isinstance(request, Train)]
-    assert [lesson.all_labels for lesson in lessons] == [False] * 8 + [True] * 2
-    assert [lesson.rate for lesson in lessons[8:]] == pytest.approx([0.05, 0.025])
-    assert {type(request) for request in heard[8:-2]} == {Calibrate}
+    assert [lesson.all_labels for lesson in lessons] == [False] * 5 + [True] * 5
+    assert [lesson.rate for lesson in lessons] == pytest.approx(
+        [0.025 * (1 + np.cos(np.pi * step / 5)) for step in range(5)] * 2
+    )
+    assert {type(request) for request in heard[5:-5]} == {Calibrate}
 
 
 def test_a_finished_model_keeps_less_of_omega_the_fewer_labels_found_it(tmp_path):

@@ -124,13 +124,13 @@ def _train(
                     optimiser.step()
         return [len(images) / sum(map(len, sets)) for images in sets]
 
-    for round_ in range(schedule.rounds + schedule.finishing_rounds):
+    for round_ in range(schedule.total):
         shares, states = update(schedule.lesson(cycle, round_)), [client.state_dict() for client in clients]
         server.load_state_dict(
             {key: sum(w * state[key] for w, state in zip(shares, states, strict=True)) for key in states[0]}
         )
     if cycle < experiment.query.cycles:
-        update(schedule.afterwards(cycle, all_labels=schedule.finishing_rounds > 0))
+        update(schedule.afterwards(cycle, all_labels=schedule.finish > 0))
     return server, clients
 
 

@@ -160,8 +160,8 @@ class CalibrationConfig(Section):
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of acquired labels held out for it. They count against the budget."""
     finish: Annotated[float, Field(ge=0, le=1)] = 0.25
-    """Once ω is found, train on for this share of the rounds, on the held-out labels too, and draw ω
-    towards 1 where few labels found it. 0 is the paper's plain hold-out, as with `train.stop_on`."""
+    """Add this share of the rounds, search for ω half-way, and train the rest on the held-out labels too. ω
+    is drawn towards 1 where few labels found it. 0 is the paper's plain hold-out, as with `train.stop_on`."""
     rule: Literal["paper", "rescale", "probabilities"] = "probabilities"
     """All predict the same probabilities. `paper` uses α·ω, and `rescale` then restores Σα. `probabilities`
     does too, but scores unfamiliar inputs by the α that ω has not touched."""

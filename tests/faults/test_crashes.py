@@ -195,9 +195,9 @@ def test_a_second_process_is_refused_and_ctrl_c_stops_the_first(two_sites, tmp_p
     def one_round(name, site, request):
         reply = site.handle(request)
         if isinstance(request, Train):
-            raise StopIteration(request.round)
+            raise SystemExit(request.round)
         return reply
 
-    with pytest.raises(StopIteration) as resumed:
+    with pytest.raises(SystemExit) as resumed:
         study.run_through(one_round, experiment, tmp_path)
-    assert resumed.value.value == saved_rounds()
+    assert resumed.value.code == saved_rounds()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -91,21 +91,22 @@ class Gradient(Algorithm):
         return State(record, self._told(weights, record.training_counts()), server)
 
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
-        record, rounds = state.record, self.schedule.rounds
+        record = state.record
         inherited = previous.record.optimisers if previous else {}
         judges = [site for site in federation.present if any(record.holdings[site].validation_counts)]
-        total = rounds + (self.schedule.finishing_rounds if judges else 0)
+        schedule = self.schedule if judges else replace(self.schedule, finish=0)
+        rounds, total = schedule.before_omega, schedule.total
 
         def rounds_until(last: int) -> Iterator[Stage]:
             while record.rounds < last and not (self.stopping and self.stopping.exhausted(state)):
                 with federation.phase("train"):
-                    self._round(federation, state, inherited)
+                    self._round(federation, state, inherited, schedule.lesson(record.cycle, record.rounds))
                     if self.stopping:
                         self.stopping.keep_best(federation, state, judges)
                 yield Stage(f"round {record.rounds} of {total}", record.rounds / total)
 
         yield from rounds_until(rounds)
-        if record.rounds <= rounds:  # A run that resumes among the finishing rounds is past this.
+        if not record.all_labels:  # A run that resumes among the finishing rounds is past this.
             state.weights = state.best or state.weights
             self._hand_on(state, inherited)
             if self.omega:
@@ -146,9 +147,10 @@ class Gradient(Algorithm):
                 "server", copy.deepcopy(state.server)
             )
 
-    def _round(self, federation: Federation, state: State, inherited: Mapping[str, Mark]) -> None:
-        record = state.record
-        cycle, lesson = record.cycle, self.schedule.lesson(record.cycle, record.rounds)
+    def _round(
+        self, federation: Federation, state: State, inherited: Mapping[str, Mark], lesson: Lesson
+    ) -> None:
+        record, cycle = state.record, state.record.cycle
         held = {site: record.holdings[site] for site in federation.present}
         sizes = {site: own.labels if lesson.all_labels else own.training for site, own in held.items()}
         latest = {**inherited, **_marks(cycle, record.last_rounds)}

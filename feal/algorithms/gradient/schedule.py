@@ -27,22 +27,31 @@ class Schedule:
     shape: str
     restart: bool
     finish: float
-    """The further training on all labels that follows the search for ω, as a share of the first."""
+    """The training that is added to a cycle where ω is searched within it, as a share of the rest."""
 
     @property
-    def finishing_rounds(self) -> int:
-        return _whole(self.finish * self.rounds)
+    def total(self) -> int:
+        return self.rounds + _whole(self.finish * self.rounds)
+
+    @property
+    def before_omega(self) -> int:
+        """The rounds without the validation labels. Half leaves those labels time to be learnt.
+
+        Without a restart the next cycle goes on from this point, so it must come after all of `rounds`.
+        """
+        return math.ceil(self.total / 2) if self.finish and self.restart else self.rounds
 
     def lesson(self, cycle: int, round_: int) -> Lesson:
-        """The rounds from `rounds` on are the finishing ones, over which the rate falls once more."""
-        age = self._age(cycle, round_)
-        if round_ < self.rounds:
-            return Lesson(
-                rate=self._rate(round_ / self.rounds), epochs=self.epochs, age=age, all_labels=False
-            )
-        rate = self._rate((round_ - self.rounds) / self.finishing_rounds)
-        epochs = _whole(self.finish * self.rounds * self.epochs / self.finishing_rounds)
-        return Lesson(rate=rate, epochs=epochs, age=age, all_labels=True)
+        """The rate falls until the search for ω, and once more over the finishing rounds after it."""
+        finishing = round_ >= self.before_omega
+        first, last = (self.before_omega, self.total) if finishing else (0, self.before_omega)
+        added = self.finish * self.rounds * self.epochs
+        return Lesson(
+            rate=self._rate((round_ - first) / (last - first)),
+            epochs=self.epochs if round_ < self.rounds else _whole(added / (self.total - self.rounds)),
+            age=self._age(cycle, round_),
+            all_labels=finishing,
+        )
 
     def afterwards(self, cycle: int, all_labels: bool) -> Lesson:
         """The update that makes a site's local model. The schedule's last rate may be all but 0."""

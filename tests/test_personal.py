@@ -25,14 +25,14 @@ def three_sites(samples, width):
     for site in range(3):
         labels = rng.integers(3, size=samples + site)
         x = ridge.with_bias(rng.normal(site, 1 + site, (len(labels), width)) + labels[:, None])
-        units = personal.Units.of(x.sum(axis=0), (x**2).sum(axis=0))
-        sites.append(personal.PersonalRegression(x, labels, rng.uniform(0.5, 2, 3), units, OWN_RIDGE))
+        scale = personal.own_scale(x.sum(axis=0), (x**2).sum(axis=0))
+        sites.append(personal.PersonalRegression(x, labels, rng.uniform(0.5, 2, 3), scale, OWN_RIDGE))
     return sites
 
 
 def as_one_regression(sites):
     """Each site's features once in columns that all share, and once in columns of its own."""
-    rows = [site.units.rows(site.x) for site in sites]
+    rows = [site.x * site.scale for site in sites]
     design = np.hstack([np.vstack(rows) / SHARED_RIDGE**0.5, linalg.block_diag(*rows) / OWN_RIDGE**0.5])
     targets = np.eye(3)[np.concatenate([site.labels for site in sites])]
     return design, targets, np.concatenate([site.weights[site.labels] for site in sites])
@@ -130,3 +130,17 @@ def test_own_normalisation_layers_are_all_that_differs(tmp_path):
     assert all((array != shared[name]).any() for name, array in own.items())
     with pytest.raises(feal.InputError, match="no normalisation layers"):
         run(made_up.table(tmp_path), tmp_path / "mlp", {"model.personalise": "norm"})
+
+
+def test_a_site_keeps_the_recall_of_classes_that_are_rare_there(tmp_path):
+    skewed = {"data.partition": "dirichlet", "data.concentration": 0.3, "data.imbalance": 1}
+    skewed |= {"model.head": "analytic", "query.strategy": "recommended", "query.cycles": 4}
+    means = []
+    for personalise in False, True:
+        scores = (
+            run("digits", tmp_path / str(personalise), skewed | {"model.personalise": personalise})
+            .cycles()[-1]
+            .scores
+        )
+        means.append(np.mean([s.value for s in scores if s.site and s.metric == "uar"]))
+    assert means[1] > means[0] - 0.03

@@ -108,8 +108,8 @@ class Design:
             if self.levelled:
                 weights = weights * personal.levelling(np.bincount(labelled.targets, minlength=len(weights)))
             sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(site.data.pool, problem.view))
-            x, units = self.rows(labelled.samples, problem.view), personal.Units.of(*np.asarray(sums))
-            made = personal.PersonalRegression(x, labelled.targets, weights, units, problem.own_ridge)
+            x, scale = self.rows(labelled.samples, problem.view), personal.own_scale(*np.asarray(sums))
+            made = personal.PersonalRegression(x, labelled.targets, weights, scale, problem.own_ridge)
             self._personal[labelled] = key, made
         return self._personal[labelled][1]
 

@@ -12,12 +12,11 @@ from scipy import linalg
 from feal.maths import ridge
 from feal.maths.arrays import Array, Arrays
 
-OWN_RIDGE = 2.0
-"""μ, in units of the λ that leave-one-out chose for the plain fit."""
-_PRIOR_LABELS, _PRIOR_SAMPLES = 2, 5
+OWN_RIDGE = 5.0
+"""μ, in units of the λ that leave-one-out chose for the plain fit. Under a weaker one, a site learns how
+common its classes are, and loses the recall of those that are rare there."""
+_PRIOR_LABELS = 5
 _SHARED_VARIANCE = 0.2
-_BIAS_SHARE = 0.1
-"""Of a sample's squared length. Centring moves each site's origin, so the bias must be cheap to learn."""
 
 
 def levelling(counts: Array) -> Array:
@@ -31,38 +30,21 @@ def class_weights(counts: Array) -> Array:
     return np.asarray(ridge.class_weights(pooled) * pooled / np.where(pooled > 0, levelled, 1))
 
 
-@dataclass(frozen=True)
-class Units:
-    """A site's own origin and scale for features that the federation has standardised, and for the 1."""
+def own_scale(total: Array, squares: Array) -> Array:
+    """A site's factor on each feature that the federation has standardised, from Σx and Σx² over its pool.
 
-    origin: Array
-    scale: Array
-
-    @classmethod
-    def of(cls, total: Array, squares: Array) -> "Units":
-        """From Σx and Σx² over its pool. A pool can be small, so the federation's units have a say."""
-        count = total[-1]
-        origin = total / (count + _PRIOR_SAMPLES)
-        variance = np.maximum(squares / count - (total / count) ** 2, 0)
-        scale = 1 / np.sqrt((1 - _SHARED_VARIANCE) * variance + _SHARED_VARIANCE)
-        origin[-1], scale[-1] = 0, np.sqrt(_BIAS_SHARE * len(total))
-        return cls(origin, scale)
-
-    def rows(self, x: Array) -> Array:
-        return np.asarray((x - self.origin) * self.scale)
-
-    def folded(self, solution: Array) -> Array:
-        """The weights that give on x what `solution` gives on `rows(x)`."""
-        weight = solution * self.scale[:, None]
-        weight[-1] -= self.origin @ weight
-        return np.asarray(weight)
+    A pool can be small, so the federation's variance has a say. The origin stays: centring on a pool would
+    take the site's commonest class for the mean of all.
+    """
+    variance = np.maximum(squares / total[-1] - (total / total[-1]) ** 2, 0)
+    return np.append(1 / np.sqrt((1 - _SHARED_VARIANCE) * variance[:-1] + _SHARED_VARIANCE), 1)
 
 
 @dataclass(frozen=True)
 class PersonalRegression(ridge.Regression):
-    """With Z = √w·X, Y = √w·one-hot and H = (ZᵀZ + μI)⁻¹Zᵀ, the site's own part is V = H(Y − ZW)."""
+    """With Z = √w·X·scale, Y = √w·one-hot and H = (ZᵀZ + μI)⁻¹Zᵀ, the site's own part is V = H(Y − ZW)."""
 
-    units: Units
+    scale: Array
     own_ridge: float
 
     def moments(self) -> Arrays:
@@ -83,7 +65,7 @@ class PersonalRegression(ridge.Regression):
         return np.asarray((y - residuals / unexplained[..., None]) / self._root)
 
     def solution(self, shared: Array) -> Array:
-        return self.units.folded(shared + self._h @ (self._y - self._z @ shared))
+        return np.asarray(self.scale[:, None] * (shared + self._h @ (self._y - self._z @ shared)))
 
     @cached_property
     def _root(self) -> Array:
@@ -91,7 +73,7 @@ class PersonalRegression(ridge.Regression):
 
     @cached_property
     def _z(self) -> Array:
-        return np.asarray(self._root * self.units.rows(self.x))
+        return np.asarray(self._root * self.x * self.scale)
 
     @cached_property
     def _y(self) -> Array:

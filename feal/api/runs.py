@@ -48,7 +48,10 @@ def compare(
     out: str | os.PathLike[str] = "runs/default-benchmark",
     *,
     data: object = None,
-    strategies: str | Iterable[str | Plugin] = ("feal", "random"),
+    strategies: str | Iterable[str | Plugin] | None = None,
+    methods: str | Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
+    control: str | None = None,
+    metric: str | None = None,
     seeds: int = 5,
     workers: int | None = 1,
     vary: Mapping[str, Iterable[Any]] | None = None,
@@ -56,11 +59,16 @@ def compare(
     ray_address: str | None = None,
     progress: bool = False,
 ) -> Result:
-    """Run each strategy with each of `seeds` seeds, as `feal benchmark` does, or add what `out` lacks.
+    """Run each strategy or method with `seeds` seeds, as `feal benchmark` does, or add what `out` lacks.
 
-    A strategy is a name, `file.py:function` or a function, and `data` is as for `run`. Several `workers`
-    run on Ray, and None takes as many as fit. `vary` repeats everything for each value, as in
-    `{"query.budget": [10, 20]}`, and `ceiling` also trains on all labels.
+    A strategy is a name, `file.py:function` or a function. `methods` are names of the experiment's own, or
+    a dict such as `{"softmax": {"model.head": "softmax", "query.strategy": "entropy"}}`. With neither, all of
+    the experiment's methods are compared, or else feal and random. The others are tested against `control`,
+    on `metric`.
+
+    `data` is as for `run`, or a list of paths for several data sets. Several `workers` run on Ray, and None
+    takes as many as fit. `vary` repeats everything for each value, as in `{"query.budget": [10, 20]}`, and
+    `ceiling` also trains on all labels.
 
     If trials fail, the others are finished and reported before `FealError` is raised.
     """
@@ -68,9 +76,20 @@ def compare(
     from feal.benchmark import results, words
 
     folder = Path(out).expanduser().absolute()
-    with session(experiment, data) as (settled, references):
-        plan = benchmark.Plan.parse(settled, strategies, seeds, words.as_words(vary or {}), ceiling)
-        references += [contender.strategy for contender in plan.contenders]
+    sources = _paths(data)
+    with session(experiment, sources[0] if sources else data) as (settled, references):
+        plan = benchmark.Plan.parse(
+            settled,
+            strategies,
+            seeds,
+            words.as_words(vary or {}),
+            ceiling,
+            methods=methods,
+            data=sources,
+            control=control,
+            metric=metric,
+        )
+        references += [name for contender in plan.contenders for name in contender.references()]
         references += [value for values in plan.vary.values() for value in values]
         resources = benchmark.Resources(workers, ray_address)
         outcome = benchmark.run(plan, folder, resources, print_lines if progress else silent)
@@ -78,6 +97,13 @@ def compare(
         outcome.raise_failures()
     header, rows = results.tables(folder, results.finished(folder), list(plan.vary))["metrics"]
     return Result(folder, pd.DataFrame(rows, columns=header), Report(page))
+
+
+def _paths(data: object) -> list[str]:
+    """Empty unless the data is a list of paths."""
+    if isinstance(data, list) and all(isinstance(item, str | os.PathLike) for item in data):
+        return list(map(os.fspath, data))
+    return []
 
 
 def _metrics(folder: records.RunFolder, cycles: list[records.CycleRecord]) -> pd.DataFrame:

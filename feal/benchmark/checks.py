@@ -4,15 +4,21 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from feal import data
 from feal.assembly import check_experiment
-from feal.benchmark.plan import Plan, Trial
-from feal.config import Experiment
+from feal.benchmark.plan import DATA, NO_STRATEGY, Cell, Plan, Trial
+from feal.config import DataConfig, Experiment
 from feal.config.changes import differences, plugin_digests
 from feal.coordinator import opening
 from feal.engines.checks import ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
-from feal.storage.records import CEILING, RunFolder, RunRecord, TrialRecord
+from feal.report.metrics import Metric
+from feal.report.results import Run, require_control
+from feal.site import simulated_sites
+from feal.storage.records import CEILING, RunFolder, RunRecord, SkippedCell, TrialRecord
 
 
 @dataclass(frozen=True)
@@ -24,46 +30,126 @@ class Federated:
 
 
 class Checks:
-    """Loads the data once for each seed and variation, which also fills the cache that the trials read."""
+    """Loads the data once for each first cycle, which also fills the cache that the trials read."""
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._seen: dict[tuple[object, ...], Federated] = {}
+        self._seen: dict[str, Federated] = {}
+        self._earlier: dict[str, dict[str, str]] = {}
+        self._unchecked_metric = Metric.chosen(plan.metric) if plan.metric else None
         self._warned: set[str] = set()
-        self._digests: dict[Trial, dict[str, str]] = {}
+        self._digests: dict[str, dict[str, str]] = {}
 
-    def settings(self, trials: list[Trial]) -> None:
+    def possible(self) -> tuple[list[Trial], list[SkippedCell]]:
+        """The trials of the cells that can be run, and the other cells.
+
+        A name or a value that is possible in no cell is a mistake, and is refused.
+        """
+        plan, reasons = self._plan, {}
+        cells = dict(enumerate(plan.cells()))
+        # Whatever needs no data is refused before any is read.
+        for check in self._settings, self._suits_data:
+            for place, cell in cells.items():
+                try:
+                    if place not in reasons:
+                        check(plan.trial(cell, plan.seeds[0]))
+                except InputError as error:
+                    reasons[place] = error
+            kept = [cell for place, cell in cells.items() if place not in reasons]
+            used = {part for cell in kept for part in _parts(cell)}
+            for place, error in reasons.items():
+                if not used >= _parts(cells[place]):
+                    raise self._named(cells[place], error)
+        trials = plan.trials(kept)
         for trial in trials:
-            check_experiment(trial.experiment)
+            self._suits_data(trial)
             for run in filter(None, (trial, trial.start)):
-                self._digests[run] = plugin_digests(run.experiment)
-        for trial in trials:
-            check_experiment(trial.experiment, self.data(trial).task)
+                self._digests[run.folder] = plugin_digests(run.experiment)
+        for place, error in reasons.items():
+            self._progress(Event(text=f"Skipping {cells[place]}: {error}"))
+        return trials, [
+            SkippedCell(strategy=cells[place].label, varied=cells[place].varied, reason=str(error))
+            for place, error in reasons.items()
+        ]
+
+    def _named(self, cell: Cell, error: InputError) -> InputError:
+        is_method = any(c.is_method and c.label == cell.label for c in self._plan.contenders)
+        return InputError(f"With the method '{cell.label}': {error}") if is_method else error
+
+    def _settings(self, trial: Trial) -> None:
+        if trial.experiment.query.oracle == "human":
+            raise InputError(
+                "A benchmark would ask people for the labels of every trial. Use `feal run` with them, "
+                'or set query.oracle = "simulated".'
+            )
+        check_experiment(trial.experiment)
+
+    def _suits_data(self, trial: Trial) -> None:
+        check_experiment(trial.experiment, self.data(trial).task)
+        if own := [key for key in trial.method or () if key.startswith("data.")]:
+            plan, seed = self._plan, trial.experiment.seed
+            grid = {k: v for k, v in plan.settings(trial.varied).items() if k.startswith("data.")}
+            if _tested(trial.experiment.data, seed) != _tested(plan.experiment.updated(grid).data, seed):
+                raise InputError(
+                    f"It sets {', '.join(own)}, and so has other test samples than the rest. Methods are "
+                    "compared on one split: set that for all of them, or use --vary."
+                )
 
     def data(self, trial: Trial) -> Federated:
-        seed = trial.experiment.seed
-        if (key := (seed, *sorted(trial.varied.items()))) not in self._seen:
-            self._seen[key] = self._federate(self._plan.first_cycle(seed, trial.varied).experiment)
+        first = trial.start or trial
+        if (key := _up_to_strategy(first.experiment)) not in self._seen:
+            self._seen[key] = self._federate(first.experiment)
         return self._seen[key]
+
+    def control(self, finished: list[TrialRecord]) -> None:
+        names = [n for n in (*self._plan.labels, *(r.strategy for r in finished)) if n != CEILING]
+        if self._plan.control is not None:
+            require_control(self._plan.control, names)
+
+    def metric(self, folder: Path) -> None:
+        """On the first run that has scores, since a user's own metric names its values only then."""
+        if self._unchecked_metric and (scored := Run.read(folder).scored):
+            self._unchecked_metric.require_among(scored)
+            self._unchecked_metric = None
 
     def agreement(self, finished: list[TrialRecord], out: Path) -> None:
         """Refuse a plan whose trials could not stand beside those that are finished."""
         plan = self._plan
-        labels = {CEILING, *(contender.label for contender in plan.contenders)}
         for record in finished:
             if record.varied.keys() != plan.vary.keys():
                 before, now = (", ".join(keys) or "nothing" for keys in (record.varied, plan.vary))
                 raise _different(out, [f"it varies {before}, and this command varies {now}"])
-            start, stored = plan.first_cycle(record.seed, record.varied), RunFolder(out / record.folder).run()
-            if record.strategy in labels:
-                old, new = stored.experiment, plan.trial(record.strategy, start).experiment
-            else:
-                old, new = _with_strategy_of(start.experiment, stored.experiment), start.experiment
+            stored = RunFolder(out / record.folder).run()
+            old, new = self._then_and_now(record, stored.experiment)
             if changes := differences(old, new, stored.plugins):
                 own = out.joinpath(*Path(record.folder).parts[:2])
-                theirs = all("query.strategy" in c or c.startswith("query.options") for c in changes)
+                keys = ["query.strategy", "query.options", *(record.method or ()), *self._keys_of(record)]
+                theirs = all(any(key in change for key in keys) for change in changes)
                 raise _different(out, changes, f", delete {own} to repeat its trials" if theirs else "")
-            opening.check_data(stored, self.data(start).fingerprints, out)
+            opening.check_data(stored, self._fingerprints(new), out)
+
+    def _keys_of(self, record: TrialRecord) -> list[str]:
+        return [key for c in self._plan.contenders if c.label == record.strategy for key in c.settings]
+
+    def _then_and_now(self, record: TrialRecord, stored: Experiment) -> tuple[Experiment, Experiment]:
+        """A strategy that the plan no longer names is left out of both, since its code may be gone."""
+        plan = self._plan
+        unnamed_data = plan.sources and record.varied[DATA] not in plan.sources
+        place = {DATA: stored.data.source} if unnamed_data else {}
+        if record.strategy in (CEILING, *plan.labels):
+            varied = {key: value for key, value in record.varied.items() if key not in place}
+            return stored, plan.experiment_for(Cell(record.strategy, varied), record.seed).updated(place)
+        settings = (record.method or {}) | plan.settings(record.varied) | place | {"seed": record.seed}
+        return stored.updated(NO_STRATEGY), plan.experiment.updated(settings).updated(NO_STRATEGY)
+
+    def _fingerprints(self, experiment: Experiment) -> dict[str, str]:
+        if (key := _up_to_strategy(experiment)) in self._seen:
+            return self._seen[key].fingerprints
+        if key not in self._earlier:
+            with tempfile.TemporaryDirectory() as nowhere:
+                sites = simulated_sites(experiment, Path(nowhere))
+            self._earlier[key] = {name: site.data.fingerprint for name, site in sites.items()}
+        return self._earlier[key]
 
     def resumable(self, trial: Trial, stored: RunRecord) -> bool:
         """Whether an unfinished run was begun with these settings, plug-ins and data."""
@@ -73,7 +159,7 @@ class Checks:
     def edited(self, trial: Trial) -> str | None:
         """Trials that ran different code must not be averaged."""
         now = plugin_digests(trial.experiment)
-        if changed := [key for key, digest in self._digests[trial].items() if now.get(key) != digest]:
+        if changed := [key for key, digest in self._digests[trial.folder].items() if now.get(key) != digest]:
             return f"The file behind {changed[0]} was edited while the benchmark ran."
         return None
 
@@ -90,10 +176,19 @@ class Checks:
         return Federated({site.name: site.data.fingerprint for site in sites}, task)
 
 
-def _with_strategy_of(source: Experiment, experiment: Experiment) -> Experiment:
-    return experiment.updated(
-        {"query.strategy": source.query.strategy, "query.options": source.query.options}
-    )
+def _parts(cell: Cell) -> set[object]:
+    return {cell.label, *cell.varied.items()}
+
+
+def _up_to_strategy(experiment: Experiment) -> str:
+    return experiment.model_dump_json(exclude={"query": {"strategy", "options"}})
+
+
+def _tested(config: DataConfig, seed: int) -> list[tuple[int, str]]:
+    """The test samples and their labels, wherever they are dealt."""
+    sites = data.federate(data.load(config), config, seed).values()
+    rows = np.concatenate([site.test.rows for site in sites])
+    return sorted(zip(rows, np.concatenate([site.test_truth.names for site in sites]), strict=True))
 
 
 def _different(out: Path, changes: list[str], remedy: str = "") -> InputError:

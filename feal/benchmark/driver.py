@@ -37,13 +37,16 @@ class Outcome:
 def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outcome:
     if not BenchmarkRecord.file(out).exists():
         opening.require_empty(out)
-    trials, checks = plan.trials(), Checks(plan, progress)
-    checks.settings(trials)
+    checks = Checks(plan, progress)
+    checks.control(results.finished(out))
+    trials, skipped = checks.possible()
     failures: dict[str, str] = {}
     with store.exclusive(out):
         earlier = results.finished(out)
         checks.agreement(earlier, out)
-        book = results.Results(out, plan, trials, earlier)
+        for record in earlier[:1]:
+            checks.metric(out / record.folder)
+        book = results.Results(out, plan, trials, earlier, skipped)
         missing = [trial for trial in trials if not book.trials[trial.folder].done]
         if already := len(trials) - len(missing):
             progress(Event(text=f"{already} of {len(trials)} trials are already done in {out}."))
@@ -56,7 +59,9 @@ def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outc
                         folders.drop_state(out / trial.folder)
                     else:
                         failures[str(trial)] = error
-                    result = results.headline(out / trial.folder) if error is None else f"failed. {error}"
+                    result = (
+                        f"failed. {error}" if error else results.headline(out / trial.folder, plan.metric)
+                    )
                     progress(Event(text=f"Trial {count} of {len(trials)} ({trial}): {result}"))
         finally:
             book.write_tables()

@@ -1,17 +1,19 @@
 """Which trials a benchmark has, and the experiment of each."""
 
+import hashlib
 import itertools
+import json
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import PurePosixPath
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from feal import query
 from feal.benchmark import words
 from feal.benchmark.words import Contender
-from feal.config import Experiment, objects, parsing
+from feal.config import Experiment, parsing
 from feal.errors import InputError, did_you_mean
 from feal.query.options import parameters
 from feal.storage import store
@@ -19,37 +21,50 @@ from feal.storage.records import CEILING, TrialRecord
 
 FIRST_CYCLE = "first cycle"
 MAX_TRIALS = 100_000
-_NO_STRATEGY = {"query.strategy": "random", "query.options": {}}
+DATA = "data.source"
+NO_STRATEGY = {"query.strategy": "random", "query.options": {}}
 _ALL_LABELS = {"query.cycles": 1, "query.initial": "100%", "query.limit": None}
+
+
+class Cell(NamedTuple):
+    """The trials that differ in their seed alone."""
+
+    label: str
+    varied: dict[str, str]
+
+    def __str__(self) -> str:
+        return ", ".join([self.label, *(f"{key}={value}" for key, value in self.varied.items())])
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One run. `start` is the first cycle that it shares with the other strategies."""
+    """One run. `start` is the first cycle that it shares with those that differ in their strategy alone."""
 
     label: str
     varied: dict[str, str]
     experiment: Experiment
+    top: tuple[str, ...]
     start: "Trial | None" = None
+    until: int | None = None
+    method: dict[str, Any] | None = None
 
     @property
     def folder(self) -> str:
         """Relative to the benchmark's."""
-        top = ["first-cycles"] if self.until else ["trials", store.folder_name(self.label)]
         variation = [store.folder_name(f"{key}={value}") for key, value in sorted(self.varied.items())]
-        return str(PurePosixPath(*top, *variation, f"seed-{self.experiment.seed}"))
-
-    @property
-    def until(self) -> int | None:
-        return 1 if self.label == FIRST_CYCLE else None
+        return str(PurePosixPath(*self.top, *variation, f"seed-{self.experiment.seed}"))
 
     def record(self) -> TrialRecord:
-        seed = self.experiment.seed
-        return TrialRecord(strategy=self.label, seed=seed, varied=self.varied, folder=self.folder)
+        return TrialRecord(
+            strategy=self.label,
+            seed=self.experiment.seed,
+            varied=self.varied,
+            folder=self.folder,
+            method=self.method,
+        )
 
     def __str__(self) -> str:
-        varied = (f"{key}={value}" for key, value in self.varied.items())
-        return ", ".join([self.label, *varied, f"seed {self.experiment.seed}"])
+        return f"{Cell(self.label, self.varied)}, seed {self.experiment.seed}"
 
 
 @dataclass(frozen=True)
@@ -59,71 +74,129 @@ class Plan:
     seeds: range
     vary: dict[str, list[str]]
     ceiling: bool
+    sources: dict[str, str] = field(default_factory=dict)
+    """Where there are several data sets, by the names that they have as values of `data.source`."""
+    control: str | None = None
+    metric: str | None = None
+    _starts: dict[str, Trial] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def parse(
         cls,
         experiment: Experiment,
-        strategies: str | Iterable[str | objects.Plugin],
+        strategies: words.Strategies | None,
         seeds: int,
         vary: list[str],
         ceiling: bool,
+        *,
+        methods: words.Methods | None = None,
+        data: Sequence[str] = (),
+        control: str | None = None,
+        metric: str | None = None,
     ) -> Self:
         """From the words of the command line, or with functions among the strategies."""
         if not isinstance(seeds, Integral) or not 1 <= seeds <= MAX_TRIALS:
             raise InputError(f"--seeds should be from 1 to {MAX_TRIALS}, but is {seeds}.")
-        span = range(experiment.seed, experiment.seed + seeds)
-        plan = cls(experiment, words.contenders(strategies), span, words.variations(vary), ceiling)
-        count = seeds * len(plan.contenders) * math.prod(map(len, plan.vary.values()))
+        contenders, varied = words.contenders(experiment, strategies, methods), words.variations(vary)
+        sources = {}
+        if len(data) > 1:
+            if DATA in varied:
+                raise InputError(f"Name the data sets with --data or with --vary {DATA}, not with both.")
+            sources = words.data_sets([experiment.updated({DATA: path}).data.source for path in data])
+            varied = {DATA: list(sources)} | varied
+        count = seeds * len(contenders) * math.prod(map(len, varied.values()))
         if count > MAX_TRIALS:
             raise InputError(f"That makes {count} trials, and {MAX_TRIALS} is the most. Vary less.")
-        for varied in plan.variations():
-            plan._check(plan._varied(experiment.seed, varied))
+        span, shared = range(experiment.seed, experiment.seed + seeds), experiment.updated({"methods": {}})
+        plan = cls(shared, contenders, span, varied, ceiling, sources, control, metric)
+        plan._check_options()
         return plan
 
-    def variations(self) -> list[dict[str, str]]:
-        return [dict(zip(self.vary, v, strict=True)) for v in itertools.product(*self.vary.values())]
+    @property
+    def labels(self) -> list[str]:
+        return [CEILING] * self.ceiling + [contender.label for contender in self.contenders]
 
-    def trials(self) -> list[Trial]:
+    def cells(self) -> list[Cell]:
+        grid = (dict(zip(self.vary, v, strict=True)) for v in itertools.product(*self.vary.values()))
+        return [Cell(label, varied) for varied in grid for label in self.labels]
+
+    def trials(self, cells: list[Cell] | None = None) -> list[Trial]:
         """Seed by seed, so that a benchmark that is stopped early has whole pairs."""
-        labels = [CEILING] * self.ceiling + [contender.label for contender in self.contenders]
-        starts = [self.first_cycle(seed, varied) for seed in self.seeds for varied in self.variations()]
-        return [self.trial(label, start) for start in starts for label in labels]
+        cells = self.cells() if cells is None else cells
+        return [self.trial(cell, seed) for seed in self.seeds for cell in cells]
 
-    def first_cycle(self, seed: int, varied: dict[str, str]) -> Trial:
-        """No strategy has a say in it: its labels are drawn at random."""
-        return Trial(FIRST_CYCLE, varied, self._varied(seed, varied).updated(_NO_STRATEGY))
-
-    def trial(self, label: str, start: Trial) -> Trial:
+    def trial(self, cell: Cell, seed: int) -> Trial:
+        label, varied = cell
+        top, experiment = ("trials", store.folder_name(label)), self.experiment_for(cell, seed)
         if label == CEILING:
-            return Trial(label, start.varied, start.experiment.updated(_ALL_LABELS))
-        contender = next(contender for contender in self.contenders if contender.label == label)
-        experiment = self._varied(start.experiment.seed, start.varied)
-        options = _taken(contender, experiment.query.options) | contender.options
-        own = experiment.updated({"query.strategy": contender.strategy, "query.options": options})
-        return Trial(label, start.varied, own, start)
+            return Trial(label, varied, experiment, top)
+        own = self._contender(label)
+        start = self._start(experiment, own.settings, varied)
+        return Trial(label, varied, experiment, top, start, method=own.settings if own.is_method else None)
 
-    def _varied(self, seed: int, varied: dict[str, str]) -> Experiment:
-        settings = {key: parsing.parse_value(text) for key, text in varied.items()}
-        return self.experiment.updated(settings | {"seed": seed})
+    def experiment_for(self, cell: Cell, seed: int) -> Experiment:
+        grid = self.settings(cell.varied) | {"seed": seed}
+        if cell.label == CEILING:
+            return self.experiment.updated(grid).updated(NO_STRATEGY | _ALL_LABELS)
+        own = self._contender(cell.label)
+        return experiment_of(self.experiment, own.settings, grid, own.is_method)
 
-    def _check(self, experiment: Experiment) -> None:
-        if experiment.query.oracle == "human":
-            raise InputError(
-                "A benchmark would ask people for the labels of every trial. Use `feal run` with them, "
-                'or set query.oracle = "simulated".'
-            )
-        options = experiment.query.options
-        taken = {key for contender in self.contenders for key in _taken(contender, options)}
+    def _contender(self, label: str) -> Contender:
+        return next(contender for contender in self.contenders if contender.label == label)
+
+    def settings(self, varied: dict[str, str]) -> dict[str, Any]:
+        found = {key: parsing.parse_value(text) for key, text in varied.items()}
+        return found | ({DATA: self.sources[varied[DATA]]} if varied.get(DATA) in self.sources else {})
+
+    def _start(self, experiment: Experiment, own: dict[str, Any], varied: dict[str, str]) -> Trial:
+        """No strategy has a say in it. Its folder is named after whatever else a method changes."""
+        shared = dict(parsing.leaves(self.experiment.model_dump()))
+        changes = {
+            key: value
+            for key, value in own.items()
+            if shared.get(key, ...) != value and key != "query.strategy" and key not in _only_options(own)
+        }
+        digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
+        top = ("first-cycles", f"method-{digest}") if changes else ("first-cycles",)
+        first = experiment.updated(NO_STRATEGY)
+        start = Trial(FIRST_CYCLE, varied, first, top, until=1)
+        return self._starts.setdefault(start.folder, start)
+
+    def _check_options(self) -> None:
+        """The experiment's own, and those that are varied, must each be of use to some strategy."""
+        settings = self.settings({key: values[0] for key, values in self.vary.items()})
+        options = self.experiment.updated(_only_options(settings)).query.options
+        names = [
+            str(c.settings.get("query.strategy", self.experiment.query.strategy)) for c in self.contenders
+        ]
+        taken = {key for name in names for key in _taken(name, options)}
         if unknown := sorted(options.keys() - taken):
-            known = [key for c in self.contenders for key in query.resolve(c.strategy).defaults]
+            known = [key for name in names for key in query.resolve(name).defaults]
             hint = did_you_mean(unknown[0], known) if known else "They take none."
             raise InputError(f"None of the strategies has the option query.options.{unknown[0]}. {hint}")
 
 
-def _taken(contender: Contender, options: Mapping[str, Any]) -> dict[str, Any]:
+def experiment_of(
+    shared: Experiment, own: Mapping[str, Any], over: Mapping[str, Any], is_method: bool = True
+) -> Experiment:
+    """`over` wins against a method's keys, but not against the options in a strategy's brackets.
+
+    Options that are not the contender's own go to its strategy only if that has them.
+    """
+    experiment = shared.updated({**own, **over} if is_method else {**over, **own})
+    options = experiment.query.options
+    named = {key.split(".")[2] for key in own if key.startswith("query.options.")}
+    kept = named | _taken(experiment.query.strategy, options).keys()
+    return experiment.updated({"query.options": {key: options[key] for key in options if key in kept}})
+
+
+def _only_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if f"{key}.".startswith("query.options.")}
+
+
+def _taken(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the experiment's options that this strategy has."""
-    strategy = query.resolve(contender.strategy)
+    strategy = query.resolve(name)
     accepted = parameters(strategy.name, strategy.function)
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
     return {key: value for key, value in options.items() if takes_any or key in accepted}

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from feal.benchmark.plan import Plan, Trial
+from feal.report.metrics import Metric
+from feal.report.results import Run
 from feal.storage import records, store
-from feal.storage.records import BenchmarkRecord, RunFolder, TrialRecord
+from feal.storage.records import BenchmarkRecord, RunFolder, SkippedCell, TrialRecord
 
 
 def finished(out: Path) -> list[TrialRecord]:
@@ -19,8 +21,15 @@ def finished(out: Path) -> list[TrialRecord]:
 class Results:
     """The plan's trials, and those finished earlier that it does not name."""
 
-    def __init__(self, out: Path, plan: Plan, trials: list[Trial], earlier: list[TrialRecord]) -> None:
-        self._out, self._plan = out, plan
+    def __init__(
+        self,
+        out: Path,
+        plan: Plan,
+        trials: list[Trial],
+        earlier: list[TrialRecord],
+        skipped: list[SkippedCell],
+    ) -> None:
+        self._out, self._plan, self._skipped = out, plan, skipped
         self.trials = {trial.folder: trial.record() for trial in trials}
         for record in earlier:
             self.trials[record.folder] = record
@@ -36,7 +45,13 @@ class Results:
             store.write_csv(self._out / f"{name}.csv", header, rows)
 
     def _save(self) -> None:
-        record = BenchmarkRecord(experiment=self._plan.experiment, trials=list(self.trials.values()))
+        record = BenchmarkRecord(
+            experiment=self._plan.experiment,
+            trials=list(self.trials.values()),
+            skipped=self._skipped,
+            control=self._plan.control,
+            metric=self._plan.metric,
+        )
         store.write_json(BenchmarkRecord.file(self._out), record.model_dump(mode="json"))
 
 
@@ -57,7 +72,6 @@ def tables(
     }
 
 
-def headline(folder: Path) -> str:
-    scores = RunFolder(folder).cycles()[-1].scores
-    last = [score for score in scores if not score.site and score.metric in ("uar", "dice")][-1]
-    return f"pooled {'UAR' if last.metric == 'uar' else 'Dice'} {last.value:.3f}"
+def headline(folder: Path, metric: str | None) -> str:
+    run = Run.read(folder, Metric.chosen(metric) if metric else None)
+    return f"no {run.metric.title}" if run.final is None else f"pooled {run.metric.title} {run.final:.3f}"

@@ -36,6 +36,8 @@ class Schedule:
                 if edit := self._checks.edited(trial):
                     folders.remove(self._out / trial.folder)
                 yield from self._ended(trial, edit or error)
+                if not (edit or error):
+                    self._checks.metric(self._out / trial.folder)
 
     def _ended(self, trial: Trial, error: str | None) -> Iterator[Ending]:
         """A first cycle is no trial of its own, but its failure is that of all that start from it."""

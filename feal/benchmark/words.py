@@ -1,36 +1,62 @@
-"""The values of `--strategies` and `--vary`."""
+"""The values of `--strategies`, `--methods`, `--vary` and `--data`."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from feal.config import objects, parsing
+from feal.config import Experiment, methods, objects, parsing
 from feal.errors import InputError
-from feal.storage import records
+from feal.storage import records, store
 
 _TOKEN = re.compile(r"""(?<![^\s,=(\[{])(?:"(?:\\.|[^"\\])*"|'[^']*')|.""", re.DOTALL)
 _NOT_VARIED = {"seed": "--seeds", "query.strategy": "--strategies", "query": "a key such as query.budget"}
+DEFAULT_STRATEGIES = "feal,random"
+
+Strategies = str | Iterable[str | objects.Plugin]
+Methods = str | Iterable[str] | Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A strategy, and the options that were written in brackets after it."""
+    """A method, or a strategy with the options that were written in brackets after it."""
 
-    strategy: str
-    options: dict[str, Any]
+    label: str
+    settings: dict[str, Any]
+    is_method: bool
 
-    @property
-    def label(self) -> str:
-        options = ", ".join(f"{key}={written(value)}" for key, value in sorted(self.options.items()))
-        return records.strategy_label(self.strategy) + (f"({options})" if options else "")
+    def references(self) -> list[str]:
+        """To the Python objects among its settings."""
+        values = (value for _, value in parsing.flatten(self.settings))
+        return [value for value in values if isinstance(value, str) and objects.is_reference(value)]
 
 
-def contenders(strategies: str | Iterable[str | objects.Plugin]) -> list[Contender]:
+def contenders(
+    experiment: Experiment, strategies: Strategies | None, named: Methods | None
+) -> list[Contender]:
+    """Where neither are named, the experiment's methods, or else the default strategies."""
+    if strategies is None and named is None:
+        strategies, named = (
+            (None, list(experiment.methods)) if experiment.methods else (DEFAULT_STRATEGIES, None)
+        )
+    found = _methods(experiment, named or []) + _strategies([] if strategies is None else strategies)
+    if not found:
+        raise InputError("There is no strategy to compare. Name at least one.")
+    if any(contender.label.casefold() == records.CEILING for contender in found):
+        raise InputError(f"'{records.CEILING}' is the name of --ceiling's trials. Rename that method.")
+    # Names that differ in case alone would share a folder on Windows and macOS.
+    if twice := _repeated([store.folder_name(contender.label).casefold() for contender in found]):
+        name = next(c.label for c in found if store.folder_name(c.label).casefold() == twice)
+        raise InputError(f"Two of the methods and strategies are named '{name}'. Remove or rename one.")
+    return found
+
+
+def _strategies(strategies: Strategies) -> list[Contender]:
     """From the words of `--strategies`, or from a list of such words and of functions."""
     found, names = [], Counter[str]()
     for given in _items(strategies, "--strategies") if isinstance(strategies, str) else strategies:
@@ -40,14 +66,47 @@ def contenders(strategies: str | Iterable[str | objects.Plugin]) -> list[Contend
             # Lambdas share a name, and so do the closures of one function.
             names.update([name := objects.name_of(given)])
             numbered = f"{name}-{names[name]}" if names[name] > 1 else name
-            found.append(Contender(objects.refer(given, numbered), {}))
+            found.append(_with_options(objects.refer(given, numbered), {}))
         else:
             raise InputError(f"A strategy should be a name or a function, but is {parsing.shown(given)}.")
-    if not found:
-        raise InputError("There is no strategy to compare. Name at least one.")
     if twice := _repeated([contender.label for contender in found]):
         raise InputError(f"--strategies names '{twice}' twice. Remove one, or rename a plug-in's file.")
     return found
+
+
+def _methods(experiment: Experiment, given: Methods) -> list[Contender]:
+    if isinstance(given, Mapping):
+        experiment, given = experiment.updated({"methods": given}), list(given)
+    elif isinstance(given, str):
+        given = [given] if given in experiment.methods else map(_unquoted, _items(given, "--methods"))
+    return [Contender(name, _refreshed(experiment.method(name)), is_method=True) for name in map(str, given)]
+
+
+def _refreshed(value: Any) -> Any:
+    """A notebook may have changed a variable that an object uses, since the experiment was made."""
+    if isinstance(value, dict):
+        return {key: _refreshed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_refreshed(item) for item in value]
+    return objects.refreshed(value) if isinstance(value, str) and objects.is_reference(value) else value
+
+
+def _unquoted(word: str) -> str:
+    return str(parsing.parse_value(word)) if word[0] in "\"'" else word
+
+
+def data_sets(sources: list[str]) -> dict[str, str]:
+    """By name: the end of each one's absolute path, as much of it as tells them apart."""
+    if twice := _repeated(sources):
+        raise InputError(f"--data names {twice} twice. Remove one.")
+    paths = [Path(source) for source in sources]
+    names = [path.stem for path in paths]
+    for depth in range(1, max(len(path.parts) for path in paths) + 1):
+        names = [
+            Path(*path.parts[-depth:]).as_posix() if names.count(name) > 1 else name
+            for name, path in zip(names, paths, strict=True)
+        ]
+    return dict(zip(names, sources, strict=True))
 
 
 def variations(words: list[str]) -> dict[str, list[str]]:
@@ -57,6 +116,8 @@ def variations(words: list[str]) -> dict[str, list[str]]:
         key, text = parsing.split_assignment(word, "--vary")
         if key in _NOT_VARIED:
             raise InputError(f"--vary cannot change {key}. Use {_NOT_VARIED[key]}.")
+        if methods.is_key(key):
+            raise InputError(f"--vary cannot change {key}. Vary the key itself, or add another method.")
         if key in found:
             raise InputError(f"--vary names {key} twice. List its values together, as in {key}=V1,V2.")
         found[key] = [written(parsing.parse_value(item)) for item in _items(text, f"--vary {key}")]
@@ -91,13 +152,20 @@ def _toml(value: Any) -> str:
 
 def _contender(word: str) -> Contender:
     if not (match := re.fullmatch(r"(.*?[\w-]) ?\((.*)\)", word, re.DOTALL)):
-        return Contender(word, {})
+        return _with_options(word, {})
     name, inside = match.groups()
     flag = f"The option of {name} in --strategies"
     pairs = [parsing.split_assignment(item, flag) for item in _items(inside, flag)] if inside.strip() else []
     if twice := _repeated([key for key, _ in pairs]):
         raise InputError(f"--strategies gives {name} the option '{twice}' twice. Remove one.")
-    return Contender(name, {key: parsing.parse_value(value) for key, value in pairs})
+    return _with_options(name, {key: parsing.parse_value(value) for key, value in pairs})
+
+
+def _with_options(strategy: str, options: dict[str, Any]) -> Contender:
+    brackets = ", ".join(f"{key}={written(value)}" for key, value in sorted(options.items()))
+    label = records.strategy_label(strategy) + (f"({brackets})" if brackets else "")
+    own = {f"query.options.{key}": value for key, value in options.items()}
+    return Contender(label, {"query.strategy": strategy} | own, is_method=False)
 
 
 def _items(text: str, flag: str) -> list[str]:

@@ -10,10 +10,15 @@ import typer
 from typer import Argument, Option
 
 from feal.cli import caches, centres, display, inspection
-from feal.cli.options import Data, File, Folder, Out, Settings, experiment_from
+from feal.cli.options import Control, Data, File, Folder, Metric, Out, Settings, experiment_from, given
 from feal.config import Experiment
 from feal.config import presets as shipped
 from feal.progress import Event
+
+METHODS_ASIDE = (
+    "This runs the file's own settings, and leaves its methods aside. --method NAME runs one of them, and "
+    "feal benchmark compares them."
+)
 
 app = typer.Typer(
     help="Federated evidential active learning.",
@@ -39,14 +44,21 @@ def run(
     data: Data = None,
     out: Out = None,
     engine: Annotated[str | None, Option(metavar="local|flower", help="In this process, or on Ray.")] = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="One of the file's `[methods]`.")] = None,
     settings: Settings = None,
 ) -> None:
     """Run an experiment file, a preset or the defaults, and write its metrics, labels, model and report."""
     from feal import engines
 
     experiment = experiment_from(file, settings, data=data, engine=engine)
-    out = _folder(out, file, experiment)
+    out = _folder(out, file, experiment, f"-{method}" if method else "")
+    if method is not None:
+        from feal.benchmark.plan import experiment_of
+
+        experiment = experiment_of(experiment, experiment.method(method), given(settings, engine=engine))
     with display.watching() as progress:
+        if experiment.methods and method is None:
+            progress(Event(text=METHODS_ASIDE))
         engines.execute(experiment, out, progress)
     print(engines.conclude(out))
 
@@ -54,9 +66,20 @@ def run(
 @app.command()
 def benchmark(
     file: File = None,
-    data: Data = None,
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="A file, a folder or a built-in name. Repeat for several."),
+    ] = None,
     out: Out = None,
-    strategies: Annotated[str, Option(metavar="A,B", help="Names, or file.py:function.")] = "feal,random",
+    strategies: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Names, or file.py:function. Without any methods: feal,random."),
+    ] = None,
+    methods: Annotated[
+        str | None, Option(metavar="A,B", help="Of the file's `[methods]`. Without --strategies: all.")
+    ] = None,
+    control: Control = None,
+    metric: Metric = None,
     seeds: Annotated[int, Option(metavar="N", help="Runs the seeds from `seed` to `seed` + N - 1.")] = 5,
     vary: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="Repeat all for each value.")] = None,
     ceiling: Annotated[bool, Option("--ceiling", help="Also train on all labels.")] = False,
@@ -66,12 +89,24 @@ def benchmark(
     gpus_per_trial: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.25.")] = None,
     settings: Settings = None,
 ) -> None:
-    """Compare strategies over several seeds, and say which differences are real."""
+    """Compare strategies or whole methods over several seeds, and say which differences are real."""
     from feal import benchmark, engines
 
-    experiment = experiment_from(file, settings, data=data)
-    out = _folder(out, file, experiment, "-benchmark")
-    plan = benchmark.Plan.parse(experiment, strategies, seeds, vary or [], ceiling)
+    data = data or []
+    experiment = experiment_from(file, settings, data=data[0] if data else None)
+    others = "".join(f"-{Path(source).stem}" for source in data[1:])
+    out = _folder(out, file, experiment, f"{others}-benchmark")
+    plan = benchmark.Plan.parse(
+        experiment,
+        strategies,
+        seeds,
+        vary or [],
+        ceiling,
+        methods=methods,
+        data=data,
+        control=control,
+        metric=metric,
+    )
     resources = benchmark.Resources(workers, ray_address, cpus_per_trial, gpus_per_trial)
     with display.watching() as progress:
         outcome = benchmark.run(plan, out, resources, progress)
@@ -84,11 +119,11 @@ app.command()(inspection.inspect)
 
 
 @app.command()
-def report(folder: Folder) -> None:
+def report(folder: Folder, control: Control = None, metric: Metric = None) -> None:
     """Write the report of a run or a benchmark again."""
     from feal import engines
 
-    print(engines.conclude(folder.absolute()))
+    print(engines.conclude(folder.absolute(), metric, control))
 
 
 @app.command()

@@ -12,12 +12,27 @@ Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Folder = Annotated[Path, Argument(metavar="DIR")]
+Control = Annotated[
+    str | None, Option(metavar="NAME", help="What the others are tested against, in place of `random`.")
+]
+Metric = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="What the verdict is about, in place of UAR or Dice. `min:NAME`: lower is better.",
+    ),
+]
 
 
 def experiment_from(file: Path | None, words: list[str] | None, **flags: str | None) -> Experiment:
+    return Experiment.load(file, given(words, **flags))
+
+
+def given(words: list[str] | None, **flags: str | None) -> dict[str, Any]:
+    """The settings that the command line makes."""
     settings: dict[str, Any] = {}
     for word in words or ():
         key, value = parsing.split_assignment(word, "--set")
         settings[key] = parsing.parse_value(value)
     keys = {"data": "data.source", "engine": "engine"}
-    return Experiment.load(file, settings | {keys[flag]: v for flag, v in flags.items() if v is not None})
+    return settings | {keys[flag]: v for flag, v in flags.items() if v is not None}

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, JsonValue, ValidationError, model_validator
 
+from feal.config import methods as method_tables
 from feal.config import parsing, presets
 from feal.config.data import DataConfig
 from feal.config.plugins import is_plugin
@@ -20,7 +21,7 @@ from feal.config.sections import (
     conflicts,
     name_or_plugin,
 )
-from feal.errors import InputError
+from feal.errors import InputError, did_you_mean
 
 
 class Experiment(Section):
@@ -39,6 +40,9 @@ class Experiment(Section):
     """Threads per site. Results are reproducible for a given number."""
     metrics: list[Annotated[str, name_or_plugin()]] = Field(default_factory=list)
     """Your own metrics, each as `file.py:name`, to report beside the built-in ones."""
+    methods: dict[str, dict[str, JsonValue]] = Field(default_factory=dict, exclude=True)
+    """Tables written `[methods.NAME]`, each with any keys to lay over the file's own. `feal benchmark`
+    compares them. A run leaves them aside, unless `--method` names one."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -49,6 +53,8 @@ class Experiment(Section):
     @model_validator(mode="before")
     @classmethod
     def _objects_as_text(cls, tree: Any) -> Any:
+        if isinstance(tree, dict) and "methods" in tree:
+            tree = tree | {"methods": method_tables.read(tree["methods"], Path.cwd())}
         return parsing.with_references(tree)
 
     @model_validator(mode="after")
@@ -70,21 +76,33 @@ class Experiment(Section):
         if file is None:
             return cls().updated(settings or {})
         path = presets.locate(Path(file))
-        tree = parsing.anchor_paths(parsing.read_toml(path), path.resolve().parent)
+        tree, folder = parsing.read_toml(path), path.resolve().parent
+        methods = method_tables.read(tree.pop("methods", {}), folder)
+        tree = parsing.anchor_paths(tree, folder)
         if "preset" in tree:
             base = parsing.read_toml(presets.file(tree.pop("preset")))
             tree = parsing.with_settings(base, dict(parsing.leaves(tree)))
-        return cls._checked(
-            tree, settings or {}, f"{path}{', with the settings given' if settings else ''}: "
-        )
+        origin = f"{path}{', with the settings given' if settings else ''}: "
+        return cls._checked(tree | {"methods": methods}, settings or {}, origin)
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with these dotted keys changed, and with relative paths made absolute."""
-        return self._checked(self.model_dump(), settings, "")
+        return self._checked(self.model_dump() | {"methods": self.methods}, settings, "")
+
+    def method(self, name: str) -> dict[str, Any]:
+        """The dotted keys that this method sets."""
+        if name not in self.methods:
+            hint = (
+                did_you_mean(name, self.methods) if self.methods else "Add a table [methods.NAME] for each."
+            )
+            raise InputError(f"The experiment has no method '{name}'. {hint}")
+        return dict(self.methods[name])
 
     @classmethod
     def _checked(cls, tree: dict[str, Any], settings: Mapping[str, Any], origin: str) -> Self:
-        tree = parsing.with_settings(tree, parsing.with_references(dict(settings)))
+        own = {key: value for key, value in settings.items() if not method_tables.is_key(key)}
+        tree = parsing.with_settings(tree, parsing.with_references(own))
+        tree["methods"] = method_tables.changed(tree["methods"], settings)
         try:
             return cls.model_validate(parsing.anchor_paths(tree, Path.cwd()))
         except ValidationError as error:

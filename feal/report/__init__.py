@@ -5,14 +5,17 @@ from pathlib import Path
 from feal.report import closing, results
 
 
-def summary(out: Path) -> str:
+def summary(out: Path, metric: str | None = None, control: str | None = None) -> str:
     """The verdict and the leading table, as plain text."""
-    return closing.text(results.read(out))
+    return closing.text(results.read(out, metric, control))
 
 
-def write(out: Path) -> Path:
-    """Write `report.html`, with its figures in `figures/` and its tables in `tables/`."""
-    found = results.read(out)
+def write(out: Path, metric: str | None = None, control: str | None = None) -> Path:
+    """Write `report.html`, with its figures in `figures/` and its tables in `tables/`.
+
+    `metric` and `control` are what the verdict is about and against, in place of what a benchmark recorded.
+    """
+    found = results.read(out, metric, control)
     # These import matplotlib, which a summary does without.
     from feal.report import benchmark_page, canvas, page, run_page
 

@@ -8,7 +8,7 @@ import numpy as np
 from feal.report import charts, words
 from feal.report.canvas import Look
 from feal.report.charts import Line
-from feal.report.comparison import REFERENCE, Comparison
+from feal.report.comparison import Comparison
 from feal.report.page import Figure
 from feal.report.results import POOLED, stacked
 from feal.report.statistics import Estimate
@@ -25,7 +25,7 @@ class Figures:
 
     @property
     def metric(self) -> str:
-        return words.metric(self.group.example.headline)
+        return self.group.metric.title
 
     @property
     def crowded(self) -> bool:
@@ -33,10 +33,10 @@ class Figures:
 
     @property
     def foremost(self) -> list[str]:
-        """The strategies for a figure that has no room for all: the leaders, and random."""
+        """The strategies for a figure that has no room for all: the leaders, and the control."""
         finals = self.group.finals
-        leaders = self.group.rivals[: MOST_BANDS - (REFERENCE in finals)]
-        return [name for name in finals if name in leaders or name == REFERENCE]
+        leaders = self.group.rivals[: MOST_BANDS - (self.group.control in finals)]
+        return [name for name in finals if name in leaders or name == self.group.control]
 
     def _curves(self, names: list[str], banded: Collection[str], site: str = POOLED) -> bytes:
         series = []
@@ -48,16 +48,17 @@ class Figures:
                 series.append(Line(name, self.looks[name], *mean, margin if name in banded else None))
         ceiling = self.group.estimate(CEILING, lambda run: run.scores(site).get(run.headline))
         y = self.metric if site else f"Pooled {self.metric}"
-        return charts.lines(series, LABELS, y, {"all labels": ceiling.mean} if ceiling else None)
+        levels = {"all labels": ceiling.mean} if ceiling else None
+        return charts.lines(series, LABELS, y, levels, possible=self.group.metric.limits)
 
     def learning(self) -> Figure:
         names = list(self.group.finals)
-        banded = [names[0], REFERENCE] if self.crowded else names
+        banded = [names[0], self.group.control] if self.crowded else names
         return Figure(
             "learning-curves",
             "Learning curves",
             f"Means over seeds, with 95% bands{' for the leader and the baseline' if self.crowded else ''}. "
-            "Bands include what the strategies share within a seed, so two can overlap and still differ.",
+            f"Bands include what the {self.group.nouns} share within a seed, so two can overlap and still differ.",
             self._curves(names, banded),
         )
 
@@ -66,10 +67,12 @@ class Figures:
             rows = [(name, self.looks[name], d.estimate, bool(d.sign)) for name, d in gains.items()]
             return Figure(
                 "differences",
-                "Difference from random",
+                f"Difference from {self.group.control}",
                 "The mean paired difference, with its own 95% interval. A filled point is a real difference "
                 "after Holm's correction; with a hollow one, the seeds cannot tell.",
-                charts.intervals(rows, f"Final {self.metric}, less random's", zero=True),
+                charts.intervals(
+                    rows, f"Final {self.metric}, less {words.short(self.group.control)}'s", zero=True
+                ),
             )
         rows = [(name, self.looks[name], estimate, True) for name, estimate in self.group.finals.items()]
         reading = "Means over seeds, with 95% intervals."
@@ -79,7 +82,7 @@ class Figures:
 
     def one_by_one(self) -> Iterator[Figure]:
         for number, name in enumerate(self.group.rivals if self.crowded else (), 1):
-            names = [name, REFERENCE] if REFERENCE in self.group.finals else [name]
+            names = [name, self.group.control] if self.group.control in self.group.finals else [name]
             yield Figure(f"curve-{number}", name, "Mean and 95% band.", self._curves(names, names))
 
     def sites(self, names: list[str]) -> Iterator[Figure]:
@@ -88,7 +91,7 @@ class Figures:
             yield Figure(
                 f"site-{number}",
                 words.site(site),
-                "The global model on this site's test set, with 95% bands.",
+                "The model on this site's test set, with 95% bands.",
                 svg,
             )
 
@@ -102,7 +105,7 @@ class Figures:
         if not any(counts.any() for counts in queried):
             return
         x = "Class"
-        if not example.segments:
+        if example.task.counts_samples:
             # `data.imbalance` lets the seed decide which class is rare, and a mean by name would hide that.
             queried = [-np.sort(-counts, axis=1) for counts in queried]
             classes, x = [str(rank + 1) for rank in range(len(classes))], "Class, from most to least acquired"
@@ -111,8 +114,8 @@ class Figures:
         yield Figure(
             "acquired-classes",
             "Classes acquired",
-            "The percentage of each class among the queried pixels, over all seeds."
-            if example.segments
+            f"The percentage of each class among the queried {example.task.counted}, over all seeds."
+            if not example.task.counts_samples
             else "The percentage of queried labels in each class, with classes ranked within each seed. An "
             "even row means that the strategy found the rare classes.",
             charts.shades(shares, names, classes, x, "", ".0f"),

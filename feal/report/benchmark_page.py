@@ -8,10 +8,9 @@ from feal.report import benchmark_tables as tables
 from feal.report import canvas, closing, run_page, verdict, words
 from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
-from feal.report.comparison import REFERENCE, Comparison, comparisons
+from feal.report.comparison import Comparison, comparisons
 from feal.report.page import Chapter, Page, Section
 from feal.report.results import Benchmark
-from feal.storage.records import CEILING
 
 MOST_SITES = 8
 
@@ -19,12 +18,12 @@ MOST_SITES = 8
 def page(benchmark: Benchmark) -> Page:
     groups, runs, trials = comparisons(benchmark), benchmark.runs(), benchmark.record.trials
     # From the plan, so that a strategy keeps its colour whatever has finished and however it ranks.
-    planned = list(dict.fromkeys(trial.strategy for trial in trials if trial.strategy != CEILING))
-    looks = {name: Look.number(i) for i, name in enumerate(n for n in planned if n != REFERENCE)}
-    looks[REFERENCE] = canvas.BASELINE
+    planned = benchmark.planned
+    looks = {name: Look.number(i) for i, name in enumerate(n for n in planned if n != benchmark.control)}
+    looks[benchmark.control] = canvas.BASELINE
     facts = [
         "Benchmark",
-        words.count(len(planned), "strategy", "strategies"),
+        words.count(len(planned), benchmark.noun, words.PLURALS[benchmark.noun]),
         words.count(len({trial.seed for trial in trials}), "seed"),
         f"{len(runs)} of {words.count(len(trials), 'trial')} finished",
     ]
@@ -42,6 +41,7 @@ def page(benchmark: Benchmark) -> Page:
             sections = [replace(s, prefix=f"setting-{number}-") for s in _sections(group, looks, fold=True)]
             chapters.append(Chapter(sections, group.setting, verdict.of_comparison(group)))
     provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
+    provenance = replace(provenance, blocks=[*tables.methods(benchmark), *provenance.blocks])
     return Page(
         words.listed(dict.fromkeys(run.record.title for run in runs)) or benchmark.path.name,
         facts,
@@ -65,9 +65,18 @@ def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) 
         return [Section("Results", [closing.strategies_table(group)]), last]
     results = figures.learning(), figures.differences(), closing.strategies_table(group)
     return [
-        Section("Results", [*results, *tables.areas(group), tables.metrics(group)]),
+        Section(
+            "Results",
+            [
+                *results,
+                tables.budgets(group),
+                *tables.areas(group),
+                tables.metrics(group),
+                *tables.classes(group),
+            ],
+        ),
         Section("Head to head", [*tables.wins(group)], folded=fold),
-        Section("Each strategy's curve", [*figures.one_by_one()], folded=True),
+        Section(f"Each {group.noun}'s curve", [*figures.one_by_one()], folded=True),
         replace(_sites(figures), folded=fold),
         last,
     ]

@@ -1,16 +1,17 @@
 """The tables that follow a benchmark's leading one."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from feal.report import closing, words
 from feal.report.comparison import Comparison, Measure, area, effects
-from feal.report.results import Run
-from feal.report.statistics import Difference
+from feal.report.results import Benchmark, Run, stacked
+from feal.report.statistics import Difference, Estimate
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
 
-STRATEGY = Column("Strategy", TEXT)
+MOST_BUDGETS = 6
 
 
 def _estimates(
@@ -19,7 +20,7 @@ def _estimates(
     rows: list[list[Value]] = [
         [name, *(group.estimate(name, measure) for measure in measures.values())] for name in group.rows
     ]
-    return [STRATEGY, *measures], rows
+    return [closing.name_column(group), *measures], rows
 
 
 def wins(group: Comparison) -> Iterator[Table]:
@@ -34,7 +35,7 @@ def wins(group: Comparison) -> Iterator[Table]:
             "Win matrix",
             "The seeds that the row wins and loses against the column, by final score. ▲ and ▼ mark a "
             "real difference, after Holm's correction. With no mark, the seeds cannot tell the two apart.",
-            [STRATEGY, *map(Column, names)],
+            [closing.name_column(group), *map(Column, names)],
             [[a, *(record(group.pairs.get((a, b))) for b in names)] for a in names],
             tones={place: d.sign for place, d in pairs.items() if d},
         )
@@ -46,10 +47,10 @@ def areas(group: Comparison) -> Iterator[Table]:
     ):
         yield Table(
             "areas",
-            "Area under the curve, against random",
-            "The same paired test on the whole curve, which rewards a strategy that gains early. It is a "
+            f"Area under the curve, against {group.control}",
+            "The same paired test on the whole curve, which rewards gaining early. It is a "
             "second look at the same trials; the verdict rests on the final score alone.",
-            [STRATEGY, *closing.difference_columns("Area vs random")],
+            [closing.name_column(group), *closing.difference_columns(f"Area vs {group.control}")],
             [[name, *closing.difference_cells(gain)] for name, gain in gains.items()],
             tones={(r, 3): gain.sign for r, gain in enumerate(gains.values())},
             folded=True,
@@ -71,18 +72,86 @@ def metrics(group: Comparison) -> Table:
     )
 
 
+def classes(group: Comparison) -> Iterator[Table]:
+    def measure(name: str) -> Measure:
+        return lambda run: run.scores().get(name)
+
+    for kind in group.example.task.by_class:
+        column = closing.metric_column(kind)
+        rows: list[list[Value]] = [
+            [label, *(group.estimate(name, measure(f"{kind}_{label}")) for name in group.rows)]
+            for label in group.example.record.agreed.classes
+        ]
+        if rows := [row for row in rows if any(row[1:])]:
+            columns = [Column("Class", TEXT), *(Column(name, column.style) for name in group.rows)]
+            reading = "Pooled, in the last cycle. Means over seeds, ± their 95% intervals."
+            yield Table(
+                f"{kind}-by-class", f"{column.title} of each class", reading, columns, rows, folded=True
+            )
+
+
+def best(rows: Sequence[Sequence[Value]], directions: Mapping[int, int]) -> set[tuple[int, int]]:
+    """In each of these columns, the places of the best mean and of any that is printed the same."""
+    found = set()
+    for c, direction in directions.items():
+        means = {
+            r: direction * round(e.mean, 3) for r, row in enumerate(rows) if isinstance(e := row[c], Estimate)
+        }
+        found |= {(r, c) for r, mean in means.items() if mean == max(means.values())}
+    return found
+
+
+def budgets(group: Comparison) -> Table:
+    """The budgets are those of the control's cycles, or else of the leader's."""
+    name = group.control if group.control in group.finals else next(iter(group.finals))
+    seeds = list(group.values(name))
+    spent = stacked([group.runs[name][seed].curve() for seed in seeds]).labels
+    usual, by_seed = spent.mean(axis=0), dict(zip(seeds, spent, strict=True))
+    distinct = np.unique(usual, return_index=True)[1]
+    cycles = distinct[np.unique(np.linspace(0, len(distinct) - 1, MOST_BUDGETS).round().astype(int))]
+
+    def at(cycle: int) -> Measure:
+        return lambda run: run.score_with(by_seed.get(run.record.experiment.seed, usual)[cycle])
+
+    rows: list[list[Value]] = [[n, *(group.estimate(n, at(cycle)) for cycle in cycles)] for n in group.finals]
+    return Table(
+        "budgets",
+        f"{group.metric.title} at each budget",
+        "Means over seeds, ± their 95% intervals, by the labels of all sites together. Bold marks the best "
+        f"mean, and is no test. A {group.noun} that spends at another pace is read off its curve.",
+        [closing.name_column(group), *(Column(f"{usual[cycle]:,.0f} labels") for cycle in cycles)],
+        rows,
+        bold=best(rows, dict.fromkeys(range(1, len(cycles) + 1), group.metric.direction)),
+    )
+
+
+def methods(benchmark: Benchmark) -> Iterator[Table]:
+    own = {trial.strategy: trial.method for trial in benchmark.record.trials if trial.method is not None}
+    rows = [
+        [name, key, json.dumps(value, ensure_ascii=False) if key else "the experiment as it is"]
+        for name, settings in own.items()
+        for key, value in (settings or {"": None}).items()
+    ]
+    if rows:
+        columns = [Column("Method", TEXT), Column("Key", TEXT), Column("Value", TEXT)]
+        yield Table("methods", "Methods", "What each method lays over the settings below.", columns, rows)
+
+
 def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
     def mean(run: Run) -> float | None:
         return float(np.mean(list(finals.values()))) if (finals := run.site_finals()) else None
 
+    def worst(run: Run) -> float | None:
+        return min(run.site_finals().values(), key=lambda score: run.metric.direction * score, default=None)
+
     def at(site: str) -> Measure:
         return lambda run: run.scores(site).get(run.headline)
 
-    metric = words.metric(group.example.headline)
+    metric = group.metric.title
     measures: dict[Column, Measure] = {
         Column("Pooled"): lambda run: run.final,
         Column("Mean of sites"): mean,
-        Column("Worst site"): lambda run: min(run.site_finals().values(), default=None),
+        Column("Worst site"): worst,
     }
     yield Table(
         "across-sites",
@@ -122,9 +191,14 @@ def settings(groups: list[Comparison]) -> Table:
     return Table(
         "varied",
         "Settings compared",
-        f"Each strategy's final score, and its difference from the same strategy with {groups[0].setting}, "
-        "paired by seed.",
-        [Column("Setting", TEXT), STRATEGY, Column("Final"), *closing.difference_columns("Vs first setting")],
+        f"Each {groups[0].noun}'s final score, and its difference from itself in the first setting that has the "
+        "same data and holds out the same site, paired by seed.",
+        [
+            Column("Setting", TEXT),
+            closing.name_column(groups[0]),
+            Column("Final"),
+            *closing.difference_columns("Vs first setting"),
+        ],
         [
             [group.setting, name, group.estimate(name), *closing.difference_cells(difference)]
             for (group, name), difference in zip(cases, differences, strict=True)

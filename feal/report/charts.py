@@ -33,8 +33,12 @@ def lines(
     levels: Mapping[str, float] | None = None,
     whole: bool = True,
     limits: tuple[float, float] | None = None,
+    possible: tuple[float, float] = (0, 1),
 ) -> bytes:
-    """`levels` are drawn across the panel. `whole` is for an x that counts, and `limits` are of y."""
+    """`levels` are drawn across the panel. `whole` is for an x that counts, and `limits` are of y.
+
+    Bands are cut to the scores that are `possible`, which a t interval may exceed.
+    """
     axes = canvas.panel(x, y)
     axes.grid(axis="y")
     for line in series:
@@ -42,8 +46,7 @@ def lines(
         axes.plot(line.x, line.y, **marked.options)
         if line.margin is None:
             continue
-        # A score lies between 0 and 1, though a t interval may not.
-        low, high = np.clip([line.y - line.margin, line.y + line.margin], 0, 1)
+        low, high = np.clip([line.y - line.margin, line.y + line.margin], *possible)
         if np.ptp(line.x):
             axes.fill_between(line.x, low, high, color=line.look.color, alpha=0.13, linewidth=0)
         else:

@@ -3,9 +3,10 @@
 import textwrap
 
 from feal.report import verdict, words
-from feal.report.comparison import REFERENCE, Comparison, area, comparisons
+from feal.report.comparison import Comparison, area, comparisons
+from feal.report.metrics import Metric
 from feal.report.results import Benchmark, Run
-from feal.report.statistics import Difference
+from feal.report.statistics import POWER, Difference
 from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Column, Table, Value
 from feal.storage.records import CEILING
 
@@ -14,14 +15,21 @@ WIDTH = 100
 
 
 def metric_names(run: Run) -> list[str]:
-    """The headline first. A lone foreground class's own scores would repeat their mean."""
-    lone = run.segments and len(run.record.agreed.classes) == 2
-    names = [name for name in run.scores() if not (lone and name.startswith(("dice_", "hd95_")))]
+    """The headline first, and without the scores of single classes where they have a table of their own."""
+    classes = run.record.agreed.classes
+    apart = {f"{kind}_{name}" for kind in run.task.by_class for name in classes}
+    inline = len(classes) in run.task.inline
+    names = [name for name in run.scores() if inline or name == run.headline or name not in apart]
     return sorted(names, key=lambda name: name != run.headline)
 
 
 def metric_column(name: str) -> Column:
-    return Column(words.metric(name), ".1f" if name.startswith("hd95") else ".3f")
+    metric = Metric.named(name)
+    return Column(metric.title, metric.style)
+
+
+def name_column(group: Comparison) -> Column:
+    return Column(group.noun.capitalize(), TEXT)
 
 
 def sites_table(run: Run) -> Table:
@@ -35,17 +43,10 @@ def sites_table(run: Run) -> Table:
     totals: list[list[Value]] = [["pooled", last.labels, tested, *map(run.scores().get, names)]]
     if run.calibrated:
         totals.append(["pooled, without ω", last.labels, tested, *map(run.scores(plain=True).get, names)])
-    meaning = (
-        "Dice is the overlap with the true mask, from 0 to 1. HD95 is the distance between outlines in "
-        "pixels, so lower is better."
-        if run.segments
-        else "UAR is the mean recall of the classes in that test set. ECE is the gap between confidence and "
-        "accuracy, so lower is better."
-    )
     return Table(
         "sites",
         "Scores at each site",
-        f"The last global model{', calibrated,' if run.calibrated else ''} on each test set. {meaning}",
+        f"The last global model{', calibrated,' if run.calibrated else ''} on each test set. {run.task.meaning}",
         [Column("Site", TEXT), Column("Labels", WHOLE), Column("Test", WHOLE), *map(metric_column, names)],
         rows,
         totals,
@@ -62,9 +63,10 @@ def difference_cells(difference: Difference | None) -> list[Value]:
     return [difference.estimate, difference.p, OUTCOMES[difference.sign]]
 
 
-def strategies_table(group: Comparison) -> Table:
-    metric, gains = words.metric(group.example.headline), group.gains()
-    columns = [Column("Strategy", TEXT), Column("Seeds", WHOLE), Column(f"Final {metric}"), Column("Area")]
+def strategies_table(group: Comparison, brief: bool = False) -> Table:
+    """The `brief` one is for a terminal."""
+    metric, gains, control = group.metric.title, group.gains(), group.control
+    columns = [name_column(group), Column("Seeds", WHOLE), Column(f"Final {metric}"), Column("Area")]
     reading = "Means over seeds, ± their 95% intervals. Area is the mean height of the learning curve."
     rows: dict[str, list[Value]] = {
         name: [
@@ -76,20 +78,28 @@ def strategies_table(group: Comparison) -> Table:
         for name in group.rows
     }
     if gains:
-        columns += [*difference_columns("Final vs random"), Column("Labels to match", WHOLE)]
+        columns += [*difference_columns(f"Final vs {control}"), Column("Labels to match", WHOLE)]
         reading += (
             " Differences are paired by seed, and count as real where p is under 0.05. Labels to match is "
-            "where the mean curve first reaches random's final score; it has no test."
+            f"where the mean curve first reaches {control}'s final score; it has no test."
         )
         for name, row in rows.items():
-            needed = group.labels_to_reach(name) if name in gains or name == REFERENCE else None
+            needed = group.labels_to_reach(name) if name in gains or name == control else None
             row += [
                 *difference_cells(gains.get(name)),
                 "not reached" if needed is None and name in gains else needed,
             ]
+    wanted = {name: words.seeds(n) for name, gain in gains.items() if (n := gain.seeds_needed) is not None}
+    if wanted and not brief:
+        columns.append(Column("Seeds to tell"))
+        reading += f" Seeds to tell is how many would show a difference as measured, with {POWER:.0%} power."
+        for name, row in rows.items():
+            row.append(wanted.get(name))
     ceiling = [rows.pop(CEILING)] if CEILING in rows else []
     tones = {(r, 6): gains[name].sign for r, name in enumerate(rows) if name in gains}
-    return Table("strategies", "Strategies", reading, columns, list(rows.values()), ceiling, tones)
+    return Table(
+        "strategies", group.nouns.capitalize(), reading, columns, list(rows.values()), ceiling, tones
+    )
 
 
 def _lines(sentences: list[str]) -> str:
@@ -101,13 +111,13 @@ def _lines(sentences: list[str]) -> str:
 
 def text(results: Run | Benchmark) -> str:
     if isinstance(results, Run):
-        table = [sites_table(results).text()] if results.cycles else []
+        table = [sites_table(results).text(WIDTH)] if results.cycles else []
         return "\n\n".join([*table, _lines(verdict.of_run(results))])
     groups = comparisons(results)
     parts = [_lines(verdict.mixture(results))] if groups else ["No trial has finished yet."]
     for group in groups:
         heading = f"[{words.printable(group.setting)}]\n" if group.setting else ""
-        parts += [heading + _lines(verdict.of_comparison(group)), strategies_table(group).text()]
+        parts += [heading + _lines(verdict.of_comparison(group)), strategies_table(group, brief=True).text()]
     if len(groups) > 1:
         parts.append(_lines(verdict.of_settings(groups)))
     parts.append(_lines(verdict.shortfall(results)))

@@ -1,16 +1,17 @@
-"""Strategies compared, seed by seed, within one setting of a benchmark."""
+"""Strategies or methods compared, seed by seed, within one setting of a benchmark."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from feal.report import statistics
-from feal.report.results import Benchmark, Run, stacked
+from feal.report import statistics, words
+from feal.report.metrics import Metric
+from feal.report.results import Benchmark, Run, setting, stacked
 from feal.report.statistics import Difference, Estimate
 from feal.storage.records import CEILING
 
-REFERENCE = "random"
+DATA, HOLD_OUT = "data.source", "data.hold_out"
 
 Measure = Callable[[Run], float | None]
 
@@ -25,9 +26,24 @@ def area(run: Run) -> float | None:
 
 @dataclass(frozen=True)
 class Comparison:
-    setting: str
+    varied: Mapping[str, str]
     runs: Mapping[str, Mapping[int, Run]]
     """By strategy, the ceiling included, and by seed."""
+    control: str
+    noun: str
+    """What is compared: `strategy` or `method`."""
+
+    @property
+    def setting(self) -> str:
+        return setting(self.varied)
+
+    @property
+    def nouns(self) -> str:
+        return words.PLURALS[self.noun]
+
+    @property
+    def metric(self) -> Metric:
+        return self.example.metric
 
     @property
     def example(self) -> Run:
@@ -45,11 +61,11 @@ class Comparison:
     def finals(self) -> dict[str, Estimate]:
         """Of the strategies that have scores, the best first. The ceiling is no strategy."""
         found = {name: e for name in self.runs if name != CEILING and (e := self.estimate(name))}
-        return dict(sorted(found.items(), key=lambda item: -item[1].mean))
+        return dict(sorted(found.items(), key=lambda item: -self.metric.direction * item[1].mean))
 
     @property
     def rivals(self) -> list[str]:
-        return [name for name in self.finals if name != REFERENCE]
+        return [name for name in self.finals if name != self.control]
 
     @property
     def rows(self) -> list[str]:
@@ -57,26 +73,30 @@ class Comparison:
         return [*self.finals, *(name for name in self.runs if name not in self.finals)]
 
     def gains(self, measure: Measure = final) -> dict[str, Difference]:
-        """Over random. The rivals are one family of tests."""
-        reference = self.values(REFERENCE, measure)
-        return statistics.family({name: (self.values(name, measure), reference) for name in self.rivals})
+        """Over the control. The rivals are one family of tests."""
+        reference = self.values(self.control, measure)
+        pairs = {name: (self.values(name, measure), reference) for name in self.rivals}
+        return statistics.family(pairs, self.metric.direction)
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str], Difference]:
-        """Both ways round. The pairs without random are a second family, so no two tables can disagree."""
+        """Both ways round. The pairs without the control are a second family, so no two tables can disagree."""
         values = {name: self.values(name) for name in self.rivals}
-        pairs = statistics.family({(a, b): (values[a], values[b]) for a, b in combinations(values, 2)})
-        pairs |= {(name, REFERENCE): gain for name, gain in self.gains().items()}
+        among = {(a, b): (values[a], values[b]) for a, b in combinations(values, 2)}
+        pairs = statistics.family(among, self.metric.direction)
+        pairs |= {(name, self.control): gain for name, gain in self.gains().items()}
         return pairs | {(b, a): -difference for (a, b), difference in pairs.items()}
 
     def labels_to_reach(self, strategy: str) -> float | None:
-        """For its mean curve to reach random's mean final score, over the seeds that both finished."""
-        reference = self.values(REFERENCE)
+        """For its mean curve to reach the control's mean final score, over the seeds that both finished."""
+        reference = self.values(self.control)
         if not (seeds := sorted(reference.keys() & self.values(strategy).keys())):
             return None
         labels, scores = stacked([self.runs[strategy][seed].curve() for seed in seeds])
         target = Estimate.of([reference[seed] for seed in seeds]).mean
-        return statistics.labels_to_reach(labels.mean(axis=0), scores.mean(axis=0), target)
+        return statistics.labels_to_reach(
+            labels.mean(axis=0), scores.mean(axis=0), target, self.metric.direction
+        )
 
     @property
     def same_seeds(self) -> bool:
@@ -91,17 +111,33 @@ class Comparison:
 
 
 def comparisons(benchmark: Benchmark) -> list[Comparison]:
-    return [Comparison(setting, runs) for setting, runs in benchmark.finished.items()]
+    varied = {setting(trial.varied): trial.varied for trial in benchmark.record.trials}
+    return [
+        Comparison(varied[name], runs, benchmark.control, benchmark.noun)
+        for name, runs in benchmark.finished.items()
+    ]
+
+
+def along(groups: list[Comparison], key: str) -> dict[str, dict[str, Comparison]]:
+    """Where `key` has several values: by the rest of the setting, and by its value."""
+    found: dict[str, dict[str, Comparison]] = {}
+    for group in (group for group in groups if key in group.varied):
+        rest = setting({k: value for k, value in group.varied.items() if k != key})
+        found.setdefault(rest, {})[group.varied[key]] = group
+    return {rest: by_value for rest, by_value in found.items() if len(by_value) > 1}
+
+
+def first_like(group: Comparison, groups: list[Comparison]) -> Comparison:
+    """The first setting on the same data with the same site held out. Any other has other test sets."""
+    return next(g for g in groups if all(g.varied.get(k) == group.varied.get(k) for k in (DATA, HOLD_OUT)))
 
 
 def effects(groups: list[Comparison]) -> dict[tuple[str, str], Difference]:
-    """By (setting, strategy): the final score less that strategy's in the first setting. One family."""
-    first = groups[0]
-    return statistics.family(
-        {
-            (group.setting, name): (group.values(name), first.values(name))
-            for group in groups[1:]
-            if group.example.headline == first.example.headline
-            for name in group.finals
-        }
-    )
+    """By (setting, strategy): the final score less that strategy's in the first like setting. One family."""
+    pairs = {
+        (group.setting, name): (group.values(name), first.values(name))
+        for group in groups
+        if (first := first_like(group, groups)) is not group and group.metric == first.metric
+        for name in group.finals
+    }
+    return statistics.family(pairs, groups[0].metric.direction)

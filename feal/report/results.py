@@ -1,7 +1,7 @@
 """What a run's or a benchmark's folder holds, arranged for reading."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feal.errors import FealError, InputError
+from feal.errors import FealError, InputError, did_you_mean
 from feal.maths.arrays import Array
-from feal.storage.records import BenchmarkRecord, CycleRecord, RunFolder, RunRecord, TrialRecord
+from feal.report.metrics import Metric
+from feal.report.tasks import TASKS, TaskView
+from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunFolder, RunRecord
 
 POOLED = ""
+DEFAULT_CONTROL = "random"
 
 
 class Curve(NamedTuple):
@@ -26,19 +29,30 @@ class Run:
     folder: RunFolder
     record: RunRecord
     cycles: list[CycleRecord]
+    chosen: Metric | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Run":
+    def read(cls, path: Path, chosen: Metric | None = None) -> "Run":
         folder = RunFolder(path)
-        return cls(folder, folder.run(), folder.cycles())
+        return cls(folder, folder.run(), folder.cycles(), chosen)
 
     @property
-    def segments(self) -> bool:
-        return self.record.agreed.task == "segmentation"
+    def task(self) -> TaskView:
+        return TASKS[self.record.agreed.task]
+
+    @cached_property
+    def metric(self) -> Metric:
+        """What curves and verdicts are about."""
+        return self.chosen or Metric.named(self.task.headline)
 
     @property
     def headline(self) -> str:
-        return "dice" if self.segments else "uar"
+        return self.metric.name
+
+    @property
+    def scored(self) -> list[str]:
+        """The names of all metrics that have a value."""
+        return list(dict.fromkeys(name for scores in self._scores.values() for name in scores))
 
     @cached_property
     def calibrated(self) -> bool:
@@ -75,6 +89,15 @@ class Run:
         ]
         return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
 
+    def score_with(self, labels: float) -> float | None:
+        """On the straight lines between the cycles, and None beyond them."""
+        spent, scores = self.curve()
+        return (
+            float(np.interp(labels, spent, scores))
+            if len(spent) and spent[0] <= labels <= spent[-1]
+            else None
+        )
+
     def acquired(self) -> Array:
         """Sites × cycles × classes: the labels, or in segmentation the pixels, that each cycle added."""
         sites = list(self.record.sites)
@@ -104,15 +127,20 @@ class Benchmark:
     """By `setting`, strategy and seed."""
     failures: list[str]
     pending: list[str]
+    control: str
 
     @classmethod
-    def read(cls, path: Path) -> "Benchmark":
-        result = cls(path, BenchmarkRecord.read(path), {}, [], [])
+    def read(cls, path: Path, metric: str | None = None, control: str | None = None) -> "Benchmark":
+        record = BenchmarkRecord.read(path)
+        result = cls(path, record, {}, [], [], control or record.control or DEFAULT_CONTROL)
+        if control is not None:
+            require_control(control, result.planned)
+        chosen = Metric.chosen(word) if (word := metric or record.metric) else None
         for trial in result.record.trials:
-            name = ", ".join(filter(None, (trial.strategy, f"seed {trial.seed}", setting(trial))))
+            name = ", ".join(filter(None, (trial.strategy, f"seed {trial.seed}", setting(trial.varied))))
             try:
-                if trial.done and (run := Run.read(path / trial.folder)).cycles:
-                    by_strategy = result.finished.setdefault(setting(trial), {})
+                if trial.done and (run := Run.read(path / trial.folder, chosen)).cycles:
+                    by_strategy = result.finished.setdefault(setting(trial.varied), {})
                     by_strategy.setdefault(trial.strategy, {})[trial.seed] = run
                 elif trial.error:
                     result.failures.append(f"{name} failed: {trial.error}")
@@ -120,22 +148,43 @@ class Benchmark:
                     result.pending.append(name)
             except FealError as error:
                 result.failures.append(f"{name} cannot be read: {error}")
+        if chosen:
+            chosen.require_among(dict.fromkeys(name for run in result.runs() for name in run.scored))
         return result
+
+    @property
+    def planned(self) -> list[str]:
+        """The strategies and methods, whether or not they have finished."""
+        return list(dict.fromkeys(t.strategy for t in self.record.trials if t.strategy != CEILING))
+
+    @property
+    def noun(self) -> str:
+        return "method" if any(trial.method is not None for trial in self.record.trials) else "strategy"
 
     def runs(self) -> list[Run]:
         return [run for group in self.finished.values() for seeds in group.values() for run in seeds.values()]
 
 
-def setting(trial: TrialRecord) -> str:
+def require_control(name: str, names: Sequence[str]) -> None:
+    if name not in names:
+        raise InputError(f"The control '{name}' is not in this benchmark. {did_you_mean(name, names)}")
+
+
+def setting(varied: Mapping[str, str]) -> str:
     """The values that `--vary` gave a trial; empty without it."""
-    return ", ".join(f"{key} = {value}" for key, value in sorted(trial.varied.items()))
+    return ", ".join(f"{key} = {value}" for key, value in sorted(varied.items()))
 
 
-def read(out: Path) -> Run | Benchmark:
+def read(out: Path, metric: str | None = None, control: str | None = None) -> Run | Benchmark:
     if BenchmarkRecord.file(out).is_file():
-        return Benchmark.read(out)
+        return Benchmark.read(out, metric, control)
     if RunFolder(out).run_file.is_file():
-        return Run.read(out)
+        if control is not None:
+            raise InputError(f"--control is for a benchmark, and {out} holds one run.")
+        run = Run.read(out, Metric.chosen(metric) if metric else None)
+        if metric:
+            run.metric.require_among(run.scored)
+        return run
     raise InputError(
         f"{out} has neither run.json nor benchmark.json. Give the --out folder of a run or a benchmark."
     )

@@ -56,7 +56,7 @@ def absences(run: Run) -> list[str]:
 
 def details(run: Run) -> list[Section]:
     """The sections that a benchmark also shows, for one of its trials."""
-    pictures = [outlines.section(run)] if run.segments else []
+    pictures = [outlines.section(run)] if run.task.outlines else []
     return [*pictures, _classes(run), diagnostics.section(run), samples.section(run)]
 
 
@@ -74,7 +74,7 @@ def _learning(run: Run) -> Section:
 
 
 def _curves(run: Run) -> Iterator[Figure]:
-    metric = words.metric(run.headline)
+    metric = run.metric.title
     if not len(run.curve().labels):
         return
     pooled = [Line("with ω", diagnostics.variant_look(run, True), *run.curve())] if run.calibrated else []
@@ -89,7 +89,7 @@ def _curves(run: Run) -> Iterator[Figure]:
     curves = {site: curve for site in run.record.sites if len((curve := run.curve(site)).labels)}
     if len(curves) < 2:
         return
-    ranked = sorted(curves, key=lambda site: curves[site].scores[-1])
+    ranked = sorted(curves, key=lambda site: run.metric.direction * curves[site].scores[-1])
     named = list(curves) if len(curves) <= len(canvas.COLOURS) else [ranked[-1], ranked[0]]
     faint = Look(canvas.FAINT, "" if len(run.cycles) > 1 else ".")
     series = [Line("", faint, *curve) for site, curve in curves.items() if site not in named]
@@ -105,20 +105,19 @@ def _curves(run: Run) -> Iterator[Figure]:
 
 def _classes(run: Run) -> Section:
     classes, acquired, last = run.record.agreed.classes, run.acquired(), run.cycles[-1]
-    shown, style, unit = acquired, ".0f", "labels"
-    if run.segments:
-        shown, unit = 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1), "pixels"
+    whole, unit = run.task.counts_samples, run.task.counted
+    shown = acquired if whole else 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1)
     grid, sites = shown.reshape(-1, len(classes)).T, list(map(words.site, run.record.sites))
     blocks: list[Figure | Table] = [
         Figure(
             "acquired-classes",
             "Classes acquired",
-            f"The {'percentage' if run.segments else 'number'} of {unit} of each class that a cycle added; "
+            f"The {'number' if whole else 'percentage'} of {unit} of each class that a cycle added; "
             "darker is more. A site's first cycle is drawn at random, and the strategy chose the rest.",
-            charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", style),
+            charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f"),
         )
     ]
-    columns = [Column("Class", TEXT), Column(f"Labelled {unit}" if run.segments else "Labels", WHOLE)]
+    columns = [Column("Class", TEXT), Column("Labels" if whole else f"Labelled {unit}", WHOLE)]
     cells: list[list[Value]] = [list(classes), acquired.sum(axis=(0, 1)).tolist()]
     if variants := diagnostics.variants(run):
         tested = np.array(variants[-1][2].recall[1])
@@ -128,9 +127,11 @@ def _classes(run: Run) -> Section:
         blocks.append(Figure("recall", "Recall", reading, charts.dots(classes, recalls, "Recall", "Class")))
         columns += [Column("Test", WHOLE), Column("Recall")]
         cells += [tested.tolist(), [None if np.isnan(r) else r for r in recalls[-1][2].tolist()]]
-    for metric in ("dice", "hd95") if run.segments else ():
-        columns.append(closing.metric_column(metric))
-        cells.append([run.scores().get(f"{metric}_{name}") for name in classes])
+    for metric in run.task.by_class:
+        values: list[Value] = [run.scores().get(f"{metric}_{name}") for name in classes]
+        if (column := closing.metric_column(metric)) not in columns and values.count(None) < len(values):
+            columns.append(column)
+            cells.append(values)
     if last.omega:
         columns.append(Column("ω", ".2f"))
         cells.append(list(last.omega))

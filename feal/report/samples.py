@@ -63,9 +63,9 @@ def _figures(run: Run, views: dict[str, View]) -> Iterator[Figure]:
     if run.record.evidential:
         yield _by_site(views, [view.arrays["aleatoric"] for view in views.values()], "Aleatoric uncertainty")
         yield _plane(joined("aleatoric"), joined("epistemic"), joined("chosen"))
-        if not run.segments:
+        if run.task.alphas:
             yield _dirichlets(joined("alpha").astype(float), run.record.agreed.classes)
-    elif not run.segments:
+    elif run.task.alphas:
         yield _by_site(views, [dirichlet.entropy(view.arrays["alpha"]) for view in views.values()], "Entropy")
 
 

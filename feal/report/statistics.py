@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import nctdtr, stdtrit
 
 from feal.maths.arrays import Array
 
 LEVEL = 0.05
+POWER = 0.8
+MOST_SEEDS = 1000
 ROUNDING = 1e-12
 """Scores that differ by less than this are equal."""
 
@@ -45,23 +47,52 @@ class Difference:
     wins: int
     losses: int
     p: float | None
+    direction: int = 1
+    """-1 where the lower score is the better."""
+    tests: int = 1
+    """How many were corrected for together."""
 
     @property
     def sign(self) -> int:
         """Which is ahead; 0 where the seeds cannot tell."""
-        return int(np.sign(self.estimate.mean)) if self.p is not None and self.p < LEVEL else 0
+        return (
+            self.direction * int(np.sign(self.estimate.mean)) if self.p is not None and self.p < LEVEL else 0
+        )
+
+    @property
+    def seeds_needed(self) -> float | None:
+        """To show a difference of this size and spread, where these seeds cannot. Infinite past `MOST_SEEDS`.
+
+        The level is that of the strictest of Holm's steps.
+        """
+        mean, margin = self.estimate.mean, self.estimate.margin
+        if self.p is None or self.sign or abs(mean) <= ROUNDING:
+            return None
+        n, level = np.arange(self.seeds + 1, MOST_SEEDS + 1), LEVEL / self.tests
+        if margin is None:
+            enough = 2.0 ** (1 - n) < level
+        else:
+            spread = margin * np.sqrt(self.seeds) / stdtrit(self.seeds - 1, 1 - LEVEL / 2)
+            enough = power(abs(mean) / spread, n, level) >= POWER
+        return float(n[enough][0]) if enough.any() else np.inf
 
     def __neg__(self) -> "Difference":
         estimate = replace(self.estimate, mean=-self.estimate.mean)
         return replace(self, estimate=estimate, wins=self.losses, losses=self.wins)
 
 
-def paired(first: BySeed, second: BySeed) -> Difference | None:
+def power(effect: float, seeds: Array, level: float) -> Array:
+    """The chance that a two-sided paired t-test finds a mean of `effect` deviations, on its right side."""
+    return np.asarray(1 - nctdtr(seeds - 1, effect * np.sqrt(seeds), stdtrit(seeds - 1, 1 - level / 2)))
+
+
+def paired(first: BySeed, second: BySeed, direction: int = 1) -> Difference | None:
     gaps = np.array([first[seed] - second[seed] for seed in sorted(first.keys() & second.keys())])
     if not len(gaps):
         return None
     gaps[np.abs(gaps) <= ROUNDING] = 0
-    return Difference(Estimate.of(gaps), len(gaps), int((gaps > 0).sum()), int((gaps < 0).sum()), _p(gaps))
+    wins, losses = int((direction * gaps > 0).sum()), int((direction * gaps < 0).sum())
+    return Difference(Estimate.of(gaps), len(gaps), wins, losses, _p(gaps), direction)
 
 
 def _p(gaps: Array) -> float | None:
@@ -87,12 +118,12 @@ def holm(p: Sequence[float]) -> Array:
     return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
 
 
-def family(pairs: Mapping[Key, tuple[BySeed, BySeed]]) -> dict[Key, Difference]:
+def family(pairs: Mapping[Key, tuple[BySeed, BySeed]], direction: int = 1) -> dict[Key, Difference]:
     """The difference of each pair that shares a seed, with Holm's correction over those that have a test."""
-    found = {key: difference for key, pair in pairs.items() if (difference := paired(*pair))}
+    found = {key: difference for key, pair in pairs.items() if (difference := paired(*pair, direction))}
     raw = {key: difference.p for key, difference in found.items() if difference.p is not None}
     adjusted = zip(raw, holm(list(raw.values())), strict=True)
-    return found | {key: replace(found[key], p=float(p)) for key, p in adjusted}
+    return found | {key: replace(found[key], p=float(p), tests=len(raw)) for key, p in adjusted}
 
 
 def area(labels: Array, scores: Array) -> float:
@@ -101,8 +132,9 @@ def area(labels: Array, scores: Array) -> float:
     return float(np.diff(labels) @ (scores[1:] + scores[:-1]) / 2 / width if width else scores[-1])
 
 
-def labels_to_reach(labels: Array, scores: Array, target: float) -> float | None:
+def labels_to_reach(labels: Array, scores: Array, target: float, direction: int = 1) -> float | None:
     """Where straight lines between the cycles first reach `target`."""
+    scores, target = direction * scores, direction * target
     reached = np.flatnonzero(scores >= target - ROUNDING)
     if not len(reached):
         return None

@@ -1,6 +1,7 @@
 """One table, as cells for the page, as plain text, as CSV and as LaTeX."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -42,6 +43,7 @@ class Cell(NamedTuple):
     key: float | None
     numeric: bool
     tone: str
+    bold: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Table:
     tones: dict[tuple[int, int], int] = field(default_factory=dict)
     """By (row, column): 1 for a real gain, -1 for a real loss."""
     folded: bool = False
+    bold: Collection[tuple[int, int]] = ()
 
     def cells(self, foot: bool = False) -> Iterator[list[Cell]]:
         for r, row in enumerate(self.totals if foot else self.rows):
@@ -67,6 +70,7 @@ class Table:
                     value.mean if isinstance(value, Estimate) else None if isinstance(value, str) else value,
                     column.style != TEXT,
                     ("", "gain", "loss")[0 if foot else self.tones.get((r, c), 0)],
+                    not foot and (r, c) in self.bold,
                 )
                 for c, (column, value) in enumerate(zip(self.columns, row, strict=True))
             ]
@@ -75,18 +79,25 @@ class Table:
         body = [[cell.text for cell in row] for row in (*self.cells(), *self.cells(foot=True))]
         return [[words.printable(column.title) for column in self.columns], *body]
 
-    def text(self) -> str:
-        lines = self._shown()
-        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-        pads = [str.ljust if column.style == TEXT else str.rjust for column in self.columns]
-        return "\n".join(
-            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)).rstrip()
-            for line in lines
+    def text(self, width: float = math.inf) -> str:
+        """Columns that do not fit the width go on below, beside the first again."""
+        first, *others = (
+            [(str.ljust if column.style == TEXT else str.rjust)(cell, max(map(len, cells))) for cell in cells]
+            for column, cells in zip(self.columns, zip(*self._shown(), strict=True), strict=True)
         )
+        blocks = [first]
+        for cells in others:
+            if blocks[-1] is not first and len(blocks[-1][0]) + 2 + len(cells[0]) > width:
+                blocks.append(first)
+            blocks[-1] = [f"{line}  {cell}" for line, cell in zip(blocks[-1], cells, strict=True)]
+        return "\n\n".join("\n".join(map(str.rstrip, block)) for block in blocks)
 
     def latex(self) -> str:
         """A `tabular` for the booktabs package."""
-        header, *body = (" & ".join(c.translate(_LATEX) for c in line) + r" \\" for line in self._shown())
+        cells = [[cell.translate(_LATEX) for cell in line] for line in self._shown()]
+        for r, c in self.bold:
+            cells[r + 1][c] = rf"\textbf{{{cells[r + 1][c]}}}"
+        header, *body = (" & ".join(line) + r" \\" for line in cells)
         if self.totals:
             body.insert(len(self.rows), r"\midrule")
         alignment = "".join("l" if column.style == TEXT else "r" for column in self.columns)

@@ -1,8 +1,9 @@
 """What the results allow one to say, in sentences. A verdict's first is its headline."""
 
 from feal.report import words
-from feal.report.comparison import REFERENCE, Comparison, effects
-from feal.report.results import Benchmark, Run
+from feal.report.comparison import Comparison, effects, first_like
+from feal.report.results import Benchmark, Run, setting
+from feal.report.statistics import POWER
 from feal.storage.records import CEILING
 
 RESUME = "The same command resumes it."
@@ -12,7 +13,7 @@ def of_run(run: Run) -> list[str]:
     planned = run.record.experiment.query.cycles
     if not run.cycles:
         return ["No cycle has finished yet.", RESUME]
-    labels, name = words.count(run.cycles[-1].labels, "label"), words.metric(run.headline)
+    labels, name = words.count(run.cycles[-1].labels, "label"), run.metric.title
     if run.final is not None:
         said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *_details(run, name)]
     elif any(site.test for site in run.record.sites.values()):
@@ -31,8 +32,8 @@ def _details(run: Run, name: str) -> list[str]:
     if run.calibrated and (plain := run.scores(plain=True).get(run.headline)) is not None:
         said.append(f"Without calibration it ends at {plain:.3f}.")
     if len(set(sites.values())) > 1:
-        worst, best = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
-        low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in (worst, best))
+        ends = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
+        low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in ends)
         said.append(f"Sites range from {low} to {high}.")
     if untested := [words.site(site) for site in run.record.sites if site not in sites]:
         said.append(f"The pooled {name} has no test samples from {words.listed(untested, last='or')}.")
@@ -40,21 +41,29 @@ def _details(run: Run, name: str) -> list[str]:
 
 
 def of_comparison(group: Comparison) -> list[str]:
-    name, ceiling = words.metric(group.example.headline), group.estimate(CEILING)
+    name, ceiling = group.metric.title, group.estimate(CEILING)
     bound = [f"With all labels, {name} is {words.estimate(ceiling)}."] if ceiling else []
     if not group.finals:
-        return ["No strategy has finished a trial.", *bound] if ceiling else ["No test set gave a score."]
+        return (
+            [f"No {group.noun} has finished a trial.", *bound] if ceiling else ["No test set gave a score."]
+        )
     leader, best = next(iter(group.finals.items()))
     if len(group.finals) == 1:
         seeds = words.count(len(group.values(leader)), "seed")
         return [f"{leader} reaches {name} {words.estimate(best)} over {seeds}.", *bound]
-    said = [_outcome(group, name), f"The highest mean is {leader}'s, {words.estimate(best)}."]
-    said += _against_random(group) if REFERENCE in group.finals else ["There is no random baseline."]
-    said += _against_rivals(group)
+    end = "highest" if group.metric.direction > 0 else "lowest"
+    said = [_outcome(group, name), f"The {end} mean is {leader}'s, {words.estimate(best)}."]
+    if group.control in group.finals:
+        said += _against_control(group)
+    else:
+        said.append(f"There is no {group.control} baseline. --control names another.")
+    said += [*_against_rivals(group), *_more_seeds(group)]
     if not group.same_seeds:
-        said.append("The strategies finished different seeds: trust the paired differences, not the means.")
+        said.append(
+            f"The {group.nouns} finished different seeds: trust the paired differences, not the means."
+        )
     if not group.same_labels:
-        said.append("The strategies did not all end with the same number of labels.")
+        said.append(f"The {group.nouns} did not all end with the same number of labels.")
     return [*said, *bound]
 
 
@@ -66,39 +75,37 @@ def _tested(group: Comparison, first: str, others: list[str], sign: int) -> list
 
 def _outcome(group: Comparison, name: str) -> str:
     if all(difference.p is None for difference in group.pairs.values()):
-        return "It takes two or more shared seeds to tell strategies apart."
-    if winners := _tested(group, REFERENCE, group.rivals, -1):
-        return (
-            f"{words.listed(winners, 4)} {'beats' if len(winners) == 1 else 'beat'} random on final {name}."
-        )
-    if losers := _tested(group, REFERENCE, group.rivals, 1):
-        return f"random beats {words.listed(losers, 4)} on final {name}."
+        return f"It takes two or more shared seeds to tell {group.nouns} apart."
+    if winners := _tested(group, group.control, group.rivals, -1):
+        return f"{words.listed(winners, 4)} {'beats' if len(winners) == 1 else 'beat'} {group.control} on final {name}."
+    if losers := _tested(group, group.control, group.rivals, 1):
+        return f"{group.control} beats {words.listed(losers, 4)} on final {name}."
     for rival in group.rivals:
         if beaten := _tested(group, rival, group.rivals, 1):
             return f"{rival} beats {words.listed(beaten, 4)} on final {name}."
-    which = words.listed(group.finals) if len(group.finals) == 2 else f"the {len(group.finals)} strategies"
+    which = words.listed(group.finals) if len(group.finals) == 2 else f"the {len(group.finals)} {group.nouns}"
     return f"These seeds cannot tell {which} apart on final {name}."
 
 
-def _against_random(group: Comparison) -> list[str]:
-    said, winners = [], _tested(group, REFERENCE, group.rivals, -1)
+def _against_control(group: Comparison) -> list[str]:
+    said, winners = [], _tested(group, group.control, group.rivals, -1)
     rival = (winners or group.rivals)[0]
-    if gain := group.pairs.get((rival, REFERENCE)):
+    if gain := group.pairs.get((rival, group.control)):
         said.append(
-            f"{rival} differs from random by {words.estimate(gain.estimate, '+.3f')}, "
+            f"{rival} differs from {group.control} by {words.estimate(gain.estimate, '+.3f')}, "
             f"and is ahead in {gain.wins} of {words.count(gain.seeds, 'seed')}."
         )
     if winners and (needed := group.labels_to_reach(rival)) is not None:
-        spent = [group.runs[REFERENCE][seed].cycles[-1].labels for seed in group.values(REFERENCE)]
+        spent = [group.runs[group.control][seed].cycles[-1].labels for seed in group.values(group.control)]
         said.append(
-            f"Its mean curve reaches random's final score at about {needed:,.0f} labels, "
-            f"where random spent {sum(spent) / len(spent):,.0f}."
+            f"Its mean curve reaches {group.control}'s final score at about {needed:,.0f} labels, "
+            f"where {group.control} spent {sum(spent) / len(spent):,.0f}."
         )
-    losers, level = (_tested(group, REFERENCE, group.rivals, sign) for sign in (1, 0))
+    losers, level = (_tested(group, group.control, group.rivals, sign) for sign in (1, 0))
     if winners and losers:
-        said.append(f"random beats {words.listed(losers)}.")
+        said.append(f"{group.control} beats {words.listed(losers)}.")
     if level and any(difference.sign for difference in group.pairs.values()):
-        said.append(f"The seeds cannot tell {words.listed(level, last='or')} from random.")
+        said.append(f"The seeds cannot tell {words.listed(level, last='or')} from {group.control}.")
     return said
 
 
@@ -110,14 +117,28 @@ def _against_rivals(group: Comparison) -> list[str]:
     return []
 
 
+def _more_seeds(group: Comparison) -> list[str]:
+    """For the leading rival against the control, or else for the two leaders."""
+    first, second = (group.rivals[0], group.control) if group.control in group.finals else group.rivals[:2]
+    if not (difference := group.pairs.get((first, second))) or (needed := difference.seeds_needed) is None:
+        return []
+    return [
+        f"If {first} and {second} differ as measured, it would take {words.seeds(needed)} seeds to have an "
+        f"{POWER:.0%} chance of showing it."
+    ]
+
+
 def of_settings(groups: list[Comparison]) -> list[str]:
     """What `--vary` changed, for each strategy."""
     said, found = [], effects(groups)
-    for sign, verb in ((1, "Better"), (-1, "Worse")):
-        if cases := [f"{name} with {setting}" for (setting, name), d in found.items() if d.sign == sign]:
-            said.append(f"{verb} than with {groups[0].setting}: {words.listed(cases)}.")
-    if not said and found:
-        said.append(f"The seeds cannot tell any other setting from {groups[0].setting}.")
+    firsts = {group.setting: first_like(group, groups).setting for group in groups}
+    for first in dict.fromkeys(firsts[other] for other, _ in found):
+        own = {f"{name} with {other}": d.sign for (other, name), d in found.items() if firsts[other] == first}
+        for sign, verb in ((1, "Better"), (-1, "Worse")):
+            if cases := [case for case in own if own[case] == sign]:
+                said.append(f"{verb} than with {first}: {words.listed(cases)}.")
+        if not any(own.values()):
+            said.append(f"The seeds cannot tell any other setting from {first}.")
     return said
 
 
@@ -138,6 +159,8 @@ def mixture(benchmark: Benchmark) -> list[str]:
 def shortfall(benchmark: Benchmark) -> list[str]:
     """The trials that are missing from the statistics."""
     said = list(benchmark.failures)
+    for cell in benchmark.record.skipped:
+        said.append(f"{cell.strategy} with {setting(cell.varied)} was skipped: {cell.reason}")
     if benchmark.pending:
         names = "; ".join(benchmark.pending[:5]) + ("; …" if len(benchmark.pending) > 5 else "")
         said.append(f"{words.count(len(benchmark.pending), 'trial')} still to finish ({names}).")

@@ -4,22 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from feal.report.statistics import Estimate
+from feal.report.statistics import MOST_SEEDS, Estimate
 
-_METRICS = {
-    "uar": "UAR",
-    "accuracy": "Accuracy",
-    "minority_recall": "Minority recall",
-    "ece": "ECE",
-    "auroc": "AUROC",
-    "dice": "Dice",
-    "hd95": "HD95",
-}
-
-
-def metric(name: str) -> str:
-    kind, _, subject = name.partition("_")
-    return _METRICS.get(name) or (f"{_METRICS[kind]} {subject}" if kind in _METRICS else name)
+PLURALS = {"strategy": "strategies", "method": "methods"}
 
 
 def site(name: str) -> str:
@@ -48,6 +35,11 @@ def listed(names: Iterable[str], most: int = 6, last: str = "and") -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def seeds(needed: float) -> str:
+    """To two figures, since it rests on an estimate."""
+    return f"over {MOST_SEEDS:,}" if needed > MOST_SEEDS else f"about {float(f'{needed:.2g}'):,.0f}"
 
 
 def estimate(value: Estimate, style: str = ".3f") -> str:

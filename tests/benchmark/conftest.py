@@ -66,9 +66,11 @@ class Study:
     def experiment(self, settings=None):
         return Experiment.load(self.folder / "study.toml", settings)
 
-    def run(self, strategies="feal,random", seeds=1, vary=(), ceiling=False, settings=None, out="out"):
+    def run(
+        self, strategies="feal,random", seeds=1, vary=(), ceiling=False, settings=None, out="out", **more
+    ):
         self.notes.clear()
-        plan = benchmark.Plan.parse(self.experiment(settings), strategies, seeds, list(vary), ceiling)
+        plan = benchmark.Plan.parse(self.experiment(settings), strategies, seeds, list(vary), ceiling, **more)
         return benchmark.run(plan, self.folder / out, benchmark.Resources(workers=1), self._note)
 
     @contextmanager

@@ -70,7 +70,7 @@ def test_a_value_cannot_lead_out_of_the_folder():
     ("arguments", "message"),
     [
         ({"strategies": "feal,randon"}, "Did you mean 'random'"),
-        ({"strategies": "feal,feal()"}, "'feal' twice"),
+        ({"strategies": "feal,feal()"}, "Two of .* named 'feal'"),
         ({"strategies": "feal,"}, "one is empty"),
         ({"strategies": "feal(rule=all"}, "bracket"),
         ({"strategies": "feal(all)"}, "KEY=VALUE"),
@@ -85,7 +85,7 @@ def test_a_value_cannot_lead_out_of_the_folder():
         ({"vary": ["query.budget=5,0"]}, "query.budget should be"),
         ({"vary": ["data.test=0.2,0.20"]}, "0.2 twice"),
         ({"vary": ["data.test=0.2", "data.test=0.3"]}, "data.test twice"),
-        ({"vary": ["model.head=edl,softmax"]}, "needs an evidential head"),
+        ({"strategies": "feal", "vary": ["model.head=edl,softmax"]}, "needs an evidential head"),
         ({"vary": ["data.label=label,nowhere"]}, "nowhere"),
         ({"vary": ["query.oracle=simulated,human"]}, "would ask people"),
         ({"settings": {"query.options.neighbors": 3}}, "None of the strategies.*'neighbours'"),

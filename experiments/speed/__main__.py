@@ -12,6 +12,7 @@ from pathlib import Path
 
 import overhead
 import parallel
+import rivals
 import scaling
 import selection
 import torch
@@ -24,6 +25,8 @@ from feal.config import parsing
 
 PARTS = {
     "select": selection.select,
+    "library": rivals.library,
+    "budget": rivals.budget,
     "run": training.run,
     "trial": overhead.trial,
     "default": overhead.default,

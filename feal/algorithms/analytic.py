@@ -121,7 +121,7 @@ class PersonalAnalytic(Analytic):
         temperature = self.sums.temperature(total, problem, solved)
         request = problem.asking(Adopt, temperature=temperature, arrays=solved.arrays())
         step = f"the personal heads of cycle {problem.cycle}"
-        federation.each(_OwnHead(self.sums.design), dict.fromkeys(federation.present, request), step)
+        federation.each(_OwnHead(self.sums.design), dict.fromkeys(federation.labelled, request), step)
         return problem, solved, temperature
 
 

@@ -1,6 +1,6 @@
 """Judging a cycle's model: sites tally their test sets, and the server turns the tallies into scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,9 @@ from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of, zeros
 from feal.maths.arrays import Array, Arrays, add_to, part, prefixed, summed
-from feal.metrics import Metric, Scorer, novelty
+from feal.metrics import Metric, Scorer, novelty, ranking
+from feal.metrics.classification import CONFUSION
+from feal.metrics.metric import POOLED_ONLY
 from feal.models import Learner, Network
 from feal.storage.records import CycleRecord, Diagnostics, Score
 
@@ -37,27 +39,39 @@ class Evaluation(Statistic[Evaluate]):
     novel: Sequence[str]
     """The names of the out-of-distribution sets."""
     abstain: float
+    held_out: Callable[[str], bool]
+    """Whether a site is scored apart from the pooled test set."""
 
     request = Evaluate
 
     def evaluate(self, federation: Federation, weights: Arrays) -> float | None:
         """Fills in the record's scores and diagnostics. Returns the uncertainty above which to abstain."""
-        record, threshold = federation.record, None
-        request = Evaluate(
+        request = self.request_for(federation.record, weights)
+        return self.score(federation, dict.fromkeys(federation.present, request))
+
+    def request_for(self, record: CycleRecord, weights: Arrays) -> Evaluate:
+        return Evaluate(
             cycle=record.cycle,
             omega=record.omega,
             novel=list(self.novel),
             all_labels=record.all_labels,
             arrays=weights,
         )
-        step = f"the evaluation of cycle {record.cycle}"
-        replies = federation.each(self, dict.fromkeys(federation.present, request), step)
+
+    def score(self, federation: Federation, requests: Mapping[str, Evaluate]) -> float | None:
+        """The same, where each site may be sent a model of its own."""
+        record, threshold = federation.record, None
+        total: Arrays = {}
+        replies: dict[str, Arrays] = {}
+        for site, reply in federation.stream(self, requests, f"the evaluation of cycle {record.cycle}"):
+            add_to(total, {} if self.held_out(site) else reply)
+            replies[site] = {key: array for key, array in reply.items() if key.split("/")[1] != POOLED_ONLY}
         record.scores, record.diagnostics = [], []
-        for variant in request.variants():
+        for variant in next(iter(requests.values())).variants() if total else ():
             tallies = {site: part(reply, variant) for site, reply in replies.items()}
-            pooled = summed(tallies.values())
+            pooled = part(total, variant)
             histograms = {name: h for name, h in sorted(part(pooled, "uncertainty").items()) if h.any()}
-            tested = {site: tally for site, tally in ({"": pooled} | tallies).items() if tally.get("tested")}
+            tested = {site: tally for site, tally in ({"": pooled} | tallies).items() if tally["tested"]}
             record.scores += [
                 Score(site=site, calibrated=variant == CALIBRATED, metric=name, value=value)
                 for site, tally in tested.items()
@@ -82,7 +96,7 @@ class Evaluation(Statistic[Evaluate]):
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
         learner, data = self.learner, site.data
         network = learner.load(request.arrays | site.memory.own(request.cycle))
-        site.keep_predictions(request.cycle, network, request.omega)
+        site.keep_outlines(network, request.omega)
         reply, watched = zeros(self.layout(request)), self._watched(request)
         scorers = {variant: Scorer(self.metrics) for variant in request.variants()}
         ends_case = _ends_of_cases(data.test)
@@ -94,6 +108,8 @@ class Evaluation(Statistic[Evaluate]):
                 add_to(reply, self._histograms("test", network, alpha, features, request))
         for variant, scorer in scorers.items():
             add_to(reply, prefixed(variant, scorer.total | {"tested": np.array(len(data.test))}))
+        if delivered := [*scorers.values()][-1].whole():
+            site.keep_predictions(request.cycle, *delivered)
         for name, samples in self._other_sets(site, request).items():
             for _, alpha, features in learner.outputs(network, samples) if name in watched else ():
                 add_to(reply, self._histograms(name, network, alpha, features, request))
@@ -131,6 +147,9 @@ class Evaluation(Statistic[Evaluate]):
 
     def _diagnostics(self, pooled: Arrays, histograms: Mapping[str, Array], calibrated: bool) -> Diagnostics:
         percent, novel = np.linspace(0, 1, 101), part(dict(histograms), "ood")
+        confusion = pooled.get(CONFUSION, np.empty(0))
+        shown = zip(self.learner.schema.classes, pooled[ranking.HISTOGRAMS][: len(confusion)], strict=False)
+        curves = {name: ranking.roc_curve(counts, percent) for name, counts in shown}
         return Diagnostics(
             calibrated=calibrated,
             recall=pooled["recall"].tolist(),
@@ -138,6 +157,8 @@ class Evaluation(Statistic[Evaluate]):
             uncertainty=self._scale.name,
             percentiles={name: self._scale.quantiles(h, percent).tolist() for name, h in histograms.items()},
             auroc_error={name: novelty.auroc(histograms["test"], h)[1] for name, h in novel.items()},
+            confusion=confusion.tolist(),
+            roc={name: curve.round(4).tolist() for name, curve in curves.items() if curve is not None},
         )
 
 

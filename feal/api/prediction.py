@@ -151,10 +151,14 @@ def load(
     that again here, as `file.py:name` or as the object itself.
 
     With `model.personalise`, `site` gives that site's own model: by its name in a simulation, or by its state
-    folder at a real centre. A site that took no part gets the shared model, with a warning.
+    folder at a real centre. A site that took no part gets the shared model, with a warning. Under
+    `train.sharing = "local"` there is no shared model, and a site must be named.
     """
     run = RunFolder(Path(folder).expanduser())
     record, weights = run.model()
+    if record.experiment.train.sharing == "local" and not weights:
+        run = run.alone(site := _site_alone(run, site))
+        record, weights = run.model()
     if site is not None and record.experiment.model.personalise:
         weights |= _own_weights(run, record, os.fspath(site))
     if record.experiment.model.backbone.startswith(LOCAL_WEIGHTS):
@@ -174,11 +178,21 @@ def load(
     return Model(record, weights, device)
 
 
+def _site_alone(run: RunFolder, site: str | os.PathLike[str] | None) -> str:
+    members = {name_key(name): name for name in run.run().sites}
+    if site is None or name_key(os.fspath(site)) not in members:
+        names = ", ".join(members.values())
+        raise InputError(f"In this run each site trained alone. Name one with --site, or site=: {names}.")
+    return members[name_key(os.fspath(site))]
+
+
 def _own_weights(run: RunFolder, record: ModelRecord, site: str) -> Arrays:
     members = {name_key(name): name for name in run.run().sites} if run.run_file.is_file() else {}
     member, state = members.get(name_key(site)), Path(site).expanduser()
     if not member and not (state / "schema.json").is_file():
         warnings.warn(f"Site '{site}' took no part in this run, and gets the shared model.", stacklevel=3)
+        return {}
+    if member and not run.cycles()[record.cycle - 1].holdings[member].labels:
         return {}
     folder = run.site(member) if member else state
     if not (own := Memory.of_site(folder).own(record.cycle)):

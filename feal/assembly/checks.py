@@ -37,9 +37,9 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
 
 
 def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
-    """The method, unless it does not suit the data that the sites have described."""
+    """The method, unless it does not suit the data that the sites have described. `sites` have a pool."""
     check_experiment(experiment, schema.task)
-    if sites > 1 and experiment.model.baseline in ONE_SITE_ONLY:
+    if sites > 1 and experiment.train.sharing != "local" and experiment.model.baseline in ONE_SITE_ONLY:
         raise InputError(
             f"model.baseline '{experiment.model.baseline}' runs on one site only, and there are {sites}. "
             'Set data.site = "none" and data.sites = 1.'

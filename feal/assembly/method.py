@@ -53,7 +53,13 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
     return Method(
         learner=learner,
         algorithm=algorithm_for(experiment, learner),
-        evaluation=Evaluation(learner, metrics, list(experiment.data.ood), experiment.calibration.abstain),
+        evaluation=Evaluation(
+            learner,
+            metrics,
+            list(experiment.data.ood),
+            experiment.calibration.abstain,
+            experiment.data.holds_out,
+        ),
         strategy=strategy,
         sums=StrategySums(strategy, learner) if strategy.sums else None,
     )

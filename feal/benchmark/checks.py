@@ -53,8 +53,8 @@ class Checks:
                 try:
                     if place not in reasons:
                         check(plan.trial(cell, plan.seeds[0]))
-                except InputError as error:
-                    reasons[place] = error
+                except InputError as reason:
+                    reasons[place] = reason
             kept = [cell for place, cell in cells.items() if place not in reasons]
             used = {part for cell in kept for part in _parts(cell)}
             for place, error in reasons.items():

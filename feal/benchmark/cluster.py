@@ -75,10 +75,10 @@ class Tasks:
 
     def wait(self, on_share: Callable[[float], None]) -> Ending:
         while True:
-            (result,), _ = self._ray.wait(list(self._running))
-            trial, folder = self._running.pop(result)
+            (task,), _ = self._ray.wait(list(self._running))
+            trial, folder = self._running.pop(task)
             try:
-                files, error = self._ray.get(result)
+                snapshot = self._ray.get(next(task))
             except self._ray.exceptions.RayTaskError as crash:
                 return trial, f"The worker could not run it: {str(crash.cause).strip().splitlines()[-1]}"
             except self._ray.exceptions.RayError as death:
@@ -89,8 +89,10 @@ class Tasks:
                 self._progress(Event(text=f"A worker died ({trial}). Trying again."))
                 self.start(trial, folder)
             else:
-                folders.unpack(files, folder, trial.experiment)
-                return trial, error
+                folders.unpack(snapshot.files, folder, trial.experiment)
+                if snapshot.ended:
+                    return trial, snapshot.error
+                self._running[task] = trial, folder
 
 
 @contextmanager

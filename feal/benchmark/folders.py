@@ -1,6 +1,7 @@
 """Runs' folders as things that can be copied and sent."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from feal.config import Experiment
@@ -23,7 +24,8 @@ def unpack(files: Files, folder: Path, experiment: Experiment) -> None:
     remove(incoming.path)
     for name, content in files.items():
         store.write_bytes(incoming.path / name, content)
-    _relabel(incoming, experiment)
+    for run in incoming.path, *incoming.path.glob("alone/*"):
+        _relabel(RunFolder(run), experiment)
     remove(folder)
     if files:
         incoming.path.rename(folder)
@@ -37,9 +39,13 @@ def remove(folder: Path) -> None:
 
 
 def drop_state(folder: Path) -> None:
-    """The sites' local models serve only the next query, and a finished trial has none."""
+    """A finished trial has no next query. Personal models stay, since they predict."""
+    for file in folder.glob("sites/*/state/*"):
+        if not file.name.startswith("personal-"):
+            file.unlink(missing_ok=True)
     for state in folder.glob("sites/*/state"):
-        shutil.rmtree(state, ignore_errors=True)
+        with suppress(OSError):
+            state.rmdir()
 
 
 def _relabel(folder: RunFolder, experiment: Experiment) -> None:

@@ -3,15 +3,18 @@
 import os
 import socket
 import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from queue import SimpleQueue
+from typing import NamedTuple, Self
 
 from feal.benchmark import folders, workers
 from feal.benchmark.plan import Trial
 from feal.config import Experiment, objects, plugins
 from feal.errors import FealError
-from feal.progress import silent
+from feal.progress import Event
 from feal.site import simulated_sites
 from feal.storage import store
 
@@ -39,18 +42,43 @@ class Parcel:
         return cls(experiment, trial.until, str(folder), folders.pack(folder), code, live, fingerprints)
 
 
-def perform(parcel: Parcel) -> tuple[folders.Files, str | None]:
-    """The run's folder as far as it got, and what went wrong if anything did."""
+class Snapshot(NamedTuple):
+    """A run's folder as far as it got. Only the last of a task has `ended`, and may have an `error`."""
+
+    files: folders.Files
+    ended: bool = False
+    error: str | None = None
+
+
+def perform(parcel: Parcel) -> Iterator[Snapshot]:
+    """A snapshot after each cycle, from which the trial can go on if this worker or the driver is lost."""
+    snapshots: SimpleQueue[Snapshot] = SimpleQueue()
+    with ThreadPoolExecutor(1) as thread:
+        ending = thread.submit(_run, parcel, snapshots.put)
+        ending.add_done_callback(lambda _: snapshots.put(Snapshot({}, ended=True)))
+        while not (snapshot := snapshots.get()).ended:
+            yield snapshot
+        yield ending.result()
+
+
+def _run(parcel: Parcel, keep: Callable[[Snapshot], None]) -> Snapshot:
     parent = os.environ.get("RAY_TMPDIR")  # What a killed worker leaves then goes when Ray's files go.
     with tempfile.TemporaryDirectory(prefix="feal-trial-", dir=parent, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch, "run")
         experiment = _with_plugins(parcel, Path(scratch, "plugins"))
+        last = parcel.until or experiment.query.cycles
+
+        def progress(event: Event) -> None:
+            # On Flower the next cycle goes on meanwhile, so the folder would change as it is read.
+            if event.finished and event.finished < last and experiment.engine == "local":
+                keep(Snapshot(folders.pack(folder)))
+
         folders.unpack(parcel.files, folder, experiment)
         error = _other_data(experiment, folder, parcel.fingerprints)
-        error = error or workers.attempt(experiment, folder, parcel.until, silent)
+        error = error or workers.attempt(experiment, folder, parcel.until, progress)
         if error is None and not parcel.until:
             folders.drop_state(folder)
-        return folders.pack(folder), error and error.replace(str(folder), parcel.folder)
+        return Snapshot(folders.pack(folder), True, error and error.replace(str(folder), parcel.folder))
 
 
 def _with_plugins(parcel: Parcel, scratch: Path) -> Experiment:

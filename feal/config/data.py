@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from feal.config.section import Section
+from feal.schema import name_key
 
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
@@ -82,6 +83,9 @@ class DataConfig(Section):
     """How many sites to make where the data names none. Unset: 4, or as many as the pool has groups."""
     only_sites: Annotated[list[str | int], Field(min_length=1)] | None = None
     """The sites that take part in a simulation, by name. Unset: all of them."""
+    hold_out: Annotated[str, Field(min_length=1)] | int | None = None
+    """A site that stands for an unseen centre. All of it is test data: it trains and queries nothing, and is
+    scored apart from the pooled score."""
     partition: Literal["iid", "dirichlet", "shards"] = "iid"
     """How samples are dealt to those sites."""
     concentration: Annotated[float, Field(gt=0)] = 0.5
@@ -91,3 +95,6 @@ class DataConfig(Section):
     `digits`, and no thinning otherwise."""
     ood: dict[str, str] = Field(default_factory=dict)
     """Out-of-distribution sets by name, each a path or a built-in name, as in `ood.far = "svhn"`."""
+
+    def holds_out(self, site: str) -> bool:
+        return self.hold_out is not None and name_key(str(self.hold_out)) == name_key(site)

@@ -61,6 +61,8 @@ class Experiment(Section):
     def _consistent(self) -> Self:
         if found := conflicts(self.model, self.train, self.query, self.calibration):
             raise ValueError(" ".join(found))
+        if self.train.sharing == "local" and self.data.hold_out is not None:
+            raise ValueError('With train.sharing = "local" no model would serve the site in data.hold_out.')
         return self
 
     def plugins(self) -> dict[str, str]:

@@ -37,7 +37,7 @@ def _settings(name: object, table: object, base: Path) -> dict[str, Any]:
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """An empty table within a section, as in `query.options = {}`, is a value: it clears the file's own."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in table.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and (value or "." not in key):

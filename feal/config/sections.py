@@ -124,6 +124,9 @@ class TrainConfig(Section):
     restart: bool = True
     """Start each cycle from new weights. `false` carries on the weights, the optimisers and the count of
     rounds."""
+    sharing: Literal["federated", "local", "central"] = "federated"
+    """The baselines of a federation: `local` is each site alone, and `central` is all pools as one, which
+    only a simulation can do. The split and the total of labels stay the same."""
 
 
 class QueryConfig(Section):
@@ -148,6 +151,8 @@ class QueryConfig(Section):
     """The most labels that they give a site in a cycle."""
     oracle: Literal["simulated", "human"] = "simulated"
     """Who annotates: the data's own labels, or people, who are handed a queue."""
+    noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of simulated labels that are of a wrong class. Test labels stay right."""
     pixels: Literal["mean", "boundary", "top"] = "mean"
     """In segmentation, which pixels' uncertainty stands for an image."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
@@ -219,6 +224,12 @@ def conflicts(
         ),
         'model.head = "analytic" is not trained by a loss, so it takes no plug-in as train.loss.': (
             model.head == "analytic" and is_plugin(train.loss)
+        ),
+        "query.noise is for simulated labels, and query.oracle is human.": (
+            query.noise > 0 and query.oracle == "human"
+        ),
+        'train.sharing = "central" is for simulations, and query.oracle is human.': (
+            train.sharing == "central" and query.oracle == "human"
         ),
         "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
     }

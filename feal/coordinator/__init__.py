@@ -1,5 +1,17 @@
-"""The server's side of a run. It holds no data and sees only the sites' replies."""
+"""The server's side of a run."""
 
-from feal.coordinator.cycles import coordinate
+from pathlib import Path
 
-__all__ = ["coordinate"]
+from feal.config import Experiment
+from feal.coordinator import alone, cycles
+from feal.federation.messages import Transport
+from feal.progress import Progress
+from feal.storage.records import RunFolder
+
+
+def coordinate(
+    experiment: Experiment, out: Path, transport: Transport, progress: Progress, until: int | None = None
+) -> None:
+    """Run or resume an experiment in `out`, to its end or to cycle `until`."""
+    step = alone.side_by_side if experiment.train.sharing == "local" else cycles.together
+    cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, step)

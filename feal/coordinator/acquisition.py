@@ -97,7 +97,9 @@ def _budgets(
     )
     room = np.maximum(allocation.limits(config, pools) - asked, 0)
     total = _total(run, federation)
-    if previous and config.allocation != "equal":
+    if any(site.parts for site in run.sites.values()):
+        budgets = np.where(pools > 0, total, 0)
+    elif previous and config.allocation != "equal":
         bounds = np.full(len(sites), config.floor), np.minimum(room, config.cap or total)
         if config.allocation == "adaptive":
             budgets = allocation.adaptive(total, counts_above, *bounds)
@@ -116,7 +118,8 @@ def _budgets(
 
 
 def _total(run: RunRecord, federation: Federation) -> int:
-    pools = np.array([run.sites[site].pool for site in federation.members])
+    sites = [run.sites[site] for site in federation.members]
+    pools = np.array([pool for site in sites for pool in site.parts or [site.pool]])
     return int(allocation.scheduled(run.experiment.query, pools, federation.record.cycle).sum())
 
 

@@ -1,7 +1,7 @@
 """The cycle loop: acquire, fit, evaluate."""
 
 import time
-from pathlib import Path
+from collections.abc import Callable
 
 from feal.algorithms.algorithm import Previous
 from feal.algorithms.state import State
@@ -24,12 +24,19 @@ EARLIER_METHOD = (
 )
 
 
-def coordinate(
-    experiment: Experiment, out: Path, transport: Transport, progress: Progress, until: int | None = None
+Step = Callable[[RunRecord, Method, RunFolder, Federation, Previous | None], Arrays]
+"""One cycle. It saves its record and its model, and returns the model's weights."""
+
+
+def run_cycles(
+    experiment: Experiment,
+    folder: RunFolder,
+    transport: Transport,
+    progress: Progress,
+    until: int | None,
+    step: Step,
 ) -> None:
-    """Run or resume an experiment in `out`, to its end or to cycle `until`."""
-    folder = RunFolder(out)
-    with store.exclusive(out), runtime.threads(experiment.threads):
+    with store.exclusive(folder.path), runtime.threads(experiment.threads):
         federation = Federation(transport, experiment.faults, progress)
         run = opening.open_run(experiment, folder, federation)
         method = assemble(experiment, run.agreed)
@@ -37,12 +44,11 @@ def coordinate(
         last = min(until or experiment.query.cycles, experiment.query.cycles)
         if finished:
             records.write_tables(folder, run, finished)
-            progress(
-                Event(text=f"{len(finished)} of {experiment.query.cycles} cycles are already done in {out}.")
-            )
+            done = f"{len(finished)} of {experiment.query.cycles} cycles are already done in {folder.path}."
+            progress(Event(text=done))
         while len(finished) < last:
             previous = _previous(folder, finished[-1], weights) if finished else None
-            weights = _cycle(run, method, folder, federation, previous)
+            weights = step(run, method, folder, federation, previous)
             finished.append(federation.record)
             records.write_tables(folder, run, finished)
             progress(Event(text=_summary(run, method, federation.record), finished=len(finished)))
@@ -73,7 +79,7 @@ def _finished(folder: RunFolder, progress: Progress) -> tuple[list[CycleRecord],
 def _previous(folder: RunFolder, record: CycleRecord, weights: Arrays) -> Previous:
     file = folder.onward_file(record.cycle)
     try:
-        return Previous(record, weights, store.read_arrays(file)[0] if record.optimisers else {})
+        return Previous(record, weights, store.read_arrays(file)[0] if weights and record.optimisers else {})
     except (FileNotFoundError, store.DamagedFile) as error:
         raise store.DamagedFile(
             f"{file} is missing or damaged. No label is lost: delete the run's model.safetensors, and it "
@@ -95,7 +101,7 @@ def _drop_scaffolding(folder: RunFolder, finished: int) -> None:
     folder.onward_file(finished - 1).unlink(missing_ok=True)
 
 
-def _cycle(
+def together(
     run: RunRecord, method: Method, folder: RunFolder, federation: Federation, previous: Previous | None
 ) -> Arrays:
     experiment = run.experiment
@@ -131,13 +137,23 @@ def _cycle(
     federation.transport.flush()
     if state.onward:
         store.write_arrays(folder.onward_file(cycle), state.onward)
-    store.write_json(folder.cycle_file(cycle), record.model_dump(mode="json"))
+    save(run, folder, record, weights, threshold)
+    return weights
+
+
+def save(
+    run: RunRecord, folder: RunFolder, record: CycleRecord, weights: Arrays, abstain_above: float | None
+) -> None:
+    store.write_json(folder.cycle_file(record.cycle), record.model_dump(mode="json"))
     model = ModelRecord(
-        cycle=cycle, experiment=experiment, agreed=run.agreed, omega=record.omega, abstain_above=threshold
+        cycle=record.cycle,
+        experiment=run.experiment,
+        agreed=run.agreed,
+        omega=record.omega,
+        abstain_above=abstain_above,
     )
     folder.save_model(model, weights)
-    _drop_scaffolding(folder, cycle)
-    return weights
+    _drop_scaffolding(folder, record.cycle)
 
 
 def _checkpoint(folder: RunFolder, cycle: int, progress: Progress) -> State | None:

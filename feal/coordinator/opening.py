@@ -39,7 +39,8 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
     requests = dict.fromkeys(federation.members, messages.Describe())
     replies = federation.ask(requests, messages.Description, OPENING, everyone=stored is None)
     sites = {
-        name: SiteRecord(fingerprint=r.fingerprint, pool=r.pool, test=r.test) for name, r in replies.items()
+        name: SiteRecord(fingerprint=r.fingerprint, pool=r.pool, test=r.test, parts=r.parts)
+        for name, r in replies.items()
     }
     if stored:
         check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
@@ -55,7 +56,8 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         versions=_versions(),
         warnings=list(dict.fromkeys(warning for reply in replies.values() for warning in reply.warnings)),
     )
-    run.probabilities_only = not check_fit(experiment, run.agreed, len(sites)).learner.evidential
+    learning = sum(site.pool > 0 for site in sites.values())
+    run.probabilities_only = not check_fit(experiment, run.agreed, learning).learner.evidential
     store.write_json(folder.run_file, run.model_dump(mode="json"))
     for warning in run.warnings:
         federation.progress(Event(text=f"Warning: {warning}"))

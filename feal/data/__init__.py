@@ -6,6 +6,7 @@ from feal.data.loading import load
 from feal.data.media.answers import read_mask
 from feal.data.new_input import NewInput, load_like
 from feal.data.samples import Samples, Truth
+from feal.data.splitting.central import centralised
 from feal.data.splitting.sites import SiteData, as_one_site, federate
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "SiteData",
     "Truth",
     "as_one_site",
+    "centralised",
     "describe",
     "federate",
     "load",

@@ -32,7 +32,7 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
     if stored and (kept := _colours(stored.agreed)) != _colours(schema):
         text = f"This run keeps its order of the masks' classes ({kept}), but a new one would go by index."
         progress(Event(text=text))
-    learner = check_fit(experiment, schema, len(sites)).learner
+    learner = check_fit(experiment, schema, sum(bool(len(site.data.pool)) for site in sites.values())).learner
     runtime.choose_device(experiment.device)
     if not stored:
         learner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.

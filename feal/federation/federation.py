@@ -19,7 +19,7 @@ from feal.storage.records import Cost, CycleRecord
 Reply = TypeVar("Reply", bound=Message)
 OPENING = "the opening"
 REPLY_BYTES = 160 << 20
-"""Sites are asked for a sum a few at a time, where their replies together would be larger than this."""
+"""Sites are asked a few at a time, where their replies together would be larger than this."""
 
 
 class Sum(NamedTuple):
@@ -54,6 +54,11 @@ class Federation:
     def present(self) -> list[str]:
         return sorted(set(self.record.present) & set(self.members))
 
+    @property
+    def labelled(self) -> list[str]:
+        """Those of the present sites that have labels."""
+        return [site for site in self.present if self.record.holdings[site].labels]
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         cost = self._cost = self.record.costs.setdefault(name, Cost())
@@ -68,27 +73,33 @@ class Federation:
 
     def sum(self, statistic: Statistic[Asked], request: Asked, sites: Iterable[str], step: str) -> Sum:
         """A statistic, added up in site-name order as the replies come. None of them is kept."""
-        layout, sites = statistic.layout(request), sorted(sites)
-        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
-        at_once, result = max(1, REPLY_BYTES // max(size, 1)), Sum({}, [])
-        absent: dict[str, str] = {}
-        for start in range(0, len(sites), at_once):
-            requests = dict.fromkeys(sites[start : start + at_once], request)
-            replies, failures = self._gather(requests, Computed, lambda r: departure(r.arrays, layout))
-            absent |= failures
-            for site in list(replies):
-                add_to(result.total, replies.pop(site).arrays)
-                result.sites.append(site)
-        self.excuse(absent, step)
+        result = Sum({}, [])
+        for site, arrays in self.stream(statistic, dict.fromkeys(sites, request), step):
+            add_to(result.total, arrays)
+            result.sites.append(site)
         return result
 
     def each(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
     ) -> dict[str, Arrays]:
         """A statistic from each site, for what needs them apart. The requests share one layout."""
-        layout = statistic.layout(next(iter(requests.values()))) if requests else {}
-        replies = self.ask(requests, Computed, step, lambda reply: departure(reply.arrays, layout))
-        return {site: reply.arrays for site, reply in replies.items()}
+        return dict(self.stream(statistic, requests, step))
+
+    def stream(
+        self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
+    ) -> Iterator[tuple[str, Arrays]]:
+        """The same, one site after another, so that the caller need not hold all replies at once."""
+        layout, sites = statistic.layout(next(iter(requests.values()))) if requests else {}, sorted(requests)
+        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+        at_once = max(1, REPLY_BYTES // max(size, 1))
+        absent: dict[str, str] = {}
+        for start in range(0, len(sites), at_once):
+            some = {site: requests[site] for site in sites[start : start + at_once]}
+            replies, failures = self._gather(some, Computed, lambda r: departure(r.arrays, layout))
+            absent |= failures
+            for site in list(replies):
+                yield site, replies.pop(site).arrays
+        self.excuse(absent, step)
 
     def ask(
         self,

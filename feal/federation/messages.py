@@ -34,6 +34,7 @@ class Description(Message):
     fingerprint: str
     pool: int
     test: int
+    parts: list[int] = Field(default_factory=list)
     warnings: list[str]
 
 

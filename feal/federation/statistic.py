@@ -9,7 +9,7 @@ import numpy as np
 from feal.annotation.labels import SiteLabels
 from feal.data import Samples, SiteData
 from feal.federation.messages import LastCycle, Request
-from feal.maths.arrays import Arrays
+from feal.maths.arrays import Array, Arrays
 from feal.models import Network
 from feal.query import Pool
 from feal.storage.memory import Memory
@@ -34,8 +34,11 @@ class SiteView(Protocol):
     def novel_sets(self) -> Mapping[str, Samples]:
         """Those of the out-of-distribution sets that it has."""
 
-    def keep_predictions(self, cycle: int, network: Network, omega: list[float] | None) -> None:
-        """Write into its own folder what is kept of a finished model's test predictions."""
+    def keep_predictions(self, cycle: int, alpha: Array, targets: Array) -> None:
+        """Write a finished model's predictions for the whole test set into its own folder."""
+
+    def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
+        """Likewise for a few test images with their masks."""
 
     def seed(self, *purpose: str | int) -> int:
         """A seed of its own for one purpose."""

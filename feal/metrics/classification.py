@@ -1,13 +1,17 @@
-"""Accuracy, recall and calibration error."""
+"""Accuracy, recall, F1, specificity and calibration error."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
-from feal.metrics.metric import Metric
+from feal.metrics.metric import POOLED_ONLY, Metric
 
 CONFIDENCE_BINS = 50
 ECE_BINS = 10
+CONFUSION, MOST_CONFUSED = f"{POOLED_ONLY}/confusion", 64
+"""With more classes than this there is no confusion matrix."""
 
 
 def average_recall(hits: Array, samples: Array) -> float:
@@ -30,6 +34,33 @@ class Recall(Metric):
         scores = {"accuracy": float(hits.sum() / samples.sum()), "uar": average_recall(hits, samples)}
         minorities = np.where(np.arange(len(samples)) == pooled["recall"][1].argmax(), 0, samples)
         return scores | ({"minority_recall": average_recall(hits, minorities)} if minorities.any() else {})
+
+
+class ByClass(Metric):
+    """Each class against the rest. `outcomes` is (hits, samples, predictions) × classes."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        predicted, size = dirichlet.mean(outputs).argmax(axis=1), len(self._classes)
+        counted = targets[predicted == targets], targets, predicted
+        tally = {"outcomes": np.stack([np.bincount(rows, minlength=size) for rows in counted])}
+        if size <= MOST_CONFUSED:
+            tally[CONFUSION] = np.bincount(targets * size + predicted, minlength=size**2).reshape(size, size)
+        return tally
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        """F1 is the mean over the classes that are present or predicted, as in scikit-learn."""
+        hits, samples, predictions = total["outcomes"]
+        others = samples.sum() - samples
+        shares = {"recall": (hits, samples), "specificity": (others - predictions + hits, others)}
+        return {"f1": average_recall(2 * hits, samples + predictions)} | {
+            f"{kind}_{name}": float(right / of)
+            for kind, counts in shares.items()
+            for name, right, of in zip(self._classes, *counts, strict=True)
+            if of
+        }
 
 
 class CalibrationError(Metric):

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from feal.maths.arrays import Array, Arrays, add_to
+from feal.maths.arrays import Array, Arrays, add_to, summed
+
+POOLED_ONLY = "pooled"
+"""The prefix of large tallies, which the server adds up and does not keep for each site."""
 
 
 class Metric(ABC):
@@ -22,18 +25,38 @@ class CaseMetric(Metric):
     """Its `tally` takes the predicted and true masks of one case: an image, or a volume's slices."""
 
 
+class SetMetric(Metric):
+    """Its `tally` takes a site's whole test set at once, so it is not for outputs by pixel."""
+
+
 class Scorer:
     """Adds up metrics over a test set, whose volumes may span batches."""
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
-        self.total: Arrays = {}
+        self._total: Arrays = {}
         self._of_cases = [metric for metric in metrics if isinstance(metric, CaseMetric)]
-        self._of_batches = [metric for metric in metrics if not isinstance(metric, CaseMetric)]
+        self._of_sets = [metric for metric in metrics if isinstance(metric, SetMetric)]
+        self._of_batches = [metric for metric in metrics if not isinstance(metric, CaseMetric | SetMetric)]
         self._slices: list[tuple[Array, Array]] = []
+        self._batches: list[tuple[Array, Array]] = []
+
+    @property
+    def total(self) -> Arrays:
+        whole = self.whole()
+        return summed([self._total, *(metric.tally(*whole) for metric in self._of_sets if whole)])
+
+    def whole(self) -> tuple[Array, Array] | None:
+        """All α and targets so far, where a metric needs them kept."""
+        if not self._batches:
+            return None
+        alpha, targets = map(np.concatenate, zip(*self._batches, strict=True))
+        return alpha, targets
 
     def add(self, alpha: Array, targets: Array, ends_case: Array) -> None:
         for metric in self._of_batches:
-            add_to(self.total, metric.tally(alpha, targets))
+            add_to(self._total, metric.tally(alpha, targets))
+        if self._of_sets:
+            self._batches.append((alpha, targets))
         if not self._of_cases:
             return
         for predicted, truth, last in zip(alpha.argmax(axis=1), targets, ends_case, strict=True):
@@ -45,4 +68,4 @@ class Scorer:
         slices, self._slices = self._slices, []
         predicted, truth = slices[0] if len(slices) == 1 else map(np.stack, zip(*slices, strict=True))
         for metric in self._of_cases:
-            add_to(self.total, metric.tally(predicted, truth))
+            add_to(self._total, metric.tally(predicted, truth))

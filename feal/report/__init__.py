@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from feal.report import closing, results
+from feal.report import results, terminal
 
 
 def summary(out: Path, metric: str | None = None, control: str | None = None) -> str:
     """The verdict and the leading table, as plain text."""
-    return closing.text(results.read(out, metric, control))
+    return terminal.text(results.read(out, metric, control))
 
 
 def write(out: Path, metric: str | None = None, control: str | None = None) -> Path:

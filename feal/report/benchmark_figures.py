@@ -58,7 +58,8 @@ class Figures:
             "learning-curves",
             "Learning curves",
             f"Means over seeds, with 95% bands{' for the leader and the baseline' if self.crowded else ''}. "
-            f"Bands include what the {self.group.nouns} share within a seed, so two can overlap and still differ.",
+            f"Bands include what the {self.group.nouns} share within a seed, so two can overlap and "
+            "still differ.",
             self._curves(names, banded),
         )
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from feal.report import across, canvas, closing, joining, run_page, verdict, words
 from feal.report import benchmark_tables as tables
-from feal.report import canvas, closing, run_page, verdict, words
 from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
 from feal.report.comparison import Comparison, comparisons
@@ -36,10 +36,14 @@ def page(benchmark: Benchmark) -> Page:
         said = [f"{len(groups)} settings, each with its own verdict."]
         said += [f"{group.setting}: {verdict.of_comparison(group)[0]}" for group in groups]
         said += verdict.of_settings(groups)
-        chapters = [Chapter([Section("Overview", [tables.settings(groups)])])]
+        chapters = [Chapter([Section("Overview", [*across.tables(groups), tables.settings(groups)])])]
         for number, group in enumerate(groups, 1):
             sections = [replace(s, prefix=f"setting-{number}-") for s in _sections(group, looks, fold=True)]
             chapters.append(Chapter(sections, group.setting, verdict.of_comparison(group)))
+    if joinings := list(joining.found(benchmark)):
+        said += [own.sentence() for own in joinings]
+        blocks = [own.table(number) for number, own in enumerate(joinings, 1)]
+        chapters.insert(0, Chapter([Section("Joining", [*blocks])]))
     provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
     provenance = replace(provenance, blocks=[*tables.methods(benchmark), *provenance.blocks])
     return Page(
@@ -86,6 +90,7 @@ def _sites(figures: Figures) -> Section:
     group = figures.group
     runs = [run for name in figures.foremost for run in group.runs[name].values()]
     tested = list(dict.fromkeys(site for run in runs for site in run.site_finals()))
+    tested += filter(None, [group.example.held_out])
     if len(tested) < 2:
         return Section("Sites", [])
     lead = [f"The curves are of {words.listed(figures.foremost)}."] if figures.crowded else []

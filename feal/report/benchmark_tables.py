@@ -153,6 +153,8 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         Column("Mean of sites"): mean,
         Column("Worst site"): worst,
     }
+    if held_out := group.example.held_out:
+        measures[Column(f"{words.site(held_out)}, held out")] = at(held_out)
     yield Table(
         "across-sites",
         f"Final {metric} across sites",
@@ -191,8 +193,8 @@ def settings(groups: list[Comparison]) -> Table:
     return Table(
         "varied",
         "Settings compared",
-        f"Each {groups[0].noun}'s final score, and its difference from itself in the first setting that has the "
-        "same data and holds out the same site, paired by seed.",
+        f"Each {groups[0].noun}'s final score, and its difference from itself in the first setting that "
+        "has the same data and holds out the same site, paired by seed.",
         [
             Column("Setting", TEXT),
             closing.name_column(groups[0]),

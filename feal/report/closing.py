@@ -1,17 +1,14 @@
 """The tables that lead a report, and the text that ends a command."""
 
-import textwrap
-
-from feal.report import verdict, words
-from feal.report.comparison import Comparison, area, comparisons
+from feal.report import words
+from feal.report.comparison import Comparison, area
 from feal.report.metrics import Metric
-from feal.report.results import Benchmark, Run
+from feal.report.results import Run
 from feal.report.statistics import POWER, Difference
 from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Column, Table, Value
 from feal.storage.records import CEILING
 
 OUTCOMES = ("cannot tell", "better", "worse")
-WIDTH = 100
 
 
 def metric_names(run: Run) -> list[str]:
@@ -39,14 +36,16 @@ def sites_table(run: Run) -> Table:
         [words.site(site), labels.get(site, 0), record.test, *map(run.scores(site).get, names)]
         for site, record in run.record.sites.items()
     ]
+    apart = [rows.pop(list(run.record.sites).index(run.held_out))] if run.held_out else []
     tested = sum(run.record.sites[site].test for site in run.site_finals())
     totals: list[list[Value]] = [["pooled", last.labels, tested, *map(run.scores().get, names)]]
     if run.calibrated:
         totals.append(["pooled, without ω", last.labels, tested, *map(run.scores(plain=True).get, names)])
+    totals += [[f"{site}, held out", *rest] for site, *rest in apart]
     return Table(
         "sites",
         "Scores at each site",
-        f"The last global model{', calibrated,' if run.calibrated else ''} on each test set. {run.task.meaning}",
+        f"The last model{', calibrated,' if run.calibrated else ''} on each test set. {run.task.meaning}",
         [Column("Site", TEXT), Column("Labels", WHOLE), Column("Test", WHOLE), *map(metric_column, names)],
         rows,
         totals,
@@ -100,25 +99,3 @@ def strategies_table(group: Comparison, brief: bool = False) -> Table:
     return Table(
         "strategies", group.nouns.capitalize(), reading, columns, list(rows.values()), ceiling, tones
     )
-
-
-def _lines(sentences: list[str]) -> str:
-    wrapper = textwrap.TextWrapper(
-        WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join(wrapper.fill(words.printable(sentence)) for sentence in sentences)
-
-
-def text(results: Run | Benchmark) -> str:
-    if isinstance(results, Run):
-        table = [sites_table(results).text(WIDTH)] if results.cycles else []
-        return "\n\n".join([*table, _lines(verdict.of_run(results))])
-    groups = comparisons(results)
-    parts = [_lines(verdict.mixture(results))] if groups else ["No trial has finished yet."]
-    for group in groups:
-        heading = f"[{words.printable(group.setting)}]\n" if group.setting else ""
-        parts += [heading + _lines(verdict.of_comparison(group)), strategies_table(group, brief=True).text()]
-    if len(groups) > 1:
-        parts.append(_lines(verdict.of_settings(groups)))
-    parts.append(_lines(verdict.shortfall(results)))
-    return "\n\n".join(filter(None, parts))

@@ -80,7 +80,7 @@ class Comparison:
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str], Difference]:
-        """Both ways round. The pairs without the control are a second family, so no two tables can disagree."""
+        """Both ways round. The pairs without the control are a second family, so no tables can disagree."""
         values = {name: self.values(name) for name in self.rivals}
         among = {(a, b): (values[a], values[b]) for a, b in combinations(values, 2)}
         pairs = statistics.family(among, self.metric.direction)

@@ -75,10 +75,15 @@ class Run:
     def final(self) -> float | None:
         return self.scores().get(self.headline)
 
+    @property
+    def held_out(self) -> str | None:
+        return next(filter(self.record.experiment.data.holds_out, self.record.sites), None)
+
     def site_finals(self) -> dict[str, float]:
-        """Of the sites that were tested in the last cycle."""
+        """Of the sites that were tested in the last cycle, without one that is held out."""
+        sites = [site for site in self.record.sites if site != self.held_out]
         return {
-            s: scores[self.headline] for s in self.record.sites if self.headline in (scores := self.scores(s))
+            site: scores[self.headline] for site in sites if self.headline in (scores := self.scores(site))
         }
 
     def curve(self, site: str = POOLED, plain: bool = False) -> Curve:
@@ -86,6 +91,15 @@ class Run:
             (cycle.labels, scores[self.headline])
             for cycle in self.cycles
             if self.headline in (scores := self.scores(site, cycle.cycle, plain))
+        ]
+        return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
+
+    def own_curve(self, site: str) -> Curve:
+        """A site's scores against its own labels."""
+        points = [
+            (cycle.holdings[site].labels, scores[self.headline])
+            for cycle in self.cycles
+            if self.headline in (scores := self.scores(site, cycle.cycle))
         ]
         return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from feal.config import Experiment, parsing
-from feal.report import canvas, charts, closing, diagnostics, outlines, samples, verdict, words
+from feal.report import canvas, charts, closing, diagnostics, errors, outlines, samples, verdict, words
 from feal.report.canvas import Look
 from feal.report.charts import Line
 from feal.report.page import Chapter, Figure, Page, Section
@@ -57,7 +57,7 @@ def absences(run: Run) -> list[str]:
 def details(run: Run) -> list[Section]:
     """The sections that a benchmark also shows, for one of its trials."""
     pictures = [outlines.section(run)] if run.task.outlines else []
-    return [*pictures, _classes(run), diagnostics.section(run), samples.section(run)]
+    return [*pictures, _classes(run), errors.section(run), diagnostics.section(run), samples.section(run)]
 
 
 def _learning(run: Run) -> Section:

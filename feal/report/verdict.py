@@ -35,7 +35,10 @@ def _details(run: Run, name: str) -> list[str]:
         ends = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
         low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in ends)
         said.append(f"Sites range from {low} to {high}.")
-    if untested := [words.site(site) for site in run.record.sites if site not in sites]:
+    apart = {run.held_out, *(site for site, own in run.record.sites.items() if own.parts)}
+    if run.held_out and (unseen := run.scores(run.held_out).get(run.headline)) is not None:
+        said.append(f"At {words.site(run.held_out)}, which is held out and not pooled, it is {unseen:.3f}.")
+    if untested := [words.site(site) for site in run.record.sites if site not in sites.keys() | apart]:
         said.append(f"The pooled {name} has no test samples from {words.listed(untested, last='or')}.")
     return said
 
@@ -77,7 +80,8 @@ def _outcome(group: Comparison, name: str) -> str:
     if all(difference.p is None for difference in group.pairs.values()):
         return f"It takes two or more shared seeds to tell {group.nouns} apart."
     if winners := _tested(group, group.control, group.rivals, -1):
-        return f"{words.listed(winners, 4)} {'beats' if len(winners) == 1 else 'beat'} {group.control} on final {name}."
+        verb = "beats" if len(winners) == 1 else "beat"
+        return f"{words.listed(winners, 4)} {verb} {group.control} on final {name}."
     if losers := _tested(group, group.control, group.rivals, 1):
         return f"{group.control} beats {words.listed(losers, 4)} on final {name}."
     for rival in group.rivals:

@@ -13,6 +13,7 @@ from feal.assembly import check_experiment
 from feal.config import Experiment
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
+from feal.errors import InputError
 from feal.models import frozen_maps, views, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
@@ -25,22 +26,31 @@ from feal.storage.records import RunFolder
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
     dataset = _load(experiment, progress, _faithful(RunFolder(out).run_file))
     shares = data.federate(dataset, experiment.data, experiment.seed)
+    learning = [name for name, share in shares.items() if not experiment.data.holds_out(name)]
+    if experiment.train.sharing == "central":
+        shares = data.centralised(shares)
     whole = cache(partial(_novel_sets, experiment))
 
-    def share_of(position: int, schema: Schema) -> dict[str, data.Samples]:
+    def share_of(name: str, schema: Schema) -> dict[str, data.Samples]:
         """Each site scores a part of every out-of-distribution set, and the parts are pooled."""
         sets = whole(schema.model_dump_json())
-        return {name: s.subset(np.arange(position, len(s), len(shares))) for name, s in sets.items()}
+        if name not in learning:
+            return {}
+        return {
+            key: s.subset(np.arange(learning.index(name), len(s), len(learning))) for key, s in sets.items()
+        }
 
     return {
-        name: Site(
-            name, experiment, dataset.title, share, partial(share_of, position), RunFolder(out).site(name)
-        )
-        for position, (name, share) in enumerate(shares.items())
+        name: Site(name, experiment, dataset.title, share, partial(share_of, name), RunFolder(out).site(name))
+        for name, share in shares.items()
     }
 
 
 def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Site:
+    if experiment.train.sharing == "central":
+        raise InputError(
+            'train.sharing = "central" would take the samples away, so a real centre refuses it.'
+        )
     experiment = experiment.updated({"data.source": source})
     dataset = _load(experiment, silent, _faithful(state / "schema.json"))
     own = data.as_one_site(dataset, experiment.data, experiment.seed, name)

@@ -11,11 +11,11 @@ from feal.data import Samples, SiteData
 from feal.errors import FealError, InputError
 from feal.federation import messages
 from feal.federation.messages import LastCycle, Message
-from feal.maths.arrays import Arrays
+from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
-from feal.site import views
+from feal.site import predictions, views
 from feal.site.acquisition import Acquisition
 from feal.site.workspace import Workspace
 from feal.storage import store
@@ -57,7 +57,11 @@ class Site(Workspace):
     def novel_sets(self) -> Mapping[str, Samples]:
         return self._novel_sets
 
-    def keep_predictions(self, cycle: int, network: Network, omega: list[float] | None) -> None:
+    def keep_predictions(self, cycle: int, alpha: Array, targets: Array) -> None:
+        file, ids = self.folder / "predictions.csv", self.data.test.ids
+        predictions.save(file, cycle, ids, self.schema.classes, alpha, targets)
+
+    def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         views.save_outlines(self, network, omega)
 
     @cached_property
@@ -92,5 +96,6 @@ class Site(Workspace):
             fingerprint=self.data.fingerprint,
             pool=len(self.data.pool),
             test=len(self.data.test),
+            parts=self.data.parts,
             warnings=self.data.warnings,
         )

@@ -51,7 +51,8 @@ class Workspace:
 
     @cached_property
     def oracle(self) -> Oracle:
-        return oracle_for(self.experiment.query, self.data, self.schema, self.ledger, self.folder)
+        config, seed = self.experiment.query, self.experiment.seed
+        return oracle_for(config, seed, self.data, self.schema, self.ledger, self.folder)
 
     def labels(self, cycle: int) -> SiteLabels:
         """Kept until another cycle's is asked for, so a cycle's labels must be settled first."""

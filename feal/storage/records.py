@@ -34,6 +34,8 @@ class SiteRecord(BaseModel):
     fingerprint: str
     pool: int
     test: int
+    parts: list[int] = Field(default_factory=list)
+    """The sizes of the pools that were merged into this one, if any were."""
 
 
 class RunRecord(BaseModel):
@@ -83,6 +85,10 @@ class Diagnostics(BaseModel):
     """The 0th to 100th percentile of that uncertainty, for `validation`, `test` and each `ood/NAME`."""
     auroc_error: dict[str, float]
     """The most by which binning can have moved each pooled AUROC."""
+    confusion: list[list[int]] = Field(default_factory=list)
+    """True × predicted classes, unless there are too many."""
+    roc: dict[str, list[float]] = Field(default_factory=dict)
+    """For those classes, the true-positive rate at false-positive rates of 0, 0.01, … 1."""
 
 
 class LabelCounts(BaseModel):
@@ -148,6 +154,8 @@ class ModelRecord(BaseModel):
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    within: Path | None = None
+    """For one site's own run: the run that it is a part of, which has the sites' folders."""
 
     @property
     def run_file(self) -> Path:
@@ -168,7 +176,11 @@ class RunFolder:
         return self.path / "cycles" / f"{cycle}.json"
 
     def site(self, name: str) -> Path:
-        return self.path / "sites" / store.folder_name(name)
+        return (self.within or self.path) / "sites" / store.folder_name(name)
+
+    def alone(self, site: str) -> "RunFolder":
+        """Under `train.sharing = "local"`, the run of one site."""
+        return RunFolder(self.path / "alone" / store.folder_name(site), self.path)
 
     def run(self) -> RunRecord:
         if not self.run_file.is_file():

@@ -103,13 +103,16 @@ def _current(content: Any, path: Path) -> dict[str, Any]:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write a table in which no user's text can become a spreadsheet formula."""
+    write_bytes(path, csv_lines([header]) + csv_lines(rows))
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    """Rows in which no user's text can become a spreadsheet formula."""
     lines: list[str] = []
     # A bare carriage return in a cell is quoted only while the writer ends its own lines with one.
     writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
-    writer.writerow(map(_cell, header))
     writer.writerows(map(_cell, row) for row in rows)
-    write_bytes(path, "".join(line[:-2] + "\n" for line in lines).encode())
+    return "".join(line[:-2] + "\n" for line in lines).encode()
 
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

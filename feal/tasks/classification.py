@@ -11,7 +11,8 @@ from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.maths.calibration import Candidates
 from feal.metrics import Metric, own
-from feal.metrics.classification import CalibrationError, Recall, average_recall
+from feal.metrics.classification import ByClass, CalibrationError, Recall, average_recall
+from feal.metrics.ranking import Ranking
 from feal.tasks import losses
 from feal.tasks.losses import Evidence
 from feal.tasks.task import Task
@@ -79,7 +80,7 @@ class Classification(Task):
         return average_recall(total["merit"], total["samples"])
 
     def metrics(self) -> list[Metric]:
-        return [Recall(), CalibrationError()]
+        return [Recall(), CalibrationError(), Ranking(), ByClass(self.classes)]
 
     def metric_from(self, name: str, function: own.OfLabels) -> Metric:
         return own.FromConfusion(name, function)

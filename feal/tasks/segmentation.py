@@ -24,6 +24,7 @@ class Segmentation(Task):
     per_pixel = True
     regulariser = 1e-3
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "query.noise": (0,),
         "model.head": ("edl", "softmax"),
         "model.baseline": ("none",),
         "model.views": ("none",),

@@ -99,3 +99,27 @@ def test_the_flower_engine_gives_the_same_results(study):
     assert study.run(study.plugin, settings={"engine": "flower"}).failures == {}
     assert (study.folder / "ran-from").read_text().endswith("flower")
     assert_same_results(study, "out", "local")
+
+
+DIES_LATE = """
+def late(pool, budget, rng):
+    with (MARKERS / "asked").open("a") as file:
+        print(pool.labelled, file=file)
+    if pool.labelled == 16 and not (MARKERS / "died").exists():
+        (MARKERS / "died").touch()
+        time.sleep(2)  # For the cycle that it has finished to reach the driver.
+        os._exit(1)
+    return range(budget)
+"""
+
+
+def test_a_trial_whose_worker_dies_goes_on_from_its_last_cycle(study):
+    (study.folder / "own.py").write_text((study.folder / "own.py").read_text() + DIES_LATE)
+    with study.start(
+        "--strategies", "own.py:late,random", "--seeds", 1, "--workers", 2, "--out", "out"
+    ) as command:
+        output = command.communicate(timeout=600)[0]
+    assert "A worker died" in output
+    assert (study.folder / "asked").read_text().split() == ["8", "8", "16", "16", "16"]
+    study.run(f"{study.folder / 'own.py'}:late,random", out="alone")
+    assert_same_results(study, "out", "alone")

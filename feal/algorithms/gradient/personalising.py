@@ -67,4 +67,4 @@ class Personalising(Around):
         request = Personalise(cycle=record.cycle, lesson=lesson, arrays=state.weights)
         with federation.phase("train"):
             step = f"the personal models of cycle {record.cycle}"
-            federation.each(self._own, dict.fromkeys(federation.present, request), step)
+            federation.each(self._own, dict.fromkeys(federation.labelled, request), step)

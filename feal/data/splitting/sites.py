@@ -1,7 +1,7 @@
 """A data set as the sites of a federation, each with a training pool and a test set."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from feal.data.splitting import partition, splits
 from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import Summary, mask_names, merged_names, name_key
+from feal.schema import USUAL_LEVELS, Summary, mask_names, merged_names, name_key
 
 RESPLIT = "Scores will flatter the model; set data.split=none to draw a split that keeps them together."
 
@@ -30,6 +30,13 @@ class SiteData:
     warnings: list[str]
     """These reach the server, so they hold counts and never ids."""
     _dataset: Dataset
+    parts: list[int] = field(default_factory=list)
+    """The sizes of the pools that were merged into this one, if any were."""
+
+    def identity(self, row: int) -> str:
+        """What tells a pool sample from others, whichever site holds it."""
+        place = self.pool.rows[row]
+        return cache.digest(self._dataset.table.at[place, "id"], self._dataset.digests[[place]])
 
     def summary(self) -> Summary:
         return self._summary
@@ -82,7 +89,7 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
         key = "sites" if config.sites else "partition"
         note = f"The data names its sites, so data.{key} has no effect. Set data.site=none to deal new ones."
         dataset = replace(dataset, warnings=[*dataset.warnings, note])
-    if config.only_sites:
+    if config.only_sites or config.hold_out is not None:
         chosen = _chosen(sorted(pd.unique(dataset.column("site"))), config)
         dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin(chosen)])
     codes, names = pd.factorize(dataset.column("site"), sort=True)
@@ -91,13 +98,28 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
 
 
 def _chosen(names: list[str], config: DataConfig) -> list[str]:
-    wanted = {name_key(str(name)): str(name) for name in config.only_sites or names}
-    known = set(map(name_key, names))
-    if unknown := [name for key, name in wanted.items() if key not in known]:
-        raise InputError(
-            f"data.only_sites names '{unknown[0]}', which is not a site. {did_you_mean(unknown[0], names)}"
-        )
-    return [name for name in names if name_key(name) in wanted]
+    """The sites that take part, with the one that is held out."""
+    known, held = set(map(name_key, names)), [] if config.hold_out is None else [str(config.hold_out)]
+    listed = [str(name) for name in config.only_sites or names]
+    for key, wanted in {"only_sites": listed, "hold_out": held}.items():
+        if unknown := [name for name in wanted if name_key(name) not in known]:
+            hint = did_you_mean(unknown[0], names)
+            raise InputError(f"data.{key} names '{unknown[0]}', which is not a site. {hint}")
+    keys = set(map(name_key, listed + held))
+    if held and len(keys) == 1:
+        raise InputError(f"data.hold_out names '{held[0]}', and no other site is left to train on.")
+    return [name for name in names if name_key(name) in keys]
+
+
+def site_data(dataset: Dataset, places: Array, is_test: Array, warnings: list[str]) -> SiteData:
+    samples = dataset.samples(places, dataset.unique_ids(places))
+    truth = Truth(
+        dataset.column("label")[places], samples.rows, dataset.masks.stored if dataset.masks else None
+    )
+    pool, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    return SiteData(
+        samples.subset(pool), truth.subset(pool), samples.subset(test), truth.subset(test), warnings, dataset
+    )
 
 
 def as_one_site(dataset: Dataset, config: DataConfig, seed: int, name: str) -> SiteData:
@@ -115,6 +137,7 @@ class _Federation:
         self._notes = list(dataset.warnings)
         self._given = "split" in dataset.table and config.split != "none"
         self._is_test = dataset.column("split") == "test" if self._given else self._draw()
+        self._hold_out()
         self._kept = ~self._is_test | (self._labels != "")
         if dropped := int((~self._kept).sum()):
             self._notes.append(f"{dropped} test samples have no label, and are left out.")
@@ -122,16 +145,39 @@ class _Federation:
             self._notes += self._leaks()
         self._thin()
         self._notes += self._unseen_classes()
-        for name, own in places.items():
+        for name, own in self._training_places().items():
             if self._is_test[own].all():
                 subject = f"Site '{name}'" if name else "The data"
-                raise InputError(f"{subject} has only test samples. Set data.split=none to draw a new split.")
+                remedy = ", or name it in data.hold_out" if name else ""
+                raise InputError(
+                    f"{subject} has only test samples. Set data.split=none to draw a new split{remedy}."
+                )
+
+    def _training_places(self) -> dict[str, Array]:
+        return {name: own for name, own in self._places.items() if not self._config.holds_out(name)}
+
+    def _hold_out(self) -> None:
+        for name in filter(self._config.holds_out, self._places):
+            own, units = self._places[name], self._dataset.units
+            self._is_test[own] = True
+            if count := int(np.isin(units[own], units[~self._is_test]).sum()):
+                self._notes.append(
+                    f"Site '{name}' is held out, but {count} of its samples share a group or their content "
+                    "with another site's training samples. Its scores will flatter the model."
+                )
+            if getattr(self._dataset.inputs, "intensity", None) not in (None, *USUAL_LEVELS) and not (
+                self._config.intensity
+            ):
+                self._notes.append(
+                    f"The intensity scale was found from all images, with those of '{name}'. Set "
+                    "data.intensity, so that nothing of the held-out site reaches training."
+                )
 
     def _draw(self) -> Array:
         units = self._dataset.units
         # A unit that spans sites goes wherever the first of them puts it.
         is_test, is_open = np.zeros(len(units), bool), np.bincount(units, self._labels == "") == 0
-        for name, own in self._places.items():
+        for name, own in self._training_places().items():
             rng = seeding.generator(self._seed, name, "split")
             classes = pd.factorize(self._codes[own])[0]
             drawn = splits.draw(units[own], classes, is_open[units[own]], self._config.test, rng)
@@ -176,7 +222,7 @@ class _Federation:
         shares = splits.class_shares(
             imbalance, self._dataset.classes or class_names(self._labels), self._seed
         )
-        for name, own in self._places.items():
+        for name, own in self._training_places().items():
             pool = own[~self._is_test[own]]
             rng = seeding.generator(self._seed, name, "imbalance")
             self._kept[pool] = splits.thin(self._labels[pool], shares, rng)
@@ -186,6 +232,8 @@ class _Federation:
         units, classes = self._dataset.units[kept], self._codes[kept]
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
         self._places = {name: kept[own] for name, own in zip(names, partition.members(sites), strict=True)}
+        self._hold_out()
+        self._kept &= ~self._is_test | (self._labels != "")
         if self._config.sites is None and len(names) < partition.USUAL_SITES:
             self._notes.append(f"The pool has too few groups for more sites than {len(names)}.")
 
@@ -193,12 +241,7 @@ class _Federation:
         return {name: self._site(name, own) for name, own in self._places.items()}
 
     def _site(self, name: str, own: Array) -> SiteData:
-        dataset, own = self._dataset, own[self._kept[own]]
-        samples = dataset.samples(own, dataset.unique_ids(own))
-        truth = Truth(self._labels[own], samples.rows, dataset.masks.stored if dataset.masks else None)
-        pool, test = np.flatnonzero(~self._is_test[own]), np.flatnonzero(self._is_test[own])
-        untested = not len(test) and (self._given or self._config.test > 0)
+        own = own[self._kept[own]]
+        untested = not self._is_test[own].any() and (self._given or self._config.test > 0)
         notes = self._notes + [f"Site '{name}' has no test samples."] * untested
-        return SiteData(
-            samples.subset(pool), truth.subset(pool), samples.subset(test), truth.subset(test), notes, dataset
-        )
+        return site_data(self._dataset, own, self._is_test[own], notes)

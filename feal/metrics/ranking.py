@@ -1,0 +1,82 @@
+"""How well each class's probability ranks its samples above the others: AUROC and average precision.
+
+A site's own scores are exact. The federation's come from summed histograms. Within a bin, the class's own
+samples and the others are ranked by their mean positions, since one tie can move a rare class's precision.
+"""
+
+import numpy as np
+from scipy.special import logit
+
+from feal.maths import dirichlet
+from feal.maths.arrays import Array, Arrays
+from feal.metrics.metric import POOLED_ONLY, SetMetric
+
+CELLS, FEWEST_BINS, MOST_BINS = 1 << 17, 512, 1 << 14
+"""The classes share the cells, so with more than eight each has fewer bins."""
+STEPS = 256
+"""A sample's position within its bin is one of so many steps."""
+REACH = 4.5
+"""Of asinh(logit p). Bins are narrowest in log odds near p = 1/2, and widen in proportion beyond."""
+HISTOGRAMS = f"{POOLED_ONLY}/ranking"
+
+
+class Ranking(SetMetric):
+    """A class's histograms are (counts, summed steps) × (others, its own) × bins, from low to high."""
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        p, classes = dirichlet.mean(outputs), outputs.shape[1]
+        bins = min(max(CELLS // classes, FEWEST_BINS), MOST_BINS)
+        position = np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5
+        levels, steps = np.divmod(np.minimum(position * bins * STEPS, bins * STEPS - 1).astype(int), STEPS)
+        histograms, exact = np.empty((classes, 2, 2, bins), np.int32), np.zeros(3)
+        for c in range(classes):
+            own = targets == c
+            histograms[c] = _counts(levels[:, c], own, bins), _counts(levels[:, c], own, bins, steps[:, c])
+            exact += _areas(_counts(np.unique(p[:, c], return_inverse=True)[1], own, len(p)))
+        return {HISTOGRAMS: histograms, "ranking": exact}
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        sums = total["ranking"]
+        if HISTOGRAMS in total:
+            sums = sum((_areas(_ordered(histograms)) for histograms in total[HISTOGRAMS]), np.zeros(3))
+        auroc, precision, classes = sums.tolist()
+        return {"auroc": auroc / classes, "average_precision": precision / classes} if classes else {}
+
+
+def roc_curve(histograms: Array, rates: Array) -> Array | None:
+    """A class's true-positive rate at these false-positive rates."""
+    false, true = _at_or_above(_ordered(histograms))
+    return np.interp(rates, false / false[-1], true / true[-1]) if false[-1] and true[-1] else None
+
+
+def _ordered(histograms: Array) -> Array:
+    """Counts, with each bin cut into a lower and an upper level. Equal means stay tied.
+
+    Where a level holds the class's own samples alone, each gets a level, as unequal probabilities would.
+    """
+    counts, steps = histograms[..., np.flatnonzero(histograms[0].any(axis=0))]
+    means = steps / np.maximum(counts, 1)
+    upper = counts * (means > means[::-1])
+    levels = np.stack([counts - upper, upper], axis=2).reshape(2, -1)
+    spread = np.where(levels[0] > 0, 1, levels[1])
+    return np.repeat(levels // np.maximum(spread, 1), spread, axis=1)
+
+
+def _counts(levels: Array, own: Array, size: int, weights: Array | None = None) -> Array:
+    return np.bincount(own * size + levels, weights, 2 * size).reshape(2, size)
+
+
+def _at_or_above(counts: Array) -> Array:
+    """For each threshold that a sample reaches, from high to low, after one that none does."""
+    falling = counts[:, np.flatnonzero(counts[0] | counts[1])[::-1]]
+    return np.concatenate([np.zeros((2, 1)), falling.cumsum(axis=1)], axis=1)
+
+
+def _areas(counts: Array) -> Array:
+    """AUROC, average precision and 1; or zeros for a class that is absent, or alone."""
+    false, true = _at_or_above(counts)
+    if not (false[-1] and true[-1]):
+        return np.zeros(3)
+    auroc = np.diff(false) @ (true[1:] + true[:-1]) / (2 * false[-1] * true[-1])
+    precision = np.diff(true) @ (true[1:] / (true[1:] + false[1:])) / true[-1]
+    return np.array([auroc, precision, 1])

@@ -1,0 +1,108 @@
+"""Was joining worth it? Each site's score and labels in the federation, against its own alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feal.report import closing, statistics, words
+from feal.report.results import Benchmark, Curve, Run, stacked
+from feal.report.statistics import Difference, Estimate
+from feal.report.table import TEXT, WHOLE, Column, Table, Value
+
+BySeed = dict[int, Run]
+
+
+@dataclass(frozen=True)
+class Joining:
+    """Trials whose experiments differ in `train.sharing` alone."""
+
+    name: str
+    runs: Mapping[str, BySeed]
+
+    @property
+    def _example(self) -> Run:
+        return next(iter(self.runs["federated"].values()))
+
+    def _finals(self, sharing: str, site: str) -> dict[int, float]:
+        found = {seed: run.site_finals() for seed, run in self.runs.get(sharing, {}).items()}
+        return {seed: finals[site] for seed, finals in found.items() if site in finals}
+
+    @cached_property
+    def gains(self) -> dict[str, Difference]:
+        """The sites are one family of tests."""
+        pairs = {
+            s: (self._finals("federated", s), self._finals("local", s)) for s in self._example.record.sites
+        }
+        return statistics.family(pairs, self._example.metric.direction)
+
+    def labels(self, site: str) -> tuple[float, float | None]:
+        """What the site spent alone, and how many of its own labels give it that score in the federation."""
+        seeds = sorted(self._finals("federated", site).keys() & self._finals("local", site).keys())
+        alone, joined = (
+            Curve(*np.mean(stacked([self.runs[sharing][seed].own_curve(site) for seed in seeds]), axis=1))
+            for sharing in ("local", "federated")
+        )
+        direction = self._example.metric.direction
+        return float(alone.labels[-1]), statistics.labels_to_reach(*joined, alone.scores[-1], direction)
+
+    def table(self, number: int) -> Table:
+        ways = {"local": "Alone", "federated": "Federated", "central": "All data pooled"}
+        ways = {sharing: title for sharing, title in ways.items() if sharing in self.runs}
+        rows: list[list[Value]] = []
+        for site, gain in self.gains.items():
+            finals = [list(self._finals(sharing, site).values()) for sharing in ways]
+            spent, needed = self.labels(site)
+            scores = [Estimate.of(own) if own else None for own in finals]
+            rows.append(
+                [
+                    site,
+                    *scores,
+                    *closing.difference_cells(gain),
+                    spent,
+                    "not reached" if needed is None else needed,
+                ]
+            )
+        return Table(
+            f"joining-{number}",
+            f"Was joining worth it? {self.name}",
+            f"Each site's final {self._example.metric.title} on its own test set, and its gain from "
+            "joining, paired by seed. Labels to match is how many of its own labels the site needs in the "
+            "federation to reach its final score alone, on the mean curve. It cannot be less than the first "
+            "batch, and has no test.",
+            [
+                Column("Site", TEXT),
+                *map(Column, ways.values()),
+                *closing.difference_columns("Gain"),
+                Column("Labels alone", WHOLE),
+                Column("Labels to match", WHOLE),
+            ],
+            rows,
+            tones={(r, len(ways) + 3): gain.sign for r, gain in enumerate(self.gains.values())},
+        )
+
+    def sentence(self) -> str:
+        outcomes = {1: "helps {}", -1: "harms {}", 0: "makes no difference that these seeds can tell for {}"}
+        said = [
+            wording.format(words.listed(sites))
+            for sign, wording in outcomes.items()
+            if (sites := [words.site(site) for site, gain in self.gains.items() if gain.sign == sign])
+        ]
+        return f"With {self.name}, joining the federation {'; it '.join(said)}."
+
+
+def found(benchmark: Benchmark) -> Iterator[Joining]:
+    alike: dict[str, dict[str, BySeed]] = {}
+    names: dict[str, str] = {}
+    for setting, by_name in benchmark.finished.items():
+        for name, runs in by_name.items():
+            experiment = next(iter(runs.values())).record.experiment
+            key = experiment.model_dump_json(exclude={"seed": True, "train": {"sharing"}})
+            alike.setdefault(key, {})[experiment.train.sharing] = runs
+            if experiment.train.sharing == "federated":
+                rest = setting.replace("train.sharing = federated", "").split(", ")
+                names[key] = ", ".join(filter(None, [name, *rest]))
+    for key, name in names.items():
+        if (joining := Joining(name, alike[key])).gains:
+            yield joining

@@ -1,0 +1,28 @@
+"""A site's predictions for its test set, in every cycle. They stay in its folder."""
+
+import re
+from pathlib import Path
+
+from feal.maths import dirichlet
+from feal.maths.arrays import Array
+from feal.storage import store
+
+
+def save(file: Path, cycle: int, ids: list[str], classes: list[str], alpha: Array, targets: Array) -> None:
+    """A cycle that is evaluated again replaces its own rows and all later ones."""
+    p = dirichlet.mean(alpha)
+    header = ["cycle", "id", "label", "prediction", *(f"probability_{name}" for name in classes)]
+    samples = zip(ids, targets.tolist(), p.argmax(axis=1).tolist(), strict=True)
+    rows = (
+        (cycle, name, classes[label], classes[guess], *p[row].tolist())
+        for row, (name, label, guess) in enumerate(samples)
+    )
+    earlier = _before(file.read_bytes(), cycle) if cycle > 1 and file.exists() else b""
+    store.write_bytes(file, (earlier or store.csv_lines([header])) + store.csv_lines(rows))
+
+
+def _before(content: bytes, cycle: int) -> bytes:
+    for match in re.finditer(b"\n%d," % cycle, content):
+        if content.count(b'"', 0, match.start()) % 2 == 0:  # Otherwise the line break is within an id.
+            return content[: match.start() + 1]
+    return content

@@ -17,7 +17,7 @@ import pandas as pd
 HERE = Path(__file__).parent
 ALL = (
     "random,entropy,margin,least-confidence,bald,coreset,badge,typiclust,tod,gradnorm,"
-    "feal,logo,kafal,ifal,fairfal,recommended"
+    "feal,logo,kafal,ifal,fairfal,uherding,dropquery,bait,recommended"
 )
 ECG = (
     "ecg5000_hybrid_edl.toml --data DATA/ucr/ECG5000 --strategies random --set data.ood.near=DATA/ucr/ECG200 "
@@ -30,6 +30,7 @@ PAPER_OMEGA = "--set calibration.min_labels=1 --set calibration.finish=0"
 COMPARED = {
     "ecg5000": "strategies_ecg5000.toml --data DATA/ucr/ECG5000",
     "heart": "strategies_heart.toml --data DATA/heart_disease",
+    "picai": "strategies_picai.toml --data DATA/picai_marksheet",
     "wbc": "strategies_wbc.toml --data DATA/wbc_4sources",
 }
 FEW = {
@@ -39,7 +40,8 @@ FEW = {
 EQUAL = "--set query.allocation=equal"
 PARTS = "--vary model.views=none,auto --vary model.personalise=false,true"
 UPRIGHT = "few-labels --strategies recommended --seeds 10 --vary model.views=none,auto"
-MASKS = "few-masks --data DATA/fed_polyp --strategies random,class-coverage --seeds 5"
+MASKS = "few-masks --data DATA/fed_polyp --strategies random,class-coverage --seeds 3"
+SHARING = "--strategies recommended --vary train.sharing=federated,local,central"
 
 STUDIES = {
     "wbc-uncalibrated": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.enabled=false",
@@ -66,17 +68,15 @@ STUDIES = {
     "views-digits": UPRIGHT,
     "views-cifar": f"{UPRIGHT} --data DATA/cifar10_ood --set data.split=none",
     "masks": MASKS,
+    "heart-sharing": f"few-labels --data DATA/heart_disease --set query.budget=10 --seeds 20 {SHARING}",
+    "rounds": "rounds_or_blocks.toml --data DATA/wbc_4sources --control block-random --seeds 10",
 }
 FEATURES = {
     "last-layer": "--set model.stages=false",
     "resnet50": "--set model.backbone=timm:resnet50.a1_in1k",
-    "dinov2": "--set model.backbone=dinov2-small --set data.image_size=98",
+    "dinov2": f"--set model.backbone={shlex.quote(str(HERE / 'dinov2.py'))}:small --set data.image_size=98",
 }
-for name, compared in COMPARED.items():
-    STUDIES |= {
-        f"strategies-{name}": f"{compared} --strategies feal,random,recommended --seeds 20",
-        f"all-strategies-{name}": f"{compared} --strategies {ALL} --seeds 5",
-    }
+STUDIES |= {f"strategies-{name}": f"{own} --strategies {ALL} --seeds 20" for name, own in COMPARED.items()}
 for name, few in FEW.items():
     plain, preset = f"few_labels.toml {few}", f"few-labels {few}"
     STUDIES |= {
@@ -86,8 +86,13 @@ for name, few in FEW.items():
         f"{name}-rivals": f"{preset} --strategies random,uherding,dropquery,bait --ceiling",
         f"{name}-feal": f"{preset} {EQUAL} --set model.head=edl --set train.learning_rate=1e-2 "
         f"--strategies feal {PARTS}",
+        f"{name}-sharing": f"{preset} {SHARING}",
+        f"{name}-published": f"feal_published.toml {few} --control softmax-random",
     }
-    STUDIES |= {f"{name}-{key}": f"{plain} {own} --strategies recommended" for key, own in FEATURES.items()}
+    STUDIES |= {
+        f"{name}-{key}": f"{plain} {own} --strategies recommended --seeds 8" for key, own in FEATURES.items()
+    }
+STUDIES["cells-published"] += " --seeds 20"
 
 
 def arguments(name: str, data: Path) -> list[str]:
@@ -101,6 +106,7 @@ def run(name: str, data: Path, extra: list[str]) -> None:
     subprocess.run(command, check=True)
     rows = pd.read_csv(out / "metrics.csv", keep_default_na=False)
     last = rows.cycle == rows.groupby("strategy").cycle.transform("max")
+    rows = rows[~rows.metric.str.match("recall_|specificity_")]
     kept = rows[(last & ((rows.site == "") | (rows.metric == "uar"))) | (rows.metric == "dice")]
     (HERE / "results").mkdir(exist_ok=True)
     kept.to_csv(HERE / "results" / f"{name}.csv", index=False, float_format="%.5f")

@@ -105,8 +105,8 @@ def run(name: str, data: Path, extra: list[str]) -> None:
     command = [sys.executable, "-m", "feal", "benchmark", *arguments(name, data), "--out", str(out), *extra]
     subprocess.run(command, check=True)
     rows = pd.read_csv(out / "metrics.csv", keep_default_na=False)
-    last = rows.cycle == rows.groupby("strategy").cycle.transform("max")
     rows = rows[~rows.metric.str.match("recall_|specificity_")]
+    last = rows.cycle == rows.groupby("strategy").cycle.transform("max")
     kept = rows[(last & ((rows.site == "") | (rows.metric == "uar"))) | (rows.metric == "dice")]
     (HERE / "results").mkdir(exist_ok=True)
     kept.to_csv(HERE / "results" / f"{name}.csv", index=False, float_format="%.5f")

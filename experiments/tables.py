@@ -9,19 +9,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from feal.report.statistics import Estimate, family, paired
+from feal import Experiment
+from feal.report.statistics import Difference, Estimate, family, paired
 from feal.storage.records import METRIC_COLUMNS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs/results.md"
 ECG_METRICS = ("accuracy", "uar", "minority_recall", "ece", "auroc_near", "auroc_far")
 ECG_HEADER = ("Accuracy", "UAR", "Minority recall", "ECE", "AUROC near", "AUROC far")
-COMPARED = ("feal", "random", "recommended")
+WAYS = "local", "federated", "central"
+FEW = "cells", "lesions"
 
 Row = Sequence[str]
 
 
-def study(name: str, calibrated: bool | None = None, **equal: str) -> pd.DataFrame:
+def study(name: str, calibrated: bool | None = None, **equal: object) -> pd.DataFrame:
     """A study's rows: the calibrated ones where it has any, unless `calibrated` says otherwise."""
     if not (file := HERE / "results" / f"{name}.csv").exists():
         return pd.DataFrame(columns=METRIC_COLUMNS)
@@ -49,28 +51,81 @@ def cells(rows: pd.DataFrame, metrics: Iterable[str]) -> list[str]:
     return [interval(by_seed(rows, metric)) for metric in metrics]
 
 
-def worst_site(rows: pd.DataFrame) -> str:
-    return interval(rows[(rows.metric == "uar") & (rows.site != "")].groupby("seed").value.min())
+def of_sites(rows: pd.DataFrame) -> pd.DataFrame:
+    """UAR, by seed and site."""
+    return rows[(rows.metric == "uar") & (rows.site != "")].pivot(
+        index="seed", columns="site", values="value"
+    )
 
 
-def against_random(rows: pd.DataFrame, metric: str) -> dict[str, str]:
-    """Each strategy's interval, marked where it differs from random by a Holm-corrected paired test."""
+def pooled_and_sites(rows: pd.DataFrame) -> list[str]:
+    return [*cells(rows, ["uar"]), interval(of_sites(rows).mean(axis=1))]
+
+
+def mark(difference: Difference | None) -> str:
+    return ("", " ▲", " ▼")[difference.sign] if difference else ""
+
+
+def against(rows: pd.DataFrame, control: str = "random", metric: str = "uar") -> dict[str, str]:
+    """Each strategy's interval, marked where it differs from the control by a Holm-corrected paired test."""
     scores = {name: by_seed(own, metric) for name, own in rows.groupby("strategy")}
-    control = scores["random"].to_dict()
-    tests = family({name: (own.to_dict(), control) for name, own in scores.items() if name != "random"})
-    marks = {name: " ▲" if t.estimate.mean > 0 else " ▼" for name, t in tests.items() if t.p < 0.05}
-    return {name: interval(own) + marks.get(name, "") for name, own in scores.items()}
+    tests = family(
+        {n: (own.to_dict(), scores[control].to_dict()) for n, own in scores.items() if n != control}
+    )
+    return {name: interval(own) + mark(tests.get(name)) for name, own in scores.items()}
+
+
+def side_by_side(first: str, columns: dict[str, dict[str, str]], names: Iterable[str]) -> Iterator[Row]:
+    yield first, *columns
+    for name in names:
+        yield name, *(column.get(name, "") for column in columns.values())
 
 
 def strategies() -> Iterator[Row]:
-    yield "Data", "Labels", *COMPARED
-    for title, name in (
-        ("ECG5000", "strategies-ecg5000"),
-        ("heart_disease", "strategies-heart"),
-        ("wbc_4sources", "strategies-wbc"),
-    ):
-        if len(rows := study(name)):
-            yield title, str(rows.labels.max()), *map(against_random(rows, "uar").__getitem__, COMPARED)
+    sets = {"ECG5000": "ecg5000", "heart_disease": "heart", "picai_marksheet": "picai", "wbc_4sources": "wbc"}
+    found = {
+        f"{t}, {rows.labels.max()}": rows for t, n in sets.items() if len(rows := study(f"strategies-{n}"))
+    }
+    means = [
+        rows[(rows.metric == "uar") & (rows.site == "")].groupby("strategy").value.mean()
+        for rows in found.values()
+    ]
+    ranks = pd.concat(means, axis=1).rank(ascending=False).mean(axis=1).sort_values(kind="stable")
+    columns = {title: against(rows) for title, rows in found.items()}
+    return side_by_side(
+        "Strategy", columns | {"Mean rank": ranks.map("{:.1f}".format).to_dict()}, ranks.index
+    )
+
+
+def published() -> Iterator[Row]:
+    columns = {}
+    for data in FEW:
+        rows = study(f"{data}-published")
+        scores = {name: by_seed(own, "uar").to_dict() for name, own in rows.groupby("strategy")}
+        gaps = family({name: (own, scores["feal"]) for name, own in scores.items() if name != "feal"})
+        columns[f"UAR, {data}"] = against(rows, "softmax-random")
+        columns[f"Less feal's, {data}"] = {
+            name: shown(gap.estimate, "+") + mark(gap) for name, gap in gaps.items()
+        }
+    return side_by_side("Method", columns, Experiment.load(HERE / "feal_published.toml").methods)
+
+
+def rounds() -> Iterator[Row]:
+    scores = against(study("rounds"), "block-random")
+    yield "Query", "feal", "random"
+    for title, name in ("After every round", "round"), ("After every six", "block"):
+        yield title, scores.get(f"{name}-feal", ""), scores.get(f"{name}-random", "")
+
+
+def joining() -> Iterator[Row]:
+    yield "Data", "Site", "Alone", "Federated", "Gain", "All data pooled"
+    for data in (*FEW, "heart"):
+        if len(study(f"{data}-sharing")):
+            alone, joined, pooled = (of_sites(study(f"{data}-sharing", sharing=way)) for way in WAYS)
+            gains = family({site: (joined[site].to_dict(), alone[site].to_dict()) for site in joined})
+            for site, gain in gains.items():
+                scores = interval(alone[site]), interval(joined[site])
+                yield data, site, *scores, shown(gain.estimate, "+") + mark(gain), interval(pooled[site])
 
 
 def omega() -> Iterator[Row]:
@@ -105,21 +160,10 @@ def beside_the_paper(entries: Iterable[tuple[str, pd.DataFrame, str]]) -> Iterat
 
 
 def rivals() -> Iterator[Row]:
-    def rival(name: str) -> pd.DataFrame:
-        return study("ecg-rivals", baseline=name)
-
     return beside_the_paper(
         [
-            ("**Hybrid-EDL**", study("ecg"), "0.940 0.743 0.672 0.059 0.816 0.958"),
-            ("Hybrid-EDL on 4 sites", study("ecg-federated"), ""),
+            ("Hybrid-EDL", study("ecg"), "0.940 0.743 0.672 0.059 0.816 0.958"),
             ("Logistic regression", study("ecg-logistic"), ""),
-            ("Softmax-FL", study("ecg-focal"), "0.922 0.710 0.646 0.073 0.681 0.746"),
-            ("Softmax-AG", rival("none"), "0.934 0.725 0.663 0.068 0.706 0.771"),
-            ("Mahalanobis", rival("mahalanobis"), "– – – – 0.788 0.951"),
-            ("MC dropout", study("ecg-dropout"), "0.933 0.721 0.660 0.067 0.707 0.772"),
-            ("Ensemble", rival("ensemble"), "0.938 0.728 0.667 0.062 0.708 0.798"),
-            ("Early exits", rival("early-exit"), "0.936 0.726 0.665 0.062 0.710 0.810"),
-            ("Bagging", rival("bagging"), "0.910 0.557 0.452 0.337 0.679 0.732"),
         ]
     )
 
@@ -130,50 +174,72 @@ def ucr_split() -> Iterator[Row]:
     )
 
 
-def ablation() -> Iterator[Row]:
-    return beside_the_paper(
-        [
-            ("Plain", study("ecg-plain", calibrated=False), "0.914 0.317 0.237 0.240 0.786 0.887"),
-            ("ω", study("ecg-plain"), "0.915 0.647 0.588 0.172 0.789 0.902"),
-            ("Oversampling", study("ecg-omega", False, rule="paper"), "0.940 0.690 0.622 0.062 0.790 0.920"),
-            ("Both", study("ecg-omega", rule="paper"), ""),
-            ("Both, rescaled", study("ecg-omega", rule="rescale"), ""),
-        ]
-    )
+def preset(data: str, views: str = "auto", personalise: bool = True, name: str = "parts") -> pd.DataFrame:
+    return study(f"{data}-{name}", views=views, personalise=personalise)
 
 
-def few_labels(data: str) -> Iterator[Row]:
-    yield "Head", "Strategy", "Allocation", "UAR", "Worst site", "Accuracy", "ECE"
-    steps = [
-        ("edl", "random", "equal", study(f"{data}-trained", strategy="random")),
-        ("edl", "feal", "equal", study(f"{data}-trained", strategy="feal")),
-        ("analytic", "random", "equal", study(f"{data}-equal", strategy="random")),
-        ("analytic", "recommended", "equal", study(f"{data}-equal", strategy="recommended")),
-        ("analytic", "recommended", "proportional", study(f"{data}-recipe", allocation="proportional")),
-        ("**analytic**", "**recommended**", "**adaptive**", study(f"{data}-recipe", allocation="adaptive")),
-        ("analytic", "all labels", "", study(f"{data}-equal", strategy="all-labels")),
-    ]
-    for *names, rows in steps:
+def parts(data: str) -> Iterator[Row]:
+    yield "Recipe", "UAR", "Mean of sites", *of_sites(preset(data)), "ECE"
+    for title, rows in (
+        ("Analytic head, random labels", study(f"{data}-equal", strategy="random")),
+        ("+ `recommended`", study(f"{data}-equal", strategy="recommended")),
+        ("+ adaptive allocation", study(f"{data}-plain")),
+        ("+ a covering first batch", preset(data, "none", personalise=False)),
+        ("+ views", preset(data, personalise=False)),
+        ("**+ personal models: the preset**", preset(data)),
+        ("The preset without views", preset(data, "none")),
+        ("The preset with all labels", study(f"{data}-rivals", strategy="all-labels")),
+    ):
         if len(rows):
-            yield *names, *cells(rows, ["uar"]), worst_site(rows), *cells(rows, ["accuracy", "ece"])
+            sites = (f"{mean:.2f}" for mean in of_sites(rows).mean())
+            yield title, *pooled_and_sites(rows), *sites, *cells(rows, ["ece"])
+
+
+def variants() -> Iterator[Row]:
+    yield "The preset with", *(f"{title}, {data}" for data in FEW for title in ("UAR", "Sites"))
+    for name in "random", "uherding", "dropquery", "bait":
+        yield (
+            f"`{name}`",
+            *(c for data in FEW for c in pooled_and_sites(study(f"{data}-rivals", strategy=name))),
+        )
+    for title, *settings in (
+        ("FEAL, without views or personal heads", "none", False),
+        ("FEAL, with views", "auto", False),
+        ("FEAL, with personal heads", "none", True),
+        ("FEAL, with both", "auto", True),
+    ):
+        yield title, *(c for data in FEW for c in pooled_and_sites(preset(data, *settings, name="feal")))
+
+
+def upright() -> Iterator[Row]:
+    yield "Data", "`none`", "`auto`"
+    for title, name in ("digits", "views-digits"), ("cifar10_ood", "views-cifar"):
+        yield title, *(cells(study(name, views=views), ["uar"])[0] for views in ("none", "auto"))
+
+
+def masks() -> Iterator[Row]:
+    yield "Labels", "random", "class-coverage"
+    for _, rows in study("masks").groupby("cycle"):
+        scores = against(rows, metric="dice")
+        yield f"{rows.labels.mean():.0f}", scores["random"], scores["class-coverage"]
 
 
 def held_out() -> Iterator[Row]:
     yield "Data", "random", "recommended", "recommended without ω"
     for title, name in ("heart_disease", "heart-recipe"), ("breastmnist", "breast-recipe"):
-        scores, plain = against_random(study(name), "uar"), study(name, False, strategy="recommended")
+        scores, plain = against(study(name)), study(name, False, strategy="recommended")
         yield title, scores["random"], scores["recommended"], *cells(plain, ["uar"])
 
 
 def features() -> Iterator[Row]:
     yield "Features", "UAR, cells", "ECE", "UAR, lesions", "ECE"
-    for title, name, equal in (
-        ("ResNet-18's last layer alone", "last-layer", {}),
-        ("ResNet-18, as in the recipe", "recipe", {"allocation": "adaptive"}),
-        ("ResNet-50", "resnet50", {}),
-        ("DINOv2-small at 98 pixels", "dinov2", {}),
+    for title, name in (
+        ("ResNet-18's last layer alone", "last-layer"),
+        ("ResNet-18, with its stages", "plain"),
+        ("ResNet-50", "resnet50"),
+        ("DINOv2-small at 98 pixels", "dinov2"),
     ):
-        sets = [study(f"{data}-{name}", None, **equal) for data in ("cells", "lesions")]
+        sets = [study(f"{data}-{name}").query("seed < 8") for data in FEW]
         yield title, *(cell for rows in sets for cell in cells(rows, ("uar", "ece")))
 
 
@@ -183,9 +249,14 @@ TABLES: dict[str, Callable[[], Iterator[Row]]] = {
     "defaults": defaults,
     "rivals": rivals,
     "ucr-split": ucr_split,
-    "ablation": ablation,
-    "cells": lambda: few_labels("cells"),
-    "lesions": lambda: few_labels("lesions"),
+    "published": published,
+    "rounds": rounds,
+    "joining": joining,
+    "cells": lambda: parts("cells"),
+    "lesions": lambda: parts("lesions"),
+    "variants": variants,
+    "upright": upright,
+    "masks": masks,
     "held-out": held_out,
     "features": features,
 }

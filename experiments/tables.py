@@ -184,7 +184,7 @@ def parts(data: str) -> Iterator[Row]:
         ("Analytic head, random labels", study(f"{data}-equal", strategy="random")),
         ("+ `recommended`", study(f"{data}-equal", strategy="recommended")),
         ("+ adaptive allocation", study(f"{data}-plain")),
-        ("+ a covering first batch", preset(data, "none", personalise=False)),
+        ("+ a covering first batch, and a floor", preset(data, "none", personalise=False)),
         ("+ views", preset(data, personalise=False)),
         ("**+ personal models: the preset**", preset(data)),
         ("The preset without views", preset(data, "none")),

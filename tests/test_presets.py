@@ -22,7 +22,7 @@ def test_a_preset_is_listed_and_prints_as_a_file_that_means_the_same(name, tmp_p
 
 def test_the_files_in_experiments_mean_what_they_did_before_there_were_presets():
     assert Experiment.load(EXPERIMENTS / "every_round.toml") == Experiment.load("every-round")
-    plain = {"model.views": "none", "model.personalise": False, "query.first": "random"}
+    plain = {"model.views": "none", "model.personalise": False, "query.first": "random", "query.floor": 0}
     assert Experiment.load(EXPERIMENTS / "few_labels.toml") == Experiment.load("few-labels", plain)
 
 

@@ -12,7 +12,7 @@ from scipy import linalg
 from feal.maths import ridge
 from feal.maths.arrays import Array, Arrays
 
-OWN_RIDGE = 5.0
+OWN_RIDGE = 10.0
 """μ, in units of the λ that leave-one-out chose for the plain fit. Under a weaker one, a site learns how
 common its classes are, and loses the recall of those that are rare there."""
 _PRIOR_LABELS = 5

@@ -53,7 +53,16 @@ def test_run_report_and_predict(feal, tmp_path):
     assert feal("predict", "runs/table", "new.csv", "--out", "p.csv")[0] == 0
     written = pd.read_csv("p.csv")
     classes = ["probability_c0", "probability_c1", "probability_c2"]
-    assert list(written) == ["id", "prediction", *classes, "aleatoric", "epistemic", "abstain"]
+    assert list(written) == [
+        "id",
+        "prediction",
+        *classes,
+        "aleatoric",
+        "epistemic",
+        "abstain",
+        "prediction_set",
+        "coverage",
+    ]
     np.testing.assert_allclose(written[classes].sum(axis=1), np.ones(7))
     assert feal("predict", "runs/table", "new.csv", "--out", "new.csv")[0] == 2
     assert feal("predict", "runs/table", "new.csv", "--out", "p.csv")[0] == 0

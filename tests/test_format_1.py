@@ -40,3 +40,13 @@ def test_it_says_once_that_its_later_cycles_use_the_corrected_methods(study):
     feal.run(study / "study.toml", study / "run")
     notes = [" ".join(cycle.notes) for cycle in RunFolder(study / "run").cycles()]
     assert ["begun by feal 0.1" in note for note in notes] == [False, False, True]
+
+
+def test_data_that_is_now_read_otherwise_is_explained_and_the_run_still_opens(study):
+    rows = pd.read_csv(study / "table.csv")
+    rows.assign(u=-rows.u).to_csv(study / "table.csv", index=False)
+    with pytest.raises(
+        feal.InputError, match=r"different data.*feal 0\.1, which began this run, misread them"
+    ):
+        feal.run(study / "study.toml", study / "run")
+    assert len(feal.load(study / "run").predict(rows)) == len(rows)

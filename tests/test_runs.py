@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import pooled, run
+from PIL import Image
 from sklearn import metrics as sk
 from sklearn.linear_model import Ridge
 
@@ -39,7 +40,15 @@ def test_a_run_writes_the_documented_outputs(table, tmp_path):
     pd.testing.assert_frame_equal(written, result.metrics)
     assert set(zip(written.cycle, written.labels, strict=True)) == {(1, 36), (2, 72)}
     assert set(written.site) == {"", "s0", "s1", "s2"}
-    assert set(written.metric) == {"accuracy", "uar", "minority_recall", "ece"}
+    assert set(written.metric) == {
+        "accuracy",
+        "uar",
+        "minority_recall",
+        "ece",
+        "auroc",
+        "average_precision",
+        "f1",
+    } | {f"{kind}_c{index}" for kind in ("recall", "specificity") for index in range(3)}
     assert ",true," in (tmp_path / "metrics.csv").read_text()
     labels = pd.read_csv(tmp_path / "sites/s0/labels.csv")
     assert list(labels) == ["id", "label", "cycle", "role"]
@@ -297,3 +306,30 @@ def test_predicting_leaves_no_copy_of_its_inputs(table, tmp_path):
     before = set(cache.root().rglob("*"))
     assert len(model.predict(pd.read_csv(table).head(5))) == 5
     assert set(cache.root().rglob("*")) == before
+
+
+def test_a_run_begins_by_saying_how_its_data_was_read(tmp_path):
+    heard = []
+    made_up.run(made_up.table(tmp_path), tmp_path / "run", {"query.cycles": 1}, heard.append)
+    first = next(event.text for event in heard if not event.total)
+    assert first.startswith(
+        "Samples: 360 rows of 6 features in table.csv; labels: column 'label'; sites: column 'site'"
+    )
+
+
+def test_ignored_pixels_are_in_no_count_or_score(tmp_path):
+    source = made_up.pictures(tmp_path, masks=True)
+    for file in tmp_path.glob("*-mask.png"):
+        mask = np.asarray(Image.open(file)) // 255
+        mask[:, 12:] = 255
+        Image.fromarray(mask).save(file)
+    run = made_up.run(
+        source, tmp_path / "run", {"data.ignore_value": 255, "query.cycles": 1, "train.epochs": 5}
+    )
+    assert sum(run.cycles()[0].fitted_counts()) == 24 * 16 * 12
+    rows = pd.read_csv(source)
+    masks, dice = feal.load(run.path).predict(source)["mask"], []
+    for row in rows.index[rows.split == "test"]:
+        truth, predicted = np.asarray(Image.open(tmp_path / rows["mask"][row]))[:, :12], masks[row][:, :12]
+        dice.append(2 * (truth & predicted).sum() / (truth.sum() + predicted.sum()))
+    assert made_up.pooled(run, "dice") == pytest.approx(np.mean(dice), abs=1e-3)

@@ -77,3 +77,19 @@ def test_a_covering_first_batch_meets_every_cluster_and_is_shared_by_the_strateg
     assert [batch.id.tolist() for batch in one] == [batch.id.tolist() for batch in other]
     assert [batch.label.nunique() for batch in one] == [6, 6]
     assert min(batch.label.nunique() for batch in first(at_random.path)) < 6
+
+
+def test_frozen_features_are_made_anew_for_other_weights(tmp_path, monkeypatch):
+    source = made_up.pictures(tmp_path)
+    (tmp_path / "own.py").write_text(
+        "import os, torch\n\ndef body(shape):\n    torch.manual_seed(int(os.environ['WEIGHTS']))\n"
+        "    return torch.nn.Conv2d(3, 4, 3)\n"
+    )
+    settings, means = (
+        {"model.backbone": f"{tmp_path / 'own.py'}:body", "model.frozen": True, "query.cycles": 1},
+        [],
+    )
+    for number, seed in enumerate("010"):
+        monkeypatch.setenv("WEIGHTS", seed)
+        means.append(run(source, tmp_path / str(number), settings).run().agreed.columns[0].mean)
+    assert means[0] == means[2] != means[1]

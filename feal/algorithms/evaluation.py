@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from feal.algorithms import probe
 from feal.data import Samples
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
@@ -15,7 +16,7 @@ from feal.metrics import Metric, Scorer, novelty, ranking
 from feal.metrics.classification import CONFUSION
 from feal.metrics.metric import POOLED_ONLY
 from feal.models import Learner, Network
-from feal.storage.records import CycleRecord, Diagnostics, Score
+from feal.storage.records import CycleRecord, Diagnostics, Limits, Score
 
 STAND_INS = 500
 PLAIN, CALIBRATED = "plain", "calibrated"
@@ -39,13 +40,14 @@ class Evaluation(Statistic[Evaluate]):
     novel: Sequence[str]
     """The names of the out-of-distribution sets."""
     abstain: float
+    coverage: float
     held_out: Callable[[str], bool]
     """Whether a site is scored apart from the pooled test set."""
 
     request = Evaluate
 
-    def evaluate(self, federation: Federation, weights: Arrays) -> float | None:
-        """Fills in the record's scores and diagnostics. Returns the uncertainty above which to abstain."""
+    def evaluate(self, federation: Federation, weights: Arrays) -> Limits:
+        """Fills in the record's scores and diagnostics."""
         request = self.request_for(federation.record, weights)
         return self.score(federation, dict.fromkeys(federation.present, request))
 
@@ -58,9 +60,9 @@ class Evaluation(Statistic[Evaluate]):
             arrays=weights,
         )
 
-    def score(self, federation: Federation, requests: Mapping[str, Evaluate]) -> float | None:
+    def score(self, federation: Federation, requests: Mapping[str, Evaluate]) -> Limits:
         """The same, where each site may be sent a model of its own."""
-        record, threshold = federation.record, None
+        record, limits = federation.record, Limits()
         total: Arrays = {}
         replies: dict[str, Arrays] = {}
         for site, reply in federation.stream(self, requests, f"the evaluation of cycle {record.cycle}"):
@@ -80,10 +82,22 @@ class Evaluation(Statistic[Evaluate]):
             if "test" in histograms:
                 record.diagnostics.append(self._diagnostics(pooled, histograms, variant == CALIBRATED))
             if "validation" in histograms:
-                threshold = float(self._scale.quantiles(histograms["validation"], np.array(self.abstain)))
+                limits.abstain_above = float(
+                    self._scale.quantiles(histograms["validation"], np.array(self.abstain))
+                )
+            if "" in tested:  # The last variant is the delivered one.
+                record.intervals = {
+                    name: ends for m in self.metrics for name, ends in m.intervals(pooled).items()
+                }
+                if ranking.HISTOGRAMS in pooled:
+                    sites = sum(not self.held_out(site) for site in tested if site)
+                    limits.set_from = ranking.set_threshold(pooled[ranking.HISTOGRAMS], sites, self.coverage)
+        if total:
+            record.changed, record.kappa = probe.stability(total["probe/change"]) or (None, None)
+            limits.regions = probe.regions([part(reply, "probe") for reply in replies.values()])
         for text in _absent_classes(record, self.learner.schema.classes):
             federation.note(text)
-        return threshold
+        return limits
 
     def layout(self, request: Evaluate) -> Layout:
         """A site sends zeros for a set that it lacks."""
@@ -91,7 +105,8 @@ class Evaluation(Statistic[Evaluate]):
         scorer.add(*self.learner.task.blank(), np.ones(1, bool))
         histograms = {name: np.zeros(novelty.BINS, np.int32) for name in self._watched(request)}
         tally = scorer.total | {"tested": np.array(0)} | prefixed("uncertainty", histograms)
-        return layout_of(summed(prefixed(variant, tally) for variant in request.variants()))
+        watched = {f"probe/{name}": form for name, form in probe.layout(self.learner).items()}
+        return layout_of(summed(prefixed(variant, tally) for variant in request.variants())) | watched
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
         learner, data = self.learner, site.data
@@ -99,17 +114,25 @@ class Evaluation(Statistic[Evaluate]):
         site.keep_outlines(network, request.omega)
         reply, watched = zeros(self.layout(request)), self._watched(request)
         scorers = {variant: Scorer(self.metrics) for variant in request.variants()}
-        ends_case = _ends_of_cases(data.test)
-        for rows, alpha, features in learner.outputs(network, data.test):
-            targets = data.test_truth.targets(rows, learner.schema)
-            for variant, omega in request.variants().items():
-                scorers[variant].add(learner.calibrated(alpha, omega), targets, ends_case[rows])
-            if watched:
-                add_to(reply, self._histograms("test", network, alpha, features, request))
+        audit = site.labels(request.cycle).audit
+        sets: list[tuple[Samples, Callable[[Array], Array]]] = [
+            (data.test, lambda rows: data.test_truth.targets(rows, learner.schema)),
+            (audit.samples, audit.targets.__getitem__),
+        ]
+        for samples, targets_of in sets:
+            ends_case = _ends_of_cases(samples)
+            for rows, alpha, features in learner.outputs(network, samples):
+                targets = targets_of(rows)
+                for variant, omega in request.variants().items():
+                    scorers[variant].add(learner.calibrated(alpha, omega), targets, ends_case[rows])
+                if watched:
+                    add_to(reply, self._histograms("test", network, alpha, features, request))
+        ids = data.test.ids + audit.samples.ids
         for variant, scorer in scorers.items():
-            add_to(reply, prefixed(variant, scorer.total | {"tested": np.array(len(data.test))}))
+            add_to(reply, prefixed(variant, scorer.total | {"tested": np.array(len(ids))}))
         if delivered := [*scorers.values()][-1].whole():
-            site.keep_predictions(request.cycle, *delivered)
+            site.keep_predictions(request.cycle, ids, *delivered)
+        add_to(reply, prefixed("probe", probe.watch(learner, network, site, request.cycle, request.omega)))
         for name, samples in self._other_sets(site, request).items():
             for _, alpha, features in learner.outputs(network, samples) if name in watched else ():
                 add_to(reply, self._histograms(name, network, alpha, features, request))

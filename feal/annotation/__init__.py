@@ -18,7 +18,7 @@ def oracle_for(
     if (folder / "labels.csv").exists() and not ledger.drawn():
         raise ledger.lost("it is missing or empty")
     if config.oracle == "human":
-        return HumanOracle(data, schema, ledger, folder)
+        return HumanOracle(data, schema, ledger, folder, config.suggest)
     if config.noise:
         return NoisyOracle(data, schema, ledger, config.noise, seed)
     return Oracle(data, schema, ledger)

@@ -1,47 +1,51 @@
 """People as the oracle: questions go into a queue folder, and answers are read from the files there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from feal.annotation import queue, statements
-from feal.annotation.ledger import Answer, Entry, Ledger
+from feal.annotation import queue, readers, statements
+from feal.annotation.book import Book
+from feal.annotation.cards import Cards, Deck
+from feal.annotation.ledger import AUDIT, TRAIN, Answer, Entry, Ledger
 from feal.annotation.masks import MaskShelf
-from feal.annotation.oracle import Oracle
-from feal.annotation.statements import Statement
+from feal.annotation.oracle import Opinions, Oracle
+from feal.annotation.readers import Said
+from feal.annotation.statement import REVIEW, Statement
 from feal.annotation.tickets import Tickets, ticket
 from feal.data import SiteData
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import Schema, name_key
 
-_Claims = dict[str, dict[Answer, str]]
-"""For each sample: what the files say of it, and where."""
-
 
 class HumanOracle(Oracle):
-    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, folder: Path) -> None:
+    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, folder: Path, suggest: bool) -> None:
         super().__init__(data, schema, ledger)
-        self._data, self._queue = data, folder / "queue"
+        self._data, self._folder, self._queue, self._suggest = data, folder, folder / "queue", suggest
         self._index = {name_key(name): index for index, name in enumerate(schema.classes)}
         self._skip = "skip this sample" if "skip" in self._index else "skip"
         self._masks = MaskShelf(folder, self._queue, schema) if schema.task == "segmentation" else None
+        self._cards = Cards(folder)
 
     def already_labelled(self) -> Array:
         return np.flatnonzero(self._truth.names != "")
 
-    def consult(self, batch: Sequence[Entry], uncertainty: Callable[[Array], Array | None]) -> int:
+    def consult(self, batch: Sequence[Entry], opinions: Opinions) -> int:
         self._record_own_labels()
         problems: list[str] = []
         history = self._ledger.answers()
         claims = self._claims(history, problems)
-        self._ledger.record(_news(claims, history, problems))
+        self._enter_volunteered(list(claims))
+        self._ledger.record(readers.news(claims, history, self._alike, problems))
         queue.report(self._queue, problems)
-        answered = {answer.id for answer in self._ledger.answers()}
-        pending = [entry for entry in batch if entry.id not in answered]
-        if pending and not queue.table_file(self._queue, pending[0].cycle).exists():
-            self._post(pending, uncertainty(self.rows(pending)))
+        history = self._ledger.answers()
+        self._review(claims, readers.disputed(history), problems)
+        answered = {answer.id for answer in history}
+        if pending := [entry for entry in batch if entry.id not in answered]:
+            self._post(pending, opinions)
         return len(problems)
 
     def targets(self, entries: Sequence[Entry]) -> Array:
@@ -55,37 +59,76 @@ class HumanOracle(Oracle):
             )
         return masks
 
-    def _post(self, pending: list[Entry], uncertainty: Array | None) -> None:
-        scores = [None] * len(pending) if uncertainty is None else [round(float(u), 4) for u in uncertainty]
-        questions = [
-            queue.Question(e.id, "", self._path(e.id), score, ticket(self._data.fingerprint, e.id))
-            for e, score in zip(pending, scores, strict=True)
-        ]
-        queue.post(self._queue, pending[0].cycle, questions, self._schema, self._skip)
+    def _post(self, pending: list[Entry], opinions: Opinions) -> None:
+        cycle, rows = pending[0].cycle, self.rows(pending)
+        deck = self._cards.deck(cycle)
+        queue.explain(self._queue, self._schema, self._skip, self._path(pending[0].id))
+        if deck and deck.suggests == self._suggest and queue.table_file(self._queue, cycle).exists():
+            return
+        cards, questions = {card.id: card for card in deck.cards} if deck else {}, []
+        for entry, row, opinion in zip_longest(pending, rows, opinions(rows) or ()):
+            card = cards[entry.id] = self._cards.make(self._data, row, self._ticket(entry.id))
+            card.audit = entry.role == AUDIT
+            opinion = None if card.audit else opinion
+            if opinion and self._suggest:
+                self._cards.suggest(card, opinion.guess, self._schema.classes)
+            score = round(opinion.uncertainty, 4) if opinion else None
+            questions.append(queue.Question(entry.id, "", self._path(entry.id), score, card.ticket))
+        self._cards.save(cycle, Deck(suggests=self._suggest, cards=list(cards.values())))
+        clips = {card.ticket: self._cards.file(card.ticket, ".wav") for card in cards.values() if card.span}
+        queue.post(self._queue, cycle, questions, clips)
 
-    def _claims(self, history: list[Answer], problems: list[str]) -> _Claims:
+    def _review(self, claims: dict[str, Said], disputed: list[str], problems: list[str]) -> None:
+        disputes = []
+        for sample in disputed:
+            said = "; ".join(
+                f"{who}: {label}" for who, label in readers.readings(claims.get(sample, {})).items()
+            )
+            disputes.append(queue.Dispute(sample, "", self._path(sample), said, self._ticket(sample)))
+        agreement = readers.agreement(claims, self._alike, with_kappa=not self._masks)
+        queue.review(
+            self._folder, disputes, agreement, keep_list=any(REVIEW in problem for problem in problems)
+        )
+
+    def _enter_volunteered(self, samples: list[str]) -> None:
+        """A label that nobody asked for is trained on, unless the sample's group is held out."""
+        entries, groups = self._ledger.entries(self._ledger.latest_cycle()), self._data.pool.groups
+        role_of, asked = {groups[self._row_of[e.id]]: e.role for e in entries}, {e.id for e in entries}
+        self._ledger.add({s: role_of.get(groups[self._row_of[s]], TRAIN) for s in samples if s not in asked})
+
+    def _claims(self, history: list[Answer], problems: list[str]) -> dict[str, Said]:
         """Everything that the folder says and that makes sense. The rest is added to `problems`."""
         asked = (entry.id for entry in self._ledger.entries(self._ledger.latest_cycle()))
         tickets = Tickets(self._data.fingerprint, asked, self._data.pool.ids)
+        erased = set(self._data.earlier.erased if self._data.earlier else ()) - tickets.owners.keys()
         found = statements.named_masks(self._queue, tickets.owners) if self._masks else []
         for file in statements.answer_files(self._queue):
             try:
-                found += statements.read(file, self._skip)
+                found += statements.read(file, self._skip, self._schema)
             except InputError as error:
                 problems.append(str(error))
-        heard, claims = _heard(history), _Claims()
-        for statement in found:
+        heard, claims = readers.heard(history), dict[str, Said]()
+        for statement in (*found, *Book(self._queue).statements(self._skip)):
+            if statement.ticket.lower() in erased:
+                continue
             try:
                 sample = tickets.sample(statement.ticket, statement.id)
                 label = self._label(statement, sample, heard.get((sample, statement.source)))
             except InputError as error:
                 problems.append(f"{statement.where}: {error}")
-            else:
-                claims.setdefault(sample, {})[Answer(sample, label, statement.source)] = statement.where
+                continue
+            said = claims.setdefault(sample, {})
+            # One file may answer twice, and each answer must be known again in the next run.
+            others = [answer.label for answer, own in said.items() if own.source == statement.source]
+            if label not in others:
+                source = f"{statement.source} ({len(others) + 1})" if others else statement.source
+                said[Answer(sample, label, source)] = statement
         return claims
 
     def _label(self, statement: Statement, sample: str, earlier: str | None) -> str | None:
         text = statement.text
+        if statement.drawing and self._masks:
+            return self._masks.drawn(statement.drawing())
         if (key := name_key(text)) == self._skip:
             return None
         if self._masks:
@@ -96,31 +139,11 @@ class HumanOracle(Oracle):
             )
         return self._schema.classes[self._index[key]]
 
+    def _alike(self, first: str, second: str, sample: str) -> bool:
+        return first == second or bool(self._masks and self._masks.alike(first, second, sample))
+
+    def _ticket(self, sample: str) -> str:
+        return ticket(self._data.fingerprint, sample)
+
     def _path(self, sample: str) -> str | None:
         return self._data.pool.paths[self._row_of[sample]]
-
-
-def _heard(history: list[Answer]) -> dict[tuple[str, str], str | None]:
-    """What each source last said of each sample."""
-    return {(answer.id, answer.source): answer.label for answer in history}
-
-
-def _news(claims: _Claims, history: list[Answer], problems: list[str]) -> list[Answer]:
-    """What files say now and did not before. Where it is unclear which of two is meant, neither counts."""
-    heard, standing = _heard(history), {answer.id: answer for answer in history}
-    ever = {(answer.id, answer.label) for answer in history}
-    news = []
-    for sample, said in claims.items():
-        fresh = [a for a in said if (sample, a.source) not in heard or heard[sample, a.source] != a.label]
-        rivals = [a for a in said if any(a.source == other.source for other in fresh)]
-        # A new file that repeats an answer since corrected may be an old copy, or an export of everything.
-        if standing.get(sample) in said and any(
-            (sample, a.source) not in heard and (sample, a.label) in ever for a in fresh
-        ):
-            rivals.append(standing[sample])
-        if other := next((a for a in rivals if a.label != rivals[0].label), None):
-            first, second = (f"{said[a]} says '{a.label or 'skip'}'" for a in (rivals[0], other))
-            problems.append(f"{first} of '{sample}', but {second}. Change or remove one.")
-        else:
-            news += fresh
-    return news

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from feal.annotation import drawings
+from feal.annotation.statement import Statement
 from feal.data import files
 from feal.errors import InputError
+from feal.maths.arrays import Array
 from feal.schema import Schema
 
 CONTROL = "label"
@@ -23,11 +27,16 @@ def medium(path: str | None) -> str:
     return "Audio" if path and files.has_suffix(path, files.AUDIO) else "Text"
 
 
-def task(sample: str, ticket: str, path: str | None, uncertainty: float | None) -> dict[str, Any]:
-    """The flat exports mix these keys with Label Studio's own, so none is called `id` or `label`."""
+def task(
+    sample: str, ticket: str, path: str | None, uncertainty: float | None, clip: Path | None = None
+) -> dict[str, Any]:
+    """The flat exports mix these keys with Label Studio's own, so none is called `id` or `label`.
+
+    `clip` holds the sample's own span of a recording.
+    """
     data = {"ticket": ticket, "sample": sample, "path": path or "", "uncertainty": uncertainty}
     if path and (tag := medium(path)) != "Text":
-        file = Path(path)
+        file = (clip or Path(path)).absolute()
         data[tag.lower()] = "/data/local-files/?d=" + quote(file.relative_to(file.anchor).as_posix())
     return {"data": data}
 
@@ -52,11 +61,19 @@ def configuration(schema: Schema, tag: str, skip: str) -> str:
 class _Result(BaseModel):
     from_name: str | None = None
     value: dict[str, Any] = Field(default_factory=dict)
+    original_width: int | None = None
+    original_height: int | None = None
 
 
 class _Annotation(BaseModel):
     result: list[_Result] = Field(default_factory=list)
     was_cancelled: bool = False
+    completed_by: Any = None
+
+    def values(self) -> list[Any]:
+        """As the flat export has them. A project of the user's own making may call its control otherwise."""
+        ours = [result for result in self.result if result.from_name == CONTROL] or self.result
+        return [own.value | own.model_dump(include={"original_width", "original_height"}) for own in ours]
 
 
 class _Task(BaseModel):
@@ -66,20 +83,17 @@ class _Task(BaseModel):
     annotations: list[_Annotation] = Field(default_factory=list)
     ticket: str | None = None
     label: Any = None
+    annotator: Any = None
 
-    def values(self, skip: str) -> list[Any]:
-        """One for each annotator. A skip gives way to a colleague's label."""
+    def readings(self, skip: str) -> list[tuple[Any, Any]]:
+        """Who said what. A skip gives way to a colleague's label."""
         if not self.annotations:
-            return [self.label]
-        kept = [annotation for annotation in self.annotations if not annotation.was_cancelled]
-        results = [result for annotation in kept for result in annotation.result]
-        # A project of the user's own making may call its one control something else.
-        ours = [result for result in results if result.from_name == CONTROL] or results
-        return [result.value for result in ours] if kept else [skip]
+            return [] if self.label is None else [(self.annotator, self.label)]
+        kept = [(own.completed_by, own.values()) for own in self.annotations if not own.was_cancelled]
+        return [*kept] if kept else [(None, skip)]
 
 
-def answers(path: Path, skip: str) -> Iterator[tuple[str, str, str]]:
-    """Each answer's place, ticket and text."""
+def answers(path: Path, skip: str, schema: Schema) -> Iterator[Statement]:
     try:
         content = json.loads(path.read_bytes())
         tasks = TypeAdapter(list[_Task]).validate_python(content if isinstance(content, list) else [content])
@@ -91,16 +105,32 @@ def answers(path: Path, skip: str) -> Iterator[tuple[str, str, str]]:
             "Export it again, or move it out of the folder."
         ) from None
     for number, item in enumerate(tasks, 1):
-        for value in item.values(skip):
-            for text in _choices(value, path):
-                yield f"{path}, task {number}", item.ticket or str(item.data.get("ticket") or ""), text
+        where, ticket = f"{path}, task {number}", item.ticket or str(item.data.get("ticket") or "")
+        for who, value in item.readings(skip):
+            reader = who.get("email") or who.get("id") if isinstance(who, dict) else who
+            said = Statement(path.name, where, ticket, reader="" if reader is None else str(reader))
+            if schema.task == "segmentation" and isinstance(value, list) and all(map(_is_drawing, value)):
+                yield said._replace(drawing=partial(_mask, value, schema))
+            else:
+                yield from (said._replace(text=text) for text in _choices(value, path))
+
+
+def _is_drawing(value: Any) -> bool:
+    return isinstance(value, dict) and "choices" not in value
+
+
+def _mask(values: list[Any], schema: Schema) -> Array:
+    try:
+        return drawings.merged([drawings.Region.model_validate(value) for value in values], schema)
+    except ValidationError:
+        raise InputError("a drawing is not as Label Studio exports it.") from None
 
 
 def _choices(value: Any, path: Path) -> list[str]:
-    if isinstance(value, dict) and "choices" not in value:
+    if _is_drawing(value):
         raise InputError(
-            f"{path} holds drawings or free text, and only choices are read from an export. "
-            "Hand in masks as image files, and move this file out of the folder."
+            f"{path} holds drawings or free text, where this study asks for a choice. Move it out of the "
+            "folder."
         )
     if isinstance(value, dict):
         return _choices(value["choices"], path)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from feal.annotation.ledger import TRAIN, VALIDATION, Entry
+from feal.annotation.ledger import AUDIT, TRAIN, VALIDATION, Entry
 from feal.annotation.oracle import Oracle
 from feal.data import Samples
 from feal.maths.arrays import Array
@@ -39,12 +39,24 @@ class SiteLabels:
     def everything(self) -> Labelled:
         return self._labelled(TRAIN, VALIDATION)
 
+    @cached_property
+    def audit(self) -> Labelled:
+        """In the pool's order, in which a volume's slices follow one another."""
+        found = self._labelled(AUDIT)
+        order = np.argsort(
+            self._oracle.rows([e for e in self.entries if e.role == AUDIT and e.label is not None])
+        )
+        return Labelled(found.samples.subset(order), found.targets[order])
+
     def fitted(self, all_labels: bool) -> Labelled:
         return self.everything if all_labels else self.training
 
     @cached_property
     def unasked_rows(self) -> Array:
-        return np.delete(np.arange(len(self._pool)), self.asked)
+        """Without samples that have joined an audited group since."""
+        rows, groups = np.delete(np.arange(len(self._pool)), self.asked), self._pool.groups
+        audited = groups[self.asked[[entry.role == AUDIT for entry in self.entries]]]
+        return rows[~np.isin(groups[rows], audited)] if len(audited) else rows
 
     @cached_property
     def unasked(self) -> Samples:

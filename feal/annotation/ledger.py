@@ -1,4 +1,4 @@
-"""The record of what a site asked for and was told. Rows are added, and never changed or removed."""
+"""The record of what a site asked for and was told. Rows are only added, unless a sample is erased."""
 
 import json
 import sqlite3
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from feal.errors import FealError, InputError
 from feal.storage import store
 
-TRAIN, VALIDATION = "train", "validation"
+TRAIN, VALIDATION, AUDIT = "train", "validation", "audit"
 
 _TABLES = f"""
 BEGIN;
@@ -62,6 +62,42 @@ class Ledger:
         """
         drawn = (cycle, "drawn", "", json.dumps(moved) if moved else None, "")
         self._append([drawn, *((cycle, "asked", sample, role, "") for sample, role in roles.items())])
+
+    def add(self, roles: dict[str, str]) -> None:
+        """Record samples that join the latest batch without having been chosen."""
+        if roles:
+            self._append([(self.latest_cycle(), "asked", sample, role, "") for sample, role in roles.items()])
+
+    def erase(self, sample: str) -> None:
+        """Remove every trace of a sample from the file."""
+        if not self.path.exists():
+            return
+        with self._open() as database:
+            database.execute("PRAGMA secure_delete = ON")
+            with database:
+                database.execute("BEGIN")
+                triggers = database.execute(
+                    "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
+                ).fetchall()
+                for name, _ in triggers:
+                    database.execute(f"DROP TRIGGER {name}")
+                database.execute("DELETE FROM events WHERE id = ? AND action != 'drawn'", [sample])
+                moves = database.execute(
+                    "SELECT sequence, value FROM events WHERE action = 'drawn' AND value != ''"
+                )
+                for sequence, value in moves.fetchall():
+                    kept = {moved: role for moved, role in json.loads(value).items() if moved != sample}
+                    database.execute(
+                        "UPDATE events SET value = ? WHERE sequence = ?", [json.dumps(kept), sequence]
+                    )
+                for _, definition in triggers:
+                    database.execute(definition)
+
+    def export(self) -> None:
+        """Write `labels.csv`, the copy for people."""
+        known = self.entries(self.latest_cycle())
+        labelled = ((e.id, e.label, e.cycle, e.role) for e in known if e.label is not None)
+        store.write_csv(self.path.with_name("labels.csv"), ("id", "label", "cycle", "role"), labelled)
 
     def record(self, answers: Iterable[Answer]) -> None:
         """Answers count from the latest cycle on; a later one corrects an earlier one."""

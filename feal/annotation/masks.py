@@ -1,17 +1,24 @@
 """The site's own copies of the masks that annotators hand in."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import numpy as np
 
 from feal.data import files, read_mask
 from feal.data.media import images, volumes
+from feal.data.media.answers import as_png
 from feal.data.media.cases import same_aspect
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Schema
+from feal.metrics.segmentation import dice, overlaps
+from feal.schema import IGNORED, Schema
 from feal.storage import store
+
+ALIKE = 0.8
+"""Two readers agree if their masks have this Dice in every class."""
+_ONE_REGION = re.compile(r"task-\d+-annotation-\d+-by-")
 
 
 class MaskShelf:
@@ -26,29 +33,50 @@ class MaskShelf:
         file = Path(files.Finder(self._queue).find(text))
         stem = files.stem(file.name)
         name = store.folder_name(stem) + file.name.removeprefix(stem)
+        if _ONE_REGION.match(stem) and len(self._schema.classes) > 2:
+            raise InputError(
+                f"{file.name} is one region of Label Studio's, with no class. Export as JSON instead."
+            )
         if not file.is_file() and earlier and earlier.partition("-")[2] == name:
             return earlier  # Tidied away since it was copied.
         try:
             content = file.read_bytes()
         except (OSError, ValueError):
             raise InputError(f"cannot read the mask {file}. Give its path from the queue's folder.") from None
-        label = f"masks/{hashlib.sha256(content).hexdigest()[:16]}-{name}"
-        if label != earlier:
-            read_mask(file, self._schema, _slice(sample))
+        if _label(content, name) != earlier:
+            read_mask(file, self._schema, slice_of(sample))
             if image:
                 _require_pair(file, image)
-        if not (self._site / label).exists():
+        return self._keep(content, name)
+
+    def drawn(self, mask: Array) -> str:
+        """Keep class indices that were drawn in a browser."""
+        return self._keep(as_png(mask, self._schema.mask_values), "drawn.png")
+
+    def alike(self, first: str, second: str, sample: str) -> bool:
+        masks = self.read(first, sample), self.read(second, sample)
+        known = (masks[0] != IGNORED) & (masks[1] != IGNORED)
+        return bool(
+            dice(overlaps(masks[0][known], masks[1][known], len(self._schema.classes)))[1:].min() >= ALIKE
+        )
+
+    def _keep(self, content: bytes, name: str) -> str:
+        if not (self._site / (label := _label(content, name))).exists():
             store.write_bytes(self._site / label, content)
         return label
 
     def read(self, label: str, sample: str) -> Array:
-        key = label, _slice(sample)
+        key = label, slice_of(sample)
         if key not in self._decoded:
             self._decoded[key] = read_mask(self._site / label, self._schema, key[1])
         return self._decoded[key]
 
 
-def _slice(sample: str) -> int:
+def _label(content: bytes, name: str) -> str:
+    return f"masks/{hashlib.sha256(content).hexdigest()[:16]}-{name}"
+
+
+def slice_of(sample: str) -> int:
     number = sample.rpartition("#")[2]
     return int(number) if "#" in sample and number.isdecimal() else 0
 

@@ -1,6 +1,7 @@
 """Where a site's labels come from."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,18 @@ from feal.annotation.ledger import Answer, Entry, Ledger
 from feal.data import SiteData
 from feal.maths.arrays import Array
 from feal.schema import Schema
+
+
+class Opinion(NamedTuple):
+    """The global model's, of one sample."""
+
+    uncertainty: float
+    guess: Array
+    """A class index, or a mask of them."""
+
+
+Opinions = Callable[[Array], list[Opinion] | None]
+"""Of rows of the pool. There are none before the first model."""
 
 
 class Oracle:
@@ -24,7 +37,7 @@ class Oracle:
         """The pool rows whose labels the site had before the run."""
         return np.empty(0, np.int64)
 
-    def consult(self, batch: Sequence[Entry], uncertainty: Callable[[Array], Array | None]) -> int:
+    def consult(self, batch: Sequence[Entry], opinions: Opinions) -> int:
         """Put a cycle's batch to the annotators, record what they say, and count the answers refused."""
         self._record_own_labels()
         return 0

@@ -1,17 +1,25 @@
 """The files that a site hands to its annotators."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from feal.annotation import label_studio
-from feal.schema import Schema
-from feal.storage import store
+from pydantic import BaseModel, Field
 
-PROBLEMS = "problems.txt"
+from feal.annotation import label_studio
+from feal.annotation.readers import Agreement
+from feal.annotation.statement import REVIEW
+from feal.schema import Schema
+from feal.storage import records, store
+
+PROBLEMS, READERS = "problems.txt", "readers.json"
 
 _README = """\
 This folder is the queue of samples to annotate.
+
+IN THE BROWSER
+Run `feal annotate` on the run's folder, and open the address that it prints.
 
 IN A SPREADSHEET
 Open cycle-N.csv and fill in the column `label`. Save it in this folder, as CSV or .xlsx.
@@ -24,11 +32,15 @@ IN LABEL STUDIO
 Make a project with label-studio.xml as its labelling interface, and import cycle-N.tasks.json.
 To show images or play recordings, start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and
 LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=/ and add the data's folder to the project as local storage,
-without syncing it.
+without syncing it. For recordings, add the folder `cards` beside this one instead.
 {export}
 
 TO CORRECT A LABEL
 Change it in the file where you gave it, or add a file with the columns `id` and `label`.
+
+SECOND READERS
+Add a column `annotator`. Samples on which readers disagree are listed in review.csv, and are not trained on
+until its column `label` is filled in.
 
 THEN
 Run the same command again. Any answer that was refused is explained in {problems}, and the others are kept.
@@ -45,22 +57,68 @@ class Question(NamedTuple):
     ticket: str
 
 
+class Dispute(NamedTuple):
+    """A row of the review list."""
+
+    id: str
+    label: str
+    path: str | None
+    readings: str
+    ticket: str
+
+
+class Readers(BaseModel):
+    """What the run last made of second readings."""
+
+    agreement: Agreement = Agreement()
+    disputes: dict[str, str] = Field(default_factory=dict)
+    """By ticket, who said what."""
+
+    @classmethod
+    def of(cls, site: Path) -> "Readers":
+        file = site / READERS
+        return records.parse(cls, store.read_json(file), file) if file.exists() else cls()
+
+
 def table_file(folder: Path, cycle: int) -> Path:
     return folder / f"cycle-{cycle}.csv"
 
 
-def post(folder: Path, cycle: int, questions: list[Question], schema: Schema, skip: str) -> None:
-    """Write what is not there yet. The table comes last, so where it exists the rest does."""
-    tasks = [label_studio.task(q.id, q.ticket, q.path, q.uncertainty) for q in questions]
+def explain(folder: Path, schema: Schema, skip: str, example: str | None) -> None:
+    """The instructions. They are written again only once they lack a class."""
     texts = {
         "README.txt": _readme(schema, skip),
-        "label-studio.xml": label_studio.configuration(schema, label_studio.medium(questions[0].path), skip),
-        f"cycle-{cycle}.tasks.json": json.dumps(tasks, indent=1, ensure_ascii=False),
+        "label-studio.xml": label_studio.configuration(schema, label_studio.medium(example), skip),
     }
+    readme = folder / "README.txt"
+    is_stale = readme.exists() and schema.classes[-1].encode() not in readme.read_bytes()
     for name, text in texts.items():
-        if not (folder / name).exists():
+        if is_stale or not (folder / name).exists():
             store.write_bytes(folder / name, text.encode())
-    store.write_csv(table_file(folder, cycle), Question._fields, questions)
+
+
+def post(folder: Path, cycle: int, questions: list[Question], clips: Mapping[str, Path]) -> None:
+    """Write what is not there yet. The table comes last, so where it exists the rest does."""
+    if not (file := folder / f"cycle-{cycle}.tasks.json").exists():
+        tasks = [
+            label_studio.task(q.id, q.ticket, q.path, q.uncertainty, clips.get(q.ticket)) for q in questions
+        ]
+        store.write_bytes(file, json.dumps(tasks, indent=1, ensure_ascii=False).encode())
+    if not table_file(folder, cycle).exists():
+        store.write_csv(table_file(folder, cycle), Question._fields, questions)
+
+
+def review(site: Path, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
+    """`keep_list` leaves a list alone whose answers have not all been read."""
+    if disputes or agreement.samples or (site / READERS).exists():
+        readings = {dispute.ticket: dispute.readings for dispute in disputes}
+        store.write_json(
+            site / READERS, Readers(agreement=agreement, disputes=readings).model_dump(mode="json")
+        )
+    if disputes and not keep_list:
+        store.write_csv(site / "queue" / REVIEW, Dispute._fields, disputes)
+    elif not keep_list:
+        (site / "queue" / REVIEW).unlink(missing_ok=True)
 
 
 def report(folder: Path, problems: list[str]) -> None:
@@ -83,5 +141,5 @@ def _readme(schema: Schema, skip: str) -> str:
             "mask in a folder `masks` here, named after its ticket. A slice's id ends in # and its number\n"
             "from 0, and its mask is a NIfTI file of the whole volume. A mask's values are:\n"
         ) + "\n".join(f"    {same[0]} for {name}" for same, name in values)
-        export = "Export the brush labels as PNG, and hand in each sample's mask as above."
+        export = "Export as JSON, and put the export in this folder. Brush strokes and polygons are read."
     return _README.format(labels=labels, export=export, skip=skip, problems=PROBLEMS)

@@ -1,4 +1,4 @@
-"""Which acquired samples are held out for validation."""
+"""Which acquired samples are held out, for validation or for an audit."""
 
 import math
 from collections import Counter
@@ -53,3 +53,11 @@ def _fill(sizes: Sequence[int], target: int) -> list[int]:
         places.append(int(last_term[total]))
         total -= sizes[places[-1]]
     return places
+
+
+def audit(groups: Array, count: int, rng: np.random.Generator) -> Array:
+    """The rows of whole groups, drawn at random until there are `count`. One group is left to train on."""
+    names, sizes = np.unique(groups, return_counts=True)
+    order = rng.permutation(len(names))[:-1]
+    before = np.cumsum(sizes[order]) - sizes[order]
+    return np.flatnonzero(np.isin(groups, names[order[before < count]]))

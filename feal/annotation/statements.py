@@ -2,26 +2,17 @@
 
 from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from feal.annotation import label_studio
+from feal.annotation.statement import Statement
 from feal.data import files
 from feal.data.tables.reader import read_table
 from feal.errors import InputError
+from feal.schema import Schema
 from feal.storage import store
 
 MASKS = "masks"
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
-
-
-class Statement(NamedTuple):
-    """One answer, as typed. `source` is its file's name in the queue folder."""
-
-    source: str
-    where: str
-    ticket: str
-    id: str
-    text: str
 
 
 def answer_files(folder: Path) -> list[Path]:
@@ -35,15 +26,12 @@ def answer_files(folder: Path) -> list[Path]:
     ]
 
 
-def read(path: Path, skip: str) -> list[Statement]:
+def read(path: Path, skip: str, schema: Schema) -> list[Statement]:
     """Every answer in a file. A row with no label says nothing."""
     if files.has_suffix(path, _OTHER_SPREADSHEETS):
         raise InputError(f"{path} cannot be read. Save it as .csv or .xlsx, and remove this file.")
     if files.has_suffix(path, (".json",)):
-        return [
-            Statement(path.name, where, ticket, "", text)
-            for where, ticket, text in label_studio.answers(path, skip)
-        ]
+        return list(label_studio.answers(path, skip, schema))
     return [statement for statement in _rows(path, skip) if statement.text]
 
 
@@ -62,10 +50,10 @@ def _rows(path: Path, skip: str) -> Iterator[Statement]:
     if not table.find("ticket") and (exported or not table.find("id")):
         raise InputError(f"{path} does not say which samples it means. Keep the queue's column 'ticket'.")
     # In an export, `id` is Label Studio's own number for the task.
-    columns = cells("ticket"), cells("sample" if exported else "id"), cells("label"), cells("was_cancelled")
-    for index, (ticket, sample, text, cancelled) in enumerate(zip(*columns, strict=True)):
+    names = "ticket", "sample" if exported else "id", "label", "was_cancelled", "annotator"
+    for index, (ticket, sample, text, cancelled, reader) in enumerate(zip(*map(cells, names), strict=True)):
         said = skip if cancelled.casefold() == "true" else text
-        yield Statement(path.name, table.where(index), ticket, sample, said)
+        yield Statement(path.name, table.where(index), ticket, sample, said, reader=reader)
 
 
 def named_masks(folder: Path, tickets: Container[str]) -> list[Statement]:

@@ -20,8 +20,8 @@ def ticket(fingerprint: str, sample: str) -> str:
 
 class Tickets:
     def __init__(self, fingerprint: str, asked: Iterable[str], pool: Sequence[str]) -> None:
-        self._asked, self._pool = set(asked), pool
-        self.owners = {ticket(fingerprint, sample): sample for sample in self._asked}
+        self._pool = pool
+        self.owners = {ticket(fingerprint, sample): sample for sample in asked}
 
     def sample(self, typed_ticket: str, typed_id: str) -> str:
         """By the ticket, and only where there is none by the id."""
@@ -42,8 +42,8 @@ class Tickets:
             raise InputError(
                 f"the id '{typed_id}' could be '{alike[0]}' or '{alike[1]}'. Give the ticket too."
             )
-        if not self._asked.intersection(alike):
-            raise InputError(f"the sample '{typed_id}' was not asked for. Mend the id, or remove the answer.")
+        if not alike:
+            raise InputError(f"the pool has no sample '{typed_id}'. Mend the id, or remove the answer.")
         return alike[0]
 
     @cached_property

@@ -1,27 +1,27 @@
 """A run's final model, applied to new inputs. It needs the model file alone."""
 
-import io
 import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageColor
 
 from feal.assembly import learner_for
 from feal.config import Experiment
 from feal.config.parsing import LOCAL_WEIGHTS
 from feal.data import NewInput, Samples, cache, reading
 from feal.data.inputs import blocks
+from feal.data.media.answers import as_png
 from feal.data.media.images import native_shape, resize
 from feal.data.memory import new_samples
 from feal.errors import InputError
-from feal.maths import dirichlet
+from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
@@ -29,7 +29,7 @@ from feal.schema import Schema, name_key
 from feal.site.setup import new_inputs
 from feal.storage import records, store
 from feal.storage.memory import Memory
-from feal.storage.records import ModelRecord, RunFolder
+from feal.storage.records import ModelRecord, Region, RunFolder
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
 Code: TypeAlias = str | Callable[..., object] | None
@@ -53,7 +53,8 @@ class Model:
         """A row for each sample of a file, a folder, a DataFrame of features or an array, in their order.
 
         The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
-        `abstain`. In segmentation they are `id`, `mask`, an array of class indices at the model's image size,
+        `abstain`; and where there were test or audit labels, `prediction_set` and its `coverage`.
+        In segmentation they are `id`, `mask`, an array of class indices at the model's image size,
         and the two uncertainties as means over pixels.
 
         What looks wrong with the input, such as a category that the model does not know, is a `UserWarning`.
@@ -112,7 +113,14 @@ class Model:
         best = [self.classes[c] for c in p.argmax(axis=1)]
         limit = np.inf if record.abstain_above is None else record.abstain_above
         abstain = self._network.uncertainty(evidence, features) > limit
-        return pd.DataFrame({"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain})
+        if record.regions:
+            abstain |= np.all([_distance(features, own) > own.radius for own in record.regions], axis=0)
+        frame = pd.DataFrame({"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain})
+        if record.set_from is not None:
+            inside = p >= np.minimum(record.set_from, p.max(axis=1, keepdims=True))
+            frame["prediction_set"] = ["|".join(compress(self.classes, row)) for row in inside]
+            frame["coverage"] = record.experiment.calibration.coverage
+        return frame
 
     def _uncertainties(self, alpha: Array, evidence: Array) -> Arrays:
         """A softmax has one entropy, which stands as the aleatoric part."""
@@ -121,6 +129,11 @@ class Model:
         else:
             both = {"aleatoric": dirichlet.entropy(evidence), "epistemic": np.full(len(alpha), np.nan)}
         return {name: values.reshape(len(alpha), -1).mean(axis=1) for name, values in both.items()}
+
+
+def _distance(features: Array, region: Region) -> Array:
+    with np.errstate(over="ignore"):
+        return familiarity.distances(features, np.array(region.mean), np.array(region.variance))
 
 
 def _beyond_judging(samples: Samples, schema: Schema) -> tuple[Array, Array]:
@@ -159,8 +172,10 @@ def load(
     if record.experiment.train.sharing == "local" and not weights:
         run = run.alone(site := _site_alone(run, site))
         record, weights = run.model()
-    if site is not None and record.experiment.model.personalise:
-        weights |= _own_weights(run, record, os.fspath(site))
+    if record.experiment.model.personalise:
+        own = {} if site is None else _own_weights(run, record, os.fspath(site))
+        weights |= own
+        record.set_from = record.set_from if own else None  # It was found on the sites' own models.
     if record.experiment.model.backbone.startswith(LOCAL_WEIGHTS):
         record.experiment = _with_local_weights(record.experiment, run, backbone)
         backbone = None
@@ -200,7 +215,7 @@ def _own_weights(run: RunFolder, record: ModelRecord, site: str) -> Arrays:
             f"{folder} holds no personal model of cycle {record.cycle}. At a real centre, give its state "
             "folder as the site. Without a site, the shared model is used."
         )
-    if records.parse(Schema, store.read_json(folder / "schema.json"), folder) != record.agreed:
+    if not records.parse(Schema, store.read_json(folder / "schema.json"), folder).extends(record.agreed):
         raise InputError(f"{folder} belongs to another run.")
     return own
 
@@ -251,7 +266,7 @@ def _with_mask_files(
         names = [f"{out.stem}_masks/{store.folder_name(sample)}.png" for sample in frame["id"]]
         for name, sample, mask in zip(names, frame["id"], frame["mask"], strict=True):
             shape = native_shape(original)[1:] if (original := originals.get(sample)) else mask.shape
-            store.write_bytes(out.parent / name, _png(mask, values, shape))
+            store.write_bytes(out.parent / name, as_png(resize(mask, shape, nearest=True), values))
         yield frame.assign(mask=names)
 
 
@@ -261,15 +276,3 @@ def _readable(inputs: Inputs, schema: Schema) -> NewInput:
     if isinstance(inputs, pd.Series):
         return inputs.to_frame().T if inputs.index.inferred_type == "string" else inputs.to_numpy()
     return inputs if isinstance(inputs, pd.DataFrame) else new_samples.as_array(inputs, schema)
-
-
-def _png(mask: Array, mask_values: list[list[str]], shape: tuple[int, ...]) -> bytes:
-    """Each class in the value or colour that the training masks gave it."""
-    values = [same[0] for same in mask_values]
-    if any(value.startswith("#") for value in values):
-        palette = np.array([ImageColor.getrgb(v) if v.startswith("#") else (int(v),) * 3 for v in values])
-    else:
-        palette = np.array([int(value) for value in values])
-    pixels = palette.astype(np.uint8 if palette.max() < 256 else np.uint16)[resize(mask, shape, nearest=True)]
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()

@@ -58,6 +58,7 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
             metrics,
             list(experiment.data.ood),
             experiment.calibration.abstain,
+            experiment.calibration.coverage,
             experiment.data.holds_out,
         ),
         strategy=strategy,

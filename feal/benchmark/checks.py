@@ -126,7 +126,10 @@ class Checks:
                 keys = ["query.strategy", "query.options", *(record.method or ()), *self._keys_of(record)]
                 theirs = all(any(key in change for key in keys) for change in changes)
                 raise _different(out, changes, f", delete {own} to repeat its trials" if theirs else "")
-            opening.check_data(stored, self._fingerprints(new), out)
+            fingerprints = self._fingerprints(new)
+            opening.check_data(stored, fingerprints, out)
+            if added := sorted(fingerprints.keys() - stored.sites.keys()):
+                raise _different(out, [f"site '{added[0]}' is new"])
 
     def _keys_of(self, record: TrialRecord) -> list[str]:
         return [key for c in self._plan.contenders if c.label == record.strategy for key in c.settings]

@@ -99,7 +99,10 @@ def _other_data(experiment: Experiment, folder: Path, expected: dict[str, str] |
     node = f"On the node {socket.gethostname()}"
     remedy = "Every node needs the same packages, and the same data at the same path."
     try:
-        found = {name: site.data.fingerprint for name, site in simulated_sites(experiment, folder).items()}
+        found = {
+            name: site.data.fingerprint
+            for name, site in simulated_sites(experiment, folder / "afresh").items()
+        }
     except FealError as error:
         return f"{node}: {error} {remedy}"
     if found != expected:

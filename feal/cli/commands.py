@@ -2,14 +2,13 @@
 
 import json
 import sys
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from feal.cli import caches, centres, display, inspection
+from feal.cli import caches, centres, display, inspection, models, studies
 from feal.cli.options import Control, Data, File, Folder, Metric, Out, Settings, experiment_from, given
 from feal.config import Experiment
 from feal.config import presets as shipped
@@ -119,38 +118,22 @@ app.command()(inspection.inspect)
 
 
 @app.command()
-def report(folder: Folder, control: Control = None, metric: Metric = None) -> None:
+def report(
+    folder: Folder,
+    control: Control = None,
+    metric: Metric = None,
+    no_samples: Annotated[
+        bool, Option("--no-samples", help="Leave out all that shows or names a sample.")
+    ] = False,
+) -> None:
     """Write the report of a run or a benchmark again."""
     from feal import engines
 
-    print(engines.conclude(folder.absolute(), metric, control))
+    print(engines.conclude(folder.absolute(), metric, control, samples=not no_samples))
 
 
-@app.command()
-def predict(
-    folder: Folder,
-    source: Annotated[Path, Argument(metavar="INPUT")],
-    out: Annotated[
-        Path, Option(metavar="FILE", help="The CSV file to write. Masks go in a folder beside it.")
-    ],
-    backbone: Annotated[
-        str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")
-    ] = None,
-    head: Annotated[str | None, Option(metavar="FILE.py:CLASS", help="Likewise.")] = None,
-    site: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Use this site's personal model. A centre gives its state folder."),
-    ] = None,
-) -> None:
-    """Apply the final model of the run in DIR to a file, a folder, a manifest or a table."""
-    from feal.api import prediction
-
-    with display.watching() as progress:
-        with warnings.catch_warnings(record=True) as notes:
-            model = prediction.load(folder, backbone=backbone, head=head, site=site)
-        for note in notes:
-            progress(Event(text=f"Warning: {note.message}"))
-        print(prediction.write(model, source, out, progress))
+for command in studies.annotate, studies.status, studies.erase, models.predict, models.export:
+    app.command()(command)
 
 
 @app.command()

@@ -7,16 +7,33 @@ from feal.config import objects, parsing, plugins
 from feal.config.experiment import Experiment
 
 # How and where the work is done. The data is known by its fingerprint, wherever it lies.
-_MAY_CHANGE = ("engine", "device", "faults.", "data.source")
+_MAY_CHANGE = ("engine", "device", "faults.", "data.source", "query.suggest")
+MAY_GROW = (
+    "query.cycles",
+    "query.budget",
+    "query.limit",
+    "data.classes",
+    "data.mask_values",
+    "data.only_sites",
+)
+"""What a run may change from one cycle on. A benchmark may not."""
 
 
-def differences(old: Experiment, new: Experiment, old_plugins: Mapping[str, str]) -> list[str]:
+def changed(old: Experiment, new: Experiment) -> dict[str, str]:
+    """A sentence for each key that differs."""
     before, after = (_decisive(experiment) for experiment in (old, new))
-    changes = [
-        f"{key} was {parsing.shown(before.get(key))} and is now {parsing.shown(after.get(key))}"
+    return {
+        key: f"{key} was {parsing.shown(before.get(key))} and is now {parsing.shown(after.get(key))}"
         for key in sorted(before | after)
         if before.get(key) != after.get(key)
-    ]
+    }
+
+
+def differences(
+    old: Experiment, new: Experiment, old_plugins: Mapping[str, str], growing: bool = False
+) -> list[str]:
+    found = changed(old, new)
+    changes = [] if growing and found.keys() <= set(MAY_GROW) else list(found.values())
     edited = [key for key, digest in plugin_digests(new).items() if old_plugins.get(key, digest) != digest]
     return changes or [_edit(key, new.plugins()[key]) for key in edited]
 

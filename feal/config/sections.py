@@ -151,6 +151,11 @@ class QueryConfig(Section):
     """The most labels that they give a site in a cycle."""
     oracle: Literal["simulated", "human"] = "simulated"
     """Who annotates: the data's own labels, or people, who are handed a queue."""
+    audit: Annotated[int, Field(ge=0)] = 0
+    """Samples per site that are drawn at random before the first query, by whole groups, and annotated. They
+    join its test set, are never trained on, and count as labels."""
+    suggest: bool = False
+    """Show the model's guess in `feal annotate`, and start the brush from its outline. Never for an audit."""
     noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of simulated labels that are of a wrong class. Test labels stay right."""
     pixels: Literal["mean", "boundary", "top"] = "mean"
@@ -176,6 +181,8 @@ class CalibrationConfig(Section):
     """ω moves only for a gain in the validation score above this."""
     sampling: bool = True
     """Apply ω to the α of every model that the query strategy sees."""
+    coverage: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """How often the prediction set of `feal predict` is to hold the true class."""
     abstain: Annotated[float, Field(gt=0, lt=1)] = 0.95
     """`feal predict` abstains above this quantile of the uncertainty on the sites' own samples."""
 
@@ -230,6 +237,9 @@ def conflicts(
         ),
         'train.sharing = "central" is for simulations, and query.oracle is human.': (
             train.sharing == "central" and query.oracle == "human"
+        ),
+        'query.audit draws test samples by site, so it does not go with train.sharing = "central".': (
+            train.sharing == "central" and query.audit > 0
         ),
         "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
     }

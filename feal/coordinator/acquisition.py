@@ -12,6 +12,7 @@ from feal.federation import messages
 from feal.federation.federation import Federation
 from feal.federation.messages import Acquired, LastCycle, Message, Waiting
 from feal.maths.arrays import Array, prefixed
+from feal.storage import store
 from feal.storage.records import CycleRecord, RunFolder, RunRecord
 
 
@@ -21,12 +22,12 @@ class _Briefing:
     def __init__(self, previous: Previous) -> None:
         self.arrays = prefixed("model", previous.weights)
         self.statistic = previous.record.statistic
-        self._record, self._counts = previous.record, previous.record.fitted_counts()
+        self.record, self._counts = previous.record, previous.record.fitted_counts()
 
     def last(self) -> LastCycle:
         return LastCycle(
-            all_labels=self._record.all_labels,
-            omega=self._record.omega,
+            all_labels=self.record.all_labels,
+            omega=self.record.omega,
             federation_counts=self._counts,
             statistic=self.statistic,
         )
@@ -37,6 +38,9 @@ def acquire(
 ) -> None:
     """Fills in the record's label counts."""
     record, classes = federation.record, len(run.agreed.classes)
+    if any(change.cycle >= record.cycle and change.kind in ("class", "site") for change in run.changes):
+        amendments = dict.fromkeys(federation.members, messages.Amend(agreed=run.agreed))
+        federation.ask(amendments, messages.Computed, f"the changes of cycle {record.cycle}")
     briefing = _Briefing(previous) if previous else None
     if briefing and method.sums:
         request = SumForStrategy(cycle=record.cycle, last=briefing.last(), arrays=briefing.arrays)
@@ -69,7 +73,10 @@ def acquire(
     kinds: tuple[type[Message], ...] = (Acquired, Waiting)
     replies = federation.ask(requests, kinds, f"the query of cycle {record.cycle}", fault)
     if waiting := {site: reply for site, reply in replies.items() if isinstance(reply, Waiting)}:
+        unanswered = {site: reply.unanswered for site, reply in waiting.items()}
+        store.write_json(folder.waiting_file, {"cycle": record.cycle, "unanswered": unanswered})
         raise _instructions(waiting, folder, record.cycle)
+    folder.waiting_file.unlink(missing_ok=True)
     held = {site: reply for site, reply in replies.items() if isinstance(reply, Acquired)}
     record.holdings = dict(sorted(((previous.record.holdings if previous else {}) | held).items()))
     record.present = list(held)
@@ -91,12 +98,7 @@ def _budgets(
 ) -> dict[str, int]:
     config, cycle, sites = run.experiment.query, federation.record.cycle, federation.members
     pools = np.array([run.sites[site].pool for site in sites])
-    held = previous.holdings if previous else {}
-    asked = np.array(
-        [pool - held[site].remaining if site in held else 0 for site, pool in zip(sites, pools, strict=True)]
-    )
-    room = np.maximum(allocation.limits(config, pools) - asked, 0)
-    total = _total(run, federation)
+    room, total = _room(run, federation, previous), _total(run, federation, previous)
     if any(site.parts for site in run.sites.values()):
         budgets = np.where(pools > 0, total, 0)
     elif previous and config.allocation != "equal":
@@ -117,15 +119,29 @@ def _budgets(
     return dict(zip(sites, budgets.tolist(), strict=True))
 
 
-def _total(run: RunRecord, federation: Federation) -> int:
-    sites = [run.sites[site] for site in federation.members]
+def _room(run: RunRecord, federation: Federation, previous: CycleRecord | None) -> Array:
+    """How many more samples each site may ask for."""
+    pools = np.array([run.sites[site].pool for site in federation.members])
+    held = [previous.holdings.get(site) if previous else None for site in federation.members]
+    asked = [
+        0 if own is None else own.asked or pool - own.remaining for own, pool in zip(held, pools, strict=True)
+    ]
+    return np.asarray(np.maximum(allocation.limits(run.experiment.query, pools) - asked, 0))
+
+
+def _total(run: RunRecord, federation: Federation, previous: CycleRecord | None) -> int:
+    """What equal allocation would spend. Once budgets or pools have changed, its history is not known."""
+    config, sites = run.experiment.query, [run.sites[site] for site in federation.members]
     pools = np.array([pool for site in sites for pool in site.parts or [site.pool]])
-    return int(allocation.scheduled(run.experiment.query, pools, federation.record.cycle).sum())
+    if previous and any(change.kind in ("budget", "samples", "site") for change in run.changes):
+        wanted = sum(count_of(config.budget, int(pool)) for pool in pools if pool)
+        return min(wanted, int(_room(run, federation, previous).sum()))
+    return int(allocation.scheduled(config, pools, federation.record.cycle).sum())
 
 
 def _survey(run: RunRecord, method: Method, federation: Federation, briefing: _Briefing) -> Array:
     """Sets the strategy's statistic if it has one, and returns the counts for adaptive allocation."""
-    cycle, most = federation.record.cycle, _total(run, federation)
+    cycle, most = federation.record.cycle, _total(run, federation, briefing.record)
     thresholds = allocation.THRESHOLDS.tolist() if run.experiment.query.allocation == "adaptive" else []
     if not thresholds and (briefing.statistic is not None or not method.strategy.statistic):
         return np.empty(0)
@@ -168,8 +184,11 @@ def _instructions(waiting: dict[str, Waiting], folder: RunFolder, cycle: int) ->
                 *(f"    {d}" for d in details),
             ]
     lines.append(
-        "Fill in the `label` column, or write `skip`; or put Label Studio's export in the same folder, where "
-        "README.txt has the details. Then run the same command again."
+        "Label them in the browser with `feal annotate`. Or fill in the `label` column, or write `skip`; "
+        "or put "
+        "Label Studio's export in the same folder, where README.txt has the details. Then run the same "
+        "command "
+        "again."
     )
     refused = any(reply.refused for reply in waiting.values())
     return (InputError if refused else WaitingForLabels)("\n".join(lines))

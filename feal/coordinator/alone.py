@@ -13,7 +13,7 @@ from feal.maths.arrays import Arrays
 from feal.progress import Event, silent
 from feal.schema import Schema
 from feal.storage import records
-from feal.storage.records import Cost, CycleRecord, RunFolder, RunRecord
+from feal.storage.records import Cost, CycleRecord, Limits, RunFolder, RunRecord
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def side_by_side(
     novel = {f"auroc_{name}" for name in run.experiment.data.ood}
     record.scores = [score for score in record.scores if not (score.site and score.metric in novel)]
     record.scores += [s for part in own.values() for s in part.scores if s.site and s.metric in novel]
-    cycles.save(run, folder, record, {}, None)
+    cycles.save(run, folder, record, {}, Limits())
     return {}
 
 

@@ -7,14 +7,14 @@ from feal.algorithms.algorithm import Previous
 from feal.algorithms.state import State
 from feal.assembly import Method, assemble
 from feal.config import Experiment
-from feal.coordinator import acquisition, opening
+from feal.coordinator import acquisition, growth, opening
 from feal.federation.federation import Federation
 from feal.federation.messages import Conclude, Transport
 from feal.maths.arrays import Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress
 from feal.storage import records, store
-from feal.storage.records import CycleRecord, ModelRecord, RunFolder, RunRecord
+from feal.storage.records import CycleRecord, Limits, ModelRecord, RunFolder, RunRecord
 
 FITTING_SHARE = 0.95
 """Of a cycle's time, for the progress bar."""
@@ -47,7 +47,9 @@ def run_cycles(
             done = f"{len(finished)} of {experiment.query.cycles} cycles are already done in {folder.path}."
             progress(Event(text=done))
         while len(finished) < last:
-            previous = _previous(folder, finished[-1], weights) if finished else None
+            previous = (
+                growth.widened(_previous(folder, finished[-1], weights), method.learner) if finished else None
+            )
             weights = step(run, method, folder, federation, previous)
             finished.append(federation.record)
             records.write_tables(folder, run, finished)
@@ -133,24 +135,22 @@ def together(
     record, weights = state.record, state.weights
     show("evaluating", FITTING_SHARE)
     with federation.phase("evaluate"):
-        threshold = method.evaluation.evaluate(federation, weights)
+        limits = method.evaluation.evaluate(federation, weights)
     federation.transport.flush()
     if state.onward:
         store.write_arrays(folder.onward_file(cycle), state.onward)
-    save(run, folder, record, weights, threshold)
+    save(run, folder, record, weights, limits)
     return weights
 
 
-def save(
-    run: RunRecord, folder: RunFolder, record: CycleRecord, weights: Arrays, abstain_above: float | None
-) -> None:
+def save(run: RunRecord, folder: RunFolder, record: CycleRecord, weights: Arrays, limits: Limits) -> None:
     store.write_json(folder.cycle_file(record.cycle), record.model_dump(mode="json"))
     model = ModelRecord(
         cycle=record.cycle,
         experiment=run.experiment,
         agreed=run.agreed,
         omega=record.omega,
-        abstain_above=abstain_above,
+        **dict(limits),
     )
     folder.save_model(model, weights)
     _drop_scaffolding(folder, record.cycle)

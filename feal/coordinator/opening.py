@@ -8,13 +8,14 @@ from pathlib import Path
 from feal.assembly import check_fit
 from feal.config import Experiment
 from feal.config.changes import differences, plugin_digests
+from feal.coordinator import growth
 from feal.errors import InputError
 from feal.federation import messages
 from feal.federation.federation import OPENING, Federation
 from feal.progress import Event
 from feal.schema import agree
 from feal.storage import store
-from feal.storage.records import RunFolder, RunRecord, SiteRecord
+from feal.storage.records import RunFolder, RunRecord
 
 LIBRARIES = (
     "feal",
@@ -28,6 +29,11 @@ LIBRARIES = (
     "scikit-learn",
     "pandas",
 )
+NO_SCORE = (
+    "No site has test labels, so this study will have no score. For one, start it with query.audit, which "
+    "has a "
+    "random sample annotated before the first query."
+)
 
 
 def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) -> RunRecord:
@@ -38,15 +44,17 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         federation.excuse(dict.fromkeys(away, "it is not connected"), OPENING)
     requests = dict.fromkeys(federation.members, messages.Describe())
     replies = federation.ask(requests, messages.Description, OPENING, everyone=stored is None)
-    sites = {
-        name: SiteRecord(fingerprint=r.fingerprint, pool=r.pool, test=r.test, parts=r.parts)
-        for name, r in replies.items()
-    }
+    sites = growth.site_records(replies)
     if stored:
         check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
         federation.members = list(sites)
         store.sweep(folder.path)
-        return stored.model_copy(update={"experiment": experiment})
+        return _resumed(
+            stored,
+            growth.grown(stored, experiment, replies, len(list(folder.path.glob("cycles/*.json")))),
+            folder,
+            federation,
+        )
     run = RunRecord(
         experiment=experiment,
         title=", ".join(dict.fromkeys(reply.title for reply in replies.values())),
@@ -56,11 +64,31 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         versions=_versions(),
         warnings=list(dict.fromkeys(warning for reply in replies.values() for warning in reply.warnings)),
     )
+    if (
+        experiment.query.oracle == "human"
+        and not experiment.query.audit
+        and not any(s.test for s in sites.values())
+    ):
+        run.warnings.append(NO_SCORE)
     learning = sum(site.pool > 0 for site in sites.values())
     run.probabilities_only = not check_fit(experiment, run.agreed, learning).learner.evidential
     store.write_json(folder.run_file, run.model_dump(mode="json"))
     for warning in run.warnings:
         federation.progress(Event(text=f"Warning: {warning}"))
+    return run
+
+
+def _resumed(stored: RunRecord, run: RunRecord, folder: RunFolder, federation: Federation) -> RunRecord:
+    federation.roll = list(run.sites)
+    if news := run.changes[len(stored.changes) :]:
+        check_fit(run.experiment, run.agreed, sum(site.pool > 0 for site in run.sites.values()))
+        if any(change.kind in ("class", "site", "samples") for change in news):
+            folder.checkpoint_file.unlink(missing_ok=True)
+    if news or run.experiment.query != stored.experiment.query:
+        store.write_json(folder.run_file, run.model_dump(mode="json"))
+    for change in news:
+        late = " Raise query.cycles to go on." if change.cycle > run.experiment.query.cycles else ""
+        federation.progress(Event(text=f"From cycle {change.cycle}: {change.text}{late}"))
     return run
 
 
@@ -75,7 +103,7 @@ def stored_run(experiment: Experiment, folder: RunFolder) -> RunRecord | None:
         raise store.DamagedFile(
             f"{error} Restore it from a backup. The labels are safe in the sites' folders."
         ) from error
-    if changes := differences(stored.experiment, experiment, stored.plugins):
+    if changes := differences(stored.experiment, experiment, stored.plugins, growing=True):
         raise InputError(
             f"{folder.path} holds a different experiment: {'; '.join(changes)}. "
             "Restore the settings to resume it, or choose another output folder."
@@ -100,7 +128,7 @@ def _is_debris(path: Path) -> bool:
 
 
 def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, absences: bool = False) -> None:
-    changes = [f"site '{name}' is new" for name in fingerprints if name not in stored.sites]
+    changes = []
     for name, site in stored.sites.items():
         if name not in fingerprints and not absences:
             changes.append(f"site '{name}' is missing")
@@ -119,7 +147,8 @@ def rereading(stored: RunRecord | None) -> str:
         return ""
     return (
         " If the files have not changed, then feal 0.1, which began this run, misread them: `feal inspect` "
-        "shows how they are read now. The run's labels, report and model still open, but it cannot go on."
+        "shows how they are read now. The run's labels, report and model still open, but it cannot go on. "
+        "To add samples to such a run, first run it once on its own data."
     )
 
 

@@ -7,16 +7,20 @@ from feal.data.media.answers import read_mask
 from feal.data.new_input import NewInput, load_like
 from feal.data.samples import Samples, Truth
 from feal.data.splitting.central import centralised
+from feal.data.splitting.growth import continued
+from feal.data.splitting.roster import Roster
 from feal.data.splitting.sites import SiteData, as_one_site, federate
 
 __all__ = [
     "Dataset",
     "NewInput",
+    "Roster",
     "Samples",
     "SiteData",
     "Truth",
     "as_one_site",
     "centralised",
+    "continued",
     "describe",
     "federate",
     "load",

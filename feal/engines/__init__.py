@@ -30,8 +30,8 @@ def preflight(experiment: Experiment, out: Path, progress: Progress) -> None:
     checks.ready_sites(experiment, out, progress)
 
 
-def conclude(out: Path, metric: str | None = None, control: str | None = None) -> str:
+def conclude(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> str:
     """Write the report, and return the closing table with the report's path."""
     from feal import report
 
-    return f"{report.summary(out, metric, control)}\n\nReport: {report.write(out, metric, control)}"
+    return f"{report.summary(out, metric, control)}\n\nReport: {report.write(out, metric, control, samples)}"

@@ -35,7 +35,14 @@ class Description(Message):
     pool: int
     test: int
     parts: list[int] = Field(default_factory=list)
+    drawn: int = 0
     warnings: list[str]
+
+
+class Amend(Message):
+    """The run has grown: a site that is new, or that must learn of a class, takes on the agreed form."""
+
+    agreed: Schema
 
 
 class Request(Message):

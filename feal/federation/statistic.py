@@ -34,7 +34,7 @@ class SiteView(Protocol):
     def novel_sets(self) -> Mapping[str, Samples]:
         """Those of the out-of-distribution sets that it has."""
 
-    def keep_predictions(self, cycle: int, alpha: Array, targets: Array) -> None:
+    def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
         """Write a finished model's predictions for the whole test set into its own folder."""
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
+from feal.metrics import intervals
 from feal.metrics.metric import POOLED_ONLY, Metric
 
 CONFIDENCE_BINS = 50
@@ -34,6 +35,13 @@ class Recall(Metric):
         scores = {"accuracy": float(hits.sum() / samples.sum()), "uar": average_recall(hits, samples)}
         minorities = np.where(np.arange(len(samples)) == pooled["recall"][1].argmax(), 0, samples)
         return scores | ({"minority_recall": average_recall(hits, minorities)} if minorities.any() else {})
+
+    def intervals(self, total: Arrays) -> dict[str, tuple[float, float]]:
+        counts = total["recall"]
+        return {
+            "accuracy": intervals.of_shares(*counts.sum(axis=1, keepdims=True)),
+            "uar": intervals.of_shares(*counts[:, counts[1] > 0]),
+        }
 
 
 class ByClass(Metric):

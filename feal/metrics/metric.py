@@ -20,6 +20,10 @@ class Metric(ABC):
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         """The scores of one site's `total`, or of the federation's, which is `pooled`."""
 
+    def intervals(self, total: Arrays) -> dict[str, tuple[float, float]]:
+        """At 95%, for those of its scores that have one, as if the test samples were independent."""
+        return {}
+
 
 class CaseMetric(Metric):
     """Its `tally` takes the predicted and true masks of one case: an image, or a volume's slices."""

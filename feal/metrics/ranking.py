@@ -4,8 +4,10 @@ A site's own scores are exact. The federation's come from summed histograms. Wit
 samples and the others are ranked by their mean positions, since one tie can move a rare class's precision.
 """
 
+import math
+
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
@@ -47,6 +49,18 @@ def roc_curve(histograms: Array, rates: Array) -> Array | None:
     """A class's true-positive rate at these false-positive rates."""
     false, true = _at_or_above(_ordered(histograms))
     return np.interp(rates, false / false[-1], true / true[-1]) if false[-1] and true[-1] else None
+
+
+def set_threshold(histograms: Array, sites: int, coverage: float) -> float:
+    """The probability from which a class belongs in a prediction set, after Lu et al.
+
+    Of N true classes' probabilities from K sites it is the ⌈(N + K)·coverage⌉-th largest, rounded down to a
+    bin.
+    """
+    from_the_top = histograms[:, 0, 1].sum(axis=0)[::-1].cumsum()
+    rank, bins = math.ceil((from_the_top[-1] + sites) * coverage - 1e-9), len(from_the_top)
+    level = bins - 1 - int(np.searchsorted(from_the_top, rank))
+    return float(expit(np.sinh(REACH * (2 * level / bins - 1)))) if level > 0 else 0.0
 
 
 def _ordered(histograms: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from feal.maths.arrays import Array, Arrays
+from feal.metrics import intervals
 from feal.metrics.metric import CaseMetric
 from feal.schema import IGNORED
 
@@ -56,7 +57,13 @@ class Dice(_OfForeground):
     name = "dice"
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        return {self.name: np.append(dice(overlaps(outputs, targets, len(self.classes)))[1:], 1)}
+        each = dice(overlaps(outputs, targets, len(self.classes)))[1:]
+        return {self.name: np.append(each, 1), "dice_squares": np.array(each.mean() ** 2)}
+
+    def intervals(self, total: Arrays) -> dict[str, tuple[float, float]]:
+        *sums, count = total[self.name].tolist()
+        squares = float(total["dice_squares"])
+        return {self.name: intervals.of_mean(count, sum(sums) / len(sums), squares)} if count > 1 else {}
 
 
 class Hausdorff(_OfForeground):

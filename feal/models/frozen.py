@@ -37,11 +37,15 @@ class Encoder:
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Array:
         device = runtime.choose_device(self._experiment.device)
+        self.backbone.to(device)
+        with runtime.threads(self._experiment.threads):
+            return self.features(inputs.to(device)).cpu().numpy()
+
+    def features(self, inputs: Tensor) -> Tensor:
         if self._audio:  # A spectrogram has no natural range, and the federation's is not agreed yet.
             deviation, mean = torch.std_mean(inputs, dim=(1, 2, 3), keepdim=True)
             inputs = 0.45 + 0.225 * (inputs - mean) / deviation.clamp(min=1e-6)
-        with runtime.threads(self._experiment.threads):
-            return _vectors(self._backbone.to(device), inputs.to(device)).cpu().numpy()
+        return _vectors(self.backbone, inputs)
 
     @cached_property
     def _body(self) -> tuple[nn.Module, list[float], list[float]]:
@@ -53,7 +57,7 @@ class Encoder:
             return backbones.published(config.backbone, config.pretrained, self._shape[1:], self._faithful)
 
     @cached_property
-    def _backbone(self) -> nn.Module:
+    def backbone(self) -> nn.Module:
         body, mean, std = self._body
         if not mean:
             return body.eval()

@@ -74,8 +74,21 @@ class Learner:
     def copy(self, weights: Arrays) -> Network:
         """A network of the caller's own."""
         network = copy.deepcopy(self.shared, {id(self.task): self.task})  # A schema can be large.
-        network.load(weights)
+        network.load(self.widened(weights))
         return network.eval()
+
+    def widened(self, weights: Arrays) -> Arrays:
+        """Weights from before a class was added, with the new outputs as in an untrained network."""
+        shapes = {name: tuple(tensor.shape) for name, tensor in self.template.tensors().items()}
+        if not (
+            short := [name for name, array in weights.items() if array.shape != shapes.get(name, array.shape)]
+        ):
+            return weights
+        with runtime.seeded(0):
+            fresh = self.build(False).weights()
+        for name in short:
+            fresh[name][tuple(map(slice, weights[name].shape))] = weights[name]
+        return weights | {name: fresh[name] for name in short}
 
     def inputs(self, samples: Samples, rows: Array) -> Tensor:
         return samples.batch(rows, self.schema).to(self.device, non_blocking=True)

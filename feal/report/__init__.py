@@ -10,7 +10,7 @@ def summary(out: Path, metric: str | None = None, control: str | None = None) ->
     return terminal.text(results.read(out, metric, control))
 
 
-def write(out: Path, metric: str | None = None, control: str | None = None) -> Path:
+def write(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> Path:
     """Write `report.html`, with its figures in `figures/` and its tables in `tables/`.
 
     `metric` and `control` are what the verdict is about and against, in place of what a benchmark recorded.
@@ -21,4 +21,4 @@ def write(out: Path, metric: str | None = None, control: str | None = None) -> P
 
     with canvas.style():
         content = run_page.page(found) if isinstance(found, results.Run) else benchmark_page.page(found)
-    return page.save(content, out)
+    return page.save(content if samples else content.without_samples(), out)

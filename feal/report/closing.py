@@ -31,13 +31,13 @@ def name_column(group: Comparison) -> Column:
 
 def sites_table(run: Run) -> Table:
     names, last = metric_names(run), run.cycles[-1]
-    labels = {site: holdings.labels for site, holdings in last.holdings.items()}
+    labels = {site: holdings.labels + holdings.audit for site, holdings in last.holdings.items()}
     rows: list[list[Value]] = [
-        [words.site(site), labels.get(site, 0), record.test, *map(run.scores(site).get, names)]
-        for site, record in run.record.sites.items()
+        [words.site(site), labels.get(site, 0), run.tested(site), *map(run.scores(site).get, names)]
+        for site in run.record.sites
     ]
     apart = [rows.pop(list(run.record.sites).index(run.held_out))] if run.held_out else []
-    tested = sum(run.record.sites[site].test for site in run.site_finals())
+    tested = sum(map(run.tested, run.site_finals()))
     totals: list[list[Value]] = [["pooled", last.labels, tested, *map(run.scores().get, names)]]
     if run.calibrated:
         totals.append(["pooled, without ω", last.labels, tested, *map(run.scores(plain=True).get, names)])

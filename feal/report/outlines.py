@@ -38,7 +38,7 @@ def section(run: Run) -> Section:
         "Test images that show something, at even steps and whatever their score. In the maps, brighter is "
         f"more uncertain, on one scale for all sites. {remark}"
     )
-    return Section("Outlines", figures, lead)
+    return Section("Outlines", figures, lead, shows_samples=True)
 
 
 def _site(view: samples.View, maps: dict[str, str], ranges: dict[str, Array]) -> bytes:

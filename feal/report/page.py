@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -44,6 +44,7 @@ class Section:
     prefix: str = ""
     """Of the names of its exported files."""
     folded: bool = False
+    shows_samples: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class Page:
     problems: Sequence[str]
     notes: Sequence[str]
     chapters: Sequence[Chapter]
+
+    def without_samples(self) -> "Page":
+        kept = [replace(c, sections=[s for s in c.sections if not s.shows_samples]) for c in self.chapters]
+        return replace(self, chapters=kept)
 
     def exports(self) -> Iterator[tuple[str, Figure | Table]]:
         """Each with its path in the folder, less the suffix."""

@@ -34,7 +34,12 @@ class Run:
     @classmethod
     def read(cls, path: Path, chosen: Metric | None = None) -> "Run":
         folder = RunFolder(path)
-        return cls(folder, folder.run(), folder.cycles(), chosen)
+        record, cycles = folder.run(), folder.cycles()
+        if cycles and any(change.kind == "class" for change in record.changes):
+            classes = len(cycles[-1].training_counts())
+            record.agreed = record.agreed.model_copy(update={"classes": record.agreed.classes[:classes]})
+            cycles = [cycle.widened(classes) for cycle in cycles]
+        return cls(folder, record, cycles, chosen)
 
     @property
     def task(self) -> TaskView:
@@ -78,6 +83,11 @@ class Run:
     @property
     def held_out(self) -> str | None:
         return next(filter(self.record.experiment.data.holds_out, self.record.sites), None)
+
+    def tested(self, site: str) -> int:
+        """The size of its test set in the last cycle, with its audit."""
+        held = self.cycles[-1].holdings.get(site)
+        return self.record.sites[site].test + (held.audit if held else 0)
 
     def site_finals(self) -> dict[str, float]:
         """Of the sites that were tested in the last cycle, without one that is held out."""

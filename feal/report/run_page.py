@@ -43,7 +43,15 @@ def facts(run: Run) -> list[str]:
 
 
 def notes(run: Run) -> list[str]:
-    return list(dict.fromkeys([*run.record.warnings, *(note for c in run.cycles for note in c.notes)]))
+    return list(
+        dict.fromkeys(
+            [
+                *run.record.warnings,
+                *(f"From cycle {c.cycle}: {c.text}" for c in run.record.changes),
+                *(note for c in run.cycles for note in c.notes),
+            ]
+        )
+    )
 
 
 def absences(run: Run) -> list[str]:

@@ -50,7 +50,9 @@ def section(run: Run) -> Section:
         views, remark = read(run, f"query-{cycle}", MOST_SITES)
         if views:
             lead = f"The pools as the global model saw them when it chose cycle {cycle}'s labels. {remark}"
-            return Section("The last query", [*_figures(run, views), *_thumbnails(views)], lead)
+            return Section(
+                "The last query", [*_figures(run, views), *_thumbnails(views)], lead, shows_samples=True
+            )
         if remark:
             return Section("The last query", [], remark)
     return Section("The last query", [])

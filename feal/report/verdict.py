@@ -1,6 +1,6 @@
 """What the results allow one to say, in sentences. A verdict's first is its headline."""
 
-from feal.report import words
+from feal.report import status, words
 from feal.report.comparison import Comparison, effects, first_like
 from feal.report.results import Benchmark, Run, setting
 from feal.report.statistics import POWER
@@ -10,19 +10,27 @@ RESUME = "The same command resumes it."
 
 
 def of_run(run: Run) -> list[str]:
-    planned = run.record.experiment.query.cycles
+    planned, standing = run.record.experiment.query.cycles, status.of_run(run)
     if not run.cycles:
-        return ["No cycle has finished yet.", RESUME]
+        return ["No cycle has finished yet.", *standing.waiting(), RESUME]
     labels, name = words.count(run.cycles[-1].labels, "label"), run.metric.title
     if run.final is not None:
-        said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *_details(run, name)]
+        said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *_interval(run), *_details(run, name)]
     elif any(site.test for site in run.record.sites.values()):
         said = [f"Trained on {labels}, with no score: no site with a test set answered in the last cycle."]
     else:
         said = [f"Trained on {labels}, with no score: no site has a test set."]
     if len(run.cycles) < planned:
         said.append(f"This is cycle {len(run.cycles)} of the {planned} planned.")
+    said += [*standing.waiting(), *standing.prospects()]
     return [*said, "One run cannot show that a strategy is better than another; feal benchmark can."]
+
+
+def _interval(run: Run) -> list[str]:
+    if not (ends := run.cycles[-1].intervals.get(run.headline)):
+        return []
+    tested = words.count(sum(map(run.tested, run.site_finals())), "test sample")
+    return [f"On {tested}, its 95% interval is from {ends[0]:.3f} to {ends[1]:.3f}."]
 
 
 def _details(run: Run, name: str) -> list[str]:

@@ -113,6 +113,13 @@ class Schema(Form):
     """Whether a published backbone gets its weights' own normalisation, and a size that its patches divide.
     A run that feal 0.1 began goes on without."""
 
+    def extends(self, earlier: "Schema") -> bool:
+        """Whether it is the same but for classes added at the end."""
+        kept = slice(len(earlier.classes))
+        return earlier == self.model_copy(
+            update={"classes": self.classes[kept], "mask_values": self.mask_values[kept]}
+        )
+
     def index_of(self, label: str) -> int | None:
         key = name_key(label)
         return next((i for i, name in enumerate(self.classes) if name_key(name) == key), None)

@@ -8,16 +8,19 @@ from feal import query
 from feal.algorithms.algorithm import Fitted
 from feal.annotation import roles
 from feal.annotation.labels import SiteLabels
+from feal.annotation.ledger import AUDIT
+from feal.annotation.oracle import Opinion
 from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays, part
 from feal.progress import Event, Progress, silent
 from feal.site import views
 from feal.site.first_batch import covering_first
 from feal.site.source import Models
-from feal.storage import store
 
 if TYPE_CHECKING:
     from feal.site.site import Site
+
+NO_ROWS = np.empty(0, np.intp)
 
 
 class Acquisition:
@@ -42,16 +45,17 @@ class Acquisition:
         site.adopt(request.agreed)
         if last:
             site.memory.save_global(cycle - 1, part(request.arrays, "model"))
+        site.enrol()
         if cycle not in ledger.drawn():
-            self._ask(cycle, self._choose(request))
+            self._draw(request)
         batch = [entry for entry in ledger.entries(cycle) if entry.cycle == cycle]
-        refused = site.oracle.consult(batch, lambda rows: self._uncertainty(request, rows))
+        refused = site.oracle.consult(batch, lambda rows: self._opinion(request, rows))
         self._prepared = {}
         site.forget_labels()
-        known = ledger.entries(ledger.latest_cycle())
-        labelled = ((e.id, e.label, e.cycle, e.role) for e in known if e.label is not None)
-        store.write_csv(site.folder / "labels.csv", ("id", "label", "cycle", "role"), labelled)
-        unanswered = sum(not entry.answered for entry in known if entry.cycle == cycle)
+        ledger.export()
+        unanswered = sum(
+            not entry.answered for entry in ledger.entries(ledger.latest_cycle()) if entry.cycle == cycle
+        )
         if unanswered or refused:
             return Waiting(unanswered=unanswered, refused=refused)
         return self._counts(site.labels(cycle))
@@ -61,23 +65,39 @@ class Acquisition:
         return Acquired(
             labels=len(labels.training) + len(labels.validation),
             training=len(labels.training),
-            remaining=len(self._site.data.pool) - len(labels.entries),
+            remaining=len(labels.unasked_rows),
+            audit=len(labels.audit),
+            asked=len(labels.entries),
             training_counts=count(labels.training.targets).sum(axis=0).tolist(),
             validation_counts=count(labels.validation.targets).sum(axis=0).tolist(),
         )
 
-    def _choose(self, request: Acquire) -> Array:
+    def _draw(self, request: Acquire) -> None:
+        site, cycle = self._site, request.cycle
+        if cycle < site.ledger.latest_cycle():
+            # The run is being trained again, and the site had no part in this cycle.
+            site.ledger.ask(cycle, {})
+        elif site.labels(cycle - 1).entries and request.last:
+            self._ask(cycle, self._choose(request, request.last))
+        else:
+            audit = roles.audit(site.data.pool.groups, site.experiment.query.audit, site.rng("audit"))
+            self._ask(cycle, self._first(request, audit), audit)
+
+    def _first(self, request: Acquire, audit: Array) -> Array:
         """Rows of the pool. A site's first batch is the labels that it has already, filled up."""
+        site, cycle = self._site, request.cycle
+        known, free = site.oracle.already_labelled(), np.setdiff1d(site.labels(cycle - 1).unasked_rows, audit)
+        known = np.intersect1d(known, free)
+        others = site.rng(cycle, "first labels").permutation(np.setdiff1d(free, known))
+        wanted = max(request.budget - len(known), 0)
+        if site.experiment.query.first == "coverage":
+            others = covering_first(site.data.pool, others, known, wanted, site.schema)
+        return np.concatenate([known, others[:wanted]])
+
+    def _choose(self, request: Acquire, last: LastCycle) -> Array:
         site, cycle, config = self._site, request.cycle, self._site.experiment.query
         before = site.labels(cycle - 1)
-        if request.last is None or not before.entries:
-            known = site.oracle.already_labelled()
-            others = site.rng(cycle, "first labels").permutation(np.setdiff1d(before.unasked_rows, known))
-            wanted = max(request.budget - len(known), 0)
-            if config.first == "coverage":
-                others = covering_first(site.data.pool, others, known, wanted, site.schema)
-            return np.concatenate([known, others[:wanted]])
-        models, pool = self.prepare(cycle, request.arrays, request.last)
+        models, pool = self.prepare(cycle, request.arrays, last)
         chosen = query.select(
             site.method.strategy, pool, request.budget, site.seed(cycle, "query"), **config.options
         )
@@ -85,18 +105,21 @@ class Acquisition:
             views.save_query(site, cycle, models, before.unasked, chosen)
         return np.asarray(before.unasked_rows[chosen])
 
-    def _ask(self, cycle: int, rows: Array) -> None:
-        site, pool, before = self._site, self._site.data.pool, self._site.labels(cycle - 1)
-        groups, earlier = pool.groups[[*before.asked, *rows]], [entry.role for entry in before.entries]
+    def _ask(self, cycle: int, rows: Array, audit: Array = NO_ROWS) -> None:
+        site, pool = self._site, self._site.data.pool
+        before = [entry for entry in site.labels(cycle - 1).entries if entry.role != AUDIT]
+        groups, earlier = pool.groups[[*site.oracle.rows(before), *rows]], [entry.role for entry in before]
         share, rng = site.method.algorithm.validation_share, site.rng(cycle, "roles")
         assigned = roles.assign(groups, earlier, share, rng, site.experiment.train.restart)
-        moved = {e.id: role for e, role in zip(before.entries, assigned, strict=False) if role != e.role}
-        site.ledger.ask(cycle, dict(zip(pool.subset(rows).ids, assigned[len(earlier) :], strict=True)), moved)
+        moved = {e.id: role for e, role in zip(before, assigned, strict=False) if role != e.role}
+        batch = dict(zip(pool.subset(rows).ids, assigned[len(earlier) :], strict=True))
+        site.ledger.ask(cycle, dict.fromkeys(pool.subset(audit).ids, AUDIT) | batch, moved)
 
     def prepare(self, cycle: int, arrays: Arrays, last: LastCycle) -> tuple[Models, query.Pool]:
         """The pool from which `cycle`'s batch is chosen. A survey's predictions serve the selection too."""
         if cycle not in self._prepared:
-            weights = part(arrays, "model") | self._site.memory.own(cycle - 1)
+            own = self._site.method.learner.widened(self._site.memory.own(cycle - 1))
+            weights = part(arrays, "model") | own
             models = Models(self._site, Fitted(cycle - 1, weights, last))
             self._prepared = {cycle: (models, models.pool(self._show))}
         models, pool = self._prepared[cycle]
@@ -106,11 +129,16 @@ class Acquisition:
     def _show(self, done: int, total: int) -> None:
         self.progress(Event(text=f"Choosing at {self._site.name}", done=done, total=total, work="query"))
 
-    def _uncertainty(self, request: Acquire, rows: Array) -> Array | None:
-        """What annotators are told of each sample."""
+    def _opinion(self, request: Acquire, rows: Array) -> list[Opinion] | None:
+        """What annotators may be told of each sample."""
         if request.last is None or not len(rows):
             return None
         models, _ = self.prepare(request.cycle, request.arrays, request.last)
-        network, outputs = models.network("global"), models.outputs_on(self._site.data.pool.subset(rows))
-        scores = (network.uncertainty(alpha, features) for alpha, features in outputs)
-        return np.concatenate([score.reshape(len(score), -1).mean(axis=1) for score in scores])
+        network, opinions = models.network("global"), []
+        for alpha, features in models.outputs_on(self._site.data.pool.subset(rows)):
+            doubts = network.uncertainty(alpha, features).reshape(len(alpha), -1).mean(axis=1)
+            opinions += [
+                Opinion(float(doubt), guess)
+                for doubt, guess in zip(doubts, alpha.argmax(axis=1), strict=True)
+            ]
+        return opinions

@@ -18,7 +18,8 @@ def save(file: Path, cycle: int, ids: list[str], classes: list[str], alpha: Arra
         for row, (name, label, guess) in enumerate(samples)
     )
     earlier = _before(file.read_bytes(), cycle) if cycle > 1 and file.exists() else b""
-    store.write_bytes(file, (earlier or store.csv_lines([header])) + store.csv_lines(rows))
+    # The header is written anew, since a class may have been added.
+    store.write_bytes(file, store.csv_lines([header]) + earlier.partition(b"\n")[2] + store.csv_lines(rows))
 
 
 def _before(content: bytes, cycle: int) -> bytes:

@@ -29,6 +29,8 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
     learning = [name for name, share in shares.items() if not experiment.data.holds_out(name)]
     if experiment.train.sharing == "central":
         shares = data.centralised(shares)
+    else:
+        shares = _continued(shares, experiment, RunFolder(out).site)
     whole = cache(partial(_novel_sets, experiment))
 
     def share_of(name: str, schema: Schema) -> dict[str, data.Samples]:
@@ -54,9 +56,17 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
     experiment = experiment.updated({"data.source": source})
     dataset = _load(experiment, silent, _faithful(state / "schema.json"))
     own = data.as_one_site(dataset, experiment.data, experiment.seed, name)
+    (own,) = _continued({name: own}, experiment, lambda _: state).values()
     return Site(
         name, experiment, dataset.title, own, lambda s: _novel_sets(experiment, s.model_dump_json()), state
     )
+
+
+def _continued(
+    shares: dict[str, data.SiteData], experiment: Experiment, folder_of: Callable[[str], Path]
+) -> dict[str, data.SiteData]:
+    known = {name: roster for name in shares if (roster := data.Roster.read(folder_of(name)))}
+    return data.continued(shares, known, experiment.data)
 
 
 def new_inputs(

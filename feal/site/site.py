@@ -57,9 +57,8 @@ class Site(Workspace):
     def novel_sets(self) -> Mapping[str, Samples]:
         return self._novel_sets
 
-    def keep_predictions(self, cycle: int, alpha: Array, targets: Array) -> None:
-        file, ids = self.folder / "predictions.csv", self.data.test.ids
-        predictions.save(file, cycle, ids, self.schema.classes, alpha, targets)
+    def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
+        predictions.save(self.folder / "predictions.csv", cycle, ids, self.schema.classes, alpha, targets)
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         views.save_outlines(self, network, omega)
@@ -72,11 +71,15 @@ class Site(Workspace):
         match request:
             case messages.Describe():
                 return self._description()
+            case messages.Amend():
+                self.adopt(request.agreed)
+                return messages.Computed()
             case messages.Survey():
                 return self.acquisition.survey(request)
             case messages.Acquire():
                 return self.acquisition.acquire(request)
             case messages.Conclude():
+                self.enrol()
                 self.memory.keep_only(request.keep)
                 self.memory.forget_global(request.cycle - 2)
                 return messages.Computed()
@@ -97,5 +100,6 @@ class Site(Workspace):
             pool=len(self.data.pool),
             test=len(self.data.test),
             parts=self.data.parts,
+            drawn=self.ledger.latest_cycle(),
             warnings=self.data.warnings,
         )

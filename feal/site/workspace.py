@@ -27,15 +27,29 @@ class Workspace:
         self.ledger = Ledger(folder / "ledger.sqlite")
         self.memory = Memory.of_site(folder)
         self._labels: dict[int, SiteLabels] = {}
+        self._enrolled = False
 
     def adopt(self, schema: Schema) -> None:
-        """Take on the classes and preprocessing that the federation has agreed."""
-        if not (file := self.folder / "schema.json").exists():
-            store.write_json(file, schema.model_dump(mode="json"))
-        elif self.schema != schema:
-            raise InputError(
-                "The site's folder belongs to a run with other classes or inputs. Use a new folder."
-            )
+        """Take on the classes and preprocessing that the federation has agreed. Classes may be added."""
+        if (file := self.folder / "schema.json").exists():
+            if self.schema == schema:
+                return
+            if not schema.extends(self.schema):
+                raise InputError(
+                    "The site's folder belongs to a run with other classes or inputs. Use a new folder."
+                )
+        store.write_json(file, schema.model_dump(mode="json"))
+        for name in "schema", "method", "oracle":
+            vars(self).pop(name, None)
+        self.forget_labels()
+
+    def enrol(self) -> None:
+        """Write down which samples the site has, once the server has accepted them."""
+        earlier = self.data.earlier
+        is_current = earlier and len(earlier.ids) == len(self.data.places)
+        if not (self._enrolled or is_current or self.experiment.train.sharing == "central"):
+            self.data.roster().save(self.folder)
+        self._enrolled = True
 
     @cached_property
     def schema(self) -> Schema:

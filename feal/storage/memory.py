@@ -53,6 +53,7 @@ class Memory:
     def forget_global(self, cycle: int) -> None:
         self._global_file(cycle).unlink(missing_ok=True)
         self._own_file(cycle).unlink(missing_ok=True)
+        self._probe_file(cycle).unlink(missing_ok=True)
 
     def save_own(self, cycle: int, weights: Arrays) -> None:
         """Keep the weights by which the site's personal model differs from a cycle's global one."""
@@ -63,6 +64,17 @@ class Memory:
         file = self._own_file(cycle)
         return self._read(file) if file.exists() else {}
 
+    def save_probe(self, cycle: int, arrays: Arrays) -> None:
+        """Keep a cycle's predictions on a part of the pool, to compare the next cycle's with."""
+        store.write_arrays(self._probe_file(cycle), arrays)
+
+    def probe(self, cycle: int) -> Arrays:
+        file = self._probe_file(cycle)
+        return self._read(file) if file.exists() else {}
+
+    def forget_probes(self) -> None:
+        self._discard("probe-*", ())
+
     def saved_global(self, cycle: int) -> Arrays | None:
         file = self._global_file(cycle)
         return self._read(file) if file.exists() else None
@@ -72,6 +84,9 @@ class Memory:
 
     def _own_file(self, cycle: int) -> Path:
         return self._folder / f"personal-{cycle}.safetensors"
+
+    def _probe_file(self, cycle: int) -> Path:
+        return self._folder / f"probe-{cycle}.safetensors"
 
     def _global_file(self, cycle: int) -> Path:
         return self._folder / f"global-{cycle}.safetensors"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
@@ -38,8 +38,16 @@ class SiteRecord(BaseModel):
     """The sizes of the pools that were merged into this one, if any were."""
 
 
+class Change(BaseModel):
+    """How a run has grown, and from which cycle on."""
+
+    cycle: int
+    kind: Literal["cycles", "budget", "samples", "class", "site"]
+    text: str
+
+
 class RunRecord(BaseModel):
-    """`run.json`, written once."""
+    """`run.json`: the run as it is now, and how it came to differ from its start."""
 
     experiment: Experiment
     title: str
@@ -48,6 +56,7 @@ class RunRecord(BaseModel):
     plugins: dict[str, str]
     versions: dict[str, str]
     warnings: list[str]
+    changes: list[Change] = Field(default_factory=list)
     probabilities_only: bool = False
     """Set for a plug-in head without evidence, so that a report need not run its code to know."""
 
@@ -99,6 +108,10 @@ class LabelCounts(BaseModel):
     remaining: int
     training_counts: list[int]
     validation_counts: list[int]
+    audit: int = 0
+    """Labels that score the model. They are paid for, and are not among `labels`."""
+    asked: int | None = None
+    """With those that were skipped."""
 
 
 class CycleRecord(BaseModel):
@@ -119,6 +132,11 @@ class CycleRecord(BaseModel):
     """The revision of the methods by which the cycle was run."""
     omega: list[float] | None = None
     scores: list[Score] = Field(default_factory=list)
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """At 95%, for the sampling of the test set, of some of the delivered model's pooled scores."""
+    changed: float | None = None
+    kappa: float | None = None
+    """The share of predictions on the pools that changed in this cycle, and Cohen's κ with the one before."""
     diagnostics: list[Diagnostics] = Field(default_factory=list)
     costs: dict[str, Cost] = Field(default_factory=dict)
     absent: dict[str, list[str]] = Field(default_factory=dict)
@@ -127,7 +145,23 @@ class CycleRecord(BaseModel):
 
     @property
     def labels(self) -> int:
-        return sum(holdings.labels for holdings in self.holdings.values())
+        return sum(holdings.labels + holdings.audit for holdings in self.holdings.values())
+
+    def widened(self, classes: int) -> "CycleRecord":
+        """As if the classes that were added later had been there, without a label."""
+
+        def padded(values: list[Any], filler: float) -> list[Any]:
+            return values + [filler] * (classes - len(values))
+
+        holdings = {
+            site: own.model_copy(
+                update={
+                    name: padded(getattr(own, name), 0) for name in ("training_counts", "validation_counts")
+                }
+            )
+            for site, own in self.holdings.items()
+        }
+        return self.model_copy(update={"holdings": holdings, "omega": self.omega and padded(self.omega, 1.0)})
 
     def training_counts(self) -> list[int]:
         return [sum(c) for c in zip(*(h.training_counts for h in self.holdings.values()), strict=True)]
@@ -141,14 +175,30 @@ class CycleRecord(BaseModel):
         return [training + held_out * self.all_labels for training, held_out in pairs]
 
 
-class ModelRecord(BaseModel):
+class Region(BaseModel):
+    """Where one site's features lie."""
+
+    mean: list[float]
+    variance: list[float]
+    radius: float
+
+
+class Limits(BaseModel):
+    """What the evaluation of a model says of how far to trust it."""
+
+    abstain_above: float | None = None
+    regions: list[Region] = Field(default_factory=list)
+    set_from: float | None = None
+    """A prediction set holds the classes with at least this probability."""
+
+
+class ModelRecord(Limits):
     """The header of `model.safetensors`: all that a prediction needs besides the weights."""
 
     cycle: int
     experiment: Experiment
     agreed: Schema
     omega: list[float] | None
-    abstain_above: float | None
 
 
 @dataclass(frozen=True)
@@ -168,6 +218,11 @@ class RunFolder:
     @property
     def checkpoint_file(self) -> Path:
         return self.path / "checkpoint.safetensors"
+
+    @property
+    def waiting_file(self) -> Path:
+        """While it exists, it says how many answers each site lacked when the run last looked."""
+        return self.path / "waiting.json"
 
     def onward_file(self, cycle: int) -> Path:
         return self.path / f"onward-{cycle}.safetensors"
@@ -244,7 +299,7 @@ def write_tables(folder: RunFolder, run: RunRecord, cycles: list[CycleRecord]) -
         (c.cycle, name, w)
         for c in cycles
         if c.omega
-        for name, w in zip(run.agreed.classes, c.omega, strict=True)
+        for name, w in zip(run.agreed.classes, c.omega, strict=False)
     )
     store.write_csv(folder.path / "omega.csv", ("cycle", "class", "omega"), omega)
 

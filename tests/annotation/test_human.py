@@ -3,8 +3,10 @@
 import openpyxl
 import pytest
 from faults import crashes, study
+from sklearn.metrics import cohen_kappa_score
 
 from feal.federation import messages
+from feal.report import status
 from feal.storage.records import RunFolder
 
 
@@ -167,20 +169,60 @@ def test_a_finished_run_takes_a_correction_once_its_model_is_deleted(clinic_with
 
 
 @pytest.mark.parametrize("same_file", [True, False])
-def test_two_answers_that_disagree_are_both_refused(same_file, clinic):
-    rows = clinic.answers()
-    rival = rows[0] | {"label": clinic.other_than(rows[0]["label"])}
+@pytest.mark.parametrize("settled_by", ["review", "a change of mind"])
+def test_a_disagreement_is_reviewed_and_does_not_block_the_run(same_file, settled_by, clinic):
+    rows, second = clinic.answers(), clinic.queue().with_name("second.csv")
+    rival, review = rows[0] | {"label": clinic.other_than(rows[0]["label"])}, second.with_name("review.csv")
     study.write(clinic.queue(), [*rows, rival] if same_file else rows)
     if not same_file:
-        study.write(clinic.queue().with_name("second.csv"), [rival, rows[1]])
+        study.write(second, [rival, rows[1]])
     for _ in range(2):
-        assert clinic.run() == 2
-        assert f"cycle-1.csv, row 2 says '{rows[0]['label']}'" in clinic.said
-        assert (
-            f"{'cycle-1.csv, row 7' if same_file else 'second.csv, row 2'} says '{rival['label']}'"
-            in clinic.said
-        )
+        assert clinic.run() == 3
+        assert "Cycle 2 is waiting" in clinic.said
         assert set(clinic.labels()) == {row["id"] for row in rows[1:]}
+    (listed,) = study.read(review)
+    assert listed["id"] == rival["id"]
+    assert rows[0]["label"] in listed["readings"]
+    assert rival["label"] in listed["readings"]
+    now = status.read(clinic.out).sites["a"]
+    assert (now.to_review, now.agreement.samples, now.agreement.agreed) == (1, 2 - same_file, 1 - same_file)
+
+    if settled_by == "review":
+        study.write(review, [listed | {"label": rival["label"]}])
+    else:
+        study.write(clinic.queue(), [rival, *rows[1:]])
+    for _ in range(2):
+        assert clinic.run() == 3
+        assert clinic.labels()[rival["id"]] == rival["label"]
+        assert not review.exists()
+
+
+def test_a_named_reader_who_comes_later_corrects_nobody(clinic):
+    rows = clinic.answers()
+    study.write(clinic.queue(), [row | {"annotator": "first"} for row in rows])
+    assert clinic.run() == 3
+    labels = [clinic.other_than(rows[0]["label"]), "skip", *(row["label"] for row in rows[2:])]
+    second = [row | {"annotator": "second", "label": label} for row, label in zip(rows, labels, strict=True)]
+    study.write(clinic.queue().with_name("later.csv"), second)
+    assert clinic.run() == 3
+    assert clinic.labels() == {row["id"]: row["label"] for row in rows[1:]}
+    # Scott's π is Cohen's κ of the pairs taken both ways round.
+    a, b = ([own[i]["label"] for i in (0, 2, 3, 4)] for own in (rows, second))
+    assert status.read(clinic.out).sites["a"].agreement.kappa == pytest.approx(
+        cohen_kappa_score(a + b, b + a)
+    )
+
+
+def test_a_volunteered_label_is_trained_on_and_never_asked_for(clinic_with):
+    clinic = clinic_with(study.rows("a", pool=8), {"query.cycles": 2})
+    assert clinic.run() == 3
+    clinic.fill()
+    offered = min({f"{i:04}" for i in range(8)} - {row["id"] for row in clinic.answers()})
+    study.write(clinic.queue().with_name("more.csv"), [{"id": offered, "label": "naevus"}])
+    assert clinic.run() == 3
+    assert clinic.labels()[offered] == "naevus"
+    assert RunFolder(clinic.out).cycles()[0].labels == 6
+    assert len(clinic.answers(2)) == 2
 
 
 def test_an_old_copy_does_not_undo_a_correction(clinic):
@@ -198,10 +240,10 @@ def test_an_old_copy_does_not_undo_a_correction(clinic):
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("more.csv", "id,label\n0030,naevus\n", "row 2: the sample '0030' was not asked for"),
+        ("more.csv", "id,label\n0030,naevus\n", "row 2: the pool has no sample '0030'"),
         ("more.csv", "id,label,ticket\n,naevus,\n", "row 2: there is a label, but no ticket or id"),
         ("more.csv", "id,lable\n1,naevus\n", "has no column 'label'"),
-        ("more.csv", 'id,label\n"a\n\x1b[2J",naevus\n', r"the sample 'a\n\x1b[2J' was not"),
+        ("more.csv", 'id,label\n"a\n\x1b[2J",naevus\n', r"has no sample 'a\n\x1b[2J'"),
         ("more.csv", "label,notes\nnaevus,sure\n", "Keep the queue's column 'ticket'"),
         ("more.csv", "", "more.csv is empty"),
         ("more.ods", "PK", "Save it as .csv or .xlsx"),

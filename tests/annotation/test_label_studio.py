@@ -61,11 +61,12 @@ def test_an_export_labels_skips_and_leaves_open(export, clinic, tasks):
 
 
 @pytest.mark.parametrize("export", [export_json, export_json_min, export_csv])
-def test_annotators_who_disagree_are_refused(export, clinic, tasks):
+def test_annotators_who_disagree_go_to_the_review_list(export, clinic, tasks):
     export(clinic.queue().parent, tasks, [["naevus", "melanoma"], ["naevus"], [], [], []])
-    assert clinic.run() == 2
-    assert "says 'naevus'" in clinic.said
-    assert "says 'melanoma'" in clinic.said
+    assert clinic.run() == 3
+    (listed,) = study.read(clinic.queue().with_name("review.csv"))
+    assert "naevus" in listed["readings"]
+    assert "melanoma" in listed["readings"]
     assert clinic.labels() == {tasks[1]["data"]["sample"]: "naevus"}
 
 
@@ -82,12 +83,12 @@ def test_a_tasks_number_is_never_taken_for_a_samples_id(clinic):
     assert clinic.labels() == {}
 
 
-def test_drawings_in_an_export_are_refused_with_the_way_to_hand_them_in(clinic, tasks):
+def test_drawings_are_refused_where_a_choice_is_asked_for(clinic, tasks):
     brush = {"from_name": "label", "value": {"format": "rle", "rle": [0, 1], "brushlabels": ["lesion"]}}
     exported = [tasks[0] | {"annotations": [{"result": [brush]}]}]
     clinic.queue().with_name("project-1.json").write_text(json.dumps(exported))
     assert clinic.run() == 2
-    assert "Hand in masks as image files" in clinic.said
+    assert "where this study asks for a choice" in clinic.said
 
 
 @pytest.mark.parametrize(

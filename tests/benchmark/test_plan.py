@@ -70,7 +70,7 @@ def test_a_value_cannot_lead_out_of_the_folder():
     ("arguments", "message"),
     [
         ({"strategies": "feal,randon"}, "Did you mean 'random'"),
-        ({"strategies": "feal,feal()"}, "Two of .* named 'feal'"),
+        ({"strategies": "feal,feal()"}, "names 'feal' twice"),
         ({"strategies": "feal,"}, "one is empty"),
         ({"strategies": "feal(rule=all"}, "bracket"),
         ({"strategies": "feal(all)"}, "KEY=VALUE"),

@@ -118,11 +118,10 @@ def test_a_changed_experiment_is_refused_with_what_differs(out, experiment):
 @pytest.mark.parametrize(
     ("column", "value", "said"),
     [
-        ("x0", 9.5, "site 'b' have changed"),
-        ("label", "naevus", "site 'b' have changed"),
-        ("split", "test", "site 'b' have changed"),
-        ("id", "renamed", "site 'b' have changed"),
-        ("site", "c", "site 'c' is new"),
+        ("x0", 9.5, "site 'b' .changed: '0033'"),
+        ("label", "naevus", "site 'b' .relabelled: '0033'"),
+        ("split", "test", "site 'b' .in another split: '0033'"),
+        ("site", "c", "site 'b' .withdrawn: '0033'"),
     ],
 )
 def test_changed_data_is_refused_with_the_site(column, value, said, out, tmp_path):

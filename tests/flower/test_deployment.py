@@ -1,5 +1,6 @@
 """The kit's secured federation: a SuperLink and two SuperNodes on loopback."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -18,6 +19,7 @@ from feal.cli.commands import app
 from feal.config import parsing, plugins
 from feal.engines.flower.deployment import rehearsal
 from feal.engines.flower.node import NodeConfig
+from feal.storage.records import RunFolder
 
 KIT = Path(__file__).parents[2] / "clients"
 
@@ -110,3 +112,46 @@ def test_real_centres_give_the_simulations_result_despite_a_restart(tmp_path, mo
         labels = (folder / name / "state" / "runs" / "run" / "labels.csv").read_text()
         assert labels == (simulated / "sites" / name / "labels.csv").read_text()
         assert len(labels.splitlines()) == 31
+
+
+IMPATIENT = """\
+import sys
+
+if any("serverapp" in word for word in sys.argv):
+    from feal.engines.flower import transport
+
+    send, calls = transport._send, []
+
+    def impatient(grid, kind, contents, limit, **options):
+        calls.extend(contents)
+        return send(grid, kind, contents, 0.2 if len(calls) == len(contents) else limit, **options)
+
+    transport._send = impatient
+"""
+
+
+@pytest.mark.slow
+def test_a_study_goes_on_under_a_quorum_and_a_centre_that_missed_the_roll_call_is_called_again(
+    tmp_path, monkeypatch
+):
+    monkeypatch.delenv("FEAL_CACHE")
+    rehearsal.prepare(tmp_path)
+    # The roll call waits two minutes, so a shorter wait stands in for a node that is busy for longer.
+    (tmp_path / "patch").mkdir()
+    (tmp_path / "patch/sitecustomize.py").write_text(IMPATIENT)
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join([str(tmp_path / "patch"), *filter(None, [os.getenv("PYTHONPATH")])])
+    )
+    with (tmp_path / "server/experiment.toml").open("a") as file:
+        file.write("faults = { quorum = 0.5, retries = 0, timeout = 45 }\n")
+    said = []
+    with rehearsal.federation(tmp_path) as study:
+        _, south = map(study.start_node, rehearsal.CENTRES)
+        for line in study.run():
+            said.append(line)
+            if line.startswith("Cycle 1 of 2:") and "labels" in line:
+                south.stop()
+    assert any("missed the roll call, and will be called again" in line for line in said)
+    first, second = RunFolder(study.server / "run").cycles()
+    assert (first.present, first.labels) == (["north", "south"], 30)
+    assert (second.present, second.labels, list(second.absent)) == (["north"], 45, ["south"])

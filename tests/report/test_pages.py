@@ -108,7 +108,12 @@ def test_a_benchmark_has_the_figures_that_apply_to_it(make_benchmark, finals, op
 def test_a_real_run_has_every_figure_and_the_headline_of_its_metrics_file(tmp_path):
     settings = {"model.backbone": "mlp", "data.sites": 2, "train.rounds": 1, "query.cycles": 2}
     engines.execute(Experiment.load(None, settings), tmp_path, progress.silent)
-    assert figures(tmp_path).keys() == CURVES | CLASSIFIER | QUERY | {"omega", "dirichlets"}
+    assert figures(tmp_path).keys() == CURVES | CLASSIFIER | QUERY | {
+        "omega",
+        "dirichlets",
+        "confusion",
+        "roc",
+    }
     (uar,) = [row[7] for row in rows(tmp_path / "metrics.csv") if row[2:7] == ["2", "80", "", "true", "uar"]]
     page = (tmp_path / "report.html").read_text("utf-8")
     assert f"Pooled UAR is {float(uar):.3f} with 80 labels." in page

@@ -1,6 +1,10 @@
-"""Masks that come back from annotators."""
+"""Masks that come back from annotators, and masks that go out as files."""
 
+import io
 from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageColor
 
 from feal.data import files
 from feal.data.media import images, volumes
@@ -29,3 +33,15 @@ def read_mask(path: str | Path, schema: Schema, slice_index: int = 0) -> Array:
         meant = ", ".join(f"{same[0]} for {name}" for same, name in zip(known, schema.classes, strict=True))
         raise InputError(f"The mask {path} holds {listed(mask.values)}. Use {meant}.")
     return to_classes(mask, schema.model_copy(update={"mask_values": known}))
+
+
+def as_png(mask: Array, mask_values: list[list[str]]) -> bytes:
+    """Class indices, each in the value or colour that the training masks gave it."""
+    values = [same[0] for same in mask_values]
+    if any(value.startswith("#") for value in values):
+        palette = np.array([ImageColor.getrgb(v) if v.startswith("#") else (int(v),) * 3 for v in values])
+    else:
+        palette = np.array([int(value) for value in values])
+    pixels = palette.astype(np.uint8 if palette.max() < 256 else np.uint16)[mask]
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

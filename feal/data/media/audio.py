@@ -1,5 +1,6 @@
 """Recordings as mel spectrograms."""
 
+import io
 import math
 import re
 
@@ -11,6 +12,7 @@ from feal.schema import Sound
 
 WINDOW_SECONDS = 0.064
 RANGE_DECIBELS = 80
+LONGEST_EXCERPT = 600
 MAX_SAMPLE_RATE = 768_000
 # A recorder that writes to a stream cannot know the length, and gives one near the top of 31 or 32 bits.
 _UNKNOWN_LENGTH = 0x7FFF_0000
@@ -39,6 +41,18 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
         raise InputError(f"The recording {path} has no sound from {start:g} s on.")
     wave = resample_poly(np.nan_to_num(wave), sound.sample_rate, rate)
     return np.resize(wave, round(sound.seconds * sound.sample_rate))
+
+
+def excerpt(path: str, start: float, end: float) -> tuple[bytes, tuple[float, float]]:
+    """A span of a readable recording, as a WAV file that a browser plays, and its seconds."""
+    import soundfile
+
+    with soundfile.SoundFile(path) as file:
+        rate = file.samplerate
+        file.seek(round(start * rate))
+        wave = file.read(round(min(end - start, LONGEST_EXCERPT) * rate))
+    soundfile.write(content := io.BytesIO(), wave, rate, "PCM_16", format="WAV")
+    return content.getvalue(), (start, start + len(wave) / rate)
 
 
 def _is_cut_short(log: str) -> bool:

@@ -15,7 +15,7 @@ def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
     pools = [site.pool for site in sites.values() if len(site.pool)]
     if len(pools) < 2:
         return sites
-    name, dataset, nothing = NAME, next(iter(sites.values()))._dataset, np.empty(0, int)
+    name, dataset, nothing = NAME, next(iter(sites.values())).dataset, np.empty(0, int)
     while name_key(name) in map(name_key, sites):
         name += "+"
     places = dataset.table.index.get_indexer(np.concatenate([pool.rows for pool in pools]))

@@ -12,7 +12,8 @@ from feal.data import cache
 from feal.data.dataset import Dataset
 from feal.data.inputs import Features
 from feal.data.samples import Samples, Truth
-from feal.data.splitting import partition, splits
+from feal.data.splitting import partition, roster, splits
+from feal.data.splitting.roster import Roster
 from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
@@ -29,21 +30,53 @@ class SiteData:
     test_truth: Truth
     warnings: list[str]
     """These reach the server, so they hold counts and never ids."""
-    _dataset: Dataset
+    dataset: Dataset
+    places: Array
+    is_test: Array
+    """Its samples' places in `dataset`, and which of them are the test set."""
+    earlier: Roster | None = None
+    """What the run knew of the site before, if it is being resumed."""
+    columns: list[str] | None = None
+    """Those by which the run knows a table's samples, where the table has others now."""
+    left_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    """The places of samples that no site has. The first site remembers them for all."""
     parts: list[int] = field(default_factory=list)
     """The sizes of the pools that were merged into this one, if any were."""
 
     def identity(self, row: int) -> str:
         """What tells a pool sample from others, whichever site holds it."""
         place = self.pool.rows[row]
-        return cache.digest(self._dataset.table.at[place, "id"], self._dataset.digests[[place]])
+        return cache.digest(self.dataset.table.at[place, "id"], self.dataset.digests[[place]])
+
+    def span(self, row: int) -> tuple[float, float]:
+        """A pool sample's part of its recording, in seconds."""
+        sample = self.dataset.table.loc[self.pool.rows[row]]
+        return float(sample.get("start") or 0), float(sample.get("end") or "inf")
+
+    def roster(self) -> Roster:
+        dataset, earlier = self.dataset, self.earlier
+        columns = roster.columns_of(dataset) if self.columns is None else self.columns
+        ids = np.empty(len(self.places), object)
+        ids[~self.is_test], ids[self.is_test] = self.pool.names, self.test.names
+        return Roster(
+            fingerprint=self.fingerprint,
+            columns=columns,
+            ids=ids,
+            contents=roster.contents(dataset, columns, dataset.rows[self.places]),
+            labels=roster.labels(dataset, self.places),
+            is_test=self.is_test,
+            left_out=earlier.left_out
+            if earlier
+            else roster.contents(dataset, columns, dataset.rows[self.left_out]),
+            erased=earlier.erased if earlier else [],
+        )
 
     def summary(self) -> Summary:
         return self._summary
 
     @cached_property
     def _summary(self) -> Summary:
-        dataset, shown = self._dataset, self.pool.shown
+        dataset, shown = self.dataset, self.pool.shown
         values = dataset.masks.classes if dataset.masks else []
         found = (
             mask_names(values) if dataset.masks else class_names(self.pool_truth.names, self.test_truth.names)
@@ -61,8 +94,10 @@ class SiteData:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of content, ids, labels and split; not of paths or times."""
-        dataset, inputs = self._dataset, self._dataset.inputs
+        """Of content, ids, labels and split; not of paths or times. In a run, of its first data."""
+        if self.earlier:
+            return self.earlier.fingerprint
+        dataset, inputs = self.dataset, self.dataset.inputs
         parts: list[object] = [
             inputs.shape,
             *([inputs.names, inputs.categories] if isinstance(inputs, Features) else []),
@@ -111,14 +146,23 @@ def _chosen(names: list[str], config: DataConfig) -> list[str]:
     return [name for name in names if name_key(name) in keys]
 
 
-def site_data(dataset: Dataset, places: Array, is_test: Array, warnings: list[str]) -> SiteData:
-    samples = dataset.samples(places, dataset.unique_ids(places))
+def site_data(
+    dataset: Dataset, places: Array, is_test: Array, warnings: list[str], ids: Array | None = None
+) -> SiteData:
+    samples = dataset.samples(places, dataset.unique_ids(places) if ids is None else ids)
     truth = Truth(
         dataset.column("label")[places], samples.rows, dataset.masks.stored if dataset.masks else None
     )
     pool, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
     return SiteData(
-        samples.subset(pool), truth.subset(pool), samples.subset(test), truth.subset(test), warnings, dataset
+        samples.subset(pool),
+        truth.subset(pool),
+        samples.subset(test),
+        truth.subset(test),
+        warnings,
+        dataset,
+        places,
+        is_test,
     )
 
 
@@ -238,7 +282,9 @@ class _Federation:
             self._notes.append(f"The pool has too few groups for more sites than {len(names)}.")
 
     def sites(self) -> dict[str, SiteData]:
-        return {name: self._site(name, own) for name, own in self._places.items()}
+        sites = {name: self._site(name, own) for name, own in self._places.items()}
+        first = next(iter(sites))
+        return sites | {first: replace(sites[first], left_out=np.flatnonzero(~self._kept))}
 
     def _site(self, name: str, own: Array) -> SiteData:
         own = own[self._kept[own]]

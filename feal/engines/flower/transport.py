@@ -18,6 +18,8 @@ START_UP = 300.0
 DELIVERY = 120.0
 """Seconds allowed on top of `faults.timeout`, which a site applies to itself, for Flower's own work."""
 
+_NO_ANSWER = ErrorCode.NODE_UNAVAILABLE, ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+
 Replies = dict[int, flower.RecordDict | flower.Error]
 
 
@@ -66,7 +68,8 @@ class Deployment:
         """Wait for the named sites. Given no names, take those that are connected."""
         self._grid, self._job, self._timeout = grid, job, timeout
         self._node: dict[str, int] = {}
-        self._called: set[tuple[int, str]] = set()
+        self._nameless: set[tuple[int, str]] = set()
+        """Nodes, with their starts, that answered the roll call and are no centre."""
         self._missed_since: dict[str, float] = {}
         self._sites = sorted(sites) or self._whoever_is_there()
 
@@ -85,41 +88,52 @@ class Deployment:
 
     def _whoever_is_there(self) -> list[str]:
         deadline = time.monotonic() + START_UP
-        while not self._connected():
-            if time.monotonic() > deadline:
-                raise FealError("No centre's SuperNode is connected. Start them, then run this again.")
+        while (
+            not self._connected(call=True) or self._unknown(self._starts())
+        ) and time.monotonic() < deadline:
             time.sleep(1)
+        if not self._node:
+            raise FealError("No centre's SuperNode is connected. Start them, then run this again.")
         return sorted(self._node)
 
     def _await(self, sites: Collection[str]) -> dict[str, int]:
         """The nodes of these sites. One that is away is waited for once, not in every exchange."""
         while True:
-            connected, now = self._connected(), time.monotonic()
+            connected, now = self._connected(call=False), time.monotonic()
+            if any(site not in connected for site in sites):
+                connected = self._connected(call=True)
             for site in connected:
                 self._missed_since.pop(site, None)
-            away = [now - self._missed_since.setdefault(site, now) for site in sites if site not in connected]
+            away = [
+                time.monotonic() - self._missed_since.setdefault(site, now)
+                for site in sites
+                if site not in connected
+            ]
             if all(seconds > min(START_UP, self._timeout) for seconds in away):
                 return {site: connected[site] for site in sites if site in connected}
             time.sleep(1)
 
-    def _connected(self) -> dict[str, int]:
-        """Each connected site's node, after a roll call of the nodes that have not given a name."""
+    def _connected(self, call: bool) -> dict[str, int]:
+        """Each connected site's node. A roll call goes to all that have not answered one yet."""
         starts = self._starts()
         self._node = {site: node for site, node in self._node.items() if node in starts}
-        new = [n for n in starts if n not in self._node.values() and (n, starts[n]) not in self._called]
-        self._called.update(starts.items())
-        calls = {node: flower.RecordDict() for node in new}
+        calls = {node: flower.RecordDict() for node in self._unknown(starts) if call}
         for node, reply in self._send(f"query.{wire.ROLL_CALL}", calls, DELIVERY).items():
-            if isinstance(reply, flower.Error):
-                print(f"Leaving out SuperNode {node}: {_reason(reply)}.")
-            elif not (name := wire.name_in(reply)):
-                print(f"Leaving out SuperNode {node}: it gave no site's name.")
+            if isinstance(reply, flower.Error) and reply.code in _NO_ANSWER:
+                print(f"SuperNode {node} missed the roll call, and will be called again: {_reason(reply)}.")
+            elif isinstance(reply, flower.Error) or not (name := wire.name_in(reply)):
+                why = _reason(reply) if isinstance(reply, flower.Error) else "it gave no site's name"
+                print(f"Leaving out SuperNode {node}: {why}.")
+                self._nameless.add((node, starts[node]))
             elif self._node.setdefault(name, node) != node:
                 raise InputError(
                     f"SuperNodes {self._node[name]} and {node} both say that they are site '{name}'. "
                     "Give each its own name in its node configuration."
                 )
         return self._node
+
+    def _unknown(self, starts: Mapping[int, str]) -> list[int]:
+        return [n for n in starts if n not in self._node.values() and (n, starts[n]) not in self._nameless]
 
     def _starts(self) -> dict[int, str]:
         """When each connected node last started."""

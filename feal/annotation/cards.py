@@ -1,0 +1,128 @@
+"""Queued samples as a person is shown them. They lie in the site's folder, so a page needs no other data."""
+
+import io
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from feal.annotation.masks import slice_of
+from feal.data import SiteData, files
+from feal.data.inputs import Features, Signals
+from feal.data.media import audio, images, intensity, volumes
+from feal.maths.arrays import Array
+from feal.storage import records, store
+
+FOLDER = "cards"
+LONGEST_SIDE, MOST_POINTS, MOST_FIELDS = 1600, 20_000, 2000
+
+
+class Card(BaseModel):
+    ticket: str
+    id: str
+    audit: bool = False
+    picture: tuple[int, int] | None = None
+    """The height and width of `TICKET.png`."""
+    span: tuple[float, float] | None = None
+    """The seconds of its recording that `TICKET.wav` holds."""
+    fields: list[tuple[str, str]] = Field(default_factory=list)
+    signal: list[list[float]] = Field(default_factory=list)
+    guess: str | None = None
+    outline: bool = False
+    """Whether `TICKET.guess.png` holds the model's mask, as class indices."""
+
+
+class Deck(BaseModel):
+    """One cycle's."""
+
+    suggests: bool
+    cards: list[Card]
+
+
+class Cards:
+    def __init__(self, site: Path) -> None:
+        self.folder = site / FOLDER
+
+    def file(self, ticket: str, suffix: str) -> Path:
+        return self.folder / f"{ticket}{suffix}"
+
+    def deck(self, cycle: int) -> Deck | None:
+        file = self.folder / f"cycle-{cycle}.json"
+        return records.parse(Deck, store.read_json(file), file) if file.exists() else None
+
+    def decks(self) -> Iterator[tuple[int, Deck]]:
+        for cycle in sorted(int(file.stem.partition("-")[2]) for file in self.folder.glob("cycle-*.json")):
+            if deck := self.deck(cycle):
+                yield cycle, deck
+
+    def save(self, cycle: int, deck: Deck) -> None:
+        store.write_json(self.folder / f"cycle-{cycle}.json", deck.model_dump(mode="json"))
+
+    def make(self, data: SiteData, row: int, ticket: str) -> Card:
+        pool, card = data.pool, Card(ticket=ticket, id=data.pool.ids[row])
+        place, path = pool.rows[row], pool.paths[row]
+        if pool.shown:
+            pixels, picture = pool.shown.values[place], None
+            if path and (sound := pool.shown.sound):
+                clip, (start, end) = audio.excerpt(path, *data.span(row))
+                store.write_bytes(self.file(ticket, ".wav"), clip)
+                # The model's spectrogram repeats a short clip, and has its lowest band first.
+                card.span, frames = (start, end), math.ceil(pixels.shape[2] * (end - start) / sound.seconds)
+                pixels = pixels[:, ::-1, :frames]
+            elif path:
+                picture = _original(path, card.id)
+            picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
+            picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            self._write(ticket, ".png", picture)
+            card.picture = picture.height, picture.width
+        elif isinstance(pool.inputs, Signals):
+            series = pool.inputs.values[place]
+            series = series[:, ~np.isnan(series[0])]
+            card.signal = series[:, :: 1 + series.size // MOST_POINTS].tolist()
+        elif isinstance(pool.inputs, Features):
+            card.fields = _fields(pool.inputs, place)[:MOST_FIELDS]
+        return card
+
+    def suggest(self, card: Card, guess: Array, classes: list[str]) -> None:
+        if guess.ndim and card.picture:
+            mask = images.resize(guess.astype(np.uint8), card.picture, nearest=True)
+            self._write(card.ticket, ".guess.png", Image.fromarray(mask))
+            card.outline = True
+        else:
+            card.guess = classes[int(guess)]
+
+    def erase(self, ticket: str) -> None:
+        for cycle, deck in self.decks():
+            self.save(cycle, deck.model_copy(update={"cards": [c for c in deck.cards if c.ticket != ticket]}))
+        for file in self.folder.glob(f"{ticket}.*"):
+            file.unlink()
+
+    def _write(self, ticket: str, suffix: str, picture: Image.Image) -> None:
+        picture.save(content := io.BytesIO(), "PNG", compress_level=1)
+        store.write_bytes(self.file(ticket, suffix), content.getvalue())
+
+
+def _original(path: str, sample: str) -> Image.Image:
+    """At its own size, and turned as the model sees it. None of the file's metadata comes along."""
+    if files.has_suffix(path, files.VOLUMES):
+        return Image.fromarray(volumes.read_channels(path)[0][slice_of(sample)])
+    found = images.read(path)
+    page = found.pages[slice_of(sample) if len(found.pages) > 1 else 0]
+    if page.mode in images.NUMBER_MODES:
+        values = np.asarray(page)
+        return Image.fromarray(intensity.to_bytes(values, *intensity.Extent.of(values)[:2]))
+    return Image.fromarray(images.fit(page, (3, page.height, page.width)).transpose(1, 2, 0))
+
+
+def _fields(table: Features, place: int) -> list[tuple[str, str]]:
+    def shown(name: str, value: np.float32) -> str:
+        if np.isnan(value):
+            return ""
+        words = table.spellings.get(name) or table.categories.get(name)
+        return words[int(value)] if words else np.format_float_positional(value, trim="-")
+
+    cells = zip(table.names, table.headers or table.names, table.values[place], strict=True)
+    return [(header or name, shown(name, value)) for name, header, value in cells]

@@ -1,0 +1,1 @@
+"""`feal annotate`: a page on this machine in which people label a site's queue."""

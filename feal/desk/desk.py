@@ -1,0 +1,106 @@
+"""What the page shows of a site's queue, and what it may write there."""
+
+import base64
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, Field, StringConstraints
+
+from feal.annotation.book import Book, Given
+from feal.annotation.cards import Card
+from feal.annotation.standing import Standing
+from feal.errors import InputError
+from feal.maths.arrays import Array
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+
+class Item(BaseModel):
+    ticket: str
+    id: str
+    done: bool
+    """Whether anybody has answered it, or where it is disputed, has settled it."""
+    mine: bool
+    label: str | None
+    has_mask: bool
+    """The last two are this annotator's own answer. Those of others are not shown, unless they disagree."""
+    readings: str | None
+
+
+class Overview(BaseModel):
+    classes: list[str]
+    masks: bool
+    items: list[Item]
+
+
+class Reply(BaseModel):
+    """With neither a label nor a mask, it is a skip."""
+
+    annotator: Name
+    label: str | None = None
+    mask: Annotated[str, Field(max_length=4_000_000)] | None = None
+    """A byte for each pixel of the card's picture, in Base64."""
+
+
+class Desk:
+    """For one request."""
+
+    def __init__(self, folder: Path) -> None:
+        self._standing, self._book = Standing(folder), Book(folder / "queue")
+
+    def overview(self, annotator: str) -> Overview:
+        standing, items = self._standing, []
+        unanswered, to_review, mine = standing.unanswered, standing.to_review, self._mine(annotator)
+        for ticket, card in standing.cards.items():
+            own, done = mine.get(ticket), card.id not in unanswered and ticket not in to_review
+            items.append(
+                Item(
+                    ticket=ticket,
+                    id=card.id,
+                    done=done,
+                    mine=own is not None,
+                    label=own.label if own else None,
+                    has_mask=bool(own and own.has_mask),
+                    readings=standing.readers.disputes.get(ticket),
+                )
+            )
+        return Overview(classes=standing.schema.classes, masks=self._draws, items=items)
+
+    def card(self, ticket: str) -> Card:
+        if ticket not in self._standing.cards:
+            raise InputError("That sample is not in the queue. Reload the page.")
+        return self._standing.cards[ticket]
+
+    def own_mask(self, ticket: str, annotator: str) -> Array | None:
+        own = self._mine(annotator).get(self.card(ticket).ticket)
+        return self._book.mask(own) if own and own.has_mask else None
+
+    def answer(self, ticket: str, reply: Reply) -> None:
+        card, classes = self.card(ticket), self._standing.schema.classes
+        if reply.label is not None and (self._draws or reply.label not in classes):
+            raise InputError(f"'{reply.label[:60]}' is not an answer here.")
+        mask = None if reply.mask is None else self._mask(card, reply.mask)
+        self._book.add(ticket, reply.annotator, reply.label, mask, ticket in self._standing.readers.disputes)
+
+    @property
+    def _draws(self) -> bool:
+        return self._standing.schema.task == "segmentation"
+
+    def _mask(self, card: Card, encoded: str) -> Array:
+        misfit = InputError("That mask does not fit the sample.")
+        try:
+            mask = np.frombuffer(base64.b64decode(encoded, validate=True), np.uint8).reshape(
+                card.picture or (0, 1)
+            )
+        except ValueError:
+            raise misfit from None
+        if not self._draws or mask.max() >= len(self._standing.schema.classes):
+            raise misfit
+        return mask
+
+    def _mine(self, annotator: str) -> dict[str, Given]:
+        """Of a disputed sample, only a verdict counts."""
+        disputes = self._standing.readers.disputes
+        own = (given for given in self._standing.given if given.annotator == annotator.strip())
+        return {given.ticket: given for given in own if given.settles or given.ticket not in disputes}

@@ -1,0 +1,223 @@
+// The queue: which sample is shown, and what a key or a click does. The page moves on only once the server has saved.
+
+import { Brush, colour, fromBase64, toBase64 } from "./brush.js";
+import { element, magnify, show } from "./stage.js";
+
+const CLASS_KEYS = "123456789qwertyuiopadhjklxcvbnm";
+const $ = (id) => document.getElementById(id);
+const loaded = new Map();
+let study, queue, item, brush;
+let visited = [];
+let paint = 1;
+let busy = false;
+
+const who = () => $("annotator").value.trim() || study.annotator;
+const address = (path) => `sites/${$("site").value}/${path}?annotator=${encodeURIComponent(who())}`;
+const wanted = (own) => !own.done || ($("second").checked && !own.mine && !own.readings);
+const draft = () => `${item.ticket} ${who()}`;
+
+async function call(path, body) {
+  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(path, options).catch(() => null);
+  if (!response || response.status === 403) {
+    throw new Error(`${body ? "Not saved: the" : "The"} server has stopped. Earlier answers are safe. Start feal annotate again, and open its new address.`);
+  }
+  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? response.statusText);
+  return response;
+}
+
+const json = async (path, body) => (await call(path, body)).json();
+
+function complain(text) {
+  $("problem").textContent = text ?? "";
+  $("problem").hidden = !text;
+}
+
+// One thing at a time, so that a key can never answer for a sample that is not yet shown.
+async function act(work) {
+  if (busy) return;
+  document.body.ariaBusy = busy = true;
+  try {
+    complain();
+    await work();
+  } catch (error) {
+    complain(error.message);
+  }
+  document.body.ariaBusy = busy = false;
+}
+
+function load({ ticket }) {
+  const fetchAll = async () => {
+    const card = await json(address(`samples/${ticket}`));
+    const image = card.picture && element("img", { src: address(`samples/${ticket}/picture`), alt: "The sample" });
+    await image?.decode();
+    return { card, image };
+  };
+  if (!loaded.has(ticket)) loaded.set(ticket, fetchAll().catch((error) => Promise.reject(loaded.delete(ticket) && error)));
+  if (loaded.size > 8) loaded.delete(loaded.keys().next().value);
+  return loaded.get(ticket) ?? fetchAll();
+}
+
+function following() {
+  const at = queue.items.findIndex((own) => own.ticket === item?.ticket);
+  return [...queue.items.slice(at + 1), ...queue.items.slice(0, at + 1)].find(wanted);
+}
+
+async function open(next) {
+  $("progress").max = queue.items.length || 1;
+  $("progress").value = queue.items.filter((own) => !wanted(own)).length;
+  $("count").textContent = `${$("progress").value} of ${queue.items.length} done`;
+  if (!next) return rest();
+  const { card, image } = await load(next);
+  const saved = queue.masks && new Uint8Array(await (await call(address(`samples/${next.ticket}/mask`))).arrayBuffer());
+  item = next;
+  brush = queue.masks && new Brush(card.picture, fromBase64(sessionStorage.getItem(draft()) ?? toBase64(saved)), tool, keepDraft);
+  [$("labelling").hidden, $("resting").hidden, $("tools").hidden] = [false, true, !brush];
+  $("sample").textContent = card.id;
+  $("note").textContent = remarks(card).filter(Boolean).join(" ");
+  $("note").hidden = !$("note").textContent;
+  $("back").disabled = !previous();
+  offerClasses();
+  show(card, image, brush?.canvas, address(`samples/${item.ticket}/sound`));
+  if (following()) load(following()).catch(() => {});
+}
+
+const remarks = (card) => [
+  item.readings && `Readers disagree${brush ? "" : ` (${item.readings})`}. Your answer settles it.`,
+  card.guess && `The model guesses ${card.guess}.`,
+  card.outline && !item.has_mask && "The mask starts from the model's guess.",
+  item.mine && item.label === null && !item.has_mask && "You skipped this sample.",
+];
+
+function offerClasses() {
+  const buttons = queue.classes.map((name, index) => {
+    const key = keyOf(index);
+    const button = element("button", { onclick: () => choose(index) }, ...(key ? [element("kbd", {}, key.toUpperCase())] : []), name);
+    button.ariaPressed = brush ? index === paint : item.mine && item.label === name;
+    button.hidden = !name.toLowerCase().includes($("filter").value.toLowerCase());
+    if (brush && index) button.appendChild(element("span", { className: "swatch" })).style.background = `rgb(${colour(index)})`;
+    return button;
+  });
+  $("classes").replaceChildren(...buttons);
+  $("filter").hidden = queue.classes.length < 12;
+}
+
+// In a mask the background comes first, and 0 erases.
+const keyOf = (index) => (brush ? `0${CLASS_KEYS}` : CLASS_KEYS)[index];
+const tool = () => ({ index: paint, size: Number($("size").value), fill: $("fill").checked });
+
+function keepDraft() {
+  try {
+    sessionStorage.setItem(draft(), toBase64(brush.mask));
+  } catch {
+    complain("The browser has no room for this unsaved mask, so save it before you reload.");
+  }
+}
+
+function choose(index) {
+  if (!brush) return answer({ label: queue.classes[index] });
+  paint = index;
+  offerClasses();
+}
+
+const answer = (reply) => act(async () => {
+  queue = await json(address(`samples/${item.ticket}`), { annotator: who(), ...reply });
+  sessionStorage.removeItem(draft());
+  await advance();
+});
+
+async function advance() {
+  visited = [...visited.filter((ticket) => ticket !== item.ticket), item.ticket];
+  await open(following());
+}
+
+function previous() {
+  const at = visited.indexOf(item?.ticket);
+  return queue.items.find((own) => own.ticket === visited.at(at < 0 ? -1 : at - 1) && at !== 0);
+}
+
+async function rest() {
+  study = await json("study");
+  const { running, text, share, error } = study.activity;
+  const elsewhere = running ? -1 : await siteWithWork();
+  item = null;
+  [$("labelling").hidden, $("resting").hidden, $("activity").hidden] = [true, false, !running];
+  $("headline").textContent = running ? "Training on your labels" : "Nothing is left to label here.";
+  $("sentences").replaceChildren(...(running ? [] : study.sentences).map((sentence) => element("li", {}, sentence)));
+  [$("share").value, $("doing").textContent] = [share, text];
+  $("return").hidden = running || !previous();
+  $("onward").hidden = running || (elsewhere < 0 && !study.can_run);
+  $("onward-text").textContent = elsewhere < 0 ? "Start the next cycle" : `Go on with ${study.sites[elsewhere]}`;
+  $("onward").onclick = () => act(() => (elsewhere < 0 ? json("run", {}).then(rest) : enter(elsewhere)));
+  if (error) complain(error);
+  if (running) setTimeout(watch, 400);
+}
+
+async function watch() {
+  if (busy) return setTimeout(watch, 400);
+  await act(async () => ((await json("study")).activity.running ? rest() : enter(Math.max(await siteWithWork(), 0))));
+}
+
+async function siteWithWork() {
+  for (const site of study.sites.keys()) {
+    const { items } = await json(`sites/${site}/queue?annotator=${encodeURIComponent(who())}`);
+    if (items.some(wanted)) return site;
+  }
+  return -1;
+}
+
+async function enter(site = $("site").value) {
+  $("site").value = site;
+  sessionStorage.setItem("settings", JSON.stringify({ site: $("site").value, annotator: who(), second: $("second").checked }));
+  document.activeElement.blur();
+  queue = await json(address("queue"));
+  visited = queue.items.filter((own) => own.mine).map((own) => own.ticket);
+  item = null;
+  await open(following());
+}
+
+const back = () => previous() && act(() => open(previous()));
+const clicks = {
+  back,
+  return: back,
+  skip: () => answer({}),
+  later: () => act(advance),
+  save: () => brush && answer({ mask: toBase64(brush.mask) }),
+  undo: () => brush && brush.undo(),
+  clear: () => brush.clear(),
+  smaller: () => magnify(1 / 1.5),
+  larger: () => magnify(1.5),
+  fit: () => magnify(0),
+};
+const keys = {
+  s: clicks.skip, arrowright: clicks.later, z: clicks.undo, "-": clicks.smaller, "+": clicks.larger, "=": clicks.larger,
+  f: clicks.fit, g: () => $("fill").click(), "[": () => $("size").stepDown(), "]": () => $("size").stepUp(), enter: clicks.save,
+  " ": () => document.querySelector("audio")?.[document.querySelector("audio").paused ? "play" : "pause"](),
+};
+
+for (const [id, onclick] of Object.entries(clicks)) $(id).onclick = onclick;
+for (const id of ["site", "annotator", "second"]) $(id).onchange = () => act(enter);
+$("filter").oninput = offerClasses;
+document.addEventListener("pointerup", (event) => event.target.closest("button, [type=checkbox], [type=range]") && setTimeout(() => document.activeElement.blur()));
+document.addEventListener("keydown", (event) => {
+  const key = event.key.toLowerCase();
+  const isTyping = event.target.matches("select, input:not([type=checkbox], [type=range])");
+  const pressesButton = event.target.matches("button, input") && (key === "enter" || key === " ");
+  if (!queue || isTyping || pressesButton || event.repeat || event.ctrlKey || event.metaKey) return;
+  const index = queue.classes.findIndex((_, place) => keyOf(place) === key);
+  const onward = key === "enter" && !$("onward").hidden && $("onward").onclick;
+  const action = key === "arrowleft" ? back : !item ? onward : index < 0 ? keys[key] : () => choose(index);
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
+
+act(async () => {
+  study = await json("study");
+  const settings = JSON.parse(sessionStorage.getItem("settings") ?? "{}");
+  document.title = `${($("title").textContent = study.title)} · feal annotate`;
+  $("site").append(...study.sites.map((name, site) => new Option(name, site)));
+  $("annotator").value = settings.annotator ?? study.annotator;
+  $("second").checked = settings.second ?? false;
+  await enter(settings.site in study.sites ? settings.site : Math.max(await siteWithWork(), 0));
+});

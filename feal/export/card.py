@@ -1,0 +1,76 @@
+"""A model card: the data, the labels, the scores at each site, and the limits. It holds no sample."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from feal.report import closing, status, words
+from feal.report.results import Run
+from feal.storage.records import ModelRecord, RunFolder, strategy_label
+
+TITLE = "# Model card"
+LIMITS = """\
+- It is research software's output, not a medical device.
+- The scores hold for samples like those of the test sets. A new site, device or population may score far
+lower.
+- The interval treats test samples as independent, and is too narrow if many share a patient.
+- The file gives probabilities for any input. Abstention and prediction sets need `feal predict`.
+- Weights can reveal something of the training data. No differential privacy was used."""
+
+
+def text(
+    record: ModelRecord, folder: Path, site: str | None, description: Mapping[str, Any], file: str
+) -> str:
+    experiment, model = record.experiment, record.experiment.model
+    own = model.personalise or experiment.train.sharing == "local"
+    facts = {
+        "File": file,
+        "Task": record.agreed.task,
+        "Classes": ", ".join(record.agreed.classes),
+        "Network": f"{strategy_label(model.backbone)} backbone{', frozen' * model.frozen}, "
+        f"{strategy_label(model.head)} head",
+        "Model": f"that of the site {site}, where it has its own" if own and site else "shared by all sites",
+        "Calibration": "ω = " + ", ".join(f"{weight:.2f}" for weight in record.omega)
+        if record.omega
+        else "none",
+        "Labels chosen by": f"{strategy_label(experiment.query.strategy)}, in "
+        f"{words.count(record.cycle, 'cycle')}",
+        "Labels given by": "annotators" if experiment.query.oracle == "human" else "the data set",
+    }
+    sections = {
+        "Model": _verbatim("\n".join(f"{key}: {words.printable(value)}" for key, value in facts.items()))
+    }
+    sections |= _of_run(Run.read(folder)) if RunFolder(folder).run_file.is_file() else {}
+    if own and "Scores" in sections:
+        sections["Scores"] += (
+            "\n\nThese are the scores of the sites' own models, and not of one that they share."
+        )
+    sections["Use"] = (
+        "The outputs are `probabilities` and the Dirichlet's `alpha`, with the classes along the second "
+        "axis. "
+        "The input, named `input`, is described here and in the file's metadata under `feal`.\n\n"
+        + _verbatim(json.dumps(description, indent=1, ensure_ascii=False))
+    )
+    sections["Limits"] = LIMITS
+    return "\n\n".join([TITLE, *(f"## {title}\n\n{body}" for title, body in sections.items())]) + "\n"
+
+
+def _of_run(run: Run) -> dict[str, str]:
+    sites, last = run.record.sites, run.cycles[-1]
+    counts = zip(run.record.agreed.classes, last.fitted_counts(), strict=True)
+    data = [
+        f"{run.record.title}: {sum(site.pool for site in sites.values()):,} samples in the pools of "
+        f"{words.count(len(sites), 'site')}.",
+        f"Trained on these {run.task.counted}: "
+        f"{', '.join(f'{count:,} of {name}' for name, count in counts)}.",
+        *run.record.warnings,
+    ]
+    scores = "\n".join([closing.sites_table(run).text(100), "", *status.of_run(run).scored()])
+    return {"Data and labels": _verbatim("\n".join(map(words.printable, data))), "Scores": _verbatim(scores)}
+
+
+def _verbatim(lines: str) -> str:
+    """Indented, so that a user's names stay text."""
+    return textwrap.indent(lines, "    ")

@@ -1,0 +1,117 @@
+"""All that lies between a sample and its probabilities, as one torch module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from feal.data.embedding import VIEWS, views_of
+from feal.models import Learner, Network, views, weights
+from feal.models.frozen import Encoder
+from feal.schema import Schema
+from feal.storage.records import ModelRecord
+
+_INPUTS = {
+    "image": "float32 (batch, channels, height, width): pixels from 0 to 1, resized bilinearly as by Pillow",
+    "audio": "float32 (batch, 1, mels, frames): feal's mel spectrogram, from 0 to 1",
+    "signal": "float32 (batch, channels, length): values in their own units",
+    "table": "float32 (batch, columns): numbers in their own units, a category as its place in the column's "
+    "list from 0, and NaN where a value is missing",
+}
+
+
+class Standalone(nn.Module):
+    omega: Tensor
+
+    def __init__(self, record: ModelRecord, learner: Learner, network: Network) -> None:
+        super().__init__()
+        schema, self.network = record.agreed, network.cpu()
+        self.rescaled = learner.omega_rule != "paper" or not learner.evidential
+        omega = torch.tensor(record.omega or [1.0] * len(schema.classes), dtype=torch.float64)
+        self.register_buffer("omega", omega.reshape(1, -1, *[1] * len(learner.task.target_shape)))
+        given = schema.encoded or schema
+        self.input_shape = (len(schema.columns),) if given.modality == "table" else given.shape
+        self.description: dict[str, Any] = {
+            "input": _INPUTS[given.modality],
+            "shape": list(self.input_shape),
+            "classes": schema.classes,
+        }
+        self.before = nn.Sequential()
+        if schema.columns and schema.encoded:
+            self.before.append(_Frozen(record, views.chosen(network.weights())))
+        elif schema.columns:
+            self.description["columns"] = [
+                {"name": c.title, "categories": c.categories} for c in schema.columns
+            ]
+        if schema.columns:
+            self.before.append(_Columns(schema))
+        elif schema.modality != "image":
+            self.before.append(_Channels(schema))
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        raw = self.network.predict(self.before(inputs))[0]
+        alpha = raw * self.omega
+        probabilities = alpha / alpha.sum(dim=1, keepdim=True)
+        return probabilities.float(), (
+            probabilities * raw.sum(dim=1, keepdim=True) if self.rescaled else alpha
+        ).float()
+
+
+class _Frozen(nn.Module):
+    """Only the views that were chosen are computed. They fill every candidate's place."""
+
+    def __init__(self, record: ModelRecord, chosen: int) -> None:
+        super().__init__()
+        encoded, experiment = record.agreed.encoded, record.experiment
+        assert encoded is not None
+        self.encoder = Encoder(
+            experiment, encoded.shape, encoded.modality == "audio", record.agreed.faithful_inputs
+        )
+        weights.require_same(encoded, self.encoder.weights)
+        settings = views.settings(experiment.model, encoded.modality)
+        self.backbone = self.encoder.backbone
+        self.views, self.candidates = views_of(settings[chosen], encoded.shape), len(settings)
+
+    def forward(self, images: Tensor) -> Tensor:
+        each = [self.encoder.features(VIEWS[view](images)) for view in self.views]
+        return torch.stack(each).mean(dim=0).repeat(1, self.candidates)
+
+
+class _Columns(nn.Module):
+    """As `feal.data.inputs.Features.batch`."""
+
+    source: Tensor
+    mean: Tensor
+    std: Tensor
+    code: Tensor
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        inputs = [
+            (place, column.mean, column.std, -1 if column.categories is None else code)
+            for place, column in enumerate(schema.columns)
+            for code in range(len(column.categories or [column.name]))
+        ]
+        for name, values in zip(("source", "mean", "std", "code"), zip(*inputs, strict=True), strict=True):
+            self.register_buffer(
+                name, torch.tensor(values, dtype=torch.int64 if name == "source" else torch.float32)
+            )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        values = rows.index_select(1, self.source)
+        numbers = torch.where(values.isnan(), 0.0, (values - self.mean) / self.std)
+        return torch.where(self.code < 0, numbers, (values == self.code).float())
+
+
+class _Channels(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        for name in "mean", "std":
+            values = torch.tensor(getattr(schema, name), dtype=torch.float32)
+            self.register_buffer(name, values.reshape(-1, *[1] * (len(schema.shape) - 1)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.mean) / self.std

@@ -144,3 +144,15 @@ def test_a_site_keeps_the_recall_of_classes_that_are_rare_there(tmp_path):
         )
         means.append(np.mean([s.value for s in scores if s.site and s.metric == "uar"]))
     assert means[1] > means[0] - 0.03
+
+
+def test_the_shared_and_the_personal_models_each_abstain_as_often_as_asked(at_odds, tmp_path):
+    own = run(
+        at_odds,
+        tmp_path / "run",
+        {"model.head": "analytic", "model.personalise": True, "calibration.abstain": 0.8},
+    )
+    rows = pd.read_csv(at_odds)
+    personal = [feal.load(own.path, site=site).predict(part).abstain for site, part in rows.groupby("site")]
+    assert pd.concat(personal).mean() == pytest.approx(0.2, abs=0.06)
+    assert feal.load(own.path).predict(rows).abstain.mean() == pytest.approx(0.2, abs=0.06)

@@ -10,6 +10,7 @@ from scipy.special import log_softmax, rel_entr, softmax
 
 from feal import Experiment, data
 from feal.algorithms.gradient import augment
+from feal.algorithms.gradient.dense import Dense
 from feal.algorithms.gradient.orders import balanced, batches
 from feal.algorithms.gradient.schedule import Lesson
 from feal.annotation.labels import Labelled
@@ -242,3 +243,22 @@ def test_a_gpu_has_an_index_and_gives_the_same_result_twice(tmp_path):
     source = made_up.table(tmp_path)
     first, second = (made_up.run(source, tmp_path / name, {"device": "cuda"}).model()[1] for name in "ab")
     np.testing.assert_equal(first, second)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"model.evidence": "relu"}, {"model.frozen": True, "train.regulariser": 0.3}]
+)
+def test_a_dense_networks_gradients_by_hand_train_as_autograds_do(tmp_path, monkeypatch, settings):
+    source, used, by_hand = made_up.table(tmp_path), [], Dense.of
+    monkeypatch.setattr(Dense, "of", lambda network: used.append(by_hand(network)) or used[-1])
+    quick = made_up.run(source, tmp_path / "quick", settings | {"train.rounds": 12})
+    assert used[0] is not None
+    monkeypatch.setattr(Dense, "of", lambda network: used.append(None))
+    # Another threshold for abstention makes it another experiment, so nothing that was assembled is used
+    # again.
+    plain = made_up.run(
+        source, tmp_path / "plain", settings | {"train.rounds": 12, "calibration.abstain": 0.9}
+    )
+    assert used[-1] is None
+    for name, weights in plain.model()[1].items():
+        np.testing.assert_allclose(quick.model()[1][name], weights, atol=1e-6)

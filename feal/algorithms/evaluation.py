@@ -20,6 +20,8 @@ from feal.storage.records import CycleRecord, Diagnostics, Limits, Score
 
 STAND_INS = 500
 PLAIN, CALIBRATED = "plain", "calibrated"
+SHARED = "shared"
+"""The validation set once more, under the shared model, where the sites have their own."""
 
 
 class Evaluate(Request):
@@ -41,6 +43,7 @@ class Evaluation(Statistic[Evaluate]):
     """The names of the out-of-distribution sets."""
     abstain: float
     coverage: float
+    personal: bool
     held_out: Callable[[str], bool]
     """Whether a site is scored apart from the pooled test set."""
 
@@ -82,9 +85,9 @@ class Evaluation(Statistic[Evaluate]):
             if "test" in histograms:
                 record.diagnostics.append(self._diagnostics(pooled, histograms, variant == CALIBRATED))
             if "validation" in histograms:
-                limits.abstain_above = float(
-                    self._scale.quantiles(histograms["validation"], np.array(self.abstain))
-                )
+                limits.abstain_above = self._threshold(histograms["validation"])
+            if SHARED in histograms:
+                limits.shared_abstain_above = self._threshold(histograms[SHARED])
             if "" in tested:  # The last variant is the delivered one.
                 record.intervals = {
                     name: ends for m in self.metrics for name, ends in m.intervals(pooled).items()
@@ -134,18 +137,21 @@ class Evaluation(Statistic[Evaluate]):
             site.keep_predictions(request.cycle, ids, *delivered)
         add_to(reply, prefixed("probe", probe.watch(learner, network, site, request.cycle, request.omega)))
         for name, samples in self._other_sets(site, request).items():
+            if name == SHARED:
+                network = learner.load(request.arrays)
             for _, alpha, features in learner.outputs(network, samples) if name in watched else ():
                 add_to(reply, self._histograms(name, network, alpha, features, request))
         return reply
 
     def _watched(self, request: Evaluate) -> list[str]:
         """The sets on which the model's uncertainty is tallied."""
-        sets = ["test", "validation", *(f"ood/{name}" for name in request.novel)]
+        sets = ["test", "validation", *(f"ood/{name}" for name in request.novel), *[SHARED] * self.personal]
         return [] if self.learner.task.per_pixel else sets
 
     def _other_sets(self, site: SiteView, request: Evaluate) -> dict[str, Samples]:
         novel = {f"ood/{name}": samples for name, samples in site.novel_sets().items()}
-        return {"validation": _familiar(site, request)} | novel
+        familiar = _familiar(site, request)
+        return {"validation": familiar} | novel | ({SHARED: familiar} if self.personal else {})
 
     def _histograms(
         self, name: str, network: Network, alpha: Array, features: Array, request: Evaluate
@@ -160,6 +166,9 @@ class Evaluation(Statistic[Evaluate]):
     @cached_property
     def _scale(self) -> novelty.Scale:
         return self.learner.template.uncertainty_scale(len(self.learner.schema.classes))
+
+    def _threshold(self, histogram: Array) -> float:
+        return float(self._scale.quantiles(histogram, np.array(self.abstain)))
 
     def _scores(self, tally: Arrays, pooled: Arrays, novel: Arrays) -> dict[str, float]:
         scores = {name: v for metric in self.metrics for name, v in metric.value(tally, pooled).items()}
@@ -178,7 +187,11 @@ class Evaluation(Statistic[Evaluate]):
             recall=pooled["recall"].tolist(),
             confidence=pooled["confidence"].tolist(),
             uncertainty=self._scale.name,
-            percentiles={name: self._scale.quantiles(h, percent).tolist() for name, h in histograms.items()},
+            percentiles={
+                name: self._scale.quantiles(h, percent).tolist()
+                for name, h in histograms.items()
+                if name != SHARED
+            },
             auroc_error={name: novelty.auroc(histograms["test"], h)[1] for name, h in novel.items()},
             confusion=confusion.tolist(),
             roc={name: curve.round(4).tolist() for name, curve in curves.items() if curve is not None},

@@ -175,7 +175,8 @@ def load(
     if record.experiment.model.personalise:
         own = {} if site is None else _own_weights(run, record, os.fspath(site))
         weights |= own
-        record.set_from = record.set_from if own else None  # It was found on the sites' own models.
+        if not own:
+            record.abstain_above, record.set_from = record.shared_abstain_above, None
     if record.experiment.model.backbone.startswith(LOCAL_WEIGHTS):
         record.experiment = _with_local_weights(record.experiment, run, backbone)
         backbone = None

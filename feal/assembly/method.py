@@ -59,6 +59,7 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
             list(experiment.data.ood),
             experiment.calibration.abstain,
             experiment.calibration.coverage,
+            bool(experiment.model.personalise),
             experiment.data.holds_out,
         ),
         strategy=strategy,

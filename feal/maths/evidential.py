@@ -24,28 +24,46 @@ def relu_evidence(logits: Array) -> tuple[Array, Array]:
     return np.maximum(logits, 0), logits > 0
 
 
-def loss_and_gradient(
-    logits: Array, evidence_of: Slope, labels: Array, shares: Array, kl_weight: float, weight: float
-) -> tuple[float, Array]:
-    """The batch's mean loss, and its gradient by the logits (batch, K)."""
-    (batch, classes), z = logits.shape, logits.astype(np.float64)
-    true = np.arange(0, z.size, classes) + labels
-    evidence, slope = evidence_of(z)
-    wrong, right = evidence.copy(), evidence.take(true)
-    wrong.put(true, 0)
-    wrong_total, rarity = wrong.sum(axis=1), 2 - shares[labels]
-    total = wrong_total + right + classes
-    # With α̃ the α that has 1 for the true class, these are α̃, Σα̃, S and α_y. The loss is Σ factor·ψ(point),
-    # less the KL's lnΓ terms and the pull on the true logit.
-    points = np.concatenate([wrong.ravel() + 1, wrong_total + classes, total, right + 1])
-    factors = np.concatenate([kl_weight * wrong.ravel(), -kl_weight * wrong_total, rarity, -rarity])
-    pull, log_gamma = weight * classes / total, gammaln(points[: z.size + batch])
-    log_beta = log_gamma[: z.size].sum() - log_gamma[z.size :].sum() + batch * math.lgamma(classes)
-    loss = factors @ digamma(points) - kl_weight * log_beta - pull @ z.take(true)
+SLOPES: dict[str, Slope] = {"exp": exp_evidence, "relu": relu_evidence}
 
-    # SciPy's trigamma goes through the zeta function, and is slower than torch's.
-    slopes = factors * torch.from_numpy(points).polygamma(1).numpy()
-    by_wrong_total, by_total, by_right = slopes[z.size :].reshape(3, batch)
-    gradient = (slopes[: z.size].reshape(z.shape) + (by_wrong_total + by_total)[:, None]) * slope
-    gradient.put(true, (by_right + by_total) * slope.take(true) - pull)
-    return loss / batch, (gradient / batch).astype(logits.dtype)
+
+class Terms:
+    """With α̃ the α that has 1 for the true class, the `points` are α̃, Σα̃, S and α_y. The loss is
+    Σ factor·ψ(point), less the KL's lnΓ terms and the pull on the true logit."""
+
+    def __init__(
+        self, logits: Array, evidence_of: Slope, labels: Array, shares: Array, kl_weight: float, weight: float
+    ) -> None:
+        classes, self._kl_weight, self._dtype = logits.shape[1], kl_weight, logits.dtype
+        self._z = z = logits.astype(np.float64)
+        self._true = true = np.arange(0, z.size, classes) + labels
+        evidence, self._slope = evidence_of(z)
+        wrong, right = evidence.copy(), evidence.take(true)
+        wrong.put(true, 0)
+        wrong_total, rarity = wrong.sum(axis=1), 2 - shares[labels]
+        total = wrong_total + right + classes
+        self._points = np.concatenate([wrong.ravel() + 1, wrong_total + classes, total, right + 1])
+        self._factors = np.concatenate([kl_weight * wrong.ravel(), -kl_weight * wrong_total, rarity, -rarity])
+        self._pull = weight * classes / total
+
+    def loss(self) -> float:
+        """The batch's mean."""
+        z, (batch, classes) = self._z, self._z.shape
+        log_gamma = gammaln(self._points[: z.size + batch])
+        log_beta = log_gamma[: z.size].sum() - log_gamma[z.size :].sum() + batch * math.lgamma(classes)
+        loss = (
+            self._factors @ digamma(self._points)
+            - self._kl_weight * log_beta
+            - self._pull @ z.take(self._true)
+        )
+        return float(loss / batch)
+
+    def gradient(self) -> Array:
+        """By the logits, (batch, K)."""
+        z, true, slope = self._z, self._true, self._slope
+        # SciPy's trigamma goes through the zeta function, and is slower than torch's.
+        slopes = self._factors * torch.from_numpy(self._points).polygamma(1).numpy()
+        by_wrong_total, by_total, by_right = slopes[z.size :].reshape(3, len(z))
+        gradient = (slopes[: z.size].reshape(z.shape) + (by_wrong_total + by_total)[:, None]) * slope
+        gradient.put(true, (by_right + by_total) * slope.take(true) - self._pull)
+        return np.asarray(gradient / len(z), self._dtype)

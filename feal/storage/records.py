@@ -187,6 +187,8 @@ class Limits(BaseModel):
     """What the evaluation of a model says of how far to trust it."""
 
     abstain_above: float | None = None
+    shared_abstain_above: float | None = None
+    """The same for the shared model, where the other limits are those of the sites' own."""
     regions: list[Region] = Field(default_factory=list)
     set_from: float | None = None
     """A prediction set holds the classes with at least this probability."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from feal.maths.arrays import Array
-from feal.maths.evidential import LOGIT_LIMIT, exp_evidence, loss_and_gradient, relu_evidence
+from feal.maths.evidential import LOGIT_LIMIT, SLOPES, Terms
 
 ANNEALING_ROUNDS = 10
 EPSILON = 1e-5
@@ -31,7 +31,7 @@ EVIDENCE: dict[str, Evidence] = {
     "softplus": lambda z: 1 + functional.softplus(z),
     "squared": lambda z: (1 + z.relu()) ** 2,
 }
-_CLOSED_FORMS = {EVIDENCE["exp"]: exp_evidence, EVIDENCE["relu"]: relu_evidence}
+_CLOSED_FORMS = {EVIDENCE[name]: slope for name, slope in SLOPES.items()}
 
 
 def one_hot(targets: Tensor, like: Tensor) -> Tensor:
@@ -81,10 +81,8 @@ def quick_evidential(
         logits = logits.double()  # lnΓ and ψ of a large α cancel badly in float32.
         return evidential(logits, evidence(logits), labels, shares, round_, weight)
     kl_weight, slope = weight * min(1, round_ / ANNEALING_ROUNDS), _CLOSED_FORMS[evidence]
-    known = loss_and_gradient(
-        logits.detach().numpy(), slope, labels.numpy(), shares.numpy(), kl_weight, weight
-    )
-    loss: Tensor = _Known.apply(logits, known)
+    terms = Terms(logits.detach().numpy(), slope, labels.numpy(), shares.numpy(), kl_weight, weight)
+    loss: Tensor = _Known.apply(logits, (terms.loss(), terms.gradient()))
     return loss
 
 

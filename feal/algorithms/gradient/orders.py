@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def balanced(strata: Array, rng: np.random.Generator, cap: float = math.inf) -> 
     over `cap` times the data, the common size is lowered and larger classes are subsampled.
     """
     ordered = strata.argsort(kind="stable")
-    edges = [0, *(np.flatnonzero(np.diff(strata[ordered])) + 1), len(strata)]
+    edges = accumulate(np.unique(strata, return_counts=True)[1].tolist(), initial=0)
     members = [ordered[start:end] for start, end in pairwise(edges)]
     size = int(min(max(map(len, members)), cap * len(strata) / len(members)))
     drawn = []
@@ -37,7 +37,9 @@ def batches(order: Array, size: int) -> list[Array]:
     """Nearly equal batches of at most `size`, never of one sample, which BatchNorm cannot train on."""
     if len(order) == 1:
         order = order.repeat(2)
-    return np.array_split(order, min(math.ceil(len(order) / size), len(order) // 2))
+    count = min(math.ceil(len(order) / size), len(order) // 2)
+    least, longer = divmod(len(order), count)
+    return [order[start:end] for start, end in pairwise(n * least + min(n, longer) for n in range(count + 1))]
 
 
 def shuffled(strata: Array, rng: np.random.Generator, member: int) -> Array:

@@ -6,12 +6,14 @@ from functools import cache, cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from feal.algorithms.gradient.adam import Adam
 from feal.algorithms.gradient.augment import augment
+from feal.algorithms.gradient.dense import Dense
 from feal.algorithms.gradient.examples import Examples
-from feal.algorithms.gradient.objectives import Criterion
+from feal.algorithms.gradient.objectives import Criterion, Supervised, heads_own
 from feal.algorithms.gradient.orders import Order, batches
 from feal.algorithms.gradient.schedule import Lesson
 from feal.annotation.labels import Labelled
@@ -63,12 +65,18 @@ class Trainer:
                     order = self.order(examples.strata, rng, number)
                     step = self.step(examples, order, lesson.age, partial(_nth, sent, number), pool, rng)
                     for batch in self._batches(examples, order):
-                        self.objective(member, batch, step).backward()
+                        self._differentiate(member, batch, step)
                         optimiser.step()
         if only is not None:
             network.zero_grad()
         network.finish(examples.batch(rows) for rows in learner.blocks(len(examples)))
         return network.weights(), optimiser.moments()
+
+    @cached_property
+    def _differentiate(self) -> Callable[[Network, Batch, Step], None]:
+        if self.objective == Supervised(heads_own) and (dense := Dense.of(self.learner.shared)):
+            return dense
+        return lambda *arguments: torch.autograd.backward(self.objective(*arguments))
 
     @cached_property
     def _learnt(self) -> dict[str, Tensor]:

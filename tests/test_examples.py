@@ -53,7 +53,9 @@ def test_an_experiment_file_runs_on_generated_data_of_its_kind(file, stand_ins, 
     experiment, settings = Experiment.load(file), dict(TINY)
     source = Path(experiment.data.source).name.lower()
     if source not in ("digits", "two-clusters"):
-        kind = {"ecg5000": "signal", "heart_disease": "table"}.get(source, "image")
+        kind = {"ecg5000": "signal", "heart_disease": "table", "picai_marksheet": "table"}.get(
+            source, "image"
+        )
         stand_in = stand_ins["masks" if experiment.model.backbone == "unet" else kind]
         if source == "icbhi":
             stand_in = made_up.breaths(tmp_path)
@@ -62,7 +64,7 @@ def test_an_experiment_file_runs_on_generated_data_of_its_kind(file, stand_ins, 
         # Published backbones are slow to build, and have tests of their own.
         settings |= {"model.backbone": "timm:test_resnet", "model.pretrained": False}
     settings |= {"data.image_size": 32, "data.classes": None, "data.imbalance": None, "model.width": 4}
-    settings |= {"data.only_sites": Experiment().data.only_sites}
+    settings |= {"data.only_sites": None, "data.label": "auto", "data.features": None}
     engines.execute(experiment.updated(settings), tmp_path / "run", silent)
     assert [bool(cycle.scores) for cycle in RunFolder(tmp_path / "run").cycles()] == [True, True]
 

@@ -104,6 +104,7 @@ def test_training_leaves_the_callers_random_state_alone(tmp_path):
 
 def test_the_papers_schedule_drops_tenfold_half_way():
     experiment = Experiment(train={"rounds": 100, "schedule": "step", "learning_rate": 5e-4})
+    experiment = experiment.updated({"calibration.enabled": False})
     assert [schedule_for(experiment).lesson(1, r).rate for r in (49, 50)] == pytest.approx([5e-4, 5e-5])
 
 

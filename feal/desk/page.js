@@ -63,11 +63,15 @@ function following() {
   return [...queue.items.slice(at + 1), ...queue.items.slice(0, at + 1)].find(wanted);
 }
 
-async function open(next) {
+function count() {
   $("progress").max = queue.items.length || 1;
   $("progress").value = queue.items.filter((own) => !wanted(own)).length;
   $("count").textContent = `${$("progress").value} of ${queue.items.length} done`;
+}
+
+async function open(next) {
   if (!next) return rest();
+  count();
   const { card, image } = await load(next);
   const saved = queue.masks && new Uint8Array(await (await call(address(`samples/${next.ticket}/mask`))).arrayBuffer());
   item = next;
@@ -140,9 +144,11 @@ async function rest() {
   study = await json("study");
   const { running, text, share, error } = study.activity;
   const elsewhere = running ? -1 : await siteWithWork();
+  queue = await json(address("queue"));
   item = null;
+  count();
   [$("labelling").hidden, $("resting").hidden, $("activity").hidden] = [true, false, !running];
-  $("headline").textContent = running ? "Training on your labels" : "Nothing is left to label here.";
+  $("headline").textContent = running ? "Training on your labels" : queue.items.some(wanted) ? "New samples are waiting." : "Nothing is left to label here.";
   $("sentences").replaceChildren(...(running ? [] : study.sentences).map((sentence) => element("li", {}, sentence)));
   [$("share").value, $("doing").textContent] = [share, text];
   $("return").hidden = running || !previous();
@@ -153,10 +159,7 @@ async function rest() {
   if (running) setTimeout(watch, 400);
 }
 
-async function watch() {
-  if (busy) return setTimeout(watch, 400);
-  await act(async () => ((await json("study")).activity.running ? rest() : enter(Math.max(await siteWithWork(), 0))));
-}
+const watch = () => (busy ? setTimeout(watch, 400) : item || act(rest));
 
 async function siteWithWork() {
   for (const site of study.sites.keys()) {

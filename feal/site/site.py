@@ -82,6 +82,7 @@ class Site(Workspace):
                 self.enrol()
                 self.memory.keep_only(request.keep)
                 self.memory.forget_global(request.cycle - 2)
+                self.memory.forget_probes(but=[request.cycle])
                 return messages.Computed()
         if statistic := self.method.statistics.get(type(request)):
             return messages.Computed(arrays=statistic.at_site(self, request))

@@ -53,7 +53,6 @@ class Memory:
     def forget_global(self, cycle: int) -> None:
         self._global_file(cycle).unlink(missing_ok=True)
         self._own_file(cycle).unlink(missing_ok=True)
-        self._probe_file(cycle).unlink(missing_ok=True)
 
     def save_own(self, cycle: int, weights: Arrays) -> None:
         """Keep the weights by which the site's personal model differs from a cycle's global one."""
@@ -67,13 +66,14 @@ class Memory:
     def save_probe(self, cycle: int, arrays: Arrays) -> None:
         """Keep a cycle's predictions on a part of the pool, to compare the next cycle's with."""
         store.write_arrays(self._probe_file(cycle), arrays)
+        self.forget_probes(but=[cycle - 1, cycle])
 
     def probe(self, cycle: int) -> Arrays:
         file = self._probe_file(cycle)
         return self._read(file) if file.exists() else {}
 
-    def forget_probes(self) -> None:
-        self._discard("probe-*", ())
+    def forget_probes(self, but: Iterable[int] = ()) -> None:
+        self._discard("probe-*", map(self._probe_file, but))
 
     def saved_global(self, cycle: int) -> Arrays | None:
         file = self._global_file(cycle)

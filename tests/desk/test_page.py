@@ -120,6 +120,10 @@ def test_two_cycles_by_keyboard_through_a_reload_and_a_kill_equal_the_same_by_cs
     page = visit(serve(run.path, "--annotator", "first")[1])
     assert shown(page) == third
     for cycle in 1, 2:
+        if cycle == 2:
+            expect(page.locator("#sentences")).to_contain_text("1 of 2 cycles are done")
+            expect(page.locator("#sentences")).to_contain_text(f"UAR is {made_up.pooled(run, 'uar'):.3f}")
+            press(settled(page), "Enter")
         for onward in "Go on with s1", "Start the next cycle":
             expect(page.locator("#labelling")).to_be_visible()
             while settled(page).locator("#labelling").is_visible():
@@ -191,7 +195,8 @@ def test_a_mask_is_drawn_kept_through_a_reload_and_trained_on(serve, visit, tmp_
         press(page, key)
     drag((20, 12))
     press(press(page, "Enter"), "Enter")
-    expect(page.locator("#note")).to_contain_text("starts from the model's guess")
+    expect(page.locator("#headline")).to_have_text("New samples are waiting.")
+    expect(press(settled(page), "Enter").locator("#note")).to_contain_text("starts from the model's guess")
     expected = np.zeros((40, 40))
     expected[4:21, 9:31], expected[6:19, 11:29] = 1, 2
     (file,) = run.site("site-1").glob("masks/*.png")

@@ -3,6 +3,7 @@
 For an MLP, or a head on frozen features, building and walking the graph costs more than the arithmetic.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,7 +18,7 @@ from feal.tasks.losses import ANNEALING_ROUNDS
 
 @dataclass(frozen=True)
 class Dense:
-    layers: list[tuple[Tensor, Tensor]]
+    layers: Sequence[tuple[Tensor, Tensor]]
     """Weights and biases, with a ReLU between each two."""
     slope: Slope
 

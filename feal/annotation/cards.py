@@ -14,6 +14,7 @@ from feal.data import SiteData, files
 from feal.data.inputs import Features, Signals
 from feal.data.media import audio, images, intensity, volumes
 from feal.maths.arrays import Array
+from feal.schema import Levels
 from feal.storage import records, store
 
 FOLDER = "cards"
@@ -73,7 +74,7 @@ class Cards:
                 card.span, frames = (start, end), math.ceil(pixels.shape[2] * (end - start) / sound.seconds)
                 pixels = pixels[:, ::-1, :frames]
             elif path:
-                picture = _original(path, card.id)
+                picture = _original(path, card.id, pool.shown.intensity)
             picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             self._write(ticket, ".png", picture)
@@ -105,11 +106,11 @@ class Cards:
         store.write_bytes(self.file(ticket, suffix), content.getvalue())
 
 
-def _original(path: str, sample: str) -> Image.Image:
+def _original(path: str, sample: str, window: Levels | None) -> Image.Image:
     """At its own size, and turned as the model sees it. None of the file's metadata comes along."""
-    if files.has_suffix(path, files.VOLUMES):
-        return Image.fromarray(volumes.read_channels(path)[0][slice_of(sample)])
-    found = images.read(path)
+    if files.kind(path) == files.VOLUMES:
+        return Image.fromarray(volumes.read_channels(path, window)[0][slice_of(sample)])
+    found = images.read(path, window=window)
     page = found.pages[slice_of(sample) if len(found.pages) > 1 else 0]
     if page.mode in images.NUMBER_MODES:
         values = np.asarray(page)

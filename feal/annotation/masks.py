@@ -83,7 +83,7 @@ def slice_of(sample: str) -> int:
 
 def _require_pair(mask: Path, image: str) -> None:
     """A picture's mask may be drawn at another scale, but not in another shape."""
-    is_volume = files.has_suffix(image, files.VOLUMES)
+    is_volume = files.kind(image) == files.VOLUMES
     if files.has_suffix(mask, files.VOLUMES) != is_volume:
         raise InputError(f"the mask of {image} should be {'a NIfTI file' if is_volume else 'a picture'}.")
     if is_volume:

@@ -68,7 +68,7 @@ class DataConfig(Section):
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
     intensity: Annotated[list[float], AfterValidator(_rising)] | None = None
     """The values that are black and white in volumes and in images of more than 8 bits, as in `[-160, 240]`.
-    Unset: one scale is found from all images, and each volume has its own."""
+    Unset: one scale is found from all images, each volume has its own, and CT in DICOM has ±1000."""
     empty_slices: bool = True
     """Keep the slices of a volume whose mask is all background."""
     sample_rate: Annotated[int, Field(ge=1000, le=96_000)] = 4000

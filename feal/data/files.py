@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import unicodedata
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,7 +12,8 @@ from urllib.parse import unquote
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
 VOLUMES = (".nii", ".nii.gz")
 AUDIO = (".wav", ".flac", ".ogg")
-MEDIA = IMAGES + VOLUMES + AUDIO
+DICOM = (".dcm", ".dicom", ".ima")
+MEDIA = IMAGES + VOLUMES + AUDIO + DICOM
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")
 TABLES = (*SPREADSHEETS, ".tab", ".parquet")
 
@@ -20,7 +22,24 @@ def has_suffix(name: str | Path, suffixes: tuple[str, ...]) -> bool:
     return str(name).lower().endswith(suffixes)
 
 
+def is_dicom(path: str | Path) -> bool:
+    """Scanners often give their files no suffix, or a number for one."""
+    if has_suffix(path, (*MEDIA, *TABLES)) or not os.path.isfile(path):  # noqa: PTH113
+        return has_suffix(path, DICOM)
+    with suppress(OSError), Path(path).open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+    return False
+
+
+def is_series(path: str | Path) -> bool:
+    """Whether it is a folder that stands for a volume."""
+    is_folder = not has_suffix(path, MEDIA) and Path(path).is_absolute() and os.path.isdir(path)  # noqa: PTH112
+    return is_folder and any(map(is_dicom, children(Path(path))))
+
+
 def kind(name: str) -> tuple[str, ...]:
+    if is_series(name):
+        return VOLUMES
     return next((suffixes for suffixes in (VOLUMES, AUDIO) if has_suffix(name, suffixes)), IMAGES)
 
 
@@ -89,7 +108,7 @@ class Finder:
         direct = self._direct(cell)
         for form in (None, "NFC", "NFD"):
             spelling = unicodedata.normalize(form, direct) if form else direct
-            if os.path.isfile(spelling):  # noqa: PTH113
+            if os.path.isfile(spelling) or is_series(spelling):  # noqa: PTH113
                 return [spelling]
         typed = _folded(posixpath.normpath(cell.replace("\\", "/")))
         found = self._ending(typed) or self._ending(unquote(typed))

@@ -10,7 +10,6 @@ _AS_TABLE = "Save the table as .csv or .parquet"
 _AS_ARRAYS = "Save the data as .npz or .csv"
 _AS_NIFTI = "Convert the files to NIfTI, or to PNG"
 _MEDIA = {
-    "DICOM": (".dcm .dicom .ima", _AS_NIFTI),
     "NRRD": (".nrrd .nhdr", _AS_NIFTI),
     "MetaImage": (".mha .mhd", _AS_NIFTI),
     "Analyze": (".img .hdr", _AS_NIFTI),
@@ -72,6 +71,4 @@ def _by_content(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         start = file.read(1 << 16)
-    if start[128:132] == b"DICM":
-        return "DICOM"
     return next((name for opening, name in _OPENINGS.items() if opening in b"\n" + start.lower()), None)

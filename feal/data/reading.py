@@ -51,8 +51,8 @@ def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:
         cells = pd.unique(dataset.table[column].to_numpy(object))
         used.update((path for own in cells for path in own) if column.startswith("more_") else cells)
     start = len(f"{root}/")
-    inside = {path[start:].replace("\\", "/") for path in used}
-    return [name for name in names if name not in inside]
+    inside = {path[start:].replace("\\", "/") for path in used if path}
+    return [name for name in names if name not in inside and name.rpartition("/")[0] not in inside]
 
 
 def summarised(names: list[str]) -> list[str]:

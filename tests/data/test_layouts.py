@@ -29,7 +29,7 @@ def lay(save, tmp_path):
             if ".nii" in name:
                 nibabel.save(nibabel.Nifti1Image(np.dstack([pixels] * 2), np.eye(4)), save(name, b""))
             else:
-                save(name, b"\0" * 128 + b"DICM" if name.endswith(".dcm") else pixels)
+                save(name, b"\0" * 128 + b"DICM" if name.endswith((".dcm", ".nrrd")) else pixels)
         return tmp_path
 
     return write
@@ -132,9 +132,10 @@ def test_tables_beside_files(lay, save, simulate, patterns, tables):
         (["p/f{i}.png", "q/g{i}.png", "r/h{i}.png"], rows("n,label", "z{i},{c}"), "data.path"),
         (["i/{i}.png"], rows("image,p,q", "{i}.png,1,{x}"), "multi-label"),
         (["i/{i}.png"], rows("image,label", "{i}.png,p|{c}"), "multi-label.*data.task=classification"),
-        (["scans/s{i}.dcm"], rows("path,label", "s{i}.dcm,{c}"), "is DICOM"),
-        (["scans/s{i}.dcm", "*{c}/{i}.png"], None, "is DICOM"),
-        (["{c}/s{i}.dcm"], None, "is DICOM"),
+        (["scans/s{i}.nrrd"], rows("path,label", "s{i}.nrrd,{c}"), "is NRRD"),
+        (["scans/s{i}.nrrd", "*{c}/{i}.png"], None, "is NRRD"),
+        (["{c}/s{i}.nrrd"], None, "is NRRD"),
+        (["{c}/s{i}.dcm"], None, "Cannot read the DICOM file"),
         (
             ["imagesTr/c{i}_0000.png", "imagesTr/c0_0001.png", "*labelsTr/c{i}.png"],
             None,

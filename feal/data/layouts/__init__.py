@@ -12,7 +12,7 @@ from feal.config.data import BUILT_IN
 from feal.data import files, formats, reading
 from feal.data.dataset import Dataset, Request
 from feal.data.layouts import archives, built_in, folders, listings, published, series, tabular
-from feal.data.media import likeness
+from feal.data.media import dicom, likeness
 from feal.errors import InputError, did_you_mean
 
 _MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt|data?)")
@@ -40,7 +40,7 @@ def read(request: Request) -> Dataset:
 
 
 def _file(path: Path, request: Request) -> Dataset:
-    if files.has_suffix(path, files.MEDIA):
+    if files.has_suffix(path, files.MEDIA) or files.is_dicom(path):
         return folders.survey(path.parent, [path.name], request).read(request)
     if files.has_suffix(path, (".npz", ".npy")):
         return archives.read(path, request)
@@ -77,7 +77,11 @@ def _folder(folder: Path, request: Request) -> Dataset:
     if dataset := published.by_table(folder, request):
         return dataset
     names = files.walk(folder)
+    scans = {name for name in names if files.is_dicom(f"{folder}/{name}")}
+    names = [name for name in names if name not in scans]
     media = [name for name in names if files.has_suffix(name, files.MEDIA)]
+    if (media := sorted(media + dicom.gathered(folder, sorted(scans)))) == [""]:
+        return folders.survey(folder.parent, [folder.name], request).read(request)
     unread = [name for name in names if files.has_suffix(name, formats.UNREAD_MEDIA)]
     # Scans that are not read may come with masks that are, or with a figure.
     if 0 < len(media) <= 2 * len(unread) and (

@@ -29,7 +29,7 @@ class CaseReader:
 
     def picture(self, paths: Sequence[str], mask_paths: Sequence[str]) -> Case:
         shape = self.shape if len(paths) == 1 else (1, *self.shape[1:])
-        pictures = [images.read(path, 2 * max(shape[1:])) for path in paths]
+        pictures = [images.read(path, 2 * max(shape[1:]), self.scale.declared) for path in paths]
         channels, said = [], list[str]()
         for picture in pictures:
             pages = picture.pages

@@ -15,7 +15,7 @@ import pandas as pd
 from feal.data import cache, files, formats
 from feal.data.dataset import Account, Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
-from feal.data.media import audio, images, masks, remarks, volumes
+from feal.data.media import audio, dicom, images, masks, remarks, volumes
 from feal.data.media.cases import Case, CaseReader
 from feal.data.media.intensity import Extent, is_deep
 from feal.data.media.mask_tally import Tally
@@ -44,6 +44,10 @@ def read(
     decoder = _Decoder(table, request, shuffle)
     entry = cache.entry(decoder.subject(), decoder.version(), decoder.build)
     arrays, facts = entry.arrays, entry.facts
+    # An id that all files share was put there by an anonymiser.
+    if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
+        table["group"] = pd.Series(facts["patients"], table.index, object)
+        account = replace(account, taken=account.taken | {"group": "DICOM's patient ids"})
     stacked = (np.array(facts["slices"]) > 1) | (decoder.kind == files.VOLUMES)
     if stacked.any():
         table = _sliced(table, facts["slices"], stacked)
@@ -130,11 +134,12 @@ class _Decoder:
                 writer.append("masks", places)
                 writer.append("mask_digests", cache.row_digests(places))
             if self._hash_files:
-                writer.append("file_digests", cache.file_digest(self._paths[i]))
+                writer.append("file_digests", cache.file_digest(_files_of(self._paths[i])[0]))
             slices.append(len(decoded.pixels))
             said.update(dict.fromkeys(decoded.remarks, 1))
             self._request.report(i + 1, len(self._paths))
-        return {"slices": slices, "remarks": said, "levels": reader.scale.levels, **tally.facts()}
+        facts = {"slices": slices, "remarks": said, "levels": reader.scale.levels}
+        return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
 
     def _surveyed(self, reader: CaseReader) -> CaseReader:
         """With the shape and the intensity scale that suit all of the files."""
@@ -196,9 +201,19 @@ def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
 
 
 def _stamp(path: str) -> tuple[int, ...] | None:
-    """None if it is not a file."""
+    """None if it is neither a file nor a series."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        found = [os.stat(file) for file in _files_of(path)]  # noqa: PTH116
     except (OSError, ValueError):
         return None
-    return cache.marks(status) if stat.S_ISREG(status.st_mode) else None
+    return sum(map(cache.marks, found), ()) if stat.S_ISREG(found[0].st_mode) else None
+
+
+def _files_of(path: str) -> list[str]:
+    if not files.is_series(path):
+        return [path]
+    return [str(file) for file in files.children(Path(path)) if file.is_file()]
+
+
+def _patient(path: str) -> str:
+    return dicom.patient(path) if files.is_dicom(path) or files.is_series(path) else ""

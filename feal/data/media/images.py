@@ -13,10 +13,10 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from feal.data import files
 from feal.data.limits import MAX_PIXELS
-from feal.data.media import remarks, tiff
+from feal.data.media import dicom, remarks, tiff
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import DEFAULT_IMAGE_SIZE
+from feal.schema import DEFAULT_IMAGE_SIZE, Levels
 
 # Pillow would otherwise try every format that it knows, and for some it runs other programs.
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
@@ -86,6 +86,8 @@ def _shape(image: Image.Image) -> tuple[int, int, int]:
 
 def header(path: str) -> tuple[tuple[int, int, int], bool]:
     """Channels, height and width, and whether the pixels have more than 8 bits."""
+    if files.is_dicom(path):
+        return dicom.shape(path), False
     with opened(path) as image:
         return _shape(image), image.mode in NUMBER_MODES
 
@@ -94,8 +96,11 @@ def native_shape(path: str) -> tuple[int, int, int]:
     return header(path)[0]
 
 
-def read(path: str | Path, least_side: int | None = None) -> Picture:
-    """With `least_side`, a JPEG may come at a smaller size, which is quicker."""
+def read(path: str | Path, least_side: int | None = None, window: Levels | None = None) -> Picture:
+    """With `least_side`, a JPEG may come at a smaller size, which is quicker. `window` is for DICOM."""
+    if files.is_dicom(path):
+        frames = dicom.frames(path, window)
+        return Picture(list(map(Image.fromarray, frames)), (frames.shape[1], frames.shape[2]))
     with opened(path) as image:
         size, orientation = _shape(image)[1:], _orientation(image)
         # An MPO's other frames are previews or depth maps.

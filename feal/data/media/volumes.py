@@ -1,4 +1,4 @@
-"""NIfTI volumes as stacks of slices."""
+"""NIfTI volumes and DICOM series as stacks of slices."""
 
 import math
 import zlib
@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from feal.data import files
 from feal.data.limits import MAX_CHANNELS, MAX_VOXELS
-from feal.data.media import grids, intensity, remarks
+from feal.data.media import dicom, grids, intensity, remarks
 from feal.data.media.masks import Mask
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -25,7 +26,8 @@ def _opened(path: str, most_channels: int = MAX_CHANNELS) -> Iterator[Any]:
         raise InputError(f"Reading {path} needs nibabel: pip install nibabel.") from None
     faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
     try:
-        volume: Any = nibabel.load(path)
+        series: Any = dicom.Series.of(path) if files.is_series(path) else None
+        volume: Any = nibabel.Nifti1Image(series, series.affine) if series else nibabel.load(path)
         if math.prod(volume.shape) > MAX_VOXELS:
             raise InputError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or shrink it.")
         if math.prod(volume.shape[3:]) > most_channels or volume.get_data_dtype().kind not in "iuf":
@@ -62,12 +64,13 @@ def read_channels(path: str, window: Levels | None = None) -> list[Array]:
     """uint8 slices of each channel, scaled to the window or between its 0.5th and 99.5th percentiles."""
     with _opened(path) as volume:
         every = np.nan_to_num(volume.get_fdata(dtype=np.float32), posinf=0, neginf=0)
-        channels = []
+        series = volume.dataobj if isinstance(volume.dataobj, dicom.Series) else None
+        window, channels = window or (series.window if series else None), []
         for voxels in np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0):
             black, white = window or np.percentile(voxels, (0.5, 99.5))
             black, white = (black, white) if white > black else (voxels.min(), voxels.max())
             channels.append(intensity.to_bytes(_upright(volume, voxels, volume), float(black), float(white)))
-        return channels
+        return [255 - channel for channel in channels] if series and series.inverted else channels
 
 
 def share_a_grid(path: str, other_path: str) -> bool:

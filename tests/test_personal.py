@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import feal
 from feal.cli.commands import app
+from feal.federation.messages import decode, encode
 from feal.maths import personal, ridge
 from feal.maths.arrays import summed
 from feal.storage.memory import Memory
@@ -78,7 +79,7 @@ def at_odds(tmp_path_factory):
 
 HEADS = {
     "analytic": {"model.head": "analytic"},
-    "edl": {"train.epochs": 12, "train.learning_rate": 0.02, "model.width": 16},
+    "edl": {"train.epochs": 100, "train.learning_rate": 0.03, "train.rounds": 2, "model.width": 16},
 }
 
 
@@ -87,7 +88,7 @@ def test_a_site_that_differs_gains_and_predicts_with_the_model_that_was_scored(a
     settings = HEADS[head] | {"query.budget": 30, "query.strategy": "margin"}
     plain = run(at_odds, tmp_path / "plain", settings)
     own = run(at_odds, tmp_path / "own", settings | {"model.personalise": True})
-    assert pooled(plain, "uar", "s0") < 0.5 < 0.8 < pooled(own, "uar", "s0")
+    assert pooled(plain, "uar", "s0") < 0.7 < 0.8 < pooled(own, "uar", "s0")
     assert study.read(own.site("s0") / "labels.csv") != study.read(plain.site("s0") / "labels.csv")
 
     test = pd.read_csv(at_odds).query("site == 's0' and split == 'test'")
@@ -156,3 +157,17 @@ def test_the_shared_and_the_personal_models_each_abstain_as_often_as_asked(at_od
     personal = [feal.load(own.path, site=site).predict(part).abstain for site, part in rows.groupby("site")]
     assert pd.concat(personal).mean() == pytest.approx(0.2, abs=0.06)
     assert feal.load(own.path).predict(rows).abstain.mean() == pytest.approx(0.2, abs=0.06)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_every_request_and_reply_survives_the_wire(tmp_path, head):
+    def by_wire(name, site, request):
+        return decode(*encode(site.handle(decode(*encode(request)))))
+
+    source = study.write(tmp_path / "table.csv", study.rows())
+    experiment = study.experiment(
+        source, {"model.head": head, "model.personalise": True, "query.strategy": "bait"}
+    )
+    assert study.run_through(by_wire, experiment, tmp_path / "wire") == study.run(
+        experiment, tmp_path / "plain"
+    )

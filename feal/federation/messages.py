@@ -136,7 +136,11 @@ def encode(message: Message) -> tuple[str, str, Arrays]:
 
 def decode(kind: str, fields: str, arrays: Arrays) -> Message:
     """The inverse of `encode`. Raises `ValueError` for anything that is not a well-formed message."""
-    kinds = {cls.__name__: cls for cls in (*Message.__subclasses__(), *Request.__subclasses__())}
+    kinds = {cls.__name__: cls for cls in _descendants(Message)}
     if kind not in kinds:
         raise ValueError(f"unknown kind of message '{kind}'")
     return kinds[kind].model_validate_json(fields).model_copy(update={"arrays": arrays})
+
+
+def _descendants(kind: type[Message]) -> list[type[Message]]:
+    return [own for child in kind.__subclasses__() for own in (child, *_descendants(child))]

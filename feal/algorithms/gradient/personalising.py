@@ -17,6 +17,8 @@ from feal.maths.arrays import Arrays
 from feal.models import Network
 
 _NORMALISERS = nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm
+RATE, EPOCHS = 0.03, 5
+"""As multiples of a round's. At the full rate, a fresh Adam's first steps undo what the federation learnt."""
 
 
 class Personalise(Request):
@@ -64,6 +66,7 @@ class Personalising(Around):
         yield from self._inner.fit(federation, state, previous)
         record = state.record
         lesson = self._schedule.afterwards(record.cycle, record.all_labels)
+        lesson = lesson.model_copy(update={"rate": RATE * lesson.rate, "epochs": EPOCHS * lesson.epochs})
         request = Personalise(cycle=record.cycle, lesson=lesson, arrays=state.weights)
         with federation.phase("train"):
             step = f"the personal models of cycle {record.cycle}"

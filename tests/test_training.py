@@ -247,7 +247,13 @@ def test_a_gpu_has_an_index_and_gives_the_same_result_twice(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"model.evidence": "relu"}, {"model.frozen": True, "train.regulariser": 0.3}]
+    "settings",
+    [
+        {},
+        {"data.source": "digits"},
+        {"model.evidence": "relu"},
+        {"model.frozen": True, "train.regulariser": 0.3},
+    ],
 )
 def test_a_dense_networks_gradients_by_hand_train_as_autograds_do(tmp_path, monkeypatch, settings):
     source, used, by_hand = made_up.table(tmp_path), [], Dense.of

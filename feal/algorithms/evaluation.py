@@ -11,7 +11,7 @@ from feal.data import Samples
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of, zeros
-from feal.maths.arrays import Array, Arrays, add_to, part, prefixed, summed
+from feal.maths.arrays import Array, Arrays, add_to, part, prefixed
 from feal.metrics import Metric, Scorer, novelty, ranking
 from feal.metrics.classification import CONFUSION
 from feal.metrics.metric import POOLED_ONLY
@@ -104,12 +104,12 @@ class Evaluation(Statistic[Evaluate]):
 
     def layout(self, request: Evaluate) -> Layout:
         """A site sends zeros for a set that it lacks."""
-        scorer = Scorer(self.metrics)
-        scorer.add(*self.learner.task.blank(), np.ones(1, bool))
         histograms = {name: np.zeros(novelty.BINS, np.int32) for name in self._watched(request)}
-        tally = scorer.total | {"tested": np.array(0)} | prefixed("uncertainty", histograms)
+        tally = self._blank | {"tested": np.array(0)} | prefixed("uncertainty", histograms)
         watched = {f"probe/{name}": form for name, form in probe.layout(self.learner).items()}
-        return layout_of(summed(prefixed(variant, tally) for variant in request.variants())) | watched
+        return {
+            name: form for v in request.variants() for name, form in layout_of(prefixed(v, tally)).items()
+        } | watched
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
         learner, data = self.learner, site.data
@@ -162,6 +162,12 @@ class Evaluation(Statistic[Evaluate]):
             )
             for variant, omega in request.variants().items()
         }
+
+    @cached_property
+    def _blank(self) -> Arrays:
+        scorer = Scorer(self.metrics)
+        scorer.add(*self.learner.task.blank(), np.ones(1, bool))
+        return scorer.total
 
     @cached_property
     def _scale(self) -> novelty.Scale:

@@ -172,6 +172,6 @@ def _not_finite(arrays: Arrays) -> str | None:
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf":
             return f"it sent {name} as {array.dtype}"
-        if not np.isfinite(array).all():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
             return f"it sent NaN or infinity in {name}; a lower train.learning_rate may help"
     return None

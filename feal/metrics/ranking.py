@@ -30,10 +30,11 @@ class Ranking(SetMetric):
         bins = min(max(CELLS // classes, FEWEST_BINS), MOST_BINS)
         position = np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5
         levels, steps = np.divmod(np.minimum(position * bins * STEPS, bins * STEPS - 1).astype(int), STEPS)
-        histograms, exact = np.empty((classes, 2, 2, bins), np.int32), np.zeros(3)
+        histograms, exact = np.zeros((classes, 2, 2, bins), np.int32), np.zeros(3)
         for c in range(classes):
             own = targets == c
-            histograms[c] = _counts(levels[:, c], own, bins), _counts(levels[:, c], own, bins, steps[:, c])
+            np.add.at(histograms[c, 0], (own.astype(np.intp), levels[:, c]), 1)
+            np.add.at(histograms[c, 1], (own.astype(np.intp), levels[:, c]), steps[:, c])
             exact += _areas(_counts(np.unique(p[:, c], return_inverse=True)[1], own, len(p)))
         return {HISTOGRAMS: histograms, "ranking": exact}
 
@@ -76,8 +77,8 @@ def _ordered(histograms: Array) -> Array:
     return np.repeat(levels // np.maximum(spread, 1), spread, axis=1)
 
 
-def _counts(levels: Array, own: Array, size: int, weights: Array | None = None) -> Array:
-    return np.bincount(own * size + levels, weights, 2 * size).reshape(2, size)
+def _counts(levels: Array, own: Array, size: int) -> Array:
+    return np.bincount(own * size + levels, minlength=2 * size).reshape(2, size)
 
 
 def _at_or_above(counts: Array) -> Array:

@@ -115,12 +115,15 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
     return "".join(line[:-2] + "\n" for line in lines).encode()
 
 
+_FLAGS = bool, np.bool_
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, bool | np.bool_):
+    if type(value) is float:
+        return value
+    if isinstance(value, _FLAGS):
         return "true" if value else "false"
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return "'" + value

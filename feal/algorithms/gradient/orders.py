@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,7 +22,8 @@ def balanced(strata: Array, rng: np.random.Generator, cap: float = math.inf) -> 
     over `cap` times the data, the common size is lowered and larger classes are subsampled.
     """
     ordered = strata.argsort(kind="stable")
-    edges = accumulate(np.unique(strata, return_counts=True)[1].tolist(), initial=0)
+    classes = strata[ordered]
+    edges = [0, *((classes[1:] != classes[:-1]).nonzero()[0] + 1).tolist(), len(strata)]
     members = [ordered[start:end] for start, end in pairwise(edges)]
     size = int(min(max(map(len, members)), cap * len(strata) / len(members)))
     drawn = []

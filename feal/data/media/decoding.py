@@ -179,10 +179,12 @@ class _Decoder:
                 raise InputError(f"{where(self._table, place)}: {error}") from None
 
         threads = min(8, os.cpu_count() or 1)
-        ahead = threads * (1 if self.kind == files.VOLUMES else 16)
+        count, at_once = len(self._paths), 1 if self.kind == files.VOLUMES else 16
+        tasks = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]
         with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(self._paths), ahead):
-                yield from pool.map(located, range(start, min(start + ahead, len(self._paths))))
+            for start in range(0, len(tasks), threads):
+                for done in pool.map(lambda task: list(map(located, task)), tasks[start : start + threads]):
+                    yield from done
 
     def _decode(self, place: int, reader: CaseReader) -> Case:
         paths, mask_paths = self._channels[place], self.masks[place] if self.masks else ()

@@ -196,19 +196,17 @@ def parts(data: str) -> Iterator[Row]:
 
 
 def variants() -> Iterator[Row]:
-    yield "The preset with", *(f"{title}, {data}" for data in FEW for title in ("UAR", "Sites"))
+    yield "The preset with", "UAR", "Mean of sites"
+    yield "`recommended`, its own", *pooled_and_sites(preset("cells"))
     for name in "random", "uherding", "dropquery", "bait":
-        yield (
-            f"`{name}`",
-            *(c for data in FEW for c in pooled_and_sites(study(f"{data}-rivals", strategy=name))),
-        )
+        yield f"`{name}`", *pooled_and_sites(study("cells-rivals", strategy=name))
     for title, *settings in (
         ("FEAL, without views or personal heads", "none", False),
         ("FEAL, with views", "auto", False),
         ("FEAL, with personal heads", "none", True),
         ("FEAL, with both", "auto", True),
     ):
-        yield title, *(c for data in FEW for c in pooled_and_sites(preset(data, *settings, name="feal")))
+        yield title, *pooled_and_sites(preset("cells", *settings, name="feal"))
 
 
 def upright() -> Iterator[Row]:

@@ -18,7 +18,7 @@ from feal.storage.records import Cost, CycleRecord
 
 Reply = TypeVar("Reply", bound=Message)
 OPENING = "the opening"
-REPLY_BYTES = 160 << 20
+REPLY_BYTES = 128 << 20
 """Sites are asked a few at a time, where their replies together would be larger than this."""
 
 
@@ -83,7 +83,9 @@ class Federation:
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
     ) -> dict[str, Arrays]:
         """A statistic from each site, for what needs them apart. The requests share one layout."""
-        return dict(self.stream(statistic, requests, step))
+        layout = statistic.layout(next(iter(requests.values()))) if requests else {}
+        replies = self.ask(requests, Computed, step, lambda reply: departure(reply.arrays, layout))
+        return {site: reply.arrays for site, reply in replies.items()}
 
     def stream(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str

@@ -29,7 +29,7 @@ def lay(save, tmp_path):
             if ".nii" in name:
                 nibabel.save(nibabel.Nifti1Image(np.dstack([pixels] * 2), np.eye(4)), save(name, b""))
             else:
-                save(name, b"\0" * 128 + b"DICM" if name.endswith((".dcm", ".nrrd")) else pixels)
+                save(name, b"\0" * 132 if name.endswith((".dcm", ".nrrd")) else pixels)
         return tmp_path
 
     return write

@@ -1,5 +1,6 @@
 """Small generated data sets, and a quick run on them."""
 
+import nibabel
 import numpy as np
 import pandas as pd
 import soundfile
@@ -43,6 +44,42 @@ def pictures(folder, count=48, size=16, masks=False):
         rows.append(row | ({"mask": f"{i}-mask.png"} if masks else {"label": ["red", "green"][i % 2]}))
     pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
     return folder / "manifest.csv"
+
+
+def scans(folder, count=16, masks=False, spacing=(1, 1, 2)):
+    """NIfTI files of about 20 × 18 × 12 voxels. Every other has a bright box, or with `masks` all."""
+    rng, rows = np.random.default_rng(0), []
+    for i in range(count):
+        shape = (20 + i % 3, 18, 12 + i % 2 * masks)
+        mask, corner = np.zeros(shape, np.uint8), rng.integers(1, 6, 3)
+        mask[tuple(map(slice, corner, corner + np.array([10, 8, 5])))] = masks or i % 2
+        row = {
+            "path": f"{i}.nii.gz",
+            "site": f"s{i // 2 % 2}",
+            "split": "train" if i < 0.75 * count else "test",
+        }
+        row |= {"mask": f"{i}-mask.nii.gz"} if masks else {"label": ["clear", "lesion"][i % 2]}
+        for name, voxels in {"path": rng.normal(4.0 * mask).astype(np.float32), "mask": mask}.items():
+            if name in row:
+                nibabel.save(nibabel.Nifti1Image(voxels, np.diag([*spacing, 1])), folder / row[name])
+        rows.append(row)
+    pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
+    return folder / "manifest.csv"
+
+
+def findings(folder, rows=360, shares=(0.5, 0.25, 0.1)):
+    """A table in which each of the labels a, b and c shifts a feature of its own. Gives the flags too."""
+    rng = np.random.default_rng(0)
+    flags = pd.DataFrame(rng.random((rows, 3)) < shares, columns=list("abc")).astype(int)
+    frame = pd.DataFrame(rng.normal(size=(rows, 3)) + 3 * flags.to_numpy(), columns=list("xzw"))
+    frame = frame.assign(
+        id=[f"p{i:04}" for i in range(rows)],
+        label=["|".join(flags.columns[row == 1]) or "none" for row in flags.to_numpy()],
+        site=[f"s{i % 3}" for i in range(rows)],
+        split=np.where(np.arange(rows) < 0.7 * rows, "train", "test"),
+    )
+    frame.to_csv(folder / "table.csv", index=False)
+    return folder / "table.csv", flags.set_index(frame.id)
 
 
 def signals(folder, name="Waves", frequencies=(2, 5), count=60):

@@ -104,3 +104,31 @@ def test_somebody_elses_file_is_not_replaced_by_the_card(tmp_path):
     (tmp_path / "model.md").write_text("mine")
     with pytest.raises(feal.InputError, match="would replace"):
         exported(run)
+
+
+def test_several_labels(tmp_path):
+    source, _ = made_up.findings(tmp_path)
+    run = made_up.run(source, tmp_path / "run", {"calibration.validation": 0.5, "train.oversample": False})
+    assert max(run.cycles()[-1].omega) > 1
+    session, described = exported(run)
+    inputs = pd.read_csv(source)[[column["name"] for column in described["columns"]]].to_numpy(np.float32)
+    assert_same(session, inputs, feal.load(run.path), source)
+    assert session.run(None, {"input": inputs})[1].shape == (360, 2, 3)
+
+
+@pytest.mark.parametrize("kind", ["masks in windows", "diagnoses", "frozen"])
+def test_whole_volumes(tmp_path, kind):
+    rng, masks = np.random.default_rng(0), kind.startswith("masks")
+    voxels = rng.integers(0, 256, (12, 9, 10, 14), np.uint8)
+    np.savez(
+        source := tmp_path / "v.npz",
+        x=voxels,
+        **{"masks": voxels > 160} if masks else {"y": np.arange(12) % 2},
+    )
+    settings = {"query.budget": 2, "data.sites": 2, "model.patch": [9, 10, 8], "model.width": 2}
+    run = made_up.run(
+        source,
+        tmp_path / "run",
+        settings | (SMALL | {"model.frozen": True, "data.image_size": None} if kind == "frozen" else {}),
+    )
+    assert_same(exported(run)[0], voxels[:, None].astype(np.float32) / 255, feal.load(run.path), voxels)

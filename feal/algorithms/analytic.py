@@ -2,38 +2,66 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feal.algorithms.algorithm import Algorithm, Fitted, Previous, Stage
 from feal.algorithms.omega import OmegaSearch, Outputs
-from feal.algorithms.ridge_sums import Design, Problem, RidgeSums, Solved, Summing
+from feal.algorithms.ridge_sums import Design, Problem, RidgeSums, Solved, Summing, Total
 from feal.algorithms.state import State
 from feal.federation.federation import Federation
+from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic
 from feal.maths import personal, ridge
-from feal.maths.arrays import Array, Arrays
-from feal.models import Network, views
+from feal.maths.arrays import Array, Arrays, part, prefixed
+from feal.models import Network, per_label, views
+from feal.schema import IGNORED
 
 
-class Adopt(Problem):
-    """The site completes its own head and keeps it. Arrays: a `Solved`."""
+class Adopt(Request):
+    """The site completes its own head and keeps it. Arrays: the fits."""
 
+
+class Fit(NamedTuple):
+    """One regression, solved. A model has one, or in multi-label data one for each label."""
+
+    problem: Problem
+    solved: Solved
     temperature: float
 
+    @property
+    def known(self) -> Array:
+        return np.array(self.problem.class_weights) > 0
 
-def leave_one_out(design: Design, site: SiteView, cycle: int, fit: Arrays) -> Outputs:
-    """What ω is judged by: each label's prediction by the fit without it."""
-    weights, own_ridge = fit["class_weights"], float(fit["own_ridge"]) or None
-    problem = Problem(cycle=cycle, class_weights=weights.tolist(), view=int(fit["view"]), own_ridge=own_ridge)
-    own = design.regression(site, problem)
-    return [
-        (
-            ridge.probabilities(Solved.of(fit).left_out(own), float(fit["temperature"]), weights > 0),
-            own.labels,
+
+def _as_arrays(fits: list[Fit]) -> Arrays:
+    arrays: Arrays = {}
+    for place, (problem, solved, temperature) in enumerate(fits):
+        named = problem.model_dump(exclude={"cycle"}, exclude_none=True) | {"temperature": temperature}
+        arrays |= prefixed(str(place), solved.arrays() | {name: np.array(own) for name, own in named.items()})
+    return arrays
+
+
+def _from_arrays(cycle: int, arrays: Arrays) -> Iterator[Fit]:
+    for place in sorted({name.partition("/")[0] for name in arrays}):
+        own = part(arrays, place)
+        problem = Problem(
+            cycle=cycle, **{name: own[name].tolist() for name in Problem.model_fields if name in own}
         )
-    ]
+        yield Fit(problem, Solved.of(own), float(own["temperature"]))
+
+
+def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) -> Outputs:
+    """What ω is judged by: each label's prediction by the fit without it."""
+    targets = site.labels(cycle).training.targets
+    p = np.ones((len(targets), design.classes, *targets.shape[1:]))
+    for fit in _from_arrays(cycle, arrays):
+        outputs = fit.solved.left_out(design.regression(site, fit.problem))
+        label = fit.problem.label
+        place: Any = ... if label is None else np.s_[targets[:, label] != IGNORED, :, label]
+        p[place] = ridge.probabilities(outputs, fit.temperature, fit.known)
+    return [(p, targets)]
 
 
 @dataclass(frozen=True)
@@ -50,17 +78,14 @@ class Analytic(Algorithm):
         yield Stage("fitting", 0.5)
         total = Summing(federation)
         counts = total.counts.sum(axis=0)
-        weights = ridge.class_weights(counts) if self.balanced else (counts > 0).astype(float)
         with federation.phase("train"):
-            problem, solved = self.sums.best_view(total, state.record.cycle, weights, counts)
-            temperature = self.sums.temperature(total, problem, solved)
-            state.weights = self._weights(problem, solved, temperature)
-            problem, solved, temperature = self._at_sites(federation, total, problem, solved, temperature)
+            fits = self._tempered(
+                total, self.sums.best_view(total, state.record.cycle, counts, self.balanced)
+            )
+            state.weights = self._weights(fits)
+            fits = self._at_sites(federation, total, fits)
         if self.omega:
-            named = problem.model_dump(include={"class_weights", "view"})
-            named |= {"own_ridge": problem.own_ridge or 0.0, "temperature": temperature}
-            fit = solved.arrays() | {name: np.array(value) for name, value in named.items()}
-            state.record.omega = self.omega.search(federation, fit, total.sites, counts, counts)
+            state.record.omega = self.omega.search(federation, _as_arrays(fits), total.sites, counts, counts)
 
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
         """In every role, the same fit on this site's labels alone."""
@@ -70,20 +95,23 @@ class Analytic(Algorithm):
 
         learner = self.sums.design.learner
         counts = learner.task.class_counts(site.labels(fitted.cycle).training.targets).sum(axis=0)
-        weights, view = ridge.class_weights(counts), views.chosen(fitted.weights)
-        problem = Problem(cycle=fitted.cycle, class_weights=weights.tolist(), view=view)
-        solved, _ = self.sums.solve(alone, problem, weights * counts)
-        return learner.copy(self._weights(problem, solved, self.sums.temperature(alone, problem, solved)))
+        solved = self.sums.best_view(alone, fitted.cycle, counts, among=[views.chosen(fitted.weights)])
+        return learner.copy(self._weights(self._tempered(alone, solved)))
 
-    def _at_sites(
-        self, federation: Federation, total: Summing, problem: Problem, solved: Solved, temperature: float
-    ) -> tuple[Problem, Solved, float]:
-        """The fit that the sites will use, given the shared one."""
-        return problem, solved, temperature
+    def _tempered(self, total: Total, solved: list[tuple[Problem, Solved]]) -> list[Fit]:
+        return [Fit(*own, self.sums.temperature(total, *own)) for own in solved]
 
-    def _weights(self, problem: Problem, solved: Solved, temperature: float) -> Arrays:
-        head = solved.spectrum.head(solved.ridge, temperature, _known(problem))
-        return head | views.choice(self.sums.design.learner.template.backbone, problem.view)
+    def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
+        """The fits that the sites will use, given the shared ones."""
+        return fits
+
+    def _weights(self, fits: list[Fit]) -> Arrays:
+        untrained = self.sums.design.learner.build(False)
+        weights = untrained.weights() | views.choice(untrained.backbone, fits[0].problem.view)
+        for fit in fits:
+            prefix = per_label.prefix(fit.problem.label)
+            weights |= fit.solved.spectrum.head(fit.solved.ridge, fit.temperature, fit.known, prefix)
+        return weights
 
 
 @dataclass(frozen=True)
@@ -95,10 +123,12 @@ class _OwnHead(Statistic[Adopt]):
         return {}
 
     def at_site(self, site: SiteView, request: Adopt) -> Arrays:
-        solved = Solved.of(request.arrays)
-        solution = solved.weights(self.design.regression(site, request))
-        weight = ridge.sharpened(solution, solved.offsets, request.temperature, _known(request))
-        site.memory.save_own(request.cycle, {"head.weight": weight.astype(np.float32)})
+        own = {}
+        for fit in _from_arrays(request.cycle, request.arrays):
+            solution = fit.solved.weights(self.design.regression(site, fit.problem))
+            weight = ridge.sharpened(solution, fit.solved.offsets, fit.temperature, fit.known)
+            own[f"{per_label.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
+        site.memory.save_own(request.cycle, own)
         return {}
 
 
@@ -109,21 +139,17 @@ class PersonalAnalytic(Analytic):
     def statistics(self) -> Sequence[Statistic[Any]]:
         return [*super().statistics, _OwnHead(self.sums.design)]
 
-    def _at_sites(
-        self, federation: Federation, total: Summing, problem: Problem, solved: Solved, temperature: float
-    ) -> tuple[Problem, Solved, float]:
-        mass = np.array(problem.class_weights) * total.counts.sum(axis=0)
-        changes: dict[str, Any] = {"own_ridge": personal.OWN_RIDGE * solved.ridge}
+    def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
+        fits, cycle = [self._personal(total, fit) for fit in fits], federation.record.cycle
+        requests = dict.fromkeys(federation.labelled, Adopt(cycle=cycle, arrays=_as_arrays(fits)))
+        federation.each(_OwnHead(self.sums.design), requests, f"the personal heads of cycle {cycle}")
+        return fits
+
+    def _personal(self, total: Summing, shared: Fit) -> Fit:
+        counts = shared.problem.among(total.counts)
+        changes: dict[str, Any] = {"own_ridge": personal.OWN_RIDGE * shared.solved.ridge}
         if self.balanced:
-            changes["class_weights"] = personal.class_weights(total.counts).tolist()
-        problem = problem.model_copy(update=changes)
-        solved, _ = self.sums.solve(total, problem, mass)
-        temperature = self.sums.temperature(total, problem, solved)
-        request = problem.asking(Adopt, temperature=temperature, arrays=solved.arrays())
-        step = f"the personal heads of cycle {problem.cycle}"
-        federation.each(_OwnHead(self.sums.design), dict.fromkeys(federation.labelled, request), step)
-        return problem, solved, temperature
-
-
-def _known(problem: Problem) -> Array:
-    return np.array(problem.class_weights) > 0
+            changes["class_weights"] = personal.class_weights(counts).tolist()
+        problem = shared.problem.model_copy(update=changes)
+        solved, _ = self.sums.solve(total, problem, counts.sum(axis=0) * shared.problem.class_weights)
+        return Fit(problem, solved, self.sums.temperature(total, problem, solved))

@@ -13,7 +13,7 @@ from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of, zeros
 from feal.maths.arrays import Array, Arrays, add_to, part, prefixed
 from feal.metrics import Metric, Scorer, novelty, ranking
-from feal.metrics.classification import CONFUSION
+from feal.metrics.classification import CONFUSION, MOST_CONFUSED
 from feal.metrics.metric import POOLED_ONLY
 from feal.models import Learner, Network
 from feal.storage.records import CycleRecord, Diagnostics, Limits, Score
@@ -92,7 +92,7 @@ class Evaluation(Statistic[Evaluate]):
                 record.intervals = {
                     name: ends for m in self.metrics for name, ends in m.intervals(pooled).items()
                 }
-                if ranking.HISTOGRAMS in pooled:
+                if ranking.HISTOGRAMS in pooled and not self.learner.task.multilabel:
                     sites = sum(not self.held_out(site) for site in tested if site)
                     limits.set_from = ranking.set_threshold(pooled[ranking.HISTOGRAMS], sites, self.coverage)
         if total:
@@ -125,9 +125,9 @@ class Evaluation(Statistic[Evaluate]):
         for samples, targets_of in sets:
             ends_case = _ends_of_cases(samples)
             for rows, alpha, features in learner.outputs(network, samples):
-                targets = targets_of(rows)
+                targets, spacings = targets_of(rows), samples.spacings(rows, learner.schema)
                 for variant, omega in request.variants().items():
-                    scorers[variant].add(learner.calibrated(alpha, omega), targets, ends_case[rows])
+                    scorers[variant].add(learner.calibrated(alpha, omega), targets, ends_case[rows], spacings)
                 if watched:
                     add_to(reply, self._histograms("test", network, alpha, features, request))
         ids = data.test.ids + audit.samples.ids
@@ -171,7 +171,7 @@ class Evaluation(Statistic[Evaluate]):
 
     @cached_property
     def _scale(self) -> novelty.Scale:
-        return self.learner.template.uncertainty_scale(len(self.learner.schema.classes))
+        return self.learner.template.uncertainty_scale(self.learner.task.outcomes)
 
     def _threshold(self, histogram: Array) -> float:
         return float(self._scale.quantiles(histogram, np.array(self.abstain)))
@@ -185,8 +185,8 @@ class Evaluation(Statistic[Evaluate]):
 
     def _diagnostics(self, pooled: Arrays, histograms: Mapping[str, Array], calibrated: bool) -> Diagnostics:
         percent, novel = np.linspace(0, 1, 101), part(dict(histograms), "ood")
-        confusion = pooled.get(CONFUSION, np.empty(0))
-        shown = zip(self.learner.schema.classes, pooled[ranking.HISTOGRAMS][: len(confusion)], strict=False)
+        confusion, classes = pooled.get(CONFUSION, np.empty(0)), self.learner.schema.classes
+        shown = zip(classes, pooled[ranking.HISTOGRAMS], strict=True) if len(classes) <= MOST_CONFUSED else ()
         curves = {name: ranking.roc_curve(counts, percent) for name, counts in shown}
         return Diagnostics(
             calibrated=calibrated,
@@ -223,7 +223,7 @@ def _ends_of_cases(samples: Samples) -> Array:
 
 def _absent_classes(record: CycleRecord, classes: list[str]) -> list[str]:
     notes = []
-    if unseen := [name for name, count in zip(classes, record.fitted_counts(), strict=True) if not count]:
+    if unseen := [name for name, count in zip(classes, record.fitted_counts(), strict=False) if not count]:
         notes.append(f"Cycle {record.cycle}: no site has a training label of {_listed(unseen)} yet.")
     for diagnostics in record.diagnostics if record.cycle == 1 else ():
         if untested := [name for name, n in zip(classes, diagnostics.recall[1], strict=True) if not n]:

@@ -8,7 +8,6 @@ import numpy as np
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
-from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays, part, prefixed, summed
 from feal.maths.calibration import Candidates
 from feal.models import Learner
@@ -47,8 +46,8 @@ class OmegaSearch(Statistic[Calibrate]):
             return self.task.omega_scores(total) if total else np.zeros(len(candidates))
 
         with federation.phase("calibrate"):
-            ceilings = calibration.ceilings(fitted, judging, self.min_labels)
-            return [float(weight) for weight in calibration.search(score, ceilings, self.min_gain)]
+            found = self.task.search_omega(score, fitted, judging, self.min_labels, self.min_gain)
+            return [float(weight) for weight in found]
 
     def layout(self, request: Calibrate) -> Layout:
         return layout_of(self._tally([self.task.blank()], request))

@@ -8,13 +8,12 @@ from feal.maths.arrays import Array, Arrays
 from feal.models import Learner, Network
 from feal.storage.records import Region
 
-SAMPLES, WITH_PIXELS = 300, 8
 MOST_REGIONS = 64
 
 
 def layout(learner: Learner) -> Layout:
     region = {} if learner.task.per_pixel else floats(region=(2, learner.feature_width), reach=(2,))
-    return floats(change=(3, len(learner.schema.classes))) | region
+    return floats(change=(3, learner.task.outcomes)) | region
 
 
 def watch(
@@ -24,10 +23,10 @@ def watch(
 
     `region` is the mean and variance of the features, and `reach` their radius and the number of samples.
     """
-    pool, before, classes = site.data.pool, site.memory.probe(cycle - 1), len(learner.schema.classes)
-    count = WITH_PIXELS if learner.task.per_pixel else SAMPLES
+    pool, before, classes = site.data.pool, site.memory.probe(cycle - 1), learner.task.outcomes
     rows = before.get(
-        "rows", np.sort(np.random.default_rng(site.seed("probe")).permutation(len(pool))[:count])
+        "rows",
+        np.sort(np.random.default_rng(site.seed("probe")).permutation(len(pool))[: learner.task.watched]),
     )
     if not len(rows):
         return {}

@@ -1,7 +1,7 @@
 """What sites compute for a ridge regression on their features, and how the server chooses its settings."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,6 +18,8 @@ from feal.maths import personal, ridge
 from feal.maths.arrays import Array, Arrays, part, prefixed
 from feal.maths.ridge import Regression, Spectrum
 from feal.models import Learner, views
+from feal.schema import IGNORED
+from feal.tasks.multilabel import by_outcome
 
 Total = Callable[[Statistic[Any], Any], Arrays]
 
@@ -31,8 +33,17 @@ class Problem(Request):
     own_ridge: float | None = None
     """If it is set, each site has a part of its own under this ridge."""
 
+    label: int | None = None
+    """In multi-label data, each label has a regression of its own, on the samples where it is known."""
+
+    def among(self, counts: Array) -> Array:
+        """Of class counts, those of its own outcomes."""
+        return counts if self.label is None else by_outcome(counts)[..., self.label]
+
     def asking(self, kind: type[Asked], **more: Any) -> Asked:
-        return kind(**self.model_dump(include={"cycle", "class_weights", "view", "own_ridge"}), **more)
+        return kind(
+            **self.model_dump(include={"cycle", "class_weights", "view", "own_ridge", "label"}), **more
+        )
 
 
 class Products(Problem):
@@ -90,7 +101,17 @@ class Design:
 
     @property
     def classes(self) -> int:
-        return len(self.learner.schema.classes)
+        return self.learner.task.outcomes
+
+    def problems(self, cycle: int, counts: Array, balanced: bool = True, view: int = 0) -> list[Problem]:
+        """The plain regressions for these class counts. A label that is never known has none."""
+        task, found = self.learner.task, []
+        for label in range(len(task.classes)) if task.multilabel else [None]:
+            problem = Problem(cycle=cycle, class_weights=[], view=view, label=label)
+            if (own := problem.among(counts)).any():
+                weights = ridge.class_weights(own) if balanced else (own > 0).astype(float)
+                found.append(problem.model_copy(update={"class_weights": weights.tolist()}))
+        return found
 
     def rows(self, samples: Samples, view: int) -> Array:
         inputs = samples.batch(np.arange(len(samples)), self.learner.schema).flatten(1).numpy()
@@ -101,15 +122,18 @@ class Design:
 
     def regression(self, site: SiteView, problem: Problem) -> Regression:
         labelled, weights = site.labels(problem.cycle).training, np.array(problem.class_weights)
+        targets = labelled.targets if problem.label is None else labelled.targets[:, problem.label]
+        known = np.flatnonzero((targets != IGNORED) | (problem.label is None))
+        samples, targets = labelled.samples.subset(known), targets[known]
         if problem.own_ridge is None:
-            return Regression(self.rows(labelled.samples, problem.view), labelled.targets, weights)
-        key = repr((problem.class_weights, problem.view, problem.own_ridge))
+            return Regression(self.rows(samples, problem.view), targets, weights)
+        key = repr((problem.class_weights, problem.view, problem.own_ridge, problem.label))
         if labelled not in self._personal or self._personal[labelled][0] != key:
             if self.levelled:
-                weights = weights * personal.levelling(np.bincount(labelled.targets, minlength=len(weights)))
+                weights = weights * personal.levelling(np.bincount(targets, minlength=len(weights)))
             sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(site.data.pool, problem.view))
-            x, scale = self.rows(labelled.samples, problem.view), personal.own_scale(*np.asarray(sums))
-            made = personal.PersonalRegression(x, labelled.targets, weights, scale, problem.own_ridge)
+            x, scale = self.rows(samples, problem.view), personal.own_scale(*np.asarray(sums))
+            made = personal.PersonalRegression(x, targets, weights, scale, problem.own_ridge)
             self._personal[labelled] = key, made
         return self._personal[labelled][1]
 
@@ -182,14 +206,21 @@ class RidgeSums:
         offsets = ridge.handicaps(spectrum.on_own_class(best) + sums.get("own", 0), mass)
         return Solved(spectrum, best, offsets), float(errors.min())
 
-    def best_view(self, total: Total, cycle: int, weights: Array, counts: Array) -> tuple[Problem, Solved]:
-        """The plain fit on the features that have the least leave-one-out error."""
-        problems = [
-            Problem(cycle=cycle, class_weights=weights.tolist(), view=view)
-            for view in range(self.design.candidates)
+    def best_view(
+        self, total: Total, cycle: int, counts: Array, balanced: bool = True, among: Iterable[int] = ()
+    ) -> list[tuple[Problem, Solved]]:
+        """The plain fits on the features that have the least leave-one-out error, of all or `among` some."""
+        each = (
+            self.design.problems(cycle, counts, balanced, view)
+            for view in among or range(self.design.candidates)
+        )
+        fits = (
+            [(p, *self.solve(total, p, p.among(counts) * p.class_weights)) for p in problems]
+            for problems in each
+        )
+        return [
+            (problem, solved) for problem, solved, _ in min(fits, key=lambda own: sum(fit[2] for fit in own))
         ]
-        fits = ((problem, *self.solve(total, problem, weights * counts)) for problem in problems)
-        return min(fits, key=lambda fit: fit[2])[:2]
 
     def temperature(self, total: Total, problem: Problem, solved: Solved) -> float:
         return ridge.best_temperature(

@@ -37,7 +37,8 @@ class StrategySums(Statistic[SumForStrategy]):
                     labels=tuple(range(classes)) * repeats,
                     width=learner.feature_width,
                     evidential=learner.evidential,
-                    pixels=learner.task.blank()[1].shape[1:],
+                    pixels=learner.task.blank()[1].shape[1:] if learner.task.per_pixel else (),
+                    multilabel=learner.task.multilabel,
                 ).pool()
             )
             for size, repeats in ((40, 2), (53, 3))

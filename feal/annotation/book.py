@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from feal.annotation.statement import REVIEW, Statement
 from feal.errors import FealError
@@ -44,15 +43,15 @@ class Book:
 
     def add(self, ticket: str, annotator: str, label: str | None, mask: Array | None, settles: bool) -> None:
         """It is on the disk when this returns."""
-        picture = io.BytesIO()
+        packed = io.BytesIO()
         if mask is not None:
-            Image.fromarray(mask).save(picture, "PNG")
+            np.savez_compressed(packed, mask=mask)
         row = (
             ticket,
             annotator,
             datetime.now(UTC).isoformat(timespec="seconds"),
             label,
-            picture.getvalue() or None,
+            packed.getvalue() or None,
         )
         with self._open() as database:
             database.execute("INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*row, settles))
@@ -66,10 +65,10 @@ class Book:
 
     def mask(self, given: Given) -> Array:
         with self._open() as database:
-            (picture,) = database.execute(
+            (packed,) = database.execute(
                 "SELECT mask FROM answers WHERE sequence = ?", [given.sequence]
             ).fetchone()
-        return np.asarray(Image.open(io.BytesIO(picture)))
+        return np.asarray(np.load(io.BytesIO(packed))["mask"])
 
     def statements(self, skip: str) -> Iterator[Statement]:
         for given in self.latest():

@@ -6,19 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import safetensors
 from PIL import Image
 from pydantic import BaseModel, Field
 
 from feal.annotation.masks import slice_of
 from feal.data import SiteData, files
 from feal.data.inputs import Features, Signals
-from feal.data.media import audio, images, intensity, volumes
+from feal.data.media import audio, images, intensity, volumes, whole
+from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Levels
+from feal.schema import Levels, Schema, coding_for
 from feal.storage import records, store
 
 FOLDER = "cards"
 LONGEST_SIDE, MOST_POINTS, MOST_FIELDS = 1600, 20_000, 2000
+MOST_VOXELS = 512 * 512 * 400
 
 
 class Card(BaseModel):
@@ -27,13 +30,20 @@ class Card(BaseModel):
     audit: bool = False
     picture: tuple[int, int] | None = None
     """The height and width of `TICKET.png`."""
+    slices: int | None = None
+    """A whole volume has so many such pictures, in `TICKET.safetensors`."""
     span: tuple[float, float] | None = None
     """The seconds of its recording that `TICKET.wav` holds."""
     fields: list[tuple[str, str]] = Field(default_factory=list)
     signal: list[list[float]] = Field(default_factory=list)
     guess: str | None = None
     outline: bool = False
-    """Whether `TICKET.guess.png` holds the model's mask, as class indices."""
+    """Whether `TICKET.guess.safetensors` holds the model's mask, as class indices."""
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The shape of a mask on it."""
+        return *filter(None, [self.slices]), *(self.picture or ())
 
 
 class Deck(BaseModel):
@@ -65,7 +75,11 @@ class Cards:
     def make(self, data: SiteData, row: int, ticket: str) -> Card:
         pool, card = data.pool, Card(ticket=ticket, id=data.pool.ids[row])
         place, path = pool.rows[row], pool.paths[row]
-        if pool.shown:
+        if pool.shown and pool.shown.modality == "volume":
+            slices = _slices(path, pool.shown.intensity) if path else pool.shown.values[place, 0]
+            store.write_arrays(self.file(ticket, ".safetensors"), {"slices": slices})
+            card.slices, card.picture = len(slices), (slices.shape[1], slices.shape[2])
+        elif pool.shown:
             pixels, picture = pool.shown.values[place], None
             if path and (sound := pool.shown.sound):
                 clip, (start, end) = audio.excerpt(path, *data.span(row))
@@ -77,7 +91,7 @@ class Cards:
                 picture = _original(path, card.id, pool.shown.intensity)
             picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            self._write(ticket, ".png", picture)
+            store.write_bytes(self.file(ticket, ".png"), _png(picture))
             card.picture = picture.height, picture.width
         elif isinstance(pool.inputs, Signals):
             series = pool.inputs.values[place]
@@ -87,13 +101,23 @@ class Cards:
             card.fields = _fields(pool.inputs, place)[:MOST_FIELDS]
         return card
 
-    def suggest(self, card: Card, guess: Array, classes: list[str]) -> None:
-        if guess.ndim and card.picture:
-            mask = images.resize(guess.astype(np.uint8), card.picture, nearest=True)
-            self._write(card.ticket, ".guess.png", Image.fromarray(mask))
+    def slice(self, card: Card, index: int) -> bytes:
+        """As a PNG file."""
+        if not 0 <= index < (card.slices or 0):
+            raise InputError("The sample has no such slice.")
+        with safetensors.safe_open(self.file(card.ticket, ".safetensors"), "np") as file:
+            return _png(Image.fromarray(file.get_slice("slices")[index : index + 1][0]))
+
+    def suggest(self, card: Card, guess: Array, schema: Schema) -> None:
+        if schema.task == "segmentation":
+            store.write_arrays(self.file(card.ticket, ".guess.safetensors"), {"mask": guess.astype(np.uint8)})
             card.outline = True
         else:
-            card.guess = classes[int(guess)]
+            card.guess = coding_for(schema).text(guess)
+
+    def outline(self, card: Card) -> Array:
+        mask = store.read_arrays(self.file(card.ticket, ".guess.safetensors"))[0]["mask"]
+        return whole.enlarged(mask, card.grid)
 
     def erase(self, ticket: str) -> None:
         for cycle, deck in self.decks():
@@ -101,9 +125,22 @@ class Cards:
         for file in self.folder.glob(f"{ticket}.*"):
             file.unlink()
 
-    def _write(self, ticket: str, suffix: str, picture: Image.Image) -> None:
-        picture.save(content := io.BytesIO(), "PNG", compress_level=1)
-        store.write_bytes(self.file(ticket, suffix), content.getvalue())
+
+def _png(picture: Image.Image) -> bytes:
+    picture.save(content := io.BytesIO(), "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def _slices(path: str, window: Levels | None) -> Array:
+    """A volume's first channel, at its own size unless that would burden a browser."""
+    if files.kind(path) == files.VOLUMES:
+        slices = volumes.read_channels(path, window)[0]
+    elif (numbers := (found := images.read(path, window=window)).numbers) is not None:
+        slices = intensity.to_bytes(numbers, *intensity.Extent.of(numbers)[:2])
+    else:
+        slices = np.concatenate([images.fit(page, (1, *found.size)) for page in found.pages])
+    scale = min(1, math.sqrt(MOST_VOXELS / slices.size))
+    return images.resize(slices, tuple(round(scale * side) for side in slices.shape[1:]))
 
 
 def _original(path: str, sample: str, window: Levels | None) -> Image.Image:

@@ -16,17 +16,16 @@ from feal.annotation.readers import Said
 from feal.annotation.statement import REVIEW, Statement
 from feal.annotation.tickets import Tickets, ticket
 from feal.data import SiteData
-from feal.errors import InputError, did_you_mean
+from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Schema, name_key
+from feal.schema import IGNORED, Schema, name_key
 
 
 class HumanOracle(Oracle):
     def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, folder: Path, suggest: bool) -> None:
         super().__init__(data, schema, ledger)
         self._data, self._folder, self._queue, self._suggest = data, folder, folder / "queue", suggest
-        self._index = {name_key(name): index for index, name in enumerate(schema.classes)}
-        self._skip = "skip this sample" if "skip" in self._index else "skip"
+        self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
         self._masks = MaskShelf(folder, self._queue, schema) if schema.task == "segmentation" else None
         self._cards = Cards(folder)
 
@@ -50,7 +49,7 @@ class HumanOracle(Oracle):
 
     def targets(self, entries: Sequence[Entry]) -> Array:
         if not self._masks:
-            return np.array([self._index[name_key(str(entry.label))] for entry in entries], np.int64)
+            return self._coding.targets(str(entry.label) for entry in entries)
         masks = np.empty((len(entries), *self._schema.shape[1:]), np.uint8)
         for place, (entry, row) in enumerate(zip(entries, self.rows(entries), strict=True)):
             is_own = entry.label == self._truth.labels[row]
@@ -71,7 +70,7 @@ class HumanOracle(Oracle):
             card.audit = entry.role == AUDIT
             opinion = None if card.audit else opinion
             if opinion and self._suggest:
-                self._cards.suggest(card, opinion.guess, self._schema.classes)
+                self._cards.suggest(card, opinion.guess, self._schema)
             score = round(opinion.uncertainty, 4) if opinion else None
             questions.append(queue.Question(entry.id, "", self._path(entry.id), score, card.ticket))
         self._cards.save(cycle, Deck(suggests=self._suggest, cards=list(cards.values())))
@@ -128,16 +127,14 @@ class HumanOracle(Oracle):
     def _label(self, statement: Statement, sample: str, earlier: str | None) -> str | None:
         text = statement.text
         if statement.drawing and self._masks:
-            return self._masks.drawn(statement.drawing())
-        if (key := name_key(text)) == self._skip:
+            return self._masks.drawn(statement.drawing(), self._path(sample))
+        if name_key(text) == self._skip:
             return None
         if self._masks:
             return self._masks.accept(text, sample, self._path(sample), earlier)
-        if key not in self._index:
-            raise InputError(
-                f"'{text}' is not a class. {did_you_mean(text, [*self._schema.classes, self._skip])}"
-            )
-        return self._schema.classes[self._index[key]]
+        if not (target := self._coding.target(text, self._skip)).ndim or (target != IGNORED).any():
+            return self._coding.text(target)
+        return None  # Nothing is known of it, as of one that is skipped.
 
     def _alike(self, first: str, second: str, sample: str) -> bool:
         return first == second or bool(self._masks and self._masks.alike(first, second, sample))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from feal.data import files
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema
+from feal.schema.coding import NONE
 
 CONTROL = "label"
 
@@ -47,11 +49,16 @@ def configuration(schema: Schema, tag: str, skip: str) -> str:
     if schema.task == "classification":
         # The Skip button leaves no trace in some exports, so skipping is a choice too.
         control, option, names = "Choices", "Choice", [*schema.classes, skip]
+    elif schema.task == "multilabel":
+        # A sample with no choice at all would leave no trace either.
+        control, option, names = "Choices", "Choice", [*schema.classes, NONE, skip]
     elif tag == "Image":
         control, option, names = "BrushLabels", "Label", schema.classes[1:]
     else:
         control, option, names = "Choices", "Choice", [skip]
     options = ElementTree.SubElement(view, control, name=CONTROL, toName="shown")
+    if schema.task == "multilabel":
+        options.set("choice", "multiple")
     for name in names:
         ElementTree.SubElement(options, option, value=name)
     ElementTree.indent(view)
@@ -111,8 +118,20 @@ def answers(path: Path, skip: str, schema: Schema) -> Iterator[Statement]:
             said = Statement(path.name, where, ticket, reader="" if reader is None else str(reader))
             if schema.task == "segmentation" and isinstance(value, list) and all(map(_is_drawing, value)):
                 yield said._replace(drawing=partial(_mask, value, schema))
+            elif schema.task == "multilabel":
+                yield from (
+                    said._replace(text=text) for text in filter(None, ["|".join(_choices(value, path))])
+                )
             else:
                 yield from (said._replace(text=text) for text in _choices(value, path))
+
+
+def in_cell(text: str, path: Path) -> str:
+    """Its CSV export writes several choices as JSON."""
+    with suppress(ValueError):
+        if text.startswith('{"choices"'):
+            return "|".join(_choices(json.loads(text), path))
+    return text
 
 
 def _is_drawing(value: Any) -> bool:

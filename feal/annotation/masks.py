@@ -8,7 +8,7 @@ import numpy as np
 
 from feal.data import files, read_mask
 from feal.data.media import images, volumes
-from feal.data.media.answers import as_png
+from feal.data.media.answers import as_file
 from feal.data.media.cases import same_aspect
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -49,9 +49,12 @@ class MaskShelf:
                 _require_pair(file, image)
         return self._keep(content, name)
 
-    def drawn(self, mask: Array) -> str:
+    def drawn(self, mask: Array, image: str | None) -> str:
         """Keep class indices that were drawn in a browser."""
-        return self._keep(as_png(mask, self._schema.mask_values), "drawn.png")
+        if mask.ndim != len(self._schema.shape) - 1:
+            raise InputError("it is a drawing on one slice, and this study asks for the whole volume's mask.")
+        content, suffix = as_file(mask, self._schema.mask_values, image if mask.ndim == 3 else None)
+        return self._keep(content, f"drawn{suffix}")
 
     def alike(self, first: str, second: str, sample: str) -> bool:
         masks = self.read(first, sample), self.read(second, sample)
@@ -90,7 +93,7 @@ def _require_pair(mask: Path, image: str) -> None:
         alone, beside = (volumes.read_mask(str(mask), reference).places for reference in (None, image))
         if not np.array_equal(alone, beside):
             raise InputError(f"the mask {mask} is not placed as {image} is. Save it with that file's affine.")
-        drawn, shown = alone.shape, volumes.read_channels(image)[0].shape
+        drawn, shown = alone.shape, volumes.native_shape(image)[1:]
         fits = drawn == shown
     else:
         answer, picture = images.read(mask), images.read(image)

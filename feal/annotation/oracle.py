@@ -8,7 +8,7 @@ import numpy as np
 from feal.annotation.ledger import Answer, Entry, Ledger
 from feal.data import SiteData
 from feal.maths.arrays import Array
-from feal.schema import Schema
+from feal.schema import Schema, coding_for
 
 
 class Opinion(NamedTuple):
@@ -16,7 +16,7 @@ class Opinion(NamedTuple):
 
     uncertainty: float
     guess: Array
-    """A class index, or a mask of them."""
+    """A class index, a mask of them, or a flag for each label."""
 
 
 Opinions = Callable[[Array], list[Opinion] | None]
@@ -28,6 +28,7 @@ class Oracle:
 
     def __init__(self, data: SiteData, schema: Schema, ledger: Ledger) -> None:
         self._truth, self._schema, self._ledger = data.pool_truth, schema, ledger
+        self._coding = coding_for(schema)
         self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
 
     def rows(self, entries: Sequence[Entry]) -> Array:

@@ -52,7 +52,7 @@ def _rows(path: Path, skip: str) -> Iterator[Statement]:
     # In an export, `id` is Label Studio's own number for the task.
     names = "ticket", "sample" if exported else "id", "label", "was_cancelled", "annotator"
     for index, (ticket, sample, text, cancelled, reader) in enumerate(zip(*map(cells, names), strict=True)):
-        said = skip if cancelled.casefold() == "true" else text
+        said = skip if cancelled.casefold() == "true" else label_studio.in_cell(text, path)
         yield Statement(path.name, table.where(index), ticket, sample, said, reader=reader)
 
 

@@ -17,15 +17,14 @@ from feal.config import Experiment
 from feal.config.parsing import LOCAL_WEIGHTS
 from feal.data import NewInput, Samples, cache, reading
 from feal.data.inputs import blocks
-from feal.data.media.answers import as_png
-from feal.data.media.images import native_shape, resize
+from feal.data.media import answers
 from feal.data.memory import new_samples
 from feal.errors import InputError
 from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
-from feal.schema import Schema, name_key
+from feal.schema import Schema, coding_for, name_key
 from feal.site.setup import new_inputs
 from feal.storage import records, store
 from feal.storage.memory import Memory
@@ -54,7 +53,8 @@ class Model:
 
         The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
         `abstain`; and where there were test or audit labels, `prediction_set` and its `coverage`.
-        In segmentation they are `id`, `mask`, an array of class indices at the model's image size,
+        In multi-label data, `prediction` is as `a|b` or `none`, and there are no sets.
+        In segmentation they are `id`, `mask`, an array of class indices at the model's image or volume size,
         and the two uncertainties as means over pixels.
 
         What looks wrong with the input, such as a category that the model does not know, is a `UserWarning`.
@@ -108,9 +108,10 @@ class Model:
         if learner.task.per_pixel:
             masks = list(alpha.argmax(axis=1).astype(np.uint8))
             return pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
-        p = dirichlet.mean(alpha)
+        outcomes = dirichlet.mean(alpha)
+        p = learner.task.by_class(outcomes)
         columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
-        best = [self.classes[c] for c in p.argmax(axis=1)]
+        best = list(map(coding_for(record.agreed).text, outcomes.argmax(axis=1)))
         limit = np.inf if record.abstain_above is None else record.abstain_above
         abstain = self._network.uncertainty(evidence, features) > limit
         if record.regions:
@@ -229,7 +230,7 @@ def _with_local_weights(experiment: Experiment, run: RunFolder, backbone: Code) 
 
 
 def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
-    """`feal predict`: the table as CSV, and any masks beside it as PNG files, each as large as its image."""
+    """`feal predict`: the table as CSV, and any masks beside it as files on their own images' grids."""
     _require_replaceable(out, source)
 
     def warn(note: str) -> None:
@@ -264,10 +265,11 @@ def _with_mask_files(
     """Save each batch's masks, and put the files' names in their place."""
     originals = dict(zip(samples.ids, samples.paths, strict=True)) if samples.volumes is None else {}
     for frame in frames:
-        names = [f"{out.stem}_masks/{store.folder_name(sample)}.png" for sample in frame["id"]]
-        for name, sample, mask in zip(names, frame["id"], frame["mask"], strict=True):
-            shape = native_shape(original)[1:] if (original := originals.get(sample)) else mask.shape
-            store.write_bytes(out.parent / name, as_png(resize(mask, shape, nearest=True), values))
+        names = []
+        for sample, mask in zip(frame["id"], frame["mask"], strict=True):
+            content, suffix = answers.as_file(mask, values, originals.get(sample))
+            names.append(f"{out.stem}_masks/{store.folder_name(sample)}{suffix}")
+            store.write_bytes(out.parent / names[-1], content)
         yield frame.assign(mask=names)
 
 

@@ -25,6 +25,7 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
         strategy.check(
             experiment.query.options,
             segmentation=task is not None and TASKS[task].per_pixel,
+            multilabel=task is not None and TASKS[task].multilabel,
             evidential=head.evidential,
             dropout=model.dropout > 0,
             has_gradients=model.head != "analytic",
@@ -46,6 +47,10 @@ def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
         )
     if experiment.data.ood and TASKS[schema.task].per_pixel:
         raise InputError(f"data.ood is for classification. Remove it from a {schema.task} experiment.")
+    if TASKS[schema.task].multilabel and (both := experiment.data.ood.keys() & set(schema.classes)):
+        raise InputError(
+            f"'{min(both)}' is a label and a set in data.ood, and each has an AUROC. Rename the set."
+        )
     method = assemble(experiment, schema)
     _try_plug_ins(experiment, method)
     return method
@@ -60,3 +65,5 @@ def _try_plug_ins(experiment: Experiment, method: Method) -> None:
         if method.sums:
             _ = method.sums.declared
         own.try_statistic(method.strategy)
+        if method.learner.task.multilabel:
+            own.try_on_labels(method.strategy, experiment.query.options, method.learner)

@@ -10,17 +10,22 @@ from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
 from feal.models import Learner, backbones, baselines, encoders, frozen_maps, heads, views
 from feal.models.network import Network, run_backbone
+from feal.models.per_label import PerLabel
 from feal.models.postnet import Posterior
 from feal.models.segmenter import EncoderDecoder, Segmenter
 from feal.schema import Schema
-from feal.tasks import TASKS, Task
+from feal.tasks import Task, task_for
 
 MAX_ANALYTIC_FEATURES = 8192
+NO_ENCODER = (
+    "A pretrained or frozen encoder segments 2-D images. For whole volumes, leave model.backbone and "
+    'model.frozen unset; or set data.unit = "slice".'
+)
 
 
 def learner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> Learner:
     """All that a prediction needs. It runs no plug-in but the model's own."""
-    task = TASKS[schema.task](schema)
+    task = task_for(schema, experiment.model.patch)
     make = partial(build, experiment.model, task, cached=cached)
     return Learner(task, make, experiment.device, experiment.calibration.rule, experiment.seed)
 
@@ -48,13 +53,17 @@ def build(config: ModelConfig, task: Task, for_training: bool = False, cached: b
 def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
     backbone = views.backbone(config, task.schema.encoded)
     if not config.frozen and config.head != "analytic":
-        backbone = backbones.create(backbone_name(config, task), config.width, task.schema, pretrained)
+        backbone = backbones.create(backbone_name(config, task), config.width, task, pretrained)
     width = _feature_width(backbone, config.backbone, task)
-    return _channels_last(Network(backbone, head_for(config, width, len(task.classes)), config.dropout, task))
+    make = partial(head_for, config, width, task.outcomes)
+    head = PerLabel(make() for _ in task.classes) if task.multilabel else make()
+    return _channels_last(Network(backbone, head, config.dropout, task))
 
 
 def _segmenter(config: ModelConfig, task: Task, pretrained: bool, cached: bool) -> Network:
     name, schema = config.backbone, task.schema
+    if schema.modality == "volume":
+        raise InputError(NO_ENCODER)
     encoder: nn.Module
     if not config.frozen:
         encoder = encoders.create(name, pretrained, schema.shape)
@@ -74,6 +83,8 @@ def _channels_last(network: Network) -> Network:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        elif isinstance(layer, nn.Conv3d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
     return network
 
 
@@ -96,13 +107,14 @@ def head_for(config: ModelConfig, features: int, classes: int) -> heads.Head:
 
 @torch.no_grad()
 def _feature_width(backbone: nn.Module, name: str, task: Task) -> int:
-    subject, shape = f"model.backbone '{name}'", tuple(task.schema.shape)
+    subject, shape = f"model.backbone '{name}'", task.input_shape
     try:
         features = task.head_inputs(run_backbone(backbone.eval(), torch.zeros(2, *shape)))
     except Exception as error:
         raise InputError(f"{subject} cannot take inputs of shape {shape}: {error}") from error
-    if features.ndim < 2 or features.shape[2:] != task.target_shape:
-        wanted = ", ".join(["batch", "features", *map(str, task.target_shape)])
+    pixels = task.target_shape if task.per_pixel else ()
+    if features.ndim < 2 or features.shape[2:] != pixels:
+        wanted = ", ".join(["batch", "features", *map(str, pixels)])
         raise InputError(
             f"{subject} returns {tuple(features.shape)}, and {task.schema.task} needs ({wanted})."
         )

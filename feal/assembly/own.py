@@ -17,6 +17,7 @@ from feal.models import Learner, runtime
 from feal.models.heads import Head
 from feal.models.objective import Batch, Objective, Step
 from feal.query import Strategy
+from feal.query.pool import SeveralClassesError
 from feal.query.precomputed import as_array
 from feal.query.stand_in import StandIn
 from feal.tasks import Task
@@ -56,7 +57,7 @@ def try_head(reference: str, learner: Learner) -> None:
     with _blaming("model.head", reference, _HEAD), runtime.seeded(0):
         network, batch = learner.build(False).eval(), _batch(learner.task)
         logits = network(batch.inputs)
-        shape = (SAMPLES, len(learner.task.classes), *learner.task.target_shape)
+        shape = (SAMPLES, learner.task.outcomes, *learner.task.target_shape)
         for name, values in ("its logits", logits), ("its α", network.predict(batch.inputs)[0]):
             if values.shape != shape:
                 raise _MalformedError(f"{name} have the shape {tuple(values.shape)}, not {shape}")
@@ -73,7 +74,7 @@ def try_loss(reference: str, learner: Learner) -> None:
 def _try_objective(objective: Objective, learner: Learner) -> None:
     task, batch = learner.task, _batch(learner.task)
     network, sent = learner.build(False).train(), learner.build(False).eval()
-    shares = torch.full((len(task.classes),), 1 / len(task.classes), dtype=torch.float64)
+    shares = torch.from_numpy(np.full_like(task.shares(task.strata(task.blank()[1])), 1 / task.outcomes))
     rng = np.random.default_rng(0)
     step = Step(
         1, shares, shares, lambda: sent.members()[0], lambda n: _batch(task, n).inputs, rng, None, task
@@ -92,8 +93,8 @@ def _try_objective(objective: Objective, learner: Learner) -> None:
 
 
 def _batch(task: Task, samples: int = SAMPLES) -> Batch:
-    targets = torch.randint(len(task.classes), (samples, *task.target_shape))
-    return Batch(torch.rand(samples, *task.schema.shape), targets)
+    targets = torch.randint(task.outcomes, (samples, *task.target_shape))
+    return Batch(torch.rand(samples, *task.input_shape), targets)
 
 
 def try_statistic(strategy: Strategy) -> None:
@@ -105,6 +106,19 @@ def try_statistic(strategy: Strategy) -> None:
         raise InputError(
             f"The statistic of the strategy '{strategy.name}' should be one number. Declare arrays as `sums`."
         )
+
+
+def try_on_labels(strategy: Strategy, options: Mapping[str, Any], learner: Learner) -> None:
+    """On multi-label data. Other faults may be the made-up pool's, so only a call that cannot work counts."""
+    made_up = StandIn(
+        classes=len(learner.task.classes), labels=(0, 1), evidential=learner.evidential, multilabel=True
+    )
+    try:
+        strategy.choose(made_up.pool(), made_up.budget, np.random.default_rng(0), options)
+    except SeveralClassesError as error:
+        raise InputError(f"The strategy '{strategy.name}' cannot work on multi-label data. {error}") from None
+    except Exception:
+        return
 
 
 def metrics(references: Sequence[str], task: Task) -> list[Metric]:

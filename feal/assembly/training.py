@@ -1,5 +1,6 @@
 """From an experiment's `[train]` and `[calibration]` tables to a way of fitting."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -16,12 +17,14 @@ from feal.algorithms.gradient.trainer import Trainer
 from feal.algorithms.ridge_sums import Design, RidgeSums
 from feal.assembly.networks import backbone_name
 from feal.config import Experiment, plugins
+from feal.config.sections import TrainConfig
 from feal.errors import InputError
 from feal.models import Learner, backbones
 from feal.models.objective import Objective
 from feal.tasks import Task
 
 RATE, FINE_TUNING_RATE = 3e-3, 5e-4
+VOXELS_PER_STEP = 1 << 19
 
 
 def algorithm_for(experiment: Experiment, learner: Learner) -> Algorithm:
@@ -79,18 +82,26 @@ def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
         objective=objective,
         criterion=criterion,
         regulariser=train.regulariser,
-        order=_order(experiment),
+        order=_order(experiment, learner.task),
         augmentations=_augmentations(experiment, learner.task),
         noise=train.noise,
-        batch_size=train.batch_size,
+        batch_size=_batch_size(train, learner.task),
         weight_decay=train.weight_decay,
     )
 
 
-def _order(experiment: Experiment) -> orders.Order:
+def _batch_size(train: TrainConfig, task: Task) -> int:
+    if task.schema.modality != "volume":
+        return train.batch_size
+    fitting = VOXELS_PER_STEP // math.prod(task.input_shape[1:])
+    return train.volume_batch_size or min(max(fitting, 2), train.batch_size)
+
+
+def _order(experiment: Experiment, task: Task) -> orders.Order:
     if experiment.model.baseline == "bagging":
         return orders.Bagged(experiment.seed)
-    return orders.Oversampled(experiment.train.epoch_cap) if experiment.train.oversample else orders.shuffled
+    oversampled = orders.ByRareLabel if task.multilabel else orders.Oversampled
+    return oversampled(experiment.train.epoch_cap) if experiment.train.oversample else orders.shuffled
 
 
 def _augmentations(experiment: Experiment, task: Task) -> Sequence[str]:
@@ -103,12 +114,14 @@ def _augmentations(experiment: Experiment, task: Task) -> Sequence[str]:
         return chosen
     if not chosen or modality == "table":
         return ()
-    if modality != "image":
+    if modality not in ("image", "volume"):
         return ("roll",) if modality == "audio" else ("noise",)
     # A frozen encoder would have to run anew on every changed image.
     if experiment.model.frozen or backbone_name(experiment.model, task) == "mlp":
         return ()
     # Stained, dermoscopic and endoscopic images have no up; radiographs and handwriting, which are grey, do.
     upright = {"svhn": (), "cifar10": ("mirror",)}
-    flips = upright.get(experiment.data.source, ("flip",) if task.schema.shape[0] == 3 else ())
+    flips = upright.get(
+        experiment.data.source, ("flip",) if modality == "image" and task.schema.shape[0] == 3 else ()
+    )
     return (*flips, "warp", "colour")

@@ -10,6 +10,8 @@ from feal.schema import name_key
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
 
+Side = Annotated[int, Field(ge=2, le=1024)]
+
 
 def _rising(levels: list[float]) -> list[float]:
     if len(levels) != 2 or levels[0] >= levels[1]:
@@ -20,8 +22,9 @@ def _rising(levels: list[float]) -> list[float]:
 class DataConfig(Section):
     source: str = "digits"
     """A built-in name, a file or folder whose layout is detected, or a reader as `file.py:function`."""
-    label: str = "auto"
-    """The column of labels. `auto` looks for the usual names; `none` treats the data as unlabelled."""
+    label: str | Annotated[list[str], Field(min_length=2)] = "auto"
+    """The column of labels. `auto` looks for the usual names; `none` treats the data as unlabelled. A list
+    names a column of 0 and 1 for each label of multi-label data."""
     site: str = "auto"
     """The column of sites. `none` ignores the data's own sites and partitions it."""
     split: str = "auto"
@@ -39,8 +42,11 @@ class DataConfig(Section):
     mask: str = "auto"
     """A manifest's column of masks; or, without a table, a part of the path that only the masks have; or
     `none`."""
-    task: Literal["auto", "classification", "segmentation"] = "auto"
-    """`auto` is segmentation where the data has masks."""
+    task: Literal["auto", "classification", "multilabel", "segmentation"] = "auto"
+    """`auto` is `segmentation` where the data has masks, `multilabel` where its labels are as `a|b` or a
+    matrix of 0 and 1, and otherwise `classification`."""
+    unit: Literal["slice", "volume"] = "slice"
+    """What is queried, paid for and predicted where the files are scans. 3-D arrays are always volumes."""
     classes: list[str | int] | None = None
     """The classes, in order. Needed where the data has no labels; otherwise any other label is refused.
     In segmentation, names for the masks' values, background first."""
@@ -64,6 +70,9 @@ class DataConfig(Section):
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     """Images are resized to a square of this many pixels. Unset: their own size if all share one of at most
     64 pixels, and otherwise 64."""
+    volume_size: Annotated[list[Side], Field(min_length=3, max_length=3)] | None = None
+    """Whole volumes are resized to this many slices, rows and columns. Unset: their median size, shrunk to
+    at most 128³ voxels, and with `image_size` rows and columns if that is set."""
     bit_depth: Annotated[int, Field(ge=8, le=16)] = 16
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
     intensity: Annotated[list[float], AfterValidator(_rising)] | None = None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, PlainValidator
 
+from feal.config.data import Side
 from feal.config.plugins import is_plugin
 from feal.config.section import Section
 
@@ -45,16 +46,20 @@ class ModelConfig(Section):
     backbone: str = "auto"
     """`mlp`, `cnn`, `fcn`, `unet`, `dinov2-small`, `dinov2-base`, `dinov2-large`, a torchvision name,
     `timm:NAME` or `file.py:function`. `auto` suits the data. To segment, DINOv2 or a timm model gets a
-    decoder."""
+    decoder. On whole volumes, `cnn` and `unet` are 3-D networks."""
     pretrained: bool = True
     """Start a DINOv2, torchvision or timm backbone from its published weights."""
     width: Annotated[int, Field(ge=1, le=8192)] | None = None
     """The first layer's width in a built-in backbone, or the width of a decoder. Unset: each one's own."""
+    patch: Annotated[list[Side], Field(min_length=3, max_length=3)] = Field(default=[64, 64, 64])
+    """To segment a volume that has more slices, rows or columns than this, the network learns from patches of
+    this size, and slides over the volume to predict."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Dropout between the backbone and the head."""
     frozen: bool = False
     """Train the head alone, on the backbone's features, which are computed once and cached. Tables and
-    signals go to the head as they are. In segmentation, a small decoder is trained with the head."""
+    signals go to the head as they are, and a volume's features are pooled over its slices. In segmentation,
+    a small decoder is trained with the head."""
     stages: bool = True
     """A frozen CNN's features also hold the mean and spread of each earlier stage, not just its last."""
     views: Literal["none", "mirror", "all", "auto"] = "none"
@@ -72,7 +77,8 @@ class ModelConfig(Section):
     flows: Annotated[int, Field(ge=1, le=256)] = 6
     """Radial layers in each class's flow."""
     rescale_density: bool = False
-    """Scale `postnet`'s density by (4π)^(latent/2), as NatPN does. Without it a wide `latent` has none."""
+    """Scale `postnet`'s density by (4π)^(latent/2), as NatPN does. Otherwise, in a `latent` of many
+    dimensions, the density is so small that no class gets any evidence."""
     baseline: Literal["none", "mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"] = "none"
     """One of Hybrid-EDL's rivals, on the `softmax` head. The last three run on one site only."""
     members: Annotated[int, Field(ge=2, le=100)] = 5
@@ -90,6 +96,9 @@ class TrainConfig(Section):
     """Local epochs in each round."""
     batch_size: Annotated[int, Field(ge=2)] = 32
     """Samples in each step."""
+    volume_batch_size: Annotated[int, Field(ge=2)] | None = None
+    """The same for volumes or their patches. Unset: as many as hold half a million voxels, from 2 up to
+    `batch_size`."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """Adam's rate. Unset: 0.003, or 0.0005 for a torchvision or timm backbone."""
     schedule: Literal["constant", "cosine", "step"] = "cosine"
@@ -157,7 +166,8 @@ class QueryConfig(Section):
     suggest: bool = False
     """Show the model's guess in `feal annotate`, and start the brush from its outline. Never for an audit."""
     noise: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of simulated labels that are of a wrong class. Test labels stay right."""
+    """The share of simulated labels that are of a wrong class, or in multi-label data flipped. Test
+    labels stay right."""
     pixels: Literal["mean", "boundary", "top"] = "mean"
     """In segmentation, which pixels' uncertainty stands for an image."""
     options: dict[str, JsonValue] = Field(default_factory=dict)

@@ -37,7 +37,8 @@ def acquire(
     run: RunRecord, method: Method, folder: RunFolder, federation: Federation, previous: Previous | None
 ) -> None:
     """Fills in the record's label counts."""
-    record, classes = federation.record, len(run.agreed.classes)
+    record, task = federation.record, method.learner.task
+    classes = task.class_counts(task.blank()[1]).shape[1]
     if any(change.cycle >= record.cycle and change.kind in ("class", "site") for change in run.changes):
         amendments = dict.fromkeys(federation.members, messages.Amend(agreed=run.agreed))
         federation.ask(amendments, messages.Computed, f"the changes of cycle {record.cycle}")

@@ -67,6 +67,12 @@ def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, 
             own = summary.mask_values[place] if place < len(summary.mask_values) else [str(len(classes))]
             if name_key(name) in map(name_key, classes):
                 continue
+            if agreed.task == "multilabel":
+                raise InputError(
+                    f"'{name}' is a new label, and the earlier answers do not say whether it is present. "
+                    "Start a new run, in which those answers end in "
+                    f"|{name}?."
+                )
             if values and set(own) & {value for same in values for value in same}:
                 if experiment.data.classes:
                     raise InputError(
@@ -92,7 +98,7 @@ def _require_like(agreed: Schema, name: str, reply: Description) -> None:
 def widened(previous: Previous, learner: Learner) -> Previous:
     """The cycle before, for a model that may have gained a class. Its optimisers then start anew."""
     classes = len(learner.schema.classes)
-    if len(previous.record.training_counts()) == classes:
+    if len(previous.record.training_counts()) >= classes:
         return previous
     record = previous.record.widened(classes).model_copy(update={"optimisers": {}})
     onward = prefixed("weights", learner.widened(part(previous.onward, "weights")))

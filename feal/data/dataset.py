@@ -14,6 +14,7 @@ from feal.data.inputs import Inputs, Pictures
 from feal.data.media.intensity import Scale
 from feal.data.media.masks import Legend, Mask
 from feal.data.samples import Samples
+from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Encoded, Modality, Schema, TaskName
 
@@ -51,6 +52,23 @@ class Request:
     like: Schema | None = None
     trained_with: dict[str, str] = field(default_factory=dict)
     """The training data's settings for some roles. New input may have those columns, and need not."""
+    multilabel: bool = False
+    label_columns: Sequence[str] = ()
+    """Where multi-label data is asked for, and by which columns. `config` then speaks of classification."""
+
+    @classmethod
+    def of(cls, config: DataConfig, on_progress: OnProgress | None) -> "Request":
+        columns = config.label if isinstance(config.label, list) else []
+        if columns and config.task not in ("auto", "multilabel"):
+            raise InputError(
+                f"data.label lists several columns, which data.task = '{config.task}' cannot use."
+            )
+        if not columns and config.task != "multilabel":
+            return cls(config, on_progress)
+        plain = config.model_copy(
+            update={"task": "classification", "label": "auto" if columns else config.label}
+        )
+        return cls(plain, on_progress, multilabel=True, label_columns=columns)
 
     @property
     def scale(self) -> Scale:
@@ -113,7 +131,9 @@ class Dataset:
     masks: Masks | None = None
     warnings: list[str] = field(default_factory=list)
     classes: list[str] | None = None
-    """Where the experiment fixes them."""
+    """Where the experiment or the layout fixes them."""
+    multilabel: bool = False
+    """Whether each label is a `LabelSet`'s text."""
     imbalance: float | None = None
     """The thinning that applies unless the experiment names its own."""
     shown: Pictures | None = None
@@ -128,7 +148,7 @@ class Dataset:
 
     @property
     def task(self) -> TaskName:
-        return "segmentation" if self.masks else "classification"
+        return "segmentation" if self.masks else "multilabel" if self.multilabel else "classification"
 
     @property
     def modality(self) -> Modality:

@@ -67,7 +67,9 @@ def embedded(
     """The same samples as rows of features: side by side, a mean over the views of each of `settings`."""
     pictures = dataset.inputs
     if not isinstance(pictures, Pictures) or dataset.masks:
-        raise InputError("A frozen backbone classifies images or audio only. Set model.frozen = false.")
+        raise InputError(
+            "A frozen backbone classifies images, volumes or audio only. Set model.frozen = false."
+        )
     groups = [views_of(setting, pictures.shape) for setting in settings]
     needed = list(dict.fromkeys(view for group in groups for view in group))
     subject, count = (
@@ -76,10 +78,11 @@ def embedded(
     )
 
     def encode(view: str, writer: cache.Writer) -> dict[str, Any]:
-        for start in range(0, count, BATCH):
-            writer.append("features", _batch(pictures, start, view, encoder))
+        size = 1 if pictures.modality == "volume" else BATCH
+        for start in range(0, count, size):
+            writer.append("features", _batch(pictures, start, size, view, encoder))
             if on_progress:
-                on_progress(needed.index(view) * count + min(start + BATCH, count), len(needed) * count)
+                on_progress(needed.index(view) * count + min(start + size, count), len(needed) * count)
         return {}
 
     def of(view: str) -> Array:
@@ -102,13 +105,13 @@ def embedded(
     return replace(dataset, inputs=inputs, shown=pictures)
 
 
-def _batch(pictures: Pictures, start: int, view: str, encoder: Encoder) -> Array:
+def _batch(pictures: Pictures, start: int, size: int, view: str, encoder: Encoder) -> Array:
     import torch
 
     count = len(pictures.values)
     # The last batch is filled up, as kernels round differently at different batch sizes.
-    rows = np.arange(start, start + BATCH).clip(max=count - 1)
+    rows = np.arange(start, start + size).clip(max=count - 1)
     features = encoder(VIEWS[view](torch.from_numpy(pictures.scaled(rows, pictures.shape))).contiguous())
     if not np.isfinite(features).all():
         raise InputError("The frozen backbone gave features that are not finite numbers.")
-    return features.reshape(BATCH, -1)[: count - start].astype(np.float32)
+    return features.reshape(size, -1)[: count - start].astype(np.float32)

@@ -1,8 +1,9 @@
 """Decoded samples of each kind, and how they become a model's input under a schema."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -71,18 +72,20 @@ def _standardised(values: Array, schema: Schema) -> Array:
 
 @dataclass(frozen=True)
 class Pictures:
-    """Images, or spectrograms where there is a `sound`."""
+    """Images or volumes, or spectrograms where there is a `sound`."""
 
     values: Array
-    """uint8, (N, C, H, W)."""
+    """uint8, (N, C, H, W) or (N, C, slices, H, W)."""
     sound: Sound | None = None
     encoded: Encoded | None = None
     """The frozen encoder that a segmentation model passes them through."""
     intensity: Levels | None = None
+    millimetres: Array | None = None
+    """(N, 3): each volume's size, NaN where its file does not tell."""
 
     @property
-    def modality(self) -> Literal["image", "audio"]:
-        return "audio" if self.sound else "image"
+    def modality(self) -> Modality:
+        return "audio" if self.sound else "volume" if self.values.ndim == 5 else "image"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,10 +103,11 @@ class Pictures:
         return _standardised(scaled, schema) if self.sound else scaled
 
     def thumbnails(self, rows: Array) -> Array:
-        scale = min(1, THUMBNAIL / max(self.shape[1:]))
-        size = tuple(max(1, round(side * scale)) for side in self.shape[1:])
+        scale = min(1, THUMBNAIL / max(self.shape[-2:]))
+        size = tuple(max(1, round(side * scale)) for side in self.shape[-2:])
+        planes = self.values[:, :, self.shape[1] // 2] if self.modality == "volume" else self.values
         # Two or four channels are scans of one place, not colours.
-        pixels = self.values[rows][:, : 3 if self.shape[0] == 3 else 1]
+        pixels = planes[rows][:, : 3 if self.shape[0] == 3 else 1]
         return np.ascontiguousarray(resize(pixels, size).transpose(0, 2, 3, 1))
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
@@ -113,14 +117,14 @@ class Pictures:
             "channels": self._moments(rows, self.shape[1:]),
         }
         usual = (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)
-        if not self.sound and self.shape[1:] != usual and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE:
+        if self.modality == "image" and self.shape[1:] != usual and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE:
             fields["enlarged_channels"] = self._moments(rows, usual)
         return fields
 
     def _moments(self, rows: Array, size: tuple[int, ...]) -> list[Moments]:
         spaced = rows[np.linspace(0, len(rows) - 1, min(len(rows), PICTURES_SUMMARISED)).round().astype(int)]
         histograms = np.zeros((self.shape[0], 256))
-        for block in blocks(spaced, size[0] * size[1]):
+        for block in blocks(spaced, math.prod(size)):
             pixels = resize(self.values[block], size)
             histograms += [np.bincount(pixels[:, c].ravel(), minlength=256) for c in range(self.shape[0])]
         levels, moments = np.arange(256) / 255, []

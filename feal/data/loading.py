@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import MAX_SITES, DataConfig
-from feal.data import feature_checks, layouts, reading
+from feal.data import feature_checks, label_sets, layouts, reading
 from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
@@ -17,16 +17,25 @@ from feal.schema import MAX_CLASSES, merged_names, name_key, plain_name
 
 def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     """Read `config.source`. `on_progress(done, total)` is called while files are decoded, the first time."""
-    dataset = layouts.read(Request(config, on_progress))
+    dataset = layouts.read(request := Request.of(config, on_progress))
     if config.task == "segmentation" and not dataset.masks:
         raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")
+    if config.unit == "volume" and dataset.modality != "volume":
+        raise InputError(f"data.unit is volume, but {config.source} holds {reading.KINDS[dataset.modality]}.")
     if not len(dataset):
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
-    table, notes = dataset.table.copy(), list(dataset.warnings)
-    classes = _fixed_classes(config) or dataset.classes
-    _require_columns(table, config)
+    _require_columns(dataset.table, request.config)
+    listed = _fixed_classes(config)
+    if (
+        request.multilabel
+        or dataset.multilabel
+        or label_sets.are_meant(dataset.column("label"), config, listed)
+    ):
+        dataset = label_sets.tidied(dataset, config, listed)
+    table, notes, classes = dataset.table.copy(), list(dataset.warnings), listed or dataset.classes
     _tidy_sites(table, config, notes)
-    _tidy_labels(table, config, None if dataset.masks else classes, notes)
+    if not dataset.multilabel:
+        _tidy_labels(table, config, None if dataset.masks else classes, notes)
     _tidy_split(table, config, notes)
     _tidy_groups(table, config, notes)
     _require_unique_ids(table)
@@ -117,7 +126,7 @@ def _tidy_labels(
             f"{config.source} has no labels. If that is meant, list the classes in data.classes."
         )
     if config.classes is None and config.task != "classification":
-        _require_single_labels(table, names, notes)
+        notes += filter(None, [label_sets.lists_of_others(names)])
     plain = {re.sub(r"<[^<>]*>|[.*_\s]", "", name.casefold()): name for name in names}
     for name in names:
         if name not in plain.values() and not any(map(str.isdigit, name)):
@@ -128,19 +137,6 @@ def _tidy_labels(
         notes.append(f"There are {len(names)} classes for {len(table)} samples. Check data.label.")
     if "" in names:
         notes.append(f"{(table['label'] == '').sum()} of {len(table)} samples have no label.")
-
-
-def _require_single_labels(table: pd.DataFrame, names: list[str], notes: list[str]) -> None:
-    remedy = "If each is a plain class, set data.task=classification or list them in data.classes."
-    if piped := [name for name in names if re.search(r"[^|]\|[^|]", name)]:
-        raise InputError(
-            f"{_first(table, table['label'] == piped[0])}: '{piped[0][:60]}' seems to be several labels, and "
-            f"feal does not read multi-label data. {remedy}"
-        )
-    parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]
-    single = {word for own in parts if len(own) == 1 for word in own}
-    if (count := sum(len(own) > 1 and own <= single for own in parts)) > 1:
-        notes.append(f"{count} classes seem to be lists of other classes, as in multi-label data. {remedy}")
 
 
 def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:

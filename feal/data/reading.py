@@ -9,7 +9,7 @@ from feal.config.data import DataConfig
 from feal.data import files, formats
 from feal.data.dataset import Dataset
 
-KINDS = {"image": "images", "audio": "clips", "signal": "signals", "table": "rows"}
+KINDS = {"image": "images", "volume": "volumes", "audio": "clips", "signal": "signals", "table": "rows"}
 MOST_NAMED = 6
 
 
@@ -20,7 +20,9 @@ def line(dataset: Dataset, config: DataConfig) -> str:
         samples = f"{len(table):,} slices of {table['volume'].nunique():,} volumes"
     if dataset.modality == "table":
         samples += f" of {dataset.shape[0]:,} features"
-    elif dataset.modality == "image" and (dataset.shape[0] not in (1, 3) or "more_paths" in table):
+    elif dataset.modality == "volume":
+        samples += f" at {'×'.join(map(str, dataset.shape[1:]))} voxels"
+    if dataset.modality in ("image", "volume") and (dataset.shape[0] not in (1, 3) or "more_paths" in table):
         samples += f" with {dataset.shape[0]} channels"
 
     def source(role: str, otherwise: str) -> str:

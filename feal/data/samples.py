@@ -11,7 +11,7 @@ from feal.data.inputs import Inputs, Pictures
 from feal.data.media.masks import Mask, to_classes
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Schema, name_key
+from feal.schema import Schema, coding_for
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -51,6 +51,12 @@ class Samples:
 
         return torch.from_numpy(self.inputs.batch(self.rows[_places(indices)], schema))
 
+    def spacings(self, indices: Array, schema: Schema) -> Array:
+        """Millimetres between voxels on the model's grid, as (N, 3); NaN where that is not known."""
+        if not self.shown or self.shown.millimetres is None:
+            return np.full((len(indices), 3), np.nan)
+        return np.asarray(self.shown.millimetres[self.rows[_places(indices)]] / schema.shape[-3:])
+
     def thumbnails(self, indices: Array) -> Array | None:
         """uint8, (N, H, W, C), at most 96 pixels a side."""
         return self.shown.thumbnails(self.rows[_places(indices)]) if self.shown else None
@@ -78,17 +84,14 @@ class Truth:
         return [name or None for name in self.names]
 
     def targets(self, indices: Array, schema: Schema) -> Array:
-        """int64 class indices, (N,); or uint8 masks of them, (N, H, W)."""
+        """int64 class indices, (N,); uint8 masks of them, (N, H, W); or uint8 flags, (N, labels)."""
         at = _places(indices)
         codes, names = pd.factorize(self.names[at])
         if "" in names:
             raise InputError('Some samples have no label. Label them, or set query.oracle = "human".')
         if self.masks:
             return to_classes(Mask(self.masks.places[self.rows[at]], self.masks.values), schema)
-        classes = {name_key(name): index for index, name in enumerate(schema.classes)}
-        if unknown := [name for name in names if name_key(name) not in classes]:
-            raise InputError(f"The label '{unknown[0]}' is not one of the model's classes.")
-        return np.asarray(np.array([classes[name_key(name)] for name in names], np.int64)[codes])
+        return np.asarray(coding_for(schema).targets(names)[codes])
 
     def subset(self, indices: Array) -> "Truth":
         at = _places(indices)

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feal.data import label_sets
 from feal.data.dataset import Dataset
 from feal.data.inputs import Features, Pictures
+from feal.data.media import whole
 from feal.data.splitting.sites import class_names
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -61,6 +63,7 @@ def _spaced(places: Array, count: int) -> Array:
 def _label_rows(dataset: Dataset) -> dict[str, Array]:
     labels = dataset.column("label")
     rows = {name: np.flatnonzero(labels == name) for name in [*(dataset.classes or class_names(labels)), ""]}
+    rows |= label_sets.members(labels, dataset.classes or []) if dataset.multilabel else {}
     return {name or "unlabelled": places for name, places in rows.items() if len(places)}
 
 
@@ -79,6 +82,10 @@ def _mask_rows(dataset: Dataset) -> dict[str, Array]:
 def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
     inputs, sample = dataset.inputs, dataset.table.iloc[place]
     values = inputs.values[dataset.rows[place]]
+    mask = dataset.masks.at(dataset.rows[place]) if dataset.masks and sample["label"] else None
+    if inputs.modality == "volume":
+        index = whole.shown_slice(values.shape[1], mask)
+        values, mask = values[:, index], None if mask is None else mask[index]
     axes.set(xticks=[], yticks=[])
     axes.set_title("\n".join(sample[name][-28:] for name in ("site", "id") if name in sample), fontsize=6)
     if not isinstance(inputs, Pictures):
@@ -89,8 +96,8 @@ def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
         axes.imshow(
             values.transpose(1, 2, 0) if len(values) == 3 else values[0], cmap="gray", vmin=0, vmax=255
         )
-    if dataset.masks and sample["label"]:
-        classes = np.pad(dataset.masks.at(dataset.rows[place]), 1)
+    if mask is not None:
+        classes = np.pad(mask, 1)
         x, y = (np.arange(side) - 1 for side in classes.shape[::-1])
         for index in np.setdiff1d(classes, (0, IGNORED)):
             colour = COLOURS[(index - 1) % len(COLOURS)]

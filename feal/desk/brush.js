@@ -1,23 +1,15 @@
-// A mask of class indices, and the canvas on which it is painted.
+// A mask of class indices, and the canvas on which one slice of it is painted. An image has one slice.
 
 const COLOURS = [[0, 230, 160], [255, 210, 0], [60, 160, 255], [255, 90, 200], [255, 120, 30], [255, 255, 255]];
 const UNDOS = 30;
 
 export const colour = (index) => COLOURS[(index - 1) % COLOURS.length];
 
-export function toBase64(bytes) {
-  let text = "";
-  for (let at = 0; at < bytes.length; at += 8192) text += String.fromCharCode(...bytes.subarray(at, at + 8192));
-  return btoa(text);
-}
-
-export const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-
 export class Brush {
   // `tool()` gives the class, the size in hundredths of the longer side, and whether to fill.
-  constructor([height, width], start, tool, onChange) {
+  constructor(slices, [height, width], start, tool, onChange) {
     Object.assign(this, { height, width, onChange, earlier: [] });
-    this.mask = start.length === height * width ? start.slice() : new Uint8Array(height * width);
+    this.whole = start.length ? start : new Uint8Array(slices * height * width);
     this.canvas = Object.assign(document.createElement("canvas"), { height, width });
     let last = null;
     this.canvas.onpointerdown = (event) => {
@@ -31,13 +23,38 @@ export class Brush {
       last = null;
       onChange();
     };
+    this.turnTo(0);
+  }
+
+  turnTo(slice) {
+    this.slice = slice;
+    this.mask = this.whole.subarray(slice * this.height * this.width, (slice + 1) * this.height * this.width);
     this.draw();
   }
 
+  // Pairs of a class and a length.
+  runs() {
+    const [runs, whole] = [[], this.whole];
+    for (let start = 0, at = 1; at <= whole.length; at++) {
+      if (at < whole.length && whole[at] === whole[start]) continue;
+      runs.push([whole[start], at - start]);
+      start = at;
+    }
+    return runs;
+  }
+
+  restore(runs) {
+    runs.reduce((start, [index, length]) => this.whole.fill(index, start, start + length) && start + length, 0);
+    this.draw();
+  }
+
+  // Gives the slice that it has changed.
   undo() {
-    this.mask = this.earlier.pop() ?? this.mask;
+    const [slice, mask] = this.earlier.pop() ?? [this.slice, this.mask];
+    this.whole.set(mask, slice * mask.length);
     this.draw();
     this.onChange();
+    return slice;
   }
 
   clear() {
@@ -48,7 +65,7 @@ export class Brush {
   }
 
   remember() {
-    this.earlier = [...this.earlier.slice(1 - UNDOS), this.mask.slice()];
+    this.earlier = [...this.earlier.slice(1 - UNDOS), [this.slice, this.mask.slice()]];
   }
 
   place(event) {

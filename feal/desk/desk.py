@@ -1,6 +1,6 @@
 """What the page shows of a site's queue, and what it may write there."""
 
-import base64
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import BaseModel, Field, StringConstraints
 
 from feal.annotation.book import Book, Given
-from feal.annotation.cards import Card
+from feal.annotation.cards import MOST_VOXELS, Card
 from feal.annotation.standing import Standing
 from feal.errors import InputError
 from feal.maths.arrays import Array
+from feal.schema import coding_for
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
@@ -31,6 +32,8 @@ class Item(BaseModel):
 class Overview(BaseModel):
     classes: list[str]
     masks: bool
+    several: bool
+    """Whether a sample may have several labels."""
     items: list[Item]
 
 
@@ -39,8 +42,10 @@ class Reply(BaseModel):
 
     annotator: Name
     label: str | None = None
-    mask: Annotated[str, Field(max_length=4_000_000)] | None = None
-    """A byte for each pixel of the card's picture, in Base64."""
+    mask: (
+        list[tuple[Annotated[int, Field(ge=0, le=255)], Annotated[int, Field(ge=1, le=MOST_VOXELS)]]] | None
+    ) = None
+    """The card's pixels in order, as runs of a class and a length."""
 
 
 class Desk:
@@ -65,7 +70,10 @@ class Desk:
                     readings=standing.readers.disputes.get(ticket),
                 )
             )
-        return Overview(classes=standing.schema.classes, masks=self._draws, items=items)
+        schema = standing.schema
+        return Overview(
+            classes=schema.classes, masks=self._draws, several=schema.task == "multilabel", items=items
+        )
 
     def card(self, ticket: str) -> Card:
         if ticket not in self._standing.cards:
@@ -77,8 +85,10 @@ class Desk:
         return self._book.mask(own) if own and own.has_mask else None
 
     def answer(self, ticket: str, reply: Reply) -> None:
-        card, classes = self.card(ticket), self._standing.schema.classes
-        if reply.label is not None and (self._draws or reply.label not in classes):
+        card, coding = self.card(ticket), coding_for(self._standing.schema)
+        if reply.label is not None and (
+            self._draws or coding.text(coding.target(reply.label)) != reply.label
+        ):
             raise InputError(f"'{reply.label[:60]}' is not an answer here.")
         mask = None if reply.mask is None else self._mask(card, reply.mask)
         self._book.add(ticket, reply.annotator, reply.label, mask, ticket in self._standing.readers.disputes)
@@ -87,17 +97,12 @@ class Desk:
     def _draws(self) -> bool:
         return self._standing.schema.task == "segmentation"
 
-    def _mask(self, card: Card, encoded: str) -> Array:
-        misfit = InputError("That mask does not fit the sample.")
-        try:
-            mask = np.frombuffer(base64.b64decode(encoded, validate=True), np.uint8).reshape(
-                card.picture or (0, 1)
-            )
-        except ValueError:
-            raise misfit from None
-        if not self._draws or mask.max() >= len(self._standing.schema.classes):
-            raise misfit
-        return mask
+    def _mask(self, card: Card, runs: list[tuple[int, int]]) -> Array:
+        indices, lengths = np.array(runs, np.int64).reshape(-1, 2).T
+        fits = self._draws and lengths.sum() == math.prod(card.grid)
+        if not fits or indices.max() >= len(self._standing.schema.classes):
+            raise InputError("That mask does not fit the sample.")
+        return np.repeat(indices.astype(np.uint8), lengths).reshape(card.grid)
 
     def _mine(self, annotator: str) -> dict[str, Given]:
         """Of a disputed sample, only a verdict counts."""

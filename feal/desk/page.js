@@ -1,6 +1,7 @@
 // The queue: which sample is shown, and what a key or a click does. The page moves on only once the server has saved.
 
-import { Brush, colour, fromBase64, toBase64 } from "./brush.js";
+import { Brush, colour } from "./brush.js";
+import * as slices from "./slices.js";
 import { element, magnify, show } from "./stage.js";
 
 const CLASS_KEYS = "123456789qwertyuiopadhjklxcvbnm";
@@ -9,10 +10,12 @@ const loaded = new Map();
 let study, queue, item, brush;
 let visited = [];
 let paint = 1;
+let marks = []; // In multi-label data, for each label: 0 is absent, 1 present and 2 not sure.
 let busy = false;
 
 const who = () => $("annotator").value.trim() || study.annotator;
 const address = (path) => `sites/${$("site").value}/${path}?annotator=${encodeURIComponent(who())}`;
+const picture = (card, slice) => address(`samples/${card.ticket}/${card.slices ? `slices/${slice}` : "picture"}`);
 const wanted = (own) => !own.done || ($("second").checked && !own.mine && !own.readings);
 const draft = () => `${item.ticket} ${who()}`;
 
@@ -49,7 +52,7 @@ async function act(work) {
 function load({ ticket }) {
   const fetchAll = async () => {
     const card = await json(address(`samples/${ticket}`));
-    const image = card.picture && element("img", { src: address(`samples/${ticket}/picture`), alt: "The sample" });
+    const image = card.picture && element("img", { src: picture(card, Math.floor(card.slices / 2)), alt: "The sample" });
     await image?.decode();
     return { card, image };
   };
@@ -75,7 +78,10 @@ async function open(next) {
   const { card, image } = await load(next);
   const saved = queue.masks && new Uint8Array(await (await call(address(`samples/${next.ticket}/mask`))).arrayBuffer());
   item = next;
-  brush = queue.masks && new Brush(card.picture, fromBase64(sessionStorage.getItem(draft()) ?? toBase64(saved)), tool, keepDraft);
+  brush = queue.masks && new Brush(card.slices ?? 1, card.picture, saved, tool, keepDraft);
+  if (brush) brush.restore(JSON.parse(sessionStorage.getItem(draft()) ?? "[]"));
+  const said = item.label?.split("|") ?? [];
+  marks = queue.classes.map((name) => (said.includes(name) ? 1 : 2 * said.includes(`${name}?`)));
   [$("labelling").hidden, $("resting").hidden, $("tools").hidden] = [false, true, !brush];
   $("sample").textContent = card.id;
   $("note").textContent = remarks(card).filter(Boolean).join(" ");
@@ -83,6 +89,7 @@ async function open(next) {
   $("back").disabled = !previous();
   offerClasses();
   show(card, image, brush?.canvas, address(`samples/${item.ticket}/sound`));
+  await slices.offer(card.slices, image, (slice) => picture(card, slice), brush, complain);
   if (following()) load(following()).catch(() => {});
 }
 
@@ -98,11 +105,17 @@ function offerClasses() {
     const key = keyOf(index);
     const button = element("button", { onclick: () => choose(index) }, ...(key ? [element("kbd", {}, key.toUpperCase())] : []), name);
     button.ariaPressed = brush ? index === paint : item.mine && item.label === name;
+    if (queue.several) {
+      button.ariaPressed = ["false", "true", "mixed"][marks[index]];
+      button.append(element("span", { className: "state" }, ["", "present", "not sure"][marks[index]]));
+    }
     button.hidden = !name.toLowerCase().includes($("filter").value.toLowerCase());
     if (brush && index) button.appendChild(element("span", { className: "swatch" })).style.background = `rgb(${colour(index)})`;
     return button;
   });
   $("classes").replaceChildren(...buttons);
+  $("confirm").hidden = !queue.several;
+  $("confirm-text").textContent = marks.some(Boolean) ? "Save these labels" : "None of these";
   $("filter").hidden = queue.classes.length < 12;
 }
 
@@ -112,17 +125,21 @@ const tool = () => ({ index: paint, size: Number($("size").value), fill: $("fill
 
 function keepDraft() {
   try {
-    sessionStorage.setItem(draft(), toBase64(brush.mask));
+    sessionStorage.setItem(draft(), JSON.stringify(brush.runs()));
   } catch {
     complain("The browser has no room for this unsaved mask, so save it before you reload.");
   }
 }
 
 function choose(index) {
-  if (!brush) return answer({ label: queue.classes[index] });
-  paint = index;
+  if (busy) return;
+  if (queue.several) marks[index] = (marks[index] + 1) % 3;
+  else if (brush) paint = index;
+  else return answer({ label: queue.classes[index] });
   offerClasses();
 }
+
+const marked = () => queue.classes.flatMap((name, index) => [[], name, `${name}?`][marks[index]]).join("|") || "none";
 
 const answer = (reply) => act(async () => {
   queue = await json(address(`samples/${item.ticket}`), { annotator: who(), ...reply });
@@ -185,8 +202,9 @@ const clicks = {
   return: back,
   skip: () => answer({}),
   later: () => act(advance),
-  save: () => brush && answer({ mask: toBase64(brush.mask) }),
-  undo: () => brush && brush.undo(),
+  save: () => brush && answer({ mask: brush.runs() }),
+  confirm: () => answer({ label: marked() }),
+  undo: () => brush && slices.turnTo(brush.undo()),
   clear: () => brush.clear(),
   smaller: () => magnify(1 / 1.5),
   larger: () => magnify(1.5),
@@ -194,7 +212,8 @@ const clicks = {
 };
 const keys = {
   s: clicks.skip, arrowright: clicks.later, z: clicks.undo, "-": clicks.smaller, "+": clicks.larger, "=": clicks.larger,
-  f: clicks.fit, g: () => $("fill").click(), "[": () => $("size").stepDown(), "]": () => $("size").stepUp(), enter: clicks.save,
+  f: clicks.fit, g: () => $("fill").click(), "[": () => $("size").stepDown(), "]": () => $("size").stepUp(),
+  enter: () => clicks[queue.several ? "confirm" : "save"](), arrowup: () => slices.scroll(-1), arrowdown: () => slices.scroll(1),
   " ": () => document.querySelector("audio")?.[document.querySelector("audio").paused ? "play" : "pause"](),
 };
 
@@ -206,7 +225,7 @@ document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   const isTyping = event.target.matches("select, input:not([type=checkbox], [type=range])");
   const pressesButton = event.target.matches("button, input") && (key === "enter" || key === " ");
-  if (!queue || isTyping || pressesButton || event.repeat || event.ctrlKey || event.metaKey) return;
+  if (!queue || isTyping || pressesButton || (event.repeat && !["arrowup", "arrowdown"].includes(key)) || event.ctrlKey || event.metaKey) return;
   const index = queue.classes.findIndex((_, place) => keyOf(place) === key);
   const onward = key === "enter" && !$("onward").hidden && $("onward").onclick;
   const action = key === "arrowleft" ? back : !item ? onward : index < 0 ? keys[key] : () => choose(index);

@@ -6,11 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import uvicorn
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
-from PIL import Image
 
 from feal.annotation.cards import Card, Cards
 from feal.annotation.standing import Standing, site_folders
@@ -26,8 +24,9 @@ PAGE = {
     "page.js": "page.js",
     "stage.js": "stage.js",
     "brush.js": "brush.js",
+    "slices.js": "slices.js",
 }
-LARGEST_REQUEST = 5 << 20
+LARGEST_REQUEST = 16 << 20
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri "
     "'none'",
@@ -147,6 +146,10 @@ def _queues(folders: list[Path]) -> APIRouter:
     def picture(site: int, ticket: str) -> Response:
         return media(site, ticket, ".png", "image/png")
 
+    @router.get("/samples/{ticket}/slices/{index}")
+    def one_slice(site: int, ticket: str, index: int) -> Response:
+        return Response(Cards(folder_of(site)).slice(card(site, ticket), index), media_type="image/png")
+
     @router.get("/samples/{ticket}/sound")
     def sound(site: int, ticket: str) -> Response:
         return media(site, ticket, ".wav", "audio/wav")
@@ -160,7 +163,7 @@ def _queues(folders: list[Path]) -> APIRouter:
         """What the brush starts from: the annotator's own mask, or the model's, or nothing."""
         desk = Desk(folder_of(site))
         if (start := desk.own_mask(ticket, annotator)) is None and desk.card(ticket).outline:
-            start = np.asarray(Image.open(Cards(folder_of(site)).file(ticket, ".guess.png")))
+            start = Cards(folder_of(site)).outline(desk.card(ticket))
         return Response(b"" if start is None else start.tobytes(), media_type="application/octet-stream")
 
     return router

@@ -11,6 +11,13 @@ from feal.report.results import Run
 from feal.storage.records import ModelRecord, RunFolder, strategy_label
 
 TITLE = "# Model card"
+USUAL_OUTPUTS = (
+    "The outputs are `probabilities` and the Dirichlet's `alpha`, with the classes along the second axis."
+)
+OUTPUTS = {
+    "multilabel": "The outputs are `probabilities`, (batch, labels), and the Beta distributions' `alpha`, "
+    "(batch, 2, labels), with absent before present. A label is predicted where its probability is over 0.5."
+}
 LIMITS = """\
 - It is research software's output, not a medical device.
 - The scores hold for samples like those of the test sets. A new site, device or population may score far
@@ -48,8 +55,7 @@ def text(
             "\n\nThese are the scores of the sites' own models, and not of one that they share."
         )
     sections["Use"] = (
-        "The outputs are `probabilities` and the Dirichlet's `alpha`, with the classes along the second "
-        "axis. "
+        f"{OUTPUTS.get(record.agreed.task, USUAL_OUTPUTS)} "
         "The input, named `input`, is described here and in the file's metadata under `feal`.\n\n"
         + _verbatim(json.dumps(description, indent=1, ensure_ascii=False))
     )
@@ -59,7 +65,7 @@ def text(
 
 def _of_run(run: Run) -> dict[str, str]:
     sites, last = run.record.sites, run.cycles[-1]
-    counts = zip(run.record.agreed.classes, last.fitted_counts(), strict=True)
+    counts = zip(run.record.agreed.classes, last.fitted_counts(), strict=False)
     data = [
         f"{run.record.title}: {sum(site.pool for site in sites.values()):,} samples in the pools of "
         f"{words.count(len(sites), 'site')}.",

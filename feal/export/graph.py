@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from feal.data.embedding import VIEWS, views_of
+from feal.maths import calibration
 from feal.models import Learner, Network, views, weights
 from feal.models.frozen import Encoder
 from feal.schema import Schema
@@ -13,6 +15,8 @@ from feal.storage.records import ModelRecord
 
 _INPUTS = {
     "image": "float32 (batch, channels, height, width): pixels from 0 to 1, resized bilinearly as by Pillow",
+    "volume": "float32 (batch, channels, slices, height, width): voxels from 0 to 1, upright and resized as "
+    "in feal's docs/volumes.md",
     "audio": "float32 (batch, 1, mels, frames): feal's mel spectrogram, from 0 to 1",
     "signal": "float32 (batch, channels, length): values in their own units",
     "table": "float32 (batch, columns): numbers in their own units, a category as its place in the column's "
@@ -27,8 +31,11 @@ class Standalone(nn.Module):
         super().__init__()
         schema, self.network = record.agreed, network.cpu()
         self.rescaled = learner.omega_rule != "paper" or not learner.evidential
-        omega = torch.tensor(record.omega or [1.0] * len(schema.classes), dtype=torch.float64)
-        self.register_buffer("omega", omega.reshape(1, -1, *[1] * len(learner.task.target_shape)))
+        self.task, omega = learner.task, record.omega or [1.0] * len(schema.classes)
+        ones = np.ones((1, self.task.outcomes, *[1] * len(self.task.target_shape)))
+        self.register_buffer(
+            "omega", torch.from_numpy(calibration.apply(ones, self.task.factors(omega), False))
+        )
         given = schema.encoded or schema
         self.input_shape = (len(schema.columns),) if given.modality == "table" else given.shape
         self.description: dict[str, Any] = {
@@ -45,14 +52,14 @@ class Standalone(nn.Module):
             ]
         if schema.columns:
             self.before.append(_Columns(schema))
-        elif schema.modality != "image":
+        elif schema.modality not in ("image", "volume"):
             self.before.append(_Channels(schema))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         raw = self.network.predict(self.before(inputs))[0]
         alpha = raw * self.omega
         probabilities = alpha / alpha.sum(dim=1, keepdim=True)
-        return probabilities.float(), (
+        return self.task.by_class(probabilities).float(), (
             probabilities * raw.sum(dim=1, keepdim=True) if self.rescaled else alpha
         ).float()
 

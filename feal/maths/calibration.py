@@ -17,10 +17,10 @@ HALF_TRUST = 10
 
 
 def apply(alpha: Array, omega: Sequence[float] | Array | None, rescale: bool) -> Array:
-    """α·ω along the class axis; with `rescale`, brought back to the original Σα."""
+    """α·ω from the class axis on; with `rescale`, brought back to the original Σα."""
     if omega is None:
         return alpha
-    weighted: Array = alpha * np.reshape(omega, (1, -1) + (1,) * (alpha.ndim - 2))
+    weighted: Array = alpha * np.expand_dims(omega, (0, *range(1 + np.ndim(omega), alpha.ndim)))
     if rescale:
         weighted *= alpha.sum(axis=1, keepdims=True) / weighted.sum(axis=1, keepdims=True)
     return weighted

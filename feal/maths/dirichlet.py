@@ -4,10 +4,25 @@
 Everything is computed in float64 and is finite for any finite, non-negative α.
 """
 
+from collections.abc import Callable
+from functools import wraps
+
 import numpy as np
 from scipy.special import digamma, entr, gammaln
 
 from feal.maths.arrays import Array
+
+
+def _by_slice(measure: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """A measure's temporaries are ten times its α, which for a whole volume is large already."""
+
+    @wraps(measure)
+    def sliced(alpha: Array) -> Array:
+        if np.ndim(alpha) < 5:
+            return measure(alpha)
+        return np.stack([measure(plane) for plane in np.moveaxis(alpha, 2, 0)], axis=1)
+
+    return sliced
 
 
 def _positive(alpha: Array) -> Array:
@@ -21,11 +36,13 @@ def mean(alpha: Array) -> Array:
     return np.asarray(alpha / alpha.sum(axis=1, keepdims=True))
 
 
+@_by_slice
 def entropy(alpha: Array) -> Array:
     """Total uncertainty: the entropy of the expected probabilities."""
     return np.asarray(entr(mean(alpha)).sum(axis=1))
 
 
+@_by_slice
 def aleatoric(alpha: Array) -> Array:
     """The expected entropy, Σ p·(ψ(S+1) − ψ(α+1))."""
     alpha = _positive(alpha)
@@ -33,6 +50,7 @@ def aleatoric(alpha: Array) -> Array:
     return np.asarray((alpha / total * (digamma(total + 1) - digamma(alpha + 1))).sum(axis=1))
 
 
+@_by_slice
 def epistemic(alpha: Array) -> Array:
     """The differential entropy, ln B(α) + (S−K)·ψ(S) − Σ (α−1)·ψ(α). It is largest at α = 1."""
     alpha = _positive(alpha)

@@ -71,14 +71,14 @@ class Spectrum:
         leverage = (weights[labels] * (shrink @ (z**2).T))[..., None]
         return np.asarray((z @ (shrink[..., None] * self.cross) - leverage * y) / (1 - leverage))
 
-    def head(self, ridge: float, temperature: float, known: Array) -> Arrays:
+    def head(self, ridge: float, temperature: float, known: Array, prefix: str = "head.") -> Arrays:
         """The weights of `feal.models.heads.Analytic`. A class that is not `known` is never predicted."""
         kept = min(KEPT_AXES, len(self.variances))
         explained = np.zeros((len(self.axes), KEPT_AXES))
         explained[:, :kept] = (self.axes * np.sqrt(self.variances / (self.variances + ridge)))[:, :kept]
         weight = sharpened(self.solution(ridge), self.offsets(ridge), temperature, known)
         arrays = {"weight": weight, "explained": explained, "ridge": np.array(ridge)}
-        return {f"head.{name}": array.astype(np.float32) for name, array in arrays.items()}
+        return {prefix + name: array.astype(np.float32) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,10 @@ class Metric(ABC):
 class CaseMetric(Metric):
     """Its `tally` takes the predicted and true masks of one case: an image, or a volume's slices."""
 
+    def tally_case(self, predicted: Array, truth: Array, spacing: Array) -> Arrays:
+        """`spacing` is the millimetres between a whole volume's voxels, or NaN."""
+        return self.tally(predicted, truth)
+
 
 class SetMetric(Metric):
     """Its `tally` takes a site's whole test set at once, so it is not for outputs by pixel."""
@@ -56,20 +60,20 @@ class Scorer:
         alpha, targets = map(np.concatenate, zip(*self._batches, strict=True))
         return alpha, targets
 
-    def add(self, alpha: Array, targets: Array, ends_case: Array) -> None:
+    def add(self, alpha: Array, targets: Array, ends_case: Array, spacings: Array | None = None) -> None:
         for metric in self._of_batches:
             add_to(self._total, metric.tally(alpha, targets))
         if self._of_sets:
             self._batches.append((alpha, targets))
         if not self._of_cases:
             return
-        for predicted, truth, last in zip(alpha.argmax(axis=1), targets, ends_case, strict=True):
-            self._slices.append((predicted, truth))
-            if last:
-                self._close_case()
+        for row, predicted in enumerate(alpha.argmax(axis=1)):
+            self._slices.append((predicted, targets[row]))
+            if ends_case[row]:
+                self._close_case(np.ones(3) if spacings is None else spacings[row])
 
-    def _close_case(self) -> None:
+    def _close_case(self, spacing: Array) -> None:
         slices, self._slices = self._slices, []
         predicted, truth = slices[0] if len(slices) == 1 else map(np.stack, zip(*slices, strict=True))
         for metric in self._of_cases:
-            add_to(self._total, metric.tally(predicted, truth))
+            add_to(self._total, metric.tally_case(predicted, truth, spacing))

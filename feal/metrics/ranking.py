@@ -5,6 +5,7 @@ samples and the others are ranked by their mean positions, since one tie can mov
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit, logit
@@ -26,24 +27,51 @@ class Ranking(SetMetric):
     """A class's histograms are (counts, summed steps) × (others, its own) × bins, from low to high."""
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        p, classes = dirichlet.mean(outputs), outputs.shape[1]
+        histograms, exact = self._ranked(
+            dirichlet.mean(outputs), targets[:, None] == np.arange(outputs.shape[1])
+        )
+        return {HISTOGRAMS: histograms, "ranking": sum(exact, np.zeros(3))}
+
+    def _ranked(self, p: Array, truth: Array) -> tuple[Array, Array]:
+        """Each class's histograms and exact areas. `truth` holds 1, 0 or `IGNORED`, for samples × classes."""
+        classes = p.shape[1]
         bins = min(max(CELLS // classes, FEWEST_BINS), MOST_BINS)
         position = np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5
         levels, steps = np.divmod(np.minimum(position * bins * STEPS, bins * STEPS - 1).astype(int), STEPS)
-        histograms, exact = np.zeros((classes, 2, 2, bins), np.int32), np.zeros(3)
+        histograms, exact = np.zeros((classes, 2, 2, bins), np.int32), np.zeros((classes, 3))
         for c in range(classes):
-            own = targets == c
-            np.add.at(histograms[c, 0], (own.astype(np.intp), levels[:, c]), 1)
-            np.add.at(histograms[c, 1], (own.astype(np.intp), levels[:, c]), steps[:, c])
-            exact += _areas(_counts(np.unique(p[:, c], return_inverse=True)[1], own, len(p)))
+            known = truth[:, c] <= 1
+            own = truth[known, c].astype(np.intp)
+            np.add.at(histograms[c, 0], (own, levels[known, c]), 1)
+            np.add.at(histograms[c, 1], (own, levels[known, c]), steps[known, c])
+            exact[c] = _areas(_counts(np.unique(p[known, c], return_inverse=True)[1], own, len(p)))
+        return histograms, exact
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        auroc, precision, classes = sum(self._by_class(total), np.zeros(3)).tolist()
+        return {"auroc": auroc / classes, "average_precision": precision / classes} if classes else {}
+
+    def _by_class(self, total: Arrays) -> Array:
+        if HISTOGRAMS in total:
+            return np.array([_areas(_ordered(histograms)) for histograms in total[HISTOGRAMS]])
+        return total["ranking"].reshape(-1, 3)
+
+
+class RankingOfLabels(Ranking):
+    """Of multi-label data, where each label's own AUROC is a score too."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        histograms, exact = self._ranked(dirichlet.mean(outputs)[:, 1], targets)
         return {HISTOGRAMS: histograms, "ranking": exact}
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
-        sums = total["ranking"]
-        if HISTOGRAMS in total:
-            sums = sum((_areas(_ordered(histograms)) for histograms in total[HISTOGRAMS]), np.zeros(3))
-        auroc, precision, classes = sums.tolist()
-        return {"auroc": auroc / classes, "average_precision": precision / classes} if classes else {}
+        each = zip(self._labels, self._by_class(total).tolist(), strict=True)
+        return super().value(total, pooled) | {
+            f"auroc_{name}": auroc for name, (auroc, _, known) in each if known
+        }
 
 
 def roc_curve(histograms: Array, rates: Array) -> Array | None:

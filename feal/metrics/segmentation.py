@@ -23,17 +23,19 @@ def dice(overlap: Array) -> Array:
     return np.where(size > 0, 2 * common / np.maximum(size, 1), 1.0)
 
 
-def hd95(predicted: Array, truth: Array) -> float:
-    """The larger of the two directed 95th percentiles between outlines, in pixels.
+def hd95(predicted: Array, truth: Array, spacing: Array | float = 1.0) -> float:
+    """The larger of the two directed 95th percentiles between outlines, in pixels of this `spacing`.
 
     It is 0 when both masks are empty, and the image's diagonal when just one is.
     """
     from scipy import ndimage
 
     if not (predicted.any() and truth.any()):
-        return float(np.linalg.norm(truth.shape)) if predicted.any() or truth.any() else 0.0
-    first, second = (mask & ~ndimage.binary_erosion(mask) for mask in (predicted, truth))
-    directed = (ndimage.distance_transform_edt(~to)[of] for of, to in ((first, second), (second, first)))
+        return float(np.linalg.norm(np.multiply(truth.shape, spacing))) * bool(predicted.any() or truth.any())
+    (box,) = ndimage.find_objects((predicted | truth).astype(np.uint8))
+    first, second = (mask[box] & ~ndimage.binary_erosion(mask[box]) for mask in (predicted, truth))
+    pairs = (first, second), (second, first)
+    directed = (ndimage.distance_transform_edt(~to, spacing)[of] for of, to in pairs)
     return float(max(np.percentile(distances, 95) for distances in directed))
 
 
@@ -46,6 +48,8 @@ class _OfForeground(CaseMetric):
         self.classes = classes
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        if not total[self.name][-1]:
+            return {}
         means = total[self.name][:-1] / total[self.name][-1]
         each = {
             f"{self.name}_{name}": float(mean) for name, mean in zip(self.classes[1:], means, strict=True)
@@ -69,7 +73,18 @@ class Dice(_OfForeground):
 class Hausdorff(_OfForeground):
     name = "hd95"
 
-    def tally(self, outputs: Array, targets: Array) -> Arrays:
+    def tally(self, outputs: Array, targets: Array, spacing: Array | float = 1.0) -> Arrays:
         known = targets != IGNORED
-        distances = [hd95((outputs == c) & known, targets == c) for c in range(1, len(self.classes))]
+        distances = [hd95((outputs == c) & known, targets == c, spacing) for c in range(1, len(self.classes))]
         return {self.name: np.array([*distances, 1])}
+
+
+class HausdorffInMillimetres(Hausdorff):
+    """Over the volumes whose files give their spacing."""
+
+    name = "hd95mm"
+
+    def tally_case(self, predicted: Array, truth: Array, spacing: Array) -> Arrays:
+        if np.isnan(spacing).any():
+            return {self.name: np.zeros(len(self.classes))}
+        return self.tally(predicted, truth, spacing)

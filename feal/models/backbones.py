@@ -10,7 +10,8 @@ from torch import nn
 from feal.config import plugins
 from feal.errors import InputError, did_you_mean
 from feal.models import dinov2, layers
-from feal.schema import Schema
+from feal.models.windows import Windows
+from feal.tasks import Task
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": layers.mlp,
@@ -18,7 +19,7 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "fcn": layers.fcn,
     "unet": layers.UNet,
 }
-_AXES = {"cnn": 3, "unet": 3, "fcn": 2}
+_AXES = {"cnn": (3, 4), "unet": (3, 4), "fcn": (2,)}
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 Published = tuple[nn.Module, list[float], list[float]]
@@ -30,11 +31,14 @@ def is_published(backbone: str) -> bool:
     return backbone != "auto" and backbone not in BUILT_IN and not plugins.is_plugin(backbone)
 
 
-def create(name: str, width: int | None, schema: Schema, pretrained: bool) -> nn.Sequential:
+def create(name: str, width: int | None, task: Task, pretrained: bool) -> nn.Sequential:
     """The backbone behind its input scaling. `pretrained=False` never downloads anything."""
-    shape = tuple(schema.shape)
-    if not plugins.is_plugin(name) and name != "mlp" and len(shape) != _AXES.get(name, 3):
-        raise InputError(f"model.backbone '{name}' cannot take {schema.modality} data. Use \"auto\".")
+    schema, shape = task.schema, task.input_shape
+    if not plugins.is_plugin(name) and name != "mlp" and len(shape) not in _AXES.get(name, (3,)):
+        or_frozen = ", or set model.frozen = true" * (schema.modality == "volume" and is_published(name))
+        raise InputError(
+            f"model.backbone '{name}' cannot take {schema.modality} data. Use \"auto\"{or_frozen}."
+        )
     if is_published(name):
         body, mean, std = published(name, pretrained, shape[1:], schema.faithful_inputs)
         if schema.modality == "audio":
@@ -44,7 +48,9 @@ def create(name: str, width: int | None, schema: Schema, pretrained: bool) -> nn
         body = from_plugin(name, shape)
     else:
         body = BUILT_IN[name](shape, width) if width else BUILT_IN[name](shape)
-    if schema.modality == "image":
+    if shape != schema.shape:
+        body = Windows(body, shape[1:])
+    if schema.modality in ("image", "volume"):
         return nn.Sequential(layers.Standardise(list(schema.mean), list(schema.std)), body)
     return nn.Sequential(nn.Identity(), body)
 

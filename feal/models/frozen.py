@@ -11,6 +11,8 @@ from feal.maths.arrays import Array
 from feal.models import backbones, layers, runtime, weights
 from feal.models.network import run_backbone
 
+SLICES_AT_ONCE = 32
+
 
 class Encoder:
     """A published backbone is built on first use, which never comes when the features are cached."""
@@ -18,6 +20,7 @@ class Encoder:
     def __init__(
         self, experiment: Experiment, shape: tuple[int, ...], audio: bool, faithful: bool = True
     ) -> None:
+        shape = (shape[0], *shape[-2:])  # It sees a volume one slice at a time.
         self._experiment, self._shape, self._audio, self._faithful = experiment, shape, audio, faithful
         config, name = experiment.model, experiment.model.backbone
         if plugins.is_plugin(name):
@@ -42,10 +45,19 @@ class Encoder:
             return self.features(inputs.to(device)).cpu().numpy()
 
     def features(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim == 5:
+            return self._pooled(inputs)
         if self._audio:  # A spectrogram has no natural range, and the federation's is not agreed yet.
             deviation, mean = torch.std_mean(inputs, dim=(1, 2, 3), keepdim=True)
             inputs = 0.45 + 0.225 * (inputs - mean) / deviation.clamp(min=1e-6)
         return _vectors(self.backbone, inputs)
+
+    def _pooled(self, volumes: Tensor) -> Tensor:
+        """The mean over slices, beside the maximum, in which a finding on a few slices is not thinned out."""
+        groups = volumes.transpose(1, 2).split(SLICES_AT_ONCE, dim=1)
+        each = [torch.unflatten(self.features(own.flatten(0, 1)), 0, own.shape[:2]) for own in groups]
+        slices = torch.cat(each, dim=1)
+        return torch.cat([slices.mean(dim=1), slices.amax(dim=1)], dim=1)
 
     @cached_property
     def _body(self) -> tuple[nn.Module, list[float], list[float]]:

@@ -1,4 +1,7 @@
-"""The built-in backbones. Each maps inputs to features (batch, D); the U-Net to (batch, D, H, W)."""
+"""The built-in backbones. Each maps inputs to features (batch, D); the U-Net to (batch, D, H, W).
+
+The CNN and the U-Net take images, or volumes with 3-D convolutions.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,10 +26,17 @@ def cnn(shape: tuple[int, ...], width: int = 24) -> nn.Module:
     sizes = [shape[0], *(width * 2 ** min(level, 2) for level in range(len(strides)))]
     # Not BatchNorm: that centres each site on its own images, which the averaged model then cannot do.
     blocks = [
-        _convolution(i, o, stride, nn.GroupNorm(math.gcd(o, 4), o))
+        _convolution(len(shape) - 1, i, o, stride, nn.GroupNorm(math.gcd(o, 4), o))
         for (i, o), stride in zip(pairwise(sizes), strides, strict=True)
     ]
-    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(4), nn.Flatten())
+    return nn.Sequential(*blocks, _Peaks() if len(shape) == 4 else nn.AdaptiveAvgPool2d(4), nn.Flatten())
+
+
+class _Peaks(nn.Module):
+    """Each channel's mean and maximum. A few scans cannot teach a finding anew in each of 64 places."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.cat([maps.mean(dim=(2, 3, 4)), maps.amax(dim=(2, 3, 4))], dim=1)
 
 
 def fcn(shape: tuple[int, ...], width: int = 32) -> nn.Module:
@@ -40,18 +50,21 @@ def fcn(shape: tuple[int, ...], width: int = 32) -> nn.Module:
 
 
 class UNet(nn.Module):
-    """Four levels, from `width` channels to eight times as many. It takes images of any size."""
+    """Up to four levels, from `width` channels to eight times as many. It takes any size."""
 
     def __init__(self, shape: tuple[int, ...], width: int = 8) -> None:
         super().__init__()
-        widths = [width * 2**level for level in range(4)]
-        self.down = nn.ModuleList(_twice(i, o) for i, o in pairwise([shape[0], *widths]))
-        self.up = nn.ModuleList(_twice(i + o, o) for i, o in pairwise(widths[::-1]))
+        axes = len(shape) - 1
+        levels = 4 if axes == 2 else min(4, (max(shape[1:]) - 1).bit_length())  # Until two voxels are left.
+        widths = [width * 2**level for level in range(levels)]
+        self.down = nn.ModuleList(_twice(axes, i, o) for i, o in pairwise([shape[0], *widths]))
+        self.up = nn.ModuleList(_twice(axes, i + o, o) for i, o in pairwise(widths[::-1]))
+        self.halve = (nn.MaxPool3d if axes == 3 else nn.MaxPool2d)(2, ceil_mode=True)
 
     def forward(self, x: Tensor) -> Tensor:
         skips: list[Tensor] = []
         for block in self.down:
-            skips.append(block(functional.max_pool2d(skips[-1], 2, ceil_mode=True) if skips else x))
+            skips.append(block(self.halve(skips[-1]) if skips else x))
         x = skips.pop()
         for block in self.up:
             skip = skips.pop()
@@ -59,16 +72,21 @@ class UNet(nn.Module):
         return x
 
 
-def _convolution(inputs: int, outputs: int, stride: int, norm: nn.Module) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), norm, nn.ReLU(inplace=True))
+def _convolution(axes: int, inputs: int, outputs: int, stride: int, norm: nn.Module) -> nn.Module:
+    convolution = (nn.Conv3d if axes == 3 else nn.Conv2d)(inputs, outputs, 3, stride, 1, bias=False)
+    return nn.Sequential(convolution, norm, nn.ReLU(inplace=True))
 
 
-def _twice(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(*(_convolution(i, outputs, 1, nn.BatchNorm2d(outputs)) for i in (inputs, outputs)))
+def _twice(axes: int, inputs: int, outputs: int) -> nn.Module:
+    def norm() -> nn.Module:
+        """A batch holds too few volumes for statistics. Under wider groups, a small structure is lost."""
+        return nn.GroupNorm(outputs, outputs) if axes == 3 else nn.BatchNorm2d(outputs)
+
+    return nn.Sequential(*(_convolution(axes, i, outputs, 1, norm()) for i in (inputs, outputs)))
 
 
 class Standardise(nn.Module):
-    """Centres and scales each channel of an image. A grey image is repeated for a colour network."""
+    """Centres and scales each channel of an image or volume. Grey is repeated for a colour network."""
 
     mean: Tensor
     std: Tensor
@@ -79,6 +97,9 @@ class Standardise(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 5:
+            scaled = (x - self.mean[..., None]) / self.std[..., None]
+            return scaled.contiguous(memory_format=torch.channels_last_3d)
         return ((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
 

@@ -55,7 +55,7 @@ class Learner:
     def feature_width(self) -> int:
         """Of the features that a strategy sees."""
         with runtime.seeded(0), torch.no_grad():
-            return self.build(False).eval().predict(torch.zeros(2, *self.schema.shape))[1].shape[1]
+            return self.build(False).eval().predict(torch.zeros(2, *self.task.input_shape))[1].shape[1]
 
     @cached_property
     def shared(self) -> Network:
@@ -96,7 +96,8 @@ class Learner:
     @cached_property
     def block_size(self) -> int:
         """How many samples go through the network at once, without gradients."""
-        return min(max(VALUES_PER_BATCH[self.device.type] // math.prod(self.schema.shape), 2), MAX_BATCH)
+        fitting = VALUES_PER_BATCH[self.device.type] // math.prod(self.schema.shape)
+        return min(max(fitting, 1 if self.schema.modality == "volume" else 2), MAX_BATCH)
 
     def blocks(self, count: int) -> Iterator[Array]:
         size = self.block_size
@@ -110,7 +111,8 @@ class Learner:
             yield rows, alpha.cpu().numpy(), features.cpu().numpy()
 
     def calibrated(self, alpha: Array, omega: list[float] | None) -> Array:
-        return calibration.apply(alpha, omega, rescale=self.omega_rule != "paper" or not self.evidential)
+        factors = None if omega is None else self.task.factors(omega)
+        return calibration.apply(alpha, factors, rescale=self.omega_rule != "paper" or not self.evidential)
 
     def for_novelty(self, alpha: Array, omega: list[float] | None) -> Array:
         """The α by which unfamiliar inputs are told. ω makes even "no evidence" look like a preference."""

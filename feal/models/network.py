@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -55,8 +56,9 @@ class Network(nn.Module):
         """Called after training, for what is estimated rather than learnt by gradient."""
 
     def uncertainty(self, alpha: Array, features: Array) -> Array:
-        """The score by which unfamiliar inputs are told from familiar ones."""
-        return dirichlet.epistemic(alpha) if self.head.evidential else dirichlet.entropy(alpha)
+        """The score by which unfamiliar inputs are told from familiar ones; a mean over labels or pixels."""
+        each = dirichlet.epistemic(alpha) if self.head.evidential else dirichlet.entropy(alpha)
+        return np.asarray(each.mean(axis=tuple(range(1, each.ndim))))
 
     def uncertainty_scale(self, classes: int) -> novelty.Scale:
         return novelty.differential_entropy(classes) if self.head.evidential else novelty.entropy(classes)

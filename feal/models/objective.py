@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Batch(NamedTuple):
-    """Augmented inputs, and their class indices or masks."""
+    """Augmented inputs, and their class indices, masks, or flags for each label."""
 
     inputs: Tensor
     targets: Tensor
@@ -27,7 +27,7 @@ class Step:
     round: int
     """The number of rounds since the initial weights."""
     shares: Tensor
-    """The share of each class in this epoch, after any oversampling."""
+    """The share of each class in this epoch, after any oversampling. In multi-label data, (2, labels)."""
     label_shares: Tensor
     """The same among the site's labels as they are."""
     global_network: Callable[[], "Network"]

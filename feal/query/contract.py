@@ -28,6 +28,7 @@ class Setting:
     evidential: bool
     dropout: bool
     has_gradients: bool
+    multilabel: bool = False
 
 
 def global_closeness(pool: Pool) -> Array:
@@ -66,6 +67,7 @@ class Strategy:
         evidential: bool,
         dropout: bool,
         has_gradients: bool = True,
+        multilabel: bool = False,
     ) -> None:
         """Refuse wrong options, and a task or a model that the strategy cannot work with."""
         settled = settle(self.name, self.function, options)
@@ -74,7 +76,12 @@ class Strategy:
                 f"The strategy '{self.name}' cannot work on segmentation: it needs one class for each "
                 "sample, and a mask has several. Choose another, such as feal or entropy."
             )
-        setting = Setting(settled, segmentation, evidential, dropout, has_gradients)
+        if multilabel and not self.segmentation:
+            raise InputError(
+                f"The strategy '{self.name}' cannot work on multi-label data: it needs one class for each "
+                "sample. Choose another, such as feal or recommended."
+            )
+        setting = Setting(settled, segmentation, evidential, dropout, has_gradients, multilabel)
         if self.obstacle and (reason := self.obstacle(setting)):
             raise InputError(f"The strategy '{self.name}' {reason}")
 
@@ -102,7 +109,8 @@ class Strategy:
 
     def choose(self, pool: Pool, budget: int, rng: np.random.Generator, options: Mapping[str, Any]) -> Array:
         """Run the function on a budget that the pool can fill, and hold it to its side of the contract."""
-        self.check(options, segmentation=pool.segmentation, evidential=pool.evidential, dropout=True)
+        task = {"segmentation": pool.segmentation, "multilabel": pool.multilabel}
+        self.check(options, evidential=pool.evidential, dropout=True, **task)
         if not (budget := min(budget, len(pool))):
             return np.empty(0, np.int64)
         if self.sums and not pool.sums:  # Outside a federation, the pool is the only site.
@@ -147,7 +155,8 @@ def strategy(
 ) -> Callable[[Function], Strategy]:
     """Describe a function `(pool, budget, rng, **options) -> indices`. Its docstring gives the summary.
 
-    `segmentation=False` refuses that task before training. `obstacle` refuses any other setting, by returning
+    `segmentation=False` says that it needs one class for each sample, so masks and multi-label data are
+    refused before training. `obstacle` refuses any other setting, by returning
     the rest of a sentence that begins with the strategy's name. `statistic` is a number that the sites
     average at the first query, for `pool.statistic`. `priority` rates samples from 0 to 1, alike everywhere.
     `sums` gives named arrays, which the sites add up before every query, for `pool.sums`.

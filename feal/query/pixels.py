@@ -28,5 +28,6 @@ def _near_outline(predicted: Array) -> Array:
     from scipy.ndimage import morphological_gradient
 
     window = 2 * BOUNDARY_PIXELS + 1
-    near = morphological_gradient(predicted, size=(1, window, window)) > 0
-    return np.asarray(near | ~near.any(axis=(1, 2), keepdims=True))
+    axes = tuple(range(1, predicted.ndim))
+    near = morphological_gradient(predicted, size=(1, *[window] * len(axes))) > 0
+    return np.asarray(near | ~near.any(axis=axes, keepdims=True))

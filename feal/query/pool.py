@@ -20,6 +20,10 @@ Measure = Callable[..., Array]
 ByModel = ArrayLike | Mapping[str, ArrayLike]
 
 
+class SeveralClassesError(InputError):
+    """A strategy asked for one class for each sample, where there are masks or several labels."""
+
+
 class Source(Protocol):
     """A site's models, run on demand. Two models' batches may be read in step, and must be of equal size."""
 
@@ -39,6 +43,7 @@ class Pool:
     `model` is "global", "local" (updated once more here), "local-only" (trained on its labels alone),
     "previous" (the last cycle's global model) or "student" (distilled from the global one).
     With `labelled=True` a method describes the labelled training samples instead of the pool.
+    In `multilabel` data, α is (samples, 2, labels), and a score is averaged over the labels as over pixels.
     """
 
     def __init__(
@@ -53,6 +58,7 @@ class Pool:
         statistic: float | None = None,
         evidential: bool = True,
         segmentation: bool = False,
+        multilabel: bool = False,
         pixels: Pixels = "mean",
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
@@ -65,10 +71,12 @@ class Pool:
         self.sums: Mapping[str, Array] = {}
         self.evidential = evidential
         self.segmentation = segmentation
+        self.multilabel = multilabel
+        self._several = segmentation or multilabel
         self._source = source
         self._size = size
         self._labels = labels if labelled else np.empty(0, np.int64)
-        self._pixels = pixels
+        self._pixels: Pixels = pixels if segmentation else "mean"
         self._on_progress = on_progress
         self._kept: dict[tuple[Any, ...], Array] = {}
 
@@ -94,7 +102,7 @@ class Pool:
     ) -> "Pool":
         """A pool from your own models' outputs, as arrays, lists or tensors. Give what the strategy needs.
 
-        α is (samples, classes), or (samples, classes, H, W) for segmentation; with `evidential=False` it
+        α is (samples, classes), or (samples, classes, [slices,] H, W) for masks; with `evidential=False` it
         holds probabilities. One array of `features` serves every model, or pass a dict by model name.
         The local model stands in for a local-only one that is not given.
         """
@@ -141,8 +149,11 @@ class Pool:
     @property
     def labels(self) -> Array:
         """The class index of each labelled training sample."""
-        if self.segmentation:
-            raise InputError("The strategy needs a class for each labelled sample, and masks have several.")
+        if self._several:
+            kind = "masks have" if self.segmentation else "multi-label samples have"
+            raise SeveralClassesError(
+                f"The strategy needs a class for each labelled sample, and {kind} several."
+            )
         if self._labels is None:
             raise MissingArrayError("labels")
         return _read_only(self._labels)
@@ -154,8 +165,11 @@ class Pool:
 
     def alpha(self, model: str = "global", *, labelled: bool = False) -> Array:
         """The Dirichlet parameters, (samples, classes). A softmax head's are its probabilities."""
-        if self.segmentation:
-            raise InputError("The strategy needs one prediction for each sample. For pixels, use pool.score.")
+        if self._several:
+            kind = "pixels" if self.segmentation else "several labels"
+            raise SeveralClassesError(
+                f"The strategy needs one prediction for each sample. For {kind}, use pool.score."
+            )
         return self._output("alpha", model, labelled)
 
     def probabilities(self, model: str = "global", *, labelled: bool = False) -> Array:
@@ -220,7 +234,7 @@ class Pool:
         values, expected = np.asarray(values), (len(alpha), *alpha.shape[2:])
         if values.shape != expected:
             raise InputError(f"A score should reduce the class axis, to {expected}, but gave {values.shape}.")
-        return per_image(values, alpha, self._pixels) if self.segmentation else values
+        return per_image(values, alpha, self._pixels) if self._several else values
 
     def _alpha_blocks(self, model: str, labelled: bool) -> Iterator[Array]:
         if self.segmentation and not isinstance(self._source, Precomputed):
@@ -248,7 +262,7 @@ class Pool:
             batch = {"features": features} if self.segmentation else {"features": features, "alpha": alpha}
             for kind, rows in batch.items():
                 if kind not in whole:
-                    whole[kind] = np.empty((total, rows.shape[1]), rows.dtype)
+                    whole[kind] = np.empty((total, *rows.shape[1:]), rows.dtype)
                 whole[kind][done : done + len(rows)] = rows
             _finite(features, model)
             done += len(alpha)

@@ -76,10 +76,14 @@ class Precomputed:
 
     def _checked(self, array: Array, kind: str, model: str | None) -> Array:
         name, axes = _keyword(kind, model), AXES[kind]
-        if "classes" in axes[1:] and (self.segmentation or array.ndim == len(axes) + 2):
+        if "classes" in axes[1:] and (self.segmentation or array.ndim - len(axes) in (2, 3)):
             if "classes" in self.extents and not self.segmentation:
                 raise InputError(f"{name} has a value for each pixel, but {self.extents['classes'][1]} not.")
-            self.segmentation, axes = True, (*axes, "rows of pixels", "columns of pixels")
+            is_volume = "slices" in self.extents if self.segmentation else array.ndim == len(axes) + 3
+            self.segmentation, axes = (
+                True,
+                (*axes, *["slices"] * is_volume, "rows of pixels", "columns of pixels"),
+            )
         if array.ndim != len(axes):
             raise InputError(f"{name} should have the shape ({', '.join(axes)}), but has {array.shape}.")
         for axis, length in zip(axes, array.shape, strict=True):

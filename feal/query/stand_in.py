@@ -27,6 +27,12 @@ class StandIn:
     feature_scale: float = 1.0
     evidential: bool = True
     pixels: tuple[int, ...] = ()
+    multilabel: bool = False
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """Of a sample's α."""
+        return (2, self.classes) if self.multilabel else (self.classes, *self.pixels)
 
     def pool(self) -> Pool:
         counts = np.bincount(np.array(self.labels, int), minlength=self.classes)
@@ -39,10 +45,11 @@ class StandIn:
             federation_counts=2 * counts,
             evidential=self.evidential,
             segmentation=bool(self.pixels),
+            multilabel=self.multilabel,
         )
 
     def outputs(self, model: str, labelled: bool) -> Iterator[tuple[Array, Array]]:
-        alpha = self.evidence ** self._draw(model, labelled, "alpha", self.classes, *self.pixels)
+        alpha = self.evidence ** self._draw(model, labelled, "alpha", *self._shape)
         alpha = alpha if self.evidential else alpha / alpha.sum(axis=1, keepdims=True)
         features = self.feature_scale * self._draw(model, labelled, "features", self.width)
         for start in range(0, len(alpha), 16):
@@ -52,7 +59,7 @@ class StandIn:
             )
 
     def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
-        alpha = self.evidence ** self._draw(model, False, "dropout", passes, self.classes, *self.pixels)
+        alpha = self.evidence ** self._draw(model, False, "dropout", passes, *self._shape)
         yield (alpha / alpha.sum(axis=2, keepdims=True)).astype(np.float32).swapaxes(0, 1)
 
     def gradient_norms(self, model: str) -> Array:

@@ -13,8 +13,11 @@ from feal.storage.records import Diagnostics
 
 def section(run: Run) -> Section:
     found = diagnostics.variants(run)
-    if not (found and (last := found[-1][2]).confusion):
+    if not found:
         return Section("Mistakes", [])
+    curves = [_roc(last)] if (last := found[-1][2]).roc else []
+    if not last.confusion:
+        return Section("Mistakes", [*curves])
     classes = run.record.agreed.classes
     matrix = Figure(
         "confusion",
@@ -30,7 +33,7 @@ def section(run: Run) -> Section:
         [[name, *row] for name, row in zip(classes, last.confusion, strict=True)],
         folded=True,
     )
-    return Section("Mistakes", [matrix, *([_roc(last)] if last.roc else []), counts])
+    return Section("Mistakes", [matrix, *curves, counts])
 
 
 def _roc(found: Diagnostics) -> Figure:

@@ -55,5 +55,6 @@ _KNOWN = {
         Metric("specificity", "Specificity"),
         Metric("dice", "Dice"),
         Metric("hd95", "HD95", direction=-1, style=".1f", limits=(0, float("inf"))),
+        Metric("hd95mm", "HD95 (mm)", direction=-1, style=".1f", limits=(0, float("inf"))),
     )
 }

@@ -129,7 +129,9 @@ class Run:
         for c, cycle in enumerate(self.cycles, 1):
             for s, site in enumerate(sites):
                 h = cycle.holdings.get(site)
-                held[s, c] = np.add(h.training_counts, h.validation_counts) if h else held[s, c - 1]
+                held[s, c] = (
+                    np.add(h.training_counts, h.validation_counts)[: held.shape[2]] if h else held[s, c - 1]
+                )
         return np.diff(held, axis=1)
 
     def cost(self, field: str) -> float:

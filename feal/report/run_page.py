@@ -131,7 +131,7 @@ def _classes(run: Run) -> Section:
         tested = np.array(variants[-1][2].recall[1])
         divisor = np.where(tested > 0, tested, np.nan)
         recalls = [(name, look, np.array(d.recall[0]) / divisor) for name, look, d in variants]
-        reading = "The share of each class's test samples that the last model gets right. UAR is their mean."
+        reading = "The share of each class's test samples that the last model gets right."
         blocks.append(Figure("recall", "Recall", reading, charts.dots(classes, recalls, "Recall", "Class")))
         columns += [Column("Test", WHOLE), Column("Recall")]
         cells += [tested.tolist(), [None if np.isnan(r) else r for r in recalls[-1][2].tolist()]]

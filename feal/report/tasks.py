@@ -32,11 +32,18 @@ TASKS = {
         "and accuracy, so lower is better.",
         by_class=("recall", "specificity"),
     ),
+    "multilabel": TaskView(
+        headline="auroc",
+        meaning="AUROC, AP, UAR and F1 are means over the labels. AUROC is the chance that a sample with a "
+        "label is ranked above one without; ω moves only the decisions. Lower ECE is better.",
+        by_class=("auroc", "recall", "specificity"),
+        alphas=False,
+    ),
     "segmentation": TaskView(
         headline="dice",
         meaning="Dice is the overlap with the true mask, from 0 to 1. HD95 is the distance between outlines "
-        "in pixels, so lower is better.",
-        by_class=("dice", "hd95"),
+        "in pixels, unless it is marked mm, so lower is better.",
+        by_class=("dice", "hd95", "hd95mm"),
         # Beside the background, a lone class's scores would repeat their mean.
         inline=range(3, 5),
         counted="pixels",

@@ -1,6 +1,7 @@
 """The form of a federation's data: its classes, its inputs and their scaling."""
 
 from feal.schema.agreement import agree, mask_classes, mask_names
+from feal.schema.coding import LabelSet, coding_for
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
     IGNORED,
@@ -27,6 +28,7 @@ __all__ = [
     "Column",
     "ColumnSummary",
     "Encoded",
+    "LabelSet",
     "Levels",
     "Modality",
     "Moments",
@@ -35,6 +37,7 @@ __all__ = [
     "Summary",
     "TaskName",
     "agree",
+    "coding_for",
     "mask_classes",
     "mask_names",
     "merged_names",

@@ -27,11 +27,14 @@ T = TypeVar("T")
 
 def agree(summaries: Mapping[str, Summary]) -> Schema:
     sites = {name: summaries[name] for name in sorted(summaries)}
-    task = _same("task", {name: site.task for name, site in sites.items()})
+    task = _same("task", {name: site.task for name, site in sites.items()}, "Set data.task.")
     modality = _same("kind of data", {name: site.modality for name, site in sites.items()})
     sound = _same("audio settings", {name: site.sound for name, site in sites.items()})
     outputs = _mask_classes(sites) if task == "segmentation" else {"classes": _classes(sites)}
     classes = outputs["classes"]
+    if task == "multilabel":  # A label that a site has never heard of is not known to be absent there.
+        known = {name: sorted(map(name_key, site.classes)) for name, site in sites.items()}
+        _same("their labels", known, "List them all in data.classes.")
     if not 2 <= len(classes) <= MAX_CLASSES:
         found = f"only the class '{classes[0]}'" if len(classes) == 1 else f"{len(classes)} classes"
         raise InputError(
@@ -181,7 +184,7 @@ def _column(name: str, reports: Mapping[str, ColumnSummary]) -> Column:
 
 def _encoded(sites: Mapping[str, Summary]) -> Encoded | None:
     sizes = {name: site.encoded and site.encoded.shape[1:] for name, site in sites.items()}
-    _same("the size of a frozen backbone's input", sizes, "Set data.image_size.")
+    _same("the size of a frozen backbone's input", sizes, "Set data.image_size or data.volume_size.")
     weights = {name: site.encoded and site.encoded.weights for name, site in sites.items()}
     _same("their frozen backbone's weights", weights, "Give all sites the same weights.")
     return max((site.encoded for site in sites.values() if site.encoded), key=lambda e: e.shape, default=None)

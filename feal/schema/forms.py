@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from feal.schema.names import name_key
 
-TaskName = Literal["classification", "segmentation"]
-Modality = Literal["image", "audio", "signal", "table"]
+TaskName = Literal["classification", "multilabel", "segmentation"]
+Modality = Literal["image", "volume", "audio", "signal", "table"]
 Levels = tuple[float, float]
 """The pixel values that are black and white."""
 
@@ -15,7 +15,8 @@ DEFAULT_IMAGE_SIZE = 64
 MAX_CLASSES = 1000
 USUAL_LEVELS = ((0.0, 1.0), (0.0, 255.0))
 IGNORED = 255
-"""In a mask of class indices, a pixel that is left out of the loss and the metrics."""
+"""In a mask of class indices, a pixel that is left out of the loss and the metrics; likewise a label that
+is not known in multi-label data."""
 
 
 class Record(BaseModel):
@@ -80,9 +81,9 @@ class Form(Record):
     task: TaskName
     modality: Modality
     shape: tuple[int, ...]
-    """One input: (C, H, W), (1, mels, frames), (C, L) or (D,)."""
+    """One input: (C, H, W), (C, slices, H, W), (1, mels, frames), (C, L) or (D,)."""
     classes: list[str]
-    """In segmentation the background is first."""
+    """In segmentation the background is first. In multi-label data they are the labels."""
     mask_values: list[list[str]] = Field(default_factory=list)
     """For each class, the values that stand for it in a mask file, as in `255` or `#ff0000`."""
     ignore_value: str | None = None

@@ -136,7 +136,7 @@ class Acquisition:
         models, _ = self.prepare(request.cycle, request.arrays, request.last)
         network, opinions = models.network("global"), []
         for alpha, features in models.outputs_on(self._site.data.pool.subset(rows)):
-            doubts = network.uncertainty(alpha, features).reshape(len(alpha), -1).mean(axis=1)
+            doubts = network.uncertainty(alpha, features)
             opinions += [
                 Opinion(float(doubt), guess)
                 for doubt, guess in zip(doubts, alpha.argmax(axis=1), strict=True)

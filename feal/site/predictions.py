@@ -5,16 +5,19 @@ from pathlib import Path
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
+from feal.schema import coding_for
 from feal.storage import store
+from feal.tasks import Task
 
 
-def save(file: Path, cycle: int, ids: list[str], classes: list[str], alpha: Array, targets: Array) -> None:
+def save(file: Path, cycle: int, ids: list[str], task: Task, alpha: Array, targets: Array) -> None:
     """A cycle that is evaluated again replaces its own rows and all later ones."""
-    p = dirichlet.mean(alpha)
-    header = ["cycle", "id", "label", "prediction", *(f"probability_{name}" for name in classes)]
-    samples = zip(ids, targets.tolist(), p.argmax(axis=1).tolist(), strict=True)
+    outcomes, coding = dirichlet.mean(alpha), coding_for(task.schema)
+    p = task.by_class(outcomes)
+    header = ["cycle", "id", "label", "prediction", *(f"probability_{name}" for name in task.classes)]
+    samples = zip(ids, targets.tolist(), outcomes.argmax(axis=1).tolist(), strict=True)
     rows = (
-        (cycle, name, classes[label], classes[guess], *p[row].tolist())
+        (cycle, name, coding.text(label), coding.text(guess), *p[row].tolist())
         for row, (name, label, guess) in enumerate(samples)
     )
     earlier = _before(file.read_bytes(), cycle) if cycle > 1 and file.exists() else b""

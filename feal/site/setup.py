@@ -10,6 +10,7 @@ import numpy as np
 
 from feal import data
 from feal.assembly import check_experiment
+from feal.assembly.networks import NO_ENCODER
 from feal.config import Experiment
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
@@ -120,6 +121,8 @@ def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | 
     """They stay images, since the decoder sees them too. The sites only have to agree on the weights."""
     model, pictures = experiment.model, dataset.inputs
     assert isinstance(pictures, Pictures)
+    if pictures.modality == "volume":
+        raise InputError(NO_ENCODER)
     digest = frozen_maps.weights_digest(model.backbone, model.pretrained, (like or pictures).shape)
     weights.require_same(like.encoded if like else None, digest)
     encoded = Encoded(modality="image", shape=pictures.shape, weights=digest)

@@ -58,7 +58,9 @@ class Site(Workspace):
         return self._novel_sets
 
     def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
-        predictions.save(self.folder / "predictions.csv", cycle, ids, self.schema.classes, alpha, targets)
+        predictions.save(
+            self.folder / "predictions.csv", cycle, ids, self.method.learner.task, alpha, targets
+        )
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         views.save_outlines(self, network, omega)

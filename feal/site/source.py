@@ -35,9 +35,10 @@ class Models:
             classes=len(task.classes),
             labels=self._labelled.targets,
             labelled=len(self._labelled),
-            federation_counts=np.array(self._fitted.last.federation_counts),
+            federation_counts=np.array(self._fitted.last.federation_counts[: len(task.classes)]),
             evidential=self._learner.evidential,
             segmentation=task.per_pixel,
+            multilabel=task.multilabel,
             pixels=self._site.experiment.query.pixels,
             on_progress=on_progress,
         )

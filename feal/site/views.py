@@ -3,6 +3,7 @@
 import numpy as np
 
 from feal.data import Samples
+from feal.data.media import whole
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
 from feal.models import Network
@@ -10,14 +11,13 @@ from feal.site.source import Models
 from feal.site.workspace import Workspace
 from feal.storage import store
 
-SHOWN, THUMBNAILS, OUTLINES = 200, 12, 3
-SHOWN_WITH_PIXELS = 50
+THUMBNAILS, OUTLINES = 12, 3
 
 
 def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chosen: Array) -> None:
     """The global model's view of the first samples chosen for `cycle`, and of a random part of the rest."""
     per_pixel, rng = site.method.learner.task.per_pixel, site.rng(cycle, "views")
-    limit = SHOWN_WITH_PIXELS if per_pixel else SHOWN
+    limit = site.method.learner.task.shown
     rest = rng.permutation(np.delete(np.arange(len(pool)), chosen))[:limit]
     chosen = chosen[:limit]
     shown = pool.subset(np.concatenate([chosen, rest]))
@@ -44,17 +44,20 @@ def save_outlines(site: Workspace, network: Network, omega: list[float] | None) 
     if not learner.task.per_pixel or not len(data.test):
         return
     candidates = np.unique(np.linspace(0, len(data.test) - 1, 64).astype(int))
-    shows = data.test_truth.targets(candidates, learner.schema).any(axis=(1, 2))
+    shows = np.array([data.test_truth.targets(row, learner.schema).any() for row in candidates[:, None]])
     candidates = candidates[shows] if shows.any() else candidates
     rows = candidates[np.unique(np.linspace(0, len(candidates) - 1, OUTLINES).astype(int))]
     samples = data.test.subset(rows)
-    alpha = learner.calibrated(
-        np.concatenate([alpha for _, alpha, _ in learner.outputs(network, samples)]), omega
+    truths, inputs = (
+        data.test_truth.targets(rows, learner.schema),
+        data.test.batch(rows, learner.schema).numpy(),
     )
-    images = data.test.batch(rows, learner.schema).permute(0, 2, 3, 1).numpy()
+    alphas = (alpha for _, batch, _ in learner.outputs(network, samples) for alpha in batch)
+    images, truths, alpha = map(np.stack, zip(*map(_plane, inputs, truths, alphas), strict=True))
+    alpha = learner.calibrated(alpha, omega)
     arrays = {
-        "images": np.rint(255 * images).astype(np.uint8),
-        "truth": data.test_truth.targets(rows, learner.schema),
+        "images": np.rint(255 * images.transpose(0, 2, 3, 1)).astype(np.uint8),
+        "truth": truths,
         "predicted": alpha.argmax(axis=1).astype(np.uint8),
         "aleatoric": dirichlet.aleatoric(alpha).astype(np.float32),
         "epistemic": dirichlet.epistemic(alpha).astype(np.float32),
@@ -63,3 +66,11 @@ def save_outlines(site: Workspace, network: Network, omega: list[float] | None) 
         del arrays["epistemic"]
         arrays["aleatoric"] = dirichlet.entropy(alpha).astype(np.float32)
     store.write_arrays(site.folder / "views/outlines.safetensors", arrays, {"ids": samples.ids})
+
+
+def _plane(image: Array, truth: Array, alpha: Array) -> tuple[Array, Array, Array]:
+    """Of a volume, one slice."""
+    if truth.ndim == 2:
+        return image, truth, alpha
+    index = whole.shown_slice(len(truth), truth)
+    return image[:, index], truth[index], alpha[:, index].copy()

@@ -101,7 +101,8 @@ class Diagnostics(BaseModel):
 
 
 class LabelCounts(BaseModel):
-    """What a site has labelled. Class counts are of samples, or of pixels in segmentation."""
+    """What a site has labelled. Class counts are of samples, or of pixels in segmentation. In multi-label
+    data, those of the samples that have each label are followed by those of the samples that lack it."""
 
     labels: int
     training: int

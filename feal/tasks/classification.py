@@ -35,7 +35,7 @@ class Classification(Task):
     @property
     def backbone(self) -> str:
         shape = self.schema.shape
-        if len(shape) == 3 and max(shape[1:]) >= SMALLEST_FOR_CNN:
+        if len(shape) == 4 or (len(shape) == 3 and max(shape[1:]) >= SMALLEST_FOR_CNN):
             return "cnn"
         return "fcn" if len(shape) == 2 else "mlp"
 

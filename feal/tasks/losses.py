@@ -113,8 +113,9 @@ def focal(logits: Tensor, labels: Tensor) -> Tensor:
 
 def dice(probabilities: Tensor, truth: Tensor, variance: Tensor | float = 0.0) -> Tensor:
     """1 − Dice, averaged over all classes, with sums over the whole batch's pixels."""
-    common = (probabilities * truth).sum(dim=(0, 2, 3))
-    size = ((probabilities.square() + variance) * truth.sum(dim=1, keepdim=True) + truth).sum(dim=(0, 2, 3))
+    pixels = 0, *range(2, truth.ndim)
+    common = (probabilities * truth).sum(dim=pixels)
+    size = ((probabilities.square() + variance) * truth.sum(dim=1, keepdim=True) + truth).sum(dim=pixels)
     return 1 - ((2 * common + EPSILON) / (size + EPSILON)).mean()
 
 

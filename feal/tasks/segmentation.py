@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays
 from feal.maths.calibration import Candidates
 from feal.metrics import Metric, own
@@ -23,6 +24,7 @@ class Segmentation(Task):
     headline, headline_title = "dice", "Dice"
     per_pixel = True
     regulariser = 1e-3
+    watched, shown = 8, 50
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "query.noise": (0,),
         "model.head": ("edl", "softmax"),
@@ -34,7 +36,7 @@ class Segmentation(Task):
 
     @property
     def target_shape(self) -> tuple[int, ...]:
-        return self.schema.shape[1:]
+        return self.input_shape[1:]
 
     @property
     def backbone(self) -> str:
@@ -62,19 +64,19 @@ class Segmentation(Task):
         self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
     ) -> Tensor:
         logits = logits.contiguous()
-        alpha = evidence(logits)
-        if not self.schema.encoded:
-            return losses.evidential_dice(logits, alpha, targets, round_, weight)
-        # At every pixel, the penalty's lnΓ and ψ would cost more than the decoder of a frozen encoder does.
-        step = max(min(self.target_shape) // PENALISED_SIDE, 1)
-        return losses.evidential_dice(logits, alpha, targets, round_, weight, step)
+        return losses.evidential_dice(logits, evidence(logits), targets, round_, weight, self._penalty_step)
+
+    @property
+    def _penalty_step(self) -> int:
+        """At every pixel, the penalty's lnΓ and ψ would cost more than a frozen encoder's decoder does."""
+        return max(min(self.target_shape) // PENALISED_SIDE, 1) if self.schema.encoded else 1
 
     def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         p = logits.contiguous().softmax(dim=1)
         return losses.dice(p, losses.one_hot(targets, p))
 
     def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        predictions = ((alpha * omega[:, None, None]).argmax(axis=1) for omega in candidates.listed())
+        predictions = (calibration.apply(alpha, omega, False).argmax(axis=1) for omega in candidates.listed())
         return {"overlap": np.array([overlaps(p, targets, len(self.classes)) for p in predictions])}
 
     def omega_scores(self, total: Arrays) -> Array:

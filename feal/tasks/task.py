@@ -1,12 +1,17 @@
-"""What a task must supply. Targets are labels (samples,) or masks (samples, H, W)."""
+"""What a task must supply.
+
+Targets are labels (samples,), flags (samples, labels) or masks (samples, H, W). α has an axis of outcomes
+after the first.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from torch import Tensor
 
+from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays
 from feal.maths.calibration import Candidates
 from feal.metrics import Metric
@@ -14,10 +19,12 @@ from feal.metrics.own import OfLabels
 from feal.schema import Schema
 from feal.tasks.losses import Evidence
 
+Values = TypeVar("Values", Array, Tensor)
+
 
 class Task(ABC):
     headline: ClassVar[str]
-    """The metric that ω maximises and that a run is judged by."""
+    """The metric that a run is judged by."""
     headline_title: ClassVar[str]
     per_pixel: ClassVar[bool]
     """Whether α has a value for each pixel. Such maps are never kept, and no model abstains on them."""
@@ -26,19 +33,62 @@ class Task(ABC):
     choices: ClassVar[Mapping[str, tuple[object, ...]]]
     """The built-in values that a setting may have, where not all of them make sense."""
 
+    multilabel = False
+    watched = 300
+    """On how many of a site's samples each cycle's predictions are compared with the last one's."""
+    shown = 200
+    """How many of the chosen samples, and of the others, the report shows of a query."""
+
     def __init__(self, schema: Schema) -> None:
         self.schema, self.classes = schema, list(schema.classes)
 
     def blank(self, samples: int = 1) -> tuple[Array, Array]:
         """Made-up α and targets, from which the form of a tally can be read."""
         shape = [min(side, 8) for side in self.target_shape]
-        targets = np.arange(samples * np.prod(shape, dtype=int)).reshape(samples, *shape) % len(self.classes)
-        return np.ones((samples, len(self.classes), *shape)), targets
+        targets = np.arange(samples * np.prod(shape, dtype=int)).reshape(samples, *shape) % self.outcomes
+        return np.ones((samples, self.outcomes, *shape)), targets
+
+    @property
+    def outcomes(self) -> int:
+        """Of one Dirichlet distribution."""
+        return len(self.classes)
+
+    def by_class(self, probabilities: Values) -> Values:
+        """Of the outcomes' probabilities, those of the classes."""
+        return probabilities
+
+    def factors(self, omega: Sequence[float]) -> Array:
+        """By which ω multiplies α, from its second axis on."""
+        return np.asarray(omega)
+
+    def shares(self, strata: Array) -> Array:
+        """The share of each outcome among some samples."""
+        return np.bincount(strata, minlength=self.outcomes) / len(strata)
+
+    def search_omega(
+        self,
+        score: Callable[[Candidates], Array],
+        fitted: Array,
+        judging: Array,
+        min_labels: int,
+        min_gain: float,
+    ) -> Array:
+        """`fitted` and `judging` are the summed `class_counts` of the labels that train and that judge."""
+        return calibration.search(score, calibration.ceilings(fitted, judging, min_labels), min_gain)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one training example."""
+        return self.schema.shape
+
+    def examples(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """What is trained on of a batch of samples."""
+        return inputs, targets
 
     @property
     @abstractmethod
     def target_shape(self) -> tuple[int, ...]:
-        """Of one sample's target."""
+        """Of one training example's target."""
 
     @property
     @abstractmethod
@@ -59,7 +109,7 @@ class Task(ABC):
 
     @abstractmethod
     def strata(self, targets: Array) -> Array:
-        """The class by which each sample is oversampled."""
+        """The class, or the labels, by which each sample is oversampled."""
 
     @abstractmethod
     def evidential_loss(
@@ -77,7 +127,7 @@ class Task(ABC):
 
     @abstractmethod
     def omega_scores(self, total: Arrays) -> Array:
-        """The headline metric under each candidate."""
+        """UAR or Dice under each candidate."""
 
     @abstractmethod
     def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:

@@ -90,8 +90,8 @@ def test_an_archive_may_name_sites_groups_and_masks(npz, simulate):
     [
         ({"x": PIXELS, "y": LABELS.astype(object)}, "unpickles nothing"),
         ({"x": PIXELS, "y": LABELS[:5]}, "12 inputs but 5"),
-        ({"x": PIXELS, "y": np.ones((12, 14))}, "14 values of 'label'"),
-        ({"x": np.zeros((12, 9, 9, 9)), "y": LABELS}, "not 2-D images"),
+        ({"x": PIXELS, "y": np.full((12, 14), 0.5)}, "14 values of 'label'"),
+        ({"x": np.zeros((12, 5, 9, 9)), "y": LABELS}, "not 2-D images.*data.unit"),
         ({"x": np.full((12, 2), np.inf), "y": LABELS}, "infinite"),
         ({"x": PIXELS[:0], "y": LABELS[:0]}, "no samples"),
         ({"x": PIXELS}, "no labels"),

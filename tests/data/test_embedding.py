@@ -42,7 +42,7 @@ def test_features_are_computed_once_in_equal_batches(folder, whole):
 
     new = embedded(data.load_like(folder / site.pool.ids[5], schema, images.config), encode)
     np.testing.assert_array_equal(new.everything().batch([0], schema), site.pool.batch([5], schema))
-    with pytest.raises(InputError, match="images or audio only"):
+    with pytest.raises(InputError, match="volumes or audio only"):
         embedded(dataset, encode)
 
 

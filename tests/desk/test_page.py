@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import made_up
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
@@ -204,6 +205,66 @@ def test_a_mask_is_drawn_kept_through_a_reload_and_trained_on(serve, visit, tmp_
     assert run.cycles()[0].fitted_counts() == np.bincount(expected.astype(int).ravel()).tolist()
 
 
+def test_a_volume_is_scrolled_through_and_its_mask_lands_on_its_own_grid(serve, visit, tmp_path):
+    pd.read_csv(made_up.scans(tmp_path, count=3))[["path"]].to_csv(tmp_path / "open.csv", index=False)
+    settings = {
+        "data.task": "segmentation",
+        "data.classes": ["rest", "box"],
+        "data.sites": 1,
+        "data.unit": "volume",
+    }
+    run = begin(
+        tmp_path / "open.csv", tmp_path / "run", settings | {"query.budget": 1, "query.suggest": True}
+    )
+    page = visit(serve(run.path)[1])
+    scan = nibabel.load(tmp_path / shown(page))
+
+    def paint(number):
+        expect(page.locator("#slice-number")).to_have_text(f"Slice {number} of 12")
+        assert f"/slices/{number - 1}?" in page.locator("#stage img").get_attribute("src")
+        box = page.locator("canvas").bounding_box()
+        page.mouse.click(box["x"] + box["width"] * 3.5 / scan.shape[0], box["y"] + box["height"] * 2.5 / 18)
+
+    paint(7)
+    press(settled(page.reload() and page), "ArrowUp")
+    paint(6)
+    page.mouse.wheel(0, -100)
+    paint(5)
+    press(press(press(page, "ArrowDown"), "z"), "Enter")
+    press(page, "Enter")
+    expect(page.locator("#headline")).to_have_text("New samples are waiting.")
+    expect(press(settled(page), "Enter").locator("#note")).to_contain_text("starts from the model's guess")
+    (file,) = run.site("site-1").glob("masks/*.nii.gz")
+    np.testing.assert_array_equal(nibabel.load(file).affine, scan.affine)
+    # The page shows the patient's right on the left, and the front at the top.
+    assert np.argwhere(nibabel.load(file).get_fdata()).tolist() == [
+        [scan.shape[0] - 4, 15, z] for z in (5, 6)
+    ]
+    assert run.cycles()[0].fitted_counts()[1] == 2
+
+
+def test_several_labels_are_marked_and_saved_together(serve, visit, tmp_path):
+    pd.read_csv(made_up.pictures(tmp_path, count=6))[["path"]].to_csv(
+        source := tmp_path / "open.csv", index=False
+    )
+    settings = {
+        "data.task": "multilabel",
+        "data.classes": ["a", MARKUP, "c"],
+        "data.sites": 1,
+        "query.suggest": True,
+    }
+    run = begin(source, tmp_path / "run", settings)
+    page = visit(serve(run.path)[1])
+    for key in "3", "1", "2", "2", "Enter", "ArrowLeft":
+        press(page, key)
+    assert page.locator(".state").all_inner_texts() == ["present", "not sure", "present"]
+    for key in "Enter", "Enter", "2", "Enter", "Enter":
+        press(page, key)
+    expect(page.locator("#headline")).to_have_text("New samples are waiting.")
+    assert pd.read_csv(run.site("site-1") / "labels.csv").label.tolist() == [f"a|{MARKUP}?|c", "none", MARKUP]
+    expect(press(settled(page), "Enter").locator("#note")).to_contain_text("The model guesses")
+
+
 def test_a_row_is_a_table_and_users_text_stays_text(serve, visit, tmp_path):
     rows = [
         row | {"id": f"{MARKUP}{row['id']}", "label": "", MARKUP: "<b>Left</b>"}
@@ -240,7 +301,7 @@ def test_the_server_answers_its_own_page_about_queued_samples_only(pictures, ser
             client.get(f"{address}sites/1/samples/{other}"),
             client.get(f"{address}server.py"),
             client.post(sample, json=reply | {"label": "blue"}),
-            client.post(sample, json={"annotator": "a", "mask": "AAAA"}),
+            client.post(sample, json={"annotator": "a", "mask": [[0, 256]]}),
             client.post(sample, json=reply | {"annotator": " "}),
         ):
             assert refused.is_client_error

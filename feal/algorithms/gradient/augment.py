@@ -41,9 +41,13 @@ def _uniform(inputs: Tensor, low: float, high: float) -> Tensor:
     return inputs.new_empty(len(inputs), *[1] * (inputs.ndim - 1)).uniform_(low, high)
 
 
+def _are_masks(targets: Tensor) -> bool:
+    return targets.ndim > 2
+
+
 def _reflect(inputs: Tensor, targets: Tensor, axis: int) -> Batch:
     chosen = _uniform(inputs, 0, 1) < 0.5
-    if targets.ndim > 1:
+    if _are_masks(targets):
         targets = torch.where(chosen[:, 0], targets.flip(axis), targets)
     return torch.where(chosen, inputs.flip(axis), inputs), targets
 
@@ -57,17 +61,21 @@ def _flip(inputs: Tensor, targets: Tensor) -> Batch:
 
 
 def _warp(inputs: Tensor, targets: Tensor, reflected_axes: int = 0) -> Batch:
-    """A small rotation, zoom and shift. A mask follows its image."""
+    """A small rotation, zoom and shift, alike in all slices of a volume. A mask follows its image."""
     angle, zoom, x, y = inputs.new_empty(4, len(inputs)).uniform_(-1, 1)
     angle, zoom = angle * math.radians(DEGREES), 1 + ZOOM * zoom
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     matrices = torch.stack([cos, -sin, SHIFT * x, sin, cos, SHIFT * y], dim=1).view(-1, 2, 3)
     matrices[:, :reflected_axes] *= 2 * inputs.new_empty(len(inputs), reflected_axes, 1).bernoulli_() - 1
-    grid = _grid(matrices, *inputs.shape[2:])
-    if targets.ndim > 1:
-        moved = functional.grid_sample(targets[:, None].float(), grid, "nearest", "border", False)
-        targets = moved[:, 0].long()
-    return functional.grid_sample(inputs, grid, "bilinear", "border", False), targets
+    grid = _grid(matrices, *inputs.shape[-2:])
+
+    def moved(planes: Tensor, mode: str) -> Tensor:
+        stacked = planes.reshape(len(planes), -1, *planes.shape[-2:])
+        return functional.grid_sample(stacked, grid, mode, "border", False).view(planes.shape)
+
+    return moved(inputs, "bilinear"), moved(targets.float(), "nearest").long() if _are_masks(
+        targets
+    ) else targets
 
 
 def _grid(matrices: Tensor, height: int, width: int) -> Tensor:
@@ -79,7 +87,7 @@ def _grid(matrices: Tensor, height: int, width: int) -> Tensor:
 
 def _colour(inputs: Tensor, targets: Tensor) -> Batch:
     """Brightness and contrast."""
-    grey = inputs.mean(dim=(1, 2, 3), keepdim=True)
+    grey = inputs.mean(dim=tuple(range(1, inputs.ndim)), keepdim=True)
     contrast, brightness = (_uniform(inputs, 1 - LIGHT, 1 + LIGHT) for _ in range(2))
     changed = torch.addcmul(grey * (1 - contrast) * brightness, inputs, contrast * brightness)
     return changed.clamp_(0, 1), targets
@@ -114,19 +122,19 @@ def _roll(inputs: Tensor, targets: Tensor) -> Batch:
 
 def _splice(inputs: Tensor, targets: Tensor) -> Batch:
     """Join each clip's start to the end of a random clip of its class from the same batch."""
-    same = targets[:, None] == targets[None, :]
+    same = (targets[:, None] == targets[None, :]).reshape(len(targets), len(targets), -1).all(dim=2)
     partner = (same + torch.rand(same.shape, device=inputs.device)).argmax(dim=1)
     time = torch.linspace(0, 1, inputs.shape[-1], device=inputs.device)
     return torch.where(time < _uniform(inputs, 0.25, 0.75), inputs, inputs[partner]), targets
 
 
 _KINDS: dict[str, tuple[Callable[[Tensor, Tensor], Batch], tuple[str, ...]]] = {
-    "mirror": (_mirror, ("image",)),
-    "flip": (_flip, ("image",)),
-    "warp": (_warp, ("image",)),
-    "colour": (_colour, ("image",)),
-    "brightness": (_brightness, ("image",)),
-    "noise": (_noise, ("image", "audio", "signal", "table")),
+    "mirror": (_mirror, ("image", "volume")),
+    "flip": (_flip, ("image", "volume")),
+    "warp": (_warp, ("image", "volume")),
+    "colour": (_colour, ("image", "volume")),
+    "brightness": (_brightness, ("image", "volume")),
+    "noise": (_noise, ("image", "volume", "audio", "signal", "table")),
     "stretch": (_stretch, ("audio", "signal")),
     "roll": (_roll, ("audio", "signal")),
     "splice": (_splice, ("audio",)),

@@ -6,7 +6,6 @@ from feal.algorithms.algorithm import Algorithm, Around, Previous, Stage
 from feal.algorithms.ridge_sums import RidgeSums, Summing
 from feal.algorithms.state import State
 from feal.federation.federation import Federation
-from feal.maths import ridge
 from feal.models import views
 
 
@@ -20,7 +19,7 @@ class ChoosingViews(Around):
             total = Summing(federation)
             counts = total.counts.sum(axis=0)
             with federation.phase("train"):
-                best, _ = self._sums.best_view(total, state.record.cycle, ridge.class_weights(counts), counts)
+                (best, _), *_ = self._sums.best_view(total, state.record.cycle, counts)
             state.weights = state.weights | views.choice(
                 self._sums.design.learner.template.backbone, best.view
             )

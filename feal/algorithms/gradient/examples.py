@@ -27,12 +27,13 @@ class Examples:
 
     def batch(self, rows: Array) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).to(self._learner.device, non_blocking=True)
-        targets = self._targets.index_select(0, index).long()
-        if self._inputs is None:
-            return self._learner.inputs(self.samples, rows), targets
-        return self._inputs.index_select(0, index), targets
+        held = self._inputs
+        inputs = self._learner.inputs(self.samples, rows) if held is None else held.index_select(0, index)
+        inputs, targets = self._learner.task.examples(inputs, self._targets.index_select(0, index))
+        return inputs, targets.long()
 
     def shares(self, order: Array) -> Tensor:
         """The share of each class in an epoch."""
-        counts = np.bincount(self.strata[order], minlength=len(self._learner.schema.classes))
-        return torch.from_numpy(counts / len(order)).to(self._learner.device, non_blocking=True)
+        return torch.from_numpy(self._learner.task.shares(self.strata[order])).to(
+            self._learner.device, non_blocking=True
+        )

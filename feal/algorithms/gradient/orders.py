@@ -56,6 +56,24 @@ class Oversampled:
 
 
 @dataclass(frozen=True)
+class ByRareLabel:
+    """Each sample comes N_max/N times on average, where N counts its rarest label, or having none.
+
+    Topping up whole strata would not do: that of the commonest label holds only the few with no other.
+    """
+
+    cap: float
+
+    def __call__(self, strata: Array, rng: np.random.Generator, member: int) -> Array:
+        present = np.column_stack([strata == 1, ~(strata == 1).any(axis=1)])
+        sizes = present.sum(axis=0)
+        repeats = (present * sizes.max() / np.maximum(sizes, 1)).max(axis=1)
+        ends = np.cumsum(repeats * min(1, self.cap / repeats.mean()))
+        # Evenly spaced draws give each sample its number of repeats, rounded up or down.
+        return rng.permutation(np.searchsorted(ends, np.arange(rng.random(), ends[-1]), side="right"))
+
+
+@dataclass(frozen=True)
 class Bagged:
     """A member's own balanced subset, the same in every round: the smallest class's size, or `BAG_SIZE`."""
 

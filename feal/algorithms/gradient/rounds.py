@@ -113,7 +113,8 @@ class Gradient(Algorithm):
                 fitted, judging = np.array(record.training_counts()), np.array(record.validation_counts())
                 found = self.omega.search(federation, state.weights, judges, fitted, judging)
                 # Finishing learns the very labels for whose sake ω moved, so less of ω is needed after it.
-                record.omega = calibration.tempered(found, judging).tolist() if total > rounds else found
+                support = judging.reshape(-1, len(found)).min(axis=0)  # Of a label, its rarer outcome.
+                record.omega = calibration.tempered(found, support).tolist() if total > rounds else found
             if total > rounds:
                 record.all_labels = True
                 state.weights = self._told(state.weights, record.fitted_counts())

@@ -1,4 +1,4 @@
-"""Arrays of images, signals or features as a data set."""
+"""Arrays of images, volumes, signals or features as a data set."""
 
 import math
 from collections import Counter
@@ -10,22 +10,23 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from feal.data import cache
+from feal.data import cache, label_sets
 from feal.data.dataset import Account, Dataset, Masks, Request, sample_table
 from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.layouts.series import filled
-from feal.data.limits import MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH
-from feal.data.media import images, masks, remarks
+from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH, MAX_VOXELS
+from feal.data.media import images, masks, remarks, whole
 from feal.data.media.intensity import Extent, Scale, is_deep
 from feal.data.media.mask_tally import Tally
 from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Encoded, Modality
+from feal.schema import IGNORED, Encoded, Modality
 
 FEW_CHANNELS = 16
 _INPUTS: dict[str, Callable[[Array], Inputs]] = {
     "image": Pictures,
+    "volume": Pictures,
     "signal": Signals,
     "table": Features.unnamed,
 }
@@ -64,18 +65,19 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     """`parts` holds, for each split, arrays by role. `hint` is the name under which the inputs were saved."""
     parts = {name: _as_batch(part, request) for name, part in parts.items()}
     config, stored = request.config, [part["inputs"] for part in parts.values()]
-    _check(source, parts)
     modality = _modality(stored[0], hint.casefold(), request)
-    segmented = modality == "image" and not request.like and config.task != "classification"
+    _check(source, parts, axes := 3 if modality == "volume" else 2)
+    is_image = modality in ("image", "volume")
+    segmented = is_image and not request.like and config.task != "classification"
     segmented = segmented and all("mask" in part for part in parts.values())
     legend = masks.Legend.of(config)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
-        is_image, said = modality == "image", Counter[str]()
+        said = Counter[str]()
         scale = _fitted(stored, request) if is_image else request.scale
         for block in (
-            _pictures(source, stored, request, scale, said)
+            (_volumes if axes == 3 else _pictures)(source, stored, request, scale, said)
             if is_image
             else _numbers(source, stored, modality, request)
         ):
@@ -95,6 +97,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         config.image_size,
         repr(request.scale),
         config.missing,
+        *[config.volume_size] * (modality == "volume"),
     ]
     entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
     inputs, facts = _INPUTS[modality](entry.arrays["inputs"]), entry.facts
@@ -102,7 +105,8 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         inputs = replace(inputs, intensity=tuple(facts["levels"]))
     found = Masks.cached(entry, legend) if segmented else None
     notes = [*facts["mask_notes"], *remarks.notes(facts["remarks"])]
-    table = sample_table(**_columns(source, parts, request, segmented))
+    labels = None if segmented or request.like else _label_names(source, parts, request)
+    table = sample_table(**_columns(source, parts, segmented, labels))
     roles = {role for part in parts.values() for role in part}
     taken: dict[str, str] = {
         role: "an array" for role in ("label", "site", "split", "group") if role in roles
@@ -110,7 +114,9 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
     taken |= {"label": "an array of masks"} if segmented else {}
     account = Account("in an array", taken)
-    return Dataset(title, table, inputs, entry.arrays["digests"], found, notes, account=account)
+    return Dataset(
+        title, table, inputs, entry.arrays["digests"], found, notes, labels, bool(labels), account=account
+    )
 
 
 def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stored]:
@@ -123,6 +129,8 @@ def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stor
 
 def _is_one_sample(shape: tuple[int, ...], wanted: Encoded) -> bool:
     channels = wanted.shape[0]
+    if wanted.modality == "volume":
+        return len(shape) == 3 or (len(shape) == 4 and shape[0] == channels > 1)
     if wanted.modality != "image":
         is_signal = wanted.modality == "signal"
         return len(shape) == 1 or (is_signal and len(shape) == 2 and channels > 1 and channels in shape)
@@ -131,26 +139,29 @@ def _is_one_sample(shape: tuple[int, ...], wanted: Encoded) -> bool:
     return shape[2] in (1, 3, 4) or shape[0] == channels
 
 
-def _check(source: str, parts: Parts) -> None:
+def _check(source: str, parts: Parts, mask_axes: int) -> None:
     shapes = {part["inputs"].shape[1:] for part in parts.values()}
     if len(shapes) > 1:
         raise InputError(f"{source} holds inputs of different shapes: {' and '.join(map(str, shapes))}.")
     for part in parts.values():
         shape = part["inputs"].shape
-        if not 2 <= len(shape) <= 4 or part["inputs"].dtype.kind not in "biuf":
+        if not 2 <= len(shape) <= 5 or part["inputs"].dtype.kind not in "biuf":
             raise InputError(
-                f"{source} holds inputs of shape {shape}: not rows of numbers, signals or 2-D images."
+                f"{source} holds inputs of shape {shape}: not rows of numbers, signals, images or volumes."
             )
         for role, array in part.items():
             if array.shape[0] != shape[0]:
                 raise InputError(f"{source} holds {shape[0]} inputs but {array.shape[0]} values of '{role}'.")
-        if "mask" in part and sum(side > 1 for side in part["mask"].shape[1:]) != 2:
-            raise InputError(f"{source} holds masks of shape {part['mask'].shape}. Save them as (N, H, W).")
+        if "mask" in part and sum(side > 1 for side in part["mask"].shape[1:]) != mask_axes:
+            wanted = "(N, H, W)" if mask_axes == 2 else "(N, slices, H, W)"
+            raise InputError(f"{source} holds masks of shape {part['mask'].shape}. Save them as {wanted}.")
 
 
 def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
     shape, wanted = inputs.shape[1:], request.model_input
     said = wanted.modality if wanted else request.config.modality
+    if len(shape) == 4 or (len(shape) == 3 and _are_volumes(shape, request)):
+        return "volume"
     if len(shape) != 2:
         return "image" if len(shape) == 3 else "signal" if said == "signal" or "signal" in hint else "table"
     if said in ("image", "signal"):
@@ -158,6 +169,15 @@ def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
     if "image" in hint or "signal" in hint:
         return "image" if "image" in hint else "signal"
     return "signal" if min(shape) <= FEW_CHANNELS and max(shape) >= 4 * min(shape) else "image"
+
+
+def _are_volumes(shape: tuple[int, ...], request: Request) -> bool:
+    """Of three axes, the first or the last may be an image's channels."""
+    if request.model_input:
+        return request.model_input.modality == "volume"
+    if request.config.unit == "volume" or request.config.modality == "image":
+        return request.config.unit == "volume"
+    return min(shape[0], shape[2]) > MAX_CHANNELS
 
 
 def _numbers(source: str, stored: list[Stored], modality: Modality, request: Request) -> Iterator[Array]:
@@ -207,7 +227,8 @@ def _pictures(
     height, width, channels = (*shape[1:], shape[0]) if first else (*shape, 1)[:3]
     if channels not in (1, 3, 4) or math.prod(shape) > channels * MAX_PIXELS:
         raise InputError(
-            f"{source} holds samples of shape {shape}: not 2-D images of at most {MAX_PIXELS:,} pixels."
+            f"{source} holds samples of shape {shape}: not 2-D images of at most {MAX_PIXELS:,} pixels. "
+            "If they are volumes, set data.unit=volume."
         )
     native, wanted = (min(channels, 3), height, width), request.model_input
     target = images.common_shape([native], request.config.image_size)
@@ -222,7 +243,50 @@ def _pictures(
                 yield images.fit(Image.fromarray(picture), target)[None]
 
 
-def _columns(source: str, parts: Parts, request: Request, segmented: bool) -> dict[str, list[str]]:
+def _volumes(
+    source: str, stored: list[Stored], request: Request, scale: Scale, said: Counter[str]
+) -> Iterator[Array]:
+    shape, wanted = stored[0].shape[1:], request.model_input
+    last = len(shape) == 4 and shape[3] <= MAX_CHANNELS < shape[0]
+    native = (shape[3], *shape[:3]) if last else (1, *shape)[-4:]
+    if native[0] > MAX_CHANNELS or math.prod(shape) > MAX_VOXELS:
+        raise InputError(
+            f"{source} holds samples of shape {shape}: not volumes of at most {MAX_CHANNELS} channels and "
+            f"{MAX_VOXELS:,} voxels."
+        )
+    is_wanted = wanted and wanted.modality == "volume"
+    target = wanted.shape if wanted and is_wanted else whole.common_shape([native], request.config)
+    for block in (block for array in stored for block in array.blocks()):
+        voxels = _scaled(block, scale, said)
+        yield images.resize(np.moveaxis(voxels, -1, 1) if last else voxels.reshape(-1, *native), target[1:])
+
+
+def _whole(array: Stored) -> Array:
+    return np.concatenate(list(array.blocks())).reshape(array.shape[0], -1)
+
+
+def _label_names(source: str, parts: Parts, request: Request) -> list[str] | None:
+    """Where the labels are a matrix of flags that is not one-hot, as ChestMNIST's are."""
+    matrices = [_whole(part["label"]) for part in parts.values() if "label" in part]
+    matrices = [own for own in matrices if own.shape[1] > 1 and own.dtype.kind in "biuf"]
+    is_detected = request.config.task == "auto" and not all(map(_is_one_hot, matrices))
+    if not (matrices and (request.multilabel or is_detected)):
+        return None
+    names = list(map(str, request.config.classes or request.label_columns or range(matrices[0].shape[1])))
+    for own in matrices:
+        if own.shape[1] != len(names) or not (np.isin(own, (-1, 0, 1)) | np.isnan(own)).all():
+            raise InputError(
+                f"{source} gives each sample {own.shape[1]} values of 'label'. feal takes one class, or for "
+                f"each of {len(names)} labels 1, 0, or -1 or NaN where it is not known."
+            )
+    return names
+
+
+def _is_one_hot(values: Array) -> bool:
+    return bool(values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
+
+
+def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | None) -> dict[str, list[str]]:
     roles = {role for part in parts.values() for role in part} - {"inputs", "mask"}
     roles |= {"id", "label"} | ({"split"} if len(parts) > 1 else set())
     columns: dict[str, list[str]] = {role: [] for role in sorted(roles)}
@@ -231,6 +295,9 @@ def _columns(source: str, parts: Parts, request: Request, segmented: bool) -> di
         for role, cells in columns.items():
             if role == "label" and segmented:
                 cells += ["mask"] * count
+            elif role == "label" and labels and role in part:
+                flags = _whole(part[role])
+                cells += label_sets.of_flags(np.where(flags >= 0, flags == 1, IGNORED), labels, source)
             elif role in part:
                 cells += _texts(source, role, part[role])
             elif role == "id":
@@ -241,10 +308,9 @@ def _columns(source: str, parts: Parts, request: Request, segmented: bool) -> di
 
 
 def _texts(source: str, role: str, array: Stored) -> list[str]:
-    values = np.concatenate(list(array.blocks())).reshape(array.shape[0], -1)
+    values = _whole(array)
     if values.shape[1] > 1:
-        one_hot = values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
-        if role != "label" or not one_hot:
+        if role != "label" or not _is_one_hot(values):
             raise InputError(
                 f"{source} gives each sample {values.shape[1]} values of '{role}'. feal takes one."
             )

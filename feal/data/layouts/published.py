@@ -21,6 +21,7 @@ ISIC_CLASSES = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC")
 ISIC_CENTRES = ("BCN", "HAM_vidir_molemax", "HAM_vidir_modern", "HAM_rosendahl", "MSK", "HAM_vienna_dias")
 PROSTATE_SITES = {"BIDMC", "BMC", "HK", "I2CVB", "RUNMC", "UCL"}
 ICBHI = re.compile(r"(\d{3})_\w{3}_[A-Z][a-z]_(?:sc|mc)_(\w+)")
+ICBHI_LABELS = {("0", "0"): "none", ("1", "0"): "crackle", ("0", "1"): "wheeze", ("1", "1"): "crackle|wheeze"}
 ICBHI_CLASSES = {("0", "0"): "normal", ("1", "0"): "crackle", ("0", "1"): "wheeze", ("1", "1"): "both"}
 
 
@@ -153,14 +154,14 @@ def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
     official = next(folder.rglob("ICBHI_challenge_train_test.txt"), None)
     # The official list has the wrong device for one recording, so the device is left out of the match.
     sides = {cells[0].rpartition("_")[0]: cells[-1] for _, cells in Grid(official)} if official else {}
-    cycles = []
+    cycles, words = [], ICBHI_LABELS if request.multilabel else ICBHI_CLASSES
     for name in names:
         recording, notes = files.stem(name), (folder / name).with_suffix(".txt")
         patient, *_, device = recording.split("_")
         for i, (row, cells) in enumerate(Grid(notes), 1):
             cells = " ".join(cells).split()
             times, wrong = numbers.parse(cells[:2], ".")
-            label = ICBHI_CLASSES.get((cells[2], cells[3])) if len(cells) == 4 else None
+            label = words.get((cells[2], cells[3])) if len(cells) == 4 else None
             if wrong or not label or not 0 <= times[0] < times[1]:
                 raise InputError(f"{notes}, row {row} should hold a start, an end, and 0 or 1 twice.")
             side = sides.get(recording.rpartition("_")[0], "")

@@ -15,10 +15,11 @@ from feal.data.dataset import Account, Dataset, Request, sample_table
 from feal.data.inputs import Features
 from feal.data.layouts import manifests, table_names, words
 from feal.data.media import decoding
-from feal.data.tables import features, roles
+from feal.data.tables import features, one_hot, roles
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
 from feal.errors import InputError
 from feal.maths.arrays import Array
+from feal.schema import name_key
 
 _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "decimal", "classes"}
 
@@ -37,7 +38,8 @@ class Source:
 
 
 def source_of(path: Path, request: Request) -> Source:
-    expect = [*roles.expected_names(request.config), *(c.name for c in getattr(request.like, "columns", ()))]
+    expect = [*roles.expected_names(request.config), *request.label_columns]
+    expect += [column.name for column in getattr(request.like, "columns", ())]
     finder = files.Finder(path.parent, roles.NAMED_FILES)
     # New input gets a prediction for each row, whatever the row holds.
     keep_empty = bool(request.like and request.config.features)
@@ -124,9 +126,11 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
     if needs_labels and (unlabelled := [own for own in found if not own.has_labels]):
         raise unlabelled[0].no_labels()
     notes = list(dict.fromkeys(note for own in found for note in own.notes))
+    labels = _label_names(heads, found) if request.multilabel else None
     if all("path" in own.named for own in found):
         table = manifests.without_repeats(_listed(sources, found, lambda _: None, of_files=True))
-        return decoding.read(title, table, request, notes, _account(sources, heads, found, []))
+        dataset = decoding.read(title, table, request, notes, _account(sources, heads, found, []))
+        return replace(dataset, classes=labels)
     if request.like and request.model_input and request.model_input.modality != "table":
         raise InputError(f"{heads[0].source} has no column of files for the model. Name it with data.path.")
 
@@ -134,7 +138,7 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         return _features(sources, heads, found, request, writer)
 
     like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    settings = [config.model_dump(include=_SETTINGS), like, request.trained_with]
+    settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, labels]
     entry = cache.entry(["table", subject, settings], version, build)
     facts = entry.facts
     headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}
@@ -143,9 +147,20 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         entry.arrays["inputs"], facts["names"], facts["categories"], headers=typed, spellings=facts["typed"]
     )
     table, account = sample_table(**facts["samples"]), _account(sources, heads, found, typed)
-    return Dataset(
-        title, table, inputs, entry.arrays["digests"], warnings=notes + facts["notes"], account=account
-    )
+    notes += facts["notes"]
+    return Dataset(title, table, inputs, entry.arrays["digests"], None, notes, labels, account=account)
+
+
+def _label_names(heads: list[Table], found: list[roles.Roles]) -> list[str] | None:
+    """Where each label has a column. A table that lacked one would pass for saying that it is absent."""
+    named = {
+        head.source: one_hot.names_of(own.class_columns)
+        for head, own in zip(heads, found, strict=True)
+        if own.has_labels
+    }
+    if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
+        raise InputError(f"{reading.listed(list(named))} have different label columns. Give them the same.")
+    return next(iter(named.values()), None) or None
 
 
 def _account(sources: list[Source], heads: list[Table], found: list[roles.Roles], used: list[str]) -> Account:

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +15,19 @@ import pandas as pd
 from feal.data import cache, files, formats
 from feal.data.dataset import Account, Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
-from feal.data.media import audio, dicom, images, masks, remarks, volumes
+from feal.data.media import audio, dicom, images, masks, remarks, volumes, whole
 from feal.data.media.cases import Case, CaseReader
 from feal.data.media.intensity import Extent, is_deep
 from feal.data.media.mask_tally import Tally
 from feal.errors import InputError
-from feal.maths.arrays import Array
+from feal.maths.arrays import Array, Arrays
 from feal.schema import IGNORED, Sound
 
 T = TypeVar("T")
+_BY_SLICE = (
+    "Each slice is a sample with its volume's label, and is paid for on its own. To label and predict each "
+    "scan as one, set data.unit=volume."
+)
 
 
 def read(
@@ -41,16 +45,18 @@ def read(
         table = table.drop(columns=["mask", "more_masks"], errors="ignore")
     elif config.task == "segmentation" and "mask" not in table:
         table["mask"] = pd.Series("", table.index, object)
-    decoder = _Decoder(table, request, shuffle)
+    is_whole = request.model_input.modality == "volume" if request.model_input else config.unit == "volume"
+    decoder = (_WholeDecoder if is_whole else _Decoder)(table, request, shuffle)
     entry = cache.entry(decoder.subject(), decoder.version(), decoder.build)
     arrays, facts = entry.arrays, entry.facts
     # An id that all files share was put there by an anonymiser.
     if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
         table["group"] = pd.Series(facts["patients"], table.index, object)
         account = replace(account, taken=account.taken | {"group": "DICOM's patient ids"})
-    stacked = (np.array(facts["slices"]) > 1) | (decoder.kind == files.VOLUMES)
+    stacked = (np.array(facts["slices"]) > 1) | (decoder.kind == files.VOLUMES and not is_whole)
     if stacked.any():
         table = _sliced(table, facts["slices"], stacked)
+        notes = notes + [_BY_SLICE] * ("mask" not in table and not request.like)
     if shuffle:
         table = table.iloc[np.argsort(arrays["file_digests"].repeat(facts["slices"]), kind="stable")]
     stored = None
@@ -61,7 +67,10 @@ def read(
         if stacked.any() and not config.empty_slices:
             table = table[(table["mask"] == "") | _has_foreground(stored)[table.index]]
     notes = [*notes, *remarks.notes(facts["remarks"])]
-    pictures = Pictures(arrays["inputs"], decoder.sound, intensity=facts["levels"] and tuple(facts["levels"]))
+    levels = facts["levels"] and tuple(facts["levels"])
+    pictures = Pictures(
+        arrays["inputs"], decoder.sound, intensity=levels, millimetres=arrays.get("millimetres")
+    )
     return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account)
 
 
@@ -99,7 +108,7 @@ class _Decoder:
             if self.masks is not None:
                 raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
         wanted = request.model_input
-        self._shape = wanted.shape if wanted and wanted.modality == "image" else None
+        self._shape = wanted.shape if wanted and wanted.modality in ("image", "volume") else None
 
     def subject(self) -> list[object]:
         config = self._request.config
@@ -124,27 +133,43 @@ class _Decoder:
         reader = CaseReader(self._shape or (), self._request.scale, self.legend)
         if not self._shape and not self.sound:
             reader = self._surveyed(reader)
-        shape, tally, slices, said = reader.shape, Tally(self.legend), [], Counter[str]()
+        tally, slices, said = Tally(self.legend), [], Counter[str]()
         for i, decoded in enumerate(self._each(lambda i: self._decode(i, reader))):
-            writer.append("inputs", decoded.pixels)
-            writer.append("digests", self._digests(decoded.pixels))
+            places = None
             if self.masks is not None:
-                blank = np.zeros((len(decoded.pixels), *shape[1:]), np.uint8)
+                blank = np.zeros((len(decoded.pixels), *decoded.pixels.shape[2:]), np.uint8)
                 places = tally.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
-                writer.append("masks", places)
-                writer.append("mask_digests", cache.row_digests(places))
+            stored = self._stored(i, decoded.pixels, places, reader.shape)
+            for name, block in stored.items():
+                writer.append(name, block)
             if self._hash_files:
                 writer.append("file_digests", cache.file_digest(_files_of(self._paths[i])[0]))
-            slices.append(len(decoded.pixels))
+            slices.append(len(stored["inputs"]))
             said.update(dict.fromkeys(decoded.remarks, 1))
             self._request.report(i + 1, len(self._paths))
         facts = {"slices": slices, "remarks": said, "levels": reader.scale.levels}
         return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
 
+    def _stored(self, place: int, pixels: Array, places: Array | None, shape: tuple[int, ...]) -> Arrays:
+        """A case's rows in each cached array."""
+        stored = {"inputs": pixels, "digests": self._digests(pixels)}
+        return (
+            stored
+            if places is None
+            else stored | {"masks": places, "mask_digests": cache.row_digests(places)}
+        )
+
+    def _native_shape(self, path: str) -> tuple[int, ...]:
+        channels, *_, height, width = (volumes if self.kind == files.VOLUMES else images).native_shape(path)
+        return channels, height, width
+
+    def _common_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        return images.common_shape(shapes, self._request.config.image_size)
+
     def _surveyed(self, reader: CaseReader) -> CaseReader:
         """With the shape and the intensity scale that suit all of the files."""
         shapes, numbers = zip(*self._each(self._survey), strict=True)
-        shape = images.common_shape(shapes, self._request.config.image_size)
+        shape = self._common_shape(shapes)
         shape = (len(self._channels[0]), *shape[1:]) if len(self._channels[0]) > 1 else shape
         found = [own for case in numbers for own in case]
         others = [(dtype, extent) for dtype, extent in found if not is_deep(dtype)]
@@ -155,11 +180,11 @@ class _Decoder:
 
     def _survey(self, place: int) -> tuple[tuple[int, ...], list[tuple[np.dtype[Any], Extent]]]:
         """A case's own shape, and the type and extent of each channel that has more than 8 bits."""
-        if self.kind == files.VOLUMES:
-            return volumes.native_shape(self._paths[place]), []
-        headers = {path: images.header(path) for path in self._channels[place]}
-        arrays = [images.read(path).numbers for path, (_, wide) in headers.items() if wide]
-        return headers[self._paths[place]][0], [(a.dtype, Extent.of(a)) for a in arrays if a is not None]
+        pictures = self._channels[place] if self.kind != files.VOLUMES else ()
+        arrays = [images.read(path).numbers for path in pictures if images.header(path)[1]]
+        return self._native_shape(self._paths[place]), [
+            (a.dtype, Extent.of(a)) for a in arrays if a is not None
+        ]
 
     def _digests(self, pixels: Array) -> Array:
         if self.kind != files.VOLUMES and len(pixels) == 1:
@@ -178,7 +203,7 @@ class _Decoder:
                     raise
                 raise InputError(f"{where(self._table, place)}: {error}") from None
 
-        threads = min(8, os.cpu_count() or 1)
+        threads = min(2 if self.kind == files.VOLUMES else 8, os.cpu_count() or 1)  # A scan can take 1 GB.
         count, at_once = len(self._paths), 1 if self.kind == files.VOLUMES else 16
         tasks = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]
         with ThreadPoolExecutor(threads) as pool:
@@ -194,6 +219,40 @@ class _Decoder:
         if odd := [other for other in mask_paths if files.kind(other) != self.kind]:
             raise InputError(f"The mask {odd[0]} is not the same kind of file as {paths[0]}.")
         return (reader.volume if self.kind == files.VOLUMES else reader.picture)(paths, mask_paths)
+
+
+class _WholeDecoder(_Decoder):
+    """Each scan is one sample. It is known by its voxels at their own size, since the grid on which all are
+    stored can change as the data grows."""
+
+    def subject(self) -> list[object]:
+        if self.sound:
+            raise InputError(f"{self._request.config.source} holds recordings, where volumes are wanted.")
+        return [*super().subject(), "whole", self._request.config.volume_size]
+
+    def _native_shape(self, path: str) -> tuple[int, ...]:
+        return whole.native_shape(path)
+
+    def _common_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        return whole.common_shape(shapes, self._request.config)
+
+    def _decode(self, place: int, reader: CaseReader) -> Case:
+        _, slices, *size = whole.native_shape(path := self._paths[place])
+        if slices < 2:
+            raise InputError(f"{path} is a single image, where a volume is wanted.")
+        return super()._decode(place, replace(reader, shape=(reader.shape[0], *size)))
+
+    def _stored(self, place: int, pixels: Array, places: Array | None, shape: tuple[int, ...]) -> Arrays:
+        size = volumes.millimetres(self._paths[place]) if self.kind == files.VOLUMES else np.full(3, np.nan)
+        stored = {
+            "inputs": images.resize(pixels.swapaxes(0, 1)[None], shape[1:]),
+            "digests": cache.row_digests(pixels[None]),
+            "millimetres": size[None],
+        }
+        if places is not None:
+            stored["masks"] = images.resize(places[None], shape[1:], nearest=True)
+            stored["mask_digests"] = cache.row_digests(places[None])
+        return stored
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:

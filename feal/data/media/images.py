@@ -146,9 +146,12 @@ def fit(image: Image.Image, shape: tuple[int, ...]) -> Array:
 
 
 def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array:
-    """uint8 arrays whose last two axes are height and width, resized exactly as files are."""
-    if pixels.shape[-2:] == size:
+    """uint8 arrays whose last axes are height and width, or slices too, resized exactly as files are."""
+    if pixels.shape[-len(size) :] == size:
         return pixels
+    if len(size) == 3:
+        across = resize(pixels, size[1:], nearest).swapaxes(-3, -2)
+        return resize(across, (size[0], size[2]), nearest).swapaxes(-3, -2)
     rule = Image.Resampling.NEAREST if nearest else Image.Resampling.BILINEAR
     planes = pixels.reshape(-1, *pixels.shape[-2:])
     resized = [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), rule)) for plane in planes]

@@ -36,14 +36,16 @@ class Mask:
 
     @classmethod
     def of(cls, numbers: Array, name: str | Path) -> "Mask":
-        found = np.unique(numbers)
+        planes = numbers.reshape(-1, *numbers.shape[-2:])  # One at a time, as a scan can be large.
+        found = np.unique(np.concatenate([np.unique(plane) for plane in planes]))
         if len(found) > MAX_MASK_VALUES or not np.array_equal(found, np.rint(found)) or np.isinf(found).any():
             shown = ", ".join(f"{value:g}" if value < _COLOUR else _written(value) for value in found[:12])
             raise InputError(
                 f"The mask {name} holds {len(found)} values ({shown}{', …' * (len(found) > 12)}). "
                 f"Save it without loss, with one whole value for each of at most {MAX_MASK_VALUES} classes."
             )
-        return cls(np.searchsorted(found, numbers).astype(np.uint8), [_written(value) for value in found])
+        places = np.stack([np.searchsorted(found, plane).astype(np.uint8) for plane in planes])
+        return cls(places.reshape(numbers.shape), [_written(value) for value in found])
 
     def resized(self, size: tuple[int, ...]) -> "Mask":
         return replace(self, places=images.resize(self.places, size, nearest=True))

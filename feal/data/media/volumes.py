@@ -1,5 +1,6 @@
 """NIfTI volumes and DICOM series as stacks of slices."""
 
+import gzip
 import math
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from feal.data.media.masks import Mask
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Levels
+
+_MILLIMETRES = {"meter": 1000, "micron": 0.001}
 
 
 @contextmanager
@@ -55,21 +58,51 @@ def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
 
 
 def native_shape(path: str) -> tuple[int, ...]:
+    """Channels, slices, height and width."""
     with _opened(path) as volume:
         slices = _upright(volume, np.broadcast_to(np.uint8(0), volume.shape[:3]), volume)
-        return math.prod(volume.shape[3:]), *slices.shape[1:]
+        return math.prod(volume.shape[3:]), *slices.shape
+
+
+def millimetres(path: str) -> Array:
+    """The volume's size across its slices, down them and along them."""
+    with _opened(path) as volume:
+        # Each axis of this stand-in is as long as its number, so its upright shape tells their order.
+        order = np.array(_upright(volume, np.empty((1, 2, 3)), volume).shape) - 1
+        sizes = np.linalg.norm(volume.affine[:3, :3], axis=0) * grids.shape(volume)
+        return np.asarray(sizes[order] * _MILLIMETRES.get(volume.header.get_xyzt_units()[0], 1))
+
+
+def as_nifti(slices: Array, image_path: str | None) -> bytes:
+    """Upright slices of the image's size as a .nii.gz file, which has its geometry and none of its text."""
+    import nibabel
+
+    if image_path is None:
+        return _filled(nibabel.Nifti1Image(np.zeros_like(slices.T), np.eye(4)), slices)
+    with _opened(image_path) as image:
+        made = type(image)(np.zeros(grids.shape(image), slices.dtype), image.affine)
+        made.header.set_xyzt_units(image.header.get_xyzt_units()[0])
+        made.set_qform(*image.get_qform(coded=True))
+        made.set_sform(image.affine, int(image.header["sform_code"]))
+        return _filled(made, slices)
+
+
+def _filled(volume: Any, slices: Array) -> bytes:
+    _upright(volume, volume.dataobj, volume)[:] = slices  # It is a view.
+    return gzip.compress(volume.to_bytes(), compresslevel=3, mtime=0)
 
 
 def read_channels(path: str, window: Levels | None = None) -> list[Array]:
     """uint8 slices of each channel, scaled to the window or between its 0.5th and 99.5th percentiles."""
     with _opened(path) as volume:
-        every = np.nan_to_num(volume.get_fdata(dtype=np.float32), posinf=0, neginf=0)
+        every = np.nan_to_num(volume.get_fdata(dtype=np.float32), copy=False, posinf=0, neginf=0)
         series = volume.dataobj if isinstance(volume.dataobj, dicom.Series) else None
         window, channels = window or (series.window if series else None), []
         for voxels in np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0):
             black, white = window or np.percentile(voxels, (0.5, 99.5))
             black, white = (black, white) if white > black else (voxels.min(), voxels.max())
-            channels.append(intensity.to_bytes(_upright(volume, voxels, volume), float(black), float(white)))
+            slices = _upright(volume, voxels, volume)
+            channels.append(np.stack([intensity.to_bytes(own, float(black), float(white)) for own in slices]))
         return [255 - channel for channel in channels] if series and series.inverted else channels
 
 
@@ -89,7 +122,8 @@ def read_mask(path: str, image_path: str | None) -> Mask:
         else:
             remark = remarks.OVERLAID
         voxels = _upright(volume, voxels, image)
-        whole = np.rint(voxels) if voxels.dtype.kind == "f" else voxels
         # Scaled integer storage leaves whole numbers a little off.
-        mask = Mask.of(whole if np.allclose(voxels, whole, atol=0.01) else voxels, path)
+        if voxels.dtype.kind == "f" and all(np.allclose(own, np.rint(own), atol=0.01) for own in voxels):
+            voxels = np.rint(voxels, dtype=np.float32)
+        mask = Mask.of(voxels, path)
         return replace(mask, remarks=(remark,) if remark else ())

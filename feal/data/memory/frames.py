@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 def column_for(role: str, config: DataConfig) -> str:
     """The name under which the table reader will take a column for this role."""
-    return role if (name := getattr(config, role)) in ("auto", "none") else str(name)
+    name = getattr(config, role)
+    return name if isinstance(name, str) and name not in ("auto", "none") else role
 
 
 def role_column(role: str, columns: Iterable[str], config: DataConfig) -> str | None:
     by_key = {header_key(column): column for column in columns}
-    names = roles.USUAL[role] if (name := getattr(config, role)) in ("auto", "none") else [name]
+    names = [name] if (name := column_for(role, config)) == getattr(config, role) else roles.USUAL[role]
     return next((by_key[key] for key in map(header_key, names) if key in by_key), None)
 
 

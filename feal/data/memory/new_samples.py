@@ -64,7 +64,11 @@ def index_ids(frame: pd.DataFrame, request: Request) -> list[str] | None:
     """The labels of an index that is the caller's own, unless a column names the rows."""
     index, wanted = frame.index, request.model_input
     keys = set(map(header_key, id_columns(request)))
-    if not wanted or wanted.modality in ("image", "audio") or keys & {header_key(str(c)) for c in frame}:
+    if (
+        not wanted
+        or wanted.modality in ("image", "volume", "audio")
+        or keys & {header_key(str(c)) for c in frame}
+    ):
         return None
     if index.name is None and index.equals(pd.RangeIndex(len(frame))):
         return None

@@ -63,7 +63,10 @@ def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) 
     labels, column = _values(y, f"The y of {name}"), frames.column_for("label", config)
     _require_count(len(x), labels, "y", name)
     if labels.size != len(x):
-        raise InputError(f"The y of {name} has shape {labels.shape}. Give one label for each row.")
+        raise InputError(
+            f"The y of {name} has shape {labels.shape}. Give one label for each row. For multi-label data, "
+            "give one DataFrame, and list its label columns in data.label."
+        )
     if any(header_key(str(own)) == header_key(column) for own in x.columns):
         raise InputError(f"The x of {name} has a column '{column}'. Drop it, or give the DataFrame alone.")
     return _table(x.assign(**{column: labels.ravel()}), name, known)
@@ -73,10 +76,10 @@ def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], co
     is_pil = pictures.are_pictures(x)
     found = {"inputs": pictures.stacked(x, config.image_size) if is_pil else as_array(x, f"The x of {name}")}
     inputs = found["inputs"]
-    if not 2 <= inputs.ndim <= 4 or inputs.dtype.kind not in "biuf" or not inputs.size:
+    if not 2 <= inputs.ndim <= 5 or inputs.dtype.kind not in "biuf" or not inputs.size:
         raise InputError(
             f"The x of {name} holds {inputs.dtype} values in the shape {inputs.shape}, where feal takes "
-            "numbers, with samples along the first of 2 to 4 axes. Give text or paths as a DataFrame."
+            "numbers, with samples along the first of 2 to 5 axes. Give text or paths as a DataFrame."
         )
     for role, given in others.items():
         shown = "y" if role == "label" else role

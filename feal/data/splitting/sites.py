@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import BUILT_IN, DataConfig
-from feal.data import cache
+from feal.data import cache, label_sets
 from feal.data.dataset import Dataset
 from feal.data.inputs import Features
 from feal.data.samples import Samples, Truth
@@ -197,6 +197,11 @@ class _Federation:
                     f"{subject} has only test samples. Set data.split=none to draw a new split{remedy}."
                 )
 
+    def _strata(self, places: Array) -> Array:
+        if self._dataset.multilabel:
+            return label_sets.rarest(self._labels[places], self._dataset.classes or [])
+        return np.asarray(self._codes[places])
+
     def _training_places(self) -> dict[str, Array]:
         return {name: own for name, own in self._places.items() if not self._config.holds_out(name)}
 
@@ -223,7 +228,7 @@ class _Federation:
         is_test, is_open = np.zeros(len(units), bool), np.bincount(units, self._labels == "") == 0
         for name, own in self._training_places().items():
             rng = seeding.generator(self._seed, name, "split")
-            classes = pd.factorize(self._codes[own])[0]
+            classes = pd.factorize(self._strata(own))[0]
             drawn = splits.draw(units[own], classes, is_open[units[own]], self._config.test, rng)
             is_test[units[own][drawn]] = True
             is_open[units[own]] = False
@@ -247,7 +252,7 @@ class _Federation:
 
     def _unseen_classes(self) -> list[str]:
         taught = set(self._labels[~self._is_test])
-        if "" in taught or not taught:
+        if "" in taught or not taught or self._dataset.multilabel:
             return []
         unseen = Counter(label for label in self._labels[self._is_test & self._kept] if label not in taught)
         listed = ", ".join(f"'{name}'" for name in sorted(unseen)[:10]) + ", …" * (len(unseen) > 10)
@@ -261,8 +266,8 @@ class _Federation:
         imbalance = self._config.imbalance or self._dataset.imbalance
         if imbalance is None or imbalance == 1:
             return
-        if self._dataset.masks:
-            raise InputError("data.imbalance thins classes of samples, which segmentation has not. Unset it.")
+        if (task := self._dataset.task) != "classification":
+            raise InputError(f"data.imbalance thins classes of samples, which {task} data has not. Unset it.")
         shares = splits.class_shares(
             imbalance, self._dataset.classes or class_names(self._labels), self._seed
         )
@@ -273,7 +278,7 @@ class _Federation:
 
     def deal(self) -> None:
         kept = np.flatnonzero(self._kept)
-        units, classes = self._dataset.units[kept], self._codes[kept]
+        units, classes = self._dataset.units[kept], self._strata(kept)
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
         self._places = {name: kept[own] for name, own in zip(names, partition.members(sites), strict=True)}
         self._hold_out()

@@ -1,16 +1,21 @@
-"""Labels that are spread over one column of 0 and 1 for each class."""
+"""Labels that are spread over one column of 0 and 1 for each class, or for each label of several."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
 
+from feal.data import label_sets
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError
-from feal.schema import name_key
+from feal.schema import IGNORED, name_key
 
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
+_UNKNOWN = ("", "-1", "?", "na", "n/a", "nan")
+"""CheXpert writes -1 for uncertain, and nothing for not mentioned."""
+_STATES = _FLAGS | {"no": False, "yes": True} | dict.fromkeys(_UNKNOWN, IGNORED)
+_SEVERAL = "If a sample can have several of them, set data.task=multilabel."
 _PREFIX = re.compile(r"(?i)(?:label|class|target|diagnosis|dx)[ _.=:-]+(?=.)")
 
 
@@ -23,7 +28,7 @@ def find(head: Table, free: list[str], classes: Sequence[str | int] | None, is_m
     chosen = [name for name in free if _PREFIX.match(name)] or (free if is_manifest else [])
     runs = [list(run) for is_flag, run in groupby(chosen, lambda name: _is_flag(head, name)) if is_flag]
     longest = max(runs, key=len, default=[])
-    return longest if len(longest) > 1 and _marked(head, longest).any() else []
+    return longest if len(longest) > 1 and (_states(head, longest) == 1).any() else []
 
 
 def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
@@ -32,16 +37,24 @@ def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
     listed = ", ".join(columns[:5]) + ", …" * (len(columns) > 5)
     if (several := np.flatnonzero(counts > 1)).size:
         raise InputError(
-            f"{table.where(several[0])} is marked in several of the columns {listed}. feal does not read "
-            "multi-label data. Choose one column with data.label, or the classes' columns with data.classes."
+            f"{table.where(several[0])} is marked in several of the columns {listed}. {_SEVERAL} Otherwise "
+            "choose one column with data.label, or the classes' columns with data.classes."
         )
     if (none := np.flatnonzero(counts == 0)).size and not allow_none:
         raise InputError(
             f"{table.where(none[0])} is marked in none of the columns {listed}. If it is of another class, "
-            "add a column for that; if it is unlabelled, list the classes in data.classes."
+            "add a column for that; if it is unlabelled, list the classes in data.classes. " + _SEVERAL
         )
     names = ["" if name.casefold() in ("unlabelled", "unlabeled") else _class_of(name) for name in columns]
     return [names[place] if count else "" for place, count in zip(marked.argmax(axis=0), counts, strict=True)]
+
+
+def several_labels(table: Table, columns: list[str]) -> list[str]:
+    return label_sets.of_flags(_states(table, columns).T, names_of(columns), table.source)
+
+
+def names_of(columns: list[str]) -> list[str]:
+    return list(map(_class_of, columns))
 
 
 def _class_of(column: str) -> str:
@@ -50,16 +63,24 @@ def _class_of(column: str) -> str:
 
 def _is_flag(table: Table, name: str) -> bool:
     cells = set(table.column(name)) - {""}
-    return bool(cells) and all(name_key(cell) in _FLAGS for cell in cells)
+    return bool(cells) and all(name_key(cell) in (*_FLAGS, "-1") for cell in cells)
 
 
 def _marked(table: Table, columns: list[str]) -> np.ndarray:
+    return _states(table, columns, _FLAGS | {"": False}, _SEVERAL).astype(bool)
+
+
+def _states(
+    table: Table, columns: list[str], words: Mapping[str, int] = _STATES, hint: str = ""
+) -> np.ndarray:
     """(columns, rows)."""
     rows = []
     for name in columns:
         cells = table.column(name)
-        flags = {cell: _FLAGS.get(name_key(cell or "0")) for cell in set(cells)}
+        flags = {cell: words.get(name_key(cell)) for cell in set(cells)}
         if wrong := [place for place, cell in enumerate(cells) if flags[cell] is None]:
-            raise InputError(f"{table.where(wrong[0])}: the class column '{name}' should hold 0 or 1.")
+            raise InputError(
+                f"{table.where(wrong[0])}: the class column '{name}' should hold 0 or 1. {hint}".strip()
+            )
         rows.append([flags[cell] for cell in cells])
-    return np.array(rows, bool)
+    return np.array(rows, np.uint8)

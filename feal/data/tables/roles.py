@@ -57,23 +57,20 @@ class Roles:
         config, self._is_new_input = request.config, request.like is not None
         self.named: dict[str, str] = {}
         self.notes: list[str] = []
-        self.class_columns: list[str] = []
-        self._head, self._finder, self._config = head, finder, config
+        self._head, self._finder, self._config, self._several = head, finder, config, request.multilabel
+        listed = request.label_columns if config.label == "auto" else ()
+        self.class_columns = [self._named("label", name) for name in listed]
         for role in USUAL:
-            if (name := getattr(config, role)) in ("auto", "none"):
-                continue
-            if not (found := head.find(name)):
-                hint = did_you_mean(name, head.header)
-                raise InputError(f"{head.source} has no column '{name}', which data.{role} names. {hint}")
-            self.named[role] = found
+            if (name := getattr(config, role)) not in ("auto", "none"):
+                self.named[role] = self._named(role, name)
         for role, name in request.trained_with.items():
             if getattr(config, role) == "auto" and name not in ("auto", "none") and (own := head.find(name)):
                 self.named[role] = own
-        self.reserved = {header_key(name) for name in (*self.named.values(), *config.ignore)}
+        self.reserved = {header_key(name) for name in (*self.named.values(), *listed, *config.ignore)}
         self._taken = self.reserved | set(map(header_key, config.features or ()))
         for role in USUAL:
             if role not in self.named:
-                self._detect(role, used=getattr(config, role) == "auto")
+                self._detect(role, used=getattr(config, role) == "auto" and not (listed and role == "label"))
         self.is_manifest = "path" in self.named
         """Whether it has a column of files by name or by suffix, and not just ids that fit some files."""
         if not self.is_manifest and config.path == "auto" and not config.features:
@@ -81,6 +78,12 @@ class Roles:
         if config.label == "auto" and not self.has_labels:
             self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named)
             self.reserved |= set(map(header_key, self.class_columns))
+
+    def _named(self, role: str, name: str) -> str:
+        if not (found := self._head.find(name)):
+            hint = did_you_mean(name, self._head.header)
+            raise InputError(f"{self._head.source} has no column '{name}', which data.{role} names. {hint}")
+        return found
 
     @property
     def has_labels(self) -> bool:
@@ -162,7 +165,8 @@ class Roles:
         if "mask" in taken and self._config.task != "classification":
             taken["label"] = f"masks in {taken['mask']}"
         elif self.class_columns:
-            taken["label"] = f"{len(self.class_columns)} one-hot columns from '{self.class_columns[0]}'"
+            kind = "label" if self._several else "one-hot"
+            taken["label"] = f"{len(self.class_columns)} {kind} columns from '{self.class_columns[0]}'"
         return taken
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
@@ -174,7 +178,9 @@ class Roles:
                 f"{table.where(len(table) - 1)} is a row of '{first_cell}', not a sample. Remove it."
             )
         columns = {role: table.column(name) for role, name in self.named.items()}
-        if self.class_columns:
+        if self.class_columns and self._several:
+            columns["label"] = one_hot.several_labels(table, self.class_columns)
+        elif self.class_columns:
             columns["label"] = one_hot.labels(table, self.class_columns, self._config.classes is not None)
         numbered = [str(first + i) for i in range(len(table))]
         columns.setdefault("id", columns.get("path", numbered))

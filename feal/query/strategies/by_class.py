@@ -19,13 +19,14 @@ def expected_dice_loss(alpha: Array) -> Array:
 
     Unlike a sum of entropy, it weighs a small object like a large one, as Dice itself does.
     """
-    p = dirichlet.mean(alpha)[:, 1:]
-    return np.asarray((p * (1 - p)).mean(axis=(2, 3)) / (p.mean(axis=(2, 3)) + SPECK))
+    p, pixels = dirichlet.mean(alpha)[:, 1:], tuple(range(2, alpha.ndim))
+    return np.asarray((p * (1 - p)).mean(axis=pixels) / (p.mean(axis=pixels) + SPECK))
 
 
 def _variance(alpha: Array) -> Array:
+    """For each class, or each label."""
     p = dirichlet.mean(alpha)
-    return np.asarray(p * (1 - p))
+    return np.asarray(p[:, 0] * p[:, 1] if p.ndim == 3 else p * (1 - p))
 
 
 def _doubt(pool: Pool) -> Array:

@@ -22,7 +22,20 @@ SHORTLIST, SHORTLIST_PER_PICK = 300, 10
 
 def _priority(pool: Pool) -> Array:
     doubt = pool.score(closeness)
-    return doubt if pool.segmentation else _worth(doubt, pool.probabilities(), _counts(pool), RARITY)
+    return _worth(doubt, *_classes(pool), RARITY) if len(pool) else doubt
+
+
+def _classes(pool: Pool) -> tuple[Array, Array]:
+    """How far each sample stands for each class, and the classes' counts. A mask stands for none.
+
+    A multi-label sample stands for the labels that are in doubt.
+    """
+    if pool.segmentation:
+        return np.ones((len(pool), 1)), np.zeros(1)
+    if not pool.multilabel:
+        return pool.probabilities(), _counts(pool)
+    each = pool.summaries(closeness)
+    return each / each.sum(axis=1, keepdims=True), _counts(pool)
 
 
 @strategy(
@@ -37,8 +50,7 @@ def margin_coverage(
 ) -> Array:
     """The samples that best stand for unlabelled ones with a small margin and a rare class."""
     doubt, features = pool.score(closeness), pool.features()
-    p = np.ones((len(pool), 1)) if pool.segmentation else pool.probabilities()
-    counts = np.zeros(1) if pool.segmentation else _counts(pool)
+    p, counts = _classes(pool)
     centre = features.mean(axis=0, dtype=np.float64)
     known = unit(pool.features(labelled=True) - centre)
     chosen = np.empty(0, np.int64)

@@ -1,0 +1,123 @@
+"""Multi-label data: its labels from a column of `a|b` or a matrix of flags, and the checks on them."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from feal.config.data import DataConfig
+from feal.data.dataset import Dataset, where
+from feal.errors import InputError
+from feal.maths.arrays import Array
+from feal.schema import IGNORED, MAX_CLASSES, LabelSet, merged_names, name_key, plain_name
+
+_UNLABELLED = "If such samples are yet to be labelled, list the labels in data.classes."
+_PLAIN = "If each is a plain class, set data.task=classification or list them in data.classes."
+
+
+def are_meant(labels: Array, config: DataConfig, classes: list[str] | None) -> bool:
+    known = set(map(name_key, classes or ()))
+    piped = (text for text in pd.unique(labels) if re.search(r"[^|]\|[^|]", text))
+    return config.task == "auto" and any(name_key(text) not in known for text in piped)
+
+
+def of_flags(flags: Array, names: list[str], source: str) -> list[str]:
+    """Each row of 1, 0 and `IGNORED` as text. A row of which nothing is known has no label."""
+    coding = _coding(names, source)
+    rows, codes = np.unique(flags, axis=0, return_inverse=True)
+    texts = ["" if (row == IGNORED).all() else coding.text(row) for row in rows]
+    return list(np.array(texts, object)[codes.ravel()])
+
+
+def lists_of_others(names: list[str]) -> str | None:
+    """A sentence on classes such as `a, b` beside `a` and `b`."""
+    parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]
+    single = {word for own in parts if len(own) == 1 for word in own}
+    if (count := sum(len(own) > 1 and own <= single for own in parts)) < 2:
+        return None
+    return f"{count} classes seem to be lists of other classes. Write multi-label data as a|b. {_PLAIN}"
+
+
+def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dataset:
+    """With one spelling for each set of labels. `listed` is `data.classes`."""
+    table, notes = dataset.table.copy(), list(dataset.warnings)
+    cells = dataset.column("label") if config.label != "none" else np.full(len(table), "", object)
+    codes, typed = pd.factorize(np.where(cells == "?", "", cells))
+    coding = _coding(_names(dataset, list(typed), listed, config.source), config.source)
+    targets = np.full((len(typed), len(coding.classes)), IGNORED, np.uint8)
+    for code in np.flatnonzero(typed != ""):
+        try:
+            targets[code] = coding.target(typed[code])
+        except InputError as error:
+            raise InputError(f"{where(table, int(np.argmax(codes == code)))}: {error}") from None
+    texts = np.array(of_flags(targets, coding.classes, config.source), object)
+    table["label"] = pd.Series(texts[codes], table.index, object)
+    if (blank := texts[codes] == "").any():
+        if dataset.classes and not listed:
+            table = table[~blank]
+            notes.append(f"{blank.sum()} samples have no known label, and are left out. {_UNLABELLED}")
+        elif listed or not targets.any(axis=1).all():
+            notes.append(f"{blank.sum()} of {len(table)} samples have no label.")
+        else:
+            raise InputError(
+                f"{where(table, int(blank.argmax()))} has an empty label. If it has no finding, write none. "
+                + _UNLABELLED
+            )
+    notes += _one_sided(targets[texts != ""], coding.classes, config.source)
+    return replace(dataset, table=table, warnings=notes, classes=coding.classes, multilabel=True)
+
+
+def _names(dataset: Dataset, typed: list[str], listed: list[str] | None, source: str) -> list[str]:
+    if listed and dataset.classes and set(map(name_key, listed)) != set(map(name_key, dataset.classes)):
+        raise InputError(f"data.classes should name the label columns of {source}, and no others.")
+    if names := listed or dataset.classes:
+        return names
+    names = list(merged_names(name for text in typed for name in LabelSet.named_in(text)).values())
+    if fault := lists_of_others(names):
+        raise InputError(f"In {source}, {fault}")
+    return names
+
+
+def _coding(names: list[str], source: str) -> LabelSet:
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise InputError(
+            f"{source} has {len(names)} labels, and multi-label data needs 2 to {MAX_CLASSES}. Name a column "
+            "of a|b, or a list of columns, in data.label; or list the labels in data.classes."
+        )
+    names = list(map(plain_name, names))
+    keys = set(map(name_key, names))
+    for name in names:
+        if "|" in name or name_key(name) == "none" or name_key(f"{name}?") in keys:
+            raise InputError(
+                f"In {source}, the label '{name}' could be misread in a list such as a|b?. Rename it."
+            )
+    return LabelSet(names)
+
+
+def _one_sided(targets: Array, names: list[str], source: str) -> list[str]:
+    never_absent = ~(targets == 0).any(axis=0)
+    if len(targets) and never_absent.all():
+        raise InputError(
+            f"In {source}, no label is ever absent. Blanks and -1 mean not known, so write 0 for absent."
+        )
+    lacking = np.flatnonzero(never_absent | ~(targets == 1).any(axis=0)) if len(targets) else np.empty(0, int)
+    shown = ", ".join(f"'{names[place]}'" for place in lacking[:10]) + ", …" * (len(lacking) > 10)
+    return [f"Labels that are never present, or never absent, cannot be learnt: {shown}."] * bool(shown)
+
+
+def rarest(labels: Array, classes: list[str]) -> Array:
+    """For each sample, the index of its label that the fewest have, or a further one. Most sets of labels
+    occur too seldom to stratify by."""
+    codes, texts = pd.factorize(labels)
+    present = LabelSet(classes).targets(texts) == 1
+    sizes = np.bincount(codes) @ present
+    rarity = np.column_stack([np.where(present, sizes, np.inf), np.full(len(texts), len(labels) + 1)])
+    return np.asarray(rarity.argmin(axis=1)[codes])
+
+
+def members(labels: Array, classes: list[str]) -> dict[str, Array]:
+    """The places of the samples that have each label."""
+    codes, texts = pd.factorize(labels)
+    present = LabelSet(classes).targets(texts) == 1
+    return {name: np.flatnonzero(column[codes]) for name, column in zip(classes, present.T, strict=True)}

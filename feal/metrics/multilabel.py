@@ -1,0 +1,70 @@
+"""Scores of multi-label decisions. α is (samples, 2, labels), and entries that are not known are left out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from feal.maths.arrays import Array, Arrays
+from feal.metrics import own
+from feal.metrics.classification import CalibrationError, average_recall
+from feal.metrics.metric import Metric
+from feal.schema import IGNORED
+
+
+def confusions(alpha: Array, targets: Array) -> Array:
+    """(true, predicted, labels), with absent before present."""
+    predicted = alpha.argmax(axis=1)
+    return np.array(
+        [[((targets == y) & (predicted == guess)).sum(axis=0) for guess in (0, 1)] for y in (0, 1)]
+    )
+
+
+class Decisions(Metric):
+    """Accuracy counts each label of each sample. The other scores are means over the labels."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        """(hits, samples) × labels, where the label is present and where it is absent."""
+        counts = confusions(outputs, targets)
+        hits, samples = counts.diagonal().T, counts.sum(axis=1)
+        return {name: np.stack([hits[y], samples[y]]) for y, name in enumerate(("specificity", "recall"))}
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        hits, samples = np.stack([total["specificity"], total["recall"]], axis=1)
+        predictions, both = hits[1] + samples[0] - hits[0], samples.all(axis=0)
+        scores = {"accuracy": float(hits.sum() / samples.sum())} if samples.any() else {}
+        if both.any():
+            scores["uar"] = average_recall(hits[:, both], samples[:, both])
+        if (samples[1] + predictions).any():
+            scores["f1"] = average_recall(2 * hits[1], samples[1] + predictions)
+        return scores | {
+            f"{kind}_{name}": float(right / of)
+            for kind in ("recall", "specificity")
+            for name, right, of in zip(self._labels, *total[kind], strict=True)
+            if of
+        }
+
+
+class CalibrationOfLabels(CalibrationError):
+    """As if each label of each sample were a sample with two classes."""
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        known = targets != IGNORED
+        return super().tally(np.moveaxis(outputs, 1, 2)[known], targets[known])
+
+
+class MeanOverLabels(Metric):
+    """A user's function of one label's 0s and 1s, over the labels that are both present and absent."""
+
+    def __init__(self, name: str, function: own.OfLabels) -> None:
+        self._key, self._of_one = f"own/{name}/confusion", own.FromConfusion(name, function)
+
+    def tally(self, outputs: Array, targets: Array) -> Arrays:
+        return {self._key: confusions(outputs, targets)}
+
+    def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
+        tables = [table for table in np.moveaxis(total[self._key], 2, 0) if table.any(axis=1).all()]
+        each = [self._of_one.value({self._key: table}, pooled) for table in tables]
+        return {name: float(np.mean([scores[name] for scores in each])) for name in (each[0] if each else ())}

@@ -2,8 +2,9 @@
 
     python experiments/studies.py DATA [NAME]... [--workers N]
 
-DATA is the folder that holds the data sets under the names used below. Each study runs in runs/studies/NAME,
-where it can be resumed, and its scores are saved as experiments/results/NAME.csv.
+DATA is the folder that holds the data sets under the names used below; two_digits.py makes one of them. Each
+study runs in runs/studies/NAME, where it can be resumed, and its scores are saved as
+experiments/results/NAME.csv.
 """
 
 import argparse
@@ -68,6 +69,10 @@ STUDIES = {
     "views-digits": UPRIGHT,
     "views-cifar": f"{UPRIGHT} --data DATA/cifar10_ood --set data.split=none",
     "masks": MASKS,
+    "hippocampus": "hippocampus.toml --data DATA/hippocampus --strategies feal,random --seeds 5",
+    "two-digits": "--data DATA/two_digits.npz --set query.budget=30 --strategies feal,random --seeds 5",
+    "breaths": "few-labels --data DATA/icbhi --set data.task=multilabel --set data.site=none "
+    "--set data.clip_seconds=4 --strategies feal,recommended,random --seeds 10",
     "heart-sharing": f"few-labels --data DATA/heart_disease --set query.budget=10 --seeds 20 {SHARING}",
     "rounds": "rounds_or_blocks.toml --data DATA/wbc_4sources --control block-random --seeds 10",
 }
@@ -95,6 +100,10 @@ for name, few in FEW.items():
 STUDIES["cells-published"] += " --seeds 20"
 
 
+CURVES = {"hippocampus": ["dice", "hd95mm"], "two-digits": ["auroc"]}
+"""The metrics that are kept of every cycle."""
+
+
 def arguments(name: str, data: Path) -> list[str]:
     words = [word.replace("DATA", str(data)) for word in shlex.split(STUDIES[name])]
     return [str(HERE / word) if word.endswith(".toml") else word for word in words]
@@ -107,7 +116,9 @@ def run(name: str, data: Path, extra: list[str]) -> None:
     rows = pd.read_csv(out / "metrics.csv", keep_default_na=False)
     rows = rows[~rows.metric.str.match("recall_|specificity_")]
     last = rows.cycle == rows.groupby("strategy").cycle.transform("max")
-    kept = rows[(last & ((rows.site == "") | (rows.metric == "uar"))) | (rows.metric == "dice")]
+    kept = rows[
+        (last & ((rows.site == "") | (rows.metric == "uar"))) | rows.metric.isin(CURVES.get(name, ["dice"]))
+    ]
     (HERE / "results").mkdir(exist_ok=True)
     kept.to_csv(HERE / "results" / f"{name}.csv", index=False, float_format="%.5f")
 

@@ -1,6 +1,8 @@
 import itertools
 
+import made_up
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -91,3 +93,12 @@ def test_rescaling_keeps_the_total_evidence_and_the_papers_prediction():
     np.testing.assert_allclose(paper[:, 1], 4 * alpha[:, 1])
     np.testing.assert_allclose(rescaled.sum(axis=1), alpha.sum(axis=1))
     np.testing.assert_array_equal(rescaled.argmax(axis=1), paper.argmax(axis=1))
+
+
+def test_a_class_with_one_label_keeps_its_weight_under_leave_one_out(tmp_path):
+    rows = pd.read_csv(made_up.table(tmp_path, rows=90, shares=(0.5, 0.5), apart=1.0, sites=1))
+    rows.loc[0, "label"] = "rare"
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    settings = {"model.head": "analytic", "query.initial": "100%", "query.cycles": 1}
+    last = made_up.run(tmp_path / "t.csv", tmp_path / "run", settings).cycles()[-1]
+    assert (last.training_counts()[2], last.omega[2]) == (1, 1)

@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import made_up
 import numpy as np
@@ -35,6 +37,11 @@ def test_help_does_not_import_torch():
     )
     assert "benchmark" in result.stdout
     assert "torch" not in result.stderr
+
+
+def test_the_version_is_the_packages(feal):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert feal("--version")[:2] == (0, f"feal {project['version']}\n")
 
 
 def test_run_report_and_predict(feal, tmp_path):

@@ -43,6 +43,7 @@ def stand_ins(tmp_path_factory):
         "masks": made_up.pictures(masks, masks=True),
         "signal": made_up.signals(others),
         "table": made_up.table(others),
+        "scans": made_up.scans(tmp_path_factory.mktemp("scans"), masks=True),
     }
 
 
@@ -57,6 +58,8 @@ def test_an_experiment_file_runs_on_generated_data_of_its_kind(file, stand_ins, 
             source, "image"
         )
         stand_in = stand_ins["masks" if experiment.model.backbone == "unet" else kind]
+        if experiment.data.unit == "volume":
+            stand_in, settings["data.volume_size"] = stand_ins["scans"], [8, 8, 8]
         if source == "icbhi":
             stand_in = made_up.breaths(tmp_path)
         settings |= {"data.source": stand_in, "data.ood": dict.fromkeys(experiment.data.ood, str(stand_in))}

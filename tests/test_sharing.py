@@ -140,3 +140,13 @@ def test_a_sample_gets_the_same_wrong_label_whoever_asks(table, tmp_path):
         both = first.index.intersection(other.index)
         assert 60 < len(both) < len(first)
         assert first[both].equals(other[both])
+
+
+def test_sites_alone_may_differ_in_their_categories(table, tmp_path):
+    rows = pd.read_csv(table)
+    rows.assign(ward=rows.site).to_csv(tmp_path / "wards.csv", index=False)
+    run = made_up.run(
+        tmp_path / "wards.csv", tmp_path / "run", {"train.sharing": "local", "model.head": "analytic"}
+    )
+    assert run.alone("s0").run().agreed.shape < run.run().agreed.shape
+    assert made_up.pooled(run, "accuracy") > 0.6

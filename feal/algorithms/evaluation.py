@@ -30,6 +30,8 @@ class Evaluate(Request):
     omega: list[float] | None
     novel: list[str]
     all_labels: bool
+    regions: bool = True
+    """False where each site has a model of its own, whose features need not be as wide as another's."""
 
     def variants(self) -> dict[str, list[float] | None]:
         return {PLAIN: None} | ({CALIBRATED: self.omega} if self.omega else {})
@@ -54,12 +56,13 @@ class Evaluation(Statistic[Evaluate]):
         request = self.request_for(federation.record, weights)
         return self.score(federation, dict.fromkeys(federation.present, request))
 
-    def request_for(self, record: CycleRecord, weights: Arrays) -> Evaluate:
+    def request_for(self, record: CycleRecord, weights: Arrays, regions: bool = True) -> Evaluate:
         return Evaluate(
             cycle=record.cycle,
             omega=record.omega,
             novel=list(self.novel),
             all_labels=record.all_labels,
+            regions=regions,
             arrays=weights,
         )
 
@@ -106,7 +109,9 @@ class Evaluation(Statistic[Evaluate]):
         """A site sends zeros for a set that it lacks."""
         histograms = {name: np.zeros(novelty.BINS, np.int32) for name in self._watched(request)}
         tally = self._blank | {"tested": np.array(0)} | prefixed("uncertainty", histograms)
-        watched = {f"probe/{name}": form for name, form in probe.layout(self.learner).items()}
+        watched = {
+            f"probe/{name}": form for name, form in probe.layout(self.learner, request.regions).items()
+        }
         return {
             name: form for v in request.variants() for name, form in layout_of(prefixed(v, tally)).items()
         } | watched
@@ -135,7 +140,8 @@ class Evaluation(Statistic[Evaluate]):
             add_to(reply, prefixed(variant, scorer.total | {"tested": np.array(len(ids))}))
         if delivered := [*scorers.values()][-1].whole():
             site.keep_predictions(request.cycle, ids, *delivered)
-        add_to(reply, prefixed("probe", probe.watch(learner, network, site, request.cycle, request.omega)))
+        probed = prefixed("probe", probe.watch(learner, network, site, request.cycle, request.omega))
+        add_to(reply, {name: array for name, array in probed.items() if name in reply})
         for name, samples in self._other_sets(site, request).items():
             if name == SHARED:
                 network = learner.load(request.arrays)

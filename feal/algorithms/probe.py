@@ -11,8 +11,10 @@ from feal.storage.records import Region
 MOST_REGIONS = 64
 
 
-def layout(learner: Learner) -> Layout:
-    region = {} if learner.task.per_pixel else floats(region=(2, learner.feature_width), reach=(2,))
+def layout(learner: Learner, regions: bool) -> Layout:
+    region = (
+        {} if learner.task.per_pixel or not regions else floats(region=(2, learner.feature_width), reach=(2,))
+    )
     return floats(change=(3, learner.task.outcomes)) | region
 
 

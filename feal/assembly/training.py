@@ -31,14 +31,17 @@ def algorithm_for(experiment: Experiment, learner: Learner) -> Algorithm:
     model, train, calibration = experiment.model, experiment.train, experiment.calibration
     sums = RidgeSums(Design(learner, levelled=train.oversample))
 
-    def search(unseen: Callable[..., omega.Outputs]) -> omega.OmegaSearch | None:
+    def search(unseen: Callable[..., omega.Outputs], fewest: int = 1) -> omega.OmegaSearch | None:
         if not calibration.enabled:
             return None
-        return omega.OmegaSearch(learner.task, unseen, calibration.min_labels, calibration.min_gain)
+        return omega.OmegaSearch(
+            learner.task, unseen, max(calibration.min_labels, fewest), calibration.min_gain
+        )
 
     if model.head == "analytic":
         kind = analytic.PersonalAnalytic if model.personalise else analytic.Analytic
-        return kind(sums, train.oversample, search(partial(analytic.leave_one_out, sums.design)))
+        # Without a class's only label, the fit has never seen the class, and says nothing of its ω.
+        return kind(sums, train.oversample, search(partial(analytic.leave_one_out, sums.design), fewest=2))
     stopping = None if train.stop_on == "none" else EarlyStopping(learner, train.stop_on, train.patience)
     trainer, schedule = trainer_for(experiment, learner), schedule_for(experiment)
     algorithm: Algorithm = Gradient(

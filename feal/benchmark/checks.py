@@ -166,15 +166,20 @@ class Checks:
             return f"The file behind {changed[0]} was edited while the benchmark ran."
         return None
 
+    def _once(self, event: Event) -> None:
+        """Every seed reads the same data, and would say the same of it."""
+        if event.total or event.text not in self._warned:
+            self._warned.add(event.text)
+            self._progress(event)
+
     def _federate(self, experiment: Experiment) -> Federated:
         with tempfile.TemporaryDirectory() as nowhere:
-            sites = ready_sites(experiment, Path(nowhere), self._progress).values()
+            sites = ready_sites(experiment, Path(nowhere), self._once).values()
         if not any(len(site.data.test) for site in sites):
             raise InputError("A benchmark compares scores on test data, and there is none. Set data.test.")
         if experiment.seed == self._plan.seeds[0]:
-            for warning in (w for site in sites for w in site.data.warnings if w not in self._warned):
-                self._warned.add(warning)
-                self._progress(Event(text=f"Warning: {warning}"))
+            for warning in (w for site in sites for w in site.data.warnings):
+                self._once(Event(text=f"Warning: {warning}"))
         task = next(iter(sites)).data.summary().task
         return Federated({site.name: site.data.fingerprint for site in sites}, task)
 

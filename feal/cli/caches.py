@@ -45,7 +45,10 @@ class Entry:
         except (StopIteration, OSError, KeyError, FealError):
             return "unfinished work"
         shapes = {name: " × ".join(map(str, shape)) for name, (_, shape) in layout.items()}
-        return ", ".join(f"{name} {shape}" for name, shape in shapes.items() if "digests" not in name)
+        return (
+            ", ".join(f"{name} {shape}" for name, shape in shapes.items() if "digests" not in name)
+            or "a digest of weights"
+        )
 
 
 def entries(root: Path) -> list[Entry]:

@@ -28,6 +28,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(f"feal {metadata.version('feal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def _folder(out: Path | None, file: Path | None, experiment: Experiment, suffix: str = "") -> Path:
     """Unless it is given, under `runs/`, and named after the experiment file and the data."""
     from feal.storage import store

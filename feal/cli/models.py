@@ -13,6 +13,8 @@ from feal.progress import Event, Progress
 if TYPE_CHECKING:
     from feal.api.prediction import Model
 
+SHARED = "This is the shared model, which gives no prediction sets. --site NAME uses a site's own."
+
 Backbone = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")]
 Head = Annotated[str | None, Option(metavar="FILE.py:CLASS", help="Likewise.")]
 Site = Annotated[
@@ -36,6 +38,8 @@ def predict(
 
     with display.watching() as progress:
         model = _loaded(folder, progress, backbone=backbone, head=head, site=site)
+        if model._record.experiment.model.personalise and site is None:
+            progress(Event(text=SHARED))
         print(prediction.write(model, source, out, progress))
 
 

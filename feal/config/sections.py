@@ -186,7 +186,7 @@ class CalibrationConfig(Section):
     """All predict the same probabilities. `paper` uses α·ω, and `rescale` then restores Σα. `probabilities`
     does too, but scores unfamiliar inputs by the α that ω has not touched."""
     min_labels: Count = 1
-    """A class with fewer validation labels than this keeps ω = 1."""
+    """A class with fewer validation labels than this keeps ω = 1. The analytic head needs at least 2."""
     min_gain: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """ω moves only for a gain in the validation score above this."""
     sampling: bool = True

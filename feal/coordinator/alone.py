@@ -50,7 +50,10 @@ def side_by_side(
     _advance(run, folder, federation, cycle)
     own = {site: folder.alone(site).cycles()[cycle - 1] for site in federation.members}
     record = federation.record = _joined(cycle, own)
-    requests = {site: method.evaluation.request_for(own[site], folder.alone(site).model()[1]) for site in own}
+    requests = {
+        site: method.evaluation.request_for(own[site], folder.alone(site).model()[1], regions=False)
+        for site in own
+    }
     with federation.phase("evaluate"):
         method.evaluation.score(federation, requests)
     # A site's unfamiliar inputs are to be told by its own model, and not by those of the others.

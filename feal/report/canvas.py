@@ -22,7 +22,7 @@ from feal.report import words
 WIDTH, HEIGHT, LETTER, LINE = 440, 220, 6.8, 18
 INK, GREY, FAINT = "#1f2933", "#6b7480", "#c5cbd3"
 # Okabe and Ito's colours, with Tol's indigo in place of a yellow that vanishes on white.
-COLOURS = BLUE, RED, GREEN, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288"
+COLOURS = BLUE, RED, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288"
 MARKERS = "os^Dv"
 
 _STYLE = {

@@ -87,7 +87,9 @@ class Status(BaseModel):
         if self.changed is None:
             return []
         changed = f"The last cycle changed {self.changed:.1%} of the predictions (κ = {self.kappa:.2f})."
-        return [f"{changed} {_ADVICE[self.advice]}"]
+        is_split = (self.advice == "enough") != ((self.kappa or 0) >= SETTLED)
+        before = f" The cycle before changed {'fewer' if self.advice == 'enough' else 'more'}." * is_split
+        return [f"{changed}{before} {_ADVICE[self.advice]}"]
 
 
 def advice(cycles: list[CycleRecord]) -> Advice:

@@ -30,7 +30,11 @@ def erase(folder: Path, sample: str, site: str | None) -> list[Path]:
     holders = [name for name, roster in rosters.items() if sample in roster.ids]
     if len(holders) != 1:
         several = f"is at the sites {', '.join(holders)}. Name one with --site"
-        raise InputError(f"The sample '{sample}' {several if holders else f'is not in {folder}'}.")
+        longer = (name for own in rosters.values() for name in own.ids if name.endswith(f"/{sample}"))
+        hint = "" if holders else next((f"Did you mean '{name}'?" for name in longer), "")
+        raise InputError(
+            f"The sample '{sample}' {several if holders else f'is not in {folder}'}. {hint}".strip()
+        )
     own, roster = folders[holders[0]], rosters[holders[0]]
     mark = ticket(roster.fingerprint, sample)
     with store.exclusive(folder):

@@ -48,6 +48,7 @@ def test_the_kits_script_makes_a_private_key_and_a_certificate_for_the_host(tmp_
     own.verify_directly_issued_by(root)
     names = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     assert names.get_values_for_type(x509.DNSName) == ["study.example.org"]
+    assert list(map(str, names.get_values_for_type(x509.IPAddress))) == ["127.0.0.1", "::1"]
     assert (tmp_path / "server.key").stat().st_mode & 0o077 == 0
 
 

@@ -18,7 +18,9 @@ VALIDITY = timedelta(days=825)
 
 def server(folder: Path, host: str) -> None:
     """A certificate for the SuperLink, from an authority that signs nothing else: its key is not kept."""
-    authority, own, name = _new_key(), _new_key(), _general_name(host)
+    authority, own = _new_key(), _new_key()
+    # The SuperLink reaches itself over loopback, and checks its own certificate there.
+    names = list(map(_general_name, dict.fromkeys([host, "127.0.0.1", "::1"])))
     _write_private(folder / "server.key", own, PrivateFormat.PKCS8)
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
     root = (
@@ -28,7 +30,7 @@ def server(folder: Path, host: str) -> None:
     )
     leaf = (
         _certificate("feal SuperLink", own, authority)
-        .add_extension(x509.SubjectAlternativeName([name]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
     for file, certificate in (("ca.crt", root), ("server.crt", leaf)):

@@ -36,7 +36,7 @@ def specimens() -> dict[str, pd.DataFrame]:
 
 def prepare(folder: Path) -> None:
     """Write what each party would have on its own machine."""
-    keys.server(folder / "server", "127.0.0.1")
+    keys.server(folder / "server", "localhost")
     for name, table in specimens().items():
         keys.node(folder / name)
         shutil.copy(folder / "server" / "ca.crt", folder / name)

@@ -27,19 +27,22 @@ RUNS = {
     "analytic": {"model.head": "analytic"},
     "personal": {"model.head": "analytic", "model.personalise": True, "query.strategy": "bait"},
     "masks": {"model.width": 2, "train.rounds": 1, "calibration.validation": 0.4},
+    "volumes": {"model.width": 2, "train.rounds": 1, "data.unit": "volume"},
+    "several labels": {"data.task": "multilabel", "calibration.validation": 0.4},
 }
 
 
 def table_in(folder, case, pool, test):
     table = [row | {"id": f"patient{row['id']}"} for row in study.rows(pool=pool, test=test)]
-    if case != "masks":
+    if case not in ("masks", "volumes"):
         return table
     rng = np.random.default_rng(0)
     for row in table:
         image = rng.integers(0, 256, (16, 16), np.uint8)
-        row.update(path=f"{row['id']}.png", mask=f"{row['id']}-mask.png")
-        Image.fromarray(image).save(folder / row["path"])
-        Image.fromarray(image > 200).save(folder / row["mask"])
+        row.update(path=f"{row['id']}.tif", mask=f"{row['id']}-mask.tif")
+        for role, pixels in {"path": image, "mask": image > 200}.items():
+            page = Image.fromarray(pixels)
+            page.save(folder / row[role], save_all=True, append_images=[page] * (case == "volumes"))
     return [{key: row[key] for key in ("id", "site", "split", "path", "mask")} for row in table]
 
 
@@ -85,7 +88,7 @@ def leaves(value, path=""):
 def test_no_message_names_a_sample_or_repeats_its_features(traffic):
     table, heard = traffic[0]
     found = [leaf for exchange in heard for message in exchange for leaf in leaves(message)]
-    assert not [leaf for leaf in found if re.search(r"patient|\.png", f"{leaf[0]} {leaf[1]!s:.200}")]
+    assert not [leaf for leaf in found if re.search(r"patient|\.tif", f"{leaf[0]} {leaf[1]!s:.200}")]
     numbers = [np.ravel(value) for _, value in found if isinstance(value, float | np.ndarray)]
     sent = np.concatenate(numbers).astype(np.float32)
     for row in table if "x0" in table[0] else ():

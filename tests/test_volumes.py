@@ -198,6 +198,12 @@ def test_a_run_takes_new_scans_though_they_change_the_usual_size(tmp_path):
     assert "samples" in [change.kind for change in run.run().changes]
 
 
+def test_scans_in_another_plane_bring_a_warning(tmp_path):
+    source = made_up.scans(tmp_path, count=4)
+    nibabel.save(nibabel.Nifti1Image(np.ones((4, 9, 9)), np.diag([5, 1, 1, 1])), tmp_path / "3.nii.gz")
+    assert load(source).warnings[0].startswith("1 volumes have their slices in another plane")
+
+
 def test_what_holds_no_volumes_or_cannot_take_them_is_refused(outlined, diagnosed, tmp_path):
     for source, settings, message in (
         (made_up.pictures(tmp_path, count=4), {}, "holds 2-D images"),

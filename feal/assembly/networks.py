@@ -57,6 +57,8 @@ def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
     width = _feature_width(backbone, config.backbone, task)
     make = partial(head_for, config, width, task.outcomes)
     head = PerLabel(make() for _ in task.classes) if task.multilabel else make()
+    if isinstance(head, heads.Evidential):
+        head.linear.bias.data += task.first_logit
     return _channels_last(Network(backbone, head, config.dropout, task))
 
 

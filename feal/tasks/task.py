@@ -34,6 +34,8 @@ class Task(ABC):
     """The built-in values that a setting may have, where not all of them make sense."""
 
     multilabel = False
+    first_logit = 0.0
+    """About which the evidential head's logits start."""
     watched = 300
     """On how many of a site's samples each cycle's predictions are compared with the last one's."""
     shown = 200

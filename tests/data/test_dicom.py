@@ -1,5 +1,7 @@
 """DICOM, against pydicom's own pixels and against NIfTI twins."""
 
+import gzip
+
 import made_up
 import nibabel
 import numpy as np
@@ -12,6 +14,8 @@ from pydicom.dataset import Dataset, FileMetaDataset
 
 import feal
 from feal import data
+from feal.api import prediction
+from feal.progress import silent
 
 SECRET = "MRN-77"
 RNG = np.random.default_rng(0)
@@ -162,3 +166,20 @@ def test_series_in_class_folders_are_split_by_patient_and_no_header_is_kept(tmp_
     assert not any(SECRET.encode() in file.read_bytes() for file in run.path.rglob("*") if file.is_file())
     assert feal.load(run.path).predict(tmp_path / "scans/b/study1").prediction.tolist() == ["b"] * 3
     assert "unused: nothing" in load(tmp_path / "scans").reading
+
+
+def test_a_whole_series_is_one_sample_whose_predicted_mask_has_its_geometry(tmp_path):
+    rows = []
+    for number in range(4):
+        voxels = RNG.integers(0, 900, (5 + number, 8, 10), np.uint16)
+        affine = series(tmp_path / f"ct{number}", voxels, (0, 1, 0, 0, 0, -1), PatientID=f"{SECRET}{number}")
+        nibabel.save(nibabel.Nifti1Image(np.uint8(voxels.T > 500), affine), tmp_path / f"{number}.nii")
+        rows.append({"path": f"ct{number}", "mask": f"{number}.nii"})
+    pd.DataFrame(rows).to_csv(tmp_path / "manifest.csv", index=False)
+    run = made_up.run(tmp_path, tmp_path / "run", {"data.unit": "volume", "data.sites": 1, "query.budget": 1})
+    assert run.cycles()[-1].labels == 2
+    prediction.write(feal.load(run.path), tmp_path / "ct3", tmp_path / "out.csv", silent)
+    (name,) = pd.read_csv(tmp_path / "out.csv")["mask"]
+    assert nibabel.load(tmp_path / name).shape == (10, 8, 8)
+    np.testing.assert_allclose(nibabel.load(tmp_path / name).affine, affine, atol=1e-5)
+    assert SECRET.encode() not in gzip.decompress((tmp_path / name).read_bytes())

@@ -240,7 +240,9 @@ class _WholeDecoder(_Decoder):
         _, slices, *size = whole.native_shape(path := self._paths[place])
         if slices < 2:
             raise InputError(f"{path} is a single image, where a volume is wanted.")
-        return super()._decode(place, replace(reader, shape=(reader.shape[0], *size)))
+        case = super()._decode(place, replace(reader, shape=(reader.shape[0], *size)))
+        is_turned = self.kind == files.VOLUMES and volumes.plane(path) != volumes.plane(self._paths[0])
+        return replace(case, remarks=case.remarks + [remarks.PLANE] * is_turned)
 
     def _stored(self, place: int, pixels: Array, places: Array | None, shape: tuple[int, ...]) -> Arrays:
         size = volumes.millimetres(self._paths[place]) if self.kind == files.VOLUMES else np.full(3, np.nan)

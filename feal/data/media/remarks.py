@@ -23,6 +23,7 @@ ORIENTATION = (
 )
 RESAMPLED = f"masks differ from their volumes in geometry, and are resampled to the volumes' grids. {_LOOK}"
 OVERLAID = f"masks lack their volumes' geometry, and are laid on voxel for voxel. {_LOOK}"
+PLANE = "volumes have their slices in another plane than the first, so the model sees them turned."
 CHANNELS = "cases have channels that differ in geometry, which are laid together voxel for voxel."
 
 

@@ -43,14 +43,25 @@ def _opened(path: str, most_channels: int = MAX_CHANNELS) -> Iterator[Any]:
         raise InputError(f"Cannot read the volume {path}: {reason}. Replace or remove it.") from None
 
 
-def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
-    """(slices, H, W), cut across the reference's coarsest axis and turned as radiologists view them."""
+def _across(volume: Any) -> int:
+    """The axis that it is cut across: 0 is sagittal, 1 coronal and 2 axial, unless another is far coarser."""
     from nibabel import orientations
 
-    turn = orientations.io_orientation(reference.affine)
-    spacing = np.empty(3)
-    spacing[turn[:, 0].astype(int)] = np.linalg.norm(reference.affine[:3, :3], axis=0)
-    across = int(spacing.argmax()) if spacing.max() > 1.5 * spacing[2] else 2
+    turn, spacing = orientations.io_orientation(volume.affine), np.empty(3)
+    spacing[turn[:, 0].astype(int)] = np.linalg.norm(volume.affine[:3, :3], axis=0)
+    return int(spacing.argmax()) if spacing.max() > 1.5 * spacing[2] else 2
+
+
+def plane(path: str) -> int:
+    with _opened(path) as volume:
+        return _across(volume)
+
+
+def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
+    """(slices, H, W), cut as the reference is and turned as radiologists view them."""
+    from nibabel import orientations
+
+    turn, across = orientations.io_orientation(reference.affine), _across(reference)
     # A mask saved without geometry lies on its image's grid.
     own = orientations.io_orientation(volume.affine) if grids.is_placed(volume) else turn
     voxels = orientations.apply_orientation(voxels.reshape((*voxels.shape, 1, 1)[:3]), own)

@@ -198,6 +198,10 @@ def test_a_run_takes_new_scans_though_they_change_the_usual_size(tmp_path):
     assert "samples" in [change.kind for change in run.run().changes]
 
 
+def test_a_volume_size_for_slices_brings_a_warning(outlined):
+    assert "set data.unit=volume" in load(outlined, unit="slice", volume_size=[4, 8, 8]).warnings[-1]
+
+
 def test_scans_in_another_plane_bring_a_warning(tmp_path):
     source = made_up.scans(tmp_path, count=4)
     nibabel.save(nibabel.Nifti1Image(np.ones((4, 9, 9)), np.diag([5, 1, 1, 1])), tmp_path / "3.nii.gz")

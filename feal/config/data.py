@@ -10,13 +10,20 @@ from feal.schema import name_key
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
 
-Side = Annotated[int, Field(ge=2, le=1024)]
-
 
 def _rising(levels: list[float]) -> list[float]:
     if len(levels) != 2 or levels[0] >= levels[1]:
         raise ValueError("should give black and then a higher value for white")
     return levels
+
+
+def _three(sides: list[int]) -> list[int]:
+    if len(sides) != 3:
+        raise ValueError("should give slices, rows and columns")
+    return sides
+
+
+Grid = Annotated[list[Annotated[int, Field(ge=2, le=1024)]], AfterValidator(_three)]
 
 
 class DataConfig(Section):
@@ -70,7 +77,7 @@ class DataConfig(Section):
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     """Images are resized to a square of this many pixels. Unset: their own size if all share one of at most
     64 pixels, and otherwise 64."""
-    volume_size: Annotated[list[Side], Field(min_length=3, max_length=3)] | None = None
+    volume_size: Grid | None = None
     """Whole volumes are resized to this many slices, rows and columns. Unset: their median size, shrunk to
     at most 128³ voxels, and with `image_size` rows and columns if that is set."""
     bit_depth: Annotated[int, Field(ge=8, le=16)] = 16

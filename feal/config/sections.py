@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, PlainValidator
 
-from feal.config.data import Side
+from feal.config.data import Grid
 from feal.config.plugins import is_plugin
 from feal.config.section import Section
 
@@ -51,7 +51,7 @@ class ModelConfig(Section):
     """Start a DINOv2, torchvision or timm backbone from its published weights."""
     width: Annotated[int, Field(ge=1, le=8192)] | None = None
     """The first layer's width in a built-in backbone, or the width of a decoder. Unset: each one's own."""
-    patch: Annotated[list[Side], Field(min_length=3, max_length=3)] = Field(default=[64, 64, 64])
+    patch: Grid = Field(default=[64, 64, 64])
     """To segment a volume that has more slices, rows or columns than this, the network learns from patches of
     this size, and slides over the volume to predict."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0

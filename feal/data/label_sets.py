@@ -16,10 +16,14 @@ _UNLABELLED = "If such samples are yet to be labelled, list the labels in data.c
 _PLAIN = "If each is a plain class, set data.task=classification or list them in data.classes."
 
 
+def is_list(text: str) -> bool:
+    return bool(re.search(r"[^|]\|[^|]", text))
+
+
 def are_meant(labels: Array, config: DataConfig, classes: list[str] | None) -> bool:
     known = set(map(name_key, classes or ()))
-    piped = (text for text in pd.unique(labels) if re.search(r"[^|]\|[^|]", text))
-    return config.task == "auto" and any(name_key(text) not in known for text in piped)
+    lists = filter(is_list, pd.unique(labels))
+    return config.task == "auto" and any(name_key(text) not in known for text in lists)
 
 
 def of_flags(flags: Array, names: list[str], source: str) -> list[str]:

@@ -33,6 +33,8 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     ):
         dataset = label_sets.tidied(dataset, config, listed)
     table, notes, classes = dataset.table.copy(), list(dataset.warnings), listed or dataset.classes
+    if config.volume_size and dataset.modality != "volume":
+        notes.append("data.volume_size has no effect. To read scans whole, set data.unit=volume.")
     _tidy_sites(table, config, notes)
     if not dataset.multilabel:
         _tidy_labels(table, config, None if dataset.masks else classes, notes)

@@ -49,6 +49,23 @@ def test_a_column_of_lists_is_detected_in_any_order_and_spacing(table, joint, no
     assert not warnings
 
 
+def test_chestxray14s_table_needs_no_setting(tmp_path, save):
+    names = [f"{i // 2:08}_{i % 2:03}.png" for i in range(40)]
+    for number, name in enumerate(names):
+        save(f"images_001/images/{name}", np.full((8, 8), number, np.uint8))
+    columns = {"Image Index": names, "Finding Labels": piped(), "Patient ID": np.arange(40) // 2}
+    pd.DataFrame(columns).to_csv(tmp_path / "Data_Entry_2017.csv", index=False)
+    np.testing.assert_array_equal(read(tmp_path)[1], FLAGS)
+
+
+def test_lists_under_another_name_are_the_labels_only_if_the_task_is_given(table):
+    with pytest.raises(InputError, match="no column of labels"):
+        read(source := table(drugs=piped()))
+    schema, flags, _ = read(source, task="multilabel")
+    assert [column.name for column in schema.columns] == ["age"]
+    np.testing.assert_array_equal(flags, FLAGS)
+
+
 def test_lists_stay_plain_classes_where_the_experiment_says_so(table):
     source, classes = str(table(label=["a|b", "a"] * 20)), ["a", "a|b"]
     for settings in {"task": "classification"}, {"classes": classes}:

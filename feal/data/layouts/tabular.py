@@ -138,7 +138,8 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         return _features(sources, heads, found, request, writer)
 
     like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, labels]
+    named = [own.named for own in found]
+    settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, named, labels]
     entry = cache.entry(["table", subject, settings], version, build)
     facts = entry.facts
     headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import files, formats
+from feal.data import files, formats, label_sets
 from feal.data.dataset import SPLIT_WORDS, Request, sample_table
 from feal.data.tables import numbers, one_hot
 from feal.data.tables.reader import Table, header_key
@@ -34,6 +34,7 @@ USUAL = {
 }
 MOST_SEARCHED = 50
 NAMED_FILES = files.MEDIA + formats.UNREAD_MEDIA
+_FINDINGS = set(map(header_key, ("finding", "findings", "finding labels")))
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -76,6 +77,8 @@ class Roles:
         if not self.is_manifest and config.path == "auto" and not config.features:
             self._detect_ids_of_files(is_among_files)
         if config.label == "auto" and not self.has_labels:
+            self._detect_lists()
+        if config.label == "auto" and not self.has_labels:
             self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named)
             self.reserved |= set(map(header_key, self.class_columns))
 
@@ -95,6 +98,14 @@ class Roles:
             for key, name in zip(self._head.keys, self._head.header, strict=True)
             if key not in self._taken
         ]
+
+    def _detect_lists(self) -> None:
+        """A column of `a|b`. Unless such labels were asked for, it could as well list a patient's drugs."""
+        names = [name for name in self._free() if self._several or header_key(name) in _FINDINGS]
+        lists = [name for name in names if any(map(label_sets.is_list, set(self._head.column(name))))]
+        if len(lists) == 1 and (self._several or self._config.classes is None):
+            self.named["label"] = lists[0]
+            self.reserved.add(header_key(lists[0]))
 
     def _detect_ids_of_files(self, is_among_files: bool) -> None:
         """A table that was given on its own is searched for only if it has nothing else to learn from."""

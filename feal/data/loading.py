@@ -36,7 +36,9 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     if config.volume_size and dataset.modality != "volume":
         notes.append("data.volume_size has no effect. To read scans whole, set data.unit=volume.")
     _tidy_sites(table, config, notes)
-    if not dataset.multilabel:
+    if dataset.multilabel:
+        notes += _near_spellings(dataset.classes or [])
+    else:
         _tidy_labels(table, config, None if dataset.masks else classes, notes)
     _tidy_split(table, config, notes)
     _tidy_groups(table, config, notes)
@@ -129,16 +131,20 @@ def _tidy_labels(
         )
     if config.classes is None and config.task != "classification":
         notes += filter(None, [label_sets.lists_of_others(names)])
-    plain = {re.sub(r"<[^<>]*>|[.*_\s]", "", name.casefold()): name for name in names}
-    for name in names:
-        if name not in plain.values() and not any(map(str.isdigit, name)):
-            notes.append(
-                f"The class '{name}' is nearly spelt like another. If they are one, mend the labels."
-            )
+    notes += _near_spellings(names)
     if len(names) > 20 and 2 * len(names) > len(table):
         notes.append(f"There are {len(names)} classes for {len(table)} samples. Check data.label.")
     if "" in names:
         notes.append(f"{(table['label'] == '').sum()} of {len(table)} samples have no label.")
+
+
+def _near_spellings(names: list[str]) -> list[str]:
+    plain = {re.sub(r"<[^<>]*>|[.*_\s]", "", name.casefold()): name for name in names}
+    return [
+        f"The class '{name}' is nearly spelt like another. If they are one, mend the labels."
+        for name in names
+        if name not in plain.values() and not any(map(str.isdigit, name))
+    ]
 
 
 def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:

@@ -66,6 +66,11 @@ def test_lists_under_another_name_are_the_labels_only_if_the_task_is_given(table
     np.testing.assert_array_equal(flags, FLAGS)
 
 
+def test_a_label_that_is_nearly_spelt_like_another_brings_a_warning(table):
+    (warning,) = read(table(label=[*piped()[:-1], "Edema|Pleural_Effusion"]))[2]
+    assert "nearly spelt like another" in warning
+
+
 def test_lists_stay_plain_classes_where_the_experiment_says_so(table):
     source, classes = str(table(label=["a|b", "a"] * 20)), ["a", "a|b"]
     for settings in {"task": "classification"}, {"classes": classes}:

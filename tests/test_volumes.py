@@ -142,6 +142,7 @@ def test_masks_are_learnt_scored_in_millimetres_and_predicted_as_nifti_files(out
         [],
     )
     for row, name in enumerate(pd.read_csv(tmp_path / "out.csv")["mask"]):
+        assert name == f"out_masks/{row}.nii.gz"
         found, truth = nibabel.load(tmp_path / name), nibabel.load(outlined.parent / files["mask"][row])
         np.testing.assert_array_equal(found.affine, truth.affine)
         assert (found.get_fdata() == truth.get_fdata()).mean() > 0.95

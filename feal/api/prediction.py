@@ -268,7 +268,9 @@ def _with_mask_files(
         names = []
         for sample, mask in zip(frame["id"], frame["mask"], strict=True):
             content, suffix = answers.as_file(mask, values, originals.get(sample))
-            names.append(f"{out.stem}_masks/{store.folder_name(sample)}{suffix}")
+            stem = sample.removesuffix(".nii.gz")
+            name = store.folder_name(sample if stem in originals else stem)
+            names.append(f"{out.stem}_masks/{name}{suffix}")
             store.write_bytes(out.parent / names[-1], content)
         yield frame.assign(mask=names)
 

@@ -39,6 +39,12 @@ def test_a_drawn_split_is_stratified_and_follows_the_seed(table, simulate):
     assert ids(found, "test") == ids(simulate(path), "test") != ids(simulate(path, seed=1), "test")
 
 
+def test_a_site_without_test_samples_brings_a_warning_only_if_it_has_labels(table, simulate):
+    path = table(label=["a", "b"] * 10 + ["a", "", ""], site=["large"] * 20 + ["small", "new", "new"])
+    warnings = simulate(path).described["warnings"]
+    assert [text for text in warnings if "no test" in text] == ["Site 'small' has no test samples."]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_groups_and_identical_rows_stay_together_across_sites(table, simulate, seed):
     # Rows 2i and 2i+1 are one patient at two sites; rows 4i+1 and 4i+2 are identical.

@@ -116,9 +116,13 @@ def _rescaled(stored: Array, file: Any) -> Array:
     return np.stack([apply_modality_lut(values, source(frame)) for frame, values in enumerate(stored)])
 
 
+def _shared_window(header: Any) -> Levels | None:
+    return CT_WINDOW if header.get("Modality") == "CT" else None
+
+
 def _window(header: Any) -> Levels | None:
-    if header.get("Modality") == "CT":
-        return CT_WINDOW
+    if shared := _shared_window(header):
+        return shared
     if header.get("WindowCenter") is None or not header.get("WindowWidth"):
         return None
     centre, width = (float(np.ravel(header.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
@@ -244,7 +248,7 @@ class _Slice:
             np.array(header.get("PixelSpacing") or (1, 1), float),
             np.array(header.ImageOrientationPatient, float).reshape(2, 3),
             np.array(header.ImagePositionPatient, float),
-            CT_WINDOW if header.get("Modality") == "CT" else None,
+            _shared_window(header),
             _is_inverted(header),
         )
 

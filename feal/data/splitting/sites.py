@@ -293,6 +293,7 @@ class _Federation:
 
     def _site(self, name: str, own: Array) -> SiteData:
         own = own[self._kept[own]]
-        untested = not self._is_test[own].any() and (self._given or self._config.test > 0)
+        is_expected = (self._given or self._config.test > 0) and (self._labels[own] != "").any()
+        untested = bool(is_expected) and not self._is_test[own].any()
         notes = self._notes + [f"Site '{name}' has no test samples."] * untested
         return site_data(self._dataset, own, self._is_test[own], notes)

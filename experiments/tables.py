@@ -215,11 +215,19 @@ def upright() -> Iterator[Row]:
         yield title, *(cells(study(name, views=views), ["uar"])[0] for views in ("none", "auto"))
 
 
-def masks() -> Iterator[Row]:
-    yield "Labels", "random", "class-coverage"
-    for _, rows in study("masks").groupby("cycle"):
-        scores = against(rows, metric="dice")
-        yield f"{rows.labels.mean():.0f}", scores["random"], scores["class-coverage"]
+def curves(name: str, strategies: Sequence[str], **titles: str) -> Iterator[Row]:
+    """`titles` names the metrics."""
+    yield "Labels", *(f"{title}, {strategy}" for title in titles.values() for strategy in strategies)
+    for _, rows in study(name).groupby("cycle"):
+        columns = [against(rows, metric=metric) for metric in titles]
+        yield f"{rows.labels.mean():.0f}", *(own[strategy] for own in columns for strategy in strategies)
+
+
+def breaths() -> Iterator[Row]:
+    rows = study("breaths")
+    titles = {"auroc": "AUROC", "auroc_crackle": "Crackles", "auroc_wheeze": "Wheezes", "uar": "UAR"}
+    columns = {title: against(rows, metric=metric) for metric, title in titles.items()}
+    return side_by_side("Strategy", columns, ["random", "feal", "recommended"])
 
 
 def held_out() -> Iterator[Row]:
@@ -254,7 +262,10 @@ TABLES: dict[str, Callable[[], Iterator[Row]]] = {
     "lesions": lambda: parts("lesions"),
     "variants": variants,
     "upright": upright,
-    "masks": masks,
+    "masks": lambda: curves("masks", ["random", "class-coverage"], dice="Dice"),
+    "hippocampus": lambda: curves("hippocampus", ["random", "feal"], dice="Dice", hd95mm="HD95 in mm"),
+    "two-digits": lambda: curves("two-digits", ["random", "feal"], auroc="AUROC"),
+    "breaths": breaths,
     "held-out": held_out,
     "features": features,
 }

@@ -90,7 +90,8 @@ def loading(name: str, pretrained: bool) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError) and error.name == "timm":
             raise InputError(f"The backbone '{name}' needs the timm package: pip install timm") from None
         remedy = " Without a network, set model.pretrained = false." if pretrained else ""
-        raise InputError(f"Could not load the backbone '{name}': {error}.{remedy}") from error
+        cause = str(error).rstrip(".")
+        raise InputError(f"Could not load the backbone '{name}': {cause}.{remedy}") from error
 
 
 def for_whole_patches(build: Callable[[tuple[int, ...]], nn.Module], size: tuple[int, ...]) -> nn.Module:

@@ -22,6 +22,11 @@ class WaitingForLabels(FealError):
     exit_status = 3
 
 
+def clause(error: Exception) -> str:
+    """A library's error without its full stop, to stand inside a sentence of a message."""
+    return str(error).rstrip(".")
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown `word`: the nearest name, or else all of them."""
     names = {name.casefold(): name for name in known}

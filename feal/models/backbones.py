@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from feal.config import plugins
-from feal.errors import InputError, did_you_mean
+from feal.errors import InputError, clause, did_you_mean
 from feal.models import dinov2, layers
 from feal.models.windows import Windows
 from feal.tasks import Task
@@ -90,8 +90,7 @@ def loading(name: str, pretrained: bool) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError) and error.name == "timm":
             raise InputError(f"The backbone '{name}' needs the timm package: pip install timm") from None
         remedy = " Without a network, set model.pretrained = false." if pretrained else ""
-        cause = str(error).rstrip(".")
-        raise InputError(f"Could not load the backbone '{name}': {cause}.{remedy}") from error
+        raise InputError(f"Could not load the backbone '{name}': {clause(error)}.{remedy}") from error
 
 
 def for_whole_patches(build: Callable[[tuple[int, ...]], nn.Module], size: tuple[int, ...]) -> nn.Module:

@@ -59,6 +59,13 @@ def test_parquet_gives_what_csv_does(save, whole, frame, tmp_path):
     assert whole(tmp_path / "t.parquet").site.fingerprint == clean.site.fingerprint
 
 
+def test_a_parquet_file_cut_short_is_refused_in_plain_sentences(whole, frame, tmp_path):
+    path = tmp_path / "t.parquet"
+    path.write_bytes(frame.to_parquet()[:-20])
+    with pytest.raises(InputError, match=r"not a readable Parquet file: .*[^.]\. Save it again\.$"):
+        whole(path)
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [("u.arff", "ARFF"), ("u.txt", "ARFF"), ("U_TRAIN.ts", ".ts format"), ("u.sav", "SPSS")],

@@ -16,7 +16,7 @@ from feal.data import cache
 from feal.data.dataset import Account, Dataset, Request
 from feal.data.layouts import arrays
 from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
-from feal.errors import InputError, did_you_mean
+from feal.errors import InputError, clause, did_you_mean
 from feal.maths.arrays import Array
 
 NAMES = {
@@ -76,7 +76,9 @@ def _faults(path: Path) -> Iterator[None]:
         SyntaxError,
         TokenError,
     ) as error:
-        raise InputError(f"{path} is damaged, cut short or not from NumPy: {error}. Save it again.") from None
+        raise InputError(
+            f"{path} is damaged, cut short or not from NumPy: {clause(error)}. Save it again."
+        ) from None
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -8,7 +8,7 @@ from datetime import datetime, time
 from pathlib import Path
 
 from feal.data.limits import MAX_XLSX_BYTES
-from feal.errors import InputError
+from feal.errors import InputError, clause
 
 Row = tuple[int, list[str]]
 _BATCH_CELLS = 2_000_000
@@ -37,7 +37,9 @@ def excel_rows(path: Path) -> Iterator[Row]:
     except InputError:
         raise
     except Exception as error:  # openpyxl lets the errors of its zip and XML parsers through.
-        raise InputError(f"{path} is not a readable .xlsx workbook: {error}. Save it again.") from None
+        raise InputError(
+            f"{path} is not a readable .xlsx workbook: {clause(error)}. Save it again."
+        ) from None
 
 
 def _is_table(rows: Iterable[tuple[object, ...]]) -> bool:
@@ -75,4 +77,4 @@ def parquet_rows(path: Path) -> Iterator[Row]:
             )
             yield from enumerate((list(row) for columns in texts for row in zip(*columns, strict=True)), 1)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}. Save it again.") from None
+        raise InputError(f"{path} is not a readable Parquet file: {clause(error)}. Save it again.") from None

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import feal
 from feal import data, query
-from feal.api import prediction
+from feal.api import prediction_files
 from feal.assembly import learner_for
 from feal.config import DataConfig
 from feal.data.media import answers, volumes
@@ -135,7 +135,7 @@ def test_masks_are_learnt_scored_in_millimetres_and_predicted_as_nifti_files(out
     assert (tmp_path / "run/figures/outlines-1.svg").exists()
 
     model, files = feal.load(tmp_path / "run"), pd.read_csv(outlined)
-    prediction.write(model, outlined, tmp_path / "out.csv", silent)
+    prediction_files.write(model, outlined, tmp_path / "out.csv", silent)
     truths, masks, distances = (
         load(outlined, volume_size=[12, 18, 20]).masks,
         model.predict(outlined)["mask"],

@@ -34,13 +34,13 @@ def predict(
     site: Site = None,
 ) -> None:
     """Apply the final model of the run in DIR to a file, a folder, a manifest or a table."""
-    from feal.api import prediction
+    from feal.api import prediction_files
 
     with display.watching() as progress:
         model = _loaded(folder, progress, backbone=backbone, head=head, site=site)
         if model._record.experiment.model.personalise and site is None:
             progress(Event(text=SHARED))
-        print(prediction.write(model, source, out, progress))
+        print(prediction_files.write(model, source, out, progress))
 
 
 def export(

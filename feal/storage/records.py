@@ -56,6 +56,8 @@ class RunRecord(BaseModel):
     plugins: dict[str, str]
     versions: dict[str, str]
     warnings: list[str]
+    caveats: list[str] = Field(default_factory=list)
+    """Why the scores flatter the model, such as a split that leaks. They are shown beside every score."""
     changes: list[Change] = Field(default_factory=list)
     probabilities_only: bool = False
     """Set for a plug-in head without evidence, so that a report need not run its code to know."""

@@ -14,7 +14,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 
 import feal
 from feal import data
-from feal.api import prediction
+from feal.api import prediction_files
 from feal.progress import silent
 
 SECRET = "MRN-77"
@@ -178,7 +178,7 @@ def test_a_whole_series_is_one_sample_whose_predicted_mask_has_its_geometry(tmp_
     pd.DataFrame(rows).to_csv(tmp_path / "manifest.csv", index=False)
     run = made_up.run(tmp_path, tmp_path / "run", {"data.unit": "volume", "data.sites": 1, "query.budget": 1})
     assert run.cycles()[-1].labels == 2
-    prediction.write(feal.load(run.path), tmp_path / "ct3", tmp_path / "out.csv", silent)
+    prediction_files.write(feal.load(run.path), tmp_path / "ct3", tmp_path / "out.csv", silent)
     (name,) = pd.read_csv(tmp_path / "out.csv")["mask"]
     assert nibabel.load(tmp_path / name).shape == (10, 8, 8)
     np.testing.assert_allclose(nibabel.load(tmp_path / name).affine, affine, atol=1e-5)

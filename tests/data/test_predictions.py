@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import feal
-from feal.api import prediction
+from feal.api import prediction_files
 from feal.storage import store
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -51,7 +51,9 @@ def results(table):
 
 def written(model, source):
     said = []
-    prediction.write(model, source, out := source.with_name("out.csv"), lambda event: said.append(event.text))
+    prediction_files.write(
+        model, source, out := source.with_name("out.csv"), lambda event: said.append(event.text)
+    )
     return pd.read_csv(out, dtype={"id": str}), "\n".join(said)
 
 

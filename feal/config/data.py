@@ -40,7 +40,11 @@ class DataConfig(Section):
     """The value of the data's own split that is the test set, such as `train` or a fold's number. All other
     samples form the pool. Unset: `test`, or else `val`."""
     group: str = "auto"
-    """The column of patients or lesions, whose samples stay on one side of every split; or `none`."""
+    """The column of patients or lesions, whose samples stay on one side of every split; or `none`. `auto`
+    looks for the usual names, for an id that repeats, and for patients in the files' paths."""
+    group_scope: Literal["auto", "site", "all"] = "auto"
+    """Whether one patient id at two sites is two patients (`site`) or one (`all`). `auto` takes it for one,
+    unless most of a site's ids recur elsewhere with unrelated labels."""
     id: str = "auto"
     """The column that names each sample. With `none`, a sample's path or its place in the table does."""
     path: str = "auto"
@@ -52,6 +56,12 @@ class DataConfig(Section):
     task: Literal["auto", "classification", "multilabel", "segmentation"] = "auto"
     """`auto` is `segmentation` where the data has masks, `multilabel` where its labels are as `a|b` or a
     matrix of 0 and 1, and otherwise `classification`."""
+    blank: Literal["auto", "unknown", "absent"] = "auto"
+    """What an empty cell means in multi-label data. `auto` is `unknown`, unless a label's column has 1s and
+    blanks but no 0."""
+    infer: bool = True
+    """Work out what the data only implies: patients from paths and repeated ids, -1 as no label, lists in
+    text as several labels, and what a second table or an annotation file adds. Off in runs begun by 0.2."""
     unit: Literal["slice", "volume"] = "slice"
     """What is queried, paid for and predicted where the files are scans. 3-D arrays are always volumes."""
     classes: list[str | int] | None = None

@@ -89,7 +89,8 @@ class Checks:
         if own := [key for key in trial.method or () if key.startswith("data.")]:
             plan, seed = self._plan, trial.experiment.seed
             grid = {k: v for k, v in plan.settings(trial.varied).items() if k.startswith("data.")}
-            if _tested(trial.experiment.data, seed) != _tested(plan.experiment.updated(grid).data, seed):
+            shared = plan.meant(plan.experiment.updated(grid))
+            if _tested(trial.experiment.data, seed) != _tested(shared.data, seed):
                 raise InputError(
                     f"It sets {', '.join(own)}, and so has other test samples than the rest. Methods are "
                     "compared on one split: set that for all of them, or use --vary."
@@ -143,7 +144,7 @@ class Checks:
             varied = {key: value for key, value in record.varied.items() if key not in place}
             return stored, plan.experiment_for(Cell(record.strategy, varied), record.seed).updated(place)
         settings = (record.method or {}) | plan.settings(record.varied) | place | {"seed": record.seed}
-        return stored.updated(NO_STRATEGY), plan.experiment.updated(settings).updated(NO_STRATEGY)
+        return stored.updated(NO_STRATEGY), plan.meant(plan.experiment.updated(settings).updated(NO_STRATEGY))
 
     def _fingerprints(self, experiment: Experiment) -> dict[str, str]:
         if (key := _up_to_strategy(experiment)) in self._seen:

@@ -37,6 +37,8 @@ class Outcome:
 def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outcome:
     if not BenchmarkRecord.file(out).exists():
         opening.require_empty(out)
+    elif any(out.glob("*/**/run.json")):
+        plan = plan.adding_to(BenchmarkRecord.read(out).experiment)
     checks = Checks(plan, progress)
     checks.control(results.finished(out))
     trials, skipped = checks.possible()

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
@@ -16,7 +16,7 @@ from feal.benchmark.words import Contender
 from feal.config import Experiment, parsing
 from feal.errors import InputError, did_you_mean
 from feal.query.options import parameters
-from feal.storage import store
+from feal.storage import migrate, store
 from feal.storage.records import CEILING, TrialRecord
 
 FIRST_CYCLE = "first cycle"
@@ -78,6 +78,8 @@ class Plan:
     """Where there are several data sets, by the names that they have as values of `data.source`."""
     control: str | None = None
     metric: str | None = None
+    begun: Experiment | None = None
+    """The shared settings of the benchmark that this plan adds to."""
     _starts: dict[str, Trial] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -112,6 +114,13 @@ class Plan:
         plan._check_options()
         return plan
 
+    def adding_to(self, begun: Experiment) -> Self:
+        return replace(self, begun=begun, _starts={})
+
+    def meant(self, experiment: Experiment) -> Experiment:
+        """The experiment, with the defaults and the preset that the benchmark began with."""
+        return migrate.resumed(experiment, self.begun) if self.begun else experiment
+
     @property
     def labels(self) -> list[str]:
         return [CEILING] * self.ceiling + [contender.label for contender in self.contenders]
@@ -137,9 +146,9 @@ class Plan:
     def experiment_for(self, cell: Cell, seed: int) -> Experiment:
         grid = self.settings(cell.varied) | {"seed": seed}
         if cell.label == CEILING:
-            return self.experiment.updated(grid).updated(NO_STRATEGY | _ALL_LABELS)
+            return self.meant(self.experiment.updated(grid).updated(NO_STRATEGY | _ALL_LABELS))
         own = self._contender(cell.label)
-        return experiment_of(self.experiment, own.settings, grid, own.is_method)
+        return self.meant(experiment_of(self.experiment, own.settings, grid, own.is_method))
 
     def _contender(self, label: str) -> Contender:
         return next(contender for contender in self.contenders if contender.label == label)
@@ -150,7 +159,7 @@ class Plan:
 
     def _start(self, experiment: Experiment, own: dict[str, Any], varied: dict[str, str]) -> Trial:
         """No strategy has a say in it. Its folder is named after whatever else a method changes."""
-        shared = dict(parsing.leaves(self.experiment.model_dump()))
+        shared = dict(parsing.leaves(self.meant(self.experiment).model_dump()))
         changes = {
             key: value
             for key, value in own.items()

@@ -16,7 +16,7 @@ from feal.config import Experiment, objects, plugins
 from feal.errors import FealError
 from feal.progress import Event
 from feal.site import simulated_sites
-from feal.storage import store
+from feal.storage import migrate, store
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Parcel:
 
     @classmethod
     def of(cls, trial: Trial, folder: Path, fingerprints: dict[str, str] | None) -> Self:
-        experiment, own = trial.experiment.model_dump_json(), trial.experiment.plugins()
+        experiment, own = migrate.pack(trial.experiment), trial.experiment.plugins()
         code = {
             key: plugins.split(name)[0].read_bytes() for key, name in own.items() if plugins.in_file(name)
         }
@@ -83,14 +83,14 @@ def _run(parcel: Parcel, keep: Callable[[Snapshot], None]) -> Snapshot:
 
 def _with_plugins(parcel: Parcel, scratch: Path) -> Experiment:
     """A file that this machine has too stays in its place, where it can find what lies beside it."""
-    experiment, moved = Experiment.model_validate_json(parcel.experiment), {}
+    experiment, moved = migrate.unpack(parcel.experiment), {}
     objects.unpack(parcel.objects)
     for key, code in parcel.plugins.items():
         file, function = plugins.split(experiment.plugins()[key])
         if not (file.is_file() and file.read_bytes() == code):
             store.write_bytes(copy := scratch / key / file.name, code)
             moved[key] = f"{copy}:{function}"
-    return experiment.updated(moved)
+    return experiment.updated(moved).coming_from(experiment.origin)
 
 
 def _other_data(experiment: Experiment, folder: Path, expected: dict[str, str] | None) -> str | None:

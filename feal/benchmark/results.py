@@ -46,7 +46,7 @@ class Results:
 
     def _save(self) -> None:
         record = BenchmarkRecord(
-            experiment=self._plan.experiment,
+            experiment=self._plan.meant(self._plan.experiment),
             trials=list(self.trials.values()),
             skipped=self._skipped,
             control=self._plan.control,

@@ -1,15 +1,16 @@
 """An experiment: everything that decides a run's result."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, PrivateAttr, ValidationError, model_validator
 
 from feal.config import methods as method_tables
 from feal.config import parsing, presets
 from feal.config.data import DataConfig
+from feal.config.origin import Origin
 from feal.config.plugins import is_plugin
 from feal.config.section import Section
 from feal.config.sections import (
@@ -50,6 +51,16 @@ class Experiment(Section):
     calibration: CalibrationConfig = CalibrationConfig()
     faults: FaultsConfig = FaultsConfig()
 
+    _origin: Origin = PrivateAttr()
+    _unchecked: frozenset[str] = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._set_origin(Origin(), (), parsing.settings_in(self.model_dump(exclude_unset=True)))
+
+    def __eq__(self, other: object) -> bool:
+        """Experiments with the same values are equal, wherever those came from."""
+        return isinstance(other, Experiment) and vars(self) == vars(other)
+
     @model_validator(mode="before")
     @classmethod
     def _objects_as_text(cls, tree: Any) -> Any:
@@ -64,6 +75,40 @@ class Experiment(Section):
         if self.train.sharing == "local" and self.data.hold_out is not None:
             raise ValueError('With train.sharing = "local" no model would serve the site in data.hold_out.')
         return self
+
+    def settings(self) -> dict[str, Any]:
+        """Every value, by its dotted key."""
+        return parsing.settings_in(self.model_dump())
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    @property
+    def preset_values(self) -> dict[str, Any]:
+        return presets.settings(self._origin.preset) if self._origin.preset in presets.files() else {}
+
+    @property
+    def unchecked(self) -> frozenset[str]:
+        """The keys that the user gave, unless a stored run or a benchmark has accepted them already."""
+        return self._unchecked
+
+    def coming_from(self, origin: Origin) -> Self:
+        """A copy that has this origin, and whose settings are all accepted."""
+        return super().model_copy()._set_origin(origin, (), ())
+
+    def _set_origin(self, origin: Origin, unchecked: Iterable[str], given: Iterable[str]) -> Self:
+        """`given` are the keys that the user sets on top of `origin`."""
+        keys = {".".join(key.split(".")[: 1 if key.startswith("metrics.") else 2]) for key in given}
+        if origin.given is not None:
+            origin = origin.model_copy(update={"given": tuple(sorted({*origin.given, *keys}))})
+        self._origin, self._unchecked = origin, frozenset({*unchecked, *keys})
+        return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy, before = super().model_copy(update=update, deep=deep), self.settings()
+        changed = [key for key, value in copy.settings().items() if value != before.get(key)]
+        return copy._set_origin(self._origin, self._unchecked, changed)
 
     def plugins(self) -> dict[str, str]:
         """The keys whose value is a plug-in's reference: `file.py:name`, or an object's."""
@@ -81,15 +126,20 @@ class Experiment(Section):
         tree, folder = parsing.read_toml(path), path.resolve().parent
         methods = method_tables.read(tree.pop("methods", {}), folder)
         tree = parsing.anchor_paths(tree, folder)
-        if "preset" in tree:
-            base = parsing.read_toml(presets.file(tree.pop("preset")))
-            tree = parsing.with_settings(base, dict(parsing.leaves(tree)))
-        origin = f"{path}{', with the settings given' if settings else ''}: "
-        return cls._checked(tree | {"methods": methods}, settings or {}, origin)
+        if path == presets.files().get(path.stem):
+            tree = {"preset": path.stem}
+        preset = tree.pop("preset", None)
+        given = [*parsing.settings_in(tree), *_keys_set(settings or {})]
+        if preset is not None:
+            tree = parsing.with_settings(parsing.read_toml(presets.file(preset)), dict(parsing.leaves(tree)))
+        where = f"{path}{', with the settings given' if settings else ''}: "
+        loaded = cls._checked(tree | {"methods": methods}, settings or {}, where)
+        return loaded._set_origin(Origin(preset=preset), (), given)
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with these dotted keys changed, and with relative paths made absolute."""
-        return self._checked(self.model_dump() | {"methods": self.methods}, settings, "")
+        copy = self._checked(self.model_dump() | {"methods": self.methods}, settings, "")
+        return copy._set_origin(self._origin, self._unchecked, _keys_set(settings))
 
     def method(self, name: str) -> dict[str, Any]:
         """The dotted keys that this method sets."""
@@ -101,11 +151,20 @@ class Experiment(Section):
         return dict(self.methods[name])
 
     @classmethod
-    def _checked(cls, tree: dict[str, Any], settings: Mapping[str, Any], origin: str) -> Self:
+    def _checked(cls, tree: dict[str, Any], settings: Mapping[str, Any], where: str) -> Self:
         own = {key: value for key, value in settings.items() if not method_tables.is_key(key)}
         tree = parsing.with_settings(tree, parsing.with_references(own))
         tree["methods"] = method_tables.changed(tree["methods"], settings)
         try:
             return cls.model_validate(parsing.anchor_paths(tree, Path.cwd()))
         except ValidationError as error:
-            raise InputError(origin + parsing.explain(error, cls)) from None
+            raise InputError(where + parsing.explain(error, cls)) from None
+
+
+def _keys_set(settings: Mapping[str, Any]) -> list[str]:
+    """A whole table, as in `{"train": {…}}`, replaces every key of that table."""
+    keys = []
+    for key in settings:
+        table = getattr(Experiment.model_fields.get(key), "default", None)
+        keys += [f"{key}.{name}" for name in type(table).model_fields] if isinstance(table, Section) else [key]
+    return [key for key in keys if not method_tables.is_key(key)]

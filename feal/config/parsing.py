@@ -88,6 +88,14 @@ def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield prefix + key, value
 
 
+def settings_in(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value by the key that the reference lists it under, so that `query.options` stays one value."""
+    found: dict[str, Any] = {}
+    for name, value in tree.items():
+        found |= {f"{name}.{key}": v for key, v in value.items()} if isinstance(value, dict) else {name: value}
+    return found
+
+
 def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """The same, where each of `metrics` has a key of its own, from `metrics.0`."""
     for key, value in leaves(tree):

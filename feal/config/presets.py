@@ -1,7 +1,9 @@
 """The experiments that ship in the package. Each is one TOML file, whose first line says what it is for."""
 
 from pathlib import Path
+from typing import Any
 
+from feal.config import parsing
 from feal.errors import InputError, did_you_mean
 
 _FOLDER = Path(__file__).parents[1] / "presets"
@@ -15,6 +17,10 @@ def file(name: object) -> Path:
     if not isinstance(name, str) or name not in files():
         raise InputError(f"There is no preset '{name}'. {did_you_mean(str(name), files())}")
     return files()[name]
+
+
+def settings(name: object) -> dict[str, Any]:
+    return parsing.settings_in(parsing.read_toml(file(name)))
 
 
 def summary(name: str) -> str:

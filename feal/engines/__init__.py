@@ -11,9 +11,10 @@ from feal.progress import Progress
 
 def execute(experiment: Experiment, out: Path, progress: Progress, until: int | None = None) -> None:
     """Run or resume a simulation on the experiment's engine, to its end or to cycle `until`."""
-    from feal.coordinator import coordinate
+    from feal.coordinator import coordinate, meant
     from feal.engines import checks, local
 
+    experiment = meant(experiment, out)
     sites = checks.ready_sites(experiment, out, progress)
     if experiment.engine == "local":
         coordinate(experiment, out, local.InProcess(sites, progress), progress, until)

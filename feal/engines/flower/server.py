@@ -27,7 +27,7 @@ relaying_app = ServerApp()
 @app.main()
 def run_and_print(grid: Grid, context: Context) -> None:
     from feal.assembly import check_experiment
-    from feal.coordinator import coordinate
+    from feal.coordinator import coordinate, meant
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:
@@ -39,6 +39,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
     )
     experiment = Experiment.load(presets.locate(Path(file), _base()) if file else None, settings)
     out = _base() / Path(folder or "runs/flower").expanduser()
+    experiment = meant(experiment, out)
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
         if runtime.SIMULATING:
@@ -60,6 +61,8 @@ def run_and_print(grid: Grid, context: Context) -> None:
 
 @relaying_app.main()
 def run_and_relay(grid: Grid, context: Context) -> None:
+    from feal.storage import migrate
+
     importlib.import_module("feal.coordinator")  # Takes seconds, and so does starting Ray.
     home = Path(os.environ["FLWR_HOME"])
     order = Order.model_validate_json((home / Order.FILE).read_bytes())
@@ -70,7 +73,7 @@ def run_and_relay(grid: Grid, context: Context) -> None:
 
     try:
         _await_ray(grid)
-        experiment = Experiment.model_validate_json(order.experiment)
+        experiment = migrate.unpack(order.experiment)
         _simulate(grid, experiment, order.out, lambda event: write(Line(event=event)), order.until)
     except FealError as error:
         write(Line(ending=Ending.of(error)))

@@ -27,8 +27,9 @@ NODES_PER_ACTOR = 4
 def simulate(experiment: Experiment, out: Path, progress: Progress, until: int | None = None) -> None:
     """Run or resume an experiment as a Flower simulation on Ray, and start another if that one breaks."""
     from feal.site import simulated_sites
+    from feal.storage import migrate
 
-    order = Order(experiment=experiment.model_dump_json(), out=out.absolute(), until=until)
+    order = Order(experiment=migrate.pack(experiment), out=out.absolute(), until=until)
     sites = len(simulated_sites(experiment, out))
     cores = experiment.threads if processes.inside_ray() else machine.cores()
     settings = federation(sites, experiment.threads, cores, _gpus(experiment.device))

@@ -1,0 +1,102 @@
+"""Stored runs go on under the settings that they began with, whatever has changed in feal since.
+
+A record keeps which keys its user gave, so a new default or a changed preset needs nothing here for the
+runs of format 3. An `Upgrade` holds what cannot be read from the record itself.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, ModelWrapValidatorHandler, computed_field, model_validator
+
+from feal.config import Experiment, parsing
+from feal.config.origin import Origin
+
+Settings = Mapping[str, Any]
+"""Values by dotted key."""
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    """What the settings were up to one revision, where they are otherwise today."""
+
+    revision: int
+    defaults: Settings = field(default_factory=dict)
+    """Each key's default then. For a key that is newer, the value that does what feal did without it."""
+    presets: Mapping[str, Settings] = field(default_factory=dict)
+    """By preset, the values that it gave then."""
+    meanings: Sequence[Callable[[Settings], Settings]] = ()
+    """Each takes all the settings, and gives today's words for those whose meaning has changed."""
+
+
+UPGRADES = (
+    Upgrade(
+        revision=2,
+        defaults={},
+    ),
+)
+UNRECORDED = Origin(given=None, revision=2)
+"""The origin of an experiment in formats 1 and 2."""
+
+
+def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
+    """What a command means in a folder that `begun` started. Whatever still differs, the user has changed."""
+    now, then = experiment.origin, begun.origin
+    kept: dict[str, Any] = {}
+    for upgrade in reversed(_since(then)):
+        kept |= {key: value for key, value in upgrade.defaults.items() if key not in experiment.preset_values}
+        kept |= upgrade.presets.get(now.preset or "", {})
+    if now.preset == then.preset:
+        kept |= {key: value for key, value in begun.settings().items() if not then.gives(key)}
+    settings = experiment.settings() | {key: value for key, value in kept.items() if not now.gives(key)}
+    origin = then if then.given is None else now.model_copy(update={"revision": then.revision})
+    return experiment.updated(_reworded(settings, then)).coming_from(origin)
+
+
+def _since(origin: Origin) -> list[Upgrade]:
+    return [upgrade for upgrade in UPGRADES if upgrade.revision >= origin.revision]
+
+
+def _reworded(settings: Settings, origin: Origin) -> Settings:
+    for upgrade in _since(origin):
+        for meaning in upgrade.meanings:
+            settings = {**settings, **meaning(settings)}
+    return settings
+
+
+def _upgraded(tree: dict[str, Any], origin: Origin) -> dict[str, Any]:
+    defaults = Experiment().settings()
+    for upgrade in reversed(_since(origin)):
+        defaults |= upgrade.defaults
+    return parsing.with_settings({}, _reworded(defaults | parsing.settings_in(tree), origin))
+
+
+class WithExperiment(BaseModel):
+    """A record that keeps an experiment with its origin, and opens with both in today's form."""
+
+    experiment: Experiment
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def origin(self) -> Origin:
+        return self.experiment.origin
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _opened(cls, content: Any, handler: ModelWrapValidatorHandler[Any]) -> Any:
+        if not isinstance(content, dict) or not isinstance(tree := content.get("experiment"), dict):
+            return handler(content)
+        origin = Origin.model_validate(content.get("origin", UNRECORDED))
+        record = handler(content | {"experiment": _upgraded(tree, origin) if _since(origin) else tree})
+        record.experiment = record.experiment.coming_from(origin)
+        return record
+
+
+def pack(experiment: Experiment) -> str:
+    """The experiment with its origin, for another process that writes the run's records."""
+    return WithExperiment(experiment=experiment).model_dump_json()
+
+
+def unpack(packed: str) -> Experiment:
+    return WithExperiment.model_validate_json(packed).experiment

@@ -6,11 +6,12 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from feal.config import Experiment, parsing
+from feal.config import parsing
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema
 from feal.storage import store
+from feal.storage.migrate import WithExperiment
 
 METRIC_COLUMNS = ("strategy", "seed", "cycle", "labels", "site", "calibrated", "metric", "value")
 COST_COLUMNS = (
@@ -46,10 +47,9 @@ class Change(BaseModel):
     text: str
 
 
-class RunRecord(BaseModel):
+class RunRecord(WithExperiment):
     """`run.json`: the run as it is now, and how it came to differ from its start."""
 
-    experiment: Experiment
     title: str
     agreed: Schema
     sites: dict[str, SiteRecord]
@@ -197,11 +197,10 @@ class Limits(BaseModel):
     """A prediction set holds the classes with at least this probability."""
 
 
-class ModelRecord(Limits):
+class ModelRecord(Limits, WithExperiment):
     """The header of `model.safetensors`: all that a prediction needs besides the weights."""
 
     cycle: int
-    experiment: Experiment
     agreed: Schema
     omega: list[float] | None
 
@@ -333,10 +332,9 @@ class SkippedCell(BaseModel):
     reason: str
 
 
-class BenchmarkRecord(BaseModel):
+class BenchmarkRecord(WithExperiment):
     """`benchmark.json`."""
 
-    experiment: Experiment
     trials: list[TrialRecord]
     skipped: list[SkippedCell] = Field(default_factory=list)
     control: str | None = None

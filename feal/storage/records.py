@@ -113,6 +113,8 @@ class LabelCounts(BaseModel):
     validation_counts: list[int]
     audit: int = 0
     """Labels that score the model. They are paid for, and are not among `labels`."""
+    disputed: int = 0
+    """Audit samples on which readers disagree. They are left out of the score until they are reviewed."""
     asked: int | None = None
     """With those that were skipped."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from feal.annotation.ledger import Entry, Ledger
+from feal.annotation.ledger import AUDIT, Entry, Ledger
 from feal.annotation.oracle import Oracle
 from feal.data import SiteData
 from feal.maths import seeding
@@ -15,7 +15,8 @@ from feal.schema import IGNORED, Schema
 class NoisyOracle(Oracle):
     """A sample is given any other class with probability `share`, whoever asks for it, and whenever.
 
-    In multi-label data, each of its labels is flipped with that probability.
+    In multi-label data, each of its labels is flipped with that probability. An audit scores the model, so
+    its labels stay right, as test labels do.
     """
 
     def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, share: float, seed: int) -> None:
@@ -25,8 +26,11 @@ class NoisyOracle(Oracle):
     def targets(self, entries: Sequence[Entry]) -> Array:
         return self._coding.targets(str(entry.label) for entry in entries)
 
-    def _simulated(self, row: int) -> str:
+    def _simulated(self, entry: Entry) -> str:
+        row = self._row_of[entry.id]
         classes, truth = self._schema.classes, self._truth.targets(np.array([row]), self._schema)[0]
+        if entry.role == AUDIT:
+            return self._coding.text(truth)
         rng = seeding.generator(self._seed, "noise", self._data.identity(row))
         if truth.ndim:
             return self._coding.text(truth ^ ((rng.random(len(truth)) < self._share) & (truth != IGNORED)))

@@ -47,11 +47,11 @@ class Oracle:
         """The class indices or masks of samples that have been labelled."""
         return self._truth.targets(self.rows(entries), self._schema)
 
-    def _simulated(self, row: int) -> str | None:
-        return self._truth.labels[row]
+    def _simulated(self, entry: Entry) -> str | None:
+        return self._truth.labels[self._row_of[entry.id]]
 
     def _record_own_labels(self) -> None:
         """Answer from the data whatever is still open, in any cycle: a site may have dropped out of one."""
-        waiting = (e.id for e in self._ledger.entries(self._ledger.latest_cycle()) if not e.answered)
-        answers = (Answer(sample, self._simulated(self._row_of[sample])) for sample in waiting)
+        waiting = (e for e in self._ledger.entries(self._ledger.latest_cycle()) if not e.answered)
+        answers = (Answer(entry.id, self._simulated(entry)) for entry in waiting)
         self._ledger.record(answer for answer in answers if answer.label is not None)

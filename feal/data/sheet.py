@@ -1,9 +1,11 @@
 """A picture of a few samples of each class, as the model will get them, with masks outlined."""
 
+import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from feal.data import label_sets
 from feal.data.dataset import Dataset
@@ -13,11 +15,13 @@ from feal.data.splitting.sites import class_names
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, mask_names
+from feal.storage.outputs import Output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLUMNS = 6
+INCHES, DPI = 1.7 * COLUMNS, 110
 MOST_ROWS = 20
 MASKS_SEARCHED = 2000
 COLOURS = ("#ff3b30", "#00e5ff", "#ffd60a", "#34ff59", "#ff66ff", "#ff9500")
@@ -30,11 +34,13 @@ def draw(dataset: Dataset, path: Path) -> None:
 
     if path.suffix.lower() != ".png":
         raise InputError(f"The sheet is a PNG file, so {path} should end in .png.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no such folder.")
     rows = _mask_rows(dataset) if dataset.masks else _label_rows(dataset)
     shown = list(rows.items())[:MOST_ROWS]
     # A class may be called `$x$`.
     with rc_context({"text.parse_math": False, "font.size": 7}):
-        figure = Figure(figsize=(1.7 * COLUMNS, 1.9 * len(shown) + 0.3), layout="constrained")
+        figure = Figure(figsize=(INCHES, 1.9 * len(shown) + 0.3), layout="constrained")
         figure.suptitle(dataset.title + f": {len(shown)} of {len(rows)} classes" * (len(rows) > len(shown)))
         is_table = isinstance(dataset.inputs, Features)
         grid = figure.subplots(len(shown), COLUMNS, squeeze=False, sharex="col" if is_table else False)
@@ -48,10 +54,15 @@ def draw(dataset: Dataset, path: Path) -> None:
             line[0].set_ylabel(name[:30], fontsize=9)
             for axes in line[count:]:
                 axes.set_axis_off()
-        try:
-            figure.savefig(path, dpi=110)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        figure.savefig(content := io.BytesIO(), format="png", dpi=DPI)
+    Output(path, _is_sheet).write({path: content.getvalue()}, "Move it away, or choose another --sheet.")
+
+
+def _is_sheet(file: Path) -> bool:
+    """Whether it was drawn by matplotlib, at just the width and resolution of a sheet."""
+    with Image.open(file) as picture:
+        width, dpi = picture.width, round(picture.info.get("dpi", [0])[0])
+        return (width, dpi) == (int(INCHES * DPI), DPI) and "Matplotlib" in picture.info.get("Software", "")
 
 
 def _spaced(places: Array, count: int) -> Array:

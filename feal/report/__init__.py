@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from feal.report import results, terminal
+from feal.storage import store
 
 
 def summary(out: Path, metric: str | None = None, control: str | None = None) -> str:
@@ -15,10 +16,11 @@ def write(out: Path, metric: str | None = None, control: str | None = None, samp
 
     `metric` and `control` are what the verdict is about and against, in place of what a benchmark recorded.
     """
-    found = results.read(out, metric, control)
     # These import matplotlib, which a summary does without.
     from feal.report import benchmark_page, canvas, page, run_page
 
-    with canvas.style():
+    found = results.read(out, metric, control)
+    # An erasure waits for this lock, so it never leaves behind a report of what it has just removed.
+    with store.exclusive(out, wait=-1, name=page.LOCK), canvas.style():
         content = run_page.page(found) if isinstance(found, results.Run) else benchmark_page.page(found)
-    return page.save(content if samples else content.without_samples(), out)
+        return page.save(content if samples else content.without_samples(), out)

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -11,9 +10,15 @@ from typing import ClassVar
 import jinja2
 
 from feal.report.table import Table
-from feal.storage import store
+from feal.storage import outputs, store
 
 _EXPORTED = re.compile(r'<code class="file">((?:figures|tables)/[\w-]+)\.(?:svg|csv)</code>')
+_SAMPLES = re.compile(r"<h3>[^<]*(The last query|Outlines)</h3>")
+FILE, LOCK = "report.html", ".report.lock"
+REMEDY = "Move it away, and run `feal report` on its folder."
+KEPT = (
+    "{} is not as feal wrote it, so it was kept and may be out of date. Move it away to have it written anew."
+)
 
 
 @dataclass(frozen=True)
@@ -87,21 +92,59 @@ class Page:
 
 
 def save(page: Page, out: Path) -> Path:
-    file, exports = out / "report.html", dict(page.exports())
-    _remove_stale(file, set(exports))
-    for stem, block in exports.items():
+    """A person's file in `figures/` or `tables/` is kept even if it is in the way, and the page says so."""
+    output, files = _output(out), dict[Path, bytes]()
+    for stem, block in page.exports():
         if isinstance(block, Figure):
-            store.write_bytes(out / f"{stem}.svg", block.svg)
+            files[out / f"{stem}.svg"] = block.svg
         else:
-            store.write_csv(out / f"{stem}.csv", *block.csv())
-            store.write_bytes(out / f"{stem}.tex", block.latex().encode())
-    store.write_bytes(file, page.html().encode(errors="replace"))
-    return file
+            header, rows = block.csv()
+            files[out / f"{stem}.csv"] = store.csv_lines([header, *rows])
+            files[out / f"{stem}.tex"] = block.latex().encode()
+    theirs = [file for file in files if not output.may_replace(file)]
+    notes = [KEPT.format(file.relative_to(out).as_posix()) for file in theirs]
+    files = {file: content for file, content in files.items() if file not in theirs}
+    files[out / FILE] = replace(page, problems=[*page.problems, *notes]).html().encode(errors="replace")
+    output.require([out / FILE], REMEDY)
+    for stale in set(written_files(out)) - files.keys():
+        stale.unlink()
+    output.write(files, REMEDY)
+    return out / FILE
 
 
-def _remove_stale(file: Path, current: set[str]) -> None:
-    """Only what the previous page names as its own, since people keep their files in these folders too."""
-    with suppress(OSError):
-        for stem in set(_EXPORTED.findall(file.read_text("utf-8", errors="replace"))) - current:
-            for suffix in (".svg",) if stem.startswith("figures") else (".csv", ".tex"):
-                (file.parent / (stem + suffix)).unlink(missing_ok=True)
+def written_files(out: Path) -> list[Path]:
+    """The files of the report in `out` that are as feal wrote them."""
+    output = _output(out)
+    return [f for f in (*_exported(out, _html(out)), out / FILE) if f.exists() and output.may_replace(f)]
+
+
+def omits_samples(out: Path) -> bool:
+    """Whether the report in `out` has none of the sections that show samples."""
+    return not _SAMPLES.search(_html(out))
+
+
+def _html(out: Path) -> str:
+    return (out / FILE).read_text("utf-8", errors="replace") if (out / FILE).is_file() else ""
+
+
+def _exported(out: Path, html: str) -> list[Path]:
+    return [
+        out / (stem + suffix)
+        for stem in dict.fromkeys(_EXPORTED.findall(html))
+        for suffix in ((".svg",) if stem.startswith("figures") else (".csv", ".tex"))
+    ]
+
+
+def _output(out: Path) -> outputs.Output:
+    """Without a receipt, the page says which files are the report's: it names them, and holds each figure."""
+    html = _html(out)
+    exported = set(_exported(out, html))
+
+    def recognise(file: Path) -> bool:
+        if file.suffix == ".svg":
+            return file in exported and base64.b64encode(file.read_bytes()).decode() in html
+        if file == out / FILE:
+            return " · feal</title>" in html
+        return file in exported and outputs.not_edited_after(file, out / FILE)
+
+    return outputs.Output(out / FILE, recognise)

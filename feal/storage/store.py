@@ -1,6 +1,7 @@
 """Files that are whole or absent, carry a format version, and can never run code when read."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -144,18 +146,66 @@ def folder_name(text: str) -> str:
     return f"{likeness}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
+LOCK, ERASING = ".lock", ".erasing.lock"
+_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP
+_reserved: ContextVar[Path | None] = ContextVar("reserved", default=None)
+
+
 @contextmanager
-def exclusive(folder: Path, wait: float = 0) -> Iterator[None]:
-    """Hold a folder against other processes. The system lets go when a holder dies; `wait=-1` is for ever."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock")
-        lock.acquire(timeout=wait)
-    except filelock.Timeout:
-        raise InputError(f"Another process is working in {folder}. Wait for it, or stop it.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
+def exclusive(folder: Path, wait: float = 0, name: str = LOCK) -> Iterator[None]:
+    """Hold a folder against other processes. The system lets go when a holder dies; `wait=-1` is for ever.
+
+    An erasure is always waited for. Locks of different names do not exclude each other.
+    """
+    if _reserved.get() == folder / name:
+        yield
+        return
+    lock = _acquired(folder / name, wait)
+    if not lock and (folder / ERASING).exists():
+        if idle := _acquired(folder / ERASING, 0):
+            idle.release()
+        lock = _acquired(folder / name, 0 if idle else -1)
+    if not lock:
+        raise InputError(f"Another process is working in {folder}. Wait for it, or stop it.")
     try:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def reserved(folder: Path, wait: float = 0, name: str = LOCK) -> Iterator[None]:
+    """As `exclusive`, but code within the block may take the same lock again."""
+    with exclusive(folder, wait, name):
+        token = _reserved.set(folder / name)
+        try:
+            yield
+        finally:
+            _reserved.reset(token)
+
+
+def is_held(folder: Path) -> bool:
+    if lock := _acquired(folder / LOCK, 0):
+        lock.release()
+    return not lock
+
+
+def _acquired(file: Path, wait: float) -> filelock.BaseFileLock | None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # Its fallback is a marker file, which a holder that dies on another machine leaves for ever.
+        lock = filelock.FileLock(file, fallback_to_soft=False)
+        lock.acquire(timeout=wait)
+    except filelock.Timeout:
+        return None
+    except OSError as error:
+        if error.errno in _NO_FLOCK:
+            raise InputError(
+                f"{file.parent} is on a disk that cannot lock files (flock), so two processes could damage "
+                "it. Keep the output folder and the cache, FEAL_CACHE, on a local disk, or mount this one "
+                "with locking."
+            ) from None
+        raise InputError(
+            f"Cannot write in {file.parent}: {error.strerror}. Choose another folder."
+        ) from error
+    return lock

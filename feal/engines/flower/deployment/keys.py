@@ -1,6 +1,7 @@
 """A federation's keys."""
 
 import ipaddress
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ def server(folder: Path, host: str) -> None:
     authority, own = _new_key(), _new_key()
     # The SuperLink reaches itself over loopback, and checks its own certificate there.
     names = list(map(_general_name, dict.fromkeys([host, "127.0.0.1", "::1"])))
+    _require_absent(folder, "server.key", "server.crt", "ca.crt")
     _write_private(folder / "server.key", own, PrivateFormat.PKCS8)
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
     root = (
@@ -39,9 +41,15 @@ def server(folder: Path, host: str) -> None:
 
 def node(folder: Path) -> None:
     """The key pair by which the SuperLink knows a centre."""
+    _require_absent(folder, "node.key", "node.pub")
     key = _new_key()
     _write_private(folder / "node.key", key, PrivateFormat.OpenSSH)
     (folder / "node.pub").write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
+
+
+def _require_absent(folder: Path, *names: str) -> None:
+    if found := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(f"{folder / found[0]} exists. To replace the keys, first remove {', '.join(found)}.")
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:
@@ -49,8 +57,6 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
 
 
 def _write_private(path: Path, key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> None:
-    if path.exists():
-        raise InputError(f"{path} exists. Remove it first if you mean to replace it.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(mode=0o600, exist_ok=False)

@@ -13,7 +13,10 @@ from feal.errors import InputError
 
 def superlink(folder: Path, options: list[str]) -> NoReturn:
     _enter(folder, "ca.crt", "server.crt", "server.key")
-    bundle.write(Path("app"), "app")
+    if not (project := Path("app/pyproject.toml")).exists():
+        bundle.write(project.parent, "app")
+    elif b"feal.engines.flower." not in project.read_bytes():
+        raise InputError(f"{folder / project} is not feal's app. Move it away, and feal writes its own.")
     tls = ["--ssl-ca-certfile", "ca.crt", "--ssl-certfile", "server.crt", "--ssl-keyfile", "server.key"]
     _become("flower-superlink", *tls, "--enable-supernode-auth", "--database", "state.db", *options)
 

@@ -1,6 +1,7 @@
 """A secured federation on this machine's loopback, whose two centres share out a breast-cancer table."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,8 @@ from sklearn.datasets import load_breast_cancer
 from feal.engines.flower import processes
 from feal.engines.flower.deployment import keys
 from feal.engines.flower.processes import Program
-from feal.errors import FealError
+from feal.errors import FealError, InputError
+from feal.storage.outputs import Output
 
 CENTRES = ("north", "south")
 # A real exchange takes seconds, so this has few rounds of many epochs.
@@ -24,6 +26,11 @@ train = { rounds = 1, epochs = 20 }
 query = { cycles = 2, budget = 15 }
 calibration = { enabled = false }
 """
+ELSEWHERE = "Rehearse in a new folder."
+_SETTINGS = re.compile(
+    r'\[superlink]\ndefault = "study"\n\n\[superlink.study]\naddress = "127.0.0.1:\d+"\n'
+    r'root-certificates = .*\n|experiment = .*\nout = .*\nsites = "north, south"\n'
+)
 
 
 def specimens() -> dict[str, pd.DataFrame]:
@@ -36,6 +43,9 @@ def specimens() -> dict[str, pd.DataFrame]:
 
 def prepare(folder: Path) -> None:
     """Write what each party would have on its own machine."""
+    parts = (folder / f"{party}{suffix}" for party in ("server", *CENTRES) for suffix in ("", ".log"))
+    if found := [part for part in parts if part.exists()]:
+        raise InputError(f"{found[0]} exists, and is no part of a rehearsal. {ELSEWHERE}")
     keys.server(folder / "server", "localhost")
     for name, table in specimens().items():
         keys.node(folder / name)
@@ -47,6 +57,16 @@ def prepare(folder: Path) -> None:
     (folder / "server" / "experiment.toml").write_text(EXPERIMENT)
 
 
+def _is_rehearsal(folder: Path) -> bool:
+    """A real server's folder looks much the same, and its state.db is the list of its centres."""
+    marks = ["server/experiment.toml", *(f"{name}/specimens.csv" for name in CENTRES)]
+    return all((folder / mark).is_file() for mark in marks)
+
+
+def _is_as_written(file: Path) -> bool:
+    return bool(_SETTINGS.fullmatch(file.read_text("utf-8", "replace")))
+
+
 @dataclass
 class Federation:
     folder: Path
@@ -56,12 +76,18 @@ class Federation:
     def __post_init__(self) -> None:
         self.server = self.folder / "server"
         self.env = processes.environment() | {"FLWR_HOME": str(self.server / "flower")}
-        (self.server / "flower").mkdir(exist_ok=True)
-        (self.server / "flower" / "config.toml").write_text(
+        connection = (
             f'[superlink]\ndefault = "study"\n\n[superlink.study]\naddress = "127.0.0.1:{self.port}"\n'
-            f"root-certificates = {json.dumps(str(self.server / 'ca.crt'), ensure_ascii=False)}\n",
-            encoding="utf-8",
+            f"root-certificates = {json.dumps(str(self.server / 'ca.crt'), ensure_ascii=False)}\n"
         )
+        settings = {"experiment": self.server / "experiment.toml", "out": self.server / "run"}
+        run = "".join(
+            f"{key} = {json.dumps(str(value), ensure_ascii=False)}\n"
+            for key, value in (settings | {"sites": ", ".join(CENTRES)}).items()
+        )
+        config = self.server / "run-config.toml"
+        texts = {self.server / "flower" / "config.toml": connection, config: run}
+        Output(config, _is_as_written).write({file: text.encode() for file, text in texts.items()}, ELSEWHERE)
 
     def launch(self, role: str, name: str, *options: object) -> Program:
         command = [sys.executable, "-P", "-m", "feal", "centre", role, self.folder / name, *options]
@@ -83,11 +109,7 @@ class Federation:
 
     def run(self) -> Iterator[str]:
         """The lines that the run prints."""
-        settings = {"experiment": self.server / "experiment.toml", "out": self.server / "run"}
         config = self.server / "run-config.toml"
-        with config.open("w", encoding="utf-8") as file:
-            for key, value in (settings | {"sites": ", ".join(CENTRES)}).items():
-                print(key, "=", json.dumps(str(value), ensure_ascii=False), file=file)
         command = ["flwr", "run", str(self.server / "app"), "study", "--stream", "--run-config", str(config)]
         env = self.env | {"PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as flwr:
@@ -103,13 +125,13 @@ class Federation:
 @contextmanager
 def federation(folder: Path) -> Iterator[Federation]:
     """A running SuperLink that knows the centres' keys."""
-    if not (folder / "server" / "experiment.toml").exists():
+    if not _is_rehearsal(folder):
         prepare(folder)
-    # A rehearsal that was cut short would leave its run and its nodes in there as if still alive.
-    for stale in (folder / "server").glob("state.db*"):
-        stale.unlink()
     with processes.unwinding_on_sigterm(), ExitStack() as programs:
         study = Federation(folder, processes.free_port(), programs)
+        # A rehearsal that was cut short would leave its run and its nodes in there as if still alive.
+        for stale in (folder / "server").glob("state.db*"):
+            stale.unlink()
         study.launch("superlink", "server", "--port", study.port).await_port(study.port)
         for name in CENTRES:
             study.flwr("supernode", "register", folder / name / "node.pub")

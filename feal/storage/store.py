@@ -23,7 +23,7 @@ import safetensors.numpy
 from feal.errors import FealError, InputError
 from feal.maths.arrays import Arrays
 
-FORMAT = 2
+FORMAT = 3
 
 
 class DamagedFile(FealError):

@@ -9,6 +9,7 @@ from scipy.special import softmax
 import feal
 from feal import engines
 from feal.progress import silent
+from feal.storage.records import RunFolder
 
 MODELS = "global", "local", "local-only", "previous"
 
@@ -130,12 +131,25 @@ def test_the_models_trained_for_a_query_follow_their_recipes(table, tmp_path, mo
     np.testing.assert_allclose(found, softmax(x @ weights, axis=1), atol=1e-3)
 
 
-def test_gradient_norms_are_those_of_the_formula_for_a_linear_softmax(table, tmp_path):
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_gradient_norms_are_those_of_the_formula_for_a_linear_softmax(table, tmp_path, calibrated):
+    """ω only shifts the logits, so the formula holds for the probabilities that the strategy sees."""
+
     def read(pool):
         return pool.features(), pool.probabilities(), pool.gradient_norms()
 
-    settings = {"model.frozen": True, "model.head": "softmax", "calibration.enabled": False}
-    for x, p, norms in overheard(read, tmp_path, made_up.QUICK | settings | {"data.source": table}):
+    settings = {"model.frozen": True, "model.head": "softmax", "train.oversample": False}
+    settings |= {"calibration.validation": 0.5} if calibrated else {"calibration.enabled": False}
+    heard = overheard(read, tmp_path, made_up.QUICK | settings | {"data.source": table})
+    assert (max(RunFolder(tmp_path).cycles()[0].omega or [1]) > 1) == calibrated
+    for x, p, norms in heard:
         by_logits = -p * (np.log(p) - (p * np.log(p)).sum(axis=1, keepdims=True))
         expected = np.linalg.norm(by_logits, axis=1) * (np.linalg.norm(x, axis=1) + 1)
         np.testing.assert_allclose(norms, expected, rtol=1e-3, atol=1e-6)
+
+
+def test_gradient_norms_pass_through_the_windows_of_a_large_volume(tmp_path):
+    settings = {"data.source": made_up.scans(tmp_path, count=8, masks=True), "data.unit": "volume"}
+    settings |= {"model.patch": [12, 18, 12], "model.width": 2, "query.budget": 1, "train.rounds": 1}
+    heard = overheard(lambda pool: pool.gradient_norms(), tmp_path / "run", made_up.QUICK | settings)
+    assert [len(set(norms[norms > 0])) for norms in heard] == [3, 1]

@@ -8,6 +8,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 ARCHITECTURES = {f"dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
+REVISIONS = {
+    "dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+}
+"""The publisher's commits, so that a name always means the same weights."""
 PATCH = 14
 _RENAMED = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -39,8 +45,8 @@ def transformer(name: str, pretrained: bool, size: tuple[int, ...]) -> nn.Module
 
     model: Any = timm.create_model(ARCHITECTURES[name], img_size=size, num_classes=0)
     if pretrained:
-        weights = _as_timms(load_file(hf_hub_download(f"facebook/{name}", "model.safetensors")))
-        model.load_state_dict(checkpoint_filter_fn(weights, model))
+        file = hf_hub_download(f"facebook/{name}", "model.safetensors", revision=REVISIONS[name])
+        model.load_state_dict(checkpoint_filter_fn(_as_timms(load_file(file)), model))
     made: nn.Module = model
     return made
 

@@ -34,8 +34,7 @@ class Encoder:
                 f"model.frozen needs a pretrained backbone, and '{name}' is trained from scratch. "
                 'Name one, such as "timm:resnet18.a1_in1k".'
             )
-        halved = isinstance(runtime.mixed_precision(runtime.choose_device(experiment.device)), torch.autocast)
-        self.key = f"{code}:{self.weights}:{'bfloat16' if halved else 'float32'}"
+        self.key = f"{code}:{self.weights}:float32"
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Array:

@@ -114,6 +114,16 @@ class Learner:
         factors = None if omega is None else self.task.factors(omega)
         return calibration.apply(alpha, factors, rescale=self.omega_rule != "paper" or not self.evidential)
 
+    def calibrated_probabilities(self, probabilities: Tensor, omega: list[float] | None) -> Tensor:
+        """The mean of the `calibrated` Dirichlet, as a tensor through which gradients pass."""
+        if omega is None:
+            return probabilities
+        factors = probabilities.new_tensor(self.task.factors(omega))
+        weighted = probabilities * factors.view(
+            *factors.shape, *[1] * (probabilities.ndim - 1 - factors.ndim)
+        )
+        return weighted / weighted.sum(dim=1, keepdim=True)
+
     def for_novelty(self, alpha: Array, omega: list[float] | None) -> Array:
         """The α by which unfamiliar inputs are told. ω makes even "no evidence" look like a preference."""
         return alpha if self.omega_rule == "probabilities" else self.calibrated(alpha, omega)

@@ -90,6 +90,6 @@ class Network(nn.Module):
 
 
 def run_backbone(backbone: nn.Module, inputs: Tensor) -> Tensor:
-    with runtime.mixed_precision(inputs.device):
+    with runtime.precision(inputs.device, backbone.training):
         features: Tensor = backbone(inputs)
     return features

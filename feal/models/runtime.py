@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
@@ -91,7 +91,20 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 on GPUs that have it. It has float32's range, so there is no loss scale to keep."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16) if enabled else nullcontext()
+@contextmanager
+def precision(device: torch.device, training: bool) -> Iterator[None]:
+    """A GPU trains in bfloat16 where it has that, which has float32's range and so needs no loss scale.
+
+    Features and predictions are in full float32, not TF32, so that they are the same on a CPU.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    halved = training and torch.cuda.is_bf16_supported(including_emulation=False)
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with torch.autocast(device.type, torch.bfloat16, enabled=halved):
+            yield
+    finally:
+        convolutions.fp32_precision = before

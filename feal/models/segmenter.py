@@ -37,7 +37,7 @@ class Segmenter(Network):
 
         The decoder's last features hold little but the mask, and could not tell unlike images apart.
         """
-        with runtime.mixed_precision(inputs.device):
+        with runtime.precision(inputs.device, self.training):
             features, maps = self.backbone.with_maps(inputs)
         alpha, deepest = self.head.alpha(self.head(features.float()).double()), maps[-1].float()
         foreground = 1 - alpha[:, :1] / alpha.sum(dim=1, keepdim=True)

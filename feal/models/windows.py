@@ -30,7 +30,8 @@ class Windows(nn.Module):
         batch = volumes.shape[0]
 
         def of_window(folded: Tensor) -> Tensor:
-            return torch.flatten(self.body(torch.unflatten(folded[0], 0, (batch, -1))), 0, 1)[None]
+            features = torch.flatten(self.body(torch.unflatten(folded[0], 0, (batch, -1))), 0, 1)[None]
+            return features.clone() if features.requires_grad else features  # MONAI weights it in place.
 
         # The batch goes as channels. MONAI would loop over it, which ONNX can hold for one size only.
         blended = self._slide(

@@ -67,7 +67,8 @@ class Models:
         norms = []
         for rows in self._learner.blocks(len(samples)):
             for sample in self._learner.inputs(samples, rows).split(1):
-                entropy = torch.special.entr(network.probabilities(sample).clamp(min=1e-30)).sum(dim=1).mean()
+                p = self._learner.calibrated_probabilities(network.probabilities(sample), self._omega)
+                entropy = torch.special.entr(p.clamp(min=1e-30)).sum(dim=1).mean()
                 gradients = torch.autograd.grad(entropy, parameters, materialize_grads=True)
                 norms.append(torch.stack([gradient.norm() for gradient in gradients]).sum())
         return torch.stack(norms).double().cpu().numpy()

@@ -30,8 +30,13 @@ def test_dropquery_takes_the_centre_of_each_cluster_of_unsteady_samples(monkeypa
     pool, points = Pool.from_arrays(np.tile([3.0, 1], (120, 1)), features=features), normalize(features)
     members = [np.flatnonzero(unsteady & (blob == b)) for b in range(4)]
     centres = {rows[cdist(points[rows], [points[rows].mean(axis=0)]).argmin()] for rows in members}
-    assert set(select("dropquery", pool, 4)) == centres
-    assert set(select("dropquery", pool, 50)) > set(np.flatnonzero(unsteady))
+    assert set(select("dropquery", pool, 4, candidates=10)) == centres
+    assert set(select("dropquery", pool, 50, candidates=0)) > set(np.flatnonzero(unsteady))
+
+    # 40 samples change in most passes, which is under 25 for each label, so one change is enough.
+    members = [np.flatnonzero(blob == b) for b in range(4)]
+    wider = {rows[cdist(points[rows], [points[rows].mean(axis=0)]).argmin()] for rows in members}
+    assert set(select("dropquery", pool, 4)) == wider != centres
 
 
 def test_each_pick_of_bait_most_lowers_the_error_on_all_sites_pools(arrays, pool):

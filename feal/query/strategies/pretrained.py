@@ -38,13 +38,16 @@ def dropquery(
     *,
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.75,
     passes: Count = 3,
+    candidates: Annotated[int, Field(ge=0)] = 25,
 ) -> Array:
     """Cluster centres among the samples whose prediction changes when most features are dropped."""
     predicted = pool.probabilities().argmax(axis=1)
-    changed = (pool.dropout_votes(passes=passes, rate=rate) != predicted[:, None]).mean(axis=1)
-    order = ranked(changed, rng)
-    candidates = order[: np.count_nonzero(changed > 0.5)]
-    if len(candidates) <= budget:
-        return filled(candidates, order, budget)
-    clusters, distances = k_means(unit(pool.features()[candidates]), budget, rng)
-    return np.asarray(candidates[in_turns(ranked(-distances, rng), clusters)[:budget]])
+    changes = (pool.dropout_votes(passes=passes, rate=rate) != predicted[:, None]).sum(axis=1)
+    order = ranked(changes, rng)
+    # Most passes must change, or fewer where that leaves under `candidates` samples for each label.
+    enough = (n for n in range(passes // 2 + 1, 1, -1) if np.sum(changes >= n) >= candidates * budget)
+    unsteady = order[: np.count_nonzero(changes >= next(enough, 1))]
+    if len(unsteady) <= budget:
+        return filled(unsteady, order, budget)
+    clusters, distances = k_means(unit(pool.features()[unsteady]), budget, rng)
+    return np.asarray(unsteady[in_turns(ranked(-distances, rng), clusters)[:budget]])

@@ -1,16 +1,22 @@
-"""`feal export`, against `feal predict`. The inputs are prepared as the model card says, without feal."""
+"""`feal export`, against `feal predict`. The inputs are prepared by the code on the model card."""
 
 import json
+import re
+import textwrap
 
 import made_up
+import nibabel
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import soundfile
+import torch
 from PIL import Image
 from typer.testing import CliRunner
 
 import feal
+import feal.nn
 from feal.cli.commands import app
 from feal.config import presets
 
@@ -25,10 +31,16 @@ def exported(run, *words):
     return session, json.loads(session.get_modelmeta().custom_metadata_map["feal"])
 
 
-def pixels(manifest, shape):
-    files = [Image.open(manifest.parent / name) for name in pd.read_csv(manifest).path]
-    resized = [np.asarray(file.resize(shape[:0:-1], Image.Resampling.BILINEAR)) for file in files]
-    return (np.stack(resized).transpose(0, 3, 1, 2) / 255).astype(np.float32)
+def by_the_card(folder, recipe, about, *samples):
+    """Each sample is a recipe's argument, or a tuple of them."""
+    programs = re.findall(r"```python\n(.*?)```", (folder / "model.md").read_text(), re.DOTALL)
+    assert "feal" not in "".join(programs)
+    exec("".join(programs), names := {})
+    return np.concatenate([names[recipe](about, *s if isinstance(s, tuple) else (s,)) for s in samples])
+
+
+def listed(manifest):
+    return [str(manifest.parent / name) for name in pd.read_csv(manifest).path]
 
 
 def assert_same(session, inputs, model, source):
@@ -54,21 +66,89 @@ def preset(name):
     ids=str,
 )
 def test_a_table_with_gaps_and_categories(tmp_path, settings):
-    rows = pd.read_csv(source := made_up.table(tmp_path))
-    rows.assign(Ward=np.where(rows.u > 0, "north", "south"), v=rows.v.where(rows.index % 7 > 0)).to_csv(
-        source, index=False
+    rows = pd.read_csv(source := made_up.table(tmp_path, apart=1.0))
+    wards = np.where(rows.u > 0, np.where(rows.w > 0, "North", " north"), "south")
+    rows.v = rows.v.where(rows.index % 7 > 0).mask(rows.index % 11 == 0, -999)
+    rows.assign(Ward=wards, Stage=(rows.index % 3).where(rows.index % 5 > 0)).to_csv(source, index=False)
+    run = made_up.run(
+        source, tmp_path / "run", settings | {"data.missing": [-999], "data.categorical": ["Stage"]}
     )
-    run = made_up.run(source, tmp_path / "run", settings)
     assert "model.head" in settings or max(run.model()[0].omega) > 1
-    (session, about), rows = exported(run), pd.read_csv(source)
-    columns = [
-        rows[column["name"]].map(column["categories"].index) if column["categories"] else rows[column["name"]]
-        for column in about["columns"]
-    ]
-    assert_same(session, np.stack(columns, axis=1).astype(np.float32), feal.load(run.path), source)
+    session, about = exported(run)
+    batch = by_the_card(tmp_path, "from_table", about, pd.read_csv(source))
+    assert_same(session, batch, feal.load(run.path), source)
     card = (tmp_path / "model.md").read_text()
     assert f"{made_up.pooled(run, 'uar', 's1'):.3f}" in card
     assert str(tmp_path) not in card
+
+
+class Gentle(feal.nn.Head):
+    """ONNX Runtime has neither ELU nor erf in float64."""
+
+    def __init__(self, features, classes):
+        super().__init__()
+        self.linear = torch.nn.Linear(features, classes)
+
+    def forward(self, features):
+        return self.linear(features)
+
+    def alpha(self, logits):
+        return 3 + torch.nn.functional.elu(logits) + logits.erf()
+
+
+def baseline(name):
+    settings = {"model.head": "softmax", "model.baseline": name, "model.members": 2}
+    return (
+        settings | {"data.site": "none", "data.sites": 1} | ({"model.dropout": 0.2} if "drop" in name else {})
+    )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.evidence": "softplus"},
+        *(
+            pytest.param(settings, marks=pytest.mark.slow)
+            for settings in [
+                {"model.evidence": "relu"},
+                {"model.evidence": "squared", "calibration.rule": "paper"},
+                *map(baseline, ["mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"]),
+            ]
+        ),
+    ],
+    ids=lambda settings: settings.get("model.baseline") or settings["model.evidence"],
+)
+def test_every_evidence_and_baseline(tmp_path, settings):
+    run = made_up.run(source := made_up.table(tmp_path), tmp_path / "run", settings | {"query.cycles": 1})
+    session, about = exported(run)
+    batch = by_the_card(tmp_path, "from_table", about, pd.read_csv(source))
+    assert_same(session, batch, feal.load(run.path), source)
+
+
+def test_a_plug_in_head_and_the_cards_closing_lines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source, head = made_up.table(tmp_path), f"{__file__}:Gentle"
+    run = made_up.run(source, tmp_path / "run", {"model.head": head, "query.cycles": 1})
+    exported(run, "--head", head)
+    source.rename("rows.csv")
+    card = (tmp_path / "model.md").read_text()
+    recipe, closing = re.search(r"```python\n(.*?)```\n\n(.*?)\n\nThe outputs", card, re.DOTALL).groups()
+    exec(recipe + textwrap.dedent(closing), names := {})
+    expected = feal.load(run.path, head=head).predict("rows.csv").filter(like="probability_")
+    np.testing.assert_allclose(names["probabilities"], expected, atol=1e-4)
+
+
+class Untrue(Gentle):
+    def alpha(self, logits):
+        return 1 + (-logits if torch.compiler.is_exporting() else logits).exp()
+
+
+def test_a_model_that_would_answer_otherwise_is_not_written(tmp_path):
+    head = f"{__file__}:Untrue"
+    run = made_up.run(made_up.table(tmp_path), tmp_path / "run", {"model.head": head, "query.cycles": 1})
+    with pytest.raises(feal.InputError, match="other probabilities"):
+        exported(run, "--head", head)
+    assert not list(tmp_path.glob("model.*"))
 
 
 def test_signals(tmp_path):
@@ -77,8 +157,18 @@ def test_signals(tmp_path):
         tmp_path / "run",
         {"model.head": "softmax", "query.strategy": "margin"},
     )
-    waves = np.loadtxt(source / "Waves_TEST.tsv", dtype=np.float32)[:, None, 1:]
-    assert_same(exported(run)[0], waves, feal.load(run.path), waves)
+    waves = np.loadtxt(source / "Waves_TEST.tsv", dtype=np.float32)[:, None, 4:]
+    waves[0, 0, 5] = waves[1, 0, -3:] = np.nan
+    session, about = exported(run)
+    assert_same(session, by_the_card(tmp_path, "from_signal", about, *waves), feal.load(run.path), waves)
+
+
+def test_recordings(tmp_path):
+    settings = {"data.clip_seconds": 1, "data.mels": 16, "model.width": 4, "query.cycles": 1}
+    run = made_up.run(made_up.breaths(tmp_path), tmp_path / "run", settings)
+    soundfile.write(file := tmp_path / "new.wav", np.random.default_rng(0).normal(0, 0.1, (4000, 2)), 11025)
+    session, about = exported(run)
+    assert_same(session, by_the_card(tmp_path, "from_audio", about, file), feal.load(run.path), file)
 
 
 @pytest.mark.parametrize(
@@ -96,14 +186,59 @@ def test_images(tmp_path, settings, masks, site):
     source = made_up.pictures(tmp_path, masks=masks)
     run = made_up.run(source, tmp_path / "run", settings)
     session, about = exported(run, *(["--site", site] if site else []))
-    assert_same(session, pixels(source, about["shape"]), feal.load(run.path, site=site), source)
+    fine = Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 300, 4), np.uint8))
+    fine.save(tmp_path / "clear.png")
+    (turned := Image.Exif())[0x0112] = 6
+    fine.convert("RGB").save(tmp_path / "turned.jpg", exif=turned)
+    new = pd.DataFrame({"path": [*pd.read_csv(source).path, "clear.png", "turned.jpg"]})
+    new.to_csv(source := tmp_path / "new.csv", index=False)
+    batch = by_the_card(tmp_path, "from_image", about, *listed(source))
+    assert_same(session, batch, feal.load(run.path, site=site), source)
 
 
-def test_somebody_elses_file_is_not_replaced_by_the_card(tmp_path):
-    run = made_up.run(made_up.table(tmp_path), tmp_path / "run")
-    (tmp_path / "model.md").write_text("mine")
-    with pytest.raises(feal.InputError, match="would replace"):
+@pytest.mark.parametrize(
+    ("dtype", "settings", "levels"),
+    [
+        (np.uint16, {"data.intensity": [864, 1264]}, {"uint16": [864, 1264]}),
+        pytest.param(np.uint16, {"data.bit_depth": 12}, {"uint16": [0, 4095]}, marks=pytest.mark.slow),
+        pytest.param(np.float32, {}, {"other": [0, 1299]}, marks=pytest.mark.slow),
+    ],
+)
+def test_images_of_more_than_8_bits(tmp_path, dtype, settings, levels):
+    for n in range(16):
+        pixels = np.random.default_rng(n).integers(1100, 1150 + 150 * (n % 2), (12, 12))
+        pixels[0, :2] = 1100 if dtype is np.uint16 else (800, 1299)
+        (folder := tmp_path / "data" / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(dtype)).save(folder / f"{n}.tif")
+    settings = settings | {"data.sites": 1, "query.cycles": 1, "model.backbone": "mlp"}
+    run = made_up.run(tmp_path / "data", tmp_path / "run", settings)
+    (session, about), file = exported(run), tmp_path / "data/b/1.tif"
+    assert levels.items() <= about["black_and_white"].items()
+    assert_same(session, by_the_card(tmp_path, "from_image", about, file), feal.load(run.path), file)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"data.unit": "volume"}, pytest.param({"data.intensity": [-1, 5]}, marks=pytest.mark.slow)],
+    ids=["whole", "slices"],
+)
+def test_a_scan_in_another_orientation(tmp_path, settings):
+    settings = settings | {"query.cycles": 1, "query.budget": 4, "model.width": 4}
+    run = made_up.run(made_up.scans(tmp_path), tmp_path / "run", settings)
+    affine = np.array([[0, 0, -1, 0], [3, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
+    voxels = np.random.default_rng(0).normal(size=(9, 25, 30)).astype(np.float32).cumsum(axis=1)
+    nibabel.save(nibabel.Nifti1Image(voxels, affine), file := tmp_path / "new.nii")
+    session, about = exported(run)
+    assert_same(session, by_the_card(tmp_path, "from_nifti", about, file), feal.load(run.path), file)
+
+
+@pytest.mark.parametrize("name", ["model.md", "model.onnx"])
+def test_somebody_elses_file_is_not_replaced(tmp_path, name):
+    run = made_up.run(made_up.table(tmp_path), tmp_path / "run", {"query.cycles": 1})
+    (tmp_path / name).write_text("# Model card\n\nMine.")
+    with pytest.raises(feal.InputError, match=name):
         exported(run)
+    assert [file.read_text() for file in tmp_path.glob("model.*")] == ["# Model card\n\nMine."]
 
 
 def test_several_labels(tmp_path):

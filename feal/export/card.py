@@ -2,10 +2,9 @@
 
 import json
 import textwrap
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from feal.export import inputs
 from feal.report import closing, status, words
 from feal.report.results import Run
 from feal.storage.records import ModelRecord, RunFolder, strategy_label
@@ -16,20 +15,26 @@ USUAL_OUTPUTS = (
 )
 OUTPUTS = {
     "multilabel": "The outputs are `probabilities`, (batch, labels), and the Beta distributions' `alpha`, "
-    "(batch, 2, labels), with absent before present. A label is predicted where its probability is over 0.5."
+    "(batch, 2, labels), with absent before present. A label is predicted where its probability is over 0.5.",
+    "segmentation": f"{USUAL_OUTPUTS} The mask is each pixel's likeliest class, at the input's size. "
+    "`mask_values` gives the values that stand for each class in the training masks.",
 }
+RUNNING = """\
+import json, onnxruntime
+
+session = onnxruntime.InferenceSession({file})
+about = json.loads(session.get_modelmeta().custom_metadata_map["feal"])
+batch = {call}
+probabilities, alpha = session.run(None, {{"input": batch}})"""
 LIMITS = """\
 - It is research software's output, not a medical device.
 - The scores hold for samples like those of the test sets. A new site, device or population may score far
 lower.
-- The interval treats test samples as independent, and is too narrow if many share a patient.
 - The file gives probabilities for any input. Abstention and prediction sets need `feal predict`.
 - Weights can reveal something of the training data. No differential privacy was used."""
 
 
-def text(
-    record: ModelRecord, folder: Path, site: str | None, description: Mapping[str, Any], file: str
-) -> str:
+def text(record: ModelRecord, folder: Path, site: str | None, file: str) -> str:
     experiment, model = record.experiment, record.experiment.model
     own = model.personalise or experiment.train.sharing == "local"
     facts = {
@@ -54,13 +59,26 @@ def text(
         sections["Scores"] += (
             "\n\nThese are the scores of the sites' own models, and not of one that they share."
         )
-    sections["Use"] = (
-        f"{OUTPUTS.get(record.agreed.task, USUAL_OUTPUTS)} "
-        "The input, named `input`, is described here and in the file's metadata under `feal`.\n\n"
-        + _verbatim(json.dumps(description, indent=1, ensure_ascii=False))
-    )
+    sections["Use"] = _use(record, file)
     sections["Limits"] = LIMITS
     return "\n\n".join([TITLE, *(f"## {title}\n\n{body}" for title, body in sections.items())]) + "\n"
+
+
+def _use(record: ModelRecord, file: str) -> str:
+    about, programs = inputs.describe(record), inputs.programs(record)
+    first, *others = programs
+    calls = "".join(f"  # Or {call}." for call in others)
+    return "\n\n".join(
+        [
+            "The input, named `input`, is described here and in the file's metadata under `feal`.",
+            _verbatim(json.dumps(about, indent=1, ensure_ascii=False)),
+            *[inputs.BLACK_AND_WHITE] * ("black_and_white" in about),
+            "This code prepares a sample as `feal predict` does, and runs the model on it.",
+            *(f"```python\n{source}```" for source in programs.values()),
+            _verbatim(RUNNING.format(file=json.dumps(file), call=first + calls)),
+            OUTPUTS.get(record.agreed.task, USUAL_OUTPUTS),
+        ]
+    )
 
 
 def _of_run(run: Run) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """All that lies between a sample and its probabilities, as one torch module."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,18 +8,9 @@ from feal.data.embedding import VIEWS, views_of
 from feal.maths import calibration
 from feal.models import Learner, Network, views, weights
 from feal.models.frozen import Encoder
+from feal.models.heads import Head
 from feal.schema import Schema
 from feal.storage.records import ModelRecord
-
-_INPUTS = {
-    "image": "float32 (batch, channels, height, width): pixels from 0 to 1, resized bilinearly as by Pillow",
-    "volume": "float32 (batch, channels, slices, height, width): voxels from 0 to 1, upright and resized as "
-    "in feal's docs/volumes.md",
-    "audio": "float32 (batch, 1, mels, frames): feal's mel spectrogram, from 0 to 1",
-    "signal": "float32 (batch, channels, length): values in their own units",
-    "table": "float32 (batch, columns): numbers in their own units, a category as its place in the column's "
-    "list from 0, and NaN where a value is missing",
-}
 
 
 class Standalone(nn.Module):
@@ -29,27 +18,20 @@ class Standalone(nn.Module):
 
     def __init__(self, record: ModelRecord, learner: Learner, network: Network) -> None:
         super().__init__()
-        schema, self.network = record.agreed, network.cpu()
+        schema, self.network = record.agreed, learner.copy(network.weights()).cpu()
+        for member in self.network.members():
+            member.head = _InFloat32(member.head)
         self.rescaled = learner.omega_rule != "paper" or not learner.evidential
         self.task, omega = learner.task, record.omega or [1.0] * len(schema.classes)
         ones = np.ones((1, self.task.outcomes, *[1] * len(self.task.target_shape)))
         self.register_buffer(
-            "omega", torch.from_numpy(calibration.apply(ones, self.task.factors(omega), False))
+            "omega", torch.from_numpy(calibration.apply(ones, self.task.factors(omega), False)).float()
         )
         given = schema.encoded or schema
         self.input_shape = (len(schema.columns),) if given.modality == "table" else given.shape
-        self.description: dict[str, Any] = {
-            "input": _INPUTS[given.modality],
-            "shape": list(self.input_shape),
-            "classes": schema.classes,
-        }
         self.before = nn.Sequential()
         if schema.columns and schema.encoded:
             self.before.append(_Frozen(record, views.chosen(network.weights())))
-        elif schema.columns:
-            self.description["columns"] = [
-                {"name": c.title, "categories": c.categories} for c in schema.columns
-            ]
         if schema.columns:
             self.before.append(_Columns(schema))
         elif schema.modality not in ("image", "volume"):
@@ -62,6 +44,21 @@ class Standalone(nn.Module):
         return self.task.by_class(probabilities).float(), (
             probabilities * raw.sum(dim=1, keepdim=True) if self.rescaled else alpha
         ).float()
+
+
+class _InFloat32(Head):
+    """A head whose α stays in float32, since ONNX's runtimes lack many operations in float64."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.head(features)
+        return logits
+
+    def alpha(self, logits: Tensor) -> Tensor:
+        return self.head.alpha(logits.float())
 
 
 class _Frozen(nn.Module):

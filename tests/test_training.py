@@ -176,14 +176,6 @@ def test_noise_has_the_deviation_asked_for(tmp_path):
 
 
 @needs_gpu
-@pytest.mark.parametrize("masks", [False, True])
-def test_a_gpu_learns_too(tmp_path, masks):
-    settings = {"device": "cuda", "train.rounds": 40}
-    folder = made_up.run(made_up.pictures(tmp_path, masks=masks), tmp_path / "run", settings)
-    assert made_up.pooled(folder, "dice" if masks else "uar") > 0.8
-
-
-@needs_gpu
 def test_a_step_on_a_gpu_does_not_wait_for_it(tmp_path):
     trainer, site, weights = site_of(made_up.pictures(tmp_path), {"device": "cuda"})
     examples, rows = trainer.examples(first_labels(trainer, site, 20)), np.arange(20)
@@ -236,14 +228,6 @@ def test_a_gpu_is_asked_for_deterministic_kernels_only_for_the_while(monkeypatch
         assert torch.are_deterministic_algorithms_enabled()
         assert os.environ.pop("CUBLAS_WORKSPACE_CONFIG") == ":4096:8"
     assert not torch.are_deterministic_algorithms_enabled()
-
-
-@needs_gpu
-def test_a_gpu_has_an_index_and_gives_the_same_result_twice(tmp_path):
-    assert runtime.choose_device("cuda").index is not None
-    source = made_up.table(tmp_path)
-    first, second = (made_up.run(source, tmp_path / name, {"device": "cuda"}).model()[1] for name in "ab")
-    np.testing.assert_equal(first, second)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gpu
 import overhead
 import parallel
 import rivals
@@ -30,6 +31,7 @@ PARTS = {
     "run": training.run,
     "trial": overhead.trial,
     "default": overhead.default,
+    "gpu": gpu.gpu,
     "flower": parallel.flower,
     "workers": parallel.workers,
     "pool": scaling.pool,

@@ -10,9 +10,11 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data.cache import Entry
+from feal.data.derived import Derived
 from feal.data.inputs import Inputs, Pictures
 from feal.data.media.intensity import Scale
 from feal.data.media.masks import Legend, Mask
+from feal.data.media.survey import Survey
 from feal.data.samples import Samples
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -21,7 +23,7 @@ from feal.schema import Encoded, Modality, Schema, TaskName
 OnProgress = Callable[[int, int], None]
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "pool", "unlabelled", "unlabeled"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 
@@ -55,6 +57,8 @@ class Request:
     multilabel: bool = False
     label_columns: Sequence[str] = ()
     """Where multi-label data is asked for, and by which columns. `config` then speaks of classification."""
+    derived: Derived | None = None
+    """What the study that the data belongs to has settled already."""
 
     @classmethod
     def of(cls, config: DataConfig, on_progress: OnProgress | None) -> "Request":
@@ -74,7 +78,8 @@ class Request:
     def scale(self) -> Scale:
         given = self.config.intensity
         declared = (given[0], given[1]) if given else None
-        return Scale(self.config.bit_depth, declared, self.like.intensity if self.like else None)
+        settled = self.like or self.derived
+        return Scale(self.config.bit_depth, declared, settled.intensity if settled else None)
 
     @property
     def model_input(self) -> Encoded | None:
@@ -142,6 +147,8 @@ class Dataset:
     reading: str = ""
     """One line on what was taken for samples, labels, sites and split, and what was left unused. It names
     files and folders, so it is shown where the data is and never sent."""
+    survey: Survey | None = None
+    """The images as they were before they were resized and scaled."""
 
     def __len__(self) -> int:
         return len(self.table)

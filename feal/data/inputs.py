@@ -191,6 +191,8 @@ class Features:
     """The names as typed, where a table gave them."""
     spellings: dict[str, list[str]] = field(default_factory=dict)
     """The `categories` as typed."""
+    decimals: list[str] = field(default_factory=list)
+    """The decimal marks by which a table's numbers were read."""
     modality: Modality = "table"
     _plans: list[_Plan] = field(default_factory=list, repr=False)
 

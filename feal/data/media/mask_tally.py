@@ -1,14 +1,16 @@
 """From the values in all of a data set's masks to its classes."""
 
+import zlib
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
+from feal.data import cache
 from feal.data.limits import MAX_MASK_VALUES
 from feal.data.media.masks import REMEDY, Legend, Mask, background_of, border_counts, listed
 from feal.errors import InputError
-from feal.maths.arrays import Array
+from feal.maths.arrays import Array, Arrays
 from feal.schema import mask_classes, natural_order
 
 _VOID = "If it marks pixels to leave out, set data.ignore_value = 255."
@@ -40,6 +42,11 @@ class Tally:
         places = np.array([self._values.index(value) for value in mask.values], np.uint8)[mask.places]
         self._border += border_counts(places)
         return np.asarray(places)
+
+    def digests(self, places: Array) -> Arrays:
+        """Of each encoded mask: by its places in this list, and by its values, whatever others hold."""
+        codes = np.array([zlib.crc32(value.encode()) % 256 for value in self._values or [""]], np.uint8)
+        return {"mask_digests": cache.row_digests(places), "value_digests": cache.row_digests(codes[places])}
 
     def facts(self) -> dict[str, Any]:
         classes = self._classes()

@@ -20,7 +20,7 @@ RUNS = {
 
 
 def gpu(bench: Bench) -> None:
-    """Whole runs on the images in --data, on a GPU against one CPU thread. Decoding and warm-up don't count."""
+    """Runs on the images in --data, on a GPU against one CPU thread, after decoding and a warm-up."""
     for number, (name, settings) in enumerate(RUNS.items()):
         seconds, scores = {}, {}
         for turn, device in enumerate(["cuda", "cuda", "cpu"]):

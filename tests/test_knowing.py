@@ -1,4 +1,4 @@
-"""Audits, intervals, the stability of predictions, prediction sets and abstention."""
+"""Audits, intervals, prediction sets and abstention."""
 
 import json
 import math
@@ -10,14 +10,11 @@ import pytest
 from faults import study
 from PIL import Image
 from scipy import stats
-from sklearn.metrics import cohen_kappa_score
 from typer.testing import CliRunner
 
 import feal
 from feal.cli.commands import app
-from feal.metrics import intervals
 from feal.report import status
-from feal.storage.records import CycleRecord
 
 SITES = "s0", "s1", "s2"
 
@@ -75,36 +72,21 @@ def test_a_human_study_has_a_score_only_with_an_audit_and_is_told_so_at_its_star
     assert now["sites"]["a"]["unanswered"] == 0
 
 
-def test_status_has_the_exact_interval_and_the_kappa_of_successive_models(tmp_path):
-    source = made_up.table(tmp_path, apart=1.5)
-    pool, predicted = pd.read_csv(source).query("split == 'train'"), []
-    for cycles in 1, 2:
-        run = made_up.run(source, tmp_path / "run", {"query.cycles": cycles, "train.rounds": 20})
-        predicted.append(feal.load(run.path).predict(pool).prediction)
-    now, tested = status.read(run.path), kept(run, "predictions").query("cycle == 2")
-    assert now.kappa == pytest.approx(cohen_kappa_score(*predicted))
-    assert 0 < now.changed == pytest.approx((predicted[0] != predicted[1]).mean())
-    exact = stats.binomtest(int((tested.label == tested.prediction).sum()), len(tested)).proportion_ci()
-    assert [(s.low, s.high) for s in now.scores if s.metric == "accuracy"] == [pytest.approx(tuple(exact))]
+def test_status_has_the_exact_interval_of_each_cycle(tmp_path):
+    run = made_up.run(made_up.table(tmp_path, apart=1.5), tmp_path / "run", {"train.rounds": 20})
+    now, printed = json.loads(command("status", run.path, "--json")), command("status", run.path)
+    for point, (_, tested) in zip(now["curve"], kept(run, "predictions").groupby("cycle"), strict=True):
+        exact = stats.binomtest(int((tested.label == tested.prediction).sum()), len(tested))
+        (score,) = (score for score in point["scores"] if score["metric"] == "accuracy")
+        low, high = exact.proportion_ci()
+        assert (score["value"], score["low"], score["high"]) == pytest.approx((exact.statistic, low, high))
+        assert f"{exact.statistic:.3f} ({low:.3f} to {high:.3f})" in printed
+    assert [point["labels"] for point in now["curve"]] == [36, 72]
     said = " ".join(feal.engines.conclude(run.path).split())
-    assert f"interval is from {now.scores[0].low:.3f}" in said
-    assert f"changed {now.changed:.1%} of the predictions" in said
-
-
-@pytest.mark.parametrize(
-    ("kappas", "advice"), [([None], "unknown"), ([None, 0.6, 0.97], "more"), ([0.2, 0.97, 0.98], "enough")]
-)
-def test_the_advice_follows_the_last_two_cycles(kappas, advice):
-    assert status.advice([CycleRecord(cycle=n, kappa=kappa) for n, kappa in enumerate(kappas)]) == advice
-
-
-def test_the_intervals_of_uar_and_dice_hold():
-    rng, recalls, sizes = np.random.default_rng(0), np.array([0.95, 0.6, 0.3]), np.array([80, 15, 5])
-    ends = np.array([intervals.of_shares(rng.binomial(sizes, recalls), sizes) for _ in range(1000)])
-    assert 0.95 <= np.mean((ends[:, 0] <= recalls.mean()) & (recalls.mean() <= ends[:, 1])) < 1
-    values = rng.uniform(0.4, 0.9, 12)
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert intervals.of_mean(12, values.sum(), values @ values) == pytest.approx(tuple(expected))
+    assert f"interval is from {status.read(run.path).scores[0].low:.3f}" in said
+    written = pd.read_csv(run.path / "tables/intervals.csv")
+    assert written["UAR low"].tolist() == pytest.approx([point["scores"][0]["low"] for point in now["curve"]])
+    assert "The band is each cycle" in (run.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("coverage", [0.8, 0.95])

@@ -120,7 +120,7 @@ def test_a_finished_run_keeps_only_what_a_further_cycle_needs(source, tmp_path, 
     study.run(study.experiment(source, {"query.cycles": 3, "train.restart": restart}), tmp_path)
     kept = {file.name for file in [*tmp_path.glob("*.safetensors"), *tmp_path.glob("sites/a/state/*")]}
     carried = set() if restart else {"onward-3.safetensors", "local-3-1.safetensors"}
-    assert kept == {"model.safetensors", "global-2.safetensors", "probe-3.safetensors"} | carried
+    assert kept == {"model.safetensors", "global-2.safetensors", "sets-2.json", "sets-3.json"} | carried
 
 
 def test_minority_recall_leaves_out_the_test_sets_largest_class_whatever_was_acquired(tmp_path):

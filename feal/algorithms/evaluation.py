@@ -11,11 +11,13 @@ from feal.data import Samples
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of, zeros
+from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays, add_to, part, prefixed
-from feal.metrics import Metric, Scorer, novelty, ranking
+from feal.metrics import Metric, Scorer, intervals, novelty, prediction_sets, ranking
 from feal.metrics.classification import CONFUSION, MOST_CONFUSED
 from feal.metrics.metric import POOLED_ONLY
 from feal.models import Learner, Network
+from feal.storage.memory import SetThreshold, checksum
 from feal.storage.records import CycleRecord, Diagnostics, Limits, Score
 
 STAND_INS = 500
@@ -68,7 +70,7 @@ class Evaluation(Statistic[Evaluate]):
 
     def score(self, federation: Federation, requests: Mapping[str, Evaluate]) -> Limits:
         """The same, where each site may be sent a model of its own."""
-        record, limits = federation.record, Limits()
+        record, limits = federation.record, Limits(sets_count_patients=True)
         total: Arrays = {}
         replies: dict[str, Arrays] = {}
         for site, reply in federation.stream(self, requests, f"the evaluation of cycle {record.cycle}"):
@@ -95,11 +97,11 @@ class Evaluation(Statistic[Evaluate]):
                 record.intervals = {
                     name: ends for m in self.metrics for name, ends in m.intervals(pooled).items()
                 }
-                if ranking.HISTOGRAMS in pooled and not self.learner.task.multilabel:
-                    sites = sum(not self.held_out(site) for site in tested if site)
-                    limits.set_from = ranking.set_threshold(pooled[ranking.HISTOGRAMS], sites, self.coverage)
+                patients, room = pooled["patients"].tolist()
+                record.patients = round(patients)
+                if self._gives_sets:
+                    limits.set_from = ranking.set_threshold(pooled[ranking.HISTOGRAMS], room, self.coverage)
         if total:
-            record.changed, record.kappa = probe.stability(total["probe/change"]) or (None, None)
             limits.regions = probe.regions([part(reply, "probe") for reply in replies.values()])
         for text in _absent_classes(record, self.learner.schema.classes):
             federation.note(text)
@@ -108,17 +110,17 @@ class Evaluation(Statistic[Evaluate]):
     def layout(self, request: Evaluate) -> Layout:
         """A site sends zeros for a set that it lacks."""
         histograms = {name: np.zeros(novelty.BINS, np.int32) for name in self._watched(request)}
-        tally = self._blank | {"tested": np.array(0)} | prefixed("uncertainty", histograms)
-        watched = {
-            f"probe/{name}": form for name, form in probe.layout(self.learner, request.regions).items()
-        }
+        sizes = {"tested": np.array(0), "patients": np.zeros(2)}
+        tally = self._blank | sizes | prefixed("uncertainty", histograms)
+        probed = probe.layout(self.learner) if self._probes(request) else {}
         return {
             name: form for v in request.variants() for name, form in layout_of(prefixed(v, tally)).items()
-        } | watched
+        } | {f"probe/{name}": form for name, form in probed.items()}
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
         learner, data = self.learner, site.data
-        network = learner.load(request.arrays | site.memory.own(request.cycle))
+        weights = request.arrays | site.memory.own(request.cycle)
+        network = learner.load(weights)
         site.keep_outlines(network, request.omega)
         reply, watched = zeros(self.layout(request)), self._watched(request)
         scorers = {variant: Scorer(self.metrics) for variant in request.variants()}
@@ -132,22 +134,55 @@ class Evaluation(Statistic[Evaluate]):
             for rows, alpha, features in learner.outputs(network, samples):
                 targets, spacings = targets_of(rows), samples.spacings(rows, learner.schema)
                 for variant, omega in request.variants().items():
-                    scorers[variant].add(learner.calibrated(alpha, omega), targets, ends_case[rows], spacings)
+                    calibrated = learner.calibrated(alpha, omega)
+                    scorers[variant].add(calibrated, targets, ends_case[rows], spacings, samples.groups[rows])
                 if watched:
                     add_to(reply, self._histograms("test", network, alpha, features, request))
         ids = data.test.ids + audit.samples.ids
+        patients = np.concatenate([data.test.groups, audit.samples.groups])
+        leaked = np.append(np.isin(data.test.groups, data.pool.groups), np.zeros(len(audit), bool))
+        sizes = {"tested": np.array(len(ids)), "patients": self._patients(patients, leaked)}
         for variant, scorer in scorers.items():
-            add_to(reply, prefixed(variant, scorer.total | {"tested": np.array(len(ids))}))
+            add_to(reply, prefixed(variant, scorer.total | sizes))
         if delivered := [*scorers.values()][-1].whole():
             site.keep_predictions(request.cycle, ids, *delivered)
-        probed = prefixed("probe", probe.watch(learner, network, site, request.cycle, request.omega))
-        add_to(reply, {name: array for name, array in probed.items() if name in reply})
+        if self._gives_sets:
+            model = checksum(weights, request.omega, self.coverage)
+            site.memory.save_set_threshold(
+                request.cycle, self._site_threshold(model, delivered, patients, leaked)
+            )
+        if self._probes(request):
+            add_to(reply, prefixed("probe", probe.measure(learner, network, site)))
         for name, samples in self._other_sets(site, request).items():
             if name == SHARED:
                 network = learner.load(request.arrays)
             for _, alpha, features in learner.outputs(network, samples) if name in watched else ():
                 add_to(reply, self._histograms(name, network, alpha, features, request))
         return reply
+
+    @property
+    def _gives_sets(self) -> bool:
+        return self.learner.schema.task == "classification"
+
+    def _patients(self, patients: Array, leaked: Array) -> Array:
+        """Their number, and the site's part of the room that the pooled prediction sets leave.
+
+        `leaked` marks the test samples of patients who are in the pool too. Those may all be covered only
+        because the model knows them, so the room grows until the others alone have the coverage.
+        """
+        room = intervals.unseen_size(patients) + leaked.sum() * (1 / self.coverage - 1)
+        return np.array([len(np.unique(patients)), room])
+
+    def _site_threshold(
+        self, model: int, delivered: tuple[Array, Array] | None, patients: Array, leaked: Array
+    ) -> SetThreshold:
+        alpha, targets = delivered or self.learner.task.blank(0)
+        true, new = dirichlet.mean(alpha)[np.arange(len(targets)), targets], patients[~leaked]
+        set_from = prediction_sets.threshold(true[~leaked], new, self.coverage)
+        return SetThreshold(model=model, patients=len(np.unique(new)), set_from=set_from)
+
+    def _probes(self, request: Evaluate) -> bool:
+        return request.regions and not self.learner.task.per_pixel
 
     def _watched(self, request: Evaluate) -> list[str]:
         """The sets on which the model's uncertainty is tallied."""

@@ -1,60 +1,30 @@
-"""A fixed part of a site's pool, on which each cycle's model is watched without any label."""
+"""Where a site's features lie, from a part of its pool. A model abstains on what is far from every site."""
 
 import numpy as np
 
 from feal.federation.statistic import Layout, SiteView, floats
 from feal.maths import familiarity
-from feal.maths.arrays import Array, Arrays
+from feal.maths.arrays import Arrays
 from feal.models import Learner, Network
 from feal.storage.records import Region
 
+SAMPLES = 300
 MOST_REGIONS = 64
 
 
-def layout(learner: Learner, regions: bool) -> Layout:
-    region = (
-        {} if learner.task.per_pixel or not regions else floats(region=(2, learner.feature_width), reach=(2,))
-    )
-    return floats(change=(3, learner.task.outcomes)) | region
+def layout(learner: Learner) -> Layout:
+    return floats(region=(2, learner.feature_width), reach=(2,))
 
 
-def watch(
-    learner: Learner, network: Network, site: SiteView, cycle: int, omega: list[float] | None
-) -> Arrays:
-    """`change` is (predictions that stayed, predictions before, predictions now) × classes.
-
-    `region` is the mean and variance of the features, and `reach` their radius and the number of samples.
-    """
-    pool, before, classes = site.data.pool, site.memory.probe(cycle - 1), learner.task.outcomes
-    rows = before.get(
-        "rows",
-        np.sort(np.random.default_rng(site.seed("probe")).permutation(len(pool))[: learner.task.watched]),
-    )
-    if not len(rows):
+def measure(learner: Learner, network: Network, site: SiteView) -> Arrays:
+    """`region` is the features' mean and variance, and `reach` their radius and the number of samples."""
+    pool = site.data.pool
+    rows = np.sort(np.random.default_rng(site.seed("probe")).permutation(len(pool))[:SAMPLES])
+    if len(rows) < familiarity.FEWEST:
         return {}
-    batches = [
-        (learner.calibrated(alpha, omega).argmax(axis=1), features)
-        for _, alpha, features in learner.outputs(network, pool.subset(rows))
-    ]
-    now, features = map(np.concatenate, zip(*batches, strict=True))
-    site.memory.save_probe(cycle, {"rows": rows, "predicted": now.astype(np.int16)})
-    reply = {}
-    if before:
-        counted = now[now == before["predicted"]], before["predicted"], now
-        reply["change"] = np.stack([np.bincount(own.ravel(), minlength=classes) for own in counted])
-    if not learner.task.per_pixel and len(rows) >= familiarity.FEWEST:
-        mean, variance, radius = familiarity.region(features)
-        reply |= {"region": np.stack([mean, variance]), "reach": np.array([radius, len(rows)])}
-    return reply
-
-
-def stability(change: Array) -> tuple[float, float] | None:
-    """The share of predictions that changed since the cycle before, and Cohen's κ between the two."""
-    stayed, before, now = change
-    if not (total := now.sum()):
-        return None
-    same, by_chance = stayed.sum() / total, before @ now / total**2
-    return float(1 - same), float((same - by_chance) / (1 - by_chance)) if by_chance < 1 else 0.0
+    features = np.concatenate([features for _, _, features in learner.outputs(network, pool.subset(rows))])
+    mean, variance, radius = familiarity.region(features)
+    return {"region": np.stack([mean, variance]), "reach": np.array([radius, len(rows)])}
 
 
 def regions(replies: list[Arrays]) -> list[Region]:

@@ -1,9 +1,11 @@
 """A run's final model, applied to new inputs. It needs the model file alone."""
 
+import csv
+import io
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from feal.api import site_models
 from feal.assembly import learner_for
 from feal.config import Experiment
 from feal.config.parsing import LOCAL_WEIGHTS
@@ -23,10 +26,8 @@ from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
-from feal.schema import Schema, coding_for, name_key
+from feal.schema import Schema, coding_for
 from feal.site.setup import new_inputs
-from feal.storage import records, store
-from feal.storage.memory import Memory
 from feal.storage.records import ModelRecord, Region, RunFolder
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
@@ -34,24 +35,28 @@ Code: TypeAlias = str | Callable[..., object] | None
 Warn: TypeAlias = Callable[[str], None]
 
 MOST_DEVIATIONS = 1000
+ROUNDING = 1e-5
+"""The share by which a probability may differ from that of the same input in another batch."""
 _WILD = f"a value over {MOST_DEVIATIONS:,} deviations from the training mean"
 
 
 class Model:
     """A trained model with its preprocessing, class names and ω. `feal.load` makes one."""
 
-    def __init__(self, record: ModelRecord, weights: Arrays, device: str) -> None:
+    def __init__(self, record: ModelRecord, weights: Arrays, device: str, about_sets: str = "") -> None:
         self._record = record
         self._experiment = record.experiment.updated({"device": device})
         self._learner = learner_for(self._experiment, record.agreed)
         self._network = self._learner.load(weights)
         self.classes: list[str] = list(record.agreed.classes)
+        self.about_sets = about_sets
+        """For which samples the prediction sets have their coverage, or why there are none."""
 
     def predict(self, inputs: Inputs) -> pd.DataFrame:
         """A row for each sample of a file, a folder, a DataFrame of features or an array, in their order.
 
         The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
-        `abstain`; and where there were test or audit labels, `prediction_set` and its `coverage`.
+        `abstain`; and with enough test or audit labels, `prediction_set` and its `coverage` (`about_sets`).
         In multi-label data, `prediction` is as `a|b` or `none`, and there are no sets.
         In segmentation they are `id`, `mask`, an array of class indices at the model's image or volume size,
         and the two uncertainties as means over pixels.
@@ -117,8 +122,8 @@ class Model:
             abstain |= np.all([_distance(features, own) > own.radius for own in record.regions], axis=0)
         frame = pd.DataFrame({"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain})
         if record.set_from is not None:
-            inside = p >= np.minimum(record.set_from, p.max(axis=1, keepdims=True))
-            frame["prediction_set"] = ["|".join(compress(self.classes, row)) for row in inside]
+            inside = p >= np.minimum(record.set_from * (1 - ROUNDING), p.max(axis=1, keepdims=True))
+            frame["prediction_set"] = [_joined(compress(self.classes, row)) for row in inside]
             frame["coverage"] = record.experiment.calibration.coverage
         return frame
 
@@ -129,6 +134,12 @@ class Model:
         else:
             both = {"aleatoric": dirichlet.entropy(evidence), "epistemic": np.full(len(alpha), np.nan)}
         return {name: values.reshape(len(alpha), -1).mean(axis=1) for name, values in both.items()}
+
+
+def _joined(names: Iterable[str]) -> str:
+    """With bars between them. A name that holds a bar or a quotation mark is quoted, as in CSV."""
+    csv.writer(line := io.StringIO(), delimiter="|").writerow(names)
+    return line.getvalue().removesuffix("\r\n")
 
 
 def _distance(features: Array, region: Region) -> Array:
@@ -163,20 +174,14 @@ def load(
     Opening a folder never runs code that it names. If the run used a plug-in as its backbone or head, name
     that again here, as `file.py:name` or as the object itself.
 
-    With `model.personalise`, `site` gives that site's own model: by its name in a simulation, or by its state
-    folder at a real centre. A site that took no part gets the shared model, with a warning. Under
-    `train.sharing = "local"` there is no shared model, and a site must be named.
+    `site` gives the prediction sets that were calibrated at that site, and its personal model if it has one.
+    It is a name in a simulation, or a state folder at a real centre. A site that took no part gets the shared
+    model and no sets, with a warning. Under `train.sharing = "local"` there is no shared model, and a site
+    must be named.
     """
-    run = RunFolder(Path(folder).expanduser())
-    record, weights = run.model()
-    if record.experiment.train.sharing == "local" and not weights:
-        run = run.alone(site := _site_alone(run, site))
-        record, weights = run.model()
-    if record.experiment.model.personalise:
-        own = {} if site is None else _own_weights(run, record, os.fspath(site))
-        weights |= own
-        if not own:
-            record.abstain_above, record.set_from = record.shared_abstain_above, None
+    run, record, weights, about_sets = site_models.read(
+        RunFolder(Path(folder).expanduser()), None if site is None else os.fspath(site)
+    )
     if record.experiment.model.backbone.startswith(LOCAL_WEIGHTS):
         record.experiment = _with_local_weights(record.experiment, run, backbone)
         backbone = None
@@ -191,34 +196,7 @@ def load(
             if not used:
                 raise InputError(f"This model's {part} is not a plug-in, so it takes no other.")
             record.experiment = record.experiment.updated({f"model.{part}": code})
-    return Model(record, weights, device)
-
-
-def _site_alone(run: RunFolder, site: str | os.PathLike[str] | None) -> str:
-    members = {name_key(name): name for name in run.run().sites}
-    if site is None or name_key(os.fspath(site)) not in members:
-        names = ", ".join(members.values())
-        raise InputError(f"In this run each site trained alone. Name one with --site, or site=: {names}.")
-    return members[name_key(os.fspath(site))]
-
-
-def _own_weights(run: RunFolder, record: ModelRecord, site: str) -> Arrays:
-    members = {name_key(name): name for name in run.run().sites} if run.run_file.is_file() else {}
-    member, state = members.get(name_key(site)), Path(site).expanduser()
-    if not member and not (state / "schema.json").is_file():
-        warnings.warn(f"Site '{site}' took no part in this run, and gets the shared model.", stacklevel=3)
-        return {}
-    if member and not run.cycles()[record.cycle - 1].holdings[member].labels:
-        return {}
-    folder = run.site(member) if member else state
-    if not (own := Memory.of_site(folder).own(record.cycle)):
-        raise InputError(
-            f"{folder} holds no personal model of cycle {record.cycle}. At a real centre, give its state "
-            "folder as the site. Without a site, the shared model is used."
-        )
-    if not records.parse(Schema, store.read_json(folder / "schema.json"), folder).extends(record.agreed):
-        raise InputError(f"{folder} belongs to another run.")
-    return own
+    return Model(record, weights, device, about_sets)
 
 
 def _with_local_weights(experiment: Experiment, run: RunFolder, backbone: Code) -> Experiment:

@@ -13,13 +13,14 @@ from feal.progress import Event, Progress
 if TYPE_CHECKING:
     from feal.api.prediction import Model
 
-SHARED = "This is the shared model, which gives no prediction sets. --site NAME uses a site's own."
-
 Backbone = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="If the run used a plug-in.")]
 Head = Annotated[str | None, Option(metavar="FILE.py:CLASS", help="Likewise.")]
 Site = Annotated[
     str | None,
-    Option(metavar="NAME", help="Use this site's personal model. A centre gives its state folder."),
+    Option(
+        metavar="NAME",
+        help="Use this site's prediction sets and personal model. A centre gives its state folder.",
+    ),
 ]
 
 
@@ -38,8 +39,8 @@ def predict(
 
     with display.watching() as progress:
         model = _loaded(folder, progress, backbone=backbone, head=head, site=site)
-        if model._record.experiment.model.personalise and site is None:
-            progress(Event(text=SHARED))
+        if model.about_sets:
+            progress(Event(text=model.about_sets))
         print(prediction_files.write(model, source, out, progress))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
-from feal.metrics import intervals
 from feal.metrics.metric import POOLED_ONLY, Metric
 
 CONFIDENCE_BINS = 50
@@ -24,6 +23,8 @@ def average_recall(hits: Array, samples: Array) -> float:
 class Recall(Metric):
     """`recall` is (hits, samples) × classes."""
 
+    with_interval = "accuracy", "uar"
+
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         hit = targets[dirichlet.mean(outputs).argmax(axis=1) == targets]
         return {
@@ -36,12 +37,11 @@ class Recall(Metric):
         minorities = np.where(np.arange(len(samples)) == pooled["recall"][1].argmax(), 0, samples)
         return scores | ({"minority_recall": average_recall(hits, minorities)} if minorities.any() else {})
 
-    def intervals(self, total: Arrays) -> dict[str, tuple[float, float]]:
-        counts = total["recall"]
-        return {
-            "accuracy": intervals.of_shares(*counts.sum(axis=1, keepdims=True)),
-            "uar": intervals.of_shares(*counts[:, counts[1] > 0]),
-        }
+    def shares(self, outputs: Array, targets: Array) -> Arrays:
+        truth = targets[:, None] == np.arange(outputs.shape[1])
+        is_right = dirichlet.mean(outputs).argmax(axis=1) == targets
+        by_class = np.stack([truth & is_right[:, None], truth], axis=1)
+        return {"accuracy": by_class.sum(axis=2, keepdims=True), "uar": by_class}
 
 
 class ByClass(Metric):

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from feal.maths.arrays import Array, Arrays, add_to, summed
+from feal.maths.arrays import Array, Arrays, add_to, part, prefixed, summed
+from feal.metrics import intervals
 
 POOLED_ONLY = "pooled"
 """The prefix of large tallies, which the server adds up and does not keep for each site."""
+BY_PATIENT = f"{POOLED_ONLY}/patients"
 
 
 class Metric(ABC):
+    with_interval: tuple[str, ...] = ()
+    """The names of its scores that are means of `shares`."""
+
     @abstractmethod
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         """What a batch of α and its targets adds to the totals. No shape depends on the batch's size."""
@@ -20,13 +25,23 @@ class Metric(ABC):
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         """The scores of one site's `total`, or of the federation's, which is `pooled`."""
 
-    def intervals(self, total: Arrays) -> dict[str, tuple[float, float]]:
-        """At 95%, for those of its scores that have one, as if the test samples were independent."""
+    def shares(self, outputs: Array, targets: Array) -> Arrays:
+        """For each score with an interval, samples × (hits, counts) × the shares whose mean it is."""
         return {}
+
+    def averaged(self, name: str, counts: Array) -> Array:
+        """Which shares a score is the mean of, given their summed counts."""
+        return counts > 0
+
+    def intervals(self, pooled: Arrays) -> dict[str, tuple[float, float]]:
+        """At 95%, from a `Scorer`'s total."""
+        sums = {name: part(pooled, f"{BY_PATIENT}/{name}") for name in self.with_interval}
+        used = {name: self.averaged(name, total["sums"][1]) for name, total in sums.items()}
+        return {name: intervals.of_mean(sums[name], used[name]) for name in sums if used[name].any()}
 
 
 class CaseMetric(Metric):
-    """Its `tally` takes the predicted and true masks of one case: an image, or a volume's slices."""
+    """Its `tally` and `shares` take the predicted and true masks of one case: an image or a volume."""
 
     def tally_case(self, predicted: Array, truth: Array, spacing: Array) -> Arrays:
         """`spacing` is the millimetres between a whole volume's voxels, or NaN."""
@@ -47,11 +62,17 @@ class Scorer:
         self._of_batches = [metric for metric in metrics if not isinstance(metric, CaseMetric | SetMetric)]
         self._slices: list[tuple[Array, Array]] = []
         self._batches: list[tuple[Array, Array]] = []
+        self._shares: dict[str, list[tuple[Array, Array]]] = {}
+        self._added = 0
 
     @property
     def total(self) -> Arrays:
         whole = self.whole()
-        return summed([self._total, *(metric.tally(*whole) for metric in self._of_sets if whole)])
+        total = summed([self._total, *(metric.tally(*whole) for metric in self._of_sets if whole)])
+        for name, batches in self._shares.items():
+            shares, patients = map(np.concatenate, zip(*batches, strict=True))
+            total |= prefixed(f"{BY_PATIENT}/{name}", intervals.tally(shares, patients))
+        return total
 
     def whole(self) -> tuple[Array, Array] | None:
         """All α and targets so far, where a metric needs them kept."""
@@ -60,9 +81,20 @@ class Scorer:
         alpha, targets = map(np.concatenate, zip(*self._batches, strict=True))
         return alpha, targets
 
-    def add(self, alpha: Array, targets: Array, ends_case: Array, spacings: Array | None = None) -> None:
+    def add(
+        self,
+        alpha: Array,
+        targets: Array,
+        ends_case: Array,
+        spacings: Array | None = None,
+        patients: Array | None = None,
+    ) -> None:
+        """`patients` is equal for the samples of one patient. Without it, each sample is a patient."""
+        patients = self._added + np.arange(len(alpha)) if patients is None else patients
+        self._added += len(alpha)
         for metric in self._of_batches:
             add_to(self._total, metric.tally(alpha, targets))
+            self._keep(metric.shares(alpha, targets), patients)
         if self._of_sets:
             self._batches.append((alpha, targets))
         if not self._of_cases:
@@ -70,10 +102,15 @@ class Scorer:
         for row, predicted in enumerate(alpha.argmax(axis=1)):
             self._slices.append((predicted, targets[row]))
             if ends_case[row]:
-                self._close_case(np.ones(3) if spacings is None else spacings[row])
+                self._close_case(np.ones(3) if spacings is None else spacings[row], patients[[row]])
 
-    def _close_case(self, spacing: Array) -> None:
+    def _close_case(self, spacing: Array, patient: Array) -> None:
         slices, self._slices = self._slices, []
         predicted, truth = slices[0] if len(slices) == 1 else map(np.stack, zip(*slices, strict=True))
         for metric in self._of_cases:
             add_to(self._total, metric.tally_case(predicted, truth, spacing))
+            self._keep(metric.shares(predicted, truth), patient)
+
+    def _keep(self, shares: Arrays, patients: Array) -> None:
+        for name, batch in shares.items():
+            self._shares.setdefault(name, []).append((batch, patients))

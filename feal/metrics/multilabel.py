@@ -22,6 +22,8 @@ def confusions(alpha: Array, targets: Array) -> Array:
 class Decisions(Metric):
     """Accuracy counts each label of each sample. The other scores are means over the labels."""
 
+    with_interval = "accuracy", "uar"
+
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
 
@@ -45,6 +47,15 @@ class Decisions(Metric):
             for name, right, of in zip(self._labels, *total[kind], strict=True)
             if of
         }
+
+    def shares(self, outputs: Array, targets: Array) -> Arrays:
+        """UAR's are each label's specificity, and after those each label's recall."""
+        truth, is_right = np.hstack([targets == 0, targets == 1]), outputs.argmax(axis=1) == targets
+        by_outcome = np.stack([truth & np.tile(is_right, 2), truth], axis=1)
+        return {"accuracy": by_outcome.sum(axis=2, keepdims=True), "uar": by_outcome}
+
+    def averaged(self, name: str, counts: Array) -> Array:
+        return np.tile(counts.reshape(2, -1).all(axis=0), 2) if name == "uar" else counts > 0
 
 
 class CalibrationOfLabels(CalibrationError):

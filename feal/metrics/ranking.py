@@ -80,14 +80,16 @@ def roc_curve(histograms: Array, rates: Array) -> Array | None:
     return np.interp(rates, false / false[-1], true / true[-1]) if false[-1] and true[-1] else None
 
 
-def set_threshold(histograms: Array, sites: int, coverage: float) -> float:
-    """The probability from which a class belongs in a prediction set, after Lu et al.
+def set_threshold(histograms: Array, room: float, coverage: float) -> float | None:
+    """The probability from which a class belongs in a prediction set for the sites' mix, after Lu et al.
 
-    Of N true classes' probabilities from K sites it is the ⌈(N + K)·coverage⌉-th largest, rounded down to a
-    bin.
+    Of N true classes' probabilities it is the ⌈(N + `room`)·coverage⌉-th largest, rounded down to a bin, or
+    None where there are not so many. `room` is for the samples of one more patient at each site.
     """
     from_the_top = histograms[:, 0, 1].sum(axis=0)[::-1].cumsum()
-    rank, bins = math.ceil((from_the_top[-1] + sites) * coverage - 1e-9), len(from_the_top)
+    rank, bins = math.ceil((from_the_top[-1] + room) * coverage - 1e-9), len(from_the_top)
+    if rank > from_the_top[-1]:
+        return None
     level = bins - 1 - int(np.searchsorted(from_the_top, rank))
     return float(expit(np.sinh(REACH * (2 * level / bins - 1)))) if level > 0 else 0.0
 

@@ -5,7 +5,6 @@ from typing import ClassVar
 import numpy as np
 
 from feal.maths.arrays import Array, Arrays
-from feal.metrics import intervals
 from feal.metrics.metric import CaseMetric
 from feal.schema import IGNORED
 
@@ -59,15 +58,16 @@ class _OfForeground(CaseMetric):
 
 class Dice(_OfForeground):
     name = "dice"
+    with_interval = ("dice",)
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        each = dice(overlaps(outputs, targets, len(self.classes)))[1:]
-        return {self.name: np.append(each, 1), "dice_squares": np.array(each.mean() ** 2)}
+        return {self.name: np.append(self._each(outputs, targets), 1)}
 
-    def intervals(self, total: Arrays) -> dict[str, tuple[float, float]]:
-        *sums, count = total[self.name].tolist()
-        squares = float(total["dice_squares"])
-        return {self.name: intervals.of_mean(count, sum(sums) / len(sums), squares)} if count > 1 else {}
+    def shares(self, outputs: Array, targets: Array) -> Arrays:
+        return {self.name: np.array([[[self._each(outputs, targets).mean()], [1]]])}
+
+    def _each(self, predicted: Array, truth: Array) -> Array:
+        return dice(overlaps(predicted, truth, len(self.classes)))[1:]
 
 
 class Hausdorff(_OfForeground):

@@ -1,7 +1,7 @@
 """One table over all the data sets of a benchmark, or over all the sites that it held out in turn."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -79,13 +79,24 @@ def tables(groups: list[Comparison]) -> Iterator[Table]:
         )
     for number, (rest, by_site) in enumerate(along(groups, HOLD_OUT).items()):
         sweep = _Sweep(by_site, unseen)
-        yield sweep.table(
+        table = sweep.table(
             _numbered("unseen-sites", number),
             ", ".join(filter(None, ("Leave one site out", rest))),
             f"The final {sweep.first.metric.title} at each site, of a model that the other sites made.",
             Column("Mean of unseen sites"),
             {name: sweep.mean(name) for name in sweep.names},
         )
+        yield _without_single_sites(table) if sweep.first.dealt_anew else table
+
+
+def _without_single_sites(table: Table) -> Table:
+    return replace(
+        table,
+        reading="Each site is scored by a model that the others made. Each seed dealt the sites anew.",
+        columns=[table.columns[0], table.columns[-1]],
+        rows=[[row[0], row[-1]] for row in table.rows],
+        bold=(),
+    )
 
 
 def _numbered(name: str, number: int) -> str:

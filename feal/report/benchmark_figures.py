@@ -44,8 +44,9 @@ class Figures:
             if curves := [c for run in self.group.runs[name].values() if len((c := run.curve(site)).labels)]:
                 labels, scores = stacked(curves)
                 margin = np.array([Estimate.of(cycle).margin or 0 for cycle in scores.T])
-                mean = labels.mean(axis=0), scores.mean(axis=0)
-                series.append(Line(name, self.looks[name], *mean, margin if name in banded else None))
+                spent, mean = labels.mean(axis=0), scores.mean(axis=0)
+                band = np.array([mean - margin, mean + margin]) if name in banded else None
+                series.append(Line(name, self.looks[name], spent, mean, band))
         ceiling = self.group.estimate(CEILING, lambda run: run.scores(site).get(run.headline))
         y = self.metric if site else f"Pooled {self.metric}"
         levels = {"all labels": ceiling.mean} if ceiling else None

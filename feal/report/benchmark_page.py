@@ -10,9 +10,10 @@ from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
 from feal.report.comparison import Comparison, comparisons
 from feal.report.page import Chapter, Page, Section
-from feal.report.results import Benchmark
+from feal.report.results import Benchmark, caveats_of
 
 MOST_SITES = 8
+DEALT = "Each seed dealt the samples to sites anew, so no site has a mean over the seeds."
 
 
 def page(benchmark: Benchmark) -> Page:
@@ -27,23 +28,25 @@ def page(benchmark: Benchmark) -> Page:
         words.count(len({trial.seed for trial in trials}), "seed"),
         f"{len(runs)} of {words.count(len(trials), 'trial')} finished",
     ]
+    caveats = caveats_of(runs)
     if not groups:
         said, chapters = ["No trial has finished yet.", verdict.RESUME], []
     elif len(groups) == 1:
         said, chapters = verdict.of_comparison(groups[0]), [Chapter(_sections(groups[0], looks))]
         facts += filter(None, [groups[0].setting])
     else:
-        said = [f"{len(groups)} settings, each with its own verdict."]
+        said = [f"{len(groups)} settings, each with its own verdict.", *caveats]
         said += [f"{group.setting}: {verdict.of_comparison(group)[0]}" for group in groups]
         said += verdict.of_settings(groups)
-        chapters = [Chapter([Section("Overview", [*across.tables(groups), tables.settings(groups)])])]
+        overview = Section("Overview", [*across.tables(groups), tables.settings(groups)])
+        chapters = [Chapter([run_page.qualified(overview, caveats)])]
         for number, group in enumerate(groups, 1):
             sections = [replace(s, prefix=f"setting-{number}-") for s in _sections(group, looks, fold=True)]
             chapters.append(Chapter(sections, group.setting, verdict.of_comparison(group)))
     if joinings := list(joining.found(benchmark)):
         said += [own.sentence() for own in joinings]
         blocks = [own.table(number) for number, own in enumerate(joinings, 1)]
-        chapters.insert(0, Chapter([Section("Joining", [*blocks])]))
+        chapters.insert(0, Chapter([run_page.qualified(Section("Joining", [*blocks]), caveats)]))
     provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
     provenance = replace(provenance, blocks=[*tables.methods(benchmark), *provenance.blocks])
     return Page(
@@ -68,7 +71,7 @@ def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) 
     if not group.finals:
         return [Section("Results", [closing.strategies_table(group)]), last]
     results = figures.learning(), figures.differences(), closing.strategies_table(group)
-    return [
+    scored = [
         Section(
             "Results",
             [
@@ -82,8 +85,8 @@ def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) 
         Section("Head to head", [*tables.wins(group)], folded=fold),
         Section(f"Each {group.noun}'s curve", [*figures.one_by_one()], folded=True),
         replace(_sites(figures), folded=fold),
-        last,
     ]
+    return [*(run_page.qualified(section, group.caveats) for section in scored), last]
 
 
 def _sites(figures: Figures) -> Section:
@@ -93,6 +96,8 @@ def _sites(figures: Figures) -> Section:
     tested += filter(None, [group.example.held_out])
     if len(tested) < 2:
         return Section("Sites", [])
+    if group.dealt_anew:
+        return Section("Sites", [*tables.sites(group, tested)], DEALT)
     lead = [f"The curves are of {words.listed(figures.foremost)}."] if figures.crowded else []
     if len(tested) > MOST_SITES:
         lead.append(f"The first {MOST_SITES} of {len(tested)} sites have a figure, and all are in the table.")

@@ -154,7 +154,9 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         Column("Worst site"): worst,
     }
     if held_out := group.example.held_out:
-        measures[Column(f"{words.site(held_out)}, held out")] = at(held_out)
+        measures[Column("Held-out site" if group.dealt_anew else f"{words.site(held_out)}, held out")] = at(
+            held_out
+        )
     yield Table(
         "across-sites",
         f"Final {metric} across sites",
@@ -162,6 +164,8 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         "seed. A site without a test set counts in none.",
         *_estimates(group, measures),
     )
+    if group.dealt_anew:
+        return
     yield Table(
         "sites",
         f"Final {metric} at each site",
@@ -173,16 +177,23 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
 
 
 def costs(group: Comparison) -> Table:
+    def megabytes(field: str, evaluation: bool) -> Measure:
+        return lambda run: run.cost(field, lambda phase: (phase == "evaluate") == evaluation) / 1e6
+
     measures: dict[Column, Measure] = {
         Column("Labels", WHOLE): lambda run: run.cycles[-1].labels,
         Column("Seconds", ",.1f"): lambda run: run.cost("seconds"),
-        Column("Seconds in queries", ",.2f"): lambda run: sum(
-            cycle.costs["query"].seconds for cycle in run.cycles if "query" in cycle.costs
-        ),
-        Column("MB to sites", ",.1f"): lambda run: run.cost("bytes_to_sites") / 1e6,
-        Column("MB from sites", ",.1f"): lambda run: run.cost("bytes_from_sites") / 1e6,
+        Column("Seconds in queries", ",.2f"): lambda run: run.cost("seconds", lambda phase: phase == "query"),
     }
-    reading = "For one trial. Times are by the clock, so they depend on what else the machine was doing."
+    measures |= {
+        Column(f"MB {way} sites, {purpose}", ",.2f"): megabytes(f"bytes_{way}_sites", purpose == "evaluation")
+        for purpose in ("training", "evaluation")
+        for way in ("to", "from")
+    }
+    reading = (
+        "For one trial. Training's traffic includes the queries and the search for ω. Times are by the "
+        "clock, so they depend on what else the machine was doing."
+    )
     return Table("costs", "Time and traffic", reading, *_estimates(group, measures))
 
 

@@ -23,7 +23,8 @@ class Line(NamedTuple):
     look: Look
     x: Array
     y: Array
-    margin: Array | None = None
+    band: Array | None = None
+    """The lower and the upper ends of the intervals, which are NaN where there is none."""
 
 
 def lines(
@@ -44,10 +45,10 @@ def lines(
     for line in series:
         marked = line.look if len(line.x) <= MOST_MARKED else line.look._replace(marker="")
         axes.plot(line.x, line.y, **marked.options)
-        if line.margin is None:
+        if line.band is None:
             continue
-        low, high = np.clip([line.y - line.margin, line.y + line.margin], *possible)
-        if np.ptp(line.x):
+        low, high = np.clip(line.band, *possible)
+        if len(set(line.x[~np.isnan(low)])) > 1:
             axes.fill_between(line.x, low, high, color=line.look.color, alpha=0.13, linewidth=0)
         else:
             axes.vlines(line.x, low, high, color=line.look.color, alpha=0.4)

@@ -37,7 +37,7 @@ def sites_table(run: Run) -> Table:
         for site in run.record.sites
     ]
     apart = [rows.pop(list(run.record.sites).index(run.held_out))] if run.held_out else []
-    tested = sum(map(run.tested, run.site_finals()))
+    tested = run.pooled_tested
     totals: list[list[Value]] = [["pooled", last.labels, tested, *map(run.scores().get, names)]]
     if run.calibrated:
         totals.append(["pooled, without ω", last.labels, tested, *map(run.scores(plain=True).get, names)])

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from feal.report import statistics, words
 from feal.report.metrics import Metric
-from feal.report.results import Benchmark, Run, setting, stacked
+from feal.report.results import Benchmark, Run, caveats_of, dealt_anew, setting, stacked
 from feal.report.statistics import Difference, Estimate
 from feal.storage.records import CEILING
 
@@ -48,6 +48,18 @@ class Comparison:
     @property
     def example(self) -> Run:
         return next(run for seeds in self.runs.values() for run in seeds.values())
+
+    @property
+    def trials(self) -> list[Run]:
+        return [run for seeds in self.runs.values() for run in seeds.values()]
+
+    @property
+    def caveats(self) -> list[str]:
+        return caveats_of(self.trials)
+
+    @cached_property
+    def dealt_anew(self) -> bool:
+        return dealt_anew(self.trials)
 
     def values(self, strategy: str, measure: Measure = final) -> dict[int, float]:
         runs = self.runs.get(strategy, {})

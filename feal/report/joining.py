@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from feal.report import closing, statistics, words
-from feal.report.results import Benchmark, Curve, Run, stacked
+from feal.report.results import Benchmark, Curve, Run, dealt_anew, stacked
 from feal.report.statistics import Difference, Estimate
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
 
 BySeed = dict[int, Run]
+MEAN = "the mean of the sites"
 
 
 @dataclass(frozen=True)
@@ -25,25 +26,38 @@ class Joining:
     def _example(self) -> Run:
         return next(iter(self.runs["federated"].values()))
 
-    def _finals(self, sharing: str, site: str) -> dict[int, float]:
-        found = {seed: run.site_finals() for seed, run in self.runs.get(sharing, {}).items()}
-        return {seed: finals[site] for seed, finals in found.items() if site in finals}
+    @cached_property
+    def _rows(self) -> dict[str, list[str]]:
+        """The sites behind each row. Sites that each seed deals anew have a single row together."""
+        sites = list(self._example.record.sites)
+        return {MEAN: sites} if dealt_anew(self.runs["federated"].values()) else {s: [s] for s in sites}
+
+    def _tested(self, run: Run, row: str) -> list[str]:
+        finals = run.site_finals()
+        return [site for site in self._rows[row] if site in finals]
+
+    def _finals(self, sharing: str, row: str) -> dict[int, float]:
+        return {
+            seed: float(np.mean([run.scores(site)[run.headline] for site in tested]))
+            for seed, run in self.runs.get(sharing, {}).items()
+            if (tested := self._tested(run, row))
+        }
+
+    def _mean_curve(self, sharing: str, row: str, seeds: list[int]) -> Curve:
+        runs = [self.runs[sharing][seed] for seed in seeds]
+        curves = [run.own_curve(site) for run in runs for site in self._tested(run, row)]
+        return Curve(*np.mean(stacked(curves), axis=1))
 
     @cached_property
     def gains(self) -> dict[str, Difference]:
         """The sites are one family of tests."""
-        pairs = {
-            s: (self._finals("federated", s), self._finals("local", s)) for s in self._example.record.sites
-        }
+        pairs = {row: (self._finals("federated", row), self._finals("local", row)) for row in self._rows}
         return statistics.family(pairs, self._example.metric.direction)
 
     def labels(self, site: str) -> tuple[float, float | None]:
         """What the site spent alone, and how many of its own labels give it that score in the federation."""
         seeds = sorted(self._finals("federated", site).keys() & self._finals("local", site).keys())
-        alone, joined = (
-            Curve(*np.mean(stacked([self.runs[sharing][seed].own_curve(site) for seed in seeds]), axis=1))
-            for sharing in ("local", "federated")
-        )
+        alone, joined = (self._mean_curve(sharing, site, seeds) for sharing in ("local", "federated"))
         direction = self._example.metric.direction
         return float(alone.labels[-1]), statistics.labels_to_reach(*joined, alone.scores[-1], direction)
 

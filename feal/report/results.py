@@ -1,7 +1,8 @@
 """What a run's or a benchmark's folder holds, arranged for reading."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,14 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feal.data import Roster
 from feal.errors import FealError, InputError, did_you_mean
 from feal.maths.arrays import Array
+from feal.report import words
 from feal.report.metrics import Metric
 from feal.report.tasks import TASKS, TaskView
 from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunFolder, RunRecord
 
 POOLED = ""
 DEFAULT_CONTROL = "random"
+COUNTED_SAMPLES = (
+    "An earlier feal stored these intervals, and counted samples. They are too narrow if a patient has "
+    "several. From the next cycle on, intervals count patients."
+)
+MOST_CAVEATS = 3
 
 
 class Curve(NamedTuple):
@@ -89,6 +97,41 @@ class Run:
         held = self.cycles[-1].holdings.get(site)
         return self.record.sites[site].test + (held.audit if held else 0)
 
+    @property
+    def pooled_tested(self) -> int:
+        return sum(map(self.tested, self.site_finals()))
+
+    @property
+    def disputed(self) -> int:
+        """How many audit samples were waiting for review when the last cycle was scored."""
+        return sum(held.disputed for held in self.cycles[-1].holdings.values()) if self.cycles else 0
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said beside every score."""
+        left_out = (
+            f"The score leaves out {words.count(self.disputed, 'audit sample')} waiting for review, on which "
+            "readers disagree."
+        )
+        return [*self.record.caveats, *[left_out] * bool(self.disputed)]
+
+    def intervals(self, cycle: int | None = None) -> dict[str, tuple[float, float]]:
+        """By metric. Those that counted samples are withheld once patients are known to repeat."""
+        record = self.cycles[(cycle or len(self.cycles)) - 1]
+        return {} if record.patients is None and self._patients_repeat else record.intervals
+
+    @property
+    def interval_caveats(self) -> list[str]:
+        return (
+            [COUNTED_SAMPLES] if self.cycles and self.cycles[-1].patients is None and self.intervals() else []
+        )
+
+    @cached_property
+    def _patients_repeat(self) -> bool:
+        if (patients := self.cycles[-1].patients) is None:
+            return self.record.experiment.data.group not in ("auto", "none")
+        return patients < self.pooled_tested
+
     def site_finals(self) -> dict[str, float]:
         """Of the sites that were tested in the last cycle, without one that is held out."""
         sites = [site for site in self.record.sites if site != self.held_out]
@@ -134,8 +177,33 @@ class Run:
                 )
         return np.diff(held, axis=1)
 
-    def cost(self, field: str) -> float:
-        return float(sum(getattr(cost, field) for cycle in self.cycles for cost in cycle.costs.values()))
+    def cost(self, field: str, counts: Callable[[str], bool] = lambda phase: True) -> float:
+        """Over all cycles, of the phases that count."""
+        costs = (cost for cycle in self.cycles for phase, cost in cycle.costs.items() if counts(phase))
+        return float(sum(getattr(cost, field) for cost in costs))
+
+
+def caveats_of(runs: Iterable[Run]) -> list[str]:
+    """Each seed may word the same caveat with other counts, so only the first few are given."""
+    found = list(dict.fromkeys(caveat for run in runs for caveat in run.caveats))
+    more = [f"Other trials have {words.count(len(found) - MOST_CAVEATS, 'further caveat')}."]
+    return found[:MOST_CAVEATS] + more * (len(found) > MOST_CAVEATS)
+
+
+def dealt_anew(runs: Collection[Run]) -> bool:
+    """Whether each seed dealt the samples to sites anew, so that a site's name means nothing across seeds."""
+    by_seed = list({run.record.experiment.seed: run for run in runs}.values())
+    if len(by_seed) < 2:
+        return False
+    data, sites = by_seed[0].record.experiment.data, by_seed[0].record.sites
+    names = [name for name, site in sites.items() if not site.parts]
+    if len(names) < 2 or not all(re.fullmatch(r"site-\d+", name) for name in names):
+        return False
+    if data.source == "digits":  # Its sites are named so, but are the same in every seed.
+        return data.site == "none"
+    # A user's own sites may be named so too, but then they keep their samples.
+    first, second = (Roster.read(run.folder.site(names[0])) for run in by_seed[:2])
+    return not (first and second and set(first.ids) == set(second.ids))
 
 
 def stacked(curves: Sequence[Curve]) -> Curve:

@@ -1,7 +1,8 @@
 """The page of one run."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from feal.config import Experiment, parsing
 from feal.report import canvas, charts, closing, diagnostics, errors, outlines, samples, verdict, words
 from feal.report.canvas import Look
 from feal.report.charts import Line
+from feal.report.metrics import Metric
 from feal.report.page import Chapter, Figure, Page, Section
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
@@ -17,7 +19,7 @@ from feal.storage.records import strategy_label
 
 def page(run: Run) -> Page:
     experiment = run.record.experiment
-    sections = [_learning(run), *details(run), _costs(run)] if run.cycles else []
+    sections = [qualified(_learning(run), run.caveats), *details(run), _costs(run)] if run.cycles else []
     return Page(
         run.record.title,
         [
@@ -31,6 +33,17 @@ def page(run: Run) -> Page:
         notes(run),
         [Chapter([*sections, provenance(experiment, run.record.versions)])],
     )
+
+
+def qualified(section: Section, caveats: Sequence[str]) -> Section:
+    """A section of scores, with the caveats beside each of its tables and figures."""
+    blocks = [
+        replace(block, caveats=[*caveats, *block.caveats])
+        if isinstance(block, Table)
+        else replace(block, reading=" ".join([block.reading, *caveats]))
+        for block in section.blocks
+    ]
+    return replace(section, blocks=blocks)
 
 
 def facts(run: Run) -> list[str]:
@@ -65,7 +78,8 @@ def absences(run: Run) -> list[str]:
 def details(run: Run) -> list[Section]:
     """The sections that a benchmark also shows, for one of its trials."""
     pictures = [outlines.section(run)] if run.task.outlines else []
-    return [*pictures, _classes(run), errors.section(run), diagnostics.section(run), samples.section(run)]
+    scored = _classes(run), errors.section(run), diagnostics.section(run)
+    return [*pictures, *(qualified(section, run.caveats) for section in scored), samples.section(run)]
 
 
 def _learning(run: Run) -> Section:
@@ -78,22 +92,45 @@ def _learning(run: Run) -> Section:
         [[c.cycle, c.labels, c.rounds, *map(run.scores(cycle=c.cycle).get, names)] for c in run.cycles],
         folded=True,
     )
-    return Section("Learning", [*_curves(run), closing.sites_table(run), cycles])
+    return Section("Learning", [*_curves(run), closing.sites_table(run), *_intervals(run), cycles])
+
+
+def _intervals(run: Run) -> Iterator[Table]:
+    if not (names := list(run.intervals())):
+        return
+    columns = [Column("Cycle", WHOLE), Column("Labels", WHOLE)]
+    columns += [Column(Metric.named(name).title + end) for name in names for end in ("", " low", " high")]
+    rows: list[list[Value]] = [[cycle.cycle, cycle.labels] for cycle in run.cycles]
+    for cycle, row in enumerate(rows, 1):
+        for name in names:
+            row += [run.scores(cycle=cycle).get(name), *run.intervals(cycle).get(name, (None, None))]
+    reading = "The pooled scores after each cycle, with the ends of their 95% intervals."
+    yield Table("intervals", "Intervals", reading, columns, rows, folded=True, caveats=run.interval_caveats)
+
+
+def _pooled_curve(run: Run, name: str, title: str) -> Figure:
+    cycles = [cycle.cycle for cycle in run.cycles if run.headline in run.scores(cycle=cycle.cycle)]
+    ends = np.array([run.intervals(cycle).get(run.headline, (np.nan, np.nan)) for cycle in cycles]).T
+    band = None if np.isnan(ends).all() else ends
+    series = [Line("without ω", diagnostics.variant_look(run, False), *run.curve(plain=True))]
+    series += [Line("with ω", diagnostics.variant_look(run, True), *run.curve())] * run.calibrated
+    series[-1] = series[-1]._replace(band=band)
+    reading = [f"{run.metric.title} on all sites' test sets together, after each cycle."]
+    if band is None:
+        reading.append("It has no interval, and small steps up or down may be chance.")
+    else:
+        reading += ["The band is each cycle's 95% interval.", *run.interval_caveats]
+    svg = charts.lines(series, "Labels, all sites", f"Pooled {run.metric.title}")
+    return Figure(name, title, " ".join(reading), svg)
 
 
 def _curves(run: Run) -> Iterator[Figure]:
     metric = run.metric.title
     if not len(run.curve().labels):
         return
-    pooled = [Line("with ω", diagnostics.variant_look(run, True), *run.curve())] if run.calibrated else []
-    pooled.insert(0, Line("without ω", diagnostics.variant_look(run, False), *run.curve(plain=True)))
-    yield Figure(
-        "learning-curve",
-        "Learning curve",
-        f"{metric} on all sites' test sets together, after each cycle. One seed has no band, so small steps "
-        "up or down may be chance.",
-        charts.lines(pooled, "Labels, all sites", f"Pooled {metric}"),
-    )
+    yield _pooled_curve(run, "learning-curve", "Learning curve")
+    if run.headline not in run.intervals() and "uar" in run.intervals():
+        yield _pooled_curve(replace(run, chosen=Metric.named("uar")), "uar-curve", "Learning curve of UAR")
     curves = {site: curve for site in run.record.sites if len((curve := run.curve(site)).labels)}
     if len(curves) < 2:
         return
@@ -157,6 +194,8 @@ def _costs(run: Run) -> Section:
     sums = {phase: np.sum(spent, axis=0) for phase, spent in phases.items()}
     if not sums:
         return Section("Cost", [])
+    learning = [spent for phase, spent in sums.items() if phase != "evaluate"]
+    totals = {"total without evaluation": learning, "total": list(sums.values())}
     table = Table(
         "costs",
         "Time and traffic",
@@ -166,7 +205,7 @@ def _costs(run: Run) -> Section:
             *(Column("MB to sites", ",.2f"), Column("MB from sites", ",.2f")),
         ],
         [[phase, *spent.tolist()] for phase, spent in sums.items()],
-        [["total", *np.sum(list(sums.values()), axis=0).tolist()]],
+        [[name, *np.sum(spent, axis=0).tolist()] for name, spent in totals.items() if spent],
     )
     return Section("Cost", [table])
 

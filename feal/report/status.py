@@ -1,8 +1,8 @@
-"""Where a study stands: who is waited for, the score, and whether more labels will help."""
+"""Where a study stands: who is waited for, the score, and the learning curve."""
 
 from pathlib import Path
-from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from feal.annotation.readers import Agreement
@@ -10,16 +10,12 @@ from feal.annotation.standing import Standing, site_folders
 from feal.report import words
 from feal.report.metrics import Metric
 from feal.report.results import Run
+from feal.report.table import TEXT, WHOLE, Column, Table, Value
 from feal.storage import store
 from feal.storage.records import CycleRecord, RunFolder
 
-Advice = Literal["more", "enough", "unknown"]
-SETTLED = 0.94
-"""The κ from which more labels are not expected to help. docs/results.md has how often that is wrong."""
-_ADVICE = {
-    "more": "More labels are likely to help.",
-    "enough": "The predictions have settled, so more labels are unlikely to help much.",
-}
+MOST_ROWS = 12
+"""Of the learning curve in a terminal."""
 
 
 class SiteStatus(BaseModel):
@@ -35,6 +31,17 @@ class Score(BaseModel):
     high: float | None
     """The ends of its 95% interval."""
 
+    def text(self) -> str:
+        return f"{self.value:.3f}" + ("" if self.low is None else f" ({self.low:.3f} to {self.high:.3f})")
+
+
+class Point(BaseModel):
+    """One cycle on the learning curve."""
+
+    cycle: int
+    labels: int
+    scores: list[Score]
+
 
 class Status(BaseModel):
     """`feal status --json`. A real centre's folder knows of its own queue alone."""
@@ -44,10 +51,16 @@ class Status(BaseModel):
     cycles_planned: int | None = None
     labels: int = 0
     tested: int = 0
+    patients: int | None = None
+    """Those of the `tested` samples. It is not known of a cycle that an earlier feal ran."""
+    disputed: int = 0
+    """Audit samples that wait for review, and are not in the scores."""
     scores: list[Score] = Field(default_factory=list)
-    changed: float | None = None
-    kappa: float | None = None
-    advice: Advice = "unknown"
+    caveats: list[str] = Field(default_factory=list)
+    curve: list[Point] = Field(default_factory=list)
+
+    def text(self) -> str:
+        return "\n\n".join(filter(None, ["\n".join(map(words.printable, self.sentences())), self._table()]))
 
     def sentences(self) -> list[str]:
         done = [
@@ -56,7 +69,7 @@ class Status(BaseModel):
         ]
         if self.cycles_planned is None:
             return self.waiting() or ["No sample is waiting for a label."]
-        return [*done, *self.waiting(), *(self.scored() + self.prospects() if self.cycles_done else ())]
+        return [*done, *self.waiting(), *(self.scored() if self.cycles_done else ())]
 
     def waiting(self) -> list[str]:
         said = []
@@ -73,7 +86,9 @@ class Status(BaseModel):
         return said
 
     def scored(self) -> list[str]:
-        return [
+        if not self.scores:
+            return ["There is no score, since no site has test or audit labels."]
+        said = [
             f"{Metric.named(score.metric).title} is {score.value:.3f}"
             + (
                 "."
@@ -81,23 +96,40 @@ class Status(BaseModel):
                 else f", with a 95% interval from {score.low:.3f} to {score.high:.3f}."
             )
             for score in self.scores
-        ] or ["There is no score, since no site has test or audit labels."]
+        ]
+        return [*said, f"That is on {self.test_set()}.", *self.caveats]
 
-    def prospects(self) -> list[str]:
-        if self.changed is None:
-            return []
-        changed = f"The last cycle changed {self.changed:.1%} of the predictions (κ = {self.kappa:.2f})."
-        is_split = (self.advice == "enough") != ((self.kappa or 0) >= SETTLED)
-        before = f" The cycle before changed {'fewer' if self.advice == 'enough' else 'more'}." * is_split
-        return [f"{changed}{before} {_ADVICE[self.advice]}"]
+    def test_set(self) -> str:
+        samples = words.count(self.tested, "test sample")
+        repeat = self.patients is not None and self.patients < self.tested
+        return f"{samples} of {words.count(self.patients or 0, 'patient')}" if repeat else samples
 
+    def chart(self) -> dict[str, object] | None:
+        """The learning curve for the labelling page, of the first score that has an interval."""
+        if len(self.curve) < 2:
+            return None
+        last = self.curve[-1].scores
+        name = next((score for score in last if score.low is not None), last[0]).metric
+        points = [
+            {"labels": point.labels, "text": score.text(), **score.model_dump(exclude={"metric"})}
+            for point in self.curve
+            for score in point.scores
+            if score.metric == name
+        ]
+        return {"title": Metric.named(name).title, "points": points}
 
-def advice(cycles: list[CycleRecord]) -> Advice:
-    """By the mean κ of the last two cycles, since one can be high by chance."""
-    kappas = [cycle.kappa for cycle in cycles[-2:] if cycle.kappa is not None]
-    if not kappas or cycles[-1].kappa is None:
-        return "unknown"
-    return "enough" if sum(kappas) / len(kappas) >= SETTLED else "more"
+    def _table(self) -> str:
+        if len(self.curve) < 2:
+            return ""
+        names = [score.metric for score in self.curve[-1].scores]
+        rows: list[list[Value]] = []
+        for place in np.unique(np.linspace(0, len(self.curve) - 1, MOST_ROWS).round().astype(int)):
+            point = self.curve[place]
+            texts = {score.metric: score.text() for score in point.scores}
+            rows.append([point.cycle, point.labels, *map(texts.get, names)])
+        columns = [Column("Cycle", WHOLE), Column("Labels", WHOLE)]
+        columns += [Column(Metric.named(name).title, TEXT) for name in names]
+        return "The learning curve, with 95% intervals:\n" + Table("", "", "", columns, rows).text()
 
 
 def read(folder: Path) -> Status:
@@ -111,17 +143,24 @@ def of_run(run: Run) -> Status:
     told = store.read_json(folder.waiting_file)["unanswered"] if folder.waiting_file.exists() else {}
     sites = {name: SiteStatus(unanswered=count) for name, count in told.items()}
     sites |= _at_hand(folder.path) if query.oracle == "human" else {}
-    status = Status(
-        sites=sites, cycles_done=len(run.cycles), cycles_planned=query.cycles, advice=advice(run.cycles)
-    )
+    status = Status(sites=sites, cycles_done=len(run.cycles), cycles_planned=query.cycles)
+    status.caveats = [*run.caveats, *run.interval_caveats]
     if run.cycles:
-        last, scores = run.cycles[-1], run.scores()
-        status.labels, status.changed, status.kappa = last.labels, last.changed, last.kappa
-        status.tested = sum(map(run.tested, run.site_finals()))
-        for name in filter(scores.__contains__, dict.fromkeys([run.task.headline, *last.intervals])):
-            low, high = last.intervals.get(name, (None, None))
-            status.scores.append(Score(metric=name, value=scores[name], low=low, high=high))
+        last = run.cycles[-1]
+        status.labels, status.tested, status.patients = last.labels, run.pooled_tested, last.patients
+        status.disputed, status.scores = run.disputed, _scores(run, last)
+        points = (Point(cycle=c.cycle, labels=c.labels, scores=_scores(run, c)) for c in run.cycles)
+        status.curve = [point for point in points if point.scores]
     return status
+
+
+def _scores(run: Run, cycle: CycleRecord) -> list[Score]:
+    """The headline first, and then the others that have an interval."""
+    values, intervals, found = run.scores(cycle=cycle.cycle), run.intervals(cycle.cycle), []
+    for name in filter(values.__contains__, dict.fromkeys([run.task.headline, *cycle.intervals])):
+        low, high = intervals.get(name, (None, None))
+        found.append(Score(metric=name, value=values[name], low=low, high=high))
+    return found
 
 
 def _at_hand(folder: Path) -> dict[str, SiteStatus]:

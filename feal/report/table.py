@@ -61,6 +61,8 @@ class Table:
     """By (row, column): 1 for a real gain, -1 for a real loss."""
     folded: bool = False
     bold: Collection[tuple[int, int]] = ()
+    caveats: Sequence[str] = ()
+    """They go into the exported files too, which are read without the page."""
 
     def cells(self, foot: bool = False) -> Iterator[list[Cell]]:
         for r, row in enumerate(self.totals if foot else self.rows):
@@ -109,6 +111,8 @@ class Table:
             *body,
             r"\bottomrule",
         ]
+        note = rf"\multicolumn{{{len(self.columns)}}}{{p{{0.9\linewidth}}}}"
+        lines += [rf"{note}{{{words.printable(text).translate(_LATEX)}}} \\" for text in self.caveats]
         return "\n".join([*lines, r"\end{tabular}", ""])
 
     def csv(self) -> tuple[list[str], list[list[object]]]:
@@ -124,4 +128,6 @@ class Table:
                     line += [value.mean, *(value.bounds or (None, None))]
                 else:
                     line += [value, None, None] if wide else [value]
+        if self.caveats:
+            return [*header, "Caveat"], [[*line, " ".join(self.caveats)] for line in lines]
         return header, lines

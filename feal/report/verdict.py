@@ -15,22 +15,22 @@ def of_run(run: Run) -> list[str]:
         return ["No cycle has finished yet.", *standing.waiting(), RESUME]
     labels, name = words.count(run.cycles[-1].labels, "label"), run.metric.title
     if run.final is not None:
-        said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *_interval(run), *_details(run, name)]
+        said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *run.caveats]
+        said += [*_interval(run, standing.test_set()), *_details(run, name)]
     elif any(site.test for site in run.record.sites.values()):
         said = [f"Trained on {labels}, with no score: no site with a test set answered in the last cycle."]
     else:
         said = [f"Trained on {labels}, with no score: no site has a test set."]
     if len(run.cycles) < planned:
         said.append(f"This is cycle {len(run.cycles)} of the {planned} planned.")
-    said += [*standing.waiting(), *standing.prospects()]
+    said += standing.waiting()
     return [*said, "One run cannot show that a strategy is better than another; feal benchmark can."]
 
 
-def _interval(run: Run) -> list[str]:
-    if not (ends := run.cycles[-1].intervals.get(run.headline)):
+def _interval(run: Run, tested: str) -> list[str]:
+    if not (ends := run.intervals().get(run.headline)):
         return []
-    tested = words.count(sum(map(run.tested, run.site_finals())), "test sample")
-    return [f"On {tested}, its 95% interval is from {ends[0]:.3f} to {ends[1]:.3f}."]
+    return [f"On {tested}, its 95% interval is from {ends[0]:.3f} to {ends[1]:.3f}.", *run.interval_caveats]
 
 
 def _details(run: Run, name: str) -> list[str]:
@@ -52,6 +52,11 @@ def _details(run: Run, name: str) -> list[str]:
 
 
 def of_comparison(group: Comparison) -> list[str]:
+    headline, *rest = _findings(group)
+    return [headline, *group.caveats, *rest]
+
+
+def _findings(group: Comparison) -> list[str]:
     name, ceiling = group.metric.title, group.estimate(CEILING)
     bound = [f"With all labels, {name} is {words.estimate(ceiling)}."] if ceiling else []
     if not group.finals:

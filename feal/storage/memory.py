@@ -1,14 +1,36 @@
 """The arrays that a site keeps between messages."""
 
+import json
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from feal.errors import FealError
 from feal.maths.arrays import Arrays
-from feal.storage import store
+from feal.storage import records, store
 
 Mark = tuple[int, int]
 """A cycle, and a round within it."""
+
+
+class SetThreshold(BaseModel):
+    """What a site's test and audit labels say of one model's prediction sets."""
+
+    model: int
+    """The model's `checksum`."""
+    patients: int
+    set_from: float | None
+    """None where the patients are too few for the coverage."""
+
+
+def checksum(weights: Arrays, omega: list[float] | None, coverage: float) -> int:
+    """Tells a model from one that was trained again, or in another run."""
+    value = zlib.crc32(json.dumps([omega, coverage]).encode())
+    for name in sorted(weights):
+        value = zlib.crc32(weights[name].tobytes(), value)
+    return value
 
 
 class Memory:
@@ -63,17 +85,22 @@ class Memory:
         file = self._own_file(cycle)
         return self._read(file) if file.exists() else {}
 
-    def save_probe(self, cycle: int, arrays: Arrays) -> None:
-        """Keep a cycle's predictions on a part of the pool, to compare the next cycle's with."""
-        store.write_arrays(self._probe_file(cycle), arrays)
-        self.forget_probes(but=[cycle - 1, cycle])
+    def save_set_threshold(self, cycle: int, found: SetThreshold) -> None:
+        """The cycle before keeps its own, since its model is the run's until this cycle is saved."""
+        store.write_json(self._sets_file(cycle), found.model_dump())
+        self._discard("sets-*", map(self._sets_file, (cycle - 1, cycle)))
+        self.forget_probes()
 
-    def probe(self, cycle: int) -> Arrays:
-        file = self._probe_file(cycle)
-        return self._read(file) if file.exists() else {}
+    def set_threshold(self, cycle: int, model: int) -> SetThreshold | None:
+        """None unless the site has evaluated the model with this `checksum`."""
+        if not (file := self._sets_file(cycle)).is_file():
+            return None
+        found = records.parse(SetThreshold, store.read_json(file), file)
+        return found if found.model == model else None
 
     def forget_probes(self, but: Iterable[int] = ()) -> None:
-        self._discard("probe-*", map(self._probe_file, but))
+        """Delete the predictions on the pool that an earlier feal kept."""
+        self._discard("probe-*", ())
 
     def saved_global(self, cycle: int) -> Arrays | None:
         file = self._global_file(cycle)
@@ -85,8 +112,8 @@ class Memory:
     def _own_file(self, cycle: int) -> Path:
         return self._folder / f"personal-{cycle}.safetensors"
 
-    def _probe_file(self, cycle: int) -> Path:
-        return self._folder / f"probe-{cycle}.safetensors"
+    def _sets_file(self, cycle: int) -> Path:
+        return self._folder / f"sets-{cycle}.json"
 
     def _global_file(self, cycle: int) -> Path:
         return self._folder / f"global-{cycle}.safetensors"

@@ -139,9 +139,8 @@ class CycleRecord(BaseModel):
     scores: list[Score] = Field(default_factory=list)
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """At 95%, for the sampling of the test set, of some of the delivered model's pooled scores."""
-    changed: float | None = None
-    kappa: float | None = None
-    """The share of predictions on the pools that changed in this cycle, and Cohen's κ with the one before."""
+    patients: int | None = None
+    """How many the pooled test set has. None where an earlier feal's intervals counted samples instead."""
     diagnostics: list[Diagnostics] = Field(default_factory=list)
     costs: dict[str, Cost] = Field(default_factory=dict)
     absent: dict[str, list[str]] = Field(default_factory=dict)
@@ -197,6 +196,8 @@ class Limits(BaseModel):
     regions: list[Region] = Field(default_factory=list)
     set_from: float | None = None
     """A prediction set holds the classes with at least this probability."""
+    sets_count_patients: bool = False
+    """False where an earlier feal found `set_from` as if each sample were a patient."""
 
 
 class ModelRecord(Limits, WithExperiment):

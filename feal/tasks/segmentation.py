@@ -24,7 +24,7 @@ class Segmentation(Task):
     headline, headline_title = "dice", "Dice"
     per_pixel = True
     regulariser = 1e-3
-    watched, shown = 8, 50
+    shown = 50
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "query.noise": (0,),
         "model.head": ("edl", "softmax"),

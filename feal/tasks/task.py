@@ -36,8 +36,6 @@ class Task(ABC):
     multilabel = False
     first_logit = 0.0
     """About which the evidential head's logits start."""
-    watched = 300
-    """On how many of a site's samples each cycle's predictions are compared with the last one's."""
     shown = 200
     """How many of the chosen samples, and of the others, the report shows of a query."""
 

@@ -16,7 +16,7 @@ ON_FOREGROUND = 0.5
 
 
 class VolumeSegmentation(Segmentation):
-    watched, shown = 2, 4
+    shown = 4
     # The background first pushes a small structure's logit down. Below 0 its evidence has almost no gradient.
     first_logit = 3.0
 

@@ -29,11 +29,11 @@ def annotate(
 
 
 def status(folder: Folder, json: Annotated[bool, Option("--json", help="For programs.")] = False) -> None:
-    """Say who is waited for, the score so far, and whether more labels are likely to help."""
-    from feal.report import status, words
+    """Say who is waited for, the score so far, and the learning curve."""
+    from feal.report import status
 
     now = status.read(folder.expanduser().absolute())
-    print(now.model_dump_json(indent=1) if json else "\n".join(map(words.printable, now.sentences())))
+    print(now.model_dump_json(indent=1) if json else now.text())
 
 
 def erase(folder: Folder, sample: Annotated[str, Argument(metavar="ID")], site: Site = None) -> None:

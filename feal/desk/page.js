@@ -1,6 +1,7 @@
 // The queue: which sample is shown, and what a key or a click does. The page moves on only once the server has saved.
 
 import { Brush, colour } from "./brush.js";
+import { drawCurve } from "./curve.js";
 import * as slices from "./slices.js";
 import { element, magnify, show } from "./stage.js";
 
@@ -167,6 +168,7 @@ async function rest() {
   [$("labelling").hidden, $("resting").hidden, $("activity").hidden] = [true, false, !running];
   $("headline").textContent = running ? "Training on your labels" : queue.items.some(wanted) ? "New samples are waiting." : "Nothing is left to label here.";
   $("sentences").replaceChildren(...(running ? [] : study.sentences).map((sentence) => element("li", {}, sentence)));
+  drawCurve($("curve"), running ? null : study.curve);
   [$("share").value, $("doing").textContent] = [share, text];
   $("return").hidden = running || !previous();
   $("onward").hidden = running || (elsewhere < 0 && !study.can_run);

@@ -25,6 +25,7 @@ PAGE = {
     "stage.js": "stage.js",
     "brush.js": "brush.js",
     "slices.js": "slices.js",
+    "curve.js": "curve.js",
 }
 LARGEST_REQUEST = 16 << 20
 HEADERS = {
@@ -100,6 +101,7 @@ def _study(folder: Path, sites: list[str], runner: Runner, annotator: str) -> AP
             "sites": sites,
             "annotator": annotator,
             "sentences": now.sentences(),
+            "curve": now.chart(),
             "can_run": runner.able and remains,
             "activity": activity,
         }

@@ -1,6 +1,5 @@
 """`feal cache`."""
 
-import re
 import shutil
 import time
 from dataclasses import dataclass
@@ -53,8 +52,9 @@ class Entry:
 
 def entries(root: Path) -> list[Entry]:
     """Only folders of the names that feal gives, and no link: FEAL_CACHE may be a folder with other uses."""
-    decoded = (path for path in root.glob("decoded/*") if re.fullmatch(r"[0-9a-f]{32}", path.name))
-    folders = [*decoded, *(root / "downloads" / name for name in BUILT_IN)]
+    from feal.data.cache import slots
+
+    folders = [*slots(root), *(root / "downloads" / name for name in BUILT_IN)]
     own = (f for f in folders if f.is_dir() and not f.is_symlink() and not f.parent.is_symlink())
     return sorted(map(Entry.at, own), key=lambda entry: -entry.size)
 
@@ -91,8 +91,12 @@ def cache(
 
 
 def _removed(entry: Entry) -> bool:
+    from feal.data.cache import SUPPLIED
     from feal.storage import store
 
+    if (entry.folder / SUPPLIED).exists():
+        print(f"{entry.name} is kept, since feal did not download it. To remove it, delete {entry.folder}.")
+        return False
     try:
         with store.exclusive(entry.folder):
             shutil.rmtree(entry.folder)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -21,9 +22,12 @@ from feal.storage import store
 
 # Raise this whenever a reader would decode the same files differently.
 DECODING = 4
+SUPPLIED = ".supplied"
+"""Marks the folder of a built-in set whose files a person has put there."""
 
 
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
+_provisional: ContextVar[Path | None] = ContextVar("provisional", default=None)
 
 
 def root() -> Path:
@@ -41,6 +45,48 @@ def scratch() -> Iterator[Path]:
             yield Path(folder)
         finally:
             _scratch.reset(token)
+
+
+@contextmanager
+def provisional(subject: object) -> Iterator[Callable[[], None]]:
+    """Within this block, what is newly decoded is removed afterwards, unless the given function is called.
+
+    It lies in a slot of the cache meanwhile, so that whatever a crash leaves is cleared like any other.
+    """
+    folder = slot(["provisional", subject])
+
+    def keep() -> None:
+        for version in list(folder.glob("*/[!.]*")):
+            with store.exclusive(lasting := folder.parent / version.parent.name, wait=-1):
+                _empty(lasting)
+                version.rename(lasting / version.name)
+
+    with store.exclusive(folder, wait=-1):
+        token = _provisional.set(folder)
+        try:
+            _empty(folder)
+            yield keep
+        finally:
+            _provisional.reset(token)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def slots(cache: Path) -> list[Path]:
+    """Only folders of the names that feal gives: FEAL_CACHE may be a folder with other uses."""
+    named = (path for path in cache.glob("decoded/*") if re.fullmatch(r"[0-9a-f]{32}", path.name))
+    return [path for path in named if path.is_dir() and not path.is_symlink()]
+
+
+def clear_decoded(cache: Path) -> None:
+    """Remove all decoded data and features. Any may hold a given sample, by another path or at another size."""
+    for folder in slots(cache):
+        with store.exclusive(folder, wait=-1):
+            shutil.rmtree(folder)
+
+
+def _empty(folder: Path) -> None:
+    for old in folder.iterdir():
+        shutil.rmtree(old, ignore_errors=True)
 
 
 def digest(*parts: object) -> str:
@@ -113,11 +159,14 @@ def slot(subject: object) -> Path:
 def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> Entry:
     """What `build` wrote and returned for `subject`. A new `version` of a subject replaces the old."""
     folder = slot(subject)
+    if apart := _provisional.get():
+        with suppress(OSError, ValueError, KeyError, FealError):
+            return _open(folder / version)
+        folder = apart / folder.name
     with store.exclusive(folder, wait=-1):
         with suppress(OSError, ValueError, KeyError, FealError):
             return _open(folder / version)
-        for old in folder.iterdir():
-            shutil.rmtree(old, ignore_errors=True)
+        _empty(folder)
         try:
             _build(folder / version, build)
         except BaseException:

@@ -63,8 +63,12 @@ def embedded(
     encoder: Encoder,
     settings: Sequence[str] = ("none",),
     on_progress: OnProgress | None = None,
+    erased: Sequence[int] = (),
 ) -> Dataset:
-    """The same samples as rows of features: side by side, a mean over the views of each of `settings`."""
+    """The same samples as rows of features: side by side, a mean over the views of each of `settings`.
+
+    The rows `erased` are zero, so that the cache holds nothing of them.
+    """
     pictures = dataset.inputs
     if not isinstance(pictures, Pictures) or dataset.masks:
         raise InputError(
@@ -73,14 +77,16 @@ def embedded(
     groups = [views_of(setting, pictures.shape) for setting in settings]
     needed = list(dict.fromkeys(view for group in groups for view in group))
     subject, count = (
-        ["embedded", encoder.key, pictures.shape, cache.digest(dataset.digests)],
+        ["embedded", encoder.key, pictures.shape, cache.digest(dataset.digests, *erased)],
         len(pictures.values),
     )
 
     def encode(view: str, writer: cache.Writer) -> dict[str, Any]:
         size = 1 if pictures.modality == "volume" else BATCH
         for start in range(0, count, size):
-            writer.append("features", _batch(pictures, start, size, view, encoder))
+            features = _batch(pictures, start, size, view, encoder)
+            features[np.isin(start + np.arange(len(features)), erased)] = 0
+            writer.append("features", features)
             if on_progress:
                 on_progress(needed.index(view) * count + min(start + size, count), len(needed) * count)
         return {}

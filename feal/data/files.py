@@ -15,7 +15,8 @@ AUDIO = (".wav", ".flac", ".ogg")
 DICOM = (".dcm", ".dicom", ".ima")
 MEDIA = IMAGES + VOLUMES + AUDIO + DICOM
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")
-TABLES = (*SPREADSHEETS, ".tab", ".parquet")
+GZIPPED = (".csv.gz", ".tsv.gz")
+TABLES = (*SPREADSHEETS, *GZIPPED, ".tab", ".parquet")
 
 
 def has_suffix(name: str | Path, suffixes: tuple[str, ...]) -> bool:
@@ -52,6 +53,11 @@ def stem(name: str) -> str:
     """The last part of a path without its media suffix, `.nii.gz` included."""
     name = name.rpartition("/")[2]
     return next((name[: -len(suffix)] for suffix in MEDIA if name.lower().endswith(suffix)), name)
+
+
+def unzipped(path: Path) -> Path:
+    """The name that a gzipped table would have when unpacked."""
+    return path.with_suffix("") if has_suffix(path, GZIPPED) else path
 
 
 def is_litter(name: str) -> bool:
@@ -99,6 +105,10 @@ class Finder:
         """An absolute path, which may not exist if nothing fits."""
         matches = self.matches(cell)
         return matches[0] if len(matches) == 1 else self._direct(cell)
+
+    def with_suffix(self, cell: str) -> str | None:
+        """The file that a cell names but for its suffix, without searching for it."""
+        return next(filter(os.path.isfile, (self._direct(cell + suffix) for suffix in self._suffixes)), None)
 
     def _direct(self, cell: str) -> str:
         return os.path.normpath(os.path.join(self._start, cell.replace("\\", "/")))  # noqa: PTH118

@@ -49,12 +49,18 @@ _OPENINGS = {b"\n@relation": "ARFF", b"\n@problemname": "sktime's .ts format"}
 
 def refuse(path: Path) -> None:
     """Raises if the file's suffix, or else its start, shows a format that is not read."""
-    if files.has_suffix(path, files.MEDIA):
+    if files.has_suffix(path, files.MEDIA + files.GZIPPED):
         return
     if files.has_suffix(path, ARCHIVES):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file inside.")
     if name := _BY_SUFFIX.get(path.suffix.lower()) or _by_content(path):
         raise InputError(f"{path} is {name}, which feal does not read. {(_MEDIA | _OTHERS)[name][1]}.")
+
+
+def fault(path: str) -> str | None:
+    """The end of a sentence about files like this one, if their suffix is of a format that is not read."""
+    name = _BY_SUFFIX.get(Path(path).suffix.lower())
+    return name and f"files in {name}, which feal does not read. {(_MEDIA | _OTHERS)[name][1]}."
 
 
 def refuse_commonest(root: Path, names: Iterable[str]) -> None:

@@ -34,6 +34,10 @@ def of_flags(flags: Array, names: list[str], source: str) -> list[str]:
     return list(np.array(texts, object)[codes.ravel()])
 
 
+def without_none(names: list[str]) -> list[str]:
+    return [name for name in names if LabelSet.named_in(name)]
+
+
 def lists_of_others(names: list[str]) -> str | None:
     """A sentence on classes such as `a, b` beside `a` and `b`."""
     parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]
@@ -55,9 +59,15 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
             targets[code] = coding.target(typed[code])
         except InputError as error:
             raise InputError(f"{where(table, int(np.argmax(codes == code)))}: {error}") from None
+    targets = targets[codes]
+    if "blanks" in table:
+        marks, typed = pd.factorize(table.pop("blanks").to_numpy(object))
+        notes += _read_blanks(targets, coding.targets(typed)[marks] == 1, coding.classes, config)
+    elif config.blank == "absent":
+        targets[dataset.column("label") == ""] = 0
     texts = np.array(of_flags(targets, coding.classes, config.source), object)
-    table["label"] = pd.Series(texts[codes], table.index, object)
-    if (blank := texts[codes] == "").any():
+    table["label"] = pd.Series(texts, table.index, object)
+    if (blank := texts == "").any():
         if dataset.classes and not listed:
             table = table[~blank]
             notes.append(f"{blank.sum()} samples have no known label, and are left out. {_UNLABELLED}")
@@ -70,6 +80,30 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
             )
     notes += _one_sided(targets[texts != ""], coding.classes, config.source)
     return replace(dataset, table=table, warnings=notes, classes=coding.classes, multilabel=True)
+
+
+def _read_blanks(targets: Array, blank: Array, names: list[str], config: DataConfig) -> list[str]:
+    """Sets the `blank` entries of `targets` to absent, if that is what they mean. Both are (N, labels)."""
+    if not blank.any():
+        return []
+    start = f"{blank.sum():,} of {blank.size:,} label entries are blank"
+    # Where the classes are listed, a row of blanks may be waiting for its annotator.
+    waiting = blank.all(axis=1) & (config.blank == "auto" and config.classes is not None)
+    blank = blank & ~waiting[:, None]
+    only_ticked = np.asarray(blank.any(axis=0) & (targets == 1).any(axis=0) & ~(targets == 0).any(axis=0))
+    if config.blank == "unknown" or (config.blank == "auto" and not only_ticked.any()):
+        return [
+            f"{start}, and are read as unknown: they count in no loss and no score. If a blank means absent, "
+            "set data.blank=absent."
+        ]
+    targets[blank] = 0
+    if config.blank == "absent":
+        return [f"{start}, and are read as absent, as data.blank says."]
+    return [
+        f"{start}, and are read as absent{', except in rows that are all blank' * bool(waiting.any())}, "
+        f"since '{names[only_ticked.argmax()]}' has 1s and blanks but no 0. If a blank means not known, set "
+        "data.blank=unknown."
+    ]
 
 
 def _names(dataset: Dataset, typed: list[str], listed: list[str] | None, source: str) -> list[str]:
@@ -103,7 +137,8 @@ def _one_sided(targets: Array, names: list[str], source: str) -> list[str]:
     never_absent = ~(targets == 0).any(axis=0)
     if len(targets) and never_absent.all():
         raise InputError(
-            f"In {source}, no label is ever absent. Blanks and -1 mean not known, so write 0 for absent."
+            f"In {source}, no label is ever absent. Set data.blank=absent if blanks mean that, or "
+            "write 0 for absent."
         )
     lacking = np.flatnonzero(never_absent | ~(targets == 1).any(axis=0)) if len(targets) else np.empty(0, int)
     shown = ", ".join(f"'{names[place]}'" for place in lacking[:10]) + ", …" * (len(lacking) > 10)

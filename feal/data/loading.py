@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import MAX_SITES, DataConfig
-from feal.data import feature_checks, label_sets, layouts, reading
+from feal.data import feature_checks, label_sets, label_texts, layouts, patients, reading
 from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
@@ -26,6 +26,7 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     _require_columns(dataset.table, request.config)
     listed = _fixed_classes(config)
+    dataset = label_texts.plain(dataset, config, listed)
     if (
         request.multilabel
         or dataset.multilabel
@@ -41,14 +42,13 @@ def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
     else:
         _tidy_labels(table, config, None if dataset.masks else classes, notes)
     _tidy_split(table, config, notes)
-    _tidy_groups(table, config, notes)
-    _require_unique_ids(table)
     if dataset.masks and classes and len(dataset.masks.classes) > len(classes):
         found = ", ".join(same[0] for same in dataset.masks.classes)
         raise InputError(f"data.classes names {len(classes)} classes, but the masks hold {found}.")
     if isinstance(dataset.inputs, Features) and dataset.inputs.headers:
         notes += feature_checks.warnings(dataset.inputs, table)
-    dataset = replace(dataset, table=table, warnings=notes, classes=classes)
+    dataset = patients.grouped(replace(dataset, table=table, warnings=notes, classes=classes), config)
+    _require_unique_ids(dataset.table)
     return replace(dataset, reading=reading.line(dataset, config))
 
 
@@ -182,22 +182,6 @@ def _test_on(table: pd.DataFrame, value: str) -> None:
     _put(table, "split", ["test" if key == wanted else "train" for key in keys], codes)
 
 
-def _tidy_groups(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
-    if "group" not in table:
-        return
-    if config.group == "none":
-        del table["group"]
-        return
-    codes, typed = pd.factorize(table["group"].to_numpy(object))
-    keys = [plain_name(text).casefold() for text in typed]
-    _put(table, "group", ["" if key in ("?", "na", "n/a", "nan", "null") else key for key in keys], codes)
-    count = table["volume"].nunique() if "volume" in table else len(table)
-    if "" not in keys and len(set(keys)) < 5 and count >= 50:
-        notes.append(
-            f"There are only {len(set(keys))} groups. If they are not patients, set data.group=none."
-        )
-
-
 def _require_unique_ids(table: pd.DataFrame) -> None:
     if (blank := table["id"] == "").any():
         raise InputError(f"{_first(table, blank)} has no id. Give it one, or set data.id=none.")
@@ -205,6 +189,7 @@ def _require_unique_ids(table: pd.DataFrame) -> None:
     if repeated.any():
         name = table["id"][repeated].iloc[0]
         raise InputError(
-            f"{_first(table, repeated)}: '{name}' is listed twice. Remove the repeat; or, if the column "
-            "names patients and not samples, give it as data.group."
+            f"{_first(table, repeated)}: '{name}' is listed twice. Remove the repeat, and write a sample's "
+            "several labels in one row, as a|b. If the column names patients, give it as data.group; if it "
+            "names neither, set data.id=none."
         )

@@ -126,10 +126,10 @@ def test_a_patients_own_value_never_leaves_the_site(save, whole, frame):
 
 
 def test_one_class_has_many_spellings_and_odd_names_are_names(save, whole):
-    labels = ["1", "1.0", " 1", "-1", "NA", "None", "Melanoma", "melanoma ", "<script>", "=1+1"]
+    labels = ["1", "1.0", " 1", "-2", "NA", "None", "Melanoma", "melanoma ", "<script>", "=1+1"]
     rows = "".join(f"00{i},{i % 3},{label}\n" for i, label in enumerate(labels))
     found = whole(save("t.csv", "id,x,label\n" + rows))
-    assert found.labels == ["1", "1", "1", "-1", "NA", "None", "Melanoma", "Melanoma", "<script>", "=1+1"]
+    assert found.labels == ["1", "1", "1", "-2", "NA", "None", "Melanoma", "Melanoma", "<script>", "=1+1"]
     assert [found.schema.index_of(label) for label in labels] == found.targets.tolist()
     assert found.ids[7] == "007"
     assert "'Melanoma' and 'melanoma' are merged" in found.warnings
@@ -157,7 +157,7 @@ def test_site_names_are_merged_and_stay_text(save, simulate, frame):
         (lambda f: f, {"features": ["dos"]}, "no column 'dos'.*'dose'"),
         (lambda f: f.rename(columns={"label": "class", "smoker": "outcome"}), {}, "Choose.*data.label"),
         (lambda f: f, {"classes": ["ill", "wel"]}, r"row \d+: 'well' is not in data.classes.*'wel'"),
-        (lambda f: f.assign(id=[1, *range(1, 80)]), {}, "row 3: '1' is listed twice"),
+        (lambda f: f.assign(id=[1, *range(1, 80)]), {"id": "id"}, "row 3: '1' is listed twice"),
         (lambda f: f.assign(site=["a"] * 79 + [""]), {}, "row 81 has no site"),
         (lambda f: f.assign(split=["train", "tset"] * 40), {}, "row 3: the split is 'tset'"),
         (lambda f: f.assign(split="test"), {}, "only test samples"),

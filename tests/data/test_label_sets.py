@@ -100,7 +100,7 @@ def test_chexperts_blank_and_uncertain_entries_are_not_known(tmp_path, save):
     expected = np.where(cells >= 0, cells, IGNORED)
     assert schema.classes == names
     np.testing.assert_array_equal(flags, expected[(expected != IGNORED).any(axis=1)])
-    assert "no known label, and are left out" in warnings[0]
+    assert "no known label, and are left out" in warnings[1]
 
 
 def test_chestmnists_arrays_are_detected_even_if_one_part_is_one_hot(tmp_path):
@@ -122,7 +122,7 @@ def test_icbhis_crackles_and_wheezes_are_two_labels(tmp_path):
     ("columns", "settings", "message"),
     [
         ({"label": piped(nothing="")}, {}, r"row \d+ has an empty label.*write none"),
-        ({"label": ["a", "b", "a, b", "b;a"] * 10}, {"task": "multilabel"}, r"as a\|b"),
+        ({"label": ["a", "b", "a b", "b+a"] * 10}, {"task": "multilabel"}, r"as a\|b"),
         ({"label": piped()}, {"classes": NAMES[:2]}, r"row \d+: 'Pleural Effusion' is not a label"),
         ({"a": 2 * FLAGS[:, 0] - 1, "b": 2 * FLAGS[:, 1] - 1}, {"label": ["a", "b"]}, "write 0 for absent"),
         ({"a": FLAGS[:, 0], "b": 2 * FLAGS[:, 1]}, {"label": ["a", "b"]}, "'b' should hold 0 or 1"),

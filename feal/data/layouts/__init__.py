@@ -4,14 +4,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import cast
 
 from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
 from feal.data import files, formats, reading
 from feal.data.dataset import Dataset, Request
-from feal.data.layouts import archives, built_in, folders, listings, published, series, tabular
+from feal.data.layouts import (
+    annotations,
+    archives,
+    built_in,
+    folders,
+    joins,
+    listings,
+    published,
+    series,
+    tabular,
+)
 from feal.data.media import dicom, likeness
 from feal.errors import InputError, did_you_mean
 
@@ -21,7 +31,9 @@ _MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt
 def read(request: Request) -> Dataset:
     source = request.config.source
     if source in BUILT_IN:
-        return built_in.read(source, request)
+        dataset = built_in.read(source, request)
+        note = f"'{source}' is the built-in data set. To read the one in this folder, write ./{source}."
+        return replace(dataset, warnings=dataset.warnings + [note] * Path(source).exists())
     if objects.is_reference(source):
         return cast(Dataset, objects.find(source)(request))
     if plugins.is_plugin(source):
@@ -69,7 +81,11 @@ def _accounted(folder: Path, request: Request) -> Dataset:
 def _folder(folder: Path, request: Request) -> Dataset:
     own = [path for path in files.children(folder) if path.is_file()]
     if manifests := _tables([path.name for path in own if path.stem.casefold() == "manifest"]):
-        return tabular.read_files([folder / manifests[0]], request)
+        source = tabular.source_of(folder / manifests[0], request)
+        if request.config.infer and not request.like:
+            others = [name for name in _tables([path.name for path in own]) if name not in manifests]
+            source = joins.completed(source, [folder / name for name in others], request)
+        return tabular.read_sources([source], request)
     if ucr := [path for path in own if series.is_ucr(path)]:
         return series.read(ucr, request)
     if heart := [path for path in own if published.HEART.fullmatch(path.name)]:
@@ -77,6 +93,8 @@ def _folder(folder: Path, request: Request) -> Dataset:
     if dataset := published.by_table(folder, request):
         return dataset
     names = files.walk(folder)
+    if not request.config.infer:
+        names = [name for name in names if not files.has_suffix(name, files.GZIPPED)]
     scans = {name for name in names if files.is_dicom(f"{folder}/{name}")}
     names = [name for name in names if name not in scans]
     media = [name for name in names if files.has_suffix(name, files.MEDIA)]
@@ -91,7 +109,12 @@ def _folder(folder: Path, request: Request) -> Dataset:
     if media:
         others = [name for name in names if _MAY_BE_TABLE.fullmatch(name)][:20]
         found = published.by_names(folder, media, request)
-        return found or listings.read(folder, media, _tables(names, others), request)
+        if found:
+            return found
+        with annotations.named_in_refusals(folder, names, media, request):
+            dataset = listings.read(folder, media, _tables(names, others), request)
+        annotations.refuse_unread(folder, names, dataset, request)
+        return dataset
     for depth in (0, 1):
         if tables := _tables([name for name in names if name.count("/") == depth]):
             # A table in a newer format may be a copy of the others, or what was made from them.
@@ -113,7 +136,7 @@ def _tables(names: list[str], others: Sequence[str] = ()) -> list[str]:
     tables = [name for name in names if files.has_suffix(name, files.TABLES) or name in others]
     formats_of: dict[str, list[str]] = {}
     for name in [name for name in tables if "submission" not in name.casefold()] or tables:
-        formats_of.setdefault(str(PurePosixPath(name).with_suffix("")), []).append(name)
+        formats_of.setdefault(str(files.unzipped(Path(name)).with_suffix("")), []).append(name)
     return [name for same in formats_of.values() for name in _spreadsheets(same) or same[:1]]
 
 

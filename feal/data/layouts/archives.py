@@ -1,6 +1,7 @@
 """NumPy archives: MedMNIST's, and plain ones with inputs and labels under the usual names."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from feal.data import cache
 from feal.data.dataset import Account, Dataset, Request
 from feal.data.layouts import arrays
 from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
+from feal.data.tables import identifiers
 from feal.errors import InputError, clause, did_you_mean
 from feal.maths.arrays import Array
 
@@ -115,6 +117,9 @@ def _parts(path: Path, request: Request) -> dict[str, dict[str, _Member]]:
     for role, usual in NAMES.items():
         chosen = getattr(request.config, role, "auto")
         names = usual if chosen == "auto" else () if chosen == "none" else (chosen.casefold(),)
+        if role == "group" and chosen == "auto" and request.config.infer:
+            bare = (re.sub(r"^(train|val|test)_|_(train|val|test)$", "", name) for name in members)
+            names = (*names, *(name for name in bare if identifiers.names_patients(name.removesuffix("s"))))
         for part in ("train", "val", "test", ""):
             forms = (form for n in names for form in ((f"{part}_{n}", f"{n}_{part}") if part else (n,)))
             if key := next((form for form in forms if form in members), None):

@@ -288,7 +288,7 @@ def _is_one_hot(values: Array) -> bool:
 
 def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | None) -> dict[str, list[str]]:
     roles = {role for part in parts.values() for role in part} - {"inputs", "mask"}
-    roles |= {"id", "label"} | ({"split"} if len(parts) > 1 else set())
+    roles |= {"id", "label"} | ({"split"} if len(parts) > 1 else set()) | ({"blanks"} if labels else set())
     columns: dict[str, list[str]] = {role: [] for role in sorted(roles)}
     for name, part in parts.items():
         count, prefix = part["inputs"].shape[0], f"{name}/" if name else ""
@@ -298,6 +298,8 @@ def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | Non
             elif role == "label" and labels and role in part:
                 flags = _whole(part[role])
                 cells += label_sets.of_flags(np.where(flags >= 0, flags == 1, IGNORED), labels, source)
+            elif role == "blanks" and labels and "label" in part:
+                cells += label_sets.of_flags(np.isnan(_whole(part["label"])).astype(np.uint8), labels, source)
             elif role in part:
                 cells += _texts(source, role, part[role])
             elif role == "id":

@@ -164,11 +164,32 @@ def _are_cases(folders: list[str], names: list[str]) -> bool:
     )
 
 
+def _without_patients(tree: Tree, levels: list[list[str]], config: DataConfig) -> list[list[str]]:
+    """Takes the folders of patients for the groups, and leaves them out, with those of their visits."""
+    classes = {name_key(str(name)) for name in config.classes or ()}
+    for depth in range(min(map(len, levels))):
+        names = {parts[depth] for parts in levels}
+        if not words.are_patients(names) or classes & set(map(name_key, names)):
+            continue
+        above = {part for parts in levels for part in parts[:depth]}
+        below = [[part for part in parts[depth + 1 :] if not words.is_visit(part)] for parts in levels]
+        inner = {part for parts in below for part in parts}
+        are_classes = bool(classes & set(map(name_key, inner))) or words.are_diagnoses(inner)
+        if above and inner and not (are_classes or words.are_sites(above)):
+            break  # It could as well be class/patient/view as site/patient/class.
+        if above or inner or classes or config.label == "none":
+            tree.columns["group"] = [parts[depth] for parts in levels]
+            return [parts[:depth] + rest for parts, rest in zip(levels, below, strict=True)]
+    return levels
+
+
 def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) -> None:
     root, names = tree.root, list(tree.pairs.masks)
     classes = {name_key(str(name)) for name in config.classes or ()}
     while max(map(len, levels)) > 1 and all(levels) and len({parts[0] for parts in levels}) == 1:
         levels = [parts[1:] for parts in levels]
+    if config.infer and config.site != "site":
+        levels = _without_patients(tree, levels, config)
     last = {parts[-1] for parts in levels if parts}
     if min(map(len, levels)) > 1 and words.are_cases(last) and not classes & set(map(name_key, last)):
         tree.columns["group"], levels = [parts[-1] for parts in levels], [parts[:-1] for parts in levels]

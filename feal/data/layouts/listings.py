@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from feal.data import files
+from feal.data import files, reading
 from feal.data.dataset import Dataset, Request
-from feal.data.layouts import folders, manifests, table_names, tabular, toolkits, words
+from feal.data.layouts import folders, joins, manifests, table_names, tabular, toolkits, words
 from feal.data.tables import roles
 from feal.data.tables.reader import CHUNK_CELLS, Table
 from feal.errors import InputError
@@ -26,6 +26,7 @@ class _Listing:
     path: Path
     source: tabular.Source
     head: Table
+    column: str
     found: dict[int, str]
     """The files of some of its rows."""
     is_manifest: bool
@@ -49,6 +50,8 @@ def read(root: Path, media: list[str], tables: list[str], request: Request) -> D
     config = request.config
     tables = [] if config.path == "none" else tables[:MOST_TABLES]
     listings = _shallowest(root, tables, request)
+    if config.infer and not request.like:
+        listings = [_completed(own, listings, [root / name for name in tables], request) for own in listings]
     labelled = [listing for listing in listings if not listing.fault]
     takes_unlabelled = config.classes is not None or config.label == "none" or config.task == "segmentation"
     # A competition keeps its test labels, so its list of test files is of no use.
@@ -73,7 +76,50 @@ def read(root: Path, media: list[str], tables: list[str], request: Request) -> D
         return tabular.read_sources(chosen, request)
     if not (request.like or tree.segmented or labelled):
         tree.notes += _passed_over(tree, listings, [root / name for name in tables], request)
-    return tree.read(request)
+    return _with_patients(tree, listings, request)
+
+
+def _completed(own: _Listing, listings: list[_Listing], tables: list[Path], request: Request) -> _Listing:
+    """With the labels, patients and split that the other tables in its folder have for its rows."""
+    # Two tables that both list files and label them are parts of the data, and one with labels leads.
+    rivals = [other.path for other in listings if not other.fault]
+    others = [path for path in tables if path.parent == own.path.parent and path not in (own.path, *rivals)]
+    source = joins.completed(own.source, others, request)
+    if source is own.source:
+        return own
+    head = next(source.chunks(CHUNK_CELLS))
+    return _examined(own.path, source, head, own.column, own.is_manifest, request)
+
+
+def _patient_column(own: _Listing, request: Request) -> str | None:
+    config = request.config
+    if not config.infer or config.group == "none" or request.like:
+        return None
+    return (
+        joins.patient_column(own.head, own.column) if config.group == "auto" else own.head.find(config.group)
+    )
+
+
+def _with_patients(tree: folders.Tree, listings: list[_Listing], request: Request) -> Dataset:
+    """The folders give the labels, and a table that lists their files may give the patients."""
+    patients: dict[str, str] = {}
+    for own in listings:
+        if column := _patient_column(own, request):
+            for table in own.source.chunks(CHUNK_CELLS):
+                for cell, patient in zip(table.column(own.column), table.column(column), strict=True):
+                    found = own.source.finder.matches(cell) if cell else []
+                    patients |= dict.fromkeys(manifests.narrowed(found, "path", [own.path.stem]), patient)
+            source = f"column '{column}' of {own.path.name}"
+    if not patients:
+        return tree.read(request)
+    tree.columns["group"] = [patients.get(str(tree.root / name), "") for name in tree.pairs.masks]
+    dataset = tree.read(request)
+    account = replace(
+        dataset.account,
+        taken=dataset.account.taken | {"group": source},
+        files=[str(own.path) for own in listings],
+    )
+    return replace(dataset, account=account)
 
 
 def _shallowest(root: Path, tables: list[str], request: Request) -> list[_Listing]:
@@ -92,7 +138,7 @@ def _shallowest(root: Path, tables: list[str], request: Request) -> list[_Listin
 
 def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request: Request) -> _Listing | None:
     config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
-    is_usual = files.has_suffix(path, files.SPREADSHEETS)
+    is_usual = files.has_suffix(files.unzipped(path), files.SPREADSHEETS)
     best = None
     for folder in dict.fromkeys([path.parent, root]):
         finder = finders.setdefault(folder, files.Finder(folder, roles.NAMED_FILES))
@@ -137,12 +183,17 @@ def _examined(
             and len(paths := manifests.narrowed(source.finder.matches(cells[row]), "path", hints)) == 1
         ):
             found[row] = paths[0]
-    return _Listing(path, source, head, found, plain, label, fault)
+    return _Listing(path, source, head, column, found, plain, label, fault)
 
 
 def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) -> InputError:
     if listings and listings[0].fault:
-        return listings[0].fault
+        others = [name for name in tables if Path(name).name != listings[0].path.name]
+        remedy = (
+            f" If {reading.listed(others)} has the labels, join it to this table, and save the result as "
+            "manifest.csv with a row for each file."
+        )
+        return InputError(f"{listings[0].fault}".rstrip() + remedy * bool(others))
     if usual := [name for name in tables if files.has_suffix(name, files.TABLES)]:
         return InputError(
             f"{error} No column of {usual[0]} was seen to name these files. If one does, set data.path; "
@@ -164,10 +215,14 @@ def _passed_over(
         )
         if request.config.label == "auto" and (of_one_class or own.repeats_folders(own.head.header)):
             continue
+        patients = _patient_column(own, request)
+        if patients and request.config.label == "auto" and set(own.head.header) == {own.column, patients}:
+            continue
         if classes and (
             own.is_manifest or _OF_LABELS.search(own.path.stem) or request.config.label != "auto"
         ):
-            raise InputError(f"{own.fault} {_ESCAPE}")
+            lost = f" Its patients, in '{patients}', would then be lost." * bool(patients)
+            raise InputError(f"{own.fault} {_ESCAPE}{lost}")
         notes += [
             "A table names the files, but the classes are the folders. If it has the labels, set data.label."
         ]

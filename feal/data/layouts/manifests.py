@@ -1,15 +1,23 @@
 """From the cells of a manifest to the files that they mean."""
 
 import filecmp
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
 
 from feal.data import files
-from feal.data.dataset import where
+from feal.data.dataset import Request, where
 from feal.data.layouts import words
+from feal.data.tables.identifiers import PREFIX
+from feal.data.tables.reader import Table
+from feal.data.tables.roles import SEVERAL_FILES
 from feal.errors import InputError
+from feal.schema import LabelSet, name_key
+
+_LISTED = re.compile(r"""\.\w{3,4}['"]?[,;| ]""")
+_BOX = re.compile(r"(?i)bbox|[xy]_?(min|max)|polygon")
 
 
 def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
@@ -35,17 +43,22 @@ def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
     return paths[:1] if all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]) else paths
 
 
-def resolved(table: pd.DataFrame, finder: files.Finder, name: str) -> pd.DataFrame:
-    """The samples of the table called `name`, with absolute paths."""
+def resolved(table: pd.DataFrame, finder: files.Finder, name: str, column: str) -> pd.DataFrame:
+    """The samples of the table called `name`, with absolute paths in place of the cells of `column`."""
+    _require_files(table, finder, column)
     if (blank := np.flatnonzero(table["path"] == "")).size:
-        raise InputError(f"{where(table, blank[0])} names no file. Fill in its path, or remove the row.")
+        raise InputError(
+            f"{where(table, blank[0])} names no file in column '{column}'. Fill in its path, or remove the "
+            "row. To read the table as features, set data.path=none."
+        )
     hints = table[[role for role in ("label", "site", "split") if role in table]].to_numpy(object).tolist()
 
     def find(role: str, place: int, cell: str) -> str:
         found = narrowed(finder.matches(cell), role, (name, *hints[place]))
         if len(found) > 1:
             raise InputError(
-                f"{where(table, place)}: '{cell}' may be {found[0]} or {found[1]}. Add its folder."
+                f"{where(table, place)}: '{cell}' may be {found[0]} or {found[1]}. Add its folder. "
+                + SEVERAL_FILES
             )
         return found[0] if found else finder.find(cell)
 
@@ -55,6 +68,51 @@ def resolved(table: pd.DataFrame, finder: files.Finder, name: str) -> pd.DataFra
     if "mask" in table and (same := np.flatnonzero(table["path"] == table["mask"])).size:
         raise InputError(f"{where(table, same[0])}: the image and its mask are one file. Is one missing?")
     return table
+
+
+def _require_files(table: pd.DataFrame, finder: files.Finder, column: str) -> None:
+    cells = [(place, cell) for place, cell in enumerate(table["path"]) if cell]
+    for place, cell in cells:
+        if (
+            sum(map(cell.lower().count, files.MEDIA)) > 1
+            and _LISTED.search(cell)
+            and not finder.matches(cell)
+        ):
+            raise InputError(f"{where(table, place)}: column '{column}' lists several files. {SEVERAL_FILES}")
+    if cells and not any(finder.matches(cell) for _, cell in cells):
+        raise InputError(
+            f"{where(table, cells[0][0])}: {finder.find(cells[0][1])} does not exist, nor do the other files "
+            f"in column '{column}'. Put them beside the table, or set data.path=none to read it as features."
+        )
+
+
+def one_row_each(table: pd.DataFrame, head: Table, request: Request, notes: list[str]) -> pd.DataFrame:
+    """Rows that give one file several findings, or several readers' opinions, become one sample."""
+    same = [role for role in ("path", "site", "split", "group") if role in table]
+    if "mask" in table or "label" not in table or not table.duplicated(same).any():
+        return table
+    numbers = table.groupby(same, sort=False).ngroup()
+    said = [list(dict.fromkeys(filter(None, cells))) for _, cells in table["label"].groupby(numbers)]
+    differing = [place for place, own in enumerate(said) if len(set(map(name_key, own))) > 1]
+    if not differing and not table.duplicated([*same, "id"]).any():
+        return table
+    merged = table[~numbers.duplicated()].reset_index(drop=True)
+    has_boxes = request.config.task == "auto" and any(map(_BOX.match, head.header))
+    for place in differing:
+        if not (request.multilabel or has_boxes) or not all(map(LabelSet.named_in, said[place])):
+            raise InputError(
+                f"{where(merged, place)}: '{merged['id'][place]}' is listed twice or more, as "
+                f"'{said[place][0]}' and '{said[place][1]}'. Write a manifest with one row for each file: "
+                "the class that its readers agree on, or all its findings joined as a|b."
+                + " With data.task=multilabel, feal joins them."
+                * (not request.multilabel and not has_boxes)
+            )
+    merged["label"] = pd.Series(["|".join(own) for own in said], dtype=object)
+    notes.append(
+        f"{len(table):,} rows name {len(merged):,} files. Each file is one sample, with every label that any "
+        "of its rows gives."
+    )
+    return merged
 
 
 def without_repeats(table: pd.DataFrame) -> pd.DataFrame:
@@ -69,7 +127,7 @@ def without_repeats(table: pd.DataFrame) -> pd.DataFrame:
         )
     if "mask" not in table:
         return table
-    same = [role for role in table if role not in ("mask", "row", "label")]
+    same = [role for role in table if role not in ("mask", "row", "label") and not role.startswith(PREFIX)]
     numbers = table.groupby(same, sort=False).ngroup()
     own = [tuple(dict.fromkeys(filter(None, cells))) for _, cells in table["mask"].groupby(numbers)]
     merged = table[~numbers.duplicated()].reset_index(drop=True)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from feal.data import files
 from feal.data.dataset import SPLIT_WORDS
 from feal.data.layouts import words
 
@@ -12,6 +13,7 @@ SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
 
 def of(paths: list[Path]) -> list[str]:
     """Tables in one folder go by their own names, and others by their folders'."""
+    paths = list(map(files.unzipped, paths))
     in_one_folder = len({path.parent for path in paths}) == 1
     stems = [(shard[1] or "") if (shard := SHARD.fullmatch(path.name)) else path.stem for path in paths]
     return [

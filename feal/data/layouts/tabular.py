@@ -21,7 +21,7 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import name_key
 
-_SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "decimal", "classes"}
+_SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "decimal", "classes", "infer"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Source:
     path: Path | None = None
     is_among_files: bool = False
     """Whether it was found in a folder of images or recordings, which its ids may therefore name."""
+    joined: tuple[Path, ...] = ()
+    """The tables that gave it further columns."""
 
 
 def source_of(path: Path, request: Request) -> Source:
@@ -43,7 +45,9 @@ def source_of(path: Path, request: Request) -> Source:
     finder = files.Finder(path.parent, roles.NAMED_FILES)
     # New input gets a prediction for each row, whatever the row holds.
     keep_empty = bool(request.like and request.config.features)
-    return Source(path.stem, finder, lambda cells: read_chunks(path, expect, cells, keep_empty), path)
+    return Source(
+        files.unzipped(path).stem, finder, lambda cells: read_chunks(path, expect, cells, keep_empty), path
+    )
 
 
 def read_files(paths: list[Path], request: Request, is_among_files: bool = False) -> Dataset:
@@ -60,7 +64,7 @@ def read_sources(sources: list[Source], request: Request) -> Dataset:
     if twins := [source.path for source in sources if whole[source.name] > 1]:
         raise InputError(f"{twins[0]} and {twins[1]} would be the same site. Keep one table for each site.")
     is_named = len(paths) == 1 and paths[0].stem.casefold() != "manifest"
-    title = paths[0].stem if is_named else paths[0].parent.name
+    title = files.unzipped(paths[0]).stem if is_named else paths[0].parent.name
     return read(title, sources, [str(path) for path in paths], cache.stamp(paths), request)
 
 
@@ -129,6 +133,8 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
     labels = _label_names(heads, found) if request.multilabel else None
     if all("path" in own.named for own in found):
         table = manifests.without_repeats(_listed(sources, found, lambda _: None, of_files=True))
+        if config.infer and not request.like:
+            table = manifests.one_row_each(table, heads[0], request, notes)
         dataset = decoding.read(title, table, request, notes, _account(sources, heads, found, []))
         return replace(dataset, classes=labels)
     if request.like and request.model_input and request.model_input.modality != "table":
@@ -138,7 +144,7 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         return _features(sources, heads, found, request, writer)
 
     like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    named = [own.named for own in found]
+    named = [[own.named, own.maybe_patients, own.class_columns] for own in found]
     settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, named, labels]
     entry = cache.entry(["table", subject, settings], version, build)
     facts = entry.facts
@@ -168,10 +174,14 @@ def _account(sources: list[Source], heads: list[Table], found: list[roles.Roles]
     taken = dict.fromkeys(("site", "split"), "the tables' names")
     taken |= {role: text for own in found for role, text in own.taken().items()}
     place = reading.listed([source.path.name if source.path else source.name for source in sources])
+    if joined := list(dict.fromkeys(path for source in sources for path in source.joined)):
+        place += f" joined with {reading.listed([path.name for path in joined])}"
+    read = [str(path) for path in (*joined, *(source.path for source in sources if source.joined))]
     known = {*used, *(name for own in found for name in (*own.named.values(), *own.class_columns))}
+    known.update(name for own in found for name in own.maybe_patients)
     unused = list(dict.fromkeys(f"'{name}'" for head in heads for name in head.header if name not in known))
     columns = [f"column{'s' * (len(unused) > 1)} {reading.listed(unused)}"] if unused else []
-    return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns)
+    return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns, read)
 
 
 def _listed(
@@ -190,7 +200,9 @@ def _listed(
                 if said["split"] and not {"id", "path"} & own.named.keys():
                     part["id"] = said["split"] + "/" + part["id"]
                 part = part.assign(**{role: name for role, name in said.items() if name and role not in part})
-            parts.append(manifests.resolved(part, source.finder, source.name) if of_files else part)
+            parts.append(
+                manifests.resolved(part, source.finder, source.name, own.named["path"]) if of_files else part
+            )
     table = pd.concat(parts, ignore_index=True).astype(object).fillna("")
     is_split = of_files and len(sources) > 1 and "split" in table
     if is_split and table.duplicated([role for role in ("site", "id") if role in table]).any():

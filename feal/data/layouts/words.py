@@ -26,6 +26,7 @@ _CASE = re.compile(
 _SITE = re.compile(
     r"(?i)site|cent(er|re)|hospital|client|domain|clinic|institut|vendor|scanner|node|lab(?![a-z])"
 )
+_VISIT = re.compile(r"(?i)(study|exam|visit|ses|session|series|scan|day|week)[ _.-]?\d.*|ses-\w+|anat")
 _PART = re.compile(r"parts?|batch|folds?|chunk|shard|archive|disc|disk|subset|folder|images?|imgs?")
 _DIAGNOSES = {
     "benign",
@@ -83,6 +84,19 @@ def are_numbered(names: Collection[str]) -> bool:
 
 def are_cases(names: Collection[str]) -> bool:
     return are_numbered(names) and all(map(_CASE.search, names))
+
+
+def are_patients(names: Collection[str]) -> bool:
+    """Unlike cases, these are never a patient's studies."""
+    return are_cases(names) and not any(map(is_visit, names))
+
+
+def is_visit(name: str) -> bool:
+    return bool(_VISIT.fullmatch(name))
+
+
+def are_sites(names: Collection[str]) -> bool:
+    return all(map(_SITE.search, names))
 
 
 def are_parts(names: Collection[str]) -> bool:

@@ -1,5 +1,6 @@
 """DataFrames as one table, whose columns say what the dict's keys and the indices did."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,7 @@ def _with_index(frame: pd.DataFrame, piece: "Piece", config: DataConfig, notes: 
     """Levels of the index that are named as a role become columns, and the others are the ids."""
     levels = {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
     with_role = {name for role in roles.USUAL if (name := role_column(role, levels, config))}
+    with_role |= {name for name in levels if re.search(r"(?i)(\b|_)id$", name) and not frame.index.is_unique}
     frame = frame.assign(
         **{name: frame.index.get_level_values(levels[name]) for name in with_role - {*frame}}
     )

@@ -10,7 +10,7 @@ import pandas as pd
 from feal.config import objects
 from feal.config.data import DataConfig
 from feal.data.dataset import SPLIT_WORDS, Dataset, Request
-from feal.data.layouts import arrays, tabular
+from feal.data.layouts import arrays, tabular, words
 from feal.data.memory import frames, pictures
 from feal.data.memory.pieces import Piece, piece_of
 from feal.errors import InputError
@@ -26,8 +26,11 @@ class HeldTable:
     folder: Path
     """Where a manifest's relative paths start."""
     notes: list[str]
+    sites: list[str]
+    """The dicts' keys that were taken for sites."""
 
     def __call__(self, request: Request) -> Dataset:
+        _refuse_splits_as_sites(self.sites, request.config)
         config = request.config.model_copy(
             update={"categorical": request.config.categorical + self.categorical}
         )
@@ -40,8 +43,10 @@ class HeldArrays:
     parts: dict[str, Arrays]
     hint: str
     notes: list[str]
+    sites: list[str]
 
     def __call__(self, request: Request) -> Dataset:
+        _refuse_splits_as_sites(self.sites, request.config)
         parts = {name: {role: arrays.InMemory(v) for role, v in p.items()} for name, p in self.parts.items()}
         dataset = arrays.read(
             TITLE, NAME, objects.digest_in(request.config.source), parts, self.hint, request
@@ -55,13 +60,14 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
     if not pieces:
         raise InputError("data is an empty dict. Give it each site's samples under the site's name.")
     notes = list(dict.fromkeys(note for piece in pieces for note in piece.notes))
+    sites = list(dict.fromkeys(piece.known["site"] for piece in pieces if "site" in piece.known))
     if all(piece.frame is not None for piece in pieces):
         frame, categorical, more = frames.joined(pieces, config)
-        return HeldTable(frame, categorical, Path.cwd(), notes + more)
+        return HeldTable(frame, categorical, Path.cwd(), notes + more, sites)
     _require_alike(pieces)
     if is_pil := all(piece.from_pictures for piece in pieces):
         pictures.unify([piece.arrays for piece in pieces], config.image_size)
-    return HeldArrays({piece.name: _columns(piece) for piece in pieces}, "images" * is_pil, notes)
+    return HeldArrays({piece.name: _columns(piece) for piece in pieces}, "images" * is_pil, notes, sites)
 
 
 def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Piece]:
@@ -74,6 +80,19 @@ def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) 
         raise InputError(f"{name} is a dict of {list(data)[:5]}. Give (x, y), a DataFrame or a data set.")
     for key, inner in data.items():
         yield from _pieces(inner, f"{name}[{key!r}]", known | {role: str(key)}, config)
+
+
+def _refuse_splits_as_sites(keys: list[str], config: DataConfig) -> None:
+    said = {key: words.side(key) for key in keys}
+    for key, (side, rest) in said.items():
+        # `Test Valley` is a site, but `north_test` beside `north` or `north_train` is not.
+        has_twin = any(rest == other for name, (_, other) in said.items() if name != key)
+        if config.infer and side and (has_twin or not rest):
+            raise InputError(
+                f"data has the key '{key}' among its sites, so it would be trained on as one. Give each site "
+                "its split, as in {'north': {'train': …, 'test': …}}. If it is a site, rename it; "
+                "data.hold_out can then keep it for testing."
+            )
 
 
 def _require_alike(pieces: list[Piece]) -> None:

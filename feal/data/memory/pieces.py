@@ -12,6 +12,7 @@ from PIL import Image
 
 from feal.config.data import DataConfig
 from feal.data.memory import frames, pictures
+from feal.data.tables import identifiers
 from feal.data.tables.reader import header_key
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
@@ -56,6 +57,8 @@ def _table(frame: pd.DataFrame, name: str, known: dict[str, str]) -> Piece:
 
 def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) -> Piece:
     """As in scikit-learn, `x` and `y` go together by position, whatever their indices."""
+    if isinstance(y, list | tuple | pd.Series):
+        y = sets if (sets := _as_sets(listed := list(y))) is not listed else y
     if not isinstance(x, pd.DataFrame):
         return _arrays(x, {} if y is None else {"label": y}, name, known, config)
     if y is None:
@@ -125,6 +128,9 @@ def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[An
     features = data.features if hasattr(data, "with_format") else {}
     if features and data.format["type"] not in (None, "custom", "torch"):
         data = data.with_format(None, columns=data.format["columns"])
+    for key, feature in features.items():
+        if type(feature).__name__ == "Image" and not feature.decode:
+            data = data.cast_column(key, type(feature)())
     with _repeatable():
         rows = data if features else map(data.__getitem__, range(len(data)))
         items = [_shrunk(item, config) for item in rows]
@@ -136,7 +142,25 @@ def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[An
     for key in columns.keys() & features.keys():
         if names := getattr(features[key], "names", None):  # A ClassLabel, whose -1 is "no label".
             columns[key] = [None if code is None or code < 0 else names[code] for code in columns[key]]
+    if (key := frames.role_column("label", columns, config)) and config.task != "classification":
+        names = getattr(getattr(features.get(key), "feature", None), "names", None)
+        columns[key] = _as_sets(columns[key], names)
     return columns
+
+
+def _as_sets(labels: list[Any], names: list[str] | None = None) -> list[Any]:
+    """Lists of names, or of the indices of labels, as text. Any other labels are left as they are."""
+    given = [own for own in labels if own is not None]
+    if not all(isinstance(own, list | tuple | set) or np.ndim(own) == 1 for own in given):
+        return labels
+    has_words = any(isinstance(item, str) for own in given for item in own)
+    widths = set(map(len, given))
+    if not (names or len(widths) > 1 or (has_words and widths != {1})):
+        return labels
+    items = [None if own is None else own.tolist() if hasattr(own, "tolist") else own for own in labels]
+    if any(any(map(np.ndim, own)) or len(set(own)) < len(own) for own in filter(None, items)):
+        return labels
+    return [None if own is None else str([names[i] if names else i for i in own]) for own in items]
 
 
 def _shrunk(item: Any, config: DataConfig) -> Any:
@@ -178,9 +202,11 @@ def _named_columns(
     if len(inputs) != 1:
         raise InputError(
             f"{name} has arrays or images in {wide}. Name the one to learn from in data.features, and any "
-            "masks in data.mask."
+            "masks in data.mask. To use several images of a sample, give each an item, with a 'patient'."
         )
     others = {role: columns[key] for role, key in roles.items()}
+    spare = [key for key in columns if key not in (*roles.values(), *wide)]
+    others |= {identifiers.PREFIX + key: columns[key] for key in spare if identifiers.is_named_as_ids(key)}
     piece = _arrays(columns[inputs[0]], others, name, known, config)
     if unused := [key for key in columns if key not in (*roles.values(), *inputs, *config.ignore)]:
         piece.notes.append(f"The model learns from '{inputs[0]}', and not from {', '.join(unused[:10])}.")

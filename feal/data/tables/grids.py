@@ -1,15 +1,17 @@
 """The cells of a table's file, whatever its encoding and separator."""
 
 import csv
+import gzip
 import itertools
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from feal.data.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
+from feal.data.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS, MAX_XLSX_BYTES
 from feal.data.tables.binary import Row, excel_rows, parquet_rows
 from feal.errors import InputError
 from feal.text import encoding_of
@@ -56,16 +58,17 @@ class Grid:
             return excel_rows(self.path)
         if start.startswith(b"PAR1\x15"):
             return parquet_rows(self.path)
-        if encoding := encoding_of(self.path.read_bytes()):
-            return self._text(encoding)
+        is_zipped = start.startswith(b"\x1f\x8b")
+        if encoding := encoding_of(_unpacked(self.path) if is_zipped else self.path.read_bytes()):
+            return self._text(encoding, is_zipped)
         raise InputError(
             f"{self.path} is not a text table in UTF-8 or Windows-1252. Save it as .csv or .xlsx."
         )
 
-    def _text(self, encoding: str) -> Iterator[Row]:
+    def _text(self, encoding: str, is_zipped: bool) -> Iterator[Row]:
         number = 0
         try:
-            with self.path.open(encoding=encoding, newline="") as file:
+            with (gzip.open if is_zipped else open)(self.path, "rt", encoding=encoding, newline="") as file:
                 lines = _lines(file, self.path)
                 head = list(_head(lines))
                 if declared := re.fullmatch(r'"?sep=([^"\s]|\t)"?\s*', "".join(head[:1])):
@@ -82,6 +85,17 @@ class Grid:
             raise InputError(f"{self.path} is not valid {encoding} text. Save it as UTF-8.") from None
         except csv.Error as error:
             raise InputError(f"{self.path}, row {number + 1}: {error}. Check its quotation marks.") from None
+
+
+def _unpacked(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_XLSX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is damaged or cut short. Copy or pack it again.") from None
+    if len(content) > MAX_XLSX_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_XLSX_BYTES >> 30} GiB. Unpack it first.")
+    return content
 
 
 def _lines(file: IO[str], path: Path) -> Iterator[str]:

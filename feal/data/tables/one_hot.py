@@ -12,7 +12,8 @@ from feal.errors import InputError
 from feal.schema import IGNORED, name_key
 
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
-_UNKNOWN = ("", "-1", "?", "na", "n/a", "nan")
+_BLANK = ("", "na", "n/a", "nan")
+_UNKNOWN = (*_BLANK, "-1", "?")
 """CheXpert writes -1 for uncertain, and nothing for not mentioned."""
 _STATES = _FLAGS | {"no": False, "yes": True} | dict.fromkeys(_UNKNOWN, IGNORED)
 _SEVERAL = "If a sample can have several of them, set data.task=multilabel."
@@ -51,6 +52,12 @@ def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
 
 def several_labels(table: Table, columns: list[str]) -> list[str]:
     return label_sets.of_flags(_states(table, columns).T, names_of(columns), table.source)
+
+
+def blanks(table: Table, columns: list[str]) -> list[str]:
+    """The labels whose cells are blank in each row, as `a|b`."""
+    flags = _states(table, columns, {word: word in _BLANK for word in _STATES})
+    return label_sets.of_flags(flags.T, names_of(columns), table.source)
 
 
 def names_of(columns: list[str]) -> list[str]:

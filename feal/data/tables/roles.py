@@ -9,7 +9,8 @@ import pandas as pd
 from feal.config.data import DataConfig
 from feal.data import files, formats, label_sets
 from feal.data.dataset import SPLIT_WORDS, Request, sample_table
-from feal.data.tables import numbers, one_hot
+from feal.data.tables import identifiers, numbers, one_hot
+from feal.data.tables.columns import why_not_feature
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 
@@ -33,6 +34,10 @@ USUAL = {
     "id": ("id", "sample id"),
 }
 MOST_SEARCHED = 50
+SEVERAL_FILES = (
+    "A sample is one file. To use several, write a manifest with a row for each, and a column 'patient' that "
+    "keeps them together."
+)
 NAMED_FILES = files.MEDIA + formats.UNREAD_MEDIA
 _FINDINGS = set(map(header_key, ("finding", "findings", "finding labels")))
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -81,6 +86,11 @@ class Roles:
         if config.label == "auto" and not self.has_labels:
             self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named)
             self.reserved |= set(map(header_key, self.class_columns))
+        self.maybe_patients: list[str] = []
+        if config.infer and config.group == "auto" and not self._is_new_input:
+            self._detect_patients()
+        if config.infer and "path" not in self.named and config.path == "auto" and not self._is_new_input:
+            self._note_unused_files()
 
     def _named(self, role: str, name: str) -> str:
         if not (found := self._head.find(name)):
@@ -99,6 +109,30 @@ class Roles:
             if key not in self._taken
         ]
 
+    def _detect_patients(self) -> None:
+        head, ignored = self._head, set(map(header_key, self._config.ignore))
+        # A column that is ignored as a feature may still tell patients apart.
+        names = [*self._free(), *(name for name in head.header if header_key(name) in ignored)]
+        for name in [name for name in names if name not in (*self.named.values(), *self.class_columns)]:
+            cells = head.column(name)
+            if identifiers.may_name_patients(name, cells):
+                self.maybe_patients.append(name)
+                # Where the features' own check leaves it out, that says so.
+                if identifiers.names_patients(name, cells) or not why_not_feature(name, cells):
+                    self.reserved.add(header_key(name))
+
+    def _note_unused_files(self) -> None:
+        """A table of features may only be the index of the recordings or scans that were meant."""
+        for name in self._free()[:MOST_SEARCHED] if not self._config.features else ():
+            cell = self._head.column(name)[0] if len(self._head) else ""
+            if not _could_be_path(cell) or numbers.marks_of(cell):
+                continue
+            if found := self._finder.with_suffix(cell):
+                fault = formats.fault(found) or "files. To learn from those, name it in data.path."
+                self.notes.append(
+                    f"The model learns from the table's features, but column '{name}' names {fault}"
+                )
+
     def _detect_lists(self) -> None:
         """A column of `a|b`. Unless such labels were asked for, it could as well list a patient's drugs."""
         names = [name for name in self._free() if self._several or header_key(name) in _FINDINGS]
@@ -115,6 +149,10 @@ class Roles:
             is_labelled = "label" in self.named or self._config.label != "auto"
             if is_labelled or len(ids) + len(one_hot.find(head, free, None, is_manifest=True)) < len(free):
                 return
+        if self._config.infer and is_among_files:
+            # With a row for each finding or reader, the ids of the files repeat.
+            named = [name for role, name in self.named.items() if role in ("id", "group")]
+            ids += [name for name in (*free, *named) if identifiers.is_named_as_ids(name)]
         usual = filter(None, map(head.find, (*USUAL["id"], *USUAL["group"])))
         ids += [name for name in usual if _could_be_ids(head.column(name))]
         ids += [name for name in map(head.find, USUAL["path"]) if name and name in free]
@@ -139,7 +177,11 @@ class Roles:
             usual = [name for name in usual if header_key(name) != "y"]
         elif role == "path":
             usual = [name for name in usual if self._names_files(self._head.column(name))]
-            usual = usual or [name for name in self._free() if _has_suffixes(self._head.column(name))]
+            usual = usual or [
+                name
+                for name in self._free()
+                if _has_suffixes(self._head.column(name)) and not (used and self._is_lost_upload(name))
+            ]
         elif role in ("mask", "split"):
             usual = [name for name in usual if self._fits(role, name)]
         if not usual:
@@ -147,12 +189,33 @@ class Roles:
         if used and len(usual) > 1 and not self._is_new_input:
             rivals = " and ".join(f"'{name}'" for name in usual)
             if role in ("label", "site", "path") and header_key(usual[0]) != role:
-                raise InputError(f"{self._head.source} has {rivals}. Choose between them with data.{role}.")
-            self.notes.append(f"Of the columns {rivals}, the first is the {role}; data.{role} can choose.")
+                remedy = f" {SEVERAL_FILES}" * (role == "path")
+                raise InputError(
+                    f"{self._head.source} has {rivals}. Choose between them with data.{role}.{remedy}"
+                )
+            if role != "group" or not (
+                self._config.infer and any(map(identifiers.names_patients, usual[1:]))
+            ):
+                self.notes.append(
+                    f"Of the columns {rivals}, the first is the {role}; data.{role} can choose."
+                )
         self.reserved.add(header_key(usual[0]))
         self._taken.add(header_key(usual[0]))
         if used:
             self.named[role] = usual[0]
+
+    def _is_lost_upload(self, name: str) -> bool:
+        """Whether it is a form's optional upload field, whose files were not exported with the table."""
+        cells = self._head.column(name)
+        if all(cells) or len(self._free()) < 3 or any(map(self._finder.matches, filter(None, cells[:200]))):
+            return False
+        self.reserved.add(header_key(name))
+        self._taken.add(header_key(name))
+        self.notes.append(
+            f"Column '{name}' names files that are not there, so it is left out and the table is read as "
+            "features. To learn from the files, put them beside the table and name the column in data.path."
+        )
+        return True
 
     def _fits(self, role: str, name: str) -> bool:
         cells = [cell for cell in self._head.column(name) if cell]
@@ -191,8 +254,10 @@ class Roles:
         columns = {role: table.column(name) for role, name in self.named.items()}
         if self.class_columns and self._several:
             columns["label"] = one_hot.several_labels(table, self.class_columns)
+            columns["blanks"] = one_hot.blanks(table, self.class_columns)
         elif self.class_columns:
             columns["label"] = one_hot.labels(table, self.class_columns, self._config.classes is not None)
+        columns |= {identifiers.PREFIX + name: table.column(name) for name in self.maybe_patients}
         numbered = [str(first + i) for i in range(len(table))]
         columns.setdefault("id", columns.get("path", numbered))
         return sample_table(**columns, file=[table.source] * len(table), row=list(table.rows))

@@ -94,7 +94,9 @@ class DataConfig(Section):
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
     intensity: Annotated[list[float], AfterValidator(_rising)] | None = None
     """The values that are black and white in volumes and in images of more than 8 bits, as in `[-160, 240]`.
-    Unset: one scale is found from all images, each volume has its own, and CT in DICOM has ±1000."""
+    Unset: one scale is found from the pools' images, each volume has its own, and CT in DICOM has ±1000."""
+    intensity_from: Literal["pools", "all"] = "pools"
+    """The images from which that scale is found. `all`, as in runs begun by 0.2, includes the test images."""
     empty_slices: bool = True
     """Keep the slices of a volume whose mask is all background."""
     sample_rate: Annotated[int, Field(ge=1000, le=96_000)] = 4000
@@ -117,8 +119,14 @@ class DataConfig(Section):
     concentration: Annotated[float, Field(gt=0)] = 0.5
     """Of the `dirichlet` partition: the smaller, the more the sites' classes differ."""
     imbalance: Annotated[float, Field(ge=1)] | list[Annotated[float, Field(gt=0, le=1)]] | None = None
-    """Thin the training pool to this largest:smallest ratio, or by a share per class. Unset: 10 for
-    `digits`, and no thinning otherwise."""
+    """Thin the training pool until its largest class is this many times its smallest, or list the share to
+    keep of each class. Unset: `digits` keeps from all to a tenth of each class, and other data is whole."""
+    thinning: Literal["ratio", "shares"] = "ratio"
+    """With `shares`, as in runs begun by 0.2, `imbalance = 10` keeps from all to a tenth of each class,
+    whatever ratio that leaves."""
+    duplicates: Literal["auto", "together", "apart"] = "auto"
+    """Whether identical samples stay on one side of every split, and count as one patient. `auto` keeps
+    copies together, but not rows that are alike by chance, nor a blank image that many patients have."""
     ood: dict[str, str] = Field(default_factory=dict)
     """Out-of-distribution sets by name, each a path or a built-in name, as in `ood.far = "svhn"`."""
 

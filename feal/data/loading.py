@@ -9,15 +9,18 @@ import pandas as pd
 from feal.config.data import MAX_SITES, DataConfig
 from feal.data import feature_checks, label_sets, label_texts, layouts, patients, reading
 from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
+from feal.data.derived import Derived
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import MAX_CLASSES, merged_names, name_key, plain_name
 
 
-def load(config: DataConfig, on_progress: OnProgress | None = None) -> Dataset:
+def load(
+    config: DataConfig, on_progress: OnProgress | None = None, derived: Derived | None = None
+) -> Dataset:
     """Read `config.source`. `on_progress(done, total)` is called while files are decoded, the first time."""
-    dataset = layouts.read(request := Request.of(config, on_progress))
+    dataset = layouts.read(request := replace(Request.of(config, on_progress), derived=derived))
     if config.task == "segmentation" and not dataset.masks:
         raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")
     if config.unit == "volume" and dataset.modality != "volume":

@@ -10,14 +10,15 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from feal.data import cache, label_sets
+from feal.data import cache, label_sets, limits
 from feal.data.dataset import Account, Dataset, Masks, Request, sample_table
 from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.layouts.series import filled
 from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH, MAX_VOXELS
 from feal.data.media import images, masks, remarks, whole
-from feal.data.media.intensity import Extent, Scale, is_deep
+from feal.data.media.intensity import Scale
 from feal.data.media.mask_tally import Tally
+from feal.data.media.survey import Survey
 from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -70,12 +71,14 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     is_image = modality in ("image", "volume")
     segmented = is_image and not request.like and config.task != "classification"
     segmented = segmented and all("mask" in part for part in parts.values())
-    legend = masks.Legend.of(config)
+    legend, scale, survey = masks.Legend.of(config), request.scale, None
+    if is_image and not request.like and any(array.dtype != np.uint8 for array in stored):
+        survey = Survey.of_arrays(source, version, (block for array in stored for block in array.blocks()))
+        scale = scale if request.derived else survey.scale(scale)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
         said = Counter[str]()
-        scale = _fitted(stored, request) if is_image else request.scale
         for block in (
             (_volumes if axes == 3 else _pictures)(source, stored, request, scale, said)
             if is_image
@@ -88,14 +91,15 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         for mask in chain.from_iterable(chain.from_iterable(mask_blocks)):
             resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
             writer.append("masks", places := tally.encode(resized, source))
-            writer.append("mask_digests", cache.row_digests(places))
+            for name, digests in tally.digests(places).items():
+                writer.append(name, digests)
         return {"remarks": said, "levels": scale.levels, **tally.facts()}
 
     settings = [
         modality,
-        segmented and [repr(legend), config.mask],
+        segmented and ["masks", repr(legend), config.mask],
         config.image_size,
-        repr(request.scale),
+        repr(scale),
         config.missing,
         *[config.volume_size] * (modality == "volume"),
     ]
@@ -115,7 +119,16 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     taken |= {"label": "an array of masks"} if segmented else {}
     account = Account("in an array", taken)
     return Dataset(
-        title, table, inputs, entry.arrays["digests"], found, notes, labels, bool(labels), account=account
+        title,
+        table,
+        inputs,
+        entry.arrays["digests"],
+        found,
+        notes,
+        labels,
+        bool(labels),
+        account=account,
+        survey=survey,
     )
 
 
@@ -203,14 +216,6 @@ def _numbers(source: str, stored: list[Stored], modality: Modality, request: Req
         yield values
 
 
-def _fitted(stored: list[Stored], request: Request) -> Scale:
-    if request.like:
-        return request.scale
-    wide = [array for array in stored if array.dtype != np.uint8]
-    blocks = (block for array in wide if not is_deep(array.dtype) for block in array.blocks())
-    return request.scale.fitted([Extent.of(sample) for block in blocks for sample in block], bool(wide))
-
-
 def _scaled(block: Array, scale: Scale, said: Counter[str]) -> Array:
     if block.dtype == np.uint8:
         return block
@@ -233,6 +238,7 @@ def _pictures(
     native, wanted = (min(channels, 3), height, width), request.model_input
     target = images.common_shape([native], request.config.image_size)
     target = wanted.shape if wanted and wanted.modality == "image" else target
+    limits.require_room(target, sum(array.shape[0] for array in stored))
     for block in (block for array in stored for block in array.blocks()):
         pixels = _scaled(block, scale, said)
         pixels = np.moveaxis(pixels, 1, -1) if first else pixels.reshape(-1, height, width, channels)
@@ -256,6 +262,7 @@ def _volumes(
         )
     is_wanted = wanted and wanted.modality == "volume"
     target = wanted.shape if wanted and is_wanted else whole.common_shape([native], request.config)
+    limits.require_room(target, sum(array.shape[0] for array in stored))
     for block in (block for array in stored for block in array.blocks()):
         voxels = _scaled(block, scale, said)
         yield images.resize(np.moveaxis(voxels, -1, 1) if last else voxels.reshape(-1, *native), target[1:])

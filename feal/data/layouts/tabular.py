@@ -151,7 +151,12 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
     headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}
     typed = [headers.get(key, "") for key in facts["names"]]
     inputs = Features(
-        entry.arrays["inputs"], facts["names"], facts["categories"], headers=typed, spellings=facts["typed"]
+        entry.arrays["inputs"],
+        facts["names"],
+        facts["categories"],
+        headers=typed,
+        spellings=facts["typed"],
+        decimals=facts.get("decimals", []),
     )
     table, account = sample_table(**facts["samples"]), _account(sources, heads, found, typed)
     notes += facts["notes"]
@@ -242,5 +247,6 @@ def _features(
         "names": [coder.key for coder in coders],
         "categories": {coder.key: list(coder.codes) for coder in coders if coder.is_text},
         "typed": {coder.key: list(coder.typed.values()) for coder in coders if coder.is_text},
+        "decimals": sorted({mark for coder in coders for mark in coder.marks.values()}),
         "notes": notes,
     }

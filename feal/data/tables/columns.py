@@ -101,7 +101,7 @@ class Coder:
         self.key, self.is_text, self._missing = key, is_text, missing
         self._declared = is_text is not None
         self._decided_by = ""
-        self._mark: dict[str, str] = {}
+        self.marks: dict[str, str] = {}
         self.codes: dict[str, int] = {}
         self.typed: dict[str, str] = {}
         """Each category's first spelling."""
@@ -163,14 +163,14 @@ class Coder:
         return values
 
     def _decimal_mark(self, table: Table, cells: Sequence[str], marks: set[str]) -> str:
-        if table.source in self._mark:
-            return self._mark[table.source]
+        if table.source in self.marks:
+            return self.marks[table.source]
         text = "".join(cells)
         if "," not in text and not ("," in marks and "." in text):
             return "."
         own = numbers.shown_marks(cells) or marks
         if len(own) == 1:
-            return self._mark.setdefault(table.source, next(iter(own)))
+            return self.marks.setdefault(table.source, next(iter(own)))
         place = next(i for i, cell in enumerate(cells) if ("," if "," in text else ".") in cell)
         raise InputError(
             f"{table.where(place)}: cannot tell the decimal mark from '{cells[place][:60]}' and the rest of "

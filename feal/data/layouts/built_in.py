@@ -29,10 +29,13 @@ def read(name: str, request: Request) -> Dataset:
     if name == "two-clusters":
         return _in_memory("two clusters (simulated)", {"": _two_clusters()}, request)
     folder = cache.root() / "downloads" / name
+    if any(folder.glob("[!.]*")) and not (folder / store.LOCK).exists():
+        (folder / cache.SUPPLIED).touch()
     with store.exclusive(folder, wait=-1):
         try:
             parts = {part: _download(name, folder, part) for part in ("train", "test")[bool(request.like) :]}
         except (OSError, RuntimeError) as error:
+            (folder / cache.SUPPLIED).touch()
             reason = str(error).strip().splitlines()[-1]
             raise InputError(
                 f"Could not download {name}: {reason}. Go online, or put its published files in {folder}."

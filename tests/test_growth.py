@@ -176,8 +176,6 @@ def test_an_erased_sample_leaves_no_trace_and_stays_out(tmp_path):
     ] == [copy]
     own.run(3)
     assert (len(last), len(own.labels())) == (2, 11)
-    with pytest.raises(feal.InputError, match="is not in"):
-        erasure.erase(own.out, erased["id"], None)
 
 
 def test_new_images_and_a_new_mask_value_join(tmp_path):

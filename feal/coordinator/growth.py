@@ -10,7 +10,7 @@ from feal.errors import InputError
 from feal.federation.messages import Description
 from feal.maths.arrays import part, prefixed
 from feal.models import Learner
-from feal.schema import Schema, name_key
+from feal.schema import Schema, Summary, mask_names, name_key, same_scale
 from feal.storage.records import Change, RunRecord, SiteRecord
 
 
@@ -61,8 +61,10 @@ def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, 
     listed = {name_key(str(name)) for name in experiment.data.classes or agreed.classes}
     if gone := [name for name in agreed.classes if name_key(name) not in listed]:
         raise InputError(f"data.classes no longer has '{gone[0]}'. A run can gain a class, but not lose one.")
-    classes, values = list(agreed.classes), list(agreed.mask_values)
+    classes, values = list(agreed.classes), [list(same) for same in agreed.mask_values]
     for summary in (reply.summary for reply in replies.values()):
+        if summary.mask_values and not experiment.data.mask_values:
+            _add_mask_values(summary, classes, values, are_named=bool(experiment.data.classes))
         for place, name in enumerate(summary.classes):
             own = summary.mask_values[place] if place < len(summary.mask_values) else [str(len(classes))]
             if name_key(name) in map(name_key, classes):
@@ -70,8 +72,7 @@ def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, 
             if agreed.task == "multilabel":
                 raise InputError(
                     f"'{name}' is a new label, and the earlier answers do not say whether it is present. "
-                    "Start a new run, in which those answers end in "
-                    f"|{name}?."
+                    f"Start a new run, in which those answers end in |{name}?."
                 )
             if values and set(own) & {value for same in values for value in same}:
                 if experiment.data.classes:
@@ -84,6 +85,27 @@ def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, 
     return agreed.model_copy(update={"classes": classes, "mask_values": values})
 
 
+def _add_mask_values(summary: Summary, classes: list[str], values: list[list[str]], are_named: bool) -> None:
+    """Give each value that is new in the masks a class, since it would otherwise pass for background."""
+    for place, found in enumerate(summary.mask_values):
+        known = {value for same in values for value in same}
+        if not (new := [value for value in found if value not in known]):
+            continue
+        alike = {
+            *found,
+            *["1", "255"] * (len(values) == len(summary.mask_values) == 2 and {*new} <= {"1", "255"}),
+        }
+        if same := next((same for same in values[bool(place) :] if alike.intersection(same)), None):
+            same += new
+        elif not are_named:
+            classes.append(mask_names([new] * 3)[-1])
+            values.append(new)
+        elif name_key(summary.classes[place]) in map(name_key, classes):
+            raise InputError(
+                f"Some masks hold the new value {new[0]}. Say which class it is in data.mask_values."
+            )
+
+
 def _require_like(agreed: Schema, name: str, reply: Description) -> None:
     own = reply.summary
     shared = {column.name for column in agreed.columns} & {column.name for column in own.columns}
@@ -93,6 +115,19 @@ def _require_like(agreed: Schema, name: str, reply: Description) -> None:
     fits = own.shape[0] == agreed.shape[0] or (own.modality == "image" and own.shape[0] == 1)
     if not (same and (2 * len(shared) >= len(agreed.columns) if agreed.columns else fits)):
         raise InputError(f"The new site '{name}' has another kind of data than the run, or other columns.")
+    is_text = {column.name: column.categories is not None for column in agreed.columns}
+    for column in own.columns:
+        has_text, has_numbers = column.categories is not None, column.moments is not None
+        if column.name in is_text and (has_numbers if is_text[column.name] else has_text):
+            raise InputError(
+                f"Column '{column.title}' holds {'text' if has_text else 'numbers'} at the new site "
+                f"'{name}', but not in the run. Write it as the other sites do."
+            )
+    if not same_scale(own.intensity, agreed.intensity):
+        raise InputError(
+            f"The images of the new site '{name}' range over {own.intensity}, but the run's over "
+            f"{agreed.intensity or 'their number type'}. Save them with 8 bits, on the run's scale."
+        )
 
 
 def widened(previous: Previous, learner: Learner) -> Previous:

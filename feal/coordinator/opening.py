@@ -49,12 +49,8 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
         federation.members = list(sites)
         store.sweep(folder.path)
-        return _resumed(
-            stored,
-            growth.grown(stored, experiment, replies, len(list(folder.path.glob("cycles/*.json")))),
-            folder,
-            federation,
-        )
+        run = growth.grown(stored, experiment, replies, len(list(folder.path.glob("cycles/*.json"))))
+        return _resumed(stored, _with_warnings(run, replies), folder, federation)
     run = RunRecord(
         experiment=experiment,
         title=", ".join(dict.fromkeys(reply.title for reply in replies.values())),
@@ -62,14 +58,9 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         sites=sites,
         plugins=plugin_digests(experiment),
         versions=_versions(),
-        warnings=list(dict.fromkeys(warning for reply in replies.values() for warning in reply.warnings)),
+        warnings=[],
     )
-    if (
-        experiment.query.oracle == "human"
-        and not experiment.query.audit
-        and not any(s.test for s in sites.values())
-    ):
-        run.warnings.append(NO_SCORE)
+    run = _with_warnings(run, replies)
     learning = sum(site.pool > 0 for site in sites.values())
     run.probabilities_only = not check_fit(experiment, run.agreed, learning).learner.evidential
     store.write_json(folder.run_file, run.model_dump(mode="json"))
@@ -78,14 +69,32 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
     return run
 
 
+def _with_warnings(run: RunRecord, replies: Mapping[str, messages.Description]) -> RunRecord:
+    """What the sites say of their data now. While one is away, all that was said before stands too."""
+    earlier = [] if replies.keys() >= run.sites.keys() else [run]
+    sources: list[RunRecord | messages.Description] = [*earlier, *replies.values()]
+    warnings = [text for source in sources for text in source.warnings if text != NO_SCORE]
+    caveats = [text for source in sources for text in source.caveats]
+    query = run.experiment.query
+    if query.oracle == "human" and not query.audit and not any(site.test for site in run.sites.values()):
+        warnings.append(NO_SCORE)
+    return run.model_copy(
+        update={"warnings": list(dict.fromkeys(warnings)), "caveats": list(dict.fromkeys(caveats))}
+    )
+
+
 def _resumed(stored: RunRecord, run: RunRecord, folder: RunFolder, federation: Federation) -> RunRecord:
     federation.roll = list(run.sites)
     if news := run.changes[len(stored.changes) :]:
         check_fit(run.experiment, run.agreed, sum(site.pool > 0 for site in run.sites.values()))
         if any(change.kind in ("class", "site", "samples") for change in news):
             folder.checkpoint_file.unlink(missing_ok=True)
-    if news or run.experiment.query != stored.experiment.query:
+    has_grown = news or run.experiment.query != stored.experiment.query or run.agreed != stored.agreed
+    if has_grown or (run.warnings, run.caveats) != (stored.warnings, stored.caveats):
         store.write_json(folder.run_file, run.model_dump(mode="json"))
+    for warning in run.warnings:
+        if warning in run.caveats or warning not in stored.warnings:
+            federation.progress(Event(text=f"Warning: {warning}"))
     for change in news:
         late = " Raise query.cycles to go on." if change.cycle > run.experiment.query.cycles else ""
         federation.progress(Event(text=f"From cycle {change.cycle}: {change.text}{late}"))

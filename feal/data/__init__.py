@@ -9,7 +9,9 @@ from feal.data.samples import Samples, Truth
 from feal.data.splitting.central import centralised
 from feal.data.splitting.growth import continued
 from feal.data.splitting.roster import Roster
-from feal.data.splitting.sites import SiteData, as_one_site, federate
+from feal.data.splitting.site_data import SiteData
+from feal.data.splitting.sites import as_one_site, federate
+from feal.data.study import load_study
 
 __all__ = [
     "Dataset",
@@ -25,5 +27,6 @@ __all__ = [
     "federate",
     "load",
     "load_like",
+    "load_study",
     "read_mask",
 ]

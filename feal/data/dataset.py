@@ -1,5 +1,6 @@
 """What every layout is read into: one table of samples, beside their decoded inputs."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,11 +12,12 @@ import pandas as pd
 from feal.config.data import DataConfig
 from feal.data.cache import Entry
 from feal.data.derived import Derived
-from feal.data.inputs import Inputs, Pictures
+from feal.data.inputs import Features, Inputs, Pictures
 from feal.data.media.intensity import Scale
 from feal.data.media.masks import Legend, Mask
 from feal.data.media.survey import Survey
 from feal.data.samples import Samples
+from feal.data.splitting import duplicates
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Encoded, Modality, Schema, TaskName
@@ -34,9 +36,17 @@ def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
     Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
     `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
     `more_paths` and `more_masks`, tuples of further channels and of masks to merge with the first;
-    `origin`, the site as typed, within which ids are unique; and `file` and `row`, for messages.
+    `origin`, the site as typed, within which ids are unique; `patient`, the group as typed; and `file` and
+    `row`, for messages.
     """
     return pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None}, dtype=object)
+
+
+def name_digests(names: Sequence[str] | Array) -> Array:
+    """64 bits for each name, and 0 for a blank."""
+    codes, distinct = pd.factorize(np.asarray(names, object))
+    digests = (hashlib.sha256(name.encode()).digest()[:8] if name else bytes(8) for name in distinct)
+    return np.asarray(np.frombuffer(b"".join(digests), "<u8")[codes])
 
 
 def where(table: pd.DataFrame, place: int) -> str:
@@ -98,6 +108,8 @@ class Masks:
     stored: Mask
     """(N, H, W); meaningless where a sample has no mask."""
     digests: Array
+    value_digests: Array
+    """Unlike `digests`, these do not depend on the order in which the masks' values were met."""
     classes: list[list[str]]
     """The values of each class, background first."""
     ignored: str | None = None
@@ -105,7 +117,8 @@ class Masks:
     @classmethod
     def cached(cls, entry: Entry, legend: Legend) -> "Masks":
         stored = Mask(entry.arrays["masks"], entry.facts["values"])
-        return cls(stored, entry.arrays["mask_digests"], entry.facts["classes"], legend.ignored)
+        digests = entry.arrays["mask_digests"], entry.arrays["value_digests"]
+        return cls(stored, *digests, entry.facts["classes"], legend.ignored)
 
     def at(self, row: int) -> Array:
         """A stored mask as class indices."""
@@ -149,6 +162,10 @@ class Dataset:
     files and folders, so it is shown where the data is and never sent."""
     survey: Survey | None = None
     """The images as they were before they were resized and scaled."""
+    duplicates: str = "auto"
+    """As `data.duplicates`."""
+    earlier_groups: Array | None = None
+    """For each sample, a digest of the group that a run has known it to have, or 0."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -172,17 +189,52 @@ class Dataset:
     def column(self, name: str) -> Array:
         return self.table[name].to_numpy(object) if name in self.table else np.full(len(self), "", object)
 
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.inputs, Features) and not self.inputs.encoded
+
+    @cached_property
+    def groups(self) -> Array:
+        """A digest of each sample's group, or 0 where it has none."""
+        named = name_digests(self.column("group"))
+        return named if self.earlier_groups is None else np.where(named == 0, self.earlier_groups, named)
+
+    @cached_property
+    def patients(self) -> Array:
+        """The same, where a scan without a group stands for a patient."""
+        return np.where(self.groups == 0, name_digests(self.column("volume")), self.groups)
+
+    @cached_property
+    def copies(self) -> Array:
+        """A digest that the copies of one sample share, or 0."""
+        if self.duplicates == "together":
+            return np.asarray(self.digests[self.rows])
+        contents = (self.survey.unscaled(self.digests) if self.survey else self.digests)[self.rows]
+        copies, places = np.zeros(len(self), np.uint64), duplicates.repeated(contents)
+        if self.duplicates == "apart" or not len(places):
+            return copies
+        if self.is_table:
+            apart = duplicates.by_chance(contents[places], self.patients[places], self.expected_rows(places))
+        else:
+            apart = duplicates.placeholders(contents, self.patients)[places]
+        copies[places[~apart]] = contents[places[~apart]]
+        return copies
+
+    def expected_rows(self, places: Array) -> Array:
+        """How often chance would give each of these samples. It never repeats an image or a recording."""
+        if not self.is_table:
+            return np.zeros(len(places))
+        return duplicates.expected_rows(self.inputs.values, self.rows, self.column("site"), places)
+
     @cached_property
     def units(self) -> Array:
-        """A number for each set of samples that must stay together: by group, volume or identical content."""
+        """A number for each set of samples that must stay together: a group, a scan, or copies."""
         from scipy.sparse import coo_array, csgraph
 
-        links = [self.digests[self.rows], *(self.column(n) for n in ("group", "volume") if n in self.table)]
         places, firsts = np.arange(len(self)), []
-        for values in links:
-            codes = pd.factorize(values)[0]
-            first = np.unique(codes, return_index=True)[1][codes]
-            firsts.append(np.where(values == "", places, first) if values.dtype == object else first)
+        for links in self.copies, self.groups, name_digests(self.column("volume")):
+            codes = pd.factorize(links)[0]
+            firsts.append(np.where(links == 0, places, np.unique(codes, return_index=True)[1][codes]))
         edges = (np.tile(places, len(firsts)), np.concatenate(firsts))
         graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(self), len(self)))
         return np.asarray(pd.factorize(csgraph.connected_components(graph, directed=False)[1])[0], np.int64)

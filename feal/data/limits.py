@@ -1,7 +1,9 @@
 """Sizes past which input is refused before it can exhaust memory or time. docs/data.md lists them."""
 
 import math
+import shutil
 
+from feal.data import cache
 from feal.errors import InputError
 
 MAX_PIXELS = 80_000_000
@@ -15,22 +17,21 @@ MAX_SIGNAL_LENGTH = 1_000_000
 MAX_NPZ_SAMPLES = 20_000_000
 MAX_NPZ_BYTES = 32 << 30
 MAX_XLSX_BYTES = 1 << 30
-MAX_STORED_VALUES = 1 << 27
-"""Of one sample, over all its channels: 512³ voxels. The first layer of a network needs 8 GB for as many."""
-MAX_DECODED_BYTES = 1 << 40
+MAX_GRID_VOXELS = 512**3
+"""A network's first layer alone needs 8 GiB for one such volume."""
 
 
 def require_room(shape: tuple[int, ...], count: int) -> None:
-    """Refuse to store `count` images or volumes in a shape that cannot fit."""
-    size, values = "×".join(map(str, shape[1:])), math.prod(shape)
+    """Refuse to decode `count` images or volumes to a shape that cannot fit in memory or on the disk."""
+    size, voxels = "×".join(map(str, shape[1:])), math.prod(shape[1:])
     setting = "data.volume_size" if len(shape) == 4 else "data.image_size"
-    if values > MAX_STORED_VALUES:
+    if voxels > MAX_GRID_VOXELS:
         raise InputError(
-            f"At {size} and {shape[0]} channel{'s' * (shape[0] > 1)}, a sample has {values:,} values, and "
-            f"the limit is {MAX_STORED_VALUES:,}. Lower {setting}."
+            f"{size} is {voxels:,} voxels, and the limit is {MAX_GRID_VOXELS:,}. Lower {setting}."
         )
-    if count * values > MAX_DECODED_BYTES:
+    needed, free = count * math.prod(shape), shutil.disk_usage(cache.slot(None).parent).free
+    if needed > free:
         raise InputError(
-            f"At {size}, the {count:,} samples would take {count * values >> 30:,} GiB, and the limit is "
-            f"{MAX_DECODED_BYTES >> 30:,} GiB. Lower {setting}."
+            f"At {size}, the {count:,} samples need {needed / 2**30:,.1f} GiB in the cache, whose disk has "
+            f"{free / 2**30:,.1f} free. Lower {setting}, make room, or set FEAL_CACHE elsewhere."
         )

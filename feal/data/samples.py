@@ -30,7 +30,7 @@ class Samples:
     names: Array
     files: Array
     groups: Array
-    """Equal for the samples of one group or volume, and for identical samples."""
+    """Equal for the samples of one patient or scan, and for the copies of one sample."""
     volumes: Array | None
     """Which volume each slice is from. A volume's slices are in order."""
 

@@ -37,6 +37,8 @@ class Description(Message):
     parts: list[int] = Field(default_factory=list)
     drawn: int = 0
     warnings: list[str]
+    caveats: list[str] = Field(default_factory=list)
+    """Those of the warnings that say why the scores flatter the model."""
 
 
 class Amend(Message):

@@ -1,6 +1,6 @@
 """The form of a federation's data: its classes, its inputs and their scaling."""
 
-from feal.schema.agreement import agree, mask_classes, mask_names
+from feal.schema.agreement import agree, mask_classes, mask_names, same_scale
 from feal.schema.coding import LabelSet, coding_for
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
@@ -44,4 +44,5 @@ __all__ = [
     "name_key",
     "natural_order",
     "plain_name",
+    "same_scale",
 ]

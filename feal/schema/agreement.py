@@ -23,6 +23,7 @@ from feal.schema.forms import (
 from feal.schema.names import merged_names, name_key, natural_order
 
 T = TypeVar("T")
+_FULL_RANGES = {*USUAL_LEVELS, *((0.0, 2.0**bits - 1) for bits in range(9, 17))}
 
 
 def agree(summaries: Mapping[str, Summary]) -> Schema:
@@ -57,10 +58,14 @@ def _same(what: str, values: Mapping[str, T], remedy: str = "Give all sites data
 def _intensity(sites: Mapping[str, Summary]) -> Levels | None:
     """Sites may differ where each fills the range of its number type, since they then mean the same."""
     levels = {name: site.intensity for name, site in sites.items() if site.intensity}
-    full = {*USUAL_LEVELS, *((0.0, 2.0**bits - 1) for bits in range(9, 17))}
-    if not levels or (len(set(levels.values())) > 1 and set(levels.values()) <= full):
+    if not levels or (len(set(levels.values())) > 1 and set(levels.values()) <= _FULL_RANGES):
         return None
     return _same("the range of their pixel values", levels, "Give black and white in data.intensity.")
+
+
+def same_scale(new: Levels | None, agreed: Levels | None) -> bool:
+    """Whether a site that joins a run means by its pixel values what the others do."""
+    return new in (None, agreed) or {new, agreed} <= {None, *_FULL_RANGES}
 
 
 def _classes(sites: Mapping[str, Summary]) -> list[str]:

@@ -115,10 +115,10 @@ class Schema(Form):
     A run that feal 0.1 began goes on without."""
 
     def extends(self, earlier: "Schema") -> bool:
-        """Whether it is the same but for classes added at the end."""
-        kept = slice(len(earlier.classes))
+        """Whether it is the same but for classes, or a class's mask values, added at the end."""
+        values = [now[: len(then)] for now, then in zip(self.mask_values, earlier.mask_values, strict=False)]
         return earlier == self.model_copy(
-            update={"classes": self.classes[kept], "mask_values": self.mask_values[kept]}
+            update={"classes": self.classes[: len(earlier.classes)], "mask_values": values}
         )
 
     def index_of(self, label: str) -> int | None:

@@ -1,12 +1,14 @@
 """From an experiment to sites with their data: all of a simulation's, or a real centre's one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from feal import data
 from feal.assembly import check_experiment
@@ -18,20 +20,23 @@ from feal.errors import InputError
 from feal.models import frozen_maps, views, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
-from feal.schema import Encoded, Schema
+from feal.schema import Encoded, Schema, name_key
+from feal.site import erased
 from feal.site.site import Site
 from feal.storage import store
 from feal.storage.records import RunFolder
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
-    dataset = _load(experiment, progress, _faithful(RunFolder(out).run_file))
-    shares = data.federate(dataset, experiment.data, experiment.seed)
-    learning = [name for name, share in shares.items() if not experiment.data.holds_out(name)]
+    folder, config = RunFolder(out), experiment.data
+    stored = _stored(folder.run_file)
+    split = partial(_federate, experiment, list(stored.get("sites", ())))
+    dataset = _load(experiment, progress, split, list(out.glob("sites/*")), _schema(stored.get("agreed")))
+    shares = split(dataset)
+    learning = [name for name in shares if not config.holds_out(name)]
     if experiment.train.sharing == "central":
         shares = data.centralised(shares)
-    else:
-        shares = _continued(shares, experiment, RunFolder(out).site)
+    shares = _continued(shares, experiment, folder.site, _schema(stored.get("agreed")))
     whole = cache(partial(_novel_sets, experiment))
 
     def share_of(name: str, schema: Schema) -> dict[str, data.Samples]:
@@ -55,19 +60,35 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
             'train.sharing = "central" would take the samples away, so a real centre refuses it.'
         )
     experiment = experiment.updated({"data.source": source})
-    dataset = _load(experiment, silent, _faithful(state / "schema.json"))
-    own = data.as_one_site(dataset, experiment.data, experiment.seed, name)
-    (own,) = _continued({name: own}, experiment, lambda _: state).values()
+    agreed = _schema(_stored(state / "schema.json"))
+
+    def split(dataset: data.Dataset) -> dict[str, data.SiteData]:
+        return {name: data.as_one_site(dataset, experiment.data, experiment.seed, name)}
+
+    dataset = _load(experiment, silent, split, [state], agreed)
+    (own,) = _continued(split(dataset), experiment, lambda _: state, agreed).values()
     return Site(
         name, experiment, dataset.title, own, lambda s: _novel_sets(experiment, s.model_dump_json()), state
     )
 
 
+def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -> dict[str, data.SiteData]:
+    """Sites keep the `names` that the run has for them, though new samples may spell them otherwise."""
+    if names and "site" in dataset.table:
+        spelt = {name_key(name): name for name in names}
+        sites = {site: spelt.get(name_key(site), site) for site in dataset.table["site"].unique()}
+        dataset = replace(dataset, table=dataset.table.assign(site=dataset.table["site"].map(sites)))
+    return data.federate(dataset, experiment.data, experiment.seed)
+
+
 def _continued(
-    shares: dict[str, data.SiteData], experiment: Experiment, folder_of: Callable[[str], Path]
+    shares: dict[str, data.SiteData],
+    experiment: Experiment,
+    folder_of: Callable[[str], Path],
+    agreed: Schema | None,
 ) -> dict[str, data.SiteData]:
     known = {name: roster for name in shares if (roster := data.Roster.read(folder_of(name)))}
-    return data.continued(shares, known, experiment.data)
+    return data.continued(shares, known, experiment.data, agreed.classes if agreed else ())
 
 
 def new_inputs(
@@ -85,19 +106,34 @@ def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
     }
 
 
-def _faithful(record: Path) -> bool:
-    """`Schema.faithful_inputs` of the run that this file belongs to, or of a new one."""
+def _stored(record: Path) -> dict[str, Any]:
+    """Nothing, for a new run. A damaged record is reported by whoever needs the whole of it."""
     with suppress(OSError, store.DamagedFile):
-        stored = store.read_json(record)
-        return bool(stored.get("agreed", stored).get("faithful_inputs"))
-    return True
+        return store.read_json(record)
+    return {}
 
 
-def _load(experiment: Experiment, progress: Progress, faithful: bool) -> data.Dataset:
-    dataset = data.load(experiment.data, _steps(progress, "Decoding the data"))
+def _schema(stored: object) -> Schema | None:
+    with suppress(ValidationError):
+        return Schema.model_validate(stored)
+    return None
+
+
+def _load(
+    experiment: Experiment,
+    progress: Progress,
+    split: Callable[[data.Dataset], dict[str, data.SiteData]],
+    site_folders: list[Path],
+    agreed: Schema | None,
+) -> data.Dataset:
+    known = [roster for folder in sorted(site_folders) if (roster := data.Roster.read(folder))]
+    read = partial(
+        data.load_study, experiment.data, split, known, agreed, _steps(progress, "Decoding the data")
+    )
+    dataset, blank = erased.load(read, known)
     progress(Event(text=dataset.reading))
     check_experiment(experiment, dataset.task)
-    return _embedded(dataset, experiment, progress, faithful)
+    return _embedded(dataset, experiment, progress, agreed.faithful_inputs if agreed else True, blank=blank)
 
 
 def _embedded(
@@ -106,6 +142,7 @@ def _embedded(
     progress: Progress,
     faithful: bool,
     like: Schema | None = None,
+    blank: Sequence[int] = (),
 ) -> data.Dataset:
     if not experiment.model.frozen or dataset.modality in ("table", "signal"):
         return dataset
@@ -114,7 +151,7 @@ def _embedded(
     encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
     weights.require_same(like.encoded if like else None, encoder.weights)
     settings = views.settings(experiment.model, dataset.modality)
-    return embedded(dataset, encoder, settings, _steps(progress, "Computing the backbone's features"))
+    return embedded(dataset, encoder, settings, _steps(progress, "Computing the backbone's features"), blank)
 
 
 def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | None) -> data.Dataset:

@@ -15,7 +15,7 @@ from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
-from feal.site import predictions, views
+from feal.site import leaks, predictions, rows, views
 from feal.site.acquisition import Acquisition
 from feal.site.workspace import Workspace
 from feal.storage import store
@@ -58,9 +58,9 @@ class Site(Workspace):
         return self._novel_sets
 
     def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
-        predictions.save(
-            self.folder / "predictions.csv", cycle, ids, self.method.learner.task, alpha, targets
-        )
+        rows.mark(file := self.folder / "predictions.csv", {})
+        predictions.save(file, cycle, ids, self.method.learner.task, alpha, targets)
+        rows.mark(file, self.data.renumbered)
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         views.save_outlines(self, network, omega)
@@ -84,7 +84,6 @@ class Site(Workspace):
                 self.enrol()
                 self.memory.keep_only(request.keep)
                 self.memory.forget_global(request.cycle - 2)
-                self.memory.forget_probes(but=[request.cycle])
                 return messages.Computed()
         if statistic := self.method.statistics.get(type(request)):
             return messages.Computed(arrays=statistic.at_site(self, request))
@@ -96,6 +95,7 @@ class Site(Workspace):
         summary = self.data.summary()
         if summary.encoded and (self.folder / "schema.json").exists():
             weights.require_same(self.schema.encoded, summary.encoded.weights)
+        audit = leaks.of_audit(self)
         return messages.Description(
             title=self._title,
             summary=summary,
@@ -104,5 +104,6 @@ class Site(Workspace):
             test=len(self.data.test),
             parts=self.data.parts,
             drawn=self.ledger.latest_cycle(),
-            warnings=self.data.warnings,
+            warnings=self.data.warnings + audit,
+            caveats=self.data.caveats + audit,
         )

@@ -11,10 +11,11 @@ from feal.annotation.ledger import Ledger
 from feal.annotation.oracle import Oracle
 from feal.assembly import Method, assemble
 from feal.config import Experiment
-from feal.data import SiteData
-from feal.errors import InputError
+from feal.data import Roster, SiteData
+from feal.errors import FealError, InputError
 from feal.maths import seeding
 from feal.schema import Schema
+from feal.site import rows
 from feal.storage import records, store
 from feal.storage.memory import Memory
 
@@ -44,11 +45,17 @@ class Workspace:
         self.forget_labels()
 
     def enrol(self) -> None:
-        """Write down which samples the site has, once the server has accepted them."""
-        earlier = self.data.earlier
-        is_current = earlier and len(earlier.ids) == len(self.data.places)
-        if not (self._enrolled or is_current or self.experiment.train.sharing == "central"):
-            self.data.roster().save(self.folder)
+        """Write down the site's samples as the data now has them, once the server has accepted them."""
+        if self._enrolled:
+            return
+        roster, stored = self.data.roster(), Roster.read(self.folder)
+        if stored and stored.erased != roster.erased:
+            raise FealError(
+                "A sample was erased after this run had read its data. Run the same command again."
+            )
+        if roster != stored:
+            rows.mark(self.folder / "predictions.csv", roster.renumbered)
+            roster.save(self.folder)
         self._enrolled = True
 
     @cached_property

@@ -36,7 +36,7 @@ def test_files_are_decoded_again_only_when_they_or_their_size_change(folder, sav
 @pytest.mark.parametrize("name", ["inputs", "entry.json"])
 def test_a_damaged_entry_is_made_anew(folder, name):
     decoded(folder)
-    next(cache.root().rglob(name)).write_bytes(b"{")
+    next(cache.root().rglob("inputs")).with_name(name).write_bytes(b"{")
     assert decoded(folder) == 40
 
 

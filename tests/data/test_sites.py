@@ -46,11 +46,12 @@ def test_a_site_without_test_samples_brings_a_warning_only_if_it_has_labels(tabl
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_groups_and_identical_rows_stay_together_across_sites(table, simulate, seed):
-    # Rows 2i and 2i+1 are one patient at two sites; rows 4i+1 and 4i+2 are identical.
+def test_groups_and_copied_rows_stay_together_across_sites(table, simulate, seed):
+    # Rows 2i and 2i+1 are one patient at two sites; rows 4i+1 and 4i+2 are copies.
     rows = np.arange(200)
-    path = table(label=rows % 3, site=rows % 2, group=rows // 2, x=(rows - (rows % 4 == 2)) / 7)
-    tested = Counter(i // 4 for i in ids(simulate(path, seed), "test"))
+    x = (rows - (rows % 4 == 2)) / 7
+    path = table(label=rows % 3, site=rows % 2, group=rows // 2, x=x, u=x**2, v=x**3)
+    tested = Counter(i // 4 for i in ids(simulate(path, seed, group_scope="all"), "test"))
     assert set(tested.values()) == {4}
     assert 10 <= len(tested) <= 15
 

@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from feal.data import cache, files, formats
+from feal.data import cache, files, formats, limits
 from feal.data.dataset import Account, Dataset, Masks, Request, where
 from feal.data.inputs import Pictures
 from feal.data.media import audio, dicom, images, masks, remarks, volumes, whole
 from feal.data.media.cases import Case, CaseReader
-from feal.data.media.intensity import Extent, is_deep
 from feal.data.media.mask_tally import Tally
+from feal.data.media.survey import Survey, Surveyed
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 from feal.schema import IGNORED, Sound
@@ -47,7 +48,9 @@ def read(
         table["mask"] = pd.Series("", table.index, object)
     is_whole = request.model_input.modality == "volume" if request.model_input else config.unit == "volume"
     decoder = (_WholeDecoder if is_whole else _Decoder)(table, request, shuffle)
-    entry = cache.entry(decoder.subject(), decoder.version(), decoder.build)
+    survey = decoder.survey(version := decoder.version())
+    reader = decoder.reader(survey)
+    entry = cache.entry(decoder.subject(reader), version, partial(decoder.build, reader))
     arrays, facts = entry.arrays, entry.facts
     # An id that all files share was put there by an anonymiser.
     if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
@@ -71,7 +74,8 @@ def read(
     pictures = Pictures(
         arrays["inputs"], decoder.sound, intensity=levels, millimetres=arrays.get("millimetres")
     )
-    return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account)
+    survey = survey and survey.sliced(facts["slices"])
+    return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account, survey=survey)
 
 
 def _sliced(table: pd.DataFrame, counts: list[int], stacked: Array) -> pd.DataFrame:
@@ -110,10 +114,11 @@ class _Decoder:
         wanted = request.model_input
         self._shape = wanted.shape if wanted and wanted.modality in ("image", "volume") else None
 
-    def subject(self) -> list[object]:
-        config = self._request.config
-        settings = [self._shape or config.image_size, repr((self._request.scale, self.legend, self.sound))]
-        return ["media", config.source, self.masks is None, self._hash_files, settings]
+    def subject(self, reader: CaseReader) -> list[object]:
+        return [*self._files(), self._hash_files, repr((reader, self.sound))]
+
+    def _files(self) -> list[object]:
+        return ["media", self._request.config.source, self.masks is None]
 
     def version(self) -> str:
         named = [(i, path) for i, own in enumerate(self._channels) for path in own]
@@ -129,17 +134,34 @@ class _Decoder:
             formats.refuse(Path(path))
         return cache.digest(named, self._spans, stamps)
 
-    def build(self, writer: cache.Writer) -> dict[str, Any]:
-        reader = CaseReader(self._shape or (), self._request.scale, self.legend)
-        if not self._shape and not self.sound:
-            reader = self._surveyed(reader)
+    def survey(self, version: str) -> Survey | None:
+        if self._shape or self.sound:
+            return None
+        return Survey.cached(self._files(), version, lambda: self._each(self._surveyed))
+
+    def reader(self, survey: Survey | None) -> CaseReader:
+        """With the shape and the intensity scale that the study has, or else that suit all of the files."""
+        request = self._request
+        if survey is None:
+            return CaseReader(self._shape or (), request.scale, self.legend)
+        if request.derived and request.derived.shape:
+            shape, scale = request.derived.shape, request.scale
+        else:
+            shape, scale = self._common_shape(survey.shapes()), survey.scale(request.scale)
+        return CaseReader(shape, scale, self.legend)
+
+    def build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
+        if reader.shape:
+            limits.require_room(reader.shape, len(self._paths))
         tally, slices, said = Tally(self.legend), [], Counter[str]()
         for i, decoded in enumerate(self._each(lambda i: self._decode(i, reader))):
             places = None
             if self.masks is not None:
                 blank = np.zeros((len(decoded.pixels), *decoded.pixels.shape[2:]), np.uint8)
                 places = tally.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
-            stored = self._stored(i, decoded.pixels, places, reader.shape)
+            stored = self._stored(i, decoded.pixels, reader.shape)
+            if places is not None:
+                stored |= self._stored_masks(places, tally, reader.shape)
             for name, block in stored.items():
                 writer.append(name, block)
             if self._hash_files:
@@ -150,14 +172,12 @@ class _Decoder:
         facts = {"slices": slices, "remarks": said, "levels": reader.scale.levels}
         return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
 
-    def _stored(self, place: int, pixels: Array, places: Array | None, shape: tuple[int, ...]) -> Arrays:
+    def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
         """A case's rows in each cached array."""
-        stored = {"inputs": pixels, "digests": self._digests(pixels)}
-        return (
-            stored
-            if places is None
-            else stored | {"masks": places, "mask_digests": cache.row_digests(places)}
-        )
+        return {"inputs": pixels, "digests": self._digests(pixels)}
+
+    def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:
+        return {"masks": places} | tally.digests(places)
 
     def _native_shape(self, path: str) -> tuple[int, ...]:
         channels, *_, height, width = (volumes if self.kind == files.VOLUMES else images).native_shape(path)
@@ -166,25 +186,12 @@ class _Decoder:
     def _common_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         return images.common_shape(shapes, self._request.config.image_size)
 
-    def _surveyed(self, reader: CaseReader) -> CaseReader:
-        """With the shape and the intensity scale that suit all of the files."""
-        shapes, numbers = zip(*self._each(self._survey), strict=True)
-        shape = self._common_shape(shapes)
-        shape = (len(self._channels[0]), *shape[1:]) if len(self._channels[0]) > 1 else shape
-        found = [own for case in numbers for own in case]
-        others = [(dtype, extent) for dtype, extent in found if not is_deep(dtype)]
-        # Pillow gives some 16-bit files as 32-bit integers.
-        deep = all(dtype.kind == "i" and 0 <= extent.low <= extent.high < 2**16 for dtype, extent in others)
-        extents = [] if deep else [extent for _, extent in others]
-        return replace(reader, shape=shape, scale=reader.scale.fitted(extents, bool(found)))
-
-    def _survey(self, place: int) -> tuple[tuple[int, ...], list[tuple[np.dtype[Any], Extent]]]:
-        """A case's own shape, and the type and extent of each channel that has more than 8 bits."""
-        pictures = self._channels[place] if self.kind != files.VOLUMES else ()
-        arrays = [images.read(path).numbers for path in pictures if images.header(path)[1]]
-        return self._native_shape(self._paths[place]), [
-            (a.dtype, Extent.of(a)) for a in arrays if a is not None
-        ]
+    def _surveyed(self, place: int) -> Surveyed:
+        paths = self._channels[place]
+        channels, *size = self._native_shape(paths[0])
+        deep = (images.read(p).numbers for p in paths if self.kind != files.VOLUMES and images.header(p)[1])
+        shape = [len(paths) if len(paths) > 1 else channels, *size]
+        return Surveyed.of(shape, [values for values in deep if values is not None], are_files=True)
 
     def _digests(self, pixels: Array) -> Array:
         if self.kind != files.VOLUMES and len(pixels) == 1:
@@ -222,13 +229,12 @@ class _Decoder:
 
 
 class _WholeDecoder(_Decoder):
-    """Each scan is one sample. It is known by its voxels at their own size, since the grid on which all are
-    stored can change as the data grows."""
+    """Each scan is one sample. It is known by its voxels at their original size."""
 
-    def subject(self) -> list[object]:
+    def _files(self) -> list[object]:
         if self.sound:
             raise InputError(f"{self._request.config.source} holds recordings, where volumes are wanted.")
-        return [*super().subject(), "whole", self._request.config.volume_size]
+        return [*super()._files(), "whole"]
 
     def _native_shape(self, path: str) -> tuple[int, ...]:
         return whole.native_shape(path)
@@ -244,17 +250,16 @@ class _WholeDecoder(_Decoder):
         is_turned = self.kind == files.VOLUMES and volumes.plane(path) != volumes.plane(self._paths[0])
         return replace(case, remarks=case.remarks + [remarks.PLANE] * is_turned)
 
-    def _stored(self, place: int, pixels: Array, places: Array | None, shape: tuple[int, ...]) -> Arrays:
+    def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
         size = volumes.millimetres(self._paths[place]) if self.kind == files.VOLUMES else np.full(3, np.nan)
-        stored = {
+        return {
             "inputs": images.resize(pixels.swapaxes(0, 1)[None], shape[1:]),
             "digests": cache.row_digests(pixels[None]),
             "millimetres": size[None],
         }
-        if places is not None:
-            stored["masks"] = images.resize(places[None], shape[1:], nearest=True)
-            stored["mask_digests"] = cache.row_digests(places[None])
-        return stored
+
+    def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:
+        return {"masks": images.resize(places[None], shape[1:], nearest=True)} | tally.digests(places[None])
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:

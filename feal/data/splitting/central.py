@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from feal.data.splitting.sites import SiteData, site_data
+from feal.data.splitting.site_data import SiteData, site_data
 from feal.schema import name_key
 
 NAME = "central"
@@ -19,9 +19,19 @@ def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
     while name_key(name) in map(name_key, sites):
         name += "+"
     places = dataset.table.index.get_indexer(np.concatenate([pool.rows for pool in pools]))
-    whole = replace(site_data(dataset, places, np.zeros(len(places), bool), []), parts=list(map(len, pools)))
+    notes = next(iter(sites.values())).notes
+    whole = replace(
+        site_data(dataset, places, np.zeros(len(places), bool), notes), parts=list(map(len, pools))
+    )
     emptied = {
-        other: replace(site, pool=site.pool.subset(nothing), pool_truth=site.pool_truth.subset(nothing))
+        other: replace(
+            site,
+            pool=site.pool.subset(nothing),
+            pool_truth=site.pool_truth.subset(nothing),
+            places=site.places[site.is_test],
+            is_test=site.is_test[site.is_test],
+            shared=nothing,
+        )
         for other, site in sites.items()
     }
     return dict(sorted((emptied | {name: whole}).items()))

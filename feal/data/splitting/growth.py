@@ -1,130 +1,124 @@
 """A run's sites from data that has been sorted or has grown: known samples stay where and what they were."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from feal.config.data import DataConfig
-from feal.data import reading
-from feal.data.splitting import roster as rosters
-from feal.data.splitting.roster import UNLABELLED, Roster
-from feal.data.splitting.sites import SiteData, site_data
+from feal.data.splitting.checks import checked
+from feal.data.splitting.matching import Matching
+from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
+from feal.data.splitting.site_data import SiteData, site_data
 from feal.errors import InputError
-from feal.maths.arrays import Array
 
-MISSING = -1
+
+class _Member(NamedTuple):
+    place: int
+    id: str
+    is_test: bool
 
 
 def continued(
-    fresh: dict[str, SiteData], known: Mapping[str, Roster], config: DataConfig
+    fresh: dict[str, SiteData], known: Mapping[str, Roster], config: DataConfig, classes: Sequence[str] = ()
 ) -> dict[str, SiteData]:
-    """`fresh` is the split that a new run would make, and `known` has the rosters of this run's sites."""
+    """`fresh` is the split that a new run would make. `known` and `classes` are what this run has stored."""
     if all(_same(fresh[name], roster) for name, roster in known.items()):
         return {
-            name: replace(site, earlier=known.get(name)) if name in known else site
+            name: replace(site, earlier=known[name]) if name in known else site
             for name, site in fresh.items()
         }
-    return _Sorting(fresh, known, config).sites()
+    return checked(_Growth(fresh, known, config, classes).sites(), config)
 
 
 def _same(site: SiteData, roster: Roster) -> bool:
     return (
-        site.fingerprint == roster.fingerprint and len(site.places) == len(roster.ids) and not roster.erased
+        site.fingerprint == roster.fingerprint
+        and len(site.places) == len(roster.ids)
+        and not roster.erased
+        and not roster.groups[site.dataset.groups[site.places] == 0].any()
     )
 
 
-class _Sorting:
-    def __init__(self, fresh: dict[str, SiteData], known: Mapping[str, Roster], config: DataConfig) -> None:
+class _Growth:
+    def __init__(
+        self,
+        fresh: dict[str, SiteData],
+        known: Mapping[str, Roster],
+        config: DataConfig,
+        classes: Sequence[str],
+    ) -> None:
         self._fresh, self._known, self._config = fresh, known, config
-        dataset = self._dataset = next(iter(fresh.values())).dataset
-        self._named = len(fresh) > 1 and "site" in dataset.table and config.site != "none"
+        dataset = next(iter(fresh.values())).dataset
+        self._central = next((name for name, site in fresh.items() if site.parts), None)
+        self._by_site = (
+            len(fresh) > 1 and "site" in dataset.table and config.site != "none" and not self._central
+        )
         self._given = "split" in dataset.table
-        self._contents = rosters.contents(dataset, next(iter(known.values())).columns, dataset.rows)
-        self._labels = rosters.labels(dataset, np.arange(len(dataset)))
-        self._free = np.ones(len(dataset), bool)
+        self._matching = Matching(dataset, known, self._by_site, classes)
+        self._members: dict[str, list[_Member]] = {name: [] for name in fresh}
+        groups = np.zeros(len(dataset), np.uint64)
+        for name, roster in known.items():
+            self._matching.require_unchanged(name, self._given and not config.holds_out(name))
+            places = self._matching.places[name]
+            self._members[name] += map(_Member, places.tolist(), roster.ids, roster.is_test.tolist())
+            groups[places] = roster.groups
+        self._dataset = replace(dataset, earlier_groups=groups)
 
     def sites(self) -> dict[str, SiteData]:
-        """A sample is found by its id and content, or failing that by its content alone."""
-        found = {name: np.full(len(roster.ids), MISSING) for name, roster in self._known.items()}
-        for by_id in True, False:
-            self._match(found, by_id)
-        for name, places in found.items():
-            self._require_unchanged(name, places)
-        members = {
-            name: [*zip(found[name].tolist(), roster.ids, roster.is_test.tolist(), strict=True)]
-            for name, roster in self._known.items()
-        }
-        self._admit(members)
-        for name, own in members.items():
-            if not own:
+        self._admit()
+        for name, members in self._members.items():
+            if not members and name not in self._known and not self._central:
                 raise InputError(f"All samples of the site '{name}' were in the run already, at other sites.")
-        return {name: self._site(name, members[name]) for name in self._fresh}
+        return {name: self._site(name, members) for name, members in self._members.items()}
 
-    def _match(self, found: dict[str, Array], by_id: bool) -> None:
-        sites, ids = self._dataset.column("site"), self._dataset.column("id")
-        waiting: dict[tuple[object, ...], list[int]] = defaultdict(list)
-        for place in np.flatnonzero(self._free)[::-1].tolist():
-            waiting[self._named and sites[place], by_id and ids[place], self._contents[place]].append(place)
-        for name, roster in self._known.items():
-            for row in np.flatnonzero(found[name] == MISSING):
-                if alike := waiting.get(
-                    (self._named and name, by_id and roster.ids[row], roster.contents[row])
-                ):
-                    # Of identical samples without ids, the one with the same label is meant.
-                    place = next((p for p in alike[::-1] if self._labels[p] == roster.labels[row]), alike[-1])
-                    alike.remove(place)
-                    found[name][row], self._free[place] = place, False
+    def _admit(self) -> None:
+        """A new sample joins its patient. Otherwise it goes to the pool, or where the data's split says."""
+        units, homes = self._dataset.units, dict[int, tuple[str, bool]]()
+        for name, members in self._members.items():
+            for member in members:
+                # Where a patient is on both sides already, more test samples would flatter the score.
+                if not member.is_test or units[member.place] not in homes:
+                    homes[units[member.place]] = name, member.is_test
+        taken = {name: {member.id for member in members} for name, members in self._members.items()}
+        for name in sorted(self._fresh, key=lambda name: name not in self._known):
+            site, as_drawn = self._fresh[name], name not in self._known or self._config.holds_out(name)
+            new = self._matching.new[site.places]
+            for place, drawn in zip(site.places[new].tolist(), site.is_test[new].tolist(), strict=True):
+                patient = homes.setdefault(units[place], (name, drawn and (as_drawn or self._given)))
+                home, is_test = self._placed(place, name, *patient)
+                if not (is_test and self._matching.labels[place] == UNLABELLED):
+                    self._members[home].append(
+                        _Member(place, self._new_id(place, home, taken[home]), is_test)
+                    )
 
-    def _require_unchanged(self, name: str, places: Array) -> None:
-        roster, dataset = self._known[name], self._dataset
-        lost, here = places == MISSING, (dataset.column("site") == name) | (not self._named)
-        still_named = np.isin(roster.ids, dataset.column("id")[self._free & here])
-        relabelled = ~lost & (roster.labels != UNLABELLED) & (roster.labels != self._labels[places])
-        moved = ~lost & (roster.is_test != (dataset.column("split")[places] == "test"))
-        faults = {
-            "changed": lost & still_named,
-            "withdrawn": lost & ~still_named,
-            "relabelled": relabelled,
-            "in another split": moved & self._given & (not self._config.holds_out(name)),
-        }
-        said = [
-            f"{kind}: {reading.listed([repr(sample) for sample in roster.ids[chosen]])}"
-            for kind, chosen in faults.items()
-            if chosen.any()
-        ]
-        if said:
-            raise InputError(
-                f"The run began on different data at site '{name}' ({'; '.join(said)}). Restore those "
-                "samples, or "
-                "take each out of the run with `feal erase`, or choose another output folder."
-            )
+    def _placed(self, place: int, fresh_site: str, home: str, is_test: bool) -> tuple[str, bool]:
+        """The site and side of a new sample whose patient has this `home` and side."""
+        home = fresh_site if self._by_site else home
+        if self._config.holds_out(home):
+            return home, True
+        is_test = self._dataset.table["split"].iat[place] == "test" if self._given else is_test
+        if self._central and (not is_test or home == self._central):
+            home = fresh_site if is_test else self._central
+        return home, is_test
 
-    def _admit(self, members: dict[str, list[tuple[int, str, bool]]]) -> None:
-        """A new sample joins its group. Otherwise it goes to the pool, or where the data's split says."""
-        units, ids = self._dataset.units, self._dataset.column("id")
-        homes = {units[place]: (name, test) for name, own in members.items() for place, _, test in own}
-        taken = {name: {sample for _, sample, _ in own} for name, own in members.items()}
-        self._free &= ~np.isin(self._contents, np.concatenate([r.left_out for r in self._known.values()]))
-        for name, site in self._fresh.items():
-            members.setdefault(name, [])
-            for place, drawn in zip(site.places.tolist(), site.is_test.tolist(), strict=True):
-                as_drawn = self._given or name not in self._known or self._config.holds_out(name)
-                home, test = homes.get(units[place], (name, drawn and as_drawn))
-                home, test = name if self._named else home, drawn if self._given else test
-                if self._free[place] and not (test and self._labels[place] == UNLABELLED):
-                    sample, used = ids[place], taken.setdefault(home, set())
-                    while sample in used:  # Rows that are known by their number have been renumbered.
-                        sample += "+"
-                    used.add(sample)
-                    members[home].append((place, sample, test))
+    def _new_id(self, place: int, site: str, taken: set[str]) -> str:
+        """A row's number may have been another row's, and an id never comes to mean another sample."""
+        sample = typed = str(self._dataset.table["id"].iat[place])
+        roster = self._known.get(site)
+        if "origin" in self._dataset.table and (origin := self._dataset.table["origin"].iat[place]):
+            needs_site = roster is not None and any(name.startswith(f"{origin}/") for name in roster.ids)
+            sample = f"{origin}/{typed}" if needs_site and not typed.startswith(f"{origin}/") else typed
+        is_number = self._matching.are_numbered or NUMBERED.fullmatch(typed.rpartition("#")[2])
+        while sample in taken or (is_number and roster and roster.has_erased(sample)):
+            sample += "+"
+        taken.add(sample)
+        return sample
 
-    def _site(self, name: str, members: list[tuple[int, str, bool]]) -> SiteData:
-        places, ids, is_test = zip(*members, strict=True)
+    def _site(self, name: str, members: list[_Member]) -> SiteData:
+        places, ids, is_test = np.array(members, object).reshape(-1, 3).T
         fresh = self._fresh[name]
-        made = site_data(
-            self._dataset, np.array(places), np.array(is_test), fresh.warnings, np.array(ids, object)
-        )
+        made = site_data(self._dataset, places.astype(np.intp), is_test.astype(bool), fresh.notes, ids)
         columns = next(iter(self._known.values())).columns
-        return replace(made, earlier=self._known.get(name), columns=columns)
+        return replace(made, earlier=self._known.get(name), columns=columns, parts=fresh.parts)

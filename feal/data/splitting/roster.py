@@ -1,26 +1,46 @@
 """Which samples a site has in a run, so that the run can go on when its data is sorted or grows."""
 
+import hashlib
 import json
+import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from feal.data import cache
-from feal.data.dataset import Dataset
+from feal.data.dataset import Dataset, name_digests
+from feal.data.derived import Derived
 from feal.data.inputs import Features
 from feal.maths.arrays import Array
+from feal.schema import name_key, plain_name
 from feal.storage import store
 
 FILE = "roster.safetensors"
 UNLABELLED = 0
+NUMBERED = re.compile(r"(.*/)?(\d{1,18})")
+"""An id that may be a row's number."""
+Kind = Literal["sample", "row", "scan", "patient"]
+
+_SLICE = re.compile(r"(.*)#\d{3,}\+*")
+_TEXTS = ("ids", "ids_now")
+_PER_SAMPLE = (*_TEXTS, "contents", "labels", "is_test", "groups", "patients")
+# With no digit and no vowel, a ticket is never a number, a date or a word.
+_TICKET_LETTERS = "bcdfghjkmnpqrstv"
+_TICKET_LENGTH = 12
 
 
-@dataclass(frozen=True)
+def ticket(fingerprint: str, sample: str) -> str:
+    """A sample's name for spreadsheets. The site's fingerprint is part of it, so it fits no other site."""
+    digest = hashlib.sha256(f"{fingerprint}/{sample}".encode()).hexdigest()
+    return "".join(_TICKET_LETTERS[int(digit, 16)] for digit in digest[:_TICKET_LENGTH])
+
+
+@dataclass(frozen=True, eq=False)
 class Roster:
     """Samples stand in the order in which they joined."""
 
@@ -29,35 +49,114 @@ class Roster:
     columns: list[str]
     """Those of a table that a sample's content is made of."""
     ids: Array
+    """What the run calls each sample. An id never changes."""
+    ids_now: Array
+    """What the data called each sample when the study's command last ran."""
     contents: Array
     labels: Array
     """A digest of each label or mask that the data itself has."""
     is_test: Array
+    groups: Array
+    """A digest of each sample's group, or 0. It is kept if the data stops naming the group."""
+    patients: Array
+    """The same for the patient's id as typed, which several sites may use."""
     left_out: Array
-    """The contents of samples that are no part of the run: thinned away, or erased."""
+    """The contents of samples that are no part of the run: those thinned away, and then those erased."""
     erased: list[str]
     """The tickets of the latter."""
+    derived: Derived | None
+    """How the data is read. A roster of format 2 has none, and knows no patients."""
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         if not (folder / FILE).exists():
             return None
         arrays, header = store.read_arrays(folder / FILE)
-        header["ids"] = np.array(json.loads(arrays.pop("ids").tobytes()), object)
+        arrays |= {
+            name: np.array(json.loads(arrays[name].tobytes()), object) for name in {*_TEXTS} & {*arrays}
+        }
+        unknown = np.zeros(len(arrays["ids"]), np.uint64)
+        header["derived"] = Derived(**header["derived"]) if header.get("derived") else None
+        header = {"ids_now": arrays["ids"], "groups": unknown, "patients": unknown} | header
         header.update(arrays)
         return cls(**header)
 
     def save(self, folder: Path) -> None:
-        arrays = {name: getattr(self, name) for name in ("contents", "labels", "is_test", "left_out")}
-        arrays["ids"] = np.frombuffer(json.dumps(self.ids.tolist()).encode(), np.uint8)
+        arrays = {name: getattr(self, name) for name in (*_PER_SAMPLE, "left_out")}
+        arrays |= {
+            name: np.frombuffer(json.dumps(arrays[name].tolist()).encode(), np.uint8) for name in _TEXTS
+        }
         header = {"fingerprint": self.fingerprint, "columns": self.columns, "erased": self.erased}
-        store.write_arrays(folder / FILE, arrays, header)
+        store.write_arrays(
+            folder / FILE, arrays, header | {"derived": self.derived and self.derived.model_dump()}
+        )
 
-    def without(self, sample: str, ticket: str) -> Self:
-        kept = self.ids != sample
-        parts = {name: getattr(self, name)[kept] for name in ("ids", "contents", "labels", "is_test")}
-        left_out = np.append(self.left_out, self.contents[~kept])
-        return replace(self, left_out=left_out, erased=[*self.erased, ticket], **parts)
+    def __eq__(self, other: object) -> bool:
+        pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
+        return isinstance(other, Roster) and all(
+            np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b for a, b in pairs
+        )
+
+    @property
+    def knows_patients(self) -> bool:
+        return self.derived is not None
+
+    @property
+    def renumbered(self) -> dict[str, str]:
+        """By id, the present row of each sample that is known by a row number and has moved."""
+        moved = self.ids != self.ids_now
+        pairs = zip(self.ids[moved], self.ids_now[moved], strict=True)
+        return {
+            sample: now
+            for sample, now in pairs
+            if NUMBERED.fullmatch(now) and NUMBERED.fullmatch(sample.rstrip("+"))
+        }
+
+    def named(self, name: str) -> dict[Kind, list[str]]:
+        """The ids of the samples that `name` could mean. `row` is one that the data now gives that name."""
+        scans = np.array([(m := _SLICE.fullmatch(sample)) and m[1] for sample in self.ids], object)
+        # The reader of DICOM keeps only this digest of a patient's id.
+        in_dicom = hashlib.sha256(name.encode()).hexdigest()[:16]
+        digests = name_digests([patient_key(name), in_dicom])
+        chosen: dict[Kind, Array] = {
+            "sample": self.ids == name,
+            "row": (self.ids_now == name) & (self.ids != name),
+            "scan": scans == name,
+            "patient": np.isin(self.patients, digests[digests != 0]),
+        }
+        return {kind: self.ids[found].tolist() for kind, found in chosen.items() if found.any()}
+
+    def has_erased(self, sample: str) -> bool:
+        return bool(self.erased) and ticket(self.fingerprint, sample) in self.erased
+
+    def without(self, samples: Iterable[str]) -> Self:
+        """These samples stay out from now on, and only digests of them are kept."""
+        gone = pd.Index(self.ids).isin(list(samples))
+        return replace(
+            self,
+            left_out=np.append(self.left_out, self.contents[gone]),
+            erased=[*self.erased, *(ticket(self.fingerprint, sample) for sample in self.ids[gone])],
+            **{name: getattr(self, name)[~gone] for name in _PER_SAMPLE},
+        )
+
+
+def ids_now(dataset: Dataset, places: Array, ids: Array) -> Array:
+    """What the data calls these samples, with their site before it wherever the run's `ids` have that."""
+    typed, sites = dataset.column("id")[places], dataset.column("origin")[places] + "/"
+    has_site = [
+        sample.startswith(site) and not now.startswith(site)
+        for sample, now, site in zip(ids, typed, sites, strict=True)
+    ]
+    return np.where(has_site, sites + typed, typed)
+
+
+def patient_key(name: str) -> str:
+    return plain_name(name).casefold()
+
+
+def patients(dataset: Dataset, places: Array) -> Array:
+    codes, typed = pd.factorize(dataset.column("patient" if "patient" in dataset.table else "group")[places])
+    return np.asarray(name_digests(list(map(patient_key, typed)))[codes])
 
 
 def columns_of(dataset: Dataset) -> list[str]:
@@ -83,10 +182,21 @@ def contents(dataset: Dataset, columns: list[str], rows: Array) -> Array:
 
 
 def labels(dataset: Dataset, places: Array) -> Array:
+    """A digest of each label, however it is spelt, or of each mask, whatever values other masks hold."""
+    return _labels(dataset, places, name_key, dataset.masks.value_digests if dataset.masks else None)
+
+
+def labels_of_format_2(dataset: Dataset, places: Array, spellings: Mapping[str, str]) -> Array:
+    """These digests are of a label as it was spelt. `spellings` has, by key, those that it may have had."""
+    masks = dataset.masks.digests if dataset.masks else None
+    return _labels(dataset, places, lambda label: spellings.get(name_key(label), label), masks)
+
+
+def _labels(dataset: Dataset, places: Array, spelling: Callable[[str], str], masks: Array | None) -> Array:
     codes, names = pd.factorize(dataset.column("label")[places])
-    found = _checksums(names)[codes]
-    if dataset.masks:
-        found = np.where(found == UNLABELLED, found, dataset.masks.digests[dataset.rows[places]])
+    found = _checksums(map(spelling, names))[codes]
+    if masks is not None:
+        found = np.where(found == UNLABELLED, found, masks[dataset.rows[places]])
     return np.asarray(found)
 
 

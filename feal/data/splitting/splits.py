@@ -1,4 +1,7 @@
-"""Drawing a test set, thinning a pool, and finding where a given split leaks."""
+"""Drawing a test set, and thinning a pool."""
+
+import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,9 @@ from feal.errors import InputError
 from feal.maths import seeding
 from feal.maths.arrays import Array
 from feal.schema import name_key
+
+_ALIKE = 0.9
+"""A class with this share of another's samples is as large."""
 
 
 def draw(units: Array, classes: Array, eligible: Array, share: float, rng: np.random.Generator) -> Array:
@@ -40,8 +46,33 @@ def class_shares(imbalance: float | list[float], classes: list[str], seed: int) 
         imbalance = np.geomspace(1, 1 / imbalance, len(classes)).tolist()
     if len(imbalance) != len(classes):
         raise InputError(f"data.imbalance lists {len(imbalance)} shares for {len(classes)} classes.")
-    ranked = sorted(classes, key=lambda name: seeding.derive(seed, "imbalance", name_key(name)))
-    return dict(zip(ranked, imbalance, strict=True))
+    return dict(zip(_by_seed(classes, seed), imbalance, strict=True))
+
+
+def class_counts(ratio: float, sizes: Mapping[str, int], seed: int) -> dict[str, int]:
+    """How many samples of each class give this largest:smallest ratio, in geometric steps.
+
+    Large classes stay the large ones. Among those of about one size, the seed decides.
+    """
+    largest, smallest = max(sizes.values(), default=0), min(sizes.values(), default=0)
+    if ratio == 1 and smallest >= _ALIKE * largest:
+        return dict(sizes)
+    if len(sizes) < 2 or largest < ratio:
+        raise InputError(
+            f"data.imbalance = {ratio:g} cannot be reached: the training pool has {len(sizes)} labelled "
+            f"class{'es' * (len(sizes) != 1)}, and {largest} samples in the largest. Lower it, or unset it."
+        )
+    ranked: list[str] = []
+    while rest := {name: size for name, size in sizes.items() if name not in ranked}:
+        least = max(_ALIKE * max(rest.values()), 0 if ranked else ratio)
+        ranked += _by_seed([name for name in rest if rest[name] >= least], seed)
+    low = min(smallest, math.floor(sizes[ranked[0]] / ratio))
+    steps = np.geomspace(low * ratio, low, len(ranked)).tolist()
+    return {name: min(sizes[name], round(step)) for name, step in zip(ranked, steps, strict=True)}
+
+
+def _by_seed(classes: list[str], seed: int) -> list[str]:
+    return sorted(classes, key=lambda name: seeding.derive(seed, "imbalance", name_key(name)))
 
 
 def thin(labels: Array, shares: dict[str, float], rng: np.random.Generator) -> Array:
@@ -51,9 +82,3 @@ def thin(labels: Array, shares: dict[str, float], rng: np.random.Generator) -> A
         count = max(1, round(shares.get(labels[alike[0]], 1) * len(alike)))
         keep[rng.permutation(alike)[count:]] = False
     return keep
-
-
-def leaked(keys: Array, is_test: Array) -> int:
-    """How many test samples share their key with a training sample."""
-    codes = pd.factorize(keys)[0]
-    return int((np.bincount(codes, ~is_test)[codes[is_test]] > 0).sum()) if len(codes) else 0

@@ -1,0 +1,165 @@
+"""One site's part of a data set: its training pool and its test set."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from feal.data import cache
+from feal.data.dataset import Dataset
+from feal.data.derived import Derived
+from feal.data.inputs import Features, Pictures
+from feal.data.samples import Samples, Truth
+from feal.data.splitting import roster
+from feal.data.splitting.roster import Roster
+from feal.maths.arrays import Array
+from feal.schema import Summary, mask_names, merged_names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteData:
+    pool: Samples
+    pool_truth: Truth
+    test: Samples
+    test_truth: Truth
+    notes: list[str]
+    """Warnings from reading and splitting the data."""
+    dataset: Dataset
+    places: Array
+    is_test: Array
+    """Its samples' places in `dataset`, and which of them are the test set."""
+    earlier: Roster | None = None
+    """What the run knew of the site before, if it is being resumed."""
+    columns: list[str] | None = None
+    """Those by which the run knows a table's samples, where the table has others now."""
+    left_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    """The places of samples that no site has. The first site remembers them for all."""
+    parts: list[int] = field(default_factory=list)
+    """The sizes of the pools that were merged into this one, if any were."""
+    findings: list[str] = field(default_factory=list)
+    """Warnings about the split as it stands."""
+    caveats: list[str] = field(default_factory=list)
+    """Why the scores of the test sets flatter the model."""
+    shared: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    """The rows of the pool whose patient is in another site's pool too."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """These reach the server, so they hold counts and never ids."""
+        return [*self.notes, *self.caveats, *self.findings]
+
+    @cached_property
+    def renumbered(self) -> dict[str, str]:
+        """By id, the present row of each sample that is known by a row number and has moved."""
+        return self.roster().renumbered if self.earlier else {}
+
+    def identity(self, row: int) -> str:
+        """What tells a pool sample from others, whichever site holds it."""
+        place = self.pool.rows[row]
+        return cache.digest(self.dataset.table.at[place, "id"], self.dataset.digests[[place]])
+
+    def span(self, row: int) -> tuple[float, float]:
+        """A pool sample's part of its recording, in seconds."""
+        sample = self.dataset.table.loc[self.pool.rows[row]]
+        return float(sample.get("start") or 0), float(sample.get("end") or "inf")
+
+    def roster(self) -> Roster:
+        return self._roster
+
+    @cached_property
+    def _roster(self) -> Roster:
+        dataset, earlier = self.dataset, self.earlier
+        columns = roster.columns_of(dataset) if self.columns is None else self.columns
+        ids = np.empty(len(self.places), object)
+        ids[~self.is_test], ids[self.is_test] = self.pool.names, self.test.names
+        patients = roster.patients(dataset, self.places)
+        if earlier:
+            before = slice(len(earlier.ids))
+            patients[before] = np.where(patients[before] == 0, earlier.patients, patients[before])
+        return Roster(
+            fingerprint=self.fingerprint,
+            columns=columns,
+            ids=ids,
+            ids_now=roster.ids_now(dataset, self.places, ids),
+            contents=roster.contents(dataset, columns, dataset.rows[self.places]),
+            labels=roster.labels(dataset, self.places),
+            is_test=self.is_test,
+            groups=dataset.groups[self.places],
+            patients=patients,
+            left_out=earlier.left_out
+            if earlier
+            else roster.contents(dataset, columns, dataset.rows[self.left_out]),
+            erased=earlier.erased if earlier else [],
+            derived=(earlier and earlier.derived) or derived_from(dataset),
+        )
+
+    def summary(self) -> Summary:
+        return self._summary
+
+    @cached_property
+    def _summary(self) -> Summary:
+        dataset, shown = self.dataset, self.pool.shown
+        values = dataset.masks.classes if dataset.masks else []
+        found = (
+            mask_names(values) if dataset.masks else class_names(self.pool_truth.names, self.test_truth.names)
+        )
+        return Summary(
+            task=dataset.task,
+            modality=dataset.modality,
+            shape=dataset.shape,
+            classes=dataset.classes or found,
+            mask_values=values,
+            ignore_value=dataset.masks.ignored if dataset.masks else None,
+            intensity=shown.intensity if shown else None,
+            **{"sound": shown and shown.sound} | dataset.inputs.summary(self.pool.rows, self.pool.groups),
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of content, ids, labels and split; not of paths or times. In a run, of its first data."""
+        if self.earlier:
+            return self.earlier.fingerprint
+        dataset, inputs = self.dataset, self.dataset.inputs
+        parts: list[object] = [
+            inputs.shape,
+            *([inputs.names, inputs.categories] if isinstance(inputs, Features) else []),
+        ]
+        for samples, truth in ((self.pool, self.pool_truth), (self.test, self.test_truth)):
+            parts += [dataset.digests[samples.rows], samples.names, samples.groups, truth.names]
+            if dataset.masks:
+                parts += [dataset.masks.digests[samples.rows], dataset.masks.stored.values]
+        return cache.digest(*parts)
+
+
+def class_names(*labels: Array) -> list[str]:
+    return list(merged_names(name for part in labels for name in pd.unique(part) if name).values())
+
+
+def derived_from(dataset: Dataset) -> Derived:
+    inputs = dataset.shown or dataset.inputs
+    if isinstance(inputs, Features):
+        marks = {"decimal": inputs.decimals[0]} if len(inputs.decimals) == 1 else {}
+        return Derived.model_validate({"task": dataset.task, "categorical": list(inputs.categories)} | marks)
+    intensity = inputs.intensity if isinstance(inputs, Pictures) else None
+    return Derived(task=dataset.task, shape=inputs.shape, intensity=intensity)
+
+
+def site_data(
+    dataset: Dataset, places: Array, is_test: Array, notes: list[str], ids: Array | None = None
+) -> SiteData:
+    samples = dataset.samples(places, dataset.unique_ids(places) if ids is None else ids)
+    truth = Truth(
+        dataset.column("label")[places], samples.rows, dataset.masks.stored if dataset.masks else None
+    )
+    pool, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    return SiteData(
+        samples.subset(pool),
+        truth.subset(pool),
+        samples.subset(test),
+        truth.subset(test),
+        notes,
+        dataset,
+        places,
+        is_test,
+    )

@@ -13,6 +13,12 @@ from feal.storage.records import RunFolder
 QUICK = {"train.rounds": 3, "train.epochs": 1, "query.cycles": 2, "query.budget": 12, "device": "cpu"}
 
 
+def quick(settings):
+    """These settings on top of `QUICK`, without its rounds where the head has none."""
+    rounds = {"train.rounds"} if settings.get("model.head") == "analytic" else set()
+    return {key: value for key, value in QUICK.items() if key not in rounds} | settings
+
+
 def table(folder, rows=360, shares=(0.7, 0.2, 0.1), apart=3.0, sites=3):
     """Gaussian classes, with their sites and split given."""
     rng = np.random.default_rng(0)
@@ -106,9 +112,7 @@ def breaths(folder):
 
 def run(source, out, settings=None, progress=silent):
     """Without the report, which has tests of its own."""
-    engines.execute(
-        Experiment.load(None, {**QUICK, "data.source": source, **(settings or {})}), out, progress
-    )
+    engines.execute(Experiment.load(None, quick({"data.source": source, **(settings or {})})), out, progress)
     return RunFolder(out)
 
 

@@ -1,7 +1,7 @@
 """What a run or a comparison returns, and how a notebook shows it."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,8 @@ class Result:
     metrics: pd.DataFrame
     """The rows of `metrics.csv`. `site` is "" for the pooled test set."""
     report: Path
+    warnings: list[str] = field(default_factory=list)
+    """What looks wrong with the data, such as a split that leaks. Each was also raised as a `UserWarning`."""
 
     def _repr_html_(self) -> str:
         from feal import report

@@ -8,10 +8,12 @@ from typing import Any
 import pandas as pd
 
 from feal import engines
+from feal.api.data_warnings import DataWarnings
 from feal.api.result import Report, Result
 from feal.api.session import Described, session
+from feal.config import parsing
 from feal.config.objects import Plugin
-from feal.errors import InputError
+from feal.errors import InputError, WaitingForLabels
 from feal.progress import Event, Progress, print_lines, silent
 from feal.storage import records, store
 
@@ -30,6 +32,8 @@ def run(
     Hugging Face data set, or a dict of those by site. `on_cycle` gets each new cycle's rows of `metrics` once
     the cycle is saved; what it raises stops the run, which can be resumed.
 
+    The data's warnings are raised as `UserWarning`, and kept in the result's `warnings`.
+
     Raises `InputError` for bad input, `WaitingForLabels` when annotators are needed, or else `FealError`.
     """
     from feal import report
@@ -37,10 +41,16 @@ def run(
     if on_cycle is not None and not callable(on_cycle):
         raise InputError(f"on_cycle should be a function of one DataFrame, but is {on_cycle!r}.")
     folder = records.RunFolder(Path(out).expanduser().absolute())
-    show = print_lines if progress else silent
+    show = DataWarnings(print_lines if progress else silent)
     with session(experiment, data) as (settled, _):
-        engines.execute(settled, folder.path, _calling(on_cycle, folder, show) if on_cycle else show)
-    return Result(folder.path, _metrics(folder, folder.cycles()), Report(report.write(folder.path)))
+        try:
+            engines.execute(settled, folder.path, _calling(on_cycle, folder, show) if on_cycle else show)
+        except WaitingForLabels:
+            show.add_stored([folder.run()])
+            raise
+    page = Report(report.write(folder.path))
+    show.add_stored([folder.run()])
+    return Result(folder.path, _metrics(folder, folder.cycles()), page, show.raised)
 
 
 def compare(
@@ -76,7 +86,7 @@ def compare(
     from feal.benchmark import results, words
 
     folder = Path(out).expanduser().absolute()
-    sources = _paths(data)
+    sources, show = _paths(data), DataWarnings(print_lines if progress else silent)
     with session(experiment, sources[0] if sources else data) as (settled, references):
         plan = benchmark.Plan.parse(
             settled,
@@ -92,17 +102,18 @@ def compare(
         references += [name for contender in plan.contenders for name in contender.references()]
         references += [value for values in plan.vary.values() for value in values]
         resources = benchmark.Resources(workers, ray_address)
-        outcome = benchmark.run(plan, folder, resources, print_lines if progress else silent)
-        page = report.write(folder)
+        outcome = benchmark.run(plan, folder, resources, show)
+        page, trials = report.write(folder), results.finished(folder)
+        show.add_stored(records.RunFolder(folder / trial.folder).run() for trial in trials)
         outcome.raise_failures()
-    header, rows = results.tables(folder, results.finished(folder), list(plan.vary))["metrics"]
-    return Result(folder, pd.DataFrame(rows, columns=header), Report(page))
+    header, rows = results.tables(folder, trials, list(plan.vary))["metrics"]
+    return Result(folder, pd.DataFrame(rows, columns=header), Report(page), show.raised)
 
 
 def _paths(data: object) -> list[str]:
     """Empty unless the data is a list of paths."""
     if isinstance(data, list) and all(isinstance(item, str | os.PathLike) for item in data):
-        return list(map(os.fspath, data))
+        return list(map(parsing.path_text, data))
     return []
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
-from feal.config import Experiment, objects
+from feal.config import Experiment, objects, parsing
 from feal.errors import FealError, InputError
 
 Described: TypeAlias = Experiment | str | os.PathLike[str] | None
@@ -29,7 +29,7 @@ def session(described: Described, data: object) -> Iterator[tuple[Experiment, li
         settings = {key: objects.refreshed(name) for key, name in own.items() if objects.is_reference(name)}
         references = list(settings.values())
         if isinstance(data, str | os.PathLike):
-            settings["data.source"] = os.fspath(data)
+            settings["data.source"] = parsing.path_text(data)
         elif data is not None:
             from feal.data import memory
 

@@ -5,6 +5,7 @@ from operator import attrgetter
 from feal import query
 from feal.algorithms.gradient.aggregation import Aggregation
 from feal.assembly import own
+from feal.assembly.idle import Facts, refuse_idle
 from feal.assembly.method import Method, assemble
 from feal.assembly.networks import head_for
 from feal.config import Experiment, plugins
@@ -51,6 +52,7 @@ def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
         raise InputError(
             f"'{min(both)}' is a label and a set in data.ood, and each has an AUROC. Rename the set."
         )
+    refuse_idle(experiment, Facts(schema))
     method = assemble(experiment, schema)
     _try_plug_ins(experiment, method)
     return method

@@ -1,12 +1,12 @@
 """From an experiment's `[train]` and `[calibration]` tables to a way of fitting."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from feal.algorithms import analytic, omega
 from feal.algorithms.algorithm import Algorithm
-from feal.algorithms.gradient import augment, objectives, orders
+from feal.algorithms.gradient import objectives, orders
 from feal.algorithms.gradient.aggregation import Aggregation
 from feal.algorithms.gradient.choosing_views import ChoosingViews
 from feal.algorithms.gradient.personalising import Personalising
@@ -15,10 +15,9 @@ from feal.algorithms.gradient.schedule import Schedule
 from feal.algorithms.gradient.stopping import EarlyStopping
 from feal.algorithms.gradient.trainer import Trainer
 from feal.algorithms.ridge_sums import Design, RidgeSums
-from feal.assembly.networks import backbone_name
+from feal.assembly.augmentation import augmentations
 from feal.config import Experiment, plugins
 from feal.config.sections import TrainConfig
-from feal.errors import InputError
 from feal.models import Learner, backbones
 from feal.models.objective import Objective
 from feal.tasks import Task
@@ -86,7 +85,7 @@ def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
         criterion=criterion,
         regulariser=train.regulariser,
         order=_order(experiment, learner.task),
-        augmentations=_augmentations(experiment, learner.task),
+        augmentations=augmentations(experiment, learner.task),
         noise=train.noise,
         batch_size=_batch_size(train, learner.task),
         weight_decay=train.weight_decay,
@@ -105,26 +104,3 @@ def _order(experiment: Experiment, task: Task) -> orders.Order:
         return orders.Bagged(experiment.seed)
     oversampled = orders.ByRareLabel if task.multilabel else orders.Oversampled
     return oversampled(experiment.train.epoch_cap) if experiment.train.oversample else orders.shuffled
-
-
-def _augmentations(experiment: Experiment, task: Task) -> Sequence[str]:
-    chosen, modality = experiment.train.augment, task.schema.modality
-    if not isinstance(chosen, bool):
-        for kind in chosen:
-            if not augment.suits(kind, modality):
-                data = "frozen features" if experiment.model.frozen else f"{modality} data"
-                raise InputError(f"train.augment '{kind}' does not apply to {data}.")
-        return chosen
-    if not chosen or modality == "table":
-        return ()
-    if modality not in ("image", "volume"):
-        return ("roll",) if modality == "audio" else ("noise",)
-    # A frozen encoder would have to run anew on every changed image.
-    if experiment.model.frozen or backbone_name(experiment.model, task) == "mlp":
-        return ()
-    # Stained, dermoscopic and endoscopic images have no up; radiographs and handwriting, which are grey, do.
-    upright = {"svhn": (), "cifar10": ("mirror",)}
-    flips = upright.get(
-        experiment.data.source, ("flip",) if modality == "image" and task.schema.shape[0] == 3 else ()
-    )
-    return (*flips, "warp", "colour")

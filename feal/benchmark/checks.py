@@ -8,11 +8,12 @@ import numpy as np
 
 from feal import data
 from feal.assembly import check_experiment
+from feal.assembly.idle import Facts, idle, refusal
 from feal.benchmark.plan import DATA, NO_STRATEGY, Cell, Plan, Trial
 from feal.config import DataConfig, Experiment
 from feal.config.changes import differences, plugin_digests
 from feal.coordinator import opening
-from feal.engines.checks import ready_sites
+from feal.engines.checks import facts_of, ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
 from feal.report.metrics import Metric
@@ -35,12 +36,13 @@ class Checks:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self._progress = plan, progress
         self._seen: dict[str, Federated] = {}
+        self._facts: dict[str, Facts] = {}
         self._earlier: dict[str, dict[str, str]] = {}
         self._unchecked_metric = Metric.chosen(plan.metric) if plan.metric else None
         self._warned: set[str] = set()
         self._digests: dict[str, dict[str, str]] = {}
 
-    def possible(self) -> tuple[list[Trial], list[SkippedCell]]:
+    def possible(self, finished: list[TrialRecord]) -> tuple[list[Trial], list[SkippedCell]]:
         """The trials of the cells that can be run, and the other cells.
 
         A name or a value that is possible in no cell is a mistake, and is refused.
@@ -60,6 +62,7 @@ class Checks:
             for place, error in reasons.items():
                 if not used >= _parts(cells[place]):
                     raise self._named(cells[place], error)
+        self._refuse_idle(kept, finished)
         trials = plan.trials(kept)
         for trial in trials:
             self._suits_data(trial)
@@ -71,6 +74,28 @@ class Checks:
             SkippedCell(strategy=cells[place].label, varied=cells[place].varied, reason=str(error))
             for place, error in reasons.items()
         ]
+
+    def _refuse_idle(self, cells: list[Cell], finished: list[TrialRecord]) -> None:
+        """A shared or varied value must act in some cell, and a method's in one of its own cells."""
+        plan, stored = self._plan, [Cell(record.strategy, record.varied) for record in finished]
+        begun = plan.begun.settings() if plan.begun else {}
+        varied = frozenset(key for key, values in plan.vary.items() if len(values) > 1)
+        unused: dict[tuple[str | None, str, str], tuple[Cell, str]] = {}
+        used = set()
+        for cell in cells:
+            trial = plan.trial(cell, plan.seeds[0])
+            facts = self._facts[_up_to_strategy((trial.start or trial).experiment)]
+            found = {} if cell in stored else idle(trial.experiment, facts, varied)
+            for key, value in trial.experiment.settings().items():
+                owner = cell.label if key in (trial.method or ()) and key not in plan.vary else None
+                if key in found and begun.get(key) != value:
+                    unused.setdefault((owner, key, repr(value)), (cell, found[key]))
+                else:
+                    used.add((owner, key, repr(value)))
+        for (owner, key, value), (cell, text) in unused.items():
+            if (owner, key, value) not in used:
+                error = InputError(f"{text} Do not vary it.") if key in plan.vary else refusal({key: text})
+                raise self._named(cell, InputError(f"{text} Remove it.")) if owner else error
 
     def _named(self, cell: Cell, error: InputError) -> InputError:
         is_method = any(c.is_method and c.label == cell.label for c in self._plan.contenders)
@@ -175,7 +200,10 @@ class Checks:
 
     def _federate(self, experiment: Experiment) -> Federated:
         with tempfile.TemporaryDirectory() as nowhere:
-            sites = ready_sites(experiment, Path(nowhere), self._once).values()
+            by_name = ready_sites(experiment, Path(nowhere), self._once)
+        sites = by_name.values()
+        if experiment.seed == self._plan.seeds[0]:
+            self._facts[_up_to_strategy(experiment)] = facts_of(by_name)
         if not any(len(site.data.test) for site in sites):
             raise InputError("A benchmark compares scores on test data, and there is none. Set data.test.")
         if experiment.seed == self._plan.seeds[0]:

@@ -41,7 +41,7 @@ def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outc
         plan = plan.adding_to(BenchmarkRecord.read(out).experiment)
     checks = Checks(plan, progress)
     checks.control(results.finished(out))
-    trials, skipped = checks.possible()
+    trials, skipped = checks.possible(results.finished(out))
     failures: dict[str, str] = {}
     with store.exclusive(out):
         earlier = results.finished(out)

@@ -118,8 +118,11 @@ class Plan:
         return replace(self, begun=begun, _starts={})
 
     def meant(self, experiment: Experiment) -> Experiment:
-        """The experiment, with the defaults and the preset that the benchmark began with."""
-        return migrate.resumed(experiment, self.begun) if self.begun else experiment
+        """The experiment, with the defaults and the preset that the benchmark began with.
+
+        Whether its settings act is judged over all trials together, and so not again in each.
+        """
+        return migrate.resumed(experiment, self.begun) if self.begun else experiment.accepted()
 
     @property
     def labels(self) -> list[str]:
@@ -167,7 +170,7 @@ class Plan:
         }
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
         top = ("first-cycles", f"method-{digest}") if changes else ("first-cycles",)
-        first = experiment.updated(NO_STRATEGY)
+        first = experiment.updated(NO_STRATEGY).accepted()
         start = Trial(FIRST_CYCLE, varied, first, top, until=1)
         return self._starts.setdefault(start.folder, start)
 

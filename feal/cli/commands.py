@@ -69,9 +69,10 @@ def run(
     if method is not None:
         from feal.benchmark.plan import experiment_of
 
-        experiment = experiment_of(experiment, experiment.method(method), given(settings, engine=engine))
+        own, shared = experiment.method(method), experiment.updated({"methods": {}}).accepted()
+        experiment = experiment_of(shared, own, given(settings, engine=engine))
     with display.watching() as progress:
-        if experiment.methods and method is None:
+        if experiment.methods:
             progress(Event(text=METHODS_ASIDE))
         engines.execute(experiment, out, progress)
     print(engines.conclude(out))

@@ -97,6 +97,9 @@ class Experiment(Section):
         """A copy that has this origin, and whose settings are all accepted."""
         return super().model_copy()._set_origin(origin, (), ())
 
+    def accepted(self) -> Self:
+        return self.coming_from(self._origin)
+
     def _set_origin(self, origin: Origin, unchecked: Iterable[str], given: Iterable[str]) -> Self:
         """`given` are the keys that the user sets on top of `origin`."""
         keys = {".".join(key.split(".")[: 1 if key.startswith("metrics.") else 2]) for key in given}
@@ -125,6 +128,7 @@ class Experiment(Section):
         path = presets.locate(Path(file))
         tree, folder = parsing.read_toml(path), path.resolve().parent
         methods = method_tables.read(tree.pop("methods", {}), folder)
+        parsing.warn_of_namesakes(tree, path)
         tree = parsing.anchor_paths(tree, folder)
         if path == presets.files().get(path.stem):
             tree = {"preset": path.stem}

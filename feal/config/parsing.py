@@ -4,6 +4,7 @@ import copy
 import os.path
 import re
 import tomllib
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -75,8 +76,14 @@ def with_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str
             branch = branch.setdefault(table, {})
             if not isinstance(branch, dict):
                 raise InputError(f"Cannot set {key}: {table} is a value, not a table.")
-        branch[name] = str(value) if isinstance(value, Path) else value
+        branch[name] = path_text(value) if isinstance(value, os.PathLike) else value
     return tree
+
+
+def path_text(path: str | os.PathLike[str]) -> str:
+    """`Path("digits")` is a file or a folder, and is written so that it is not taken for the built-in set."""
+    text = os.fspath(path)
+    return f"./{text}" if text in BUILT_IN and not isinstance(path, str) else text
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -139,6 +146,17 @@ def anchor_paths(tree: dict[str, Any], base: Path) -> dict[str, Any]:
                 )
             anchored[key] = str(_absolute(value, base))
     return with_settings(tree, anchored)
+
+
+def warn_of_namesakes(tree: Mapping[str, Any], file: Path) -> None:
+    """A built-in name in an experiment file must not pass for a folder that lies beside the file."""
+    for key, value in leaves(tree):
+        if _is_data(key) and value in BUILT_IN and (file.parent / value).exists():
+            warnings.warn(
+                f'{file}: {key} = "{value}" is the built-in set, but {file.parent / value} exists too. '
+                f'Write "./{value}" for that one.',
+                stacklevel=3,
+            )
 
 
 def without_folders(tree: dict[str, Any]) -> dict[str, Any]:

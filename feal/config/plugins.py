@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -57,7 +58,9 @@ def digest(file: Path) -> str:
 
 
 def _import(file: Path) -> ModuleType:
-    name = f"feal_plugin_{digest(file)}"
+    """Files with the same text in two folders are two modules, since each may read what lies beside it."""
+    place = hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:8]
+    name = f"feal_plugin_{digest(file)}_{place}"
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, file)

@@ -2,9 +2,9 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, Field, JsonValue, PlainValidator
+from pydantic import AfterValidator, Field, JsonValue, PlainValidator, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from feal.config.data import Grid
 from feal.config.plugins import is_plugin
@@ -22,6 +22,14 @@ def _amount(value: object) -> int | str:
     if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+ ?%", value) and 0 < float(value[:-1]) <= 100:
         return value
     raise ValueError('should be a whole number of at least 1, or a share of the pool such as "5%"')
+
+
+def _augment(value: object, check: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return check(value)
+    except ValidationError:
+        kinds = ", ".join(get_args(Augmentation))
+        raise ValueError(f'should be "auto", true, false, "flips" or a list of some of {kinds}') from None
 
 
 Amount = Annotated[int | str, PlainValidator(_amount)]
@@ -111,9 +119,11 @@ class TrainConfig(Section):
     """Balance each site's classes anew in every epoch."""
     epoch_cap: Annotated[float, Field(ge=1)] = 2.0
     """An oversampled epoch is at most this many times as long as the site's labelled set."""
-    augment: bool | list[Augmentation] = True
-    """`true` chooses what suits the data. Or list some of `mirror`, `flip`, `warp`, `colour`, `brightness`,
-    `noise`, `stretch`, `roll` and `splice`."""
+    augment: Annotated[bool | Literal["auto", "flips"] | list[Augmentation], WrapValidator(_augment)] = "auto"
+    """`auto` does only what cannot change a label: it warps images together with their masks. `true` takes
+    the usual kinds: `warp` and `colour` for images and volumes, `noise` for signals and `roll` for audio.
+    `flips` also flips colour images, as suits cells and skin. Or list some of `mirror`, `flip`, `warp`,
+    `colour`, `brightness`, `noise`, `stretch`, `roll` and `splice`."""
     noise: Weight = 0.1
     """The standard deviation of the `noise` augmentation. Images lie between 0 and 1, and other inputs are
     standardised."""

@@ -1,8 +1,10 @@
 """What a simulation, which has all the data at hand, can refuse before it starts."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from feal.assembly import check_experiment, check_fit
+from feal.assembly.idle import Facts, refuse_idle
 from feal.config import Experiment
 from feal.coordinator import opening
 from feal.errors import InputError
@@ -15,6 +17,7 @@ from feal.storage.records import RunFolder
 
 def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:
     check_experiment(experiment)
+    refuse_idle(experiment, Facts())
     stored = opening.stored_run(experiment, RunFolder(out))
     try:
         sites = simulated_sites(experiment, out, progress)
@@ -33,11 +36,17 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         text = f"This run keeps its order of the masks' classes ({kept}), but a new one would go by index."
         progress(Event(text=text))
     learner = check_fit(experiment, schema, sum(bool(len(site.data.pool)) for site in sites.values())).learner
+    refuse_idle(experiment, facts_of(sites))
     runtime.choose_device(experiment.device)
     if not stored:
         learner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)
     return sites
+
+
+def facts_of(sites: Mapping[str, Site]) -> Facts:
+    schema = agree({name: site.data.summary() for name, site in sites.items()})
+    return Facts(schema, next(iter(sites.values())).data.dataset)
 
 
 def _colours(schema: Schema) -> str:

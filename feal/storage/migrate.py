@@ -30,10 +30,21 @@ class Upgrade:
     """Each takes all the settings, and gives today's words for those whose meaning has changed."""
 
 
+def _augmentation(settings: Settings) -> Settings:
+    """`true` flipped colour images, but for two data sets that it knew by name."""
+    if settings["train.augment"] is not True or settings["data.source"] == "svhn":
+        return {}
+    if settings["data.source"] != "cifar10":
+        return {"train.augment": "flips"}
+    augmented = not settings["model.frozen"] and settings["model.backbone"] != "mlp"
+    return {"train.augment": ["mirror", "warp", "colour"] if augmented else False}
+
+
 UPGRADES = (
     Upgrade(
         revision=2,
-        defaults={},
+        defaults={"data.infer": False, "data.blank": "unknown", "train.augment": True},
+        meanings=[_augmentation],
     ),
 )
 UNRECORDED = Origin(given=None, revision=2)

@@ -19,8 +19,8 @@ STRETCH = (0.015, *[0.06] * 6, 0.015)
 """How far evenly spaced points of a signal may move, as shares of its length."""
 
 
-def suits(kind: str, modality: str) -> bool:
-    return modality in _KINDS[kind][1]
+def suiting(modality: str) -> list[str]:
+    return [kind for kind, (_, modalities) in _KINDS.items() if modality in modalities]
 
 
 def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str], noise: float = 1) -> Batch:

@@ -27,6 +27,7 @@ relaying_app = ServerApp()
 @app.main()
 def run_and_print(grid: Grid, context: Context) -> None:
     from feal.assembly import check_experiment
+    from feal.assembly.idle import Facts, refuse_idle
     from feal.coordinator import coordinate, meant
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
@@ -47,6 +48,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
             _simulate(grid, experiment, out, print_lines)
         else:
             check_experiment(experiment)
+            refuse_idle(experiment, Facts(real_centres=True))
             job = wire.Job(experiment.model_dump_json(), out.name)
             sites = {name.strip() for name in names.split(",")} - {""}
             centres = transport.Deployment(grid, sites, job, experiment.faults.timeout)

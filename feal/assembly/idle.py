@@ -1,0 +1,299 @@
+"""Settings that cannot act, and why. They are refused, since a result would be put down to them.
+
+A setting that only waits is not idle: a run can gain cycles, sites, another engine or a fault.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from feal import query
+from feal.assembly.augmentation import augmentations, without_usual
+from feal.config import Experiment, parsing, presets
+from feal.config.data import BUILT_IN
+from feal.config.objects import is_reference
+from feal.config.plugins import is_plugin
+from feal.data import Dataset
+from feal.data.inputs import Features
+from feal.errors import InputError
+from feal.models import backbones
+from feal.query.options import settle
+from feal.schema import Schema
+from feal.tasks import Task, task_for
+
+
+class _NotKnownYet(Exception):
+    """A rule has asked for a fact that comes with the data."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known besides the settings. A server has the schema alone, and a simulation the data too."""
+
+    schema: Schema | None = None
+    dataset: Dataset | None = None
+    real_centres: bool = False
+
+
+class _Run:
+    """What the rules read."""
+
+    def __init__(self, experiment: Experiment, facts: Facts) -> None:
+        self.experiment, self._facts, self.real_centres = experiment, facts, facts.real_centres
+        self.data, self.model, self.train = experiment.data, experiment.model, experiment.train
+        self.query, self.calibration = experiment.query, experiment.calibration
+        self.analytic = self.model.head == "analytic"
+        self.one_site = self.train.sharing != "federated" or (self.data.sites == 1 and not self.real_centres)
+
+    @property
+    def dataset(self) -> Dataset:
+        if self._facts.dataset is None:
+            raise _NotKnownYet
+        return self._facts.dataset
+
+    @cached_property
+    def task(self) -> Task:
+        if self._facts.schema is None:
+            raise _NotKnownYet
+        return task_for(self._facts.schema, self.model.patch)
+
+    @property
+    def task_name(self) -> str:
+        return (self._facts.schema or self.dataset).task
+
+    @property
+    def modality(self) -> str:
+        """Of the data itself, before any frozen backbone."""
+        schema = self._facts.schema
+        return (schema.encoded or schema).modality if schema else self.dataset.modality
+
+    @property
+    def segments(self) -> bool:
+        return self.task_name == "segmentation"
+
+    @property
+    def has_columns(self) -> bool:
+        if self.modality != "table":
+            return False
+        return isinstance(inputs := self.dataset.inputs, Features) and bool(inputs.headers)
+
+    def has(self, column: str) -> bool:
+        return column in self.dataset.table
+
+    @property
+    def has_options(self) -> bool:
+        strategy = query.resolve(self.query.strategy)
+        try:
+            settle(strategy.name, strategy.function, self.query.options)
+        except InputError:
+            return False
+        return True
+
+
+class Rule(NamedTuple):
+    keys: str
+    """Separated by spaces. A bare name is in the table of the key before it."""
+    holds: Callable[[_Run], object]
+    cause: str
+    """It follows "KEY has no effect, because", and may name the `run`."""
+
+    def each_key(self) -> Iterator[str]:
+        table = ""
+        for word in self.keys.split():
+            table = word.rpartition(".")[0] or table
+            yield f"{table}.{word.rpartition('.')[2]}"
+
+
+_PICTURES = ("image", "volume")
+_THE_DATA = "this is {run.modality} data"
+_OMEGA = "calibration.finish rule min_labels min_gain sampling"
+_SCORELESS = ("random", "coreset", "typiclust")
+
+# fmt: off
+RULES = (
+    # The head
+    Rule("train.rounds epochs batch_size volume_batch_size learning_rate schedule weight_decay regulariser "
+         "epoch_cap augment noise loss patience aggregation aggregation_options participation restart",
+         lambda r: r.analytic,
+         "the analytic head is solved exactly from the sites' sums, without rounds of training"),
+    Rule("calibration.validation finish", lambda r: r.analytic, "the analytic head holds out no labels"),
+    Rule("model.width", lambda r: r.analytic, "the analytic head trains no backbone"),
+    Rule("model.dropout", lambda r: r.analytic and not is_plugin(r.query.strategy),
+         "the analytic head is not trained"),
+    Rule("model.evidence", lambda r: r.model.head != "edl", "only the edl head has it"),
+    Rule("model.latent flows rescale_density", lambda r: r.model.head != "postnet",
+         "only the postnet head has it"),
+    Rule("train.regulariser", lambda r: r.model.head == "softmax" and not is_plugin(r.train.loss),
+         "the softmax head's loss has no regulariser"),
+    Rule("model.members", lambda r: r.model.baseline == "none", "there is no model.baseline"),
+    Rule("train.oversample epoch_cap", lambda r: r.model.baseline == "bagging",
+         "bagging draws a balanced subset for each member"),
+
+    # The backbone
+    Rule("model.backbone width pretrained stages",
+         lambda r: r.model.frozen and r.modality in ("table", "signal"),
+         "under model.frozen, {run.modality} data goes to the head as it is"),
+    Rule("model.pretrained stages", lambda r: not backbones.is_published(r.model.backbone),
+         "the backbone is no DINOv2, torchvision or timm model"),
+    Rule("model.stages", lambda r: not r.model.frozen, "model.frozen is off"),
+    Rule("model.stages", lambda r: r.model.backbone.startswith("dinov2"), "DINOv2 has no stages"),
+    Rule("model.stages", lambda r: r.segments, "a decoder always reads the earlier stages"),
+    Rule("model.width", lambda r: is_plugin(r.model.backbone) and not r.model.frozen,
+         "the backbone is a plug-in"),
+    Rule("model.width",
+         lambda r: (r.model.frozen or backbones.is_published(r.model.backbone)) and not r.segments,
+         "the model has neither a built-in backbone nor a decoder"),
+    Rule("model.views", lambda r: r.modality != "image", "views are of 2-D images, and " + _THE_DATA),
+    Rule("model.patch", lambda r: not (r.segments and r.modality == "volume"),
+         "patches are for segmenting whole volumes"),
+
+    # Training
+    Rule("train.epoch_cap", lambda r: not r.train.oversample, "train.oversample is off"),
+    Rule("train.patience", lambda r: r.train.stop_on == "none", "there is no train.stop_on"),
+    Rule("train.volume_batch_size", lambda r: r.task.schema.modality != "volume",
+         "no network is trained on whole volumes"),
+    Rule("train.batch_size", lambda r: r.train.volume_batch_size and r.task.schema.modality == "volume",
+         "train.volume_batch_size takes its place"),
+    Rule("train.augment",
+         lambda r: r.train.augment in (True, "flips") and without_usual(r.experiment, r.task),
+         "{cause}"),
+    Rule("train.augment",
+         lambda r: r.train.augment == "flips" and "flip" not in augmentations(r.experiment, r.task),
+         'it flips colour images alone. Use true, or list the kinds'),
+    Rule("train.noise", lambda r: "noise" not in augmentations(r.experiment, r.task),
+         "train.augment does not add noise"),
+
+    # The federation
+    Rule("train.participation query.floor", lambda r: r.one_site, "each model is trained at one site"),
+    Rule("train.aggregation", lambda r: r.one_site and r.train.aggregation == "median",
+         "each model is trained at one site"),
+    Rule("query.allocation cap", lambda r: r.train.sharing == "central", "the pools are merged into one"),
+    Rule("query.allocation", lambda r: r.one_site and not r.query.cap, "each model is trained at one site"),
+    Rule("query.floor cap", lambda r: r.query.allocation == "equal", 'query.allocation is "equal"'),
+
+    # Queries
+    Rule("query.suggest", lambda r: r.query.oracle != "human", "no person annotates"),
+    Rule("query.options", lambda r: r.query.cycles == 1 and not r.has_options,
+         "they are not the strategy's. `feal strategies` lists those"),
+    Rule("query.options",
+         lambda r: r.query.strategy == "bald" and "passes" in r.query.options
+         and r.model.head in ("edl", "postnet", "analytic"),
+         "bald makes no passes under an evidential head"),
+    Rule("query.pixels", lambda r: not r.segments, "the data has no masks"),
+    Rule("query.pixels calibration.sampling",
+         lambda r: r.query.strategy in _SCORELESS and r.query.allocation != "adaptive",
+         "the strategy {run.query.strategy} reads no predictions"),
+
+    # Calibration
+    Rule(_OMEGA, lambda r: not r.calibration.enabled, "calibration.enabled is off"),
+    Rule(_OMEGA, lambda r: not r.calibration.validation and not r.analytic,
+         "calibration.validation = 0 leaves no labels to find ω by"),
+    Rule("calibration.validation", lambda r: not r.calibration.enabled and r.train.stop_on == "none",
+         "neither ω nor train.stop_on needs held-out labels"),
+    Rule("calibration.finish", lambda r: r.train.stop_on != "none", "train.stop_on keeps its best round"),
+    Rule("calibration.rule", lambda r: (r.calibration.rule == "rescale" or not r.model.evidential) and r.segments,
+         "it would change only the score of unfamiliar inputs, which masks do not have"),
+    Rule("calibration.coverage", lambda r: r.task_name != "classification",
+         "{run.task_name} data has no prediction sets"),
+    Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
+
+    # Reading the data
+    Rule("data.image_size bit_depth intensity", lambda r: r.modality not in _PICTURES, _THE_DATA),
+    Rule("data.image_size", lambda r: r.data.volume_size and r.modality == "volume",
+         "data.volume_size takes its place"),
+    Rule("data.bit_depth", lambda r: r.data.intensity, "data.intensity takes its place"),
+    Rule("data.bit_depth",
+         lambda r: r.modality == "image" and not r.has("volume")
+         and not getattr(r.dataset.shown or r.dataset.inputs, "intensity", None),
+         "no image has 16 bits"),
+    Rule("data.volume_size", lambda r: r.modality != "volume",
+         'only whole volumes have it. To read scans whole, set data.unit = "volume"'),
+    Rule("data.sample_rate clip_seconds mels", lambda r: r.modality != "audio", _THE_DATA),
+    Rule("data.modality", lambda r: r.modality != r.data.modality and r.modality != "volume",
+         "it tells arrays apart, and " + _THE_DATA),
+    Rule("data.missing", lambda r: r.modality not in ("table", "signal"), _THE_DATA),
+    Rule("data.categorical decimal", lambda r: not r.has_columns, "the inputs are not a table's columns"),
+    Rule("data.features", lambda r: not is_reference(r.data.source) and not r.has_columns,
+         "the inputs are not a table's columns"),
+    Rule("data.path", lambda r: r.data.path != "none" and not r.has("path"), "the samples are not files"),
+    Rule("data.mask", lambda r: r.data.mask != "none" and not r.segments, "no masks are read"),
+    Rule("data.mask_values ignore_value empty_slices", lambda r: not r.segments, "the data has no masks"),
+    Rule("data.empty_slices", lambda r: not r.has("volume"), "the samples are not slices of scans"),
+    Rule("data.blank", lambda r: r.task_name != "multilabel", "the data is not multi-label"),
+    Rule("data.group_scope", lambda r: not r.has("origin"), "the data names no sites"),
+
+    # Splits and sites
+    Rule("data.test", lambda r: r.data.split != "none" and r.has("split"),
+         'the data has its own split. To draw another, set data.split = "none"'),
+    Rule("data.test_split", lambda r: r.data.split == "none", 'data.split = "none" draws a new split'),
+    Rule("data.sites partition concentration only_sites", lambda r: r.real_centres,
+         "the sites are the real centres that take part"),
+    Rule("data.sites partition concentration",
+         lambda r: r.data.source not in BUILT_IN and r.data.site != "none" and r.has("site"),
+         'the data names its sites. To deal new ones, set data.site = "none"'),
+    Rule("data.partition concentration", lambda r: r.data.sites == 1, "there is one site"),
+    Rule("data.partition", lambda r: r.data.partition == "shards" and r.segments,
+         "masks have no class to sort by"),
+    Rule("data.concentration", lambda r: r.data.partition != "dirichlet", 'data.partition is not "dirichlet"'),
+)
+# fmt: on
+
+TRUE_ANYWAY = {"train.augment": False, "model.pretrained": False, "calibration.finish": 0}
+"""Values that switch off what is absent in any case. They mislead only where a benchmark varies them."""
+
+
+def idle(experiment: Experiment, facts: Facts, varied: frozenset[str] = frozenset()) -> dict[str, str]:
+    """A message for each key that the user chose and that cannot act, as far as the facts go."""
+    run, found = _Run(experiment, facts), {}
+    chosen = _chosen(experiment, varied)
+    for rule in RULES:
+        if keys := [key for key in rule.each_key() if key in chosen and key not in found]:
+            with suppress(_NotKnownYet):
+                if holds := rule.holds(run):
+                    cause = rule.cause.format(run=run, cause=holds)
+                    found |= {key: _sentence(key, chosen[key], cause) for key in keys}
+    return found
+
+
+def refuse_idle(experiment: Experiment, facts: Facts, table: str = "") -> None:
+    """Refuse the user's idle settings, in one table or in all. Those that serve one of its methods may stay."""
+    if not experiment.unchecked:
+        return
+    found = {
+        key: text
+        for key, text in idle(experiment, facts).items()
+        if key in experiment.unchecked and key.startswith(table)
+    }
+    for settings in experiment.methods.values() if found else ():
+        with suppress(InputError):
+            unused = idle(experiment.updated(settings), facts)
+            found = {key: text for key, text in found.items() if key in unused or key in settings}
+    if found:
+        raise refusal(found)
+
+
+def refusal(found: dict[str, str]) -> InputError:
+    remedy = f"Remove {'them' if len(found) > 1 else 'it'}, or return to the default with --set {min(found)}="
+    return InputError(" ".join([*found.values(), remedy]))
+
+
+def _sentence(key: str, value: object, cause: str) -> str:
+    return f"{key} = {parsing.shown(value)} has no effect, because {cause}."
+
+
+def _chosen(experiment: Experiment, varied: frozenset[str]) -> dict[str, Any]:
+    """The settings whose value is neither the default nor a preset's."""
+    settings, defaults = experiment.settings(), Experiment().settings()
+    excused = [TRUE_ANYWAY, experiment.preset_values]
+    for name in presets.files():
+        values = presets.settings(name)
+        # A file that holds most of a preset is an edited copy of it.
+        if 2 * sum(settings[key] == value != defaults[key] for key, value in values.items()) > len(values):
+            excused.append(values)
+    return {
+        key: value
+        for key, value in settings.items()
+        if value != defaults[key] and (key in varied or all(own.get(key, ...) != value for own in excused))
+    }

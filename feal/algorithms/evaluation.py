@@ -97,8 +97,8 @@ class Evaluation(Statistic[Evaluate]):
                 record.intervals = {
                     name: ends for m in self.metrics for name, ends in m.intervals(pooled).items()
                 }
-                patients, room = pooled["patients"].tolist()
-                record.patients = round(patients)
+                patients, room = pooled["groups"].tolist()
+                record.tested, record.patients = int(pooled["tested"]), round(patients)
                 if self._gives_sets:
                     limits.set_from = ranking.set_threshold(pooled[ranking.HISTOGRAMS], room, self.coverage)
         if total:
@@ -110,7 +110,7 @@ class Evaluation(Statistic[Evaluate]):
     def layout(self, request: Evaluate) -> Layout:
         """A site sends zeros for a set that it lacks."""
         histograms = {name: np.zeros(novelty.BINS, np.int32) for name in self._watched(request)}
-        sizes = {"tested": np.array(0), "patients": np.zeros(2)}
+        sizes = {"tested": np.array(0), "groups": np.zeros(2)}
         tally = self._blank | sizes | prefixed("uncertainty", histograms)
         probed = probe.layout(self.learner) if self._probes(request) else {}
         return {
@@ -141,7 +141,7 @@ class Evaluation(Statistic[Evaluate]):
         ids = data.test.ids + audit.samples.ids
         patients = np.concatenate([data.test.groups, audit.samples.groups])
         leaked = np.append(np.isin(data.test.groups, data.pool.groups), np.zeros(len(audit), bool))
-        sizes = {"tested": np.array(len(ids)), "patients": self._patients(patients, leaked)}
+        sizes = {"tested": np.array(len(ids)), "groups": self._patients(patients, leaked)}
         for variant, scorer in scorers.items():
             add_to(reply, prefixed(variant, scorer.total | sizes))
         if delivered := [*scorers.values()][-1].whole():

@@ -103,7 +103,7 @@ def _site_sets(
     if not record.sets_count_patients:
         return None, (
             f"{NO_SETS}: an earlier feal made this model, and did not calibrate them at '{site}'. "
-            "The run's next cycle does."
+            "The run's next cycle does, and so does training again without its model.safetensors."
         )
     holds = f"The prediction sets have {_coverage(record)} for samples like those tested at '{site}'."
     if found := Memory.of_site(folder).set_threshold(record.cycle, _checksum(record, weights)):

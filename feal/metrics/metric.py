@@ -10,7 +10,7 @@ from feal.metrics import intervals
 
 POOLED_ONLY = "pooled"
 """The prefix of large tallies, which the server adds up and does not keep for each site."""
-BY_PATIENT = f"{POOLED_ONLY}/patients"
+BY_PATIENT = f"{POOLED_ONLY}/groups"
 
 
 class Metric(ABC):

@@ -10,7 +10,7 @@ from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
 from feal.report.comparison import Comparison, comparisons
 from feal.report.page import Chapter, Page, Section
-from feal.report.results import Benchmark, caveats_of
+from feal.report.results import Benchmark
 
 MOST_SITES = 8
 DEALT = "Each seed dealt the samples to sites anew, so no site has a mean over the seeds."
@@ -28,7 +28,7 @@ def page(benchmark: Benchmark) -> Page:
         words.count(len({trial.seed for trial in trials}), "seed"),
         f"{len(runs)} of {words.count(len(trials), 'trial')} finished",
     ]
-    caveats = caveats_of(runs)
+    caveats = benchmark.caveats
     if not groups:
         said, chapters = ["No trial has finished yet.", verdict.RESUME], []
     elif len(groups) == 1:

@@ -99,7 +99,7 @@ class Run:
 
     @property
     def pooled_tested(self) -> int:
-        return sum(map(self.tested, self.site_finals()))
+        return self.cycles[-1].tested or sum(map(self.tested, self.site_finals()))
 
     @property
     def disputed(self) -> int:
@@ -245,6 +245,10 @@ class Benchmark:
         if chosen:
             chosen.require_among(dict.fromkeys(name for run in result.runs() for name in run.scored))
         return result
+
+    @property
+    def caveats(self) -> list[str]:
+        return caveats_of(self.runs())
 
     @property
     def planned(self) -> list[str]:

@@ -98,7 +98,7 @@ class Memory:
         found = records.parse(SetThreshold, store.read_json(file), file)
         return found if found.model == model else None
 
-    def forget_probes(self, but: Iterable[int] = ()) -> None:
+    def forget_probes(self) -> None:
         """Delete the predictions on the pool that an earlier feal kept."""
         self._discard("probe-*", ())
 

@@ -139,8 +139,9 @@ class CycleRecord(BaseModel):
     scores: list[Score] = Field(default_factory=list)
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """At 95%, for the sampling of the test set, of some of the delivered model's pooled scores."""
+    tested: int | None = None
     patients: int | None = None
-    """How many the pooled test set has. None where an earlier feal's intervals counted samples instead."""
+    """The pooled test set's samples and patients. None where an earlier feal's intervals counted samples."""
     diagnostics: list[Diagnostics] = Field(default_factory=list)
     costs: dict[str, Cost] = Field(default_factory=dict)
     absent: dict[str, list[str]] = Field(default_factory=dict)

@@ -3,6 +3,7 @@
 Flower imports this package in every process that it starts, so torch is imported only when it is needed.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from feal.config import Experiment
@@ -14,21 +15,29 @@ def execute(experiment: Experiment, out: Path, progress: Progress, until: int | 
     from feal.coordinator import coordinate, meant
     from feal.engines import checks, local
 
-    experiment = meant(experiment, out)
-    sites = checks.ready_sites(experiment, out, progress)
-    if experiment.engine == "local":
-        coordinate(experiment, out, local.InProcess(sites, progress), progress, until)
-    else:
-        from feal.engines import flower
+    with _held(out):
+        experiment = meant(experiment, out)
+        sites = checks.ready_sites(experiment, out, progress)
+        if experiment.engine == "local":
+            return coordinate(experiment, out, local.InProcess(sites, progress), progress, until)
+    from feal.engines import flower
 
-        flower.simulate(experiment, out, progress, until)
+    flower.simulate(experiment, out, progress, until)
 
 
 def preflight(experiment: Experiment, out: Path, progress: Progress) -> None:
     """Decode the data, and refuse bad input before anything is started or written."""
     from feal.engines import checks
 
-    checks.ready_sites(experiment, out, progress)
+    with _held(out):
+        checks.ready_sites(experiment, out, progress)
+
+
+def _held(out: Path) -> AbstractContextManager[None]:
+    """A stored run is held from before its data is read, or an erasure could come in between."""
+    from feal.storage import records, store
+
+    return store.reserved(out) if records.RunFolder(out).run_file.exists() else nullcontext()
 
 
 def conclude(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> str:

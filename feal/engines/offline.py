@@ -42,7 +42,8 @@ def ray_home(home: Path) -> dict[str, str]:
     describes a cluster.
     """
     home.mkdir(parents=True, exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if not (cluster := home / "ray_bootstrap_config.yaml").exists():
+        cluster.write_text("{}\n")
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),

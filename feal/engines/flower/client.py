@@ -17,6 +17,7 @@ from feal.engines.flower.node import NodeConfig
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure, Message
 from feal.storage import store
+from feal.storage.records import RunFolder
 
 if TYPE_CHECKING:
     from feal.site import Site
@@ -55,7 +56,8 @@ def _on_ray() -> bool:
 
 def _as_simulated_site(job: wire.Job, name: str, request: Message) -> Message:
     timeout = Experiment.model_validate_json(job.experiment).faults.timeout
-    return _in_time(lambda: _answer(lambda: _simulated_sites(job)[name], request), timeout)
+    folder = RunFolder(Path(job.run)).site(name)
+    return _in_time(lambda: _answer(lambda: _simulated_sites(job)[name], folder, request), timeout)
 
 
 @lru_cache(maxsize=1)
@@ -70,16 +72,17 @@ def _as_centre(centre: NodeConfig, job: wire.Job, name: str, request: Message) -
         experiment = centre.admit(name, job.experiment)
     except InputError as refusal:
         return Failure(reason=str(refusal), bad_input=True)
-    open_site = partial(centre.open, experiment, job.run)
-    return _in_time(lambda: centre.discreet(_answer(open_site, request)), experiment.faults.timeout)
+    open_site, folder = partial(centre.open, experiment, job.run), centre.run_folder(job.run)
+    return _in_time(lambda: centre.discreet(_answer(open_site, folder, request)), experiment.faults.timeout)
 
 
-def _answer(open_site: Callable[[], "Site"], request: Message) -> Message:
+def _answer(open_site: Callable[[], "Site"], folder: Path, request: Message) -> Message:
     if isinstance(request, Failure):
         return request
     try:
-        site = open_site()
-        with store.exclusive(site.folder, wait=-1):
+        # The data is read under the lock too, or an erasure could come in between.
+        with store.exclusive(folder, wait=-1):
+            site = open_site()
             reply = site.handle(request)
             site.flush()
         return reply

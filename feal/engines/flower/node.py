@@ -95,13 +95,15 @@ class NodeConfig(Section):
     def folder(self) -> Path:
         return Path(self.state).expanduser().absolute()
 
+    def run_folder(self, run: str) -> Path:
+        return self.folder / "runs" / store.folder_name(run)
+
     def open(self, experiment: Experiment, run: str) -> "Site":
         # The caches of decoded data and of published weights follow this, unless they have their own setting.
         os.environ["XDG_CACHE_HOME"] = str(self.folder / "cache")
         from feal.site import real_site
 
-        state = self.folder / "runs" / store.folder_name(run)
-        return real_site(self.site, experiment, experiment.data.source, state)
+        return real_site(self.site, experiment, experiment.data.source, self.run_folder(run))
 
     def discreet(self, reply: Message) -> Message:
         """Keep a failure's reason at the centre, since it may name a sample, a file or a label."""

@@ -200,10 +200,10 @@ RULES = (
     Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
 
     # Reading the data
-    Rule("data.image_size bit_depth intensity", lambda r: r.modality not in _PICTURES, _THE_DATA),
+    Rule("data.image_size bit_depth intensity intensity_from", lambda r: r.modality not in _PICTURES, _THE_DATA),
     Rule("data.image_size", lambda r: r.data.volume_size and r.modality == "volume",
          "data.volume_size takes its place"),
-    Rule("data.bit_depth", lambda r: r.data.intensity, "data.intensity takes its place"),
+    Rule("data.bit_depth intensity_from", lambda r: r.data.intensity, "data.intensity takes its place"),
     Rule("data.bit_depth",
          lambda r: r.modality == "image" and not r.has("volume")
          and not getattr(r.dataset.shown or r.dataset.inputs, "intensity", None),
@@ -227,6 +227,9 @@ RULES = (
     # Splits and sites
     Rule("data.test", lambda r: r.data.split != "none" and r.has("split"),
          'the data has its own split. To draw another, set data.split = "none"'),
+    Rule("data.thinning", lambda r: isinstance(r.data.imbalance, list), "data.imbalance lists the shares"),
+    Rule("data.thinning", lambda r: not (r.data.imbalance or r.dataset.imbalance), "nothing is thinned"),
+    Rule("data.imbalance", lambda r: r.task_name != "classification", "{run.task_name} data is not thinned"),
     Rule("data.test_split", lambda r: r.data.split == "none", 'data.split = "none" draws a new split'),
     Rule("data.sites partition concentration only_sites", lambda r: r.real_centres,
          "the sites are the real centres that take part"),

@@ -12,6 +12,7 @@ MAY_GROW = (
     "query.cycles",
     "query.budget",
     "query.limit",
+    "data.group",
     "data.classes",
     "data.mask_values",
     "data.only_sites",

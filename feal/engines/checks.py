@@ -30,6 +30,7 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         raise InputError(
             f"{unlabelled} samples have no label, and a simulation needs them all. "
             'Remove them, or set query.oracle = "human".'
+            + " If -1 is a class, list the classes in data.classes." * _has_minus_one(sites)
         )
     schema = agree({name: site.data.summary() for name, site in sites.items()})
     if stored and (kept := _colours(stored.agreed)) != _colours(schema):
@@ -42,6 +43,10 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         learner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)
     return sites
+
+
+def _has_minus_one(sites: Mapping[str, Site]) -> bool:
+    return any("label -1" in warning for site in sites.values() for warning in site.data.warnings)
 
 
 def facts_of(sites: Mapping[str, Site]) -> Facts:

@@ -4,6 +4,7 @@ A record keeps which keys its user gave, so a new default or a changed preset ne
 runs of format 3. An `Upgrade` holds what cannot be read from the record itself.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,12 +44,21 @@ def _augmentation(settings: Settings) -> Settings:
 UPGRADES = (
     Upgrade(
         revision=2,
-        defaults={"data.infer": False, "data.blank": "unknown", "train.augment": True},
+        defaults={
+            "data.infer": False,
+            "data.blank": "unknown",
+            "data.duplicates": "together",
+            "data.thinning": "shares",
+            "data.intensity_from": "all",
+            "train.augment": True,
+        },
         meanings=[_augmentation],
     ),
 )
 UNRECORDED = Origin(given=None, revision=2)
 """The origin of an experiment in formats 1 and 2."""
+_FLATTERING = re.compile(r"^The split leaks|is held out, but")
+"""Those formats kept a run's caveats among its warnings."""
 
 
 def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
@@ -99,6 +109,8 @@ class WithExperiment(BaseModel):
         if not isinstance(content, dict) or not isinstance(tree := content.get("experiment"), dict):
             return handler(content)
         origin = Origin.model_validate(content.get("origin", UNRECORDED))
+        if "warnings" in content and "caveats" not in content:
+            content = content | {"caveats": [text for text in content["warnings"] if _FLATTERING.search(text)]}
         record = handler(content | {"experiment": _upgraded(tree, origin) if _since(origin) else tree})
         record.experiment = record.experiment.coming_from(origin)
         return record

@@ -62,7 +62,8 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
     targets = targets[codes]
     if "blanks" in table:
         marks, typed = pd.factorize(table.pop("blanks").to_numpy(object))
-        notes += _read_blanks(targets, coding.targets(typed)[marks] == 1, coding.classes, config)
+        is_blank = (coding.targets(typed)[marks] == 1) & (targets == IGNORED)
+        notes += _read_blanks(targets, is_blank, coding.classes, config)
     elif config.blank == "absent":
         targets[dataset.column("label") == ""] = 0
     texts = np.array(of_flags(targets, coding.classes, config.source), object)

@@ -42,6 +42,11 @@ class _Candidate:
     is_guess: bool = False
     """Whether only its repeats suggest that it names patients."""
 
+    @property
+    def is_named(self) -> bool:
+        """Whether it is a column whose header speaks of patients."""
+        return identifiers.names_patients(self.source.removeprefix("column").strip(" '"))
+
 
 def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
     """With the column `patient`, an id as typed, and `group`, which also tells apart two sites' patient 1."""
@@ -135,13 +140,14 @@ def _best(
             plain.append(_Candidate(f"column '{header}'", _without_placeholders(ids, table, config, notes)))
         elif _could_be_patients(ids, table, header):
             guesses.append(_Candidate(f"the ids in column '{header}'", ids, is_guess=True))
-    plain.sort(key=lambda own: not identifiers.names_patients(own.source.removeprefix("column").strip(" '")))
+    plain.sort(key=lambda own: not own.is_named)
     paths = _inner_paths(table)
     sizes = _sizes(ids := _found(_PATIENT_IN_PATH, paths), table)
     if len(sizes) > 1 and sizes.max() > 1 and not _is_class_or_site(ids, table):
         plain.append(_Candidate(f"the paths, as in '{sizes.index.min()}'", ids))
-    if config.id == "auto" and _repeats(table).any():
-        plain.append(_Candidate(f"the repeats in {id_source}", _keys(_typed_ids(table))))
+    if config.id == "auto" and not any(own.is_named for own in plain) and _repeats(table).any():
+        ids = _without_placeholders(_keys(_typed_ids(table)), table, config, notes)
+        plain.append(_Candidate(f"the repeats in {id_source}", ids))
     best = plain[0] if plain else None
     for own in plain[1:]:
         best = own if best and _is_better(own.ids, best.ids, table) else best

@@ -135,3 +135,16 @@ def test_a_table_that_indexes_unread_records_says_so(save):
     save("records/1_lr.hea", "")
     table = save("t.csv", "age,record,label\n30.5,records/1_lr,a\n40.5,records/2_lr,b\n")
     assert "column 'record' names files in WFDB" in data.load(DataConfig(source=str(table))).warnings[0]
+
+
+def test_a_map_of_colours_serves_a_manifest_too(load, save):
+    save("m.png", np.array([(0, 0, 0), (9, 9, 200), (200, 9, 9)], np.uint8)[np.eye(8, dtype=int) * 2])
+    colours = "background:0,0,0::\nvein:9,9,200::\nartery:200,9,9::\n"
+    found = load({"manifest.csv": "path,mask\nimg_a.png,m.png\n", "labelmap.txt": colours})
+    assert found.classes[found.masks.at(0)[0, 0]] == "artery"
+
+
+def test_rows_of_flags_are_joined_across_empty_columns(load):
+    rows = "img_a.png,1,,NA,\nimg_a.png,,,1,\nimg_b.png,0,,0,\nimg_c.png,0,,,\n"
+    found = load({"manifest.csv": "path,a,b,c,remarks\n" + rows}, task="multilabel")
+    assert list(found.column("label")) == ["a|b?|c", "b?", "b?|c?"]

@@ -156,3 +156,8 @@ def test_arrays_and_items_name_patients(tmp_path):
 
 def test_without_inference_only_the_usual_columns_name_patients(table):
     assert "group" not in load(table(record_id=PATIENTS, label=LABELS), infer=False).table
+
+
+def test_a_row_of_totals_is_no_patient(save):
+    with pytest.raises(InputError, match="row 4 is a row of 'Total'"):
+        load(save("t.csv", "participant,x,label\na,1,0\nb,2,1\nTotal,3,1\n"))

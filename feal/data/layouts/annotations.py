@@ -7,6 +7,7 @@ from pathlib import Path
 
 from feal.data import files
 from feal.data.dataset import Dataset, Request
+from feal.data.layouts.class_checks import NoClassesError
 from feal.errors import InputError
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml")
@@ -20,7 +21,7 @@ def named_in_refusals(root: Path, names: list[str], media: list[str], request: R
     """Where the folders and tables give no labels, says which file seems to have them."""
     try:
         yield
-    except InputError as error:
+    except NoClassesError as error:
         found = None if request.like else _listing(root, names, media, []) or _beside_each(names, media)
         if found:
             raise InputError(f"{error} {_remedy(found)}") from None

@@ -15,6 +15,10 @@ MOST_COMPARED = 6
 PLAIN_SHADES = 8
 
 
+class NoClassesError(InputError):
+    """The folders' names do not give the files' classes."""
+
+
 def check(root: Path, names: list[str], labels: list[str], config: DataConfig) -> None:
     """Classes that the experiment lists are taken at their word."""
     members: dict[str, dict[str, str]] = defaultdict(dict)
@@ -23,7 +27,7 @@ def check(root: Path, names: list[str], labels: list[str], config: DataConfig) -
     members.pop("", None)
     if config.classes is None and (fault := _fault(root, members, config)):
         shown = ", ".join(f"'{label}'" for label in list(members)[:3]) + ", …" * (len(members) > 3)
-        raise InputError(
+        raise NoClassesError(
             f"In {root}, the folders {shown} would be the classes, but {fault}. If they are the classes "
             "after all, list them in data.classes."
         )

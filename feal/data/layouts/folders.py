@@ -201,12 +201,12 @@ def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) 
         levels = [[*parts, ""][:depth] for parts in levels]
     if depth > 2:
         deepest = names[[len(parts) for parts in levels].index(depth)]
-        raise InputError(
+        raise class_checks.NoClassesError(
             f"In {root}, {deepest} lies too deep for site/class/file. List the files in a manifest."
         )
     loose = [name for name, parts in zip(names, levels, strict=True) if len(parts) < max(1, depth)]
     if loose and not classes and not unlabelled:
-        raise InputError(
+        raise class_checks.NoClassesError(
             f"In {root}, {len(loose)} files such as {loose[0]} are in no class's folder. Move them, list "
             "them in a manifest, or, if they are unlabelled, name the classes in data.classes."
         )

@@ -66,7 +66,9 @@ def _added(head: Table, other: Table, source: tabular.Source, request: Request) 
     except InputError:
         return [name for name in added if name and not head.find(name)]  # It has rivals for some role.
     if config.label == "auto" and not request.label_columns and not ours.has_labels:
-        flags = one_hot.find(other, [n for n in other.header if not head.find(n)], config.classes, True)
+        flags = one_hot.find(
+            other, [n for n in other.header if not head.find(n)], config.classes, True, request.multilabel
+        )
         added += [theirs.named["label"]] if "label" in theirs.named else flags
     if "split" not in ours.named:
         added.append(theirs.named.get("split"))

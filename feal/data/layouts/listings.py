@@ -193,9 +193,9 @@ def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) 
             f" If {reading.listed(others)} has the labels, join it to this table, and save the result as "
             "manifest.csv with a row for each file."
         )
-        return InputError(f"{listings[0].fault}".rstrip() + remedy * bool(others))
+        return type(error)(f"{listings[0].fault}".rstrip() + remedy * bool(others))
     if usual := [name for name in tables if files.has_suffix(name, files.TABLES)]:
-        return InputError(
+        return type(error)(
             f"{error} No column of {usual[0]} was seen to name these files. If one does, set data.path; "
             "if the table holds the features, give it as the data."
         )

@@ -15,6 +15,7 @@ from feal.data.tables.reader import Table
 from feal.data.tables.roles import SEVERAL_FILES
 from feal.errors import InputError
 from feal.schema import LabelSet, name_key
+from feal.schema.coding import NONE
 
 _LISTED = re.compile(r"""\.\w{3,4}['"]?[,;| ]""")
 _BOX = re.compile(r"(?i)bbox|[xy]_?(min|max)|polygon")
@@ -93,12 +94,12 @@ def one_row_each(table: pd.DataFrame, head: Table, request: Request, notes: list
         return table
     numbers = table.groupby(same, sort=False).ngroup()
     said = [list(dict.fromkeys(filter(None, cells))) for _, cells in table["label"].groupby(numbers)]
-    differing = [place for place, own in enumerate(said) if len(set(map(name_key, own))) > 1]
+    differing = {place for place, own in enumerate(said) if len(set(map(name_key, own))) > 1}
     if not differing and not table.duplicated([*same, "id"]).any():
         return table
     merged = table[~numbers.duplicated()].reset_index(drop=True)
     has_boxes = request.config.task == "auto" and any(map(_BOX.match, head.header))
-    for place in differing:
+    for place in sorted(differing):
         if not (request.multilabel or has_boxes) or not all(map(LabelSet.named_in, said[place])):
             raise InputError(
                 f"{where(merged, place)}: '{merged['id'][place]}' is listed twice or more, as "
@@ -107,12 +108,21 @@ def one_row_each(table: pd.DataFrame, head: Table, request: Request, notes: list
                 + " With data.task=multilabel, feal joins them."
                 * (not request.multilabel and not has_boxes)
             )
-    merged["label"] = pd.Series(["|".join(own) for own in said], dtype=object)
+    labels = [_union(own) if place in differing else "".join(own[:1]) for place, own in enumerate(said)]
+    merged["label"] = pd.Series(labels, dtype=object)
     notes.append(
         f"{len(table):,} rows name {len(merged):,} files. Each file is one sample, with every label that any "
         "of its rows gives."
     )
     return merged
+
+
+def _union(texts: list[str]) -> str:
+    """A label that no row has is absent if some row says so, and otherwise not known."""
+    rows = [text.split("|") for text in texts]
+    parts = dict.fromkeys(part for row in rows for part in row)
+    known = [part for part in parts if not part.endswith("?") or all(part in row for row in rows)]
+    return "|".join(known) or NONE
 
 
 def without_repeats(table: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from feal.config import plugins
 from feal.data import cache, files, reading
 from feal.data.dataset import Account, Dataset, Request, sample_table
 from feal.data.inputs import Features
-from feal.data.layouts import manifests, table_names, words
+from feal.data.layouts import colour_maps, manifests, table_names, words
 from feal.data.media import decoding
 from feal.data.tables import features, one_hot, roles
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
@@ -135,7 +135,12 @@ def read(title: str, sources: list[Source], subject: list[str], version: str, re
         table = manifests.without_repeats(_listed(sources, found, lambda _: None, of_files=True))
         if config.infer and not request.like:
             table = manifests.one_row_each(table, heads[0], request, notes)
-        dataset = decoding.read(title, table, request, notes, _account(sources, heads, found, []))
+        account = _account(sources, heads, found, [])
+        if "mask" in table and sources[0].path and config.task != "classification" and not request.like:
+            request, maps = colour_maps.applied(sources[0].path.parent, request)
+            account = replace(account, files=[*account.files, *map(str, maps)])
+            labels = list(map(str, request.config.classes or ())) if maps else labels
+        dataset = decoding.read(title, table, request, notes, account)
         return replace(dataset, classes=labels)
     if request.like and request.model_input and request.model_input.modality != "table":
         raise InputError(f"{heads[0].source} has no column of files for the model. Name it with data.path.")

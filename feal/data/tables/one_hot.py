@@ -20,15 +20,27 @@ _SEVERAL = "If a sample can have several of them, set data.task=multilabel."
 _PREFIX = re.compile(r"(?i)(?:label|class|target|diagnosis|dx)[ _.=:-]+(?=.)")
 
 
-def find(head: Table, free: list[str], classes: Sequence[str | int] | None, is_manifest: bool) -> list[str]:
-    """The columns that may be classes. Among features only their names can tell, as those are one-hot too."""
+def find(
+    head: Table, free: list[str], classes: Sequence[str | int] | None, is_manifest: bool, gaps: bool = False
+) -> list[str]:
+    """The columns that may be classes. Among features only their names can tell, as those are one-hot too.
+
+    With `gaps`, a column may hold any word for a blank or unknown entry, or nothing else.
+    """
     if classes:
         keys = {header_key(str(name)) for name in classes}
         runs = [[name for name in free if header_key(_class_of(name)) in keys]]
-        return runs[0] if len(runs[0]) == len(keys) and all(_is_flag(head, name) for name in runs[0]) else []
+        return (
+            runs[0]
+            if len(runs[0]) == len(keys) and all(_is_flag(head, name, gaps) for name in runs[0])
+            else []
+        )
     chosen = [name for name in free if _PREFIX.match(name)] or (free if is_manifest else [])
-    runs = [list(run) for is_flag, run in groupby(chosen, lambda name: _is_flag(head, name)) if is_flag]
-    longest = max(runs, key=len, default=[])
+    runs = [list(run) for is_flag, run in groupby(chosen, lambda name: _is_flag(head, name, gaps)) if is_flag]
+    longest = max(runs, key=lambda run: sum(any(head.column(name)) for name in run), default=[])
+    # An empty column at either end, such as one for remarks, is no label unless it is named as one.
+    filled = [i for i, name in enumerate(longest) if _PREFIX.match(name) or any(head.column(name))]
+    longest = longest[filled[0] : filled[-1] + 1] if filled else []
     return longest if len(longest) > 1 and (_states(head, longest) == 1).any() else []
 
 
@@ -68,8 +80,10 @@ def _class_of(column: str) -> str:
     return column[prefix.end() :] if (prefix := _PREFIX.match(column)) else column
 
 
-def _is_flag(table: Table, name: str) -> bool:
+def _is_flag(table: Table, name: str, gaps: bool) -> bool:
     cells = set(table.column(name)) - {""}
+    if gaps:
+        return all(name_key(cell) in (*_FLAGS, *_UNKNOWN) for cell in cells)
     return bool(cells) and all(name_key(cell) in (*_FLAGS, "-1") for cell in cells)
 
 

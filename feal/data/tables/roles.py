@@ -84,7 +84,8 @@ class Roles:
         if config.label == "auto" and not self.has_labels:
             self._detect_lists()
         if config.label == "auto" and not self.has_labels:
-            self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named)
+            gaps = self._several and config.infer
+            self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named, gaps)
             self.reserved |= set(map(header_key, self.class_columns))
         self.maybe_patients: list[str] = []
         if config.infer and config.group == "auto" and not self._is_new_input:
@@ -245,9 +246,13 @@ class Roles:
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
         """What `table` says of its samples. Those without a name are numbered from `first`."""
-        if (first_cell := table.cells[0][-1]).casefold().rstrip(":") in _FOOTERS and not all(
-            column[-1] for column in table.cells
-        ):
+        names_rows = self._config.infer and table.header[0] in (
+            self.named.get("group"),
+            self.named.get("id"),
+            *self.maybe_patients,
+        )
+        is_footer = (first_cell := table.cells[0][-1]).casefold().rstrip(":") in _FOOTERS
+        if is_footer and (names_rows or not all(column[-1] for column in table.cells)):
             raise InputError(
                 f"{table.where(len(table) - 1)} is a row of '{first_cell}', not a sample. Remove it."
             )

@@ -37,8 +37,6 @@ def load(
     ):
         dataset = label_sets.tidied(dataset, config, listed)
     table, notes, classes = dataset.table.copy(), list(dataset.warnings), listed or dataset.classes
-    if config.volume_size and dataset.modality != "volume":
-        notes.append("data.volume_size has no effect. To read scans whole, set data.unit=volume.")
     _tidy_sites(table, config, notes)
     if dataset.multilabel:
         notes += _near_spellings(dataset.classes or [])

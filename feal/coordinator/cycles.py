@@ -169,4 +169,7 @@ def _summary(run: RunRecord, method: Method, record: CycleRecord) -> str:
     task = method.learner.task
     pooled = [score.value for score in record.scores if not score.site and score.metric == task.headline]
     result = f"pooled {task.headline_title} {pooled[-1]:.3f}" if pooled else "no test set"
-    return f"Cycle {record.cycle} of {run.experiment.query.cycles}: {record.labels} labels, {result}"
+    flattered = " (flattered by a leak)" if pooled and run.caveats else ""
+    return (
+        f"Cycle {record.cycle} of {run.experiment.query.cycles}: {record.labels} labels, {result}{flattered}"
+    )

@@ -14,9 +14,14 @@ QUICK = {"train.rounds": 3, "train.epochs": 1, "query.cycles": 2, "query.budget"
 
 
 def quick(settings):
-    """These settings on top of `QUICK`, without its rounds where the head has none."""
-    rounds = {"train.rounds"} if settings.get("model.head") == "analytic" else set()
-    return {key: value for key, value in QUICK.items() if key not in rounds} | settings
+    return for_head(QUICK | settings)
+
+
+def for_head(settings):
+    """Tests share their settings between heads, and the analytic one refuses those that size the training."""
+    sizes = "train.rounds train.epochs train.learning_rate model.width calibration.validation".split()
+    dropped = sizes if settings.get("model.head") == "analytic" else []
+    return {key: value for key, value in settings.items() if key not in dropped}
 
 
 def table(folder, rows=360, shares=(0.7, 0.2, 0.1), apart=3.0, sites=3):

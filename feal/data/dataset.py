@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
+from feal.data import files
 from feal.data.cache import Entry
 from feal.data.derived import Derived
 from feal.data.inputs import Features, Inputs, Pictures
@@ -192,6 +193,16 @@ class Dataset:
     @property
     def is_table(self) -> bool:
         return isinstance(self.inputs, Features) and not self.inputs.encoded
+
+    @property
+    def has_only_bytes(self) -> bool:
+        """Whether all images came with 8 bits, so that no intensity scale applies to them."""
+        if (self.shown or self.inputs).modality not in ("image", "volume"):
+            return False
+        if self.survey and any(case.channels for case in self.survey.cases):
+            return False
+        paths = filter(None, pd.unique(self.column("path")))
+        return not any(files.kind(path) == files.VOLUMES or files.is_dicom(path) for path in paths)
 
     @cached_property
     def groups(self) -> Array:

@@ -91,6 +91,19 @@ def test_the_form_outlasts_the_image_that_caused_it(tmp_path, usual, odd):
     assert study.new() == []
 
 
+def test_an_odd_image_joins_a_study_of_images_in_memory(tmp_path):
+    rng = np.random.default_rng(0)
+    images = [Image.fromarray(rng.integers(0, 256, s, np.uint8)) for s in [(12, 12)] * 12 + [(20, 20, 3)]]
+    experiment = feal.Experiment.load(None, ONE_SITE | {"model.head": "analytic", "query.cycles": 1})
+    for count in 12, 13:
+        feal.run(experiment, tmp_path / "run", data=(images[:count], np.arange(count) % 2))
+    record = made_up.RunFolder(tmp_path / "run").run()
+    assert (record.agreed.shape, [site.pool + site.test for site in record.sites.values()]) == (
+        (1, 12, 12),
+        [13],
+    )
+
+
 def test_larger_scans_join_on_the_first_grid(tmp_path):
     study = Study(tmp_path, ONE_SITE | {"data.unit": "volume"})
     for n in range(9):

@@ -15,7 +15,7 @@ RESTART = "the split was drawn before that was known, and a new run would keep t
 
 
 def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteData]:
-    """The sites with their `caveats`, `findings` and `shared` rows."""
+    """The sites with their `caveats`, `findings`, and `shared` and `leaked` rows."""
     dataset = next(iter(sites.values())).dataset
     is_given = "split" in dataset.table and config.split != "none"
     pools = {name: site.places[~site.is_test] for name, site in sites.items()}
@@ -37,7 +37,8 @@ def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteDat
         is_expected = (is_given or config.test > 0) and (site.pool_truth.names != "").any() and not site.parts
         untested = [f"Site '{name}' has no test samples."] * bool(is_expected and not len(site.test))
         shared = np.flatnonzero(holders[units[pools[name]]] > 1)
-        return replace(site, caveats=caveats, findings=unseen + untested, shared=shared)
+        leaked = np.flatnonzero(np.isin(units[tests[name]], np.flatnonzero(holders)))
+        return replace(site, caveats=caveats, findings=unseen + untested, shared=shared, leaked=leaked)
 
     return {name: with_findings(name, site) for name, site in sites.items()}
 

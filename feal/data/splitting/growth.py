@@ -57,6 +57,7 @@ class _Growth:
         )
         self._given = "split" in dataset.table
         self._matching = Matching(dataset, known, self._by_site, classes)
+        self._unusable = 0
         self._members: dict[str, list[_Member]] = {name: [] for name in fresh}
         groups = np.zeros(len(dataset), np.uint64)
         for name, roster in known.items():
@@ -88,7 +89,9 @@ class _Growth:
             for place, drawn in zip(site.places[new].tolist(), site.is_test[new].tolist(), strict=True):
                 patient = homes.setdefault(units[place], (name, drawn and (as_drawn or self._given)))
                 home, is_test = self._placed(place, name, *patient)
-                if not (is_test and self._matching.labels[place] == UNLABELLED):
+                if is_test and self._matching.labels[place] == UNLABELLED:
+                    self._unusable += 1
+                else:
                     self._members[home].append(
                         _Member(place, self._new_id(place, home, taken[home]), is_test)
                     )
@@ -119,6 +122,8 @@ class _Growth:
     def _site(self, name: str, members: list[_Member]) -> SiteData:
         places, ids, is_test = np.array(members, object).reshape(-1, 3).T
         fresh = self._fresh[name]
-        made = site_data(self._dataset, places.astype(np.intp), is_test.astype(bool), fresh.notes, ids)
+        note = f"{self._unusable} new samples of test patients have no label, and are left out."
+        notes = fresh.notes + [note] * bool(self._unusable)
+        made = site_data(self._dataset, places.astype(np.intp), is_test.astype(bool), notes, ids)
         columns = next(iter(self._known.values())).columns
         return replace(made, earlier=self._known.get(name), columns=columns, parts=fresh.parts)

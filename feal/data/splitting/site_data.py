@@ -43,6 +43,8 @@ class SiteData:
     """Why the scores of the test sets flatter the model."""
     shared: Array = field(default_factory=lambda: np.empty(0, np.intp))
     """The rows of the pool whose patient is in another site's pool too."""
+    leaked: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    """The rows of the test set whose patient is in any site's pool."""
 
     @property
     def warnings(self) -> list[str]:

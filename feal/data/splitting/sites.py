@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from feal.config.data import BUILT_IN, DataConfig
+from feal.config.data import DataConfig
 from feal.data import label_sets
 from feal.data.dataset import Dataset
 from feal.data.splitting import partition, splits
@@ -26,10 +26,6 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
         whole.deal()
         sites = whole.sites()
         return checked({name: sites[name] for name in _chosen(list(sites), config)}, config)
-    if config.source not in BUILT_IN and (config.sites or config.partition != "iid"):
-        key = "sites" if config.sites else "partition"
-        note = f"The data names its sites, so data.{key} has no effect. Set data.site=none to deal new ones."
-        dataset = replace(dataset, warnings=[*dataset.warnings, note])
     if config.only_sites or config.hold_out is not None:
         chosen = _chosen(sorted(pd.unique(dataset.column("site"))), config)
         dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin(chosen)])

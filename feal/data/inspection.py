@@ -9,7 +9,8 @@ from feal.config.data import DataConfig
 from feal.data import label_sets
 from feal.data.dataset import Dataset
 from feal.data.samples import Truth
-from feal.data.splitting.sites import class_names, federate
+from feal.data.splitting.site_data import class_names
+from feal.data.splitting.sites import federate
 from feal.schema import mask_names
 
 

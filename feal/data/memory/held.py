@@ -9,6 +9,7 @@ import pandas as pd
 
 from feal.config import objects
 from feal.config.data import DataConfig
+from feal.data import cache
 from feal.data.dataset import SPLIT_WORDS, Dataset, Request
 from feal.data.layouts import arrays, tabular, words
 from feal.data.memory import frames, pictures
@@ -44,13 +45,18 @@ class HeldArrays:
     hint: str
     notes: list[str]
     sites: list[str]
+    originals: dict[str, list[Array]]
+    """By part, PIL images before they were given one shape, which may not be the study's."""
 
     def __call__(self, request: Request) -> Dataset:
         _refuse_splits_as_sites(self.sites, request.config)
         parts = {name: {role: arrays.InMemory(v) for role, v in p.items()} for name, p in self.parts.items()}
-        dataset = arrays.read(
-            TITLE, NAME, objects.digest_in(request.config.source), parts, self.hint, request
-        )
+        version = objects.digest_in(request.config.source)
+        if self.originals and request.derived and len(shape := request.derived.shape) == 3:
+            version = cache.digest(version, shape)
+            for name, pixels in self.originals.items():
+                parts[name]["inputs"] = arrays.InMemory(pictures.refitted(pixels, shape))
+        dataset = arrays.read(TITLE, NAME, version, parts, self.hint, request)
         return replace(dataset, warnings=self.notes + dataset.warnings)
 
 
@@ -67,7 +73,9 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
     _require_alike(pieces)
     if is_pil := all(piece.from_pictures for piece in pieces):
         pictures.unify([piece.arrays for piece in pieces], config.image_size)
-    return HeldArrays({piece.name: _columns(piece) for piece in pieces}, "images" * is_pil, notes, sites)
+    parts = {piece.name: _columns(piece) for piece in pieces}
+    originals = {piece.name: piece.originals for piece in pieces if is_pil}
+    return HeldArrays(parts, "images" * is_pil, notes, sites, originals)
 
 
 def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Piece]:

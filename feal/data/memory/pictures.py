@@ -37,11 +37,22 @@ def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
     return Image.fromarray(pixels[0] if shape[0] == 1 else pixels.transpose(1, 2, 0))
 
 
+def apart(pictures: Sequence[Image.Image], size: int | None) -> list[Array]:
+    """Each image's pixels before they are given the shape of the others."""
+    return [np.asarray(shrunk(picture, size)) for picture in pictures]
+
+
+def refitted(pixels: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """uint8, (N, H, W, C)."""
+    return np.stack([images.fit(Image.fromarray(one), shape).transpose(1, 2, 0) for one in pixels])
+
+
 def stacked(pictures: Sequence[Image.Image], size: int | None) -> Array:
     """uint8, (N, H, W, C)."""
-    small = [shrunk(picture, size) for picture in pictures]
-    shape = images.common_shape(map(_shape, small), size)
-    return np.stack([images.fit(picture, shape).transpose(1, 2, 0) for picture in small])
+    pixels = apart(pictures, size)
+    return refitted(
+        pixels, images.common_shape((np.atleast_3d(p).transpose(2, 0, 1).shape for p in pixels), size)
+    )
 
 
 def masks(pictures: Sequence[Image.Image]) -> Array:

@@ -29,6 +29,8 @@ class Piece:
     frame: pd.DataFrame | None = None
     arrays: Arrays = field(default_factory=dict)
     from_pictures: bool = False
+    originals: list[Array] = field(default_factory=list)
+    """PIL images before they were given one shape."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -89,7 +91,8 @@ def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], co
         values = _values(given, f"The {shown} of {name}")
         _require_count(len(inputs), values, shown, name)
         found["mask" if role == "label" and values.ndim > 2 else role] = values
-    return Piece(name, known, arrays=found, from_pictures=is_pil)
+    originals = pictures.apart(x, config.image_size) if is_pil else []
+    return Piece(name, known, arrays=found, from_pictures=is_pil, originals=originals)
 
 
 def _require_count(count: int, values: Array, role: str, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -81,11 +81,13 @@ class Book:
                 reader=given.annotator,
             )
 
-    def erase(self, ticket: str) -> None:
+    def erase(self, tickets: Iterable[str]) -> None:
         if self.path.exists():
             with self._open() as database:
                 database.execute("PRAGMA secure_delete = ON")
-                database.execute("DELETE FROM answers WHERE ticket = ?", [ticket])
+                database.executemany("DELETE FROM answers WHERE ticket = ?", zip(tickets))
+                database.commit()
+                database.execute("VACUUM")  # Earlier writes may have left copies in free space.
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,8 @@ MOST_VOXELS = 512 * 512 * 400
 class Card(BaseModel):
     ticket: str
     id: str
+    row: str | None = None
+    """Where its id is a row number and the table has changed since, the sample's row now."""
     audit: bool = False
     picture: tuple[int, int] | None = None
     """The height and width of `TICKET.png`."""
@@ -119,11 +121,13 @@ class Cards:
         mask = store.read_arrays(self.file(card.ticket, ".guess.safetensors"))[0]["mask"]
         return whole.enlarged(mask, card.grid)
 
-    def erase(self, ticket: str) -> None:
+    def erase(self, tickets: Container[str]) -> None:
         for cycle, deck in self.decks():
-            self.save(cycle, deck.model_copy(update={"cards": [c for c in deck.cards if c.ticket != ticket]}))
-        for file in self.folder.glob(f"{ticket}.*"):
-            file.unlink()
+            if len(kept := [card for card in deck.cards if card.ticket not in tickets]) < len(deck.cards):
+                self.save(cycle, deck.model_copy(update={"cards": kept}))
+        for file in self.folder.glob("*.*"):
+            if file.name.partition(".")[0] in tickets:
+                file.unlink()
 
 
 def _png(picture: Image.Image) -> bytes:

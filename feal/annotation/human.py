@@ -1,6 +1,6 @@
 """People as the oracle: questions go into a queue folder, and answers are read from the files there."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from feal.annotation.ledger import AUDIT, TRAIN, Answer, Entry, Ledger
 from feal.annotation.masks import MaskShelf
 from feal.annotation.oracle import Opinions, Oracle
 from feal.annotation.readers import Said
+from feal.annotation.rows import Rows
 from feal.annotation.statement import REVIEW, Statement
-from feal.annotation.tickets import Tickets, ticket
+from feal.annotation.tickets import Erased, Tickets
 from feal.data import SiteData
+from feal.data.splitting.roster import ticket
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Schema, name_key
@@ -27,7 +29,7 @@ class HumanOracle(Oracle):
         self._data, self._folder, self._queue, self._suggest = data, folder, folder / "queue", suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
         self._masks = MaskShelf(folder, self._queue, schema) if schema.task == "segmentation" else None
-        self._cards = Cards(folder)
+        self._cards, self._table = Cards(folder), Rows(data)
 
     def already_labelled(self) -> Array:
         return np.flatnonzero(self._truth.names != "")
@@ -45,6 +47,7 @@ class HumanOracle(Oracle):
         answered = {answer.id for answer in history}
         if pending := [entry for entry in batch if entry.id not in answered]:
             self._post(pending, opinions)
+        self._show_rows({entry.cycle for entry in pending})
         return len(problems)
 
     def targets(self, entries: Sequence[Entry]) -> Array:
@@ -77,6 +80,22 @@ class HumanOracle(Oracle):
         clips = {card.ticket: self._cards.file(card.ticket, ".wav") for card in cards.values() if card.span}
         queue.post(self._queue, cycle, questions, clips)
 
+    def _show_rows(self, open_cycles: set[int]) -> None:
+        """Bring the page and the open queues up to date with a table whose rows have moved."""
+        owners, were_moved = dict[str, str](), False
+        for cycle, deck in self._cards.decks():
+            owners |= {card.ticket: card.id for card in deck.cards}
+            were_moved |= any(card.row for card in deck.cards)
+            cards = [card.model_copy(update={"row": self._table.moved.get(card.id)}) for card in deck.cards]
+            if cards != deck.cards:
+                self._cards.save(cycle, deck.model_copy(update={"cards": cards}))
+        if self._table.moved or were_moved:
+            queue.show_rows(
+                self._queue,
+                open_cycles,
+                lambda ticket, sample: self._table.of(owners.get(ticket.lower(), sample)),
+            )
+
     def _review(self, claims: dict[str, Said], disputed: list[str], problems: list[str]) -> None:
         disputes = []
         for sample in disputed:
@@ -99,7 +118,7 @@ class HumanOracle(Oracle):
         """Everything that the folder says and that makes sense. The rest is added to `problems`."""
         asked = (entry.id for entry in self._ledger.entries(self._ledger.latest_cycle()))
         tickets = Tickets(self._data.fingerprint, asked, self._data.pool.ids)
-        erased = set(self._data.earlier.erased if self._data.earlier else ()) - tickets.owners.keys()
+        erased = Erased(self._folder, self._data.earlier)
         found = statements.named_masks(self._queue, tickets.owners) if self._masks else []
         for file in statements.answer_files(self._queue):
             try:
@@ -108,10 +127,10 @@ class HumanOracle(Oracle):
                 problems.append(str(error))
         heard, claims = readers.heard(history), dict[str, Said]()
         for statement in (*found, *Book(self._queue).statements(self._skip)):
-            if statement.ticket.lower() in erased:
+            if self._is_erased(statement, tickets, erased):
                 continue
             try:
-                sample = tickets.sample(statement.ticket, statement.id)
+                sample = self._meant(statement, tickets, heard)
                 label = self._label(statement, sample, heard.get((sample, statement.source)))
             except InputError as error:
                 problems.append(f"{statement.where}: {error}")
@@ -123,6 +142,18 @@ class HumanOracle(Oracle):
                 source = f"{statement.source} ({len(others) + 1})" if others else statement.source
                 said[Answer(sample, label, source)] = statement
         return claims
+
+    def _is_erased(self, statement: Statement, tickets: Tickets, erased: Erased) -> bool:
+        """People's files may still answer for an erased sample. That is no problem, and is not quoted."""
+        if typed := statement.ticket.lower():
+            return typed in erased.tickets and typed not in tickets.owners
+        return erased.has_id(statement.id) and not tickets.knows(statement.id)
+
+    def _meant(self, statement: Statement, tickets: Tickets, heard: Container[tuple[str, str]]) -> str:
+        """An answer by id alone keeps the meaning that it had when it was first read."""
+        if not (statement.ticket or statement.row or (name_key(statement.id), statement.source) in heard):
+            self._table.require_clear(statement.id)
+        return tickets.sample(statement.ticket, statement.id)
 
     def _label(self, statement: Statement, sample: str, earlier: str | None) -> str | None:
         text = statement.text

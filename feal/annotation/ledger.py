@@ -1,17 +1,20 @@
 """The record of what a site asked for and was told. Rows are only added, unless a sample is erased."""
 
+import csv
+import io
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from feal.errors import FealError, InputError
-from feal.storage import store
+from feal.storage import outputs, store
 
 TRAIN, VALIDATION, AUDIT = "train", "validation", "audit"
+_COLUMNS = "id", "label", "cycle", "role"
 
 _TABLES = f"""
 BEGIN;
@@ -68,8 +71,8 @@ class Ledger:
         if roles:
             self._append([(self.latest_cycle(), "asked", sample, role, "") for sample, role in roles.items()])
 
-    def erase(self, sample: str) -> None:
-        """Remove every trace of a sample from the file."""
+    def erase(self, samples: Collection[str]) -> None:
+        """Remove every trace of these samples from the file."""
         if not self.path.exists():
             return
         with self._open() as database:
@@ -81,23 +84,37 @@ class Ledger:
                 ).fetchall()
                 for name, _ in triggers:
                     database.execute(f"DROP TRIGGER {name}")
-                database.execute("DELETE FROM events WHERE id = ? AND action != 'drawn'", [sample])
+                database.executemany("DELETE FROM events WHERE id = ? AND action != 'drawn'", zip(samples))
                 moves = database.execute(
                     "SELECT sequence, value FROM events WHERE action = 'drawn' AND value != ''"
                 )
                 for sequence, value in moves.fetchall():
-                    kept = {moved: role for moved, role in json.loads(value).items() if moved != sample}
+                    kept = {s: role for s, role in json.loads(value).items() if s not in samples}
                     database.execute(
                         "UPDATE events SET value = ? WHERE sequence = ?", [json.dumps(kept), sequence]
                     )
                 for _, definition in triggers:
                     database.execute(definition)
+            database.execute("VACUUM")  # Earlier writes may have left copies in free space.
 
     def export(self) -> None:
-        """Write `labels.csv`, the copy for people."""
+        """Write `labels.csv`, the copy for people. One that somebody has edited is set aside."""
+        if (file := self.path.with_name("labels.csv")).exists() and not self._could_have_written(file):
+            outputs.set_aside(file)
         known = self.entries(self.latest_cycle())
         labelled = ((e.id, e.label, e.cycle, e.role) for e in known if e.label is not None)
-        store.write_csv(self.path.with_name("labels.csv"), ("id", "label", "cycle", "role"), labelled)
+        store.write_csv(file, _COLUMNS, labelled)
+
+    def _could_have_written(self, file: Path) -> bool:
+        rows = csv.reader(io.StringIO(file.read_bytes().decode(errors="replace"), newline=""))
+        given = {(answer.id, answer.label) for answer in self.answers()}
+        try:
+            header = tuple(next(rows, _COLUMNS))
+            return header in (_COLUMNS, (*_COLUMNS, "row")) and all(
+                len(row) == len(header) and tuple(map(store.unguard, row[:2])) in given for row in rows
+            )
+        except csv.Error:
+            return False
 
     def record(self, answers: Iterable[Answer]) -> None:
         """Answers count from the latest cycle on; a later one corrects an earlier one."""

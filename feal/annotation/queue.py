@@ -1,17 +1,20 @@
 """The files that a site hands to its annotators."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from feal.annotation import label_studio
 from feal.annotation.readers import Agreement
+from feal.annotation.sheets import Sheet
 from feal.annotation.statement import REVIEW
 from feal.schema import Schema
-from feal.storage import records, store
+from feal.storage import outputs, records, store
 
 PROBLEMS, READERS = "problems.txt", "readers.json"
 
@@ -26,6 +29,7 @@ Open cycle-N.csv and fill in the column `label`. Save it in this folder, as CSV 
 {labels}
 Write `{skip}` for a sample that cannot be labelled. It will not be asked for again.
 Leave the column `ticket` as it is: it names the sample, whatever a spreadsheet does to the id.
+If there is a column `row`, your table has changed, and that is where the sample stands in it now.
 You may sort the rows, add columns, and answer some rows now and the others later.
 
 IN LABEL STUDIO
@@ -84,6 +88,11 @@ def table_file(folder: Path, cycle: int) -> Path:
     return folder / f"cycle-{cycle}.csv"
 
 
+def tables(folder: Path) -> list[Path]:
+    """The queues that feal wrote, without people's copies of them."""
+    return sorted(file for file in folder.glob("cycle-*.csv") if re.fullmatch(r"cycle-\d+", file.stem))
+
+
 def explain(folder: Path, schema: Schema, skip: str, example: str | None) -> None:
     """The instructions. They are written again only once they lack a class."""
     texts = {
@@ -93,7 +102,9 @@ def explain(folder: Path, schema: Schema, skip: str, example: str | None) -> Non
     readme = folder / "README.txt"
     is_stale = readme.exists() and schema.classes[-1].encode() not in readme.read_bytes()
     for name, text in texts.items():
-        if is_stale or not (folder / name).exists():
+        if is_stale and (folder / name).exists():
+            outputs.set_aside(folder / name)  # People add instructions of their own.
+        if not (folder / name).exists():
             store.write_bytes(folder / name, text.encode())
 
 
@@ -103,22 +114,61 @@ def post(folder: Path, cycle: int, questions: list[Question], clips: Mapping[str
         tasks = [
             label_studio.task(q.id, q.ticket, q.path, q.uncertainty, clips.get(q.ticket)) for q in questions
         ]
-        store.write_bytes(file, json.dumps(tasks, indent=1, ensure_ascii=False).encode())
+        write_tasks(file, tasks)
     if not table_file(folder, cycle).exists():
         store.write_csv(table_file(folder, cycle), Question._fields, questions)
 
 
+def write_tasks(file: Path, tasks: list[dict[str, Any]]) -> None:
+    store.write_bytes(file, json.dumps(tasks, indent=1, ensure_ascii=False).encode())
+
+
+def show_rows(folder: Path, cycles: Collection[int], row_of: Callable[[str, str], str | None]) -> None:
+    """Say where each open sample now stands in a table without ids. `row_of` takes a ticket and an id."""
+    for file in *(table_file(folder, cycle) for cycle in cycles), folder / REVIEW:
+        if file.exists() and (sheet := Sheet.read(file)):
+            cells = sheet.cells("ticket", "id", "row")
+            now = {line: row for line, own in cells.items() if (row := row_of(*own[:2]))}
+            if any(row != (cells[line][2] or cells[line][1]) for line, row in now.items()):
+                sheet.put("row", now)
+    for file in (folder / f"cycle-{cycle}.tasks.json" for cycle in cycles):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # It is missing, or not as feal wrote it.
+            tasks = json.loads(file.read_bytes())
+            for data in (task["data"] for task in tasks):
+                if row := row_of(data["ticket"], ""):
+                    data["sample"] = f"row {row}"  # This is the text that Label Studio shows.
+            write_tasks(file, tasks)
+
+
 def review(site: Path, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
     """`keep_list` leaves a list alone whose answers have not all been read."""
+    file, earlier = site / "queue" / REVIEW, Readers.of(site)
+    if not keep_list and file.exists() and not _is_untouched(file, earlier):
+        outputs.set_aside(file)
     if disputes or agreement.samples or (site / READERS).exists():
         readings = {dispute.ticket: dispute.readings for dispute in disputes}
-        store.write_json(
-            site / READERS, Readers(agreement=agreement, disputes=readings).model_dump(mode="json")
-        )
+        _save(site, Readers(agreement=agreement, disputes=readings))
     if disputes and not keep_list:
-        store.write_csv(site / "queue" / REVIEW, Dispute._fields, disputes)
+        store.write_csv(file, Dispute._fields, disputes)
     elif not keep_list:
-        (site / "queue" / REVIEW).unlink(missing_ok=True)
+        file.unlink(missing_ok=True)
+
+
+def _is_untouched(file: Path, readers: Readers) -> bool:
+    if not (sheet := Sheet.read(file)) or set(sheet.table.header) - {"row"} != set(Dispute._fields):
+        return False
+    rows = sheet.cells("ticket", "label", "readings").values()
+    return all(not label and readers.disputes.get(ticket) == said for ticket, label, said in rows)
+
+
+def forget_disputes(site: Path, tickets: Collection[str]) -> None:
+    if (readers := Readers.of(site)).disputes.keys() & tickets:
+        readers.disputes = {t: said for t, said in readers.disputes.items() if t not in tickets}
+        _save(site, readers)
+
+
+def _save(site: Path, readers: Readers) -> None:
+    store.write_json(site / READERS, readers.model_dump(mode="json"))
 
 
 def report(folder: Path, problems: list[str]) -> None:

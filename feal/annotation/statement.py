@@ -19,6 +19,8 @@ class Statement(NamedTuple):
     drawing: Callable[[], Array] | None = None
     """In place of a text: gives a mask of class indices."""
     reader: str = ""
+    row: str = ""
+    """Its cell in the column `row`, which a queue has once the rows of a table without ids have moved."""
 
     @property
     def source(self) -> str:

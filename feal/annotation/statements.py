@@ -50,10 +50,11 @@ def _rows(path: Path, skip: str) -> Iterator[Statement]:
     if not table.find("ticket") and (exported or not table.find("id")):
         raise InputError(f"{path} does not say which samples it means. Keep the queue's column 'ticket'.")
     # In an export, `id` is Label Studio's own number for the task.
-    names = "ticket", "sample" if exported else "id", "label", "was_cancelled", "annotator"
-    for index, (ticket, sample, text, cancelled, reader) in enumerate(zip(*map(cells, names), strict=True)):
+    names = "ticket", "sample" if exported else "id", "label", "was_cancelled", "annotator", "row"
+    rows = zip(*map(cells, names), strict=True)
+    for index, (ticket, sample, text, cancelled, reader, row) in enumerate(rows):
         said = skip if cancelled.casefold() == "true" else label_studio.in_cell(text, path)
-        yield Statement(path.name, table.where(index), ticket, sample, said, reader=reader)
+        yield Statement(path.name, table.where(index), ticket, sample, said, reader=reader, row=row)
 
 
 def named_masks(folder: Path, tickets: Container[str]) -> list[Statement]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from feal.config import Experiment
 from feal.config.changes import plugin_digests
-from feal.storage import store
+from feal.storage import contents, store
 from feal.storage.records import RunFolder
 
 Files = dict[str, bytes]
@@ -19,29 +19,40 @@ def pack(folder: Path) -> Files:
 
 
 def unpack(files: Files, folder: Path, experiment: Experiment) -> None:
-    """Make `folder` hold these files as a run of `experiment`. A crash leaves no part of a run there."""
+    """Make `folder` hold these files as a run of `experiment`. It is no run until it has all of them."""
     incoming = RunFolder(folder.with_name(f".{folder.name}.incoming"))
-    remove(incoming.path)
+    shutil.rmtree(incoming.path, ignore_errors=True)
     for name, content in files.items():
         store.write_bytes(incoming.path / name, content)
     for run in incoming.path, *incoming.path.glob("alone/*"):
         _relabel(RunFolder(run), experiment)
     remove(folder)
-    if files:
-        incoming.path.rename(folder)
+    if not folder.exists():
+        if files:
+            incoming.path.rename(folder)
+        return
+    for name in sorted(files, key=lambda name: name == incoming.run_file.name):
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (incoming.path / name).replace(folder / name)
+    shutil.rmtree(incoming.path, ignore_errors=True)
 
 
 def remove(folder: Path) -> None:
-    outgoing = folder.with_name(f".{folder.name}.outgoing")
-    shutil.rmtree(outgoing, ignore_errors=True)
-    if folder.exists():
-        shutil.rmtree(folder.rename(outgoing), ignore_errors=True)
+    """Remove a run's records, and leave any files that people have put among them."""
+    RunFolder(folder).run_file.unlink(missing_ok=True)  # Whatever a crash leaves is then no run.
+    for path in [*sorted(folder.rglob("*"), reverse=True), folder]:
+        if path.is_dir():
+            with suppress(OSError):
+                path.rmdir()
+        elif contents.is_record(path, folder):
+            path.unlink()
 
 
 def drop_state(folder: Path) -> None:
     """A finished trial has no next query. Personal models stay, since they predict."""
     for file in folder.glob("sites/*/state/*"):
-        if not file.name.startswith("personal-"):
+        if contents.is_record(file, folder) and not file.name.startswith("personal-"):
             file.unlink(missing_ok=True)
     for state in folder.glob("sites/*/state"):
         with suppress(OSError):

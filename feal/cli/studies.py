@@ -3,13 +3,27 @@
 import getpass
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
 
 from feal.cli.options import Folder
+from feal.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from feal.data.splitting.roster import Kind
 
 Site = Annotated[str | None, Option(metavar="NAME", help="One of a simulation's sites.")]
+KINDS = "sample", "scan", "patient", "row"
+WHAT_REMAINS = """\
+The models trained so far, with their scores, and the first summary of the data, by which inputs are scaled,
+keep its influence.
+Remove it from your data too: feal does not, and another run, a new trial or feal inspect would read it again.
+Other runs, and files that feal predict or feal inspect wrote elsewhere, are not searched."""
+ROW_NUMBERS = """\
+If your ids are row numbers, each stays with its sample. After removing a row, run the study's command before
+anyone labels: the queue then gives each sample's present place in its column `row`. To erase by that place,
+add --as row."""
 
 
 def annotate(
@@ -36,18 +50,37 @@ def status(folder: Folder, json: Annotated[bool, Option("--json", help="For prog
     print(now.model_dump_json(indent=1) if json else now.text())
 
 
-def erase(folder: Folder, sample: Annotated[str, Argument(metavar="ID")], site: Site = None) -> None:
-    """Take a sample out of the run in DIR for good, with its labels and whatever shows it."""
-    from feal import engines
+def erase(
+    folder: Folder,
+    name: Annotated[str, Argument(metavar="ID", help="Of a sample, a scan or a patient.")],
+    site: Site = None,
+    kind: Annotated[
+        str | None,
+        Option(
+            "--as",
+            metavar="|".join(KINDS),
+            help="What ID names, if that is not clear. `row` is a place in the table as last read.",
+        ),
+    ] = None,
+) -> None:
+    """Take a sample, a scan or a patient out of the run or benchmark in DIR, and the cache, for good."""
+    from feal import report
+    from feal.report.words import printable
     from feal.site import erasure
 
-    folder = folder.expanduser().absolute()
-    others = erasure.erase(folder, sample, site)
-    if (folder / "report.html").exists():
-        engines.conclude(folder)
-    print(
-        f"Erased '{sample}'. The models so far keep what they learnt from it, and feal does not change your "
-        "data."
-    )
-    if others:
-        print(f"These files are not feal's own, and may still name it: {', '.join(map(str, others))}.")
+    def say(text: str) -> None:
+        print(printable(text), flush=True)
+
+    if kind not in (None, *KINDS):
+        raise InputError(f"--as cannot be '{kind}'. {did_you_mean(str(kind), KINDS)}")
+    folder = folder.expanduser().resolve()
+    theirs = erasure.erase(folder, name, site, cast("Kind | None", kind), say, report.rewrite)
+    caches = " and ".join(str(root) for root in erasure.caches(folder) if root.is_dir())
+    say(f"Erased '{name}' from {folder}." + f" The decoded data in {caches} is cleared." * bool(caches))
+    print(WHAT_REMAINS)
+    if name.rstrip("+").rpartition("/")[2].isdecimal():
+        print(ROW_NUMBERS)
+    if theirs:
+        print("People made or edited these files, which may still hold it. Look at each:")
+        for file in theirs:
+            say(f"    {file}")

@@ -78,7 +78,7 @@ def slots(cache: Path) -> list[Path]:
 
 
 def clear_decoded(cache: Path) -> None:
-    """Remove all decoded data and features. Any may hold a given sample, by another path or at another size."""
+    """Remove all decoded data and features: any may hold a sample, by another path or at another size."""
     for folder in slots(cache):
         with store.exclusive(folder, wait=-1):
             shutil.rmtree(folder)

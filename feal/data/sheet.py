@@ -11,7 +11,7 @@ from feal.data import label_sets
 from feal.data.dataset import Dataset
 from feal.data.inputs import Features, Pictures
 from feal.data.media import whole
-from feal.data.splitting.sites import class_names
+from feal.data.splitting.site_data import class_names
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, mask_names

@@ -84,7 +84,7 @@ async function open(next) {
   const said = item.label?.split("|") ?? [];
   marks = queue.classes.map((name) => (said.includes(name) ? 1 : 2 * said.includes(`${name}?`)));
   [$("labelling").hidden, $("resting").hidden, $("tools").hidden] = [false, true, !brush];
-  $("sample").textContent = card.id;
+  $("sample").textContent = card.row ? `Row ${card.row} (id ${card.id})` : card.id;
   $("note").textContent = remarks(card).filter(Boolean).join(" ");
   $("note").hidden = !$("note").textContent;
   $("back").disabled = !previous();

@@ -16,6 +16,7 @@ from feal.desk.desk import Desk, Overview, Reply
 from feal.desk.runner import Runner
 from feal.errors import FealError, InputError
 from feal.report import status
+from feal.storage import store
 
 HERE = Path(__file__).parent
 PAGE = {
@@ -141,7 +142,9 @@ def _queues(folders: list[Path]) -> APIRouter:
 
     @router.post("/samples/{ticket}")
     def answer(site: int, ticket: str, reply: Reply) -> Overview:
-        Desk(folder_of(site)).answer(ticket, reply)
+        # An erasure takes this lock too, so an answer is either erased with its sample or refused.
+        with store.exclusive(folder_of(site) / "queue", wait=-1):
+            Desk(folder_of(site)).answer(ticket, reply)
         return queue(site, reply.annotator)
 
     @router.get("/samples/{ticket}/picture")

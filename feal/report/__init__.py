@@ -24,3 +24,18 @@ def write(out: Path, metric: str | None = None, control: str | None = None, samp
     with store.exclusive(out, wait=-1, name=page.LOCK), canvas.style():
         content = run_page.page(found) if isinstance(found, results.Run) else benchmark_page.page(found)
         return page.save(content if samples else content.without_samples(), out)
+
+
+def rewrite(out: Path) -> list[Path]:
+    """Write any report in `out` again, with samples only if it had them, and return its files."""
+    from feal.report import page
+
+    with store.reserved(out, wait=-1, name=page.LOCK):
+        written = page.written_files(out)
+        if out / page.FILE in written:
+            write(out, samples=not page.omits_samples(out))
+        else:
+            # The page is gone or has been edited, and any of its figures may show the sample.
+            for figure in (file for file in written if file.suffix == ".svg"):
+                figure.unlink()
+        return page.written_files(out)

@@ -115,7 +115,13 @@ def save(page: Page, out: Path) -> Path:
 def written_files(out: Path) -> list[Path]:
     """The files of the report in `out` that are as feal wrote them."""
     output = _output(out)
-    return [f for f in (*_exported(out, _html(out)), out / FILE) if f.exists() and output.may_replace(f)]
+    found = [
+        *out.glob("figures/*.svg"),
+        *out.glob("tables/*.csv"),
+        *out.glob("tables/*.tex"),
+        *out.glob(FILE),
+    ]
+    return [file for file in found if output.may_replace(file) and file.stat().st_size]
 
 
 def omits_samples(out: Path) -> bool:
@@ -138,7 +144,7 @@ def _exported(out: Path, html: str) -> list[Path]:
 def _output(out: Path) -> outputs.Output:
     """Without a receipt, the page says which files are the report's: it names them, and holds each figure."""
     html = _html(out)
-    exported = set(_exported(out, html))
+    exported = {f for f in _exported(out, html) if KEPT.format(f.relative_to(out).as_posix()) not in html}
 
     def recognise(file: Path) -> bool:
         if file.suffix == ".svg":

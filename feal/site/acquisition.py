@@ -6,7 +6,7 @@ import numpy as np
 
 from feal import query
 from feal.algorithms.algorithm import Fitted
-from feal.annotation import roles
+from feal.annotation import readers, roles
 from feal.annotation.labels import SiteLabels
 from feal.annotation.ledger import AUDIT
 from feal.annotation.oracle import Opinion
@@ -15,6 +15,7 @@ from feal.maths.arrays import Array, Arrays, part
 from feal.progress import Event, Progress, silent
 from feal.site import views
 from feal.site.first_batch import covering_first
+from feal.site.rows import mark
 from feal.site.source import Models
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Acquisition:
         self._prepared = {}
         site.forget_labels()
         ledger.export()
+        mark(site.folder / "labels.csv", site.data.renumbered)
         unanswered = sum(
             not entry.answered for entry in ledger.entries(ledger.latest_cycle()) if entry.cycle == cycle
         )
@@ -62,11 +64,14 @@ class Acquisition:
 
     def _counts(self, labels: SiteLabels) -> Acquired:
         count = self._site.method.learner.task.class_counts
+        unlabelled = {entry.id for entry in labels.entries if entry.role == AUDIT and entry.label is None}
+        disputed = unlabelled and unlabelled.intersection(readers.disputed(self._site.ledger.answers()))
         return Acquired(
             labels=len(labels.training) + len(labels.validation),
             training=len(labels.training),
             remaining=len(labels.unasked_rows),
             audit=len(labels.audit),
+            disputed=len(disputed),
             asked=len(labels.entries),
             training_counts=count(labels.training.targets).sum(axis=0).tolist(),
             validation_counts=count(labels.validation.targets).sum(axis=0).tolist(),

@@ -1,5 +1,8 @@
 """Per-sample pictures for the report. They are written in the site's own folder and are never sent."""
 
+from collections.abc import Container
+from pathlib import Path
+
 import numpy as np
 
 from feal.data import Samples
@@ -33,9 +36,8 @@ def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chose
     arrays["chosen"] = np.arange(len(shown)) < len(chosen)
     if (thumbnails := pool.thumbnails(chosen[:THUMBNAILS])) is not None:
         arrays["thumbnails"] = thumbnails
-    store.write_arrays(
-        site.folder / f"views/query-{cycle}.safetensors", arrays, {"ids": shown.ids[: len(chosen)]}
-    )
+    header = {"ids": shown.ids[: len(chosen)], "others": shown.ids[len(chosen) :]}
+    store.write_arrays(site.folder / f"views/query-{cycle}.safetensors", arrays, header)
 
 
 def save_outlines(site: Workspace, network: Network, omega: list[float] | None) -> None:
@@ -66,6 +68,21 @@ def save_outlines(site: Workspace, network: Network, omega: list[float] | None) 
         del arrays["epistemic"]
         arrays["aleatoric"] = dirichlet.entropy(alpha).astype(np.float32)
     store.write_arrays(site.folder / "views/outlines.safetensors", arrays, {"ids": samples.ids})
+
+
+def erase(site: Path, samples: Container[str]) -> None:
+    """Take these samples' rows out of each view, and any rows of which it does not say whose they are."""
+    for file in [*site.glob("views/query-*.safetensors"), *site.glob("views/outlines.safetensors")]:
+        try:
+            arrays, header = store.read_arrays(file)
+        except store.DamagedFile:
+            arrays, header = {}, {"ids": []}
+        rows = np.flatnonzero([name not in samples for name in (*header["ids"], *header.get("others", ()))])
+        kept = {key: [name for name in names if name not in samples] for key, names in header.items()}
+        if not kept["ids"]:
+            file.unlink()
+        elif len(rows) < max(map(len, arrays.values())):
+            store.write_arrays(file, {key: own[rows[rows < len(own)]] for key, own in arrays.items()}, kept)
 
 
 def _plane(image: Array, truth: Array, alpha: Array) -> tuple[Array, Array, Array]:

@@ -27,6 +27,10 @@ def inspect(
         experiment_from(Path(path), settings) if is_experiment else experiment_from(None, settings, data=path)
     )
     dataset = data.load(experiment.data)
+    if experiment.unchecked - {"data.source"}:  # The rules import torch, which takes seconds.
+        from feal.assembly.idle import Facts, refuse_idle
+
+        refuse_idle(experiment, Facts(dataset=dataset), "data.")
     found = data.describe(dataset, experiment.data, experiment.seed)
     if sheet:
         from feal.data.sheet import draw

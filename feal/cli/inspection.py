@@ -26,7 +26,9 @@ def inspect(
     experiment = (
         experiment_from(Path(path), settings) if is_experiment else experiment_from(None, settings, data=path)
     )
-    dataset = data.load(experiment.data)
+    dataset = data.load_study(
+        experiment.data, lambda read: data.federate(read, experiment.data, experiment.seed)
+    )
     if experiment.unchecked - {"data.source"}:  # The rules import torch, which takes seconds.
         from feal.assembly.idle import Facts, refuse_idle
 

@@ -64,7 +64,8 @@ class Study:
     def experiment(self, cycles):
         hide = self.settings.get("query.oracle") == "human"
         rows = [row | {"label": ""} if hide and row["split"] == "train" else row for row in self.rows]
-        return study.experiment(study.write(self.file, rows), self.settings | {"query.cycles": cycles})
+        source = study.write(self.file, rows)
+        return feal.Experiment.load(None, self.settings | {"data.source": source, "query.cycles": cycles})
 
     def run(self, cycles=2):
         with contextlib.suppress(feal.WaitingForLabels):

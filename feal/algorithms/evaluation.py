@@ -140,7 +140,7 @@ class Evaluation(Statistic[Evaluate]):
                     add_to(reply, self._histograms("test", network, alpha, features, request))
         ids = data.test.ids + audit.samples.ids
         patients = np.concatenate([data.test.groups, audit.samples.groups])
-        leaked = np.append(np.isin(data.test.groups, data.pool.groups), np.zeros(len(audit), bool))
+        leaked = _leaked(site, request.cycle)
         sizes = {"tested": np.array(len(ids)), "groups": self._patients(patients, leaked)}
         for variant, scorer in scorers.items():
             add_to(reply, prefixed(variant, scorer.total | sizes))
@@ -167,8 +167,8 @@ class Evaluation(Statistic[Evaluate]):
     def _patients(self, patients: Array, leaked: Array) -> Array:
         """Their number, and the site's part of the room that the pooled prediction sets leave.
 
-        `leaked` marks the test samples of patients who are in the pool too. Those may all be covered only
-        because the model knows them, so the room grows until the others alone have the coverage.
+        The `leaked` samples may all be covered only because the model knows their patients, so the room
+        grows until the others alone have the coverage.
         """
         room = intervals.unseen_size(patients) + leaked.sum() * (1 / self.coverage - 1)
         return np.array([len(np.unique(patients)), room])
@@ -253,6 +253,14 @@ def _familiar(site: SiteView, request: Evaluate) -> Samples:
     samples = labels.unasked if len(labels.unasked) else labels.training.samples
     rng = np.random.default_rng(site.seed(request.cycle, "familiar"))
     return samples.subset(np.sort(rng.permutation(len(samples))[:STAND_INS]))
+
+
+def _leaked(site: SiteView, cycle: int) -> Array:
+    """For the test and then the audit samples, whether the model may have learnt from their patient."""
+    data, labels = site.data, site.labels(cycle)
+    taught = np.append(labels.everything.samples.groups, data.pool.groups[data.shared])
+    in_test = np.isin(np.arange(len(data.test)), data.leaked)
+    return np.append(in_test, np.isin(labels.audit.samples.groups, taught))
 
 
 def _ends_of_cases(samples: Samples) -> Array:

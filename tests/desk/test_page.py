@@ -133,6 +133,8 @@ def test_two_cycles_by_keyboard_through_a_reload_and_a_kill_equal_the_same_by_cs
             expect(page.locator("#onward")).to_contain_text(onward)
             press(page, "Enter")
     expect(page.locator("#sentences")).to_contain_text("2 of 2 cycles are done")
+    low, high = run.cycles()[-1].intervals["uar"]
+    expect(page.locator("#curve circle").nth(1)).to_contain_text(f"({low:.3f} to {high:.3f})")
     expect(page.locator("#sentences")).to_contain_text(f"UAR is {made_up.pooled(run, 'uar'):.3f}")
 
     for cycle in 1, 2, None:

@@ -74,9 +74,7 @@ def test_the_scores_of_several_labels_are_held(size):
         total = tally(metric, 1 + np.stack([1 - said, said], axis=1), truth, patients)
         found.append(metric.intervals(total))
     assert held(found, 0.85) >= 0.92
-    shares = total["pooled/groups/uar/sums"][
-        :2, metric.averaged("uar", total["pooled/groups/uar/sums"][1])
-    ]
+    shares = total["pooled/groups/uar/sums"][:2, metric.averaged("uar", total["pooled/groups/uar/sums"][1])]
     assert np.mean(shares[0] / shares[1]) == pytest.approx(metric.value(total, total)["uar"])
 
 

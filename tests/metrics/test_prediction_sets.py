@@ -102,9 +102,14 @@ def test_a_site_that_has_had_no_cycle_gets_the_shared_model(tmp_path):
     pd.testing.assert_frame_equal(joined.predict(inputs), feal.load(folder.path).predict(inputs))
 
 
-def test_test_samples_of_patients_in_the_pool_calibrate_nothing(tmp_path):
-    rows = samples("hard", 240)
-    folder = run(tmp_path, rows=rows.assign(patient=[f"p{row % 40}" for row in range(240)]))
+@pytest.mark.parametrize("sharing", ["federated", "central"])
+def test_test_samples_of_patients_in_any_pool_calibrate_nothing(tmp_path, sharing):
+    rows = pd.concat([samples("easy", 80), samples("hard", 80)])
+    patients = [f"p{n}" for n in [*range(80), *range(40, 80), *range(40)]]
+    folder = run(
+        tmp_path, {"train.sharing": sharing, "data.group_scope": "all"}, rows.assign(patient=patients)
+    )
+    assert folder.run().caveats
     for site in None, "hard":
         assert "coverage" not in feal.load(folder.path, site=site).predict(rows[list("xyz")])
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from feal.schema import Levels, TaskName
 
@@ -17,3 +17,5 @@ class Derived(BaseModel):
     categorical: tuple[str, ...] = ()
     """The columns of a table that hold text."""
     decimal: Literal["auto", ".", ","] = "auto"
+    guesses: dict[str, bool] = Field(default_factory=dict)
+    """As `Dataset.guesses`."""

@@ -28,6 +28,10 @@ def are_numbered(dataset: Dataset) -> bool:
     return bool((offsets.groupby([np.asarray(block) for block in blocks]).nunique() == 1).all())
 
 
+def _with_row(sample: str, rows: Mapping[str, str]) -> str:
+    return repr(sample) + (f" (last at row {rows[sample]})" if sample in rows else "")
+
+
 class Matching:
     """`places` has each roster's samples in the data, and `new` marks those that the run has not met."""
 
@@ -124,8 +128,9 @@ class Matching:
             "relabelled": ~lost & (roster.labels != UNLABELLED) & ~self._same_labels(roster, places),
             "in another split": ~lost & moved & follows_split,
         }
+        rows = roster.renumbered
         said = [
-            f"{kind}: {reading.listed([repr(sample) for sample in roster.ids[chosen]])}"
+            f"{kind}: {reading.listed([_with_row(sample, rows) for sample in roster.ids[chosen]])}"
             for kind, chosen in faults.items()
             if chosen.any()
         ]

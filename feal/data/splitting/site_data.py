@@ -93,7 +93,7 @@ class SiteData:
             if earlier
             else roster.contents(dataset, columns, dataset.rows[self.left_out]),
             erased=earlier.erased if earlier else [],
-            derived=(earlier and earlier.derived) or derived_from(dataset),
+            derived=derived_from(dataset, earlier.derived if earlier else None),
         )
 
     def summary(self) -> Summary:
@@ -138,13 +138,18 @@ def class_names(*labels: Array) -> list[str]:
     return list(merged_names(name for part in labels for name in pd.unique(part) if name).values())
 
 
-def derived_from(dataset: Dataset) -> Derived:
-    inputs = dataset.shown or dataset.inputs
+def derived_from(dataset: Dataset, earlier: Derived | None = None) -> Derived:
+    """A study keeps what it has derived `earlier`, and adds only the guesses that new labels needed."""
+    if earlier:
+        return earlier.model_copy(update={"guesses": dataset.guesses})
+    inputs, found = dataset.shown or dataset.inputs, dict[str, object]()
     if isinstance(inputs, Features):
-        marks = {"decimal": inputs.decimals[0]} if len(inputs.decimals) == 1 else {}
-        return Derived.model_validate({"task": dataset.task, "categorical": list(inputs.categories)} | marks)
-    intensity = inputs.intensity if isinstance(inputs, Pictures) else None
-    return Derived(task=dataset.task, shape=inputs.shape, intensity=intensity)
+        found["categorical"] = list(inputs.categories)
+        found["decimal"] = inputs.decimals[0] if len(inputs.decimals) == 1 else "auto"
+    else:
+        found["shape"] = inputs.shape
+        found["intensity"] = inputs.intensity if isinstance(inputs, Pictures) else None
+    return Derived.model_validate({"task": dataset.task, "guesses": dataset.guesses} | found)
 
 
 def site_data(

@@ -32,6 +32,7 @@ _GUESSES_IN_PATH = (
     # The last one, since an archive may sort p10000032/ into p10/.
     re.compile(r"^.*(?<![a-z\d])(p[_-]?\d{2,})(?![a-z\d])"),
     re.compile(rf"(?:^|/)([^/]*?\d)[ _.-]+(?:{_VIEWS})(?![a-z])[^/]*$"),
+    re.compile(r"(?:^|/)((?:[^/]*[_-])?\d+)[_-]\d{1,3}\.[a-z.]+$"),
 )
 
 
@@ -193,7 +194,7 @@ def _found(pattern: re.Pattern[str], paths: Texts) -> Texts:
 
 
 def _guesses_in(paths: Texts, table: pd.DataFrame) -> Iterator[_Candidate]:
-    """Numbers that several files share, as in `case_7/`, `7_left.png` or `7/`."""
+    """Numbers that several files share, as in `case_7/`, `7_left.png`, `7_2.png` or `7/`."""
     if "path" not in table:
         return
     for pattern in _GUESSES_IN_PATH:

@@ -70,6 +70,7 @@ def test_patients_outrank_trial_arms_and_lesions(table, other):
         ("{label}/sub-{p:02d}_ses-{n}.png", False),
         ("{label}/person{p}_virus_{n}.png", False),
         ("{label}/{p}_slice{n}.png", False),
+        ("{label}/OCT-100{p}-{n}.png", False),
         ("{label}/patient{p}/study{n}/view.png", False),
         ("patient{p}/{label}/{n}.png", False),
         ("site{odd}/patient{p}/{label}/{n}.png", False),

@@ -26,12 +26,12 @@ class Mentions:
         return bool(self._pattern.search(text))
 
     def may_be_in(self, file: Path) -> bool:
-        """Pictures and recordings are judged by their names. Any other file that is not text may hold it."""
+        """Pictures and recordings are judged by their names. Any other file but plain text may hold it."""
         if self.in_text(file.name) or files.has_suffix(file, files.MEDIA):
             return self.in_text(file.name)
         with suppress(InputError, OSError):
             if files.has_suffix(file, (".xlsx", ".parquet")):
                 return any(self.in_text("\t".join(cells)) for _, cells in Grid(file))
             if file.stat().st_size <= LARGEST and (encoding := encoding_of(content := file.read_bytes())):
-                return self.in_text(content.decode(encoding, "replace"))
+                return b"data:image/" in content or self.in_text(content.decode(encoding, "replace"))
         return True

@@ -34,7 +34,9 @@ class Traces:
 
     def __init__(self, site: Path, roster: Roster, samples: Iterable[str]) -> None:
         self.site, self.samples, self._roster = site, set(samples), roster
-        self.tickets = {self._ticket(sample) for sample in self.samples}
+        # A spreadsheet that was open during an earlier erasure may have saved those rows again.
+        earlier = set(roster.erased) - self._others.keys()
+        self.tickets = earlier | {self._ticket(sample) for sample in self.samples}
         self._ledger, self._queue = Ledger(site / "ledger.sqlite"), site / "queue"
 
     def described(self) -> list[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import threading
+from pathlib import Path
 
 import made_up
 import numpy as np
@@ -262,3 +263,12 @@ def test_a_scan_goes_with_all_its_slices_and_an_annotators_mask_is_listed(tmp_pa
     assert drawn in theirs
     assert holding([drawn.read_bytes(), f"{scan}#"], out) == theirs
     assert not list(out.glob(f"sites/a/cards/{asked[0]['ticket']}*"))
+
+
+def test_a_study_of_format_2_can_lose_a_sample_and_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "format_2/images", tmp_path / "study"))
+    out = Path("run").absolute()
+    sample = study.read(min(out.glob("sites/*/labels.csv")))[0]["id"]
+    assert erasure.erase(out, sample, None) == []
+    study.run(feal.Experiment.load("study.toml"), out)
+    assert holding([f'"{sample}"', f",{sample},", f"\n{sample},"], out) == []

@@ -85,6 +85,23 @@ def acquire(
         raise InputError("No site has a label to train on. Label some of the samples that were skipped.")
 
 
+def read_reviews(run: RunRecord, folder: RunFolder, federation: Federation) -> bool:
+    """Have the sites read their answers to a finished cycle. Returns whether disputes of the audit changed."""
+    record = federation.record
+    request = messages.Acquire(cycle=record.cycle, budget=0, agreed=run.agreed, trained=False, last=None)
+    sites = [site for site in federation.members if site in record.present and record.holdings[site].disputed]
+    kinds: tuple[type[Message], ...] = (Acquired, Waiting)
+    replies = federation.ask(dict.fromkeys(sites, request), kinds, f"the reviews of cycle {record.cycle}")
+    if waiting := {site: reply for site, reply in replies.items() if isinstance(reply, Waiting)}:
+        raise _instructions(waiting, folder, record.cycle)
+    before = dict(record.holdings)
+    for site, reply in replies.items():
+        record.holdings[site] = before[site].model_copy(
+            update=reply.model_dump(include={"audit", "disputed"})
+        )
+    return record.holdings != before
+
+
 def _add_up(held: Acquired, classes: int) -> bool:
     counts = held.training_counts, held.validation_counts
     return (

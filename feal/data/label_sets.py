@@ -63,7 +63,7 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
     if "blanks" in table:
         marks, typed = pd.factorize(table.pop("blanks").to_numpy(object))
         is_blank = (coding.targets(typed)[marks] == 1) & (targets == IGNORED)
-        notes += _read_blanks(targets, is_blank, coding.classes, config)
+        notes += _read_blanks(targets, is_blank, coding.classes, config, dataset.guesses)
     elif config.blank == "absent":
         targets[dataset.column("label") == ""] = 0
     texts = np.array(of_flags(targets, coding.classes, config.source), object)
@@ -83,16 +83,19 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
     return replace(dataset, table=table, warnings=notes, classes=coding.classes, multilabel=True)
 
 
-def _read_blanks(targets: Array, blank: Array, names: list[str], config: DataConfig) -> list[str]:
+def _read_blanks(
+    targets: Array, blank: Array, names: list[str], config: DataConfig, guesses: dict[str, bool]
+) -> list[str]:
     """Sets the `blank` entries of `targets` to absent, if that is what they mean. Both are (N, labels)."""
     if not blank.any():
         return []
     start = f"{blank.sum():,} of {blank.size:,} label entries are blank"
     # Where the classes are listed, a row of blanks may be waiting for its annotator.
-    waiting = blank.all(axis=1) & (config.blank == "auto" and config.classes is not None)
+    waiting = np.asarray(blank.all(axis=1) & (config.blank == "auto" and config.classes is not None))
     blank = blank & ~waiting[:, None]
     only_ticked = np.asarray(blank.any(axis=0) & (targets == 1).any(axis=0) & ~(targets == 0).any(axis=0))
-    if config.blank == "unknown" or (config.blank == "auto" and not only_ticked.any()):
+    seem_absent = guesses.setdefault("blanks are absent", bool(only_ticked.any()))
+    if config.blank == "unknown" or (config.blank == "auto" and not seem_absent):
         return [
             f"{start}, and are read as unknown: they count in no loss and no score. If a blank means absent, "
             "set data.blank=absent."
@@ -100,6 +103,8 @@ def _read_blanks(targets: Array, blank: Array, names: list[str], config: DataCon
     targets[blank] = 0
     if config.blank == "absent":
         return [f"{start}, and are read as absent, as data.blank says."]
+    if not only_ticked.any():
+        return [f"{start}, and are read as absent, as they were when the study began."]
     return [
         f"{start}, and are read as absent{', except in rows that are all blank' * bool(waiting.any())}, "
         f"since '{names[only_ticked.argmax()]}' has 1s and blanks but no 0. If a blank means not known, set "

@@ -45,7 +45,11 @@ def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dat
             "data.task=classification."
         )
     written = {text: "|".join(own) or NONE for text, own in sets.items()}
-    if not several and config.task != "multilabel" and (marks := _unlabelled(texts, list(typed), listed)):
+    if (
+        not several
+        and config.task != "multilabel"
+        and (marks := _unlabelled(texts, list(typed), listed, dataset.guesses))
+    ):
         written |= dict.fromkeys(marks, "")
         notes.append(
             f"{np.isin(dataset.column('label'), marks).sum()} samples have the label -1, which is read as "
@@ -62,11 +66,14 @@ class _Unclear(Exception):
     """Holds a label that cannot be read."""
 
 
-def _unlabelled(texts: list[str], every: list[str], listed: list[str] | None) -> list[str]:
+def _unlabelled(
+    texts: list[str], every: list[str], listed: list[str] | None, guesses: dict[str, bool]
+) -> list[str]:
     """The spellings of -1, unless it is one of the classes -1 and 1, or a step on a scale that has -2."""
     others = set(map(name_key, listed or every)) - {"", "?", "-1"}
     is_class = not listed and (others == {"1"} or any(re.match(r"-\d", key) for key in others))
-    return [] if is_class else [text for text in texts if name_key(text) == "-1"]
+    marks = [text for text in texts if name_key(text) == "-1"]
+    return [] if marks and guesses.setdefault("-1 is a class", is_class) else marks
 
 
 def _sets(

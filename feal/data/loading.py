@@ -29,6 +29,7 @@ def load(
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     _require_columns(dataset.table, request.config)
     listed = _fixed_classes(config)
+    dataset = replace(dataset, guesses=dict(derived.guesses) if derived else {})
     dataset = label_texts.plain(dataset, config, listed)
     if (
         request.multilabel

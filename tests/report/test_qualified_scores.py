@@ -57,7 +57,8 @@ def test_a_benchmark_has_its_trials_caveats_and_no_mean_of_a_site_that_is_dealt_
 @pytest.mark.parametrize(("source", "sites"), [("digits", ("site-1", "site-2")), ("a.csv", ("x", "y"))])
 def test_sites_that_stay_the_same_are_not_taken_for_dealt_ones(make_run, source, sites):
     folders = [make_run(sites=sites, settings={"data.source": source, "seed": seed}) for seed in (0, 1)]
-    assert not results.dealt_anew(list(map(results.Run.read, folders)))
+    runs = dict(enumerate(map(results.Run.read, folders)))
+    assert list(joining.Joining("", {"federated": runs, "local": runs}).gains) == list(sites)
 
 
 def test_the_traffic_of_evaluation_is_apart_from_trainings(make_benchmark):

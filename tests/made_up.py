@@ -19,7 +19,7 @@ def quick(settings):
 
 def for_head(settings):
     """Tests share their settings between heads, and the analytic one refuses those that size the training."""
-    sizes = "train.rounds train.epochs train.learning_rate model.width calibration.validation".split()
+    sizes = ["train.rounds", "train.epochs", "train.learning_rate", "model.width", "calibration.validation"]
     dropped = sizes if settings.get("model.head") == "analytic" else []
     return {key: value for key, value in settings.items() if key not in dropped}
 

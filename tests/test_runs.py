@@ -273,7 +273,7 @@ def test_a_strategy_works_on_segmentation_or_is_refused_before_training(outlines
         "train.rounds": 1,
         "query.budget": 4,
         "model.width": 2,
-        "query.pixels": "top",
+        "query.pixels": "mean" if strategy.name in ("random", "coreset", "typiclust") else "top",
     }
     if strategy.segmentation:
         assert acquired(run(outlines, tmp_path, settings)).id.nunique() == 16

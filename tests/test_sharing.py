@@ -8,7 +8,7 @@ import pytest
 import feal
 from feal.site import real_site
 
-HEADS = [{}, {"model.head": "analytic", "model.personalise": True, "query.allocation": "adaptive"}]
+HEADS = [{}, {"model.head": "analytic", "model.personalise": True}]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_central_with_one_site_is_federated(table, tmp_path):
 
 @pytest.mark.parametrize("settings", [*HEADS, {"train.restart": False}], ids=str)
 def test_a_site_alone_has_the_run_that_it_would_have_without_the_others(table, tmp_path, settings):
-    experiment = feal.Experiment.load(None, made_up.QUICK | settings | {"data.source": table})
+    experiment = feal.Experiment.load(None, made_up.quick(settings | {"data.source": table}))
     local = experiment.updated({"train.sharing": "local"})
     feal.engines.execute(local, tmp_path / "local", feal.progress.silent, until=1)
     alone = made_up.run(table, tmp_path / "local", settings | {"train.sharing": "local"})

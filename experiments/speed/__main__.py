@@ -30,6 +30,7 @@ PARTS = {
     "budget": rivals.budget,
     "run": training.run,
     "trial": overhead.trial,
+    "cycles": overhead.cycles,
     "default": overhead.default,
     "gpu": gpu.gpu,
     "flower": parallel.flower,

@@ -13,7 +13,7 @@ import torch
 from bench import Bench, show
 from torch import nn
 
-from feal import InputError, engines
+from feal import Experiment, InputError, engines
 from feal.progress import silent
 
 REPEATS = 3
@@ -23,7 +23,7 @@ def trial(bench: Bench) -> None:
     """A FEAL trial of the MLP (--data ECG5000), against 2,200 bare steps of the same network."""
     cycles, rounds, steps = bench.size((4, 40, 2200), (2, 1, 10))
     settings = {"data.split": "none", "model.backbone": "mlp", "query.cycles": cycles, "train.rounds": rounds}
-    experiment = bench.experiment(settings)
+    experiment = bench.experiment(settings | {"train.augment": ["noise"]})
     # Imports, and the decoding of the data, are paid for before either side is timed.
     engines.execute(
         experiment.updated({"query.cycles": 2, "train.rounds": 1}), bench.scratch / "warm", silent
@@ -36,6 +36,20 @@ def trial(bench: Bench) -> None:
         show(f"{steps:,} bare steps, and the trial", f"{bare:.2f} s, {ours:.2f} s")
         ratios.append(ours / bare)
     show("times the bare steps, median", f"{median(ratios):.2f}")
+
+
+def cycles(bench: Bench) -> None:
+    """The preset every-round for 300 cycles, against the same for 30."""
+    few, many = bench.size((30, 300), (2, 3))
+
+    def seconds(count: int, name: str) -> float:
+        experiment = Experiment.load("every-round", bench.settings_for({"query.cycles": count}))
+        return _cpu(lambda: engines.execute(experiment, bench.scratch / name, silent))
+
+    seconds(2, "warm")
+    before, long, after = seconds(few, "before"), seconds(many, "long"), seconds(few, "after")
+    show(f"{few} cycles, {many}, and {few} again", f"{before:.1f} s, {long:.1f} s, {after:.1f} s")
+    show(f"times the time of {few} cycles", f"{2 * long / (before + after):.1f}")
 
 
 def default(bench: Bench) -> None:

@@ -81,7 +81,9 @@ def _measure(
     settings: Mapping[str, object] | None = None,
 ) -> Usage:
     """`test_rows` is for each site."""
-    query = {"query.cycles": 2, "query.budget": budget, "train.rounds": bench.size(5, 1)}
+    query = {"query.cycles": 2, "query.budget": budget}
+    if (settings or {}).get("model.head") != "analytic":
+        query["train.rounds"] = bench.size(5, 1)
     out = Path(tempfile.mkdtemp(dir=bench.scratch))
 
     def experiment(name: str, sites: int, *form: int) -> Experiment:

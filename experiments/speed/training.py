@@ -56,6 +56,7 @@ def run(bench: Bench) -> None:
     cycles, rounds, budget = bench.size((5, 40, 20), (2, 1, 5))
     experiment = bench.experiment(
         {"model.backbone": "cnn", "query.cycles": cycles, "train.rounds": rounds, "query.budget": budget}
+        | {"train.augment": ["flip", "warp", "colour"]}
     )
     _warm_up()
     folder, ours, theirs = RunFolder(bench.scratch / "run"), Clock(Adam), Clock(torch.optim.Adam)

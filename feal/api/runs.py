@@ -15,7 +15,7 @@ from feal.config import parsing
 from feal.config.objects import Plugin
 from feal.errors import InputError, WaitingForLabels
 from feal.progress import Event, Progress, print_lines, silent
-from feal.storage import records, store
+from feal.storage import records
 
 
 def run(
@@ -124,10 +124,11 @@ def _metrics(folder: records.RunFolder, cycles: list[records.CycleRecord]) -> pd
 def _calling(
     on_cycle: Callable[[pd.DataFrame], object], folder: records.RunFolder, show: Progress
 ) -> Progress:
+    from feal.coordinator.cycles import recorded
+
     def progress(event: Event) -> None:
         show(event)
         if event.finished:
-            file = folder.cycle_file(event.finished)
-            on_cycle(_metrics(folder, [records.parse(records.CycleRecord, store.read_json(file), file)]))
+            on_cycle(_metrics(folder, [recorded(folder, event.finished)]))
 
     return progress

@@ -193,21 +193,21 @@ RULES = (
     Rule("calibration.validation", lambda r: not r.calibration.enabled and r.train.stop_on == "none",
          "neither ω nor train.stop_on needs held-out labels"),
     Rule("calibration.finish", lambda r: r.train.stop_on != "none", "train.stop_on keeps its best round"),
-    Rule("calibration.rule", lambda r: (r.calibration.rule == "rescale" or not r.model.evidential) and r.segments,
+    Rule("calibration.rule",
+         lambda r: (r.calibration.rule == "rescale" or not r.model.evidential) and r.segments,
          "it would change only the score of unfamiliar inputs, which masks do not have"),
     Rule("calibration.coverage", lambda r: r.task_name != "classification",
          "{run.task_name} data has no prediction sets"),
     Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
 
     # Reading the data
-    Rule("data.image_size bit_depth intensity intensity_from", lambda r: r.modality not in _PICTURES, _THE_DATA),
+    Rule("data.image_size bit_depth intensity intensity_from", lambda r: r.modality not in _PICTURES,
+         _THE_DATA),
     Rule("data.image_size", lambda r: r.data.volume_size and r.modality == "volume",
          "data.volume_size takes its place"),
     Rule("data.bit_depth intensity_from", lambda r: r.data.intensity, "data.intensity takes its place"),
-    Rule("data.bit_depth",
-         lambda r: r.modality == "image" and not r.has("volume")
-         and not getattr(r.dataset.shown or r.dataset.inputs, "intensity", None),
-         "no image has 16 bits"),
+    Rule("data.bit_depth intensity intensity_from", lambda r: r.dataset.has_only_bytes,
+         "images of 8 bits are taken as they are"),
     Rule("data.volume_size", lambda r: r.modality != "volume",
          'only whole volumes have it. To read scans whole, set data.unit = "volume"'),
     Rule("data.sample_rate clip_seconds mels", lambda r: r.modality != "audio", _THE_DATA),
@@ -223,6 +223,7 @@ RULES = (
     Rule("data.empty_slices", lambda r: not r.has("volume"), "the samples are not slices of scans"),
     Rule("data.blank", lambda r: r.task_name != "multilabel", "the data is not multi-label"),
     Rule("data.group_scope", lambda r: not r.has("origin"), "the data names no sites"),
+    Rule("data.group_scope", lambda r: not r.has("group"), "the data names no patients"),
 
     # Splits and sites
     Rule("data.test", lambda r: r.data.split != "none" and r.has("split"),
@@ -239,7 +240,8 @@ RULES = (
     Rule("data.partition concentration", lambda r: r.data.sites == 1, "there is one site"),
     Rule("data.partition", lambda r: r.data.partition == "shards" and r.segments,
          "masks have no class to sort by"),
-    Rule("data.concentration", lambda r: r.data.partition != "dirichlet", 'data.partition is not "dirichlet"'),
+    Rule("data.concentration", lambda r: r.data.partition != "dirichlet",
+         'data.partition is not "dirichlet"'),
 )
 # fmt: on
 
@@ -261,7 +263,7 @@ def idle(experiment: Experiment, facts: Facts, varied: frozenset[str] = frozense
 
 
 def refuse_idle(experiment: Experiment, facts: Facts, table: str = "") -> None:
-    """Refuse the user's idle settings, in one table or in all. Those that serve one of its methods may stay."""
+    """Refuse the user's idle settings, in one table or in all, unless they serve one of its methods."""
     if not experiment.unchecked:
         return
     found = {

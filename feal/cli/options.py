@@ -10,7 +10,10 @@ from feal.config import Experiment, parsing
 File = Annotated[Path | None, Argument(metavar="[EXPERIMENT.toml|PRESET]")]
 Data = Annotated[str | None, Option(metavar="PATH", help="A file, a folder or a built-in name.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. What is begun there is resumed.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. `KEY=` restores its default.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change one setting. `KEY=` restores its default."),
+]
 Folder = Annotated[Path, Argument(metavar="DIR")]
 Control = Annotated[
     str | None, Option(metavar="NAME", help="What the others are tested against, in place of `random`.")

@@ -170,5 +170,7 @@ def _keys_set(settings: Mapping[str, Any]) -> list[str]:
     keys = []
     for key in settings:
         table = getattr(Experiment.model_fields.get(key), "default", None)
-        keys += [f"{key}.{name}" for name in type(table).model_fields] if isinstance(table, Section) else [key]
+        keys += (
+            [f"{key}.{name}" for name in type(table).model_fields] if isinstance(table, Section) else [key]
+        )
     return [key for key in keys if not method_tables.is_key(key)]

@@ -99,7 +99,9 @@ def settings_in(tree: Mapping[str, Any]) -> dict[str, Any]:
     """Each value by the key that the reference lists it under, so that `query.options` stays one value."""
     found: dict[str, Any] = {}
     for name, value in tree.items():
-        found |= {f"{name}.{key}": v for key, v in value.items()} if isinstance(value, dict) else {name: value}
+        found |= (
+            {f"{name}.{key}": v for key, v in value.items()} if isinstance(value, dict) else {name: value}
+        )
     return found
 
 

@@ -4,7 +4,15 @@ import math
 import re
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, Field, JsonValue, PlainValidator, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    PlainValidator,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from feal.config.data import Grid
 from feal.config.plugins import is_plugin

@@ -1,7 +1,8 @@
 """The cycle loop: acquire, fit, evaluate."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from feal.algorithms.algorithm import Previous
 from feal.algorithms.state import State
@@ -13,7 +14,7 @@ from feal.federation.messages import Conclude, Transport
 from feal.maths.arrays import Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress
-from feal.storage import records, store
+from feal.storage import records, store, tables
 from feal.storage.records import CycleRecord, Limits, ModelRecord, RunFolder, RunRecord
 
 FITTING_SHARE = 0.95
@@ -40,42 +41,79 @@ def run_cycles(
         federation = Federation(transport, experiment.faults, progress)
         run = opening.open_run(experiment, folder, federation)
         method = assemble(experiment, run.agreed)
-        finished, weights = _finished(folder, progress)
-        last = min(until or experiment.query.cycles, experiment.query.cycles)
-        if finished:
-            records.write_tables(folder, run, finished)
-            done = f"{len(finished)} of {experiment.query.cycles} cycles are already done in {folder.path}."
-            progress(Event(text=done))
-        while len(finished) < last:
-            previous = (
-                growth.widened(_previous(folder, finished[-1], weights), method.learner) if finished else None
-            )
+        record, weights = _latest(folder, progress)
+        cycles = experiment.query.cycles
+        last = min(until or cycles, cycles)
+        # A site's run alone is opened again for each cycle, so its tables are written anew only at its end.
+        if record and not folder.within:
+            _write_tables(folder, run, record.cycle)
+            progress(Event(text=f"{record.cycle} of {cycles} cycles are already done in {folder.path}."))
+        reviewing = record and record.cycle == cycles and _awaits_review(run, folder, record)
+        if record and reviewing and step is together:
+            federation.record = record
+            _score_again(run, method, folder, federation, weights)
+        elif reviewing:  # Each site's run is scored again, and the last cycle gathers them anew.
+            record = recorded(folder, cycles - 1) if cycles > 1 else None
+        while (record.cycle if record else 0) < last:
+            previous = growth.widened(_previous(folder, record, weights), method.learner) if record else None
             weights = step(run, method, folder, federation, previous)
-            finished.append(federation.record)
-            records.write_tables(folder, run, finished)
-            progress(Event(text=_summary(run, method, federation.record), finished=len(finished)))
-        if len(finished) == experiment.query.cycles:
-            _conclude(folder, federation, finished[-1])
+            record = federation.record
+            tables.write(folder, run, [record])
+            progress(Event(text=_summary(run, method, record), finished=record.cycle))
+        if record and record.cycle == cycles:
+            if folder.within or reviewing:
+                _write_tables(folder, run, cycles)
+            _conclude(folder, federation, record)
         progress(Event(text="Done", done=last, total=last))
 
 
-def _finished(folder: RunFolder, progress: Progress) -> tuple[list[CycleRecord], Arrays]:
+def recorded(folder: RunFolder, cycle: int) -> CycleRecord:
+    file = folder.cycle_file(cycle)
+    return records.parse(CycleRecord, store.read_json(file), file)
+
+
+def _latest(folder: RunFolder, progress: Progress) -> tuple[CycleRecord | None, Arrays]:
     """The model file is the last thing that a cycle writes, so it says how far the run has come."""
     if not folder.model_file.exists():
-        return [], {}
+        return None, {}
+    with _retrainable():
+        model, weights = folder.model()
+        for file in map(folder.cycle_file, range(1, model.cycle + 1)):
+            if not file.is_file():
+                progress(Event(text=f"{file} is missing. Training again on the same labels."))
+                return None, {}
+        return recorded(folder, model.cycle), weights
+
+
+def _write_tables(folder: RunFolder, run: RunRecord, finished: int) -> None:
+    with _retrainable():
+        tables.write(folder, run, folder.cycles()[:finished])
+
+
+@contextmanager
+def _retrainable() -> Iterator[None]:
     try:
-        (model, weights), recorded = folder.model(), folder.cycles()
+        yield
     except store.DamagedFile as error:
         raise store.DamagedFile(
             f"{error} Delete it, and the run trains again on the labels that it has."
         ) from error
-    cycles = recorded[: model.cycle]
-    if len(cycles) < model.cycle:
-        progress(
-            Event(text=f"{folder.cycle_file(len(cycles) + 1)} is missing. Training again on the same labels.")
-        )
-        return [], {}
-    return cycles, weights
+
+
+def _awaits_review(run: RunRecord, folder: RunFolder, last: CycleRecord) -> bool:
+    """Whether audit samples are missing from the last score, and the model still has the run's classes."""
+    return any(held.disputed for held in last.holdings.values()) and folder.model()[0].agreed == run.agreed
+
+
+def _score_again(
+    run: RunRecord, method: Method, folder: RunFolder, federation: Federation, weights: Arrays
+) -> None:
+    """No later cycle will read the reviews, so the last model is scored with them."""
+    if acquisition.read_reviews(run, folder, federation):
+        limits = method.evaluation.evaluate(federation, weights)
+        federation.transport.flush()
+        save(run, folder, federation.record, weights, limits)
+        federation.progress(Event(text=_summary(run, method, federation.record)))
 
 
 def _previous(folder: RunFolder, record: CycleRecord, weights: Arrays) -> Previous:

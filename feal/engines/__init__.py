@@ -19,7 +19,8 @@ def execute(experiment: Experiment, out: Path, progress: Progress, until: int | 
         experiment = meant(experiment, out)
         sites = checks.ready_sites(experiment, out, progress)
         if experiment.engine == "local":
-            return coordinate(experiment, out, local.InProcess(sites, progress), progress, until)
+            coordinate(experiment, out, local.InProcess(sites, progress), progress, until)
+            return
     from feal.engines import flower
 
     flower.simulate(experiment, out, progress, until)

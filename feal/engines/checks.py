@@ -30,7 +30,8 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         raise InputError(
             f"{unlabelled} samples have no label, and a simulation needs them all. "
             'Remove them, or set query.oracle = "human".'
-            + " If -1 is a class, list the classes in data.classes." * _has_minus_one(sites)
+            + " If -1 is a class, list the classes in data.classes."
+            * _has_minus_one(sites)
         )
     schema = agree({name: site.data.summary() for name, site in sites.items()})
     if stored and (kept := _colours(stored.agreed)) != _colours(schema):

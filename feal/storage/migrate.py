@@ -110,7 +110,9 @@ class WithExperiment(BaseModel):
             return handler(content)
         origin = Origin.model_validate(content.get("origin", UNRECORDED))
         if "warnings" in content and "caveats" not in content:
-            content = content | {"caveats": [text for text in content["warnings"] if _FLATTERING.search(text)]}
+            content = content | {
+                "caveats": [text for text in content["warnings"] if _FLATTERING.search(text)]
+            }
         record = handler(content | {"experiment": _upgraded(tree, origin) if _since(origin) else tree})
         record.experiment = record.experiment.coming_from(origin)
         return record

@@ -44,7 +44,7 @@ def test_each_site_is_told_whether_joining_was_worth_it(study, as_methods):
 
 def test_leaving_each_site_out_gives_the_mean_of_the_unseen_sites(study):
     made_up.table(study.folder)
-    study.run(seeds=2, vary=["data.hold_out=s0,s1,s2"], settings={"query.cycles": 2})
+    study.run(seeds=2, vary=["data.hold_out=s0,s1,s2"], settings={"query.cycles": 2, "data.sites": None})
     rows = finals(study)
     unseen = rows[rows.site == rows["data.hold_out"]].groupby("strategy").value.mean()
     assert table(study, "unseen-sites")["Mean of unseen sites"].to_dict() == pytest.approx(unseen.to_dict())

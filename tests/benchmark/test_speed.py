@@ -28,7 +28,7 @@ def test_the_baselines_choose_the_same_samples_and_take_the_same_steps(tmp_path)
 
 @pytest.mark.slow
 def test_the_other_parts_run_at_the_sizes_that_they_state():
-    output = speed("flower", "workers", "pool", "sites", "million", "wide", "classes", "trial")
+    output = speed("flower", "workers", "pool", "sites", "million", "wide", "classes", "trial", "cycles")
     assert output.count("same metrics yes") == 2
     for size in (
         "2,000 rows, 4 sites, 160 labels",

@@ -2,6 +2,7 @@
 
 import csv
 
+import made_up
 import numpy as np
 
 import feal
@@ -45,7 +46,7 @@ def write(path, table, encoding="utf-8", **dialect):
 
 
 def settings(source, changes=()):
-    return {
+    small = {
         "data.source": str(source),
         "device": "cpu",
         "model.width": 8,
@@ -54,7 +55,8 @@ def settings(source, changes=()):
         "train.learning_rate": 0.05,
         "query.cycles": 2,
         "query.budget": 5,
-    } | dict(changes)
+    }
+    return made_up.for_head(small | dict(changes))
 
 
 def experiment(source, changes=()):

@@ -285,9 +285,8 @@ def strategy_label(strategy: str) -> str:
 
 def metric_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object, ...]]:
     trial = strategy_label(run.experiment.query.strategy), run.experiment.seed
-    return [
-        (*trial, c.cycle, c.labels, s.site, s.calibrated, s.metric, s.value) for c in cycles for s in c.scores
-    ]
+    starts = (((*trial, c.cycle, c.labels), c.scores) for c in cycles)
+    return [(*start, s.site, s.calibrated, s.metric, s.value) for start, scores in starts for s in scores]
 
 
 def cost_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object, ...]]:
@@ -297,19 +296,6 @@ def cost_rows(run: RunRecord, cycles: list[CycleRecord]) -> list[tuple[object, .
         for cycle in cycles
         for phase, c in cycle.costs.items()
     ]
-
-
-def write_tables(folder: RunFolder, run: RunRecord, cycles: list[CycleRecord]) -> None:
-    """The CSV files, which repeat the records for people and spreadsheets."""
-    store.write_csv(folder.path / "metrics.csv", METRIC_COLUMNS, metric_rows(run, cycles))
-    store.write_csv(folder.path / "costs.csv", COST_COLUMNS, cost_rows(run, cycles))
-    omega = (
-        (c.cycle, name, w)
-        for c in cycles
-        if c.omega
-        for name, w in zip(run.agreed.classes, c.omega, strict=False)
-    )
-    store.write_csv(folder.path / "omega.csv", ("cycle", "class", "omega"), omega)
 
 
 CEILING = "all-labels"

@@ -48,7 +48,7 @@ def side_by_side(
     """No model is shared, so the cycle's model file holds no weights."""
     cycle = previous.record.cycle + 1 if previous else 1
     _advance(run, folder, federation, cycle)
-    own = {site: folder.alone(site).cycles()[cycle - 1] for site in federation.members}
+    own = {site: cycles.recorded(folder.alone(site), cycle) for site in federation.members}
     record = federation.record = _joined(cycle, own)
     requests = {
         site: method.evaluation.request_for(own[site], folder.alone(site).model()[1], regions=False)

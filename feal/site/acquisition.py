@@ -54,7 +54,9 @@ class Acquisition:
         self._prepared = {}
         site.forget_labels()
         ledger.export()
-        mark(site.folder / "labels.csv", site.data.renumbered)
+        # Annotators' labels are not in the data, so people will join them to its rows.
+        if site.experiment.query.oracle == "human":
+            mark(site.folder / "labels.csv", site.data.renumbered)
         unanswered = sum(
             not entry.answered for entry in ledger.entries(ledger.latest_cycle()) if entry.cycle == cycle
         )

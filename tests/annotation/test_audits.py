@@ -1,5 +1,6 @@
 """An audit's labels score the model, so they stay right, and none leaves the score unannounced."""
 
+import pytest
 from faults import study
 
 from feal.storage.records import RunFolder
@@ -17,21 +18,32 @@ def test_noise_leaves_an_audit_alone(tmp_path):
     assert "audit" not in wrong
 
 
-def test_a_disputed_audit_sample_is_counted_until_it_is_reviewed(clinic_with):
-    clinic = clinic_with(study.rows("a"), {"query.audit": 4})
+@pytest.mark.parametrize("sharing", [{}, {"train.sharing": "local"}], ids=str)
+def test_a_disputed_audit_sample_is_counted_until_it_is_reviewed(clinic_with, sharing):
+    def counts():
+        last = RunFolder(clinic.out).cycles()[-1]
+        return last.tested, last.holdings["a"].disputed
+
+    clinic = clinic_with(study.rows("ab"), {"query.audit": 4, "query.cycles": 1, **sharing})
     clinic.run()
     first, *_ = answers = [row | {"annotator": "Ann"} for row in clinic.answers()]
     rival = first | {"annotator": "Bob", "label": clinic.other_than(first["label"])}
     study.write(clinic.queue(), [*answers, rival])
-    clinic.run()
+    clinic.fill(site="b")
+    assert (clinic.run(), clinic.run(), counts()) == (0, 0, (2 * (9 + 4) - 1, 1))
     review = clinic.queue().with_name("review.csv")
     (row,) = study.read(review)
     verdict = study.write(review, [row | {"label": first["label"], "why": "asked both"}]).read_bytes()
-    clinic.fill(2)
-    assert clinic.run() == 0
-    held = [cycle.holdings["a"] for cycle in RunFolder(clinic.out).cycles()]
-    assert [(own.audit, own.disputed) for own in held] == [(3, 1), (4, 0)]
+    assert (clinic.run(), counts()) == (0, (2 * (9 + 4), 0))
     assert [file.read_bytes() for file in review.parent.glob("earlier/*")] == [verdict]
+
+    at_once = clinic.out.with_name("at-once")
+    rows = (clinic.out / "metrics.csv").read_text()
+    clinic.out = at_once
+    clinic.run()
+    for site in "ab":
+        clinic.fill(site=site)
+    assert (clinic.run(), (at_once / "metrics.csv").read_text()) == (0, rows)
 
 
 def test_an_edited_list_of_labels_is_set_aside(clinic):

@@ -54,7 +54,7 @@ def test_a_bare_number_that_has_moved_is_refused_with_the_ticket_to_write(tmp_pa
     ticket = re.search(r"(\w+) for the sample now in that row", table.run())[1]
     study.write(mine, [{"ticket": ticket, "label": "naevus"}])
     table.run()
-    assert [own["id"] for own in study.read(table.site / "labels.csv")] == [str(row + 1)]
+    assert [(int(r["id"]), int(r["row"])) for r in study.read(table.site / "labels.csv")] == [(row + 1, row)]
 
 
 def test_erasing_goes_by_the_id_unless_a_row_is_asked_for(tmp_path):

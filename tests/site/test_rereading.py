@@ -1,6 +1,7 @@
 """A study reads new samples as it read the first ones, and learns nothing from its test images."""
 
 import shutil
+from pathlib import Path
 
 import made_up
 import nibabel
@@ -10,7 +11,10 @@ import pytest
 from PIL import Image
 
 import feal
+from feal.coordinator import growth
 from feal.data import Roster
+from feal.federation.messages import Describe
+from feal.progress import silent
 from feal.schema import agree
 from feal.site import real_site, simulated_sites
 
@@ -157,6 +161,23 @@ def test_the_decimal_mark_outlasts_the_row_that_showed_it(tmp_path):
     assert study.new() == []
 
 
+def test_minus_one_stays_a_class_when_a_third_joins(tmp_path):
+    study, rows = Study(tmp_path), pd.DataFrame({"x": np.sin(np.arange(13)), "label": [-1, 1] * 6 + [0]})
+    rows[:12].to_csv(study.data / "t.csv", index=False)
+    study.begin()
+    rows.to_csv(study.data / "t.csv", index=False)
+    assert study.site().data.summary().classes == ["-1", "0", "1"]
+
+
+def test_blanks_stay_absent_when_a_zero_joins(tmp_path):
+    study = Study(tmp_path, ONE_SITE | {"data.label": ["a", "b"], "data.test": 0})
+    lines = ["x,a,b\n", *(f"{np.sin(n)},{['1,', ',1', '1,1'][n % 3]}\n" for n in range(12))]
+    (study.data / "t.csv").write_text("".join(lines))
+    study.begin()
+    (study.data / "t.csv").write_text("".join([*lines, "5.5,0,0\n", "6.5,,1\n"]))
+    assert study.site().data.pool_truth.labels == ["a", "b", "a|b"] * 4 + ["none", "b"]
+
+
 def test_new_spellings_rename_no_class_and_no_site(tmp_path):
     settings = {"model.head": "analytic", "query.cycles": 1}
     rows = pd.read_csv(source := made_up.table(tmp_path, 60))
@@ -182,6 +203,42 @@ def test_a_new_mask_value_is_never_taken_for_background(tmp_path, value, index):
     site = simulated_sites(record.experiment, tmp_path / "run")["s0"]
     (target,) = site.data.pool_truth.targets([site.data.pool.ids.index("0.png")], site.schema)
     np.testing.assert_array_equal(target, marked * index)
+
+
+@pytest.mark.parametrize(("name", "label"), [("images", "red"), ("masks", "odd-mask.png")])
+def test_an_odd_image_joins_a_run_of_format_2(tmp_path, name, label):
+    folder = shutil.copytree(Path(__file__).parents[1] / "format_2" / name, tmp_path / name)
+    Image.fromarray(np.eye(40, dtype=np.uint8) * 200).save(folder / "data/odd.png")
+    Image.fromarray(np.tri(40, dtype=np.uint8)).save(folder / "data/odd-mask.png")
+    header, *lines = (manifest := folder / "data/manifest.csv").read_text().splitlines()
+    manifest.write_text("\n".join([header, f"odd.png,s0,train,{label}", *lines]))
+    record = made_up.RunFolder(folder / "run").run()
+    site = simulated_sites(record.experiment.updated({"data.source": manifest}), folder / "run")["s0"]
+    assert (site.data.dataset.shape, site.data.pool.ids[-1]) == (record.agreed.shape, "odd.png")
+    assert len(site.data.pool) == record.sites["s0"].pool + 1
+
+
+def test_a_new_centre_that_writes_a_column_otherwise_is_refused(tmp_path):
+    rows = pd.read_csv(source := made_up.table(tmp_path, 60))
+    record = made_up.run(source, tmp_path / "run", {"model.head": "analytic", "query.cycles": 1}).run()
+    rows.assign(u=np.where(rows.u > 0, "high", "low")).to_csv(tmp_path / "new.csv", index=False)
+    reply = real_site("new", record.experiment, str(tmp_path / "new.csv"), tmp_path / "new").handle(
+        Describe()
+    )
+    with pytest.raises(feal.InputError, match="'u' holds text at the new site 'new'"):
+        growth.grown(record, record.experiment, {"new": reply}, 1)
+
+
+def test_a_new_centre_with_another_intensity_scale_is_refused(tmp_path):
+    study = Study(tmp_path, {"model.head": "analytic", "query.cycles": 1})
+    for n in range(8):
+        study.image(n, top=900)
+    feal.engines.execute(study.experiment, study.out, silent)
+    for n in range(8):
+        study.image(n, top=4000)
+    reply = real_site("new", study.experiment, str(study.data), tmp_path / "new").handle(Describe())
+    with pytest.raises(feal.InputError, match="images of the new site 'new' range over"):
+        growth.grown(made_up.RunFolder(study.out).run(), study.experiment, {"new": reply}, 1)
 
 
 @pytest.mark.parametrize("settings", [{}, {"data.hold_out": "far"}], ids=str)

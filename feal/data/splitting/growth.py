@@ -57,6 +57,9 @@ class _Growth:
         )
         self._given = "split" in dataset.table
         self._matching = Matching(dataset, known, self._by_site, classes)
+        self._ids, self._origins, self._splits = map(dataset.column, ("id", "origin", "split"))
+        # Where a site holds samples of several origins that use the same ids, its ids start with the origin.
+        self._prefixes = {name: {i.partition("/")[0] for i in r.ids if "/" in i} for name, r in known.items()}
         self._unusable = 0
         self._members: dict[str, list[_Member]] = {name: [] for name in fresh}
         groups = np.zeros(len(dataset), np.uint64)
@@ -101,18 +104,17 @@ class _Growth:
         home = fresh_site if self._by_site else home
         if self._config.holds_out(home):
             return home, True
-        is_test = self._dataset.table["split"].iat[place] == "test" if self._given else is_test
+        is_test = self._splits[place] == "test" if self._given else is_test
         if self._central and (not is_test or home == self._central):
             home = fresh_site if is_test else self._central
         return home, is_test
 
     def _new_id(self, place: int, site: str, taken: set[str]) -> str:
         """A row's number may have been another row's, and an id never comes to mean another sample."""
-        sample = typed = str(self._dataset.table["id"].iat[place])
-        roster = self._known.get(site)
-        if "origin" in self._dataset.table and (origin := self._dataset.table["origin"].iat[place]):
-            needs_site = roster is not None and any(name.startswith(f"{origin}/") for name in roster.ids)
-            sample = f"{origin}/{typed}" if needs_site and not typed.startswith(f"{origin}/") else typed
+        sample = typed = str(self._ids[place])
+        roster, origin = self._known.get(site), self._origins[place]
+        if origin and origin in self._prefixes.get(site, ()) and not typed.startswith(f"{origin}/"):
+            sample = f"{origin}/{typed}"
         is_number = self._matching.are_numbered or NUMBERED.fullmatch(typed.rpartition("#")[2])
         while sample in taken or (is_number and roster and roster.has_erased(sample)):
             sample += "+"

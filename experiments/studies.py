@@ -25,7 +25,8 @@ ECG = (
     "--set data.ood.far=DATA/ucr/NonInvasiveFetalECGThorax1"
 )
 SOFTMAX = (
-    f"{ECG} --seeds 10 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy"
+    f"{ECG} --seeds 10 --set model.head=softmax --set calibration.enabled=false --set train.stop_on=accuracy "
+    "--set train.regulariser= --set calibration.min_labels="
 )
 PAPER_OMEGA = "--set calibration.min_labels=1 --set calibration.finish=0"
 COMPARED = {
@@ -49,14 +50,16 @@ STUDIES = {
     "wbc-hold-out": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.finish=0",
     "digits": "--strategies feal,random --seeds 5",
     "wbc-cnn": "--data DATA/wbc_4sources --set data.image_size=32 --set query.budget=25 --set query.cycles=4 "
-    "--strategies feal --seeds 3",
+    "--set train.augment=flips --strategies feal --seeds 3",
     "polyp": "fed_polyp_small.toml --data DATA/fed_polyp --strategies feal,entropy,random --seeds 3",
     "ecg": f"{ECG} --seeds 20",
-    "ecg-ucr": f"{ECG} --seeds 10 --set data.split=auto --set data.test_split=train",
-    "ecg-plain": f"{ECG} --seeds 10 --set train.oversample=false {PAPER_OMEGA} --set calibration.rule=paper",
+    "ecg-ucr": f"{ECG} --seeds 10 --set data.split=auto --set data.test_split=train --set data.test=",
+    "ecg-plain": f"{ECG} --seeds 10 --set train.oversample=false --set train.epoch_cap= {PAPER_OMEGA} "
+    "--set calibration.rule=paper",
     "ecg-omega": f"{ECG} --seeds 10 {PAPER_OMEGA} --vary calibration.rule=paper,rescale",
     "ecg-federated": f"{ECG} --seeds 10 --set data.sites=4 --set data.partition=dirichlet",
-    "ecg-focal": f"{SOFTMAX} --set train.loss=focal --set train.oversample=false --set train.augment=false",
+    "ecg-focal": f"{SOFTMAX} --set train.loss=focal --set train.oversample=false --set train.augment=false "
+    "--set train.epoch_cap= --set train.noise=",
     "ecg-rivals": f"{SOFTMAX} --vary model.baseline=none,mahalanobis,early-exit,bagging,ensemble",
     "ecg-dropout": f"{SOFTMAX} --set model.baseline=mc-dropout --set model.dropout=0.5",
     "skin": "ham10000_small.toml --data DATA/fed_isic_ham --set data.ood.far=DATA/cifar10_ood "

@@ -260,10 +260,10 @@ def test_whole_volumes(tmp_path, kind):
         x=voxels,
         **{"masks": voxels > 160} if masks else {"y": np.arange(12) % 2},
     )
-    settings = {"query.budget": 2, "data.sites": 2, "model.patch": [9, 10, 8], "model.width": 2}
-    run = made_up.run(
-        source,
-        tmp_path / "run",
-        settings | (SMALL | {"model.frozen": True, "data.image_size": None} if kind == "frozen" else {}),
-    )
+    settings = {
+        "masks in windows": {"model.patch": [9, 10, 8], "model.width": 2},
+        "diagnoses": {"model.width": 2},
+        "frozen": SMALL | {"model.frozen": True, "data.image_size": None},
+    }[kind]
+    run = made_up.run(source, tmp_path / "run", settings | {"query.budget": 2, "data.sites": 2})
     assert_same(exported(run)[0], voxels[:, None].astype(np.float32) / 255, feal.load(run.path), voxels)

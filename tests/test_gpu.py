@@ -56,7 +56,7 @@ CASES = {
 
 
 def experiment(source, settings):
-    return feal.Experiment.load(None, made_up.QUICK | {"data.source": source, "device": "cuda"} | settings)
+    return feal.Experiment.load(None, made_up.quick(settings) | {"data.source": source, "device": "cuda"})
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -164,7 +164,7 @@ class Dataset:
     survey: Survey | None = None
     """The images as they were before they were resized and scaled."""
     guesses: dict[str, bool] = field(default_factory=dict)
-    """What the labels as a whole were taken to imply. A study's first guess holds, so add with `setdefault`."""
+    """What the labels as a whole seem to imply. A study's first guess holds, so add with `setdefault`."""
     duplicates: str = "auto"
     """As `data.duplicates`."""
     earlier_groups: Array | None = None

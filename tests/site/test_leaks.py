@@ -74,6 +74,17 @@ def test_new_samples_of_audited_patients_are_not_trained_on(grow):
     assert run.run().caveats == []
 
 
+def test_a_patient_is_wholly_for_training_or_for_validation_as_samples_join(tmp_path):
+    rows = pd.concat(visits(range(12), n) for n in range(2))
+    settings = {"data.test": 0, "query.budget": 24, "query.strategy": "random", "train.rounds": 1}
+    for cycles in 1, 2:
+        rows[: 12 * cycles].to_csv(tmp_path / "t.csv", index=False)
+        run = made_up.run(tmp_path / "t.csv", tmp_path / "run", settings | {"query.cycles": cycles})
+    labels = rows_of(run, "labels")
+    assert (len(labels), set(labels.role)) == (24, {"train", "validation"})
+    assert labels.groupby("patient").role.nunique().max() == 1
+
+
 def test_an_audit_that_was_drawn_before_its_patients_were_known_says_so(grow):
     rows, settings = pd.concat(visits(range(6), n) for n in range(4)), {"data_test": 0, "query_audit": 6}
     before = rows_of(grow(rows.drop(columns="patient"), **settings), "labels")

@@ -66,7 +66,7 @@ class Matching:
         have_ids = not self.are_numbered and (self._found != MISSING).mean() > 0.5
         if self.are_numbered:  # Rows have moved, so a number that still fits may do so by chance.
             self._found[:], self.new[:] = MISSING, True
-            order = np.array(sorted(range(len(ids)), key=lambda entry: natural_order(ids[entry])), np.intp)
+            order = np.array(sorted(range(len(ids)), key=list(map(natural_order, ids)).__getitem__), np.intp)
         labels = self._stored("labels"), self.labels
         patients = self._stored("patients"), rosters.patients(dataset, self._everyone)
         self._pair(order[patients[0][order] != 0], patients, labels)

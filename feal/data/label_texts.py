@@ -17,6 +17,7 @@ from feal.errors import InputError
 from feal.schema import name_key
 from feal.schema.coding import NONE
 
+MINUS_ONE_IS_A_CLASS = "-1 is a class"
 _BRACKETED = re.compile(r"(?s)\[.*\]|\{.*\}|\(.*\)")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,'"]*)""")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
@@ -73,7 +74,7 @@ def _unlabelled(
     others = set(map(name_key, listed or every)) - {"", "?", "-1"}
     is_class = not listed and (others == {"1"} or any(re.match(r"-\d", key) for key in others))
     marks = [text for text in texts if name_key(text) == "-1"]
-    return [] if marks and guesses.setdefault("-1 is a class", is_class) else marks
+    return [] if marks and guesses.setdefault(MINUS_ONE_IS_A_CLASS, is_class) else marks
 
 
 def _sets(

@@ -16,6 +16,7 @@ from feal.assembly.networks import NO_ENCODER
 from feal.config import Experiment
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
+from feal.data.label_texts import MINUS_ONE_IS_A_CLASS
 from feal.errors import InputError
 from feal.models import frozen_maps, views, weights
 from feal.models.frozen import Encoder
@@ -78,7 +79,16 @@ def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -
         spelt = {name_key(name): name for name in names}
         sites = {site: spelt.get(name_key(site), site) for site in dataset.table["site"].unique()}
         dataset = replace(dataset, table=dataset.table.assign(site=dataset.table["site"].map(sites)))
-    return data.federate(dataset, experiment.data, experiment.seed)
+    return data.federate(_answerable(dataset, experiment), experiment.data, experiment.seed)
+
+
+def _answerable(dataset: data.Dataset, experiment: Experiment) -> data.Dataset:
+    """Without the samples that the data marks as unlabelled, for which a simulated annotator has no answer."""
+    if experiment.query.oracle == "human" or dataset.guesses.get(MINUS_ONE_IS_A_CLASS, True):
+        return dataset
+    labelled = dataset.column("label") != ""
+    note = f"A simulation cannot ask for labels that the data lacks, so {sum(~labelled)} samples are left out."
+    return replace(dataset, table=dataset.table[labelled], warnings=[*dataset.warnings, note])
 
 
 def _continued(

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import feal
 from feal import InputError, data
 from feal.config import DataConfig, objects
 from feal.data import memory
@@ -125,6 +126,16 @@ def test_minus_one_is_no_label_unless_it_is_plainly_a_class(y, settings, expecte
     found = load((np.eye(3), np.array(y)), **settings)
     assert list(found.column("label")) == expected
     assert ("label -1" in " ".join(found.warnings)) == ("" in expected)
+
+
+def test_a_simulation_leaves_out_the_samples_labelled_minus_one(tmp_path):
+    y = np.arange(120) % 2
+    x = np.random.default_rng(0).normal(size=(120, 3)) + 4 * y[:, None]
+    experiment = feal.Experiment.load(None, {"model.head": "analytic", "query.cycles": 1})
+    with pytest.warns(UserWarning, match="label"):
+        result = feal.run(experiment, tmp_path, data=(x, np.where(np.arange(120) < 50, y, -1)))
+    assert any("70 samples are left out" in warning for warning in result.warnings)
+    assert feal.load(tmp_path).predict(x).prediction.tolist() == list(map(str, y))
 
 
 @pytest.mark.parametrize("keys", [("a", "b", "test"), ("a", "Val"), ("a_train", "a_test")])

@@ -86,7 +86,7 @@ def acquire(
 
 
 def read_reviews(run: RunRecord, folder: RunFolder, federation: Federation) -> bool:
-    """Have the sites read their answers to a finished cycle. Returns whether disputes of the audit changed."""
+    """Have the sites read their answers to a finished cycle, and say whether the audit has changed."""
     record = federation.record
     request = messages.Acquire(cycle=record.cycle, budget=0, agreed=run.agreed, trained=False, last=None)
     sites = [site for site in federation.members if site in record.present and record.holdings[site].disputed]

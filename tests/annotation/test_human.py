@@ -285,7 +285,7 @@ def test_without_a_ticket_an_id_that_a_spreadsheet_could_have_changed_is_refused
 
 def test_formulas_stay_text_and_a_class_may_be_called_skip(clinic_with):
     table = [row | {"id": f"={row['id']}"} for row in study.rows("a", pool=5, classes=["=1+1", "skip", "-1"])]
-    clinic = clinic_with(table, {"query.cycles": 1})
+    clinic = clinic_with(table, {"query.cycles": 1, "data.classes": ["=1+1", "skip", "-1"]})
     assert clinic.run() == 3
     assert {row["id"] for row in study.read(clinic.queue())} == {f"'=000{n}" for n in range(5)}
     labels = ["'=1+1", "skip", "-1.0", "=1+1", "skip this sample"]

@@ -149,6 +149,8 @@ class Dataset:
     """Of each row of `inputs`."""
     masks: Masks | None = None
     warnings: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    """Why any split of this data flatters a model."""
     classes: list[str] | None = None
     """Where the experiment or the layout fixes them."""
     multilabel: bool = False

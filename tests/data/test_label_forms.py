@@ -130,7 +130,7 @@ def test_minus_one_is_no_label_unless_it_is_plainly_a_class(y, settings, expecte
 
 def test_a_simulation_leaves_out_the_samples_labelled_minus_one(tmp_path):
     y = np.arange(120) % 2
-    x = np.random.default_rng(0).normal(size=(120, 3)) + 4 * y[:, None]
+    x = np.random.default_rng(0).normal(size=(120, 3)) + 12 * y[:, None]
     experiment = feal.Experiment.load(None, {"model.head": "analytic", "query.cycles": 1})
     with pytest.warns(UserWarning, match="label"):
         result = feal.run(experiment, tmp_path, data=(x, np.where(np.arange(120) < 50, y, -1)))

@@ -158,7 +158,8 @@ def test_fed_polyp(save, simulate, tmp_path):
         save(name.format("image" if i < 2 else "images"), i)
         save(name.format("masks"), SPOT)
     expected = {"CVC-ClinicDB": (2, 0), "CVC-ColonDB": (1, 0), "ETIS-LaribPolypDB": (1, 0), "Kvasir": (2, 0)}
-    assert sizes(simulate(tmp_path, test=0.0)) == expected
+    assert sizes(found := simulate(tmp_path, test=0.0)) == expected
+    assert all("frames of videos" in site.caveats[0] for site in found.values())
 
 
 def test_fed_prostate(simulate, tmp_path):

@@ -147,7 +147,11 @@ def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
     if pairs is None:
         return None
     tree = folders.Tree(folder, pairs, segmented=True, columns={"site": list(map(centre, pairs.masks))})
-    return tree.read(request, "Fed-Polyp")
+    caveat = (
+        "The split leaks: three of Fed-Polyp's centres hold frames of videos, and do not say which frames "
+        "belong together. Scores will flatter the model."
+    )
+    return replace(tree.read(request, "Fed-Polyp"), caveats=[caveat])
 
 
 def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:

@@ -23,7 +23,7 @@ def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteDat
     pool, units = np.concatenate(list(pools.values())), dataset.units
     held_out = {name: places for name, places in tests.items() if config.holds_out(name)}
     pooled = np.concatenate([pool[:0], *(tests[name] for name in tests if name not in held_out)])
-    caveats = _leaks(dataset, pool, pooled, RESPLIT if is_given else RESTART)
+    caveats = dataset.caveats + _leaks(dataset, pool, pooled, RESPLIT if is_given else RESTART)
     for name, places in held_out.items():
         if count := int(np.isin(units[places], units[pool]).sum()):
             caveats.append(

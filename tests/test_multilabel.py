@@ -169,7 +169,7 @@ def test_the_analytic_head_is_a_pooled_ridge_regression_on_each_labels_known_sam
     "change",
     [
         {"train.oversample": False},
-        {"calibration.enabled": False},
+        {"calibration.enabled": False, "calibration.validation": 0.1},
         {"query.noise": 0.3},
         {"train.stop_on": "loss", "train.patience": 1},
         {"model.personalise": True},

@@ -251,8 +251,8 @@ TRUE_ANYWAY = {"train.augment": False, "model.pretrained": False, "calibration.f
 
 def idle(experiment: Experiment, facts: Facts, varied: frozenset[str] = frozenset()) -> dict[str, str]:
     """A message for each key that the user chose and that cannot act, as far as the facts go."""
-    run, found = _Run(experiment, facts), {}
-    chosen = _chosen(experiment, varied)
+    run, chosen = _Run(experiment, facts), _chosen(experiment, varied)
+    found: dict[str, str] = {}
     for rule in RULES:
         if keys := [key for key in rule.each_key() if key in chosen and key not in found]:
             with suppress(_NotKnownYet):

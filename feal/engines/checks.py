@@ -30,12 +30,12 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         raise InputError(
             f"{unlabelled} samples have no label, and a simulation needs them all. "
             'Remove them, or set query.oracle = "human".'
-            + " If -1 is a class, list the classes in data.classes."
-            * _has_minus_one(sites)
         )
     schema = agree({name: site.data.summary() for name, site in sites.items()})
-    if stored and (kept := _colours(stored.agreed)) != _colours(schema):
-        text = f"This run keeps its order of the masks' classes ({kept}), but a new one would go by index."
+    kept, fresh = _colours(stored.agreed if stored else schema), _colours(schema)
+    if kept != fresh and sorted(kept) == sorted(fresh):
+        order = ", ".join(kept)
+        text = f"This run keeps its order of the masks' classes ({order}), but a new one would go by index."
         progress(Event(text=text))
     learner = check_fit(experiment, schema, sum(bool(len(site.data.pool)) for site in sites.values())).learner
     refuse_idle(experiment, facts_of(sites))
@@ -46,14 +46,10 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
     return sites
 
 
-def _has_minus_one(sites: Mapping[str, Site]) -> bool:
-    return any("label -1" in warning for site in sites.values() for warning in site.data.warnings)
-
-
 def facts_of(sites: Mapping[str, Site]) -> Facts:
     schema = agree({name: site.data.summary() for name, site in sites.items()})
     return Facts(schema, next(iter(sites.values())).data.dataset)
 
 
-def _colours(schema: Schema) -> str:
-    return ", ".join(same[0] for same in schema.mask_values)
+def _colours(schema: Schema) -> list[str]:
+    return [same[0] for same in schema.mask_values]

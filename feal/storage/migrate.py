@@ -41,6 +41,13 @@ def _augmentation(settings: Settings) -> Settings:
     return {"train.augment": ["mirror", "warp", "colour"] if augmented else False}
 
 
+def _dropquery(settings: Settings) -> Settings:
+    """It clustered all of its candidates."""
+    if settings["query.strategy"] != "dropquery":
+        return {}
+    return {"query.options": {"candidates": 0} | settings["query.options"]}
+
+
 UPGRADES = (
     Upgrade(
         revision=2,
@@ -52,7 +59,7 @@ UPGRADES = (
             "data.intensity_from": "all",
             "train.augment": True,
         },
-        meanings=[_augmentation],
+        meanings=[_augmentation, _dropquery],
     ),
 )
 UNRECORDED = Origin(given=None, revision=2)

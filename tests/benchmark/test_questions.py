@@ -23,7 +23,7 @@ def table(study, name):
 
 
 @pytest.mark.parametrize("as_methods", [False, True])
-def test_each_site_is_told_whether_joining_was_worth_it(study, as_methods):
+def test_sites_that_are_dealt_anew_are_told_together_whether_joining_was_worth_it(study, as_methods):
     ways = "federated", "local", "central"
     if as_methods:
         study.run(None, seeds=3, methods={way: {"train.sharing": way} for way in ways})
@@ -32,13 +32,9 @@ def test_each_site_is_told_whether_joining_was_worth_it(study, as_methods):
     column = "strategy" if as_methods else "train.sharing"
     scores = finals(study).query("site != ''").pivot(index=["site", "seed"], columns=column, values="value")
     found = table(study, "joining-1")
-    assert found["Gain"].to_dict() == pytest.approx(
-        (scores.federated - scores.local).groupby("site").mean().to_dict()
-    )
-    assert found["All data pooled"].to_dict() == pytest.approx(
-        scores.central.groupby("site").mean().to_dict()
-    )
-    assert found["Labels alone"].tolist() == [24, 24]
+    expected = [(scores.federated - scores.local).mean(), scores.central.mean(), 24]
+    assert found.index.tolist() == ["the mean of the sites"]
+    assert found[["Gain", "All data pooled", "Labels alone"]].iloc[0].tolist() == pytest.approx(expected)
     assert "joining the federation" in report.summary(study.folder / "out")
 
 

@@ -1,0 +1,59 @@
+"""Which augmentation a run gets."""
+
+import made_up
+import numpy as np
+import pytest
+
+import feal
+from feal.assembly.augmentation import augmentations
+from feal.schema import Encoded, Schema
+from feal.tasks import task_for
+
+SHAPES = {
+    "image": (3, 16, 16),
+    "volume": (1, 8, 16, 16),
+    "audio": (1, 16, 16),
+    "signal": (1, 32),
+    "table": (4,),
+}
+
+
+def kinds(modality, settings=None, task="classification", **form):
+    schema = Schema(task=task, modality=modality, classes=["a", "b"], **{"shape": SHAPES[modality]} | form)
+    experiment = feal.Experiment.load(None, settings)
+    return list(augmentations(experiment, task_for(schema, experiment.model.patch)))
+
+
+@pytest.mark.parametrize("modality", SHAPES)
+def test_by_default_a_sample_changes_only_together_with_its_mask(modality):
+    assert kinds(modality) == kinds(modality, task="multilabel") == []
+    if modality in ("image", "volume"):
+        assert kinds(modality, task="segmentation") == ["warp"]
+
+
+@pytest.mark.parametrize("source", ["cifar10", "svhn", "cells"])
+def test_flips_come_when_asked_for_whatever_the_data_is_called(source):
+    assert kinds("image", {"data.source": source, "train.augment": True}) == ["warp", "colour"]
+    assert kinds("image", {"data.source": source, "train.augment": "flips"}) == ["flip", "warp", "colour"]
+
+
+def test_a_kind_that_does_not_suit_is_put_down_to_the_data_unless_freezing_is_the_cause():
+    frozen = {"model.frozen": True, "train.augment": ["flip"]}
+    with pytest.raises(
+        feal.InputError, match=r"'flip' does not apply to signal data\. Choose from noise, stretch"
+    ):
+        kinds("signal", frozen)
+    with pytest.raises(feal.InputError, match="'flip' does not apply to audio data"):
+        kinds("table", frozen, encoded=Encoded(modality="audio", shape=SHAPES["audio"]))
+    with pytest.raises(feal.InputError, match="'flip' does not apply to frozen features"):
+        kinds("table", frozen, encoded=Encoded(modality="image", shape=SHAPES["image"]))
+
+
+def test_the_defaults_learn_wedges_that_differ_by_a_mirror(tmp_path):
+    rng, (row, column) = np.random.default_rng(0), np.indices((16, 16))
+    wedge, labels = abs(row - 7.5) < column / 2 - 1, np.arange(120) % 2
+    shapes = np.where(labels[:, None, None], wedge, wedge[:, ::-1])
+    images = 150 * shapes[..., None] + rng.integers(60, size=(120, 16, 16, 3))
+    np.savez(source := tmp_path / "wedges.npz", images=images.astype(np.uint8), y=labels)
+    settings = {"data.sites": 1, "query.cycles": 1, "query.budget": 40, "train.rounds": 20, "model.width": 8}
+    assert made_up.pooled(made_up.run(source, tmp_path / "run", settings), "uar") > 0.95

@@ -149,7 +149,7 @@ class Dataset:
     """Of each row of `inputs`."""
     masks: Masks | None = None
     warnings: list[str] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list, kw_only=True)
     """Why any split of this data flatters a model."""
     classes: list[str] | None = None
     """Where the experiment or the layout fixes them."""

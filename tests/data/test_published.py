@@ -159,7 +159,7 @@ def test_fed_polyp(save, simulate, tmp_path):
         save(name.format("masks"), SPOT)
     expected = {"CVC-ClinicDB": (2, 0), "CVC-ColonDB": (1, 0), "ETIS-LaribPolypDB": (1, 0), "Kvasir": (2, 0)}
     assert sizes(found := simulate(tmp_path, test=0.0)) == expected
-    assert all("frames of videos" in site.caveats[0] for site in found.values())
+    assert all("frames of videos" in site.caveats[0] for site in found.sites.values())
 
 
 def test_fed_prostate(simulate, tmp_path):

@@ -83,7 +83,7 @@ def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -
 
 
 def _answerable(dataset: data.Dataset, experiment: Experiment) -> data.Dataset:
-    """Without the samples that the data marks as unlabelled, for which a simulated annotator has no answer."""
+    """Without the samples that are marked as unlabelled, for which a simulated annotator has no answer."""
     if experiment.query.oracle == "human" or dataset.guesses.get(MINUS_ONE_IS_A_CLASS, True):
         return dataset
     labelled = dataset.column("label") != ""

@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 
 from feal import Experiment, data
-from feal.algorithms.gradient.augment import augment
-from feal.algorithms.gradient.orders import balanced
+from feal.training.augment import augment
+from feal.training.orders import balanced
 from feal.maths.arrays import Array
 from feal.models import runtime
 from feal.schema import agree

@@ -10,28 +10,28 @@ import numpy as np
 from feal.errors import InputError
 from feal.query import Strategy, resolve, select
 from feal.query.contract import Function
-from feal.query.stand_in import StandIn
+from feal.query.synthetic_pool import SyntheticPool
 
 __all__ = ["check_strategy"]
 
 LARGEST = float(np.finfo(np.float32).max)
 
 
-TIES = StandIn("every output equal, as from a dead model", distinct=1, evidence=1, feature_scale=0)
+TIES = SyntheticPool("every output equal, as from a dead model", distinct=1, evidence=1, feature_scale=0)
 CASES = (
-    StandIn("an ordinary pool"),
-    StandIn("12 samples at 3 distinct points", size=12, distinct=3),
-    StandIn("a budget above the pool", size=5),
-    StandIn("a pool of one", size=1),
-    StandIn("a used-up pool", size=0),
-    StandIn("a budget of one", budget=1),
-    StandIn("α up to the largest float32", evidence=LARGEST),
-    StandIn("huge features", feature_scale=1e30),
-    StandIn("nothing labelled", labels=()),
-    StandIn("one label", labels=(1,)),
-    StandIn("one class labelled", labels=(2, 2, 2)),
-    StandIn("two classes", classes=2, labels=(0, 1, 1)),
-    StandIn("100 classes, most without a label", classes=100),
+    SyntheticPool("an ordinary pool"),
+    SyntheticPool("12 samples at 3 distinct points", size=12, distinct=3),
+    SyntheticPool("a budget above the pool", size=5),
+    SyntheticPool("a pool of one", size=1),
+    SyntheticPool("a used-up pool", size=0),
+    SyntheticPool("a budget of one", budget=1),
+    SyntheticPool("α up to the largest float32", evidence=LARGEST),
+    SyntheticPool("huge features", feature_scale=1e30),
+    SyntheticPool("nothing labelled", labels=()),
+    SyntheticPool("one label", labels=(1,)),
+    SyntheticPool("one class labelled", labels=(2, 2, 2)),
+    SyntheticPool("two classes", classes=2, labels=(0, 1, 1)),
+    SyntheticPool("100 classes, most without a label", classes=100),
     TIES,
 )
 
@@ -73,7 +73,7 @@ def _settings(strategy: Strategy, options: dict[str, Any]) -> list[tuple[bool, t
     return suitable
 
 
-def _check(strategy: Strategy, case: StandIn, options: dict[str, Any], tied: bool) -> None:
+def _check(strategy: Strategy, case: SyntheticPool, options: dict[str, Any], tied: bool) -> None:
     def choice(seed: int) -> list[int]:
         return list(select(strategy, case.pool(), case.budget, seed, **options))
 

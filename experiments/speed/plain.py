@@ -16,11 +16,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from feal.algorithms.gradient import augment
-from feal.algorithms.gradient.orders import balanced, batches
-from feal.algorithms.gradient.schedule import Lesson
+from feal.training import augment
+from feal.training.orders import balanced
+from feal.training.orders import batches
+from feal.training.schedule import RoundConfig
 from feal.annotation.ledger import TRAIN, VALIDATION, Entry
-from feal.assembly import learner_for
+from feal.assembly import runner_for
 from feal.assembly.training import schedule_for, trainer_for
 from feal.config import Experiment
 from feal.config.sections import count_of
@@ -99,33 +100,33 @@ def _train(
     experiment: Experiment, schema: Schema, centres: list[Centre], cycle: int
 ) -> tuple[Network, list[Network]]:
     """The global model, and each site's local one."""
-    learner, train, rng = learner_for(experiment, schema), experiment.train, np.random.default_rng(cycle)
-    schedule, kinds = schedule_for(experiment), trainer_for(experiment, learner).augmentations
-    server = learner.initial_network(cycle)
+    runner, train, rng = runner_for(experiment, schema), experiment.train, np.random.default_rng(cycle)
+    schedule, kinds = schedule_for(experiment), trainer_for(experiment, runner).augmentations
+    server = runner.initial_network(cycle)
     for parameter in server.parameters():
         parameter.data = parameter.data.contiguous()  # PyTorch's usual layout.
     clients = [copy.deepcopy(server) for _ in centres]
     optimisers = [torch.optim.Adam(c.parameters(), weight_decay=train.weight_decay) for c in clients]
 
-    def update(lesson: Lesson) -> list[float]:
+    def update(round_config: RoundConfig) -> list[float]:
         """Trains every client, and returns its share of the labels."""
-        roles = [TRAIN, VALIDATION] if lesson.all_labels else [TRAIN]
+        roles = [TRAIN, VALIDATION] if round_config.all_labels else [TRAIN]
         sets = [centre.images(schema, cycle, roles, kinds) for centre in centres]
         for client, optimiser, images in zip(clients, optimisers, sets, strict=True):
             client.train().load_state_dict(server.state_dict())
-            optimiser.param_groups[0]["lr"] = lesson.rate
-            for _ in range(lesson.epochs):
+            optimiser.param_groups[0]["lr"] = round_config.rate
+            for _ in range(round_config.epochs):
                 order = balanced(images.labels, rng, train.epoch_cap)
                 counts = np.bincount(images.labels[order], minlength=len(schema.classes))
                 sampler = [rows.tolist() for rows in batches(order, train.batch_size)]
                 for inputs, targets in DataLoader(images, batch_sampler=sampler):
                     optimiser.zero_grad()
-                    evidential_loss(client(inputs), targets, round=lesson.age, class_counts=counts).backward()
+                    evidential_loss(client(inputs), targets, round=round_config.age, class_counts=counts).backward()
                     optimiser.step()
         return [len(images) / sum(map(len, sets)) for images in sets]
 
     for round_ in range(schedule.total):
-        shares, states = update(schedule.lesson(cycle, round_)), [client.state_dict() for client in clients]
+        shares, states = update(schedule.round_config(cycle, round_)), [client.state_dict() for client in clients]
         server.load_state_dict(
             {key: sum(w * state[key] for w, state in zip(shares, states, strict=True)) for key in states[0]}
         )

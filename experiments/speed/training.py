@@ -13,7 +13,7 @@ import torch
 from bench import Bench, require_same, show, timed
 
 from feal import InputError, engines
-from feal.algorithms.gradient.adam import Adam
+from feal.training.fast.adam import Adam
 from feal.annotation.ledger import Ledger
 from feal.models import Network
 from feal.progress import silent

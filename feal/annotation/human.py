@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from feal.annotation import queue, readers, statements
-from feal.annotation.book import Book
-from feal.annotation.cards import Cards, Deck
+from feal.annotation.answer_store import AnswerStore
+from feal.annotation.previews import PreviewStore
+from feal.annotation.previews import CyclePreviews
 from feal.annotation.ledger import AUDIT, TRAIN, Answer, Entry, Ledger
-from feal.annotation.masks import MaskShelf
-from feal.annotation.oracle import Opinions, Oracle
+from feal.annotation.masks import MaskStore
+from feal.annotation.oracle import Suggestions, Oracle
 from feal.annotation.readers import Said
 from feal.annotation.rows import Rows
 from feal.annotation.statement import REVIEW, Statement
@@ -28,13 +29,13 @@ class HumanOracle(Oracle):
         super().__init__(data, schema, ledger)
         self._data, self._folder, self._queue, self._suggest = data, folder, folder / "queue", suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
-        self._masks = MaskShelf(folder, self._queue, schema) if schema.task == "segmentation" else None
-        self._cards, self._table = Cards(folder), Rows(data)
+        self._masks = MaskStore(folder, self._queue, schema) if schema.task == "segmentation" else None
+        self._cards, self._table = PreviewStore(folder), Rows(data)
 
     def already_labelled(self) -> Array:
         return np.flatnonzero(self._truth.names != "")
 
-    def consult(self, batch: Sequence[Entry], opinions: Opinions) -> int:
+    def consult(self, batch: Sequence[Entry], suggestions: Suggestions) -> int:
         self._record_own_labels()
         problems: list[str] = []
         history = self._ledger.answers()
@@ -46,7 +47,7 @@ class HumanOracle(Oracle):
         self._review(claims, readers.disputed(history), problems)
         answered = {answer.id for answer in history}
         if pending := [entry for entry in batch if entry.id not in answered]:
-            self._post(pending, opinions)
+            self._post(pending, suggestions)
         self._show_rows({entry.cycle for entry in pending})
         return len(problems)
 
@@ -61,14 +62,14 @@ class HumanOracle(Oracle):
             )
         return masks
 
-    def _post(self, pending: list[Entry], opinions: Opinions) -> None:
+    def _post(self, pending: list[Entry], suggestions: Suggestions) -> None:
         cycle, rows = pending[0].cycle, self.rows(pending)
         deck = self._cards.deck(cycle)
         queue.explain(self._queue, self._schema, self._skip, self._path(pending[0].id))
         if deck and deck.suggests == self._suggest and queue.table_file(self._queue, cycle).exists():
             return
         cards, questions = {card.id: card for card in deck.cards} if deck else {}, []
-        for entry, row, opinion in zip_longest(pending, rows, opinions(rows) or ()):
+        for entry, row, opinion in zip_longest(pending, rows, suggestions(rows) or ()):
             card = cards[entry.id] = self._cards.make(self._data, row, self._ticket(entry.id))
             card.audit = entry.role == AUDIT
             opinion = None if card.audit else opinion
@@ -76,7 +77,7 @@ class HumanOracle(Oracle):
                 self._cards.suggest(card, opinion.guess, self._schema)
             score = round(opinion.uncertainty, 4) if opinion else None
             questions.append(queue.Question(entry.id, "", self._path(entry.id), score, card.ticket))
-        self._cards.save(cycle, Deck(suggests=self._suggest, cards=list(cards.values())))
+        self._cards.save(cycle, CyclePreviews(suggests=self._suggest, cards=list(cards.values())))
         clips = {card.ticket: self._cards.file(card.ticket, ".wav") for card in cards.values() if card.span}
         queue.post(self._queue, cycle, questions, clips)
 
@@ -126,7 +127,7 @@ class HumanOracle(Oracle):
             except InputError as error:
                 problems.append(str(error))
         heard, claims = readers.heard(history), dict[str, Said]()
-        for statement in (*found, *Book(self._queue).statements(self._skip)):
+        for statement in (*found, *AnswerStore(self._queue).statements(self._skip)):
             if self._is_erased(statement, tickets, erased):
                 continue
             try:

@@ -21,7 +21,7 @@ ALIKE = 0.8
 _ONE_REGION = re.compile(r"task-\d+-annotation-\d+-by-")
 
 
-class MaskShelf:
+class MaskStore:
     """A mask's label is the path of its copy, which holds a digest: a mask drawn anew is a correction."""
 
     def __init__(self, site: Path, queue: Path, schema: Schema) -> None:

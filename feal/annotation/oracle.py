@@ -11,7 +11,7 @@ from feal.maths.arrays import Array
 from feal.schema import Schema, coding_for
 
 
-class Opinion(NamedTuple):
+class Suggestion(NamedTuple):
     """The global model's, of one sample."""
 
     uncertainty: float
@@ -19,7 +19,7 @@ class Opinion(NamedTuple):
     """A class index, a mask of them, or a flag for each label."""
 
 
-Opinions = Callable[[Array], list[Opinion] | None]
+Suggestions = Callable[[Array], list[Suggestion] | None]
 """Of rows of the pool. There are none before the first model."""
 
 
@@ -38,7 +38,7 @@ class Oracle:
         """The pool rows whose labels the site had before the run."""
         return np.empty(0, np.int64)
 
-    def consult(self, batch: Sequence[Entry], opinions: Opinions) -> int:
+    def consult(self, batch: Sequence[Entry], suggestions: Suggestions) -> int:
         """Put a cycle's batch to the annotators, record what they say, and count the answers refused."""
         self._record_own_labels()
         return 0

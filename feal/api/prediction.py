@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from feal.api import site_models
-from feal.assembly import learner_for
+from feal.assembly import runner_for
 from feal.config import Experiment
 from feal.config.parsing import LOCAL_WEIGHTS
 from feal.data import NewInput, Samples, cache, reading
@@ -46,8 +46,8 @@ class Model:
     def __init__(self, record: ModelRecord, weights: Arrays, device: str, about_sets: str = "") -> None:
         self._record = record
         self._experiment = record.experiment.updated({"device": device})
-        self._learner = learner_for(self._experiment, record.agreed)
-        self._network = self._learner.load(weights)
+        self._runner = runner_for(self._experiment, record.agreed)
+        self._network = self._runner.load(weights)
         self.classes: list[str] = list(record.agreed.classes)
         self.about_sets = about_sets
         """For which samples the prediction sets have their coverage, or why there are none."""
@@ -83,7 +83,7 @@ class Model:
     def _frames(self, samples: Samples, progress: Progress, warn: Warn) -> Iterator[pd.DataFrame]:
         empty, wild = _beyond_judging(samples, self._record.agreed)
         with runtime.threads(self._experiment.threads):
-            for rows in self._learner.blocks(len(samples)):
+            for rows in self._runner.blocks(len(samples)):
                 raw, features = self._outputs(samples, rows)
                 wild[rows] |= ~np.isfinite(raw).reshape(len(rows), -1).all(axis=1)
                 raw[wild[rows]], features[wild[rows]] = 1, 0
@@ -100,20 +100,20 @@ class Model:
 
     def _outputs(self, samples: Samples, rows: Array) -> tuple[Array, Array]:
         """α and features. Every batch is filled up, as kernels round differently at different sizes."""
-        full = samples.subset(np.resize(rows, self._learner.block_size))
+        full = samples.subset(np.resize(rows, self._runner.block_size))
         with np.errstate(over="ignore", invalid="ignore"):
-            ((_, raw, features),) = self._learner.outputs(self._network, full)
+            ((_, raw, features),) = self._runner.outputs(self._network, full)
         return raw[: len(rows)], features[: len(rows)]
 
     def _frame(self, ids: list[str], raw: Array, features: Array) -> pd.DataFrame:
-        learner, record = self._learner, self._record
-        alpha, evidence = learner.calibrated(raw, record.omega), learner.for_novelty(raw, record.omega)
+        runner, record = self._runner, self._record
+        alpha, evidence = runner.calibrated(raw, record.omega), runner.for_novelty(raw, record.omega)
         uncertainties = self._uncertainties(alpha, evidence)
-        if learner.task.per_pixel:
+        if runner.target.per_pixel:
             masks = list(alpha.argmax(axis=1).astype(np.uint8))
             return pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
         outcomes = dirichlet.mean(alpha)
-        p = learner.task.by_class(outcomes)
+        p = runner.target.by_class(outcomes)
         columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
         best = list(map(coding_for(record.agreed).text, outcomes.argmax(axis=1)))
         limit = np.inf if record.abstain_above is None else record.abstain_above
@@ -129,7 +129,7 @@ class Model:
 
     def _uncertainties(self, alpha: Array, evidence: Array) -> Arrays:
         """A softmax has one entropy, which stands as the aleatoric part."""
-        if self._learner.evidential:
+        if self._runner.evidential:
             both = {"aleatoric": dirichlet.aleatoric(alpha), "epistemic": dirichlet.epistemic(evidence)}
         else:
             both = {"aleatoric": dirichlet.entropy(evidence), "epistemic": np.full(len(alpha), np.nan)}

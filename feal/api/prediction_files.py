@@ -29,7 +29,7 @@ def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
         originals = dict(zip(samples.ids, samples.paths, strict=True)) if samples.volumes is None else {}
         frames = list[pd.DataFrame]()
         for frame in model._frames(samples, progress, warn):
-            if model._learner.task.per_pixel:
+            if model._runner.target.per_pixel:
                 masks = list(_mask_files(frame, originals, model._record.agreed.mask_values, out))
                 output.require((out.parent / name for name, _ in masks), REMEDY)
                 files |= {out.parent / name: content for name, content in masks}

@@ -124,7 +124,7 @@ def _metrics(folder: records.RunFolder, cycles: list[records.CycleRecord]) -> pd
 def _calling(
     on_cycle: Callable[[pd.DataFrame], object], folder: records.RunFolder, show: Progress
 ) -> Progress:
-    from feal.coordinator.cycles import recorded
+    from feal.server.cycles import recorded
 
     def progress(event: Event) -> None:
         show(event)

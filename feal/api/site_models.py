@@ -8,7 +8,8 @@ from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema, name_key
 from feal.storage import records, store
-from feal.storage.memory import Memory, checksum
+from feal.storage.site_state import SiteState
+from feal.storage.site_state import checksum
 from feal.storage.records import ModelRecord, RunFolder
 
 NO_SETS = "There are no prediction sets"
@@ -64,7 +65,7 @@ def _personal_weights(run: RunFolder, record: ModelRecord, folder: Path, member:
             warnings.warn(f"Site '{member}' has had no cycle yet, and gets the shared model.", stacklevel=4)
         if held is None or not held.labels:
             return {}
-    memory = Memory.of_site(folder)
+    memory = SiteState.of_site(folder)
     if not (personal := memory.own(record.cycle)):
         if memory.set_threshold(record.cycle, _checksum(record, run.model()[1])):
             return {}  # The centre was scored with the shared model, as a held-out one is.
@@ -106,7 +107,7 @@ def _site_sets(
             "The run's next cycle does, and so does training again without its model.safetensors."
         )
     holds = f"The prediction sets have {_coverage(record)} for samples like those tested at '{site}'."
-    if found := Memory.of_site(folder).set_threshold(record.cycle, _checksum(record, weights)):
+    if found := SiteState.of_site(folder).set_threshold(record.cycle, _checksum(record, weights)):
         few = (
             f"{NO_SETS}: '{site}' has too few test or audit patients ({found.patients}) for "
             f"{_coverage(record)}."

@@ -2,6 +2,6 @@
 
 from feal.assembly.checks import check_experiment, check_fit
 from feal.assembly.method import Method, assemble
-from feal.assembly.networks import learner_for
+from feal.assembly.networks import runner_for
 
-__all__ = ["Method", "assemble", "check_experiment", "check_fit", "learner_for"]
+__all__ = ["Method", "assemble", "check_experiment", "check_fit", "runner_for"]

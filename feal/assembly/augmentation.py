@@ -2,43 +2,43 @@
 
 from collections.abc import Sequence
 
-from feal.algorithms.gradient import augment
+from feal.training import augment
 from feal.assembly.networks import backbone_name
 from feal.config import Experiment
 from feal.data.reading import KINDS
 from feal.errors import InputError
-from feal.tasks import Task
+from feal.targets import Target
 
 USUAL = {"image": ("warp", "colour"), "volume": ("warp", "colour"), "signal": ("noise",), "audio": ("roll",)}
 
 
-def augmentations(experiment: Experiment, task: Task) -> Sequence[str]:
-    chosen, modality = experiment.train.augment, task.schema.modality
+def augmentations(experiment: Experiment, target: Target) -> Sequence[str]:
+    chosen, modality = experiment.train.augment, target.schema.modality
     if isinstance(chosen, list):
-        _require_suited(chosen, task)
+        _require_suited(chosen, target)
         return chosen
-    if not chosen or without_usual(experiment, task):
+    if not chosen or without_usual(experiment, target):
         return ()
     if chosen == "auto":
         # A tilt, a size, a shade, the noise or the order in time may each be the class. A mask moves along.
-        return ("warp",) if task.per_pixel else ()
-    coloured = modality == "image" and task.schema.shape[0] == 3
+        return ("warp",) if target.per_pixel else ()
+    coloured = modality == "image" and target.schema.shape[0] == 3
     return ("flip",) * (chosen == "flips" and coloured) + USUAL[modality]
 
 
-def without_usual(experiment: Experiment, task: Task) -> str | None:
+def without_usual(experiment: Experiment, target: Target) -> str | None:
     """Why only a list of kinds can augment this data, if that is so."""
-    if task.schema.encoded:
+    if target.schema.encoded:
         return "a frozen backbone's features are computed once"
-    if task.schema.modality == "table":
+    if target.schema.modality == "table":
         return "a table has no usual augmentation"
-    if task.schema.modality in ("image", "volume") and backbone_name(experiment.model, task) == "mlp":
+    if target.schema.modality in ("image", "volume") and backbone_name(experiment.model, target) == "mlp":
         return "images have no usual augmentation under the mlp backbone"
     return None
 
 
-def _require_suited(kinds: Sequence[str], task: Task) -> None:
-    schema = task.schema
+def _require_suited(kinds: Sequence[str], target: Target) -> None:
+    schema = target.schema
     suited = augment.suiting(schema.modality)
     for kind in (kind for kind in kinds if kind not in suited):
         modality = (schema.encoded or schema).modality

@@ -3,8 +3,8 @@
 from operator import attrgetter
 
 from feal import query
-from feal.algorithms.gradient.aggregation import Aggregation
-from feal.assembly import own
+from feal.training.aggregation import Aggregation
+from feal.assembly import plugin_checks
 from feal.assembly.idle import Facts, refuse_idle
 from feal.assembly.method import Method, assemble
 from feal.assembly.networks import head_for
@@ -13,7 +13,7 @@ from feal.errors import InputError
 from feal.models import runtime
 from feal.models.baselines import ONE_SITE_ONLY
 from feal.schema import Schema
-from feal.tasks import TASKS
+from feal.targets import TARGETS
 
 
 def check_experiment(experiment: Experiment, task: str | None = None) -> None:
@@ -25,13 +25,13 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
     if experiment.query.cycles > 1:
         strategy.check(
             experiment.query.options,
-            segmentation=task is not None and TASKS[task].per_pixel,
-            multilabel=task is not None and TASKS[task].multilabel,
+            segmentation=task is not None and TARGETS[task].per_pixel,
+            multilabel=task is not None and TARGETS[task].multilabel,
             evidential=head.evidential,
             dropout=model.dropout > 0,
             has_gradients=model.head != "analytic",
         )
-    for key, allowed in TASKS[task].choices.items() if task else ():
+    for key, allowed in TARGETS[task].choices.items() if task else ():
         value = attrgetter(key)(experiment)
         if value not in allowed and not plugins.is_plugin(str(value)):
             choices = " or ".join(str(choice).lower() for choice in allowed)
@@ -46,9 +46,9 @@ def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
             f"model.baseline '{experiment.model.baseline}' runs on one site only, and there are {sites}. "
             'Set data.site = "none" and data.sites = 1.'
         )
-    if experiment.data.ood and TASKS[schema.task].per_pixel:
+    if experiment.data.ood and TARGETS[schema.task].per_pixel:
         raise InputError(f"data.ood is for classification. Remove it from a {schema.task} experiment.")
-    if TASKS[schema.task].multilabel and (both := experiment.data.ood.keys() & set(schema.classes)):
+    if TARGETS[schema.task].multilabel and (both := experiment.data.ood.keys() & set(schema.classes)):
         raise InputError(
             f"'{min(both)}' is a label and a set in data.ood, and each has an AUROC. Rename the set."
         )
@@ -60,12 +60,12 @@ def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
 
 def _try_plug_ins(experiment: Experiment, method: Method) -> None:
     if plugins.is_plugin(experiment.model.head):
-        own.try_head(experiment.model.head, method.learner)
+        plugin_checks.try_head(experiment.model.head, method.runner)
     if plugins.is_plugin(experiment.train.loss):
-        own.try_loss(experiment.train.loss, method.learner)
+        plugin_checks.try_loss(experiment.train.loss, method.runner)
     if experiment.query.cycles > 1:
         if method.sums:
             _ = method.sums.declared
-        own.try_statistic(method.strategy)
-        if method.learner.task.multilabel:
-            own.try_on_labels(method.strategy, experiment.query.options, method.learner)
+        plugin_checks.try_statistic(method.strategy)
+        if method.runner.target.multilabel:
+            plugin_checks.try_on_labels(method.strategy, experiment.query.options, method.runner)

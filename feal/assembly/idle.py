@@ -21,7 +21,8 @@ from feal.errors import InputError
 from feal.models import backbones
 from feal.query.options import settle
 from feal.schema import Schema
-from feal.tasks import Task, task_for
+from feal.targets import Target
+from feal.targets import target_for
 
 
 class _NotKnownYet(Exception):
@@ -54,10 +55,10 @@ class _Run:
         return self._facts.dataset
 
     @cached_property
-    def task(self) -> Task:
+    def target(self) -> Target:
         if self._facts.schema is None:
             raise _NotKnownYet
-        return task_for(self._facts.schema, self.model.patch)
+        return target_for(self._facts.schema, self.model.patch)
 
     @property
     def task_name(self) -> str:
@@ -152,17 +153,17 @@ RULES = (
     # Training
     Rule("train.epoch_cap", lambda r: not r.train.oversample, "train.oversample is off"),
     Rule("train.patience", lambda r: r.train.stop_on == "none", "there is no train.stop_on"),
-    Rule("train.volume_batch_size", lambda r: r.task.schema.modality != "volume",
+    Rule("train.volume_batch_size", lambda r: r.target.schema.modality != "volume",
          "no network is trained on whole volumes"),
-    Rule("train.batch_size", lambda r: r.train.volume_batch_size and r.task.schema.modality == "volume",
+    Rule("train.batch_size", lambda r: r.train.volume_batch_size and r.target.schema.modality == "volume",
          "train.volume_batch_size takes its place"),
     Rule("train.augment",
-         lambda r: r.train.augment in (True, "flips") and without_usual(r.experiment, r.task),
+         lambda r: r.train.augment in (True, "flips") and without_usual(r.experiment, r.target),
          "{cause}"),
     Rule("train.augment",
-         lambda r: r.train.augment == "flips" and "flip" not in augmentations(r.experiment, r.task),
+         lambda r: r.train.augment == "flips" and "flip" not in augmentations(r.experiment, r.target),
          'it flips colour images alone. Use true, or list the kinds'),
-    Rule("train.noise", lambda r: "noise" not in augmentations(r.experiment, r.task),
+    Rule("train.noise", lambda r: "noise" not in augmentations(r.experiment, r.target),
          "train.augment does not add noise"),
 
     # The federation

@@ -5,22 +5,22 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from feal import query
-from feal.algorithms.algorithm import Algorithm
-from feal.algorithms.evaluation import Evaluation
-from feal.algorithms.strategy_sums import StrategySums
-from feal.assembly import own
-from feal.assembly.networks import learner_for
+from feal.training.algorithm import Algorithm
+from feal.evaluation.scoring import Evaluation
+from feal.training.strategy_sums import StrategySums
+from feal.assembly import plugin_checks
+from feal.assembly.networks import runner_for
 from feal.assembly.training import algorithm_for
 from feal.config import Experiment, plugins
 from feal.federation.messages import Message
 from feal.federation.statistic import Statistic
-from feal.models import Learner
+from feal.models import ModelRunner
 from feal.schema import Schema
 
 
 @dataclass(frozen=True)
 class Method:
-    learner: Learner
+    runner: ModelRunner
     algorithm: Algorithm
     evaluation: Evaluation
     strategy: query.Strategy
@@ -45,16 +45,16 @@ def assemble(experiment: Experiment, schema: Schema) -> Method:
 def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
     """`code` only keeps a plug-in that was edited between two runs from being reused."""
     experiment = Experiment.model_validate_json(settings)
-    learner = learner_for(experiment, Schema.model_validate_json(form), cached=True)
+    runner = runner_for(experiment, Schema.model_validate_json(form), cached=True)
     metrics, strategy = (
-        own.metrics(experiment.metrics, learner.task),
+        plugin_checks.metrics(experiment.metrics, runner.target),
         query.resolve(experiment.query.strategy),
     )
     return Method(
-        learner=learner,
-        algorithm=algorithm_for(experiment, learner),
+        runner=runner,
+        algorithm=algorithm_for(experiment, runner),
         evaluation=Evaluation(
-            learner,
+            runner,
             metrics,
             list(experiment.data.ood),
             experiment.calibration.abstain,
@@ -63,5 +63,5 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
             experiment.data.holds_out,
         ),
         strategy=strategy,
-        sums=StrategySums(strategy, learner) if strategy.sums else None,
+        sums=StrategySums(strategy, runner) if strategy.sums else None,
     )

@@ -5,16 +5,23 @@ from functools import partial
 import torch
 from torch import nn
 
-from feal.assembly import own
+from feal.assembly import plugin_checks
 from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
-from feal.models import Learner, backbones, baselines, encoders, frozen_maps, heads, views
+from feal.models import ModelRunner
+from feal.models import backbones
+from feal.models import baselines
+from feal.models import encoders
+from feal.models import frozen_maps
+from feal.models import heads
+from feal.models import feature_augmentation
 from feal.models.network import Network, run_backbone
 from feal.models.per_label import PerLabel
 from feal.models.postnet import Posterior
 from feal.models.segmenter import EncoderDecoder, Segmenter
 from feal.schema import Schema
-from feal.tasks import Task, task_for
+from feal.targets import Target
+from feal.targets import target_for
 
 MAX_ANALYTIC_FEATURES = 8192
 NO_ENCODER = (
@@ -23,47 +30,47 @@ NO_ENCODER = (
 )
 
 
-def learner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> Learner:
+def runner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> ModelRunner:
     """All that a prediction needs. It runs no plug-in but the model's own."""
-    task = task_for(schema, experiment.model.patch)
-    make = partial(build, experiment.model, task, cached=cached)
-    return Learner(task, make, experiment.device, experiment.calibration.rule, experiment.seed)
+    target = target_for(schema, experiment.model.patch)
+    make = partial(build, experiment.model, target, cached=cached)
+    return ModelRunner(target, make, experiment.device, experiment.calibration.rule, experiment.seed)
 
 
-def backbone_name(config: ModelConfig, task: Task) -> str:
-    return task.backbone if config.backbone == "auto" else config.backbone
+def backbone_name(config: ModelConfig, target: Target) -> str:
+    return target.backbone if config.backbone == "auto" else config.backbone
 
 
-def build(config: ModelConfig, task: Task, for_training: bool = False, cached: bool = False) -> Network:
+def build(config: ModelConfig, target: Target, for_training: bool = False, cached: bool = False) -> Network:
     """Published weights that a saved model will hold are fetched only `for_training`.
 
     With `cached`, a frozen encoder's maps come through the cache. Without, all is plain torch modules.
     """
     pretrained = for_training and config.pretrained
-    if task.per_pixel and (config.frozen or backbones.is_published(config.backbone)):
-        return _segmenter(config, task, pretrained, cached)
-    single = partial(_single, config, task, pretrained)
+    if target.per_pixel and (config.frozen or backbones.is_published(config.backbone)):
+        return _segmenter(config, target, pretrained, cached)
+    single = partial(_single, config, target, pretrained)
     if config.baseline in ("ensemble", "bagging"):
         return baselines.Ensemble([single() for _ in range(config.members)])
     if config.baseline == "none":
         return single()
-    return baselines.WRAPPERS[config.baseline](single(), config.members, torch.zeros(2, *task.schema.shape))
+    return baselines.WRAPPERS[config.baseline](single(), config.members, torch.zeros(2, *target.schema.shape))
 
 
-def _single(config: ModelConfig, task: Task, pretrained: bool) -> Network:
-    backbone = views.backbone(config, task.schema.encoded)
+def _single(config: ModelConfig, target: Target, pretrained: bool) -> Network:
+    backbone = feature_augmentation.backbone(config, target.schema.encoded)
     if not config.frozen and config.head != "analytic":
-        backbone = backbones.create(backbone_name(config, task), config.width, task, pretrained)
-    width = _feature_width(backbone, config.backbone, task)
-    make = partial(head_for, config, width, task.outcomes)
-    head = PerLabel(make() for _ in task.classes) if task.multilabel else make()
+        backbone = backbones.create(backbone_name(config, target), config.width, target, pretrained)
+    width = _feature_width(backbone, config.backbone, target)
+    make = partial(head_for, config, width, target.outcomes)
+    head = PerLabel(make() for _ in target.classes) if target.multilabel else make()
     if isinstance(head, heads.Evidential):
-        head.linear.bias.data += task.first_logit
-    return _channels_last(Network(backbone, head, config.dropout, task))
+        head.linear.bias.data += target.first_logit
+    return _channels_last(Network(backbone, head, config.dropout, target))
 
 
-def _segmenter(config: ModelConfig, task: Task, pretrained: bool, cached: bool) -> Network:
-    name, schema = config.backbone, task.schema
+def _segmenter(config: ModelConfig, target: Target, pretrained: bool, cached: bool) -> Network:
+    name, schema = config.backbone, target.schema
     if schema.modality == "volume":
         raise InputError(NO_ENCODER)
     encoder: nn.Module
@@ -77,8 +84,8 @@ def _segmenter(config: ModelConfig, task: Task, pretrained: bool, cached: bool) 
         encoder = frozen_maps.Frozen(name, config.pretrained, schema.shape)
         shapes = encoder.shapes
     backbone = EncoderDecoder(encoder, shapes, schema, config.width)
-    head = head_for(config, backbone.width, len(task.classes))
-    return _channels_last(Segmenter(backbone, head, config.dropout, task))
+    head = head_for(config, backbone.width, len(target.classes))
+    return _channels_last(Segmenter(backbone, head, config.dropout, target))
 
 
 def _channels_last(network: Network) -> Network:
@@ -92,7 +99,7 @@ def _channels_last(network: Network) -> Network:
 
 def head_for(config: ModelConfig, features: int, classes: int) -> heads.Head:
     if plugins.is_plugin(config.head):
-        return own.head(config.head, features, classes)
+        return plugin_checks.head(config.head, features, classes)
     if config.head == "postnet":
         return Posterior(features, classes, config.latent, config.flows, config.rescale_density)
     if config.head == "analytic":
@@ -108,16 +115,16 @@ def head_for(config: ModelConfig, features: int, classes: int) -> heads.Head:
 
 
 @torch.no_grad()
-def _feature_width(backbone: nn.Module, name: str, task: Task) -> int:
-    subject, shape = f"model.backbone '{name}'", task.input_shape
+def _feature_width(backbone: nn.Module, name: str, target: Target) -> int:
+    subject, shape = f"model.backbone '{name}'", target.input_shape
     try:
-        features = task.head_inputs(run_backbone(backbone.eval(), torch.zeros(2, *shape)))
+        features = target.head_inputs(run_backbone(backbone.eval(), torch.zeros(2, *shape)))
     except Exception as error:
         raise InputError(f"{subject} cannot take inputs of shape {shape}: {error}") from error
-    pixels = task.target_shape if task.per_pixel else ()
+    pixels = target.target_shape if target.per_pixel else ()
     if features.ndim < 2 or features.shape[2:] != pixels:
         wanted = ", ".join(["batch", "features", *map(str, pixels)])
         raise InputError(
-            f"{subject} returns {tuple(features.shape)}, and {task.schema.task} needs ({wanted})."
+            f"{subject} returns {tuple(features.shape)}, and {target.schema.task} needs ({wanted})."
         )
     return features.shape[1]

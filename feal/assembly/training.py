@@ -4,53 +4,56 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from feal.algorithms import analytic, omega
-from feal.algorithms.algorithm import Algorithm
-from feal.algorithms.gradient import objectives, orders
-from feal.algorithms.gradient.aggregation import Aggregation
-from feal.algorithms.gradient.choosing_views import ChoosingViews
-from feal.algorithms.gradient.personalising import Personalising
-from feal.algorithms.gradient.rounds import Gradient
-from feal.algorithms.gradient.schedule import Schedule
-from feal.algorithms.gradient.stopping import EarlyStopping
-from feal.algorithms.gradient.trainer import Trainer
-from feal.algorithms.ridge_sums import Design, RidgeSums
+from feal.methods.analytic import fitting
+from feal.methods.hybrid_edl import omega_search
+from feal.training.algorithm import Algorithm
+from feal.training import objectives
+from feal.training import orders
+from feal.training.aggregation import Aggregation
+from feal.methods.analytic.choosing_views import ChoosingViews
+from feal.training.personalising import Personalising
+from feal.training.rounds import FederatedTraining
+from feal.training.schedule import Schedule
+from feal.training.stopping import EarlyStopping
+from feal.training.trainer import Trainer
+from feal.methods.analytic.sums import Design
+from feal.methods.analytic.sums import RidgeSums
 from feal.assembly.augmentation import augmentations
 from feal.config import Experiment, plugins
 from feal.config.sections import TrainConfig
-from feal.models import Learner, backbones
+from feal.models import ModelRunner, backbones
 from feal.models.objective import Objective
-from feal.tasks import Task
+from feal.targets import Target
 
 RATE, FINE_TUNING_RATE = 3e-3, 5e-4
 VOXELS_PER_STEP = 1 << 19
 
 
-def algorithm_for(experiment: Experiment, learner: Learner) -> Algorithm:
+def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     model, train, calibration = experiment.model, experiment.train, experiment.calibration
-    sums = RidgeSums(Design(learner, levelled=train.oversample))
+    sums = RidgeSums(Design(runner, levelled=train.oversample))
 
-    def search(unseen: Callable[..., omega.Outputs], fewest: int = 1) -> omega.OmegaSearch | None:
+    def search(unseen: Callable[..., omega_search.Outputs], fewest: int = 1) -> omega_search.OmegaSearch | None:
         if not calibration.enabled:
             return None
-        return omega.OmegaSearch(
-            learner.task, unseen, max(calibration.min_labels, fewest), calibration.min_gain
+        return omega_search.OmegaSearch(
+            runner.target, unseen, max(calibration.min_labels, fewest), calibration.min_gain
         )
 
     if model.head == "analytic":
-        kind = analytic.PersonalAnalytic if model.personalise else analytic.Analytic
+        kind = fitting.PersonalAnalytic if model.personalise else fitting.Analytic
         # Without a class's only label, the fit has never seen the class, and says nothing of its ω.
-        return kind(sums, train.oversample, search(partial(analytic.leave_one_out, sums.design), fewest=2))
-    stopping = None if train.stop_on == "none" else EarlyStopping(learner, train.stop_on, train.patience)
-    trainer, schedule = trainer_for(experiment, learner), schedule_for(experiment)
-    algorithm: Algorithm = Gradient(
+        return kind(sums, train.oversample, search(partial(fitting.leave_one_out, sums.design), fewest=2))
+    stopping = None if train.stop_on == "none" else EarlyStopping(runner, train.stop_on, train.patience)
+    trainer, schedule = trainer_for(experiment, runner), schedule_for(experiment)
+    algorithm: Algorithm = FederatedTraining(
         trainer=trainer,
         schedule=schedule,
         aggregation=Aggregation(train.aggregation, train.aggregation_options),
         participation=train.participation,
         balanced=train.oversample,
         stopping=stopping,
-        omega=search(partial(omega.on_validation, learner)),
+        omega=search(partial(omega_search.on_validation, runner)),
         validation_share=calibration.validation if calibration.enabled or stopping else 0.0,
     )
     if model.views == "auto" and sums.design.candidates > 1:
@@ -71,7 +74,7 @@ def schedule_for(experiment: Experiment) -> Schedule:
     return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart, finish)
 
 
-def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
+def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
     train = experiment.train
     criterion = objectives.focal if train.loss == "focal" else objectives.heads_own
     objective: Objective = objectives.kafal if train.loss == "kafal" else objectives.Supervised(criterion)
@@ -80,27 +83,27 @@ def trainer_for(experiment: Experiment, learner: Learner) -> Trainer:
     if mu := Aggregation(train.aggregation, train.aggregation_options).proximal_weight:
         objective = objectives.Proximal(objective, mu)
     return Trainer(
-        learner=learner,
+        runner=runner,
         objective=objective,
         criterion=criterion,
         regulariser=train.regulariser,
-        order=_order(experiment, learner.task),
-        augmentations=augmentations(experiment, learner.task),
+        order=_order(experiment, runner.target),
+        augmentations=augmentations(experiment, runner.target),
         noise=train.noise,
-        batch_size=_batch_size(train, learner.task),
+        batch_size=_batch_size(train, runner.target),
         weight_decay=train.weight_decay,
     )
 
 
-def _batch_size(train: TrainConfig, task: Task) -> int:
-    if task.schema.modality != "volume":
+def _batch_size(train: TrainConfig, target: Target) -> int:
+    if target.schema.modality != "volume":
         return train.batch_size
-    fitting = VOXELS_PER_STEP // math.prod(task.input_shape[1:])
+    fitting = VOXELS_PER_STEP // math.prod(target.input_shape[1:])
     return train.volume_batch_size or min(max(fitting, 2), train.batch_size)
 
 
-def _order(experiment: Experiment, task: Task) -> orders.Order:
+def _order(experiment: Experiment, target: Target) -> orders.Order:
     if experiment.model.baseline == "bagging":
         return orders.Bagged(experiment.seed)
-    oversampled = orders.ByRareLabel if task.multilabel else orders.Oversampled
+    oversampled = orders.ByRareLabel if target.multilabel else orders.Oversampled
     return oversampled(experiment.train.epoch_cap) if experiment.train.oversample else orders.shuffled

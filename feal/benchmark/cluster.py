@@ -71,7 +71,7 @@ class Tasks:
 
     def start(self, trial: Trial, folder: Path) -> None:
         fingerprints = self._checks.data(trial).fingerprints if self._checks else None
-        self._running[self._task.remote(remote.Parcel.of(trial, folder, fingerprints))] = trial, folder
+        self._running[self._task.remote(remote.TrialPayload.of(trial, folder, fingerprints))] = trial, folder
 
     def wait(self, on_share: Callable[[float], None]) -> Ending:
         while True:

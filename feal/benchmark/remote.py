@@ -20,7 +20,7 @@ from feal.storage import migrate, store
 
 
 @dataclass(frozen=True)
-class Parcel:
+class TrialPayload:
     """All that a worker needs besides data that lies in files."""
 
     experiment: str
@@ -50,7 +50,7 @@ class Snapshot(NamedTuple):
     error: str | None = None
 
 
-def perform(parcel: Parcel) -> Iterator[Snapshot]:
+def perform(parcel: TrialPayload) -> Iterator[Snapshot]:
     """A snapshot after each cycle, from which the trial can go on if this worker or the driver is lost."""
     snapshots: SimpleQueue[Snapshot] = SimpleQueue()
     with ThreadPoolExecutor(1) as thread:
@@ -61,7 +61,7 @@ def perform(parcel: Parcel) -> Iterator[Snapshot]:
         yield ending.result()
 
 
-def _run(parcel: Parcel, keep: Callable[[Snapshot], None]) -> Snapshot:
+def _run(parcel: TrialPayload, keep: Callable[[Snapshot], None]) -> Snapshot:
     parent = os.environ.get("RAY_TMPDIR")  # What a killed worker leaves then goes when Ray's files go.
     with tempfile.TemporaryDirectory(prefix="feal-trial-", dir=parent, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch, "run")
@@ -81,7 +81,7 @@ def _run(parcel: Parcel, keep: Callable[[Snapshot], None]) -> Snapshot:
         return Snapshot(folders.pack(folder), True, error and error.replace(str(folder), parcel.folder))
 
 
-def _with_plugins(parcel: Parcel, scratch: Path) -> Experiment:
+def _with_plugins(parcel: TrialPayload, scratch: Path) -> Experiment:
     """A file that this machine has too stays in its place, where it can find what lies beside it."""
     experiment, moved = migrate.unpack(parcel.experiment), {}
     objects.unpack(parcel.objects)

@@ -52,7 +52,7 @@ def export(
     site: Site = None,
 ) -> None:
     """Write the final model of the run in DIR as one ONNX file, which runs without feal."""
-    from feal import export
+    from feal.api import export
 
     with display.watching() as progress:
         model = _loaded(folder, progress, backbone=backbone, head=head, site=site, device="cpu")

@@ -35,7 +35,7 @@ def annotate(
     ] = None,
 ) -> None:
     """Label the queue of the run in DIR in a browser. At a real centre, DIR is STATE/runs/NAME."""
-    from feal.desk import server
+    from feal.web import server
 
     with suppress(KeyboardInterrupt):
         name = (annotator or "").strip() or getpass.getuser()

@@ -6,7 +6,7 @@ from pathlib import Path
 from feal.assembly import check_experiment, check_fit
 from feal.assembly.idle import Facts, refuse_idle
 from feal.config import Experiment
-from feal.coordinator import opening
+from feal.server import opening
 from feal.errors import InputError
 from feal.models import runtime
 from feal.progress import Event, Progress
@@ -37,11 +37,11 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         order = ", ".join(kept)
         text = f"This run keeps its order of the masks' classes ({order}), but a new one would go by index."
         progress(Event(text=text))
-    learner = check_fit(experiment, schema, sum(bool(len(site.data.pool)) for site in sites.values())).learner
+    runner = check_fit(experiment, schema, sum(bool(len(site.data.pool)) for site in sites.values())).runner
     refuse_idle(experiment, facts_of(sites))
     runtime.choose_device(experiment.device)
     if not stored:
-        learner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
+        runner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)
     return sites
 

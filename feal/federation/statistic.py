@@ -12,7 +12,7 @@ from feal.federation.messages import LastCycle, Request
 from feal.maths.arrays import Array, Arrays
 from feal.models import Network
 from feal.query import Pool
-from feal.storage.memory import Memory
+from feal.storage.site_state import SiteState
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]
 """The shape and type of each array, by its name."""
@@ -23,7 +23,7 @@ class SiteView(Protocol):
     """What a site puts at a statistic's disposal."""
 
     data: SiteData
-    memory: Memory
+    state: SiteState
 
     def labels(self, cycle: int) -> SiteLabels:
         """Its labels as they stood in a cycle."""

@@ -1,4 +1,4 @@
-"""FEAL's classification loss with its gradient in closed form. `feal.tasks.losses` has the plain formula."""
+"""FEAL's classification loss with its gradient in closed form."""
 
 import math
 from collections.abc import Callable

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from feal.maths.arrays import Array, Arrays
-from feal.metrics import own
+from feal.metrics import plugins
 from feal.metrics.classification import CalibrationError, average_recall
 from feal.metrics.metric import Metric
 from feal.schema import IGNORED
@@ -69,8 +69,8 @@ class CalibrationOfLabels(CalibrationError):
 class MeanOverLabels(Metric):
     """A user's function of one label's 0s and 1s, over the labels that are both present and absent."""
 
-    def __init__(self, name: str, function: own.OfLabels) -> None:
-        self._key, self._of_one = f"own/{name}/confusion", own.FromConfusion(name, function)
+    def __init__(self, name: str, function: plugins.OfLabels) -> None:
+        self._key, self._of_one = f"own/{name}/confusion", plugins.FromConfusion(name, function)
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         return {self._key: confusions(outputs, targets)}

@@ -11,7 +11,7 @@ from feal.config import plugins
 from feal.errors import InputError, clause, did_you_mean
 from feal.models import dinov2, layers
 from feal.models.windows import Windows
-from feal.tasks import Task
+from feal.targets import Target
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": layers.mlp,
@@ -31,9 +31,9 @@ def is_published(backbone: str) -> bool:
     return backbone != "auto" and backbone not in BUILT_IN and not plugins.is_plugin(backbone)
 
 
-def create(name: str, width: int | None, task: Task, pretrained: bool) -> nn.Sequential:
+def create(name: str, width: int | None, target: Target, pretrained: bool) -> nn.Sequential:
     """The backbone behind its input scaling. `pretrained=False` never downloads anything."""
-    schema, shape = task.schema, task.input_shape
+    schema, shape = target.schema, target.input_shape
     if not plugins.is_plugin(name) and name != "mlp" and len(shape) not in _AXES.get(name, (3,)):
         or_frozen = ", or set model.frozen = true" * (schema.modality == "volume" and is_published(name))
         raise InputError(

@@ -19,7 +19,7 @@ SHRINKAGE = 1e-3
 
 class _Variant(Network):
     def __init__(self, plain: Network) -> None:
-        super().__init__(plain.backbone, plain.head, plain.dropout.p, plain.task)
+        super().__init__(plain.backbone, plain.head, plain.dropout.p, plain.target)
 
 
 def _average(logits: Iterable[Tensor]) -> Tensor:
@@ -30,7 +30,7 @@ class Ensemble(Network):
     """Networks with their own weights and batches, whose probabilities are averaged."""
 
     def __init__(self, members: list[Network]) -> None:
-        super().__init__(nn.Identity(), heads.Softmax(1, 1), dropout=0, task=members[0].task)
+        super().__init__(nn.Identity(), heads.Softmax(1, 1), dropout=0, target=members[0].target)
         self._members = members
         self.registered = nn.ModuleList(members)
 

@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from feal.maths.ridge import KEPT_AXES
 from feal.models.objective import Step
-from feal.tasks.losses import EVIDENCE, Evidence
+from feal.targets.losses import EVIDENCE
+from feal.targets.losses import Evidence
 
 
 class Head(nn.Module):
@@ -21,11 +22,11 @@ class Head(nn.Module):
 
     def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
         """FEAL's loss for the task; without evidence, cross-entropy or Dice."""
-        task = step._task
+        target = step._target
         if not self.evidential:
-            return task.softmax_loss(logits, targets)
-        weight = task.regulariser if step.regulariser is None else step.regulariser
-        return task.evidential_loss(logits, self._evidence(), targets, step.shares, step.round, weight)
+            return target.softmax_loss(logits, targets)
+        weight = target.regulariser if step.regulariser is None else step.regulariser
+        return target.evidential_loss(logits, self._evidence(), targets, step.shares, step.round, weight)
 
     def set_class_counts(self, counts: Tensor) -> None:
         """Told at the start of each cycle how many training labels the federation has of each class."""

@@ -13,17 +13,17 @@ from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.metrics import novelty
 from feal.models import heads, runtime
-from feal.tasks import Task
+from feal.targets import Target
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: nn.Module, head: heads.Head, dropout: float, task: Task) -> None:
+    def __init__(self, backbone: nn.Module, head: heads.Head, dropout: float, target: Target) -> None:
         super().__init__()
         self.backbone, self.dropout, self.head = backbone, nn.Dropout(dropout), head
-        self.task = task
+        self.target = target
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.task.head_inputs(run_backbone(self.backbone, inputs)).float()
+        return self.target.head_inputs(run_backbone(self.backbone, inputs)).float()
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits: (batch, K), or (batch, K, H, W)."""
@@ -66,7 +66,7 @@ class Network(nn.Module):
     def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """α in float64, and one feature vector per sample."""
         features = self.features(inputs)
-        return self.head.alpha(self.head(features).double()), self.task.vectors(features)
+        return self.head.alpha(self.head(features).double()), self.target.vectors(features)
 
     def tensors(self) -> dict[str, Tensor]:
         """What `state_dict` holds, without the walk over all modules, which every round would repeat."""

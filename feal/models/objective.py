@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from feal.tasks import Task
+from feal.targets import Target
 
 if TYPE_CHECKING:
     from feal.models.network import Network
@@ -37,7 +37,7 @@ class Step:
     rng: np.random.Generator
     regulariser: float | None
     """`train.regulariser`."""
-    _task: Task
+    _target: Target
 
 
 Objective = Callable[["Network", Batch, Step], Tensor]

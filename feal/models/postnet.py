@@ -9,7 +9,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from feal.models.heads import Head
 from feal.models.objective import Step
-from feal.tasks import losses
+from feal.targets import losses
 
 HIDDEN = 64
 ABSENT = -1e4

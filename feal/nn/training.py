@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from feal.algorithms.gradient.orders import balanced
+from feal.training.orders import balanced
 from feal.errors import InputError, did_you_mean
 from feal.models import heads
 from feal.query.precomputed import as_array
-from feal.tasks import Classification, Segmentation, losses
-from feal.tasks.losses import Evidence
+from feal.targets import Classification
+from feal.targets import Segmentation
+from feal.targets import losses
+from feal.targets.losses import Evidence
 
 
 class EvidentialHead(heads.Evidential):

@@ -15,7 +15,7 @@ from feal.errors import FealError, InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.report import words
 from feal.report.metrics import Metric
-from feal.report.tasks import TASKS, TaskView
+from feal.report.tasks import TARGETS, TaskView
 from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunFolder, RunRecord
 
 POOLED = ""
@@ -51,7 +51,7 @@ class Run:
 
     @property
     def task(self) -> TaskView:
-        return TASKS[self.record.agreed.task]
+        return TARGETS[self.record.agreed.task]
 
     @cached_property
     def metric(self) -> Metric:

@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from feal.annotation.readers import Agreement
-from feal.annotation.standing import Standing, site_folders
+from feal.annotation.status import AnnotationStatus
+from feal.annotation.status import site_folders
 from feal.report import words
 from feal.report.metrics import Metric
 from feal.report.results import Run
@@ -164,7 +165,7 @@ def _scores(run: Run, cycle: CycleRecord) -> list[Score]:
 
 
 def _at_hand(folder: Path) -> dict[str, SiteStatus]:
-    found = {name: Standing(path) for name, path in site_folders(folder).items()}
+    found = {name: AnnotationStatus(path) for name, path in site_folders(folder).items()}
     return {
         name: SiteStatus(
             unanswered=len(own.unanswered), to_review=len(own.to_review), agreement=own.readers.agreement

@@ -1,4 +1,4 @@
-"""All that the report does differently for each task. `feal.tasks` would bring torch with it."""
+"""All that the report does differently for each task. `feal.targets` would bring torch with it."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class TaskView:
         return self.counted == "labels"
 
 
-TASKS = {
+TARGETS = {
     "classification": TaskView(
         headline="uar",
         meaning="UAR is the mean recall of the classes in that test set. ECE is the gap between confidence "

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from feal import query
-from feal.algorithms.algorithm import Fitted
+from feal.training.algorithm import Fitted
 from feal.annotation import readers, roles
 from feal.annotation.labels import SiteLabels
 from feal.annotation.ledger import AUDIT
-from feal.annotation.oracle import Opinion
+from feal.annotation.oracle import Suggestion
 from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays, part
 from feal.progress import Event, Progress, silent
-from feal.site import views
+from feal.site import diagnostics
 from feal.site.first_batch import covering_first
 from feal.site.rows import mark
 from feal.site.source import Models
@@ -45,7 +45,7 @@ class Acquisition:
             raise ledger.lost(f"it lacks cycle {cycle - 1}, in which this site trained")
         site.adopt(request.agreed)
         if last:
-            site.memory.save_global(cycle - 1, part(request.arrays, "model"))
+            site.state.save_global(cycle - 1, part(request.arrays, "model"))
         site.enrol()
         if cycle not in ledger.drawn():
             self._draw(request)
@@ -65,7 +65,7 @@ class Acquisition:
         return self._counts(site.labels(cycle))
 
     def _counts(self, labels: SiteLabels) -> Acquired:
-        count = self._site.method.learner.task.class_counts
+        count = self._site.method.runner.target.class_counts
         unlabelled = {entry.id for entry in labels.entries if entry.role == AUDIT and entry.label is None}
         disputed = unlabelled and unlabelled.intersection(readers.disputed(self._site.ledger.answers()))
         return Acquired(
@@ -109,7 +109,7 @@ class Acquisition:
             site.method.strategy, pool, request.budget, site.seed(cycle, "query"), **config.options
         )
         if len(chosen):
-            views.save_query(site, cycle, models, before.unasked, chosen)
+            diagnostics.save_query(site, cycle, models, before.unasked, chosen)
         return np.asarray(before.unasked_rows[chosen])
 
     def _ask(self, cycle: int, rows: Array, audit: Array = NO_ROWS) -> None:
@@ -125,7 +125,7 @@ class Acquisition:
     def prepare(self, cycle: int, arrays: Arrays, last: LastCycle) -> tuple[Models, query.Pool]:
         """The pool from which `cycle`'s batch is chosen. A survey's predictions serve the selection too."""
         if cycle not in self._prepared:
-            own = self._site.method.learner.widened(self._site.memory.own(cycle - 1))
+            own = self._site.method.runner.widened(self._site.state.own(cycle - 1))
             weights = part(arrays, "model") | own
             models = Models(self._site, Fitted(cycle - 1, weights, last))
             self._prepared = {cycle: (models, models.pool(self._show))}
@@ -136,16 +136,16 @@ class Acquisition:
     def _show(self, done: int, total: int) -> None:
         self.progress(Event(text=f"Choosing at {self._site.name}", done=done, total=total, work="query"))
 
-    def _opinion(self, request: Acquire, rows: Array) -> list[Opinion] | None:
+    def _opinion(self, request: Acquire, rows: Array) -> list[Suggestion] | None:
         """What annotators may be told of each sample."""
         if request.last is None or not len(rows):
             return None
         models, _ = self.prepare(request.cycle, request.arrays, request.last)
-        network, opinions = models.network("global"), []
+        network, suggestions = models.network("global"), []
         for alpha, features in models.outputs_on(self._site.data.pool.subset(rows)):
             doubts = network.uncertainty(alpha, features)
-            opinions += [
-                Opinion(float(doubt), guess)
+            suggestions += [
+                Suggestion(float(doubt), guess)
                 for doubt, guess in zip(doubts, alpha.argmax(axis=1), strict=True)
             ]
-        return opinions
+        return suggestions

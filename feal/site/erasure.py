@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from feal.annotation.standing import site_folders
+from feal.annotation.status import site_folders
 from feal.data import Roster, cache, files
 from feal.data.splitting.roster import Kind
 from feal.errors import FealError, InputError

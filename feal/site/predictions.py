@@ -8,16 +8,16 @@ from feal.maths import dirichlet
 from feal.maths.arrays import Array
 from feal.schema import coding_for
 from feal.storage import store, tables
-from feal.tasks import Task
+from feal.targets import Target
 
 TAIL_BYTES = 1 << 16
 
 
-def save(file: Path, cycle: int, ids: list[str], task: Task, alpha: Array, targets: Array) -> None:
+def save(file: Path, cycle: int, ids: list[str], target: Target, alpha: Array, targets: Array) -> None:
     """A cycle that is evaluated again replaces its own rows and all later ones."""
-    outcomes, coding = dirichlet.mean(alpha), coding_for(task.schema)
-    p = task.by_class(outcomes)
-    header = ["cycle", "id", "label", "prediction", *(f"probability_{name}" for name in task.classes)]
+    outcomes, coding = dirichlet.mean(alpha), coding_for(target.schema)
+    p = target.by_class(outcomes)
+    header = ["cycle", "id", "label", "prediction", *(f"probability_{name}" for name in target.classes)]
     samples = zip(ids, targets.tolist(), outcomes.argmax(axis=1).tolist(), strict=True)
     rows = (
         (cycle, name, coding.text(label), coding.text(guess), *p[row].tolist())

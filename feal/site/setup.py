@@ -18,7 +18,9 @@ from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
 from feal.data.label_texts import MINUS_ONE_IS_A_CLASS
 from feal.errors import InputError
-from feal.models import frozen_maps, views, weights
+from feal.models import frozen_maps
+from feal.models import feature_augmentation
+from feal.models import weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Encoded, Schema, name_key
@@ -160,7 +162,7 @@ def _embedded(
         return _with_encoder(dataset, experiment, like)
     encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
     weights.require_same(like.encoded if like else None, encoder.weights)
-    settings = views.settings(experiment.model, dataset.modality)
+    settings = feature_augmentation.settings(experiment.model, dataset.modality)
     return embedded(dataset, encoder, settings, _steps(progress, "Computing the backbone's features"), blank)
 
 

@@ -15,7 +15,10 @@ from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
-from feal.site import leaks, predictions, rows, views
+from feal.site import leaks
+from feal.site import predictions
+from feal.site import rows
+from feal.site import diagnostics
 from feal.site.acquisition import Acquisition
 from feal.site.workspace import Workspace
 from feal.storage import store
@@ -49,7 +52,7 @@ class Site(Workspace):
             return messages.Failure(reason=f"{type(error).__name__}: {error} (traceback in {log})")
 
     def flush(self) -> None:
-        self.memory.flush()
+        self.state.flush()
 
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         return self.acquisition.prepare(cycle, arrays, last)[1]
@@ -59,11 +62,11 @@ class Site(Workspace):
 
     def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
         rows.mark(file := self.folder / "predictions.csv", {})
-        predictions.save(file, cycle, ids, self.method.learner.task, alpha, targets)
+        predictions.save(file, cycle, ids, self.method.runner.target, alpha, targets)
         rows.mark(file, self.data.renumbered)
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
-        views.save_outlines(self, network, omega)
+        diagnostics.save_outlines(self, network, omega)
 
     @cached_property
     def _novel_sets(self) -> Mapping[str, Samples]:
@@ -82,8 +85,8 @@ class Site(Workspace):
                 return self.acquisition.acquire(request)
             case messages.Conclude():
                 self.enrol()
-                self.memory.keep_only(request.keep)
-                self.memory.forget_global(request.cycle - 2)
+                self.state.keep_only(request.keep)
+                self.state.forget_global(request.cycle - 2)
                 return messages.Computed()
         if statistic := self.method.statistics.get(type(request)):
             return messages.Computed(arrays=statistic.at_site(self, request))

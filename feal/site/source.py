@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from feal import query
-from feal.algorithms.algorithm import Fitted
+from feal.training.algorithm import Fitted
 from feal.data import Samples
 from feal.maths import seeding
 from feal.maths.arrays import Array
@@ -21,24 +21,24 @@ class Models:
     """The `query.Source` of a site, at the end of a cycle."""
 
     def __init__(self, site: "Site", fitted: Fitted) -> None:
-        self._site, self._fitted, self._learner = site, fitted, site.method.learner
+        self._site, self._fitted, self._runner = site, fitted, site.method.runner
         labels = site.labels(fitted.cycle)
         self._labelled, self._unasked = labels.fitted(fitted.last.all_labels), labels.unasked
         self._omega = fitted.last.omega if site.experiment.calibration.sampling else None
         self._networks: dict[str, Network] = {}
 
     def pool(self, on_progress: Callable[[int, int], None]) -> query.Pool:
-        task = self._learner.task
+        target = self._runner.target
         return query.Pool(
             self,
             size=len(self._unasked),
-            classes=len(task.classes),
+            classes=len(target.classes),
             labels=self._labelled.targets,
             labelled=len(self._labelled),
-            federation_counts=np.array(self._fitted.last.federation_counts[: len(task.classes)]),
-            evidential=self._learner.evidential,
-            segmentation=task.per_pixel,
-            multilabel=task.multilabel,
+            federation_counts=np.array(self._fitted.last.federation_counts[: len(target.classes)]),
+            evidential=self._runner.evidential,
+            segmentation=target.per_pixel,
+            multilabel=target.multilabel,
             pixels=self._site.experiment.query.pixels,
             on_progress=on_progress,
         )
@@ -48,26 +48,26 @@ class Models:
 
     def outputs_on(self, samples: Samples, model: str = "global") -> Iterator[tuple[Array, Array]]:
         """Every model gets the same ω, or a comparison of two would mostly measure ω."""
-        for _, alpha, features in self._learner.outputs(self.network(model), samples):
-            yield self._learner.calibrated(alpha, self._omega), features
+        for _, alpha, features in self._runner.outputs(self.network(model), samples):
+            yield self._runner.calibrated(alpha, self._omega), features
 
     def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
         network, samples = self.network(model), self._unasked
-        for rows in self._learner.blocks(len(samples)):
+        for rows in self._runner.blocks(len(samples)):
             seed = seeding.derive(
                 self._site.seed(self._fitted.cycle + 1, "models"), model, "dropout", int(rows[0])
             )
-            with torch.no_grad(), runtime.seeded(seed, self._learner.device):
-                sampled = network.under_dropout(self._learner.inputs(samples, rows), passes, rate)
-            yield np.stack([self._learner.calibrated(p, self._omega) for p in sampled.cpu().numpy()])
+            with torch.no_grad(), runtime.seeded(seed, self._runner.device):
+                sampled = network.under_dropout(self._runner.inputs(samples, rows), passes, rate)
+            yield np.stack([self._runner.calibrated(p, self._omega) for p in sampled.cpu().numpy()])
 
     def gradient_norms(self, model: str) -> Array:
         network, samples = self.network(model), self._unasked
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         norms = []
-        for rows in self._learner.blocks(len(samples)):
-            for sample in self._learner.inputs(samples, rows).split(1):
-                p = self._learner.calibrated_probabilities(network.probabilities(sample), self._omega)
+        for rows in self._runner.blocks(len(samples)):
+            for sample in self._runner.inputs(samples, rows).split(1):
+                p = self._runner.calibrated_probabilities(network.probabilities(sample), self._omega)
                 entropy = torch.special.entr(p.clamp(min=1e-30)).sum(dim=1).mean()
                 gradients = torch.autograd.grad(entropy, parameters, materialize_grads=True)
                 norms.append(torch.stack([gradient.norm() for gradient in gradients]).sum())
@@ -79,11 +79,11 @@ class Models:
         return self._networks[model]
 
     def _make(self, model: str) -> Network:
-        learner, cycle = self._learner, self._fitted.cycle
+        runner, cycle = self._runner, self._fitted.cycle
         if model == "previous":
-            memory = self._site.memory
-            shared = memory.saved_global(cycle - 1) or learner.initial_network(cycle).weights()
-            return learner.copy(shared | memory.own(cycle - 1))
+            memory = self._site.state
+            shared = memory.saved_global(cycle - 1) or runner.initial_network(cycle).weights()
+            return runner.copy(shared | memory.own(cycle - 1))
         if model == "global" or not len(self._labelled):
-            return learner.copy(self._fitted.weights)
+            return runner.copy(self._fitted.weights)
         return self._site.method.algorithm.model(self._site, model, self._fitted)

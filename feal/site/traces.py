@@ -8,17 +8,17 @@ from functools import cached_property
 from pathlib import Path
 
 from feal.annotation import queue, statements
-from feal.annotation.book import Book
-from feal.annotation.cards import Cards
+from feal.annotation.answer_store import AnswerStore
+from feal.annotation.previews import PreviewStore
 from feal.annotation.ledger import Ledger
 from feal.annotation.sheets import Sheet
 from feal.annotation.tickets import Erased
 from feal.data import Roster, files
 from feal.data.splitting.roster import ticket
 from feal.schema import name_key
-from feal.site import views
+from feal.site import diagnostics
 from feal.storage import contents, store
-from feal.storage.memory import Memory
+from feal.storage.site_state import SiteState
 
 TABLES = (
     "labels.csv",
@@ -73,16 +73,16 @@ class Traces:
         """`name` is what the user called them. The roster comes last, so until then they can be looked up."""
         if self._queue.is_dir():
             with store.exclusive(self._queue, wait=-1):
-                Cards(self.site).erase(self.tickets)
-                Book(self._queue).erase(self.tickets)
+                PreviewStore(self.site).erase(self.tickets)
+                AnswerStore(self._queue).erase(self.tickets)
         for sheet in self.sheets():
             sheet.remove(self._rows(sheet))
         self._tasks()
         queue.forget_disputes(self.site, self.tickets)
         self._ledger.erase(self.samples)
         self._masks()
-        views.erase(self.site, self.samples)
-        Memory.of_site(self.site).forget_probes()
+        diagnostics.erase(self.site, self.samples)
+        SiteState.of_site(self.site).forget_probes()
         for log in self.site / "error.log", self._queue / queue.PROBLEMS:
             log.unlink(missing_ok=True)
         Erased(self.site, self._roster).add([name, *self.samples])

@@ -17,7 +17,7 @@ from feal.maths import seeding
 from feal.schema import Schema
 from feal.site import rows
 from feal.storage import records, store
-from feal.storage.memory import Memory
+from feal.storage.site_state import SiteState
 
 
 class Workspace:
@@ -26,7 +26,7 @@ class Workspace:
     def __init__(self, name: str, experiment: Experiment, data: SiteData, folder: Path) -> None:
         self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
         self.ledger = Ledger(folder / "ledger.sqlite")
-        self.memory = Memory.of_site(folder)
+        self.state = SiteState.of_site(folder)
         self._labels: dict[int, SiteLabels] = {}
         self._enrolled = False
 

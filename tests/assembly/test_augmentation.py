@@ -7,7 +7,7 @@ import pytest
 import feal
 from feal.assembly.augmentation import augmentations
 from feal.schema import Encoded, Schema
-from feal.tasks import task_for
+from feal.targets import target_for
 
 SHAPES = {
     "image": (3, 16, 16),
@@ -21,7 +21,7 @@ SHAPES = {
 def kinds(modality, settings=None, task="classification", **form):
     schema = Schema(task=task, modality=modality, classes=["a", "b"], **{"shape": SHAPES[modality]} | form)
     experiment = feal.Experiment.load(None, settings)
-    return list(augmentations(experiment, task_for(schema, experiment.model.patch)))
+    return list(augmentations(experiment, target_for(schema, experiment.model.patch)))
 
 
 @pytest.mark.parametrize("modality", SHAPES)

@@ -147,7 +147,7 @@ AFTER_A_QUERY |= {"train.restart", "calibration.sampling", "calibration.rule"}
 ABOUT_OMEGA = {f"calibration.{name}" for name in ["rule", "min_labels", "min_gain", "sampling"]}
 """These act through ω, which moves only where a class is left rare."""
 HEADS = ["edl", "postnet", "softmax", "analytic"]
-TASKS = {"classification": HEADS, "multilabel": HEADS, "segmentation": ["edl", "softmax"]}
+TARGETS = {"classification": HEADS, "multilabel": HEADS, "segmentation": ["edl", "softmax"]}
 
 
 def test_each_key_is_tried_or_has_its_reason_and_each_rule_names_a_key():
@@ -250,7 +250,7 @@ def test_the_analytic_head_ignores_no_setting_of_training_in_silence():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "head"), [(task, head) for task, heads in TASKS.items() for head in heads])
+@pytest.mark.parametrize(("task", "head"), [(task, head) for task, heads in TARGETS.items() for head in heads])
 def test_no_setting_is_ignored_in_silence(task, head):
     keys = [key for key in OTHER if head == "softmax" or not key.startswith("data.")]
     assert not silently_ignored(task, head, keys)

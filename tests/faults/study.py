@@ -7,7 +7,7 @@ import numpy as np
 
 import feal
 from feal import engines
-from feal.coordinator import coordinate
+from feal.server import coordinate
 from feal.engines import checks
 from feal.engines.local import InProcess
 from feal.progress import silent

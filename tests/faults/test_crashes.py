@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import pytest
 from faults import crashes, study
 
-from feal.algorithms.gradient.rounds import Train
+from feal.training.rounds import Train
 from feal.annotation.ledger import Ledger
-from feal.coordinator import cycles
+from feal.server import cycles
 from feal.errors import FealError, InputError
 
 EVERY_ROUND = {"faults.checkpoint_seconds": 0}

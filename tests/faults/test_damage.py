@@ -5,7 +5,7 @@ import shutil
 import pytest
 from faults import study
 
-from feal.algorithms.gradient.rounds import Train
+from feal.training.rounds import Train
 from feal.errors import FealError, InputError
 from feal.storage import store
 

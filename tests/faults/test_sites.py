@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from faults import study
 
-from feal.algorithms.evaluation import Evaluate
-from feal.algorithms.gradient.rounds import Train
-from feal.algorithms.omega import Calibrate
-from feal.algorithms.ridge_sums import LeaveOneOut, Products
+from feal.evaluation.scoring import Evaluate
+from feal.training.rounds import Train
+from feal.methods.hybrid_edl.omega_search import Calibrate
+from feal.methods.analytic.sums import LeaveOneOut
+from feal.methods.analytic.sums import Products
 from feal.errors import FealError, InputError
 from feal.federation import federation, messages
 from feal.storage.records import RunFolder

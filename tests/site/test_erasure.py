@@ -14,8 +14,8 @@ from PIL import Image
 
 import feal
 from feal import report
-from feal.annotation.book import Book
-from feal.coordinator import coordinate
+from feal.annotation.answer_store import AnswerStore
+from feal.server import coordinate
 from feal.data import Roster
 from feal.engines import checks
 from feal.engines.flower.node import NodeConfig
@@ -104,7 +104,7 @@ def annotated(tmp_path):
     truth, own.queue = {row["id"]: row["label"] for row in own.rows}, own.site / "queue/cycle-1.csv"
     own.answers = [row | {"label": truth[row["id"]], "note": "größer\nals"} for row in study.read(own.queue)]
     own.sample, own.ticket = own.answers[1]["id"], own.answers[1]["ticket"]
-    Book(own.queue.parent).add(own.ticket, "Reader of the erased", truth[own.sample], None, False)
+    AnswerStore(own.queue.parent).add(own.ticket, "Reader of the erased", truth[own.sample], None, False)
     study.write(own.queue, own.answers)
     own.run()
     return own

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import feal
-from feal.coordinator import growth
+from feal.server import growth
 from feal.data import Roster
 from feal.federation.messages import Describe
 from feal.progress import silent

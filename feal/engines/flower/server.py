@@ -28,7 +28,8 @@ relaying_app = ServerApp()
 def run_and_print(grid: Grid, context: Context) -> None:
     from feal.assembly import check_experiment
     from feal.assembly.idle import Facts, refuse_idle
-    from feal.coordinator import coordinate, meant
+    from feal.server import coordinate
+    from feal.server import meant
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:
@@ -65,7 +66,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
 def run_and_relay(grid: Grid, context: Context) -> None:
     from feal.storage import migrate
 
-    importlib.import_module("feal.coordinator")  # Takes seconds, and so does starting Ray.
+    importlib.import_module("feal.server")  # Takes seconds, and so does starting Ray.
     home = Path(os.environ["FLWR_HOME"])
     order = Order.model_validate_json((home / Order.FILE).read_bytes())
 
@@ -93,7 +94,7 @@ def _await_ray(grid: Grid) -> None:
 def _simulate(
     grid: Grid, experiment: Experiment, out: Path, progress: Progress, until: int | None = None
 ) -> None:
-    from feal.coordinator import coordinate
+    from feal.server import coordinate
     from feal.site import simulated_sites
 
     job = wire.Job(experiment.model_dump_json(), str(out))

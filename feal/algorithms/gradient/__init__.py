@@ -1,1 +1,0 @@
-"""Fitting by gradient: rounds of local updates, and their aggregation."""

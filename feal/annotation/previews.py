@@ -1,0 +1,170 @@
+"""Queued samples as a person is shown them. They lie in the site's folder, so a page needs no other data."""
+
+import io
+import math
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+import numpy as np
+import safetensors
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from feal.annotation.masks import slice_of
+from feal.data import SiteData, files
+from feal.data.inputs import Features, Signals
+from feal.data.media import audio, images, intensity, volumes, whole
+from feal.errors import InputError
+from feal.maths.arrays import Array
+from feal.schema import Levels, Schema, coding_for
+from feal.storage import records, store
+
+FOLDER = "cards"
+LONGEST_SIDE, MOST_POINTS, MOST_FIELDS = 1600, 20_000, 2000
+MOST_VOXELS = 512 * 512 * 400
+
+
+class Preview(BaseModel):
+    ticket: str
+    id: str
+    row: str | None = None
+    """Where its id is a row number and the table has changed since, the sample's row now."""
+    audit: bool = False
+    picture: tuple[int, int] | None = None
+    """The height and width of `TICKET.png`."""
+    slices: int | None = None
+    """A whole volume has so many such pictures, in `TICKET.safetensors`."""
+    span: tuple[float, float] | None = None
+    """The seconds of its recording that `TICKET.wav` holds."""
+    fields: list[tuple[str, str]] = Field(default_factory=list)
+    signal: list[list[float]] = Field(default_factory=list)
+    guess: str | None = None
+    outline: bool = False
+    """Whether `TICKET.guess.safetensors` holds the model's mask, as class indices."""
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The shape of a mask on it."""
+        return *filter(None, [self.slices]), *(self.picture or ())
+
+
+class CyclePreviews(BaseModel):
+    """One cycle's."""
+
+    suggests: bool
+    cards: list[Preview]
+
+
+class PreviewStore:
+    def __init__(self, site: Path) -> None:
+        self.folder = site / FOLDER
+
+    def file(self, ticket: str, suffix: str) -> Path:
+        return self.folder / f"{ticket}{suffix}"
+
+    def deck(self, cycle: int) -> CyclePreviews | None:
+        file = self.folder / f"cycle-{cycle}.json"
+        return records.parse(CyclePreviews, store.read_json(file), file) if file.exists() else None
+
+    def decks(self) -> Iterator[tuple[int, CyclePreviews]]:
+        for cycle in sorted(int(file.stem.partition("-")[2]) for file in self.folder.glob("cycle-*.json")):
+            if deck := self.deck(cycle):
+                yield cycle, deck
+
+    def save(self, cycle: int, deck: CyclePreviews) -> None:
+        store.write_json(self.folder / f"cycle-{cycle}.json", deck.model_dump(mode="json"))
+
+    def make(self, data: SiteData, row: int, ticket: str) -> Preview:
+        pool, card = data.pool, Preview(ticket=ticket, id=data.pool.ids[row])
+        place, path = pool.rows[row], pool.paths[row]
+        if pool.shown and pool.shown.modality == "volume":
+            slices = _slices(path, pool.shown.intensity) if path else pool.shown.values[place, 0]
+            store.write_arrays(self.file(ticket, ".safetensors"), {"slices": slices})
+            card.slices, card.picture = len(slices), (slices.shape[1], slices.shape[2])
+        elif pool.shown:
+            pixels, picture = pool.shown.values[place], None
+            if path and (sound := pool.shown.sound):
+                clip, (start, end) = audio.excerpt(path, *data.span(row))
+                store.write_bytes(self.file(ticket, ".wav"), clip)
+                # The model's spectrogram repeats a short clip, and has its lowest band first.
+                card.span, frames = (start, end), math.ceil(pixels.shape[2] * (end - start) / sound.seconds)
+                pixels = pixels[:, ::-1, :frames]
+            elif path:
+                picture = _original(path, card.id, pool.shown.intensity)
+            picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
+            picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            store.write_bytes(self.file(ticket, ".png"), _png(picture))
+            card.picture = picture.height, picture.width
+        elif isinstance(pool.inputs, Signals):
+            series = pool.inputs.values[place]
+            series = series[:, ~np.isnan(series[0])]
+            card.signal = series[:, :: 1 + series.size // MOST_POINTS].tolist()
+        elif isinstance(pool.inputs, Features):
+            card.fields = _fields(pool.inputs, place)[:MOST_FIELDS]
+        return card
+
+    def slice(self, card: Preview, index: int) -> bytes:
+        """As a PNG file."""
+        if not 0 <= index < (card.slices or 0):
+            raise InputError("The sample has no such slice.")
+        with safetensors.safe_open(self.file(card.ticket, ".safetensors"), "np") as file:
+            return _png(Image.fromarray(file.get_slice("slices")[index : index + 1][0]))
+
+    def suggest(self, card: Preview, guess: Array, schema: Schema) -> None:
+        if schema.task == "segmentation":
+            store.write_arrays(self.file(card.ticket, ".guess.safetensors"), {"mask": guess.astype(np.uint8)})
+            card.outline = True
+        else:
+            card.guess = coding_for(schema).text(guess)
+
+    def outline(self, card: Preview) -> Array:
+        mask = store.read_arrays(self.file(card.ticket, ".guess.safetensors"))[0]["mask"]
+        return whole.enlarged(mask, card.grid)
+
+    def erase(self, tickets: Container[str]) -> None:
+        for cycle, deck in self.decks():
+            if len(kept := [card for card in deck.cards if card.ticket not in tickets]) < len(deck.cards):
+                self.save(cycle, deck.model_copy(update={"cards": kept}))
+        for file in self.folder.glob("*.*"):
+            if file.name.partition(".")[0] in tickets:
+                file.unlink()
+
+
+def _png(picture: Image.Image) -> bytes:
+    picture.save(content := io.BytesIO(), "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def _slices(path: str, window: Levels | None) -> Array:
+    """A volume's first channel, at its own size unless that would burden a browser."""
+    if files.kind(path) == files.VOLUMES:
+        slices = volumes.read_channels(path, window)[0]
+    elif (numbers := (found := images.read(path, window=window)).numbers) is not None:
+        slices = intensity.to_bytes(numbers, *intensity.Extent.of(numbers)[:2])
+    else:
+        slices = np.concatenate([images.fit(page, (1, *found.size)) for page in found.pages])
+    scale = min(1, math.sqrt(MOST_VOXELS / slices.size))
+    return images.resize(slices, tuple(round(scale * side) for side in slices.shape[1:]))
+
+
+def _original(path: str, sample: str, window: Levels | None) -> Image.Image:
+    """At its own size, and turned as the model sees it. None of the file's metadata comes along."""
+    if files.kind(path) == files.VOLUMES:
+        return Image.fromarray(volumes.read_channels(path, window)[0][slice_of(sample)])
+    found = images.read(path, window=window)
+    page = found.pages[slice_of(sample) if len(found.pages) > 1 else 0]
+    if page.mode in images.NUMBER_MODES:
+        values = np.asarray(page)
+        return Image.fromarray(intensity.to_bytes(values, *intensity.Extent.of(values)[:2]))
+    return Image.fromarray(images.fit(page, (3, page.height, page.width)).transpose(1, 2, 0))
+
+
+def _fields(table: Features, place: int) -> list[tuple[str, str]]:
+    def shown(name: str, value: np.float32) -> str:
+        if np.isnan(value):
+            return ""
+        words = table.spellings.get(name) or table.categories.get(name)
+        return words[int(value)] if words else np.format_float_positional(value, trim="-")
+
+    cells = zip(table.names, table.headers or table.names, table.values[place], strict=True)
+    return [(header or name, shown(name, value)) for name, header, value in cells]

@@ -1,0 +1,1 @@
+"""Scoring a cycle's model from the sites' sums."""

@@ -1,0 +1,38 @@
+"""Where a site's features lie, from a part of its pool. A model abstains on what is far from every site."""
+
+import numpy as np
+
+from feal.federation.statistic import Layout, SiteView, floats
+from feal.maths import familiarity
+from feal.maths.arrays import Arrays
+from feal.models import ModelRunner, Network
+from feal.storage.records import Region
+
+SAMPLES = 300
+MOST_REGIONS = 64
+
+
+def layout(runner: ModelRunner) -> Layout:
+    return floats(region=(2, runner.feature_width), reach=(2,))
+
+
+def measure(runner: ModelRunner, network: Network, site: SiteView) -> Arrays:
+    """`region` is the features' mean and variance, and `reach` their radius and the number of samples."""
+    pool = site.data.pool
+    rows = np.sort(np.random.default_rng(site.seed("probe")).permutation(len(pool))[:SAMPLES])
+    if len(rows) < familiarity.FEWEST:
+        return {}
+    features = np.concatenate([features for _, _, features in runner.outputs(network, pool.subset(rows))])
+    mean, variance, radius = familiarity.region(features)
+    return {"region": np.stack([mean, variance]), "reach": np.array([radius, len(rows)])}
+
+
+def regions(replies: list[Arrays]) -> list[Region]:
+    """Of the largest sites."""
+    given = sorted(
+        (reply for reply in replies if reply.get("reach", np.zeros(2))[1]), key=lambda r: -r["reach"][1]
+    )
+    return [
+        Region(mean=r["region"][0].tolist(), variance=r["region"][1].tolist(), radius=float(r["reach"][0]))
+        for r in given[:MOST_REGIONS]
+    ]

@@ -1,0 +1,1 @@
+"""The papers that feal implements, one folder for each."""

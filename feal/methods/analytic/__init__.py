@@ -1,0 +1,1 @@
+"""The analytic head: ridge regression from the sites' sums."""

@@ -1,0 +1,30 @@
+"""`model.views = "auto"` under a trained head: the analytic head's leave-one-out error decides for it."""
+
+from collections.abc import Iterator
+
+from feal.training.algorithm import Algorithm
+from feal.training.algorithm import AlgorithmWrapper
+from feal.training.algorithm import Previous
+from feal.training.algorithm import Stage
+from feal.methods.analytic.sums import RidgeSums
+from feal.methods.analytic.sums import Summing
+from feal.training.state import State
+from feal.federation.federation import Federation
+from feal.models import feature_augmentation
+
+
+class ChoosingViews(AlgorithmWrapper):
+    def __init__(self, inner: Algorithm, sums: RidgeSums) -> None:
+        super().__init__(inner, sums.products, sums.squared)
+        self._sums = sums
+
+    def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
+        if not state.record.rounds:
+            total = Summing(federation)
+            counts = total.counts.sum(axis=0)
+            with federation.phase("train"):
+                (best, _), *_ = self._sums.best_view(total, state.record.cycle, counts)
+            state.weights = state.weights | feature_augmentation.choice(
+                self._sums.design.runner.template.backbone, best.view
+            )
+        yield from self._inner.fit(federation, state, previous)

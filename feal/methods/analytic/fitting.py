@@ -1,0 +1,166 @@
+"""The analytic head: exactly the pooled model, from exchanges of sums and with no label held out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feal.training.algorithm import Algorithm
+from feal.training.algorithm import Fitted
+from feal.training.algorithm import Previous
+from feal.training.algorithm import Stage
+from feal.methods.hybrid_edl.omega_search import OmegaSearch
+from feal.methods.hybrid_edl.omega_search import Outputs
+from feal.methods.analytic.sums import Design
+from feal.methods.analytic.sums import Problem
+from feal.methods.analytic.sums import RidgeSums
+from feal.methods.analytic.sums import Solved
+from feal.methods.analytic.sums import Summing
+from feal.methods.analytic.sums import Total
+from feal.training.state import State
+from feal.federation.federation import Federation
+from feal.federation.messages import Request
+from feal.federation.statistic import Layout, SiteView, Statistic
+from feal.maths import personal, ridge
+from feal.maths.arrays import Array, Arrays, part, prefixed
+from feal.models import Network
+from feal.models import per_label
+from feal.models import feature_augmentation
+from feal.schema import IGNORED
+
+
+class Adopt(Request):
+    """The site completes its own head and keeps it. Arrays: the fits."""
+
+
+class Fit(NamedTuple):
+    """One regression, solved. A model has one, or in multi-label data one for each label."""
+
+    problem: Problem
+    solved: Solved
+    temperature: float
+
+    @property
+    def known(self) -> Array:
+        return np.array(self.problem.class_weights) > 0
+
+
+def _as_arrays(fits: list[Fit]) -> Arrays:
+    arrays: Arrays = {}
+    for place, (problem, solved, temperature) in enumerate(fits):
+        named = problem.model_dump(exclude={"cycle"}, exclude_none=True) | {"temperature": temperature}
+        arrays |= prefixed(str(place), solved.arrays() | {name: np.array(own) for name, own in named.items()})
+    return arrays
+
+
+def _from_arrays(cycle: int, arrays: Arrays) -> Iterator[Fit]:
+    for place in sorted({name.partition("/")[0] for name in arrays}):
+        own = part(arrays, place)
+        problem = Problem(
+            cycle=cycle, **{name: own[name].tolist() for name in Problem.model_fields if name in own}
+        )
+        yield Fit(problem, Solved.of(own), float(own["temperature"]))
+
+
+def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) -> Outputs:
+    """What ω is judged by: each label's prediction by the fit without it."""
+    targets = site.labels(cycle).training.targets
+    p = np.ones((len(targets), design.classes, *targets.shape[1:]))
+    for fit in _from_arrays(cycle, arrays):
+        outputs = fit.solved.left_out(design.regression(site, fit.problem))
+        label = fit.problem.label
+        place: Any = ... if label is None else np.s_[targets[:, label] != IGNORED, :, label]
+        p[place] = ridge.probabilities(outputs, fit.temperature, fit.known)
+    return [(p, targets)]
+
+
+@dataclass(frozen=True)
+class Analytic(Algorithm):
+    sums: RidgeSums
+    balanced: bool
+    omega: OmegaSearch | None
+
+    @property
+    def statistics(self) -> Sequence[Statistic[Any]]:
+        return [self.sums.products, self.sums.squared, self.sums.confidence, *filter(None, [self.omega])]
+
+    def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
+        yield Stage("fitting", 0.5)
+        total = Summing(federation)
+        counts = total.counts.sum(axis=0)
+        with federation.phase("train"):
+            fits = self._tempered(
+                total, self.sums.best_view(total, state.record.cycle, counts, self.balanced)
+            )
+            state.weights = self._weights(fits)
+            fits = self._at_sites(federation, total, fits)
+        if self.omega:
+            state.record.omega = self.omega.search(federation, _as_arrays(fits), total.sites, counts, counts)
+
+    def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
+        """In every role, the same fit on this site's labels alone."""
+
+        def alone(statistic: Statistic[Any], request: Problem) -> Arrays:
+            return statistic.at_site(site, request)
+
+        runner = self.sums.design.runner
+        counts = runner.target.class_counts(site.labels(fitted.cycle).training.targets).sum(axis=0)
+        solved = self.sums.best_view(alone, fitted.cycle, counts, among=[feature_augmentation.chosen(fitted.weights)])
+        return runner.copy(self._weights(self._tempered(alone, solved)))
+
+    def _tempered(self, total: Total, solved: list[tuple[Problem, Solved]]) -> list[Fit]:
+        return [Fit(*own, self.sums.temperature(total, *own)) for own in solved]
+
+    def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
+        """The fits that the sites will use, given the shared ones."""
+        return fits
+
+    def _weights(self, fits: list[Fit]) -> Arrays:
+        untrained = self.sums.design.runner.build(False)
+        weights = untrained.weights() | feature_augmentation.choice(untrained.backbone, fits[0].problem.view)
+        for fit in fits:
+            prefix = per_label.prefix(fit.problem.label)
+            weights |= fit.solved.spectrum.head(fit.solved.ridge, fit.temperature, fit.known, prefix)
+        return weights
+
+
+@dataclass(frozen=True)
+class _OwnHead(Statistic[Adopt]):
+    design: Design
+    request = Adopt
+
+    def layout(self, request: Adopt) -> Layout:
+        return {}
+
+    def at_site(self, site: SiteView, request: Adopt) -> Arrays:
+        own = {}
+        for fit in _from_arrays(request.cycle, request.arrays):
+            solution = fit.solved.weights(self.design.regression(site, fit.problem))
+            weight = ridge.sharpened(solution, fit.solved.offsets, fit.temperature, fit.known)
+            own[f"{per_label.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
+        site.state.save_own(request.cycle, own)
+        return {}
+
+
+class PersonalAnalytic(Analytic):
+    """After the shared model, which serves outsiders, a second fit in which each site has its own part."""
+
+    @property
+    def statistics(self) -> Sequence[Statistic[Any]]:
+        return [*super().statistics, _OwnHead(self.sums.design)]
+
+    def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
+        fits, cycle = [self._personal(total, fit) for fit in fits], federation.record.cycle
+        requests = dict.fromkeys(federation.labelled, Adopt(cycle=cycle, arrays=_as_arrays(fits)))
+        federation.each(_OwnHead(self.sums.design), requests, f"the personal heads of cycle {cycle}")
+        return fits
+
+    def _personal(self, total: Summing, shared: Fit) -> Fit:
+        counts = shared.problem.among(total.counts)
+        changes: dict[str, Any] = {"own_ridge": personal.OWN_RIDGE * shared.solved.ridge}
+        if self.balanced:
+            changes["class_weights"] = personal.class_weights(counts).tolist()
+        problem = shared.problem.model_copy(update=changes)
+        solved, _ = self.sums.solve(total, problem, counts.sum(axis=0) * shared.problem.class_weights)
+        return Fit(problem, solved, self.sums.temperature(total, problem, solved))

@@ -1,0 +1,246 @@
+"""What sites compute for a ridge regression on their features, and how the server chooses its settings."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from feal.annotation.labels import Labelled
+from feal.data import Samples
+from feal.errors import FealError
+from feal.federation.federation import Federation
+from feal.federation.messages import Request
+from feal.federation.statistic import Asked, Layout, SiteView, Statistic, floats
+from feal.maths import personal, ridge
+from feal.maths.arrays import Array, Arrays, part, prefixed
+from feal.maths.ridge import Regression, Spectrum
+from feal.models import ModelRunner
+from feal.models import feature_augmentation
+from feal.schema import IGNORED
+from feal.targets.multilabel import by_outcome
+
+Total = Callable[[Statistic[Any], Any], Arrays]
+
+
+class Problem(Request):
+    """Which regression is meant."""
+
+    class_weights: list[float]
+    view: int = 0
+    """Among the candidates of `model.views = "auto"`."""
+    own_ridge: float | None = None
+    """If it is set, each site has a part of its own under this ridge."""
+
+    label: int | None = None
+    """In multi-label data, each label has a regression of its own, on the samples where it is known."""
+
+    def among(self, counts: Array) -> Array:
+        """Of class counts, those of its own outcomes."""
+        return counts if self.label is None else by_outcome(counts)[..., self.label]
+
+    def asking(self, kind: type[Asked], **more: Any) -> Asked:
+        return kind(
+            **self.model_dump(include={"cycle", "class_weights", "view", "own_ridge", "label"}), **more
+        )
+
+
+class Products(Problem):
+    """Asks for Σ w·xxᵀ and Σ w·xyᵀ."""
+
+
+class LeaveOneOut(Problem):
+    """Asks for the summed leave-one-out error under each ridge. Arrays: the decomposed pooled sums."""
+
+    ridges: list[float]
+
+
+class Confidence(Problem):
+    """Asks for the leave-one-out losses under each temperature. Arrays: a `Solved`."""
+
+
+class Solved(NamedTuple):
+    spectrum: Spectrum
+    ridge: float
+    offsets: Array
+
+    def arrays(self) -> Arrays:
+        return prefixed("spectrum", vars(self.spectrum)) | {
+            "ridge": np.array(self.ridge),
+            "offsets": self.offsets,
+        }
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "Solved":
+        return cls(Spectrum(**part(arrays, "spectrum")), float(arrays["ridge"]), arrays["offsets"])
+
+    def left_out(self, regression: Regression) -> Array:
+        return np.asarray(regression.left_out(self.spectrum, np.array([self.ridge]))[0] + self.offsets)
+
+    def weights(self, regression: Regression) -> Array:
+        return regression.solution(self.spectrum.solution(self.ridge))
+
+
+@dataclass(frozen=True)
+class Design:
+    """A site's samples as rows of features, each ending in 1."""
+
+    runner: ModelRunner
+    levelled: bool
+    """Whether a site that has a part of its own also levels its own classes."""
+    _personal: WeakKeyDictionary[Labelled, tuple[str, Regression]] = field(default_factory=WeakKeyDictionary)
+
+    @property
+    def candidates(self) -> int:
+        return feature_augmentation.candidates_of(self.runner.template.backbone)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.runner.schema.shape) // self.candidates + 1
+
+    @property
+    def classes(self) -> int:
+        return self.runner.target.outcomes
+
+    def problems(self, cycle: int, counts: Array, balanced: bool = True, view: int = 0) -> list[Problem]:
+        """The plain regressions for these class counts. A label that is never known has none."""
+        target, found = self.runner.target, []
+        for label in range(len(target.classes)) if target.multilabel else [None]:
+            problem = Problem(cycle=cycle, class_weights=[], view=view, label=label)
+            if (own := problem.among(counts)).any():
+                weights = ridge.class_weights(own) if balanced else (own > 0).astype(float)
+                found.append(problem.model_copy(update={"class_weights": weights.tolist()}))
+        return found
+
+    def rows(self, samples: Samples, view: int) -> Array:
+        inputs = samples.batch(np.arange(len(samples)), self.runner.schema).flatten(1).numpy()
+        return ridge.with_bias(np.hsplit(inputs, self.candidates)[view])
+
+    def blocks(self, samples: Samples, view: int) -> Iterator[Array]:
+        return (self.rows(samples.subset(rows), view) for rows in self.runner.blocks(len(samples)))
+
+    def regression(self, site: SiteView, problem: Problem) -> Regression:
+        labelled, weights = site.labels(problem.cycle).training, np.array(problem.class_weights)
+        targets = labelled.targets if problem.label is None else labelled.targets[:, problem.label]
+        known = np.flatnonzero((targets != IGNORED) | (problem.label is None))
+        samples, targets = labelled.samples.subset(known), targets[known]
+        if problem.own_ridge is None:
+            return Regression(self.rows(samples, problem.view), targets, weights)
+        key = repr((problem.class_weights, problem.view, problem.own_ridge, problem.label))
+        if labelled not in self._personal or self._personal[labelled][0] != key:
+            if self.levelled:
+                weights = weights * personal.levelling(np.bincount(targets, minlength=len(weights)))
+            sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(site.data.pool, problem.view))
+            x, scale = self.rows(samples, problem.view), personal.own_scale(*np.asarray(sums))
+            made = personal.PersonalRegression(x, targets, weights, scale, problem.own_ridge)
+            self._personal[labelled] = key, made
+        return self._personal[labelled][1]
+
+
+@dataclass(frozen=True)
+class _Products(Statistic[Products]):
+    design: Design
+    request = Products
+
+    def layout(self, request: Products) -> Layout:
+        width, classes = self.design.width, self.design.classes
+        own = {} if request.own_ridge is None else floats(own=(classes,))
+        return floats(gram=(width, width), cross=(width, classes)) | own
+
+    def at_site(self, site: SiteView, request: Products) -> Arrays:
+        return self.design.regression(site, request).moments()
+
+
+@dataclass(frozen=True)
+class _SquaredErrors(Statistic[LeaveOneOut]):
+    design: Design
+    request = LeaveOneOut
+
+    def layout(self, request: LeaveOneOut) -> Layout:
+        return floats(squared=(len(request.ridges),))
+
+    def at_site(self, site: SiteView, request: LeaveOneOut) -> Arrays:
+        own = self.design.regression(site, request)
+        outputs = own.left_out(Spectrum(**request.arrays), np.array(request.ridges))
+        return {"squared": ridge.squared_errors(outputs, own.labels, own.weights)}
+
+
+@dataclass(frozen=True)
+class _ConfidenceErrors(Statistic[Confidence]):
+    design: Design
+    request = Confidence
+
+    def layout(self, request: Confidence) -> Layout:
+        classes = self.design.classes
+        return floats(brier=(classes, len(ridge.TEMPERATURES)), labelled=(classes,), pool=(classes,))
+
+    def at_site(self, site: SiteView, request: Confidence) -> Arrays:
+        own, solved = self.design.regression(site, request), Solved.of(request.arrays)
+        weights, blocks = (
+            solved.weights(own),
+            self.design.blocks(site.labels(request.cycle).unasked, request.view),
+        )
+        pool = np.concatenate([np.empty((0, self.design.classes)), *(x @ weights for x in blocks)])
+        return ridge.confidence_errors(
+            solved.left_out(own), own.labels, pool + solved.offsets, own.weights > 0
+        )
+
+
+class RidgeSums:
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.products, self.squared = _Products(design), _SquaredErrors(design)
+        self.confidence = _ConfidenceErrors(design)
+
+    def solve(self, total: Total, problem: Problem, mass: Array) -> tuple[Solved, float]:
+        """The fit under the ridge with the least leave-one-out error, and that error.
+
+        `mass` is the summed weight of each class.
+        """
+        sums = total(self.products, problem.asking(Products))
+        spectrum, ridges = Spectrum.of(sums["gram"], sums["cross"]), ridge.RIDGES * self.design.width
+        request = problem.asking(LeaveOneOut, ridges=ridges.tolist(), arrays=vars(spectrum))
+        errors = total(self.squared, request)["squared"]
+        best = float(ridges[errors.argmin()])
+        offsets = ridge.handicaps(spectrum.on_own_class(best) + sums.get("own", 0), mass)
+        return Solved(spectrum, best, offsets), float(errors.min())
+
+    def best_view(
+        self, total: Total, cycle: int, counts: Array, balanced: bool = True, among: Iterable[int] = ()
+    ) -> list[tuple[Problem, Solved]]:
+        """The plain fits on the features that have the least leave-one-out error, of all or `among` some."""
+        each = (
+            self.design.problems(cycle, counts, balanced, view)
+            for view in among or range(self.design.candidates)
+        )
+        fits = (
+            [(p, *self.solve(total, p, p.among(counts) * p.class_weights)) for p in problems]
+            for problems in each
+        )
+        return [
+            (problem, solved) for problem, solved, _ in min(fits, key=lambda own: sum(fit[2] for fit in own))
+        ]
+
+    def temperature(self, total: Total, problem: Problem, solved: Solved) -> float:
+        return ridge.best_temperature(
+            total(self.confidence, problem.asking(Confidence, arrays=solved.arrays()))
+        )
+
+
+class Summing:
+    """A `Total` over the sites that have training labels. One that misses a request is left out after it."""
+
+    def __init__(self, federation: Federation) -> None:
+        self._federation, held = federation, federation.record.holdings
+        self.sites = [site for site in federation.present if held[site].training]
+        self.counts = np.array([held[site].training_counts for site in self.sites])
+        """By site and class."""
+
+    def __call__(self, statistic: Statistic[Asked], request: Asked) -> Arrays:
+        step = f"the fit of cycle {request.cycle}"
+        summed, self.sites = self._federation.sum(statistic, request, self.sites, step)
+        if not self.sites:
+            raise FealError(f"No site answered in {step}. The same command resumes the run.")
+        return summed

@@ -1,0 +1,1 @@
+"""Hybrid-EDL (Xia et al., 2022)."""

@@ -1,0 +1,28 @@
+"""The server's side of a run."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from feal.config import Experiment
+from feal.server import local_only
+from feal.server import cycles
+from feal.federation.messages import Transport
+from feal.progress import Progress
+from feal.storage import migrate, store
+from feal.storage.records import RunFolder
+
+
+def meant(experiment: Experiment, out: Path) -> Experiment:
+    """The experiment, with the defaults and the preset that the run in `out` began with, if there is one."""
+    if RunFolder(out).run_file.is_file():
+        with suppress(store.DamagedFile):  # Opening the run says what to do about that.
+            return migrate.resumed(experiment, RunFolder(out).run().experiment)
+    return experiment
+
+
+def coordinate(
+    experiment: Experiment, out: Path, transport: Transport, progress: Progress, until: int | None = None
+) -> None:
+    """Run or resume an experiment in `out`, to its end or to cycle `until`."""
+    step = local_only.side_by_side if experiment.train.sharing == "local" else cycles.together
+    cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, step)

@@ -1,0 +1,140 @@
+"""A run that goes on with more cycles, another budget, or new samples, classes or sites."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from feal.training.algorithm import Previous
+from feal.config import Experiment
+from feal.config.changes import changed
+from feal.errors import InputError
+from feal.federation.messages import Description
+from feal.maths.arrays import part, prefixed
+from feal.models import ModelRunner
+from feal.schema import Schema, Summary, mask_names, name_key, same_scale
+from feal.storage.records import Change, RunRecord, SiteRecord
+
+
+def grown(
+    stored: RunRecord, experiment: Experiment, replies: Mapping[str, Description], finished: int
+) -> RunRecord:
+    """A class or a site joins the next cycle to be trained. All else begins with the next query."""
+    if experiment.query.cycles < finished:
+        raise InputError(f"query.cycles is {experiment.query.cycles}, but the run has finished {finished}.")
+    trained, queried = finished + 1, max(finished, *(reply.drawn for reply in replies.values())) + 1
+    agreed, sites = _with_classes(stored.agreed, experiment, replies), stored.sites | site_records(replies)
+    changes = [
+        *_settings(stored.experiment, experiment, queried),
+        *(
+            Change(cycle=trained, kind="class", text=f"The class '{name}' is new.")
+            for name in agreed.classes[len(stored.agreed.classes) :]
+        ),
+    ]
+    for name, site in sites.items():
+        if (before := stored.sites.get(name)) is None:
+            _require_like(agreed, name, replies[name])
+            changes.append(Change(cycle=trained, kind="site", text=f"The site '{name}' is new."))
+        elif (before.pool, before.test) != (site.pool, site.test):
+            text = (
+                f"The site '{name}' has {site.pool} samples in its pool and {site.test} to test on, where it "
+                f"had {before.pool} and {before.test}."
+            )
+            changes.append(Change(cycle=queried, kind="samples", text=text))
+    update = {"experiment": experiment, "agreed": agreed, "sites": dict(sorted(sites.items()))}
+    return stored.model_copy(update=update | {"changes": [*stored.changes, *changes]})
+
+
+def site_records(replies: Mapping[str, Description]) -> dict[str, SiteRecord]:
+    return {
+        name: SiteRecord(fingerprint=reply.fingerprint, pool=reply.pool, test=reply.test, parts=reply.parts)
+        for name, reply in replies.items()
+    }
+
+
+def _settings(old: Experiment, new: Experiment, cycle: int) -> Iterator[Change]:
+    for key, text in changed(old, new).items():
+        if key.startswith("query."):
+            yield Change(cycle=cycle, kind="cycles" if key == "query.cycles" else "budget", text=f"{text}.")
+
+
+def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, Description]) -> Schema:
+    """New classes come last, so that the others keep their places. The scaling stays as it was agreed."""
+    listed = {name_key(str(name)) for name in experiment.data.classes or agreed.classes}
+    if gone := [name for name in agreed.classes if name_key(name) not in listed]:
+        raise InputError(f"data.classes no longer has '{gone[0]}'. A run can gain a class, but not lose one.")
+    classes, values = list(agreed.classes), [list(same) for same in agreed.mask_values]
+    for summary in (reply.summary for reply in replies.values()):
+        if summary.mask_values and not experiment.data.mask_values:
+            _add_mask_values(summary, classes, values, are_named=bool(experiment.data.classes))
+        for place, name in enumerate(summary.classes):
+            own = summary.mask_values[place] if place < len(summary.mask_values) else [str(len(classes))]
+            if name_key(name) in map(name_key, classes):
+                continue
+            if agreed.task == "multilabel":
+                raise InputError(
+                    f"'{name}' is a new label, and the earlier answers do not say whether it is present. "
+                    f"Start a new run, in which those answers end in |{name}?."
+                )
+            if values and set(own) & {value for same in values for value in same}:
+                if experiment.data.classes:
+                    raise InputError(
+                        f"The new class '{name}' needs a mask value of its own, after the others."
+                    )
+                continue  # The same value under another name, as where a site has masks of one class alone.
+            classes.append(name)
+            values += [own] if values else []
+    return agreed.model_copy(update={"classes": classes, "mask_values": values})
+
+
+def _add_mask_values(summary: Summary, classes: list[str], values: list[list[str]], are_named: bool) -> None:
+    """Give each value that is new in the masks a class, since it would otherwise pass for background."""
+    for place, found in enumerate(summary.mask_values):
+        known = {value for same in values for value in same}
+        if not (new := [value for value in found if value not in known]):
+            continue
+        alike = {
+            *found,
+            *["1", "255"] * (len(values) == len(summary.mask_values) == 2 and {*new} <= {"1", "255"}),
+        }
+        if same := next((same for same in values[bool(place) :] if alike.intersection(same)), None):
+            same += new
+        elif not are_named:
+            classes.append(mask_names([new] * 3)[-1])
+            values.append(new)
+        elif name_key(summary.classes[place]) in map(name_key, classes):
+            raise InputError(
+                f"Some masks hold the new value {new[0]}. Say which class it is in data.mask_values."
+            )
+
+
+def _require_like(agreed: Schema, name: str, reply: Description) -> None:
+    own = reply.summary
+    shared = {column.name for column in agreed.columns} & {column.name for column in own.columns}
+    same = all(
+        getattr(own, field) == getattr(agreed, field) for field in ("task", "modality", "sound", "encoded")
+    )
+    fits = own.shape[0] == agreed.shape[0] or (own.modality == "image" and own.shape[0] == 1)
+    if not (same and (2 * len(shared) >= len(agreed.columns) if agreed.columns else fits)):
+        raise InputError(f"The new site '{name}' has another kind of data than the run, or other columns.")
+    is_text = {column.name: column.categories is not None for column in agreed.columns}
+    for column in own.columns:
+        has_text, has_numbers = column.categories is not None, column.moments is not None
+        if column.name in is_text and (has_numbers if is_text[column.name] else has_text):
+            raise InputError(
+                f"Column '{column.title}' holds {'text' if has_text else 'numbers'} at the new site "
+                f"'{name}', but not in the run. Write it as the other sites do."
+            )
+    if not same_scale(own.intensity, agreed.intensity):
+        raise InputError(
+            f"The images of the new site '{name}' range over {own.intensity}, but the run's over "
+            f"{agreed.intensity or 'their number type'}. Save them with 8 bits, on the run's scale."
+        )
+
+
+def widened(previous: Previous, runner: ModelRunner) -> Previous:
+    """The cycle before, for a model that may have gained a class. Its optimisers then start anew."""
+    classes = len(runner.schema.classes)
+    if len(previous.record.training_counts()) >= classes:
+        return previous
+    record = previous.record.widened(classes).model_copy(update={"optimisers": {}})
+    onward = prefixed("weights", runner.widened(part(previous.onward, "weights")))
+    return replace(previous, record=record, weights=runner.widened(previous.weights), onward=onward)

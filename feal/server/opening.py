@@ -1,0 +1,166 @@
+"""Starting a run in a folder, or making sure that the run already there is this one."""
+
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+from feal.assembly import check_fit
+from feal.config import Experiment
+from feal.config.changes import differences, plugin_digests
+from feal.server import growth
+from feal.errors import InputError
+from feal.federation import messages
+from feal.federation.federation import OPENING, Federation
+from feal.progress import Event
+from feal.schema import agree
+from feal.storage import store
+from feal.storage.records import RunFolder, RunRecord
+
+LIBRARIES = (
+    "feal",
+    "flwr",
+    "ray",
+    "torch",
+    "torchvision",
+    "timm",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+)
+NO_SCORE = (
+    "No site has test labels, so this study will have no score. For one, start it with query.audit, which "
+    "has a "
+    "random sample annotated before the first query."
+)
+
+
+def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) -> RunRecord:
+    stored = stored_run(experiment, folder)
+    if stored:
+        federation.roll = list(stored.sites)
+        away = [name for name in stored.sites if name not in federation.members]
+        federation.excuse(dict.fromkeys(away, "it is not connected"), OPENING)
+    requests = dict.fromkeys(federation.members, messages.Describe())
+    replies = federation.ask(requests, messages.Description, OPENING, everyone=stored is None)
+    sites = growth.site_records(replies)
+    if stored:
+        check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
+        federation.members = list(sites)
+        store.sweep(folder.path)
+        run = growth.grown(stored, experiment, replies, len(list(folder.path.glob("cycles/*.json"))))
+        return _resumed(stored, _with_warnings(run, replies), folder, federation)
+    run = RunRecord(
+        experiment=experiment,
+        title=", ".join(dict.fromkeys(reply.title for reply in replies.values())),
+        agreed=agree({name: reply.summary for name, reply in replies.items()}),
+        sites=sites,
+        plugins=plugin_digests(experiment),
+        versions=_versions(),
+        warnings=[],
+    )
+    run = _with_warnings(run, replies)
+    learning = sum(site.pool > 0 for site in sites.values())
+    run.probabilities_only = not check_fit(experiment, run.agreed, learning).runner.evidential
+    store.write_json(folder.run_file, run.model_dump(mode="json"))
+    for warning in run.warnings:
+        federation.progress(Event(text=f"Warning: {warning}"))
+    return run
+
+
+def _with_warnings(run: RunRecord, replies: Mapping[str, messages.Description]) -> RunRecord:
+    """What the sites say of their data now. While one is away, all that was said before stands too."""
+    earlier = [] if replies.keys() >= run.sites.keys() else [run]
+    sources: list[RunRecord | messages.Description] = [*earlier, *replies.values()]
+    warnings = [text for source in sources for text in source.warnings if text != NO_SCORE]
+    caveats = [text for source in sources for text in source.caveats]
+    query = run.experiment.query
+    if query.oracle == "human" and not query.audit and not any(site.test for site in run.sites.values()):
+        warnings.append(NO_SCORE)
+    return run.model_copy(
+        update={"warnings": list(dict.fromkeys(warnings)), "caveats": list(dict.fromkeys(caveats))}
+    )
+
+
+def _resumed(stored: RunRecord, run: RunRecord, folder: RunFolder, federation: Federation) -> RunRecord:
+    federation.roll = list(run.sites)
+    if news := run.changes[len(stored.changes) :]:
+        check_fit(run.experiment, run.agreed, sum(site.pool > 0 for site in run.sites.values()))
+        if any(change.kind in ("class", "site", "samples") for change in news):
+            folder.checkpoint_file.unlink(missing_ok=True)
+    has_grown = news or run.experiment.query != stored.experiment.query or run.agreed != stored.agreed
+    if has_grown or (run.warnings, run.caveats) != (stored.warnings, stored.caveats):
+        store.write_json(folder.run_file, run.model_dump(mode="json"))
+    for warning in run.warnings:
+        if warning in run.caveats or warning not in stored.warnings:
+            federation.progress(Event(text=f"Warning: {warning}"))
+    for change in news:
+        late = " Raise query.cycles to go on." if change.cycle > run.experiment.query.cycles else ""
+        federation.progress(Event(text=f"From cycle {change.cycle}: {change.text}{late}"))
+    return run
+
+
+def stored_run(experiment: Experiment, folder: RunFolder) -> RunRecord | None:
+    """The run that this one would resume. A different run, or somebody else's files, are refused."""
+    if not folder.run_file.exists():
+        require_empty(folder.path)
+        return None
+    try:
+        stored = folder.run()
+    except store.DamagedFile as error:
+        raise store.DamagedFile(
+            f"{error} Restore it from a backup. The labels are safe in the sites' folders."
+        ) from error
+    if changes := differences(stored.experiment, experiment, stored.plugins, growing=True):
+        raise InputError(
+            f"{folder.path} holds a different experiment: {'; '.join(changes)}. "
+            "Restore the settings to resume it, or choose another output folder."
+        )
+    return stored
+
+
+def require_empty(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise InputError(f"The output folder {path} is a file. Choose another.")
+    if found := sorted(child.name for child in path.glob("*") if not _is_debris(child)):
+        raise InputError(
+            f"{path} already holds other files, such as {found[0]}. Choose a new or empty folder."
+        )
+
+
+def _is_debris(path: Path) -> bool:
+    """Hidden files, and what sites leave behind when a run fails before it has begun."""
+    if path.name == "sites" and path.is_dir():
+        return all(f.is_dir() or f.name.startswith(".") or f.name == "error.log" for f in path.rglob("*"))
+    return path.name.startswith(".")
+
+
+def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, absences: bool = False) -> None:
+    changes = []
+    for name, site in stored.sites.items():
+        if name not in fingerprints and not absences:
+            changes.append(f"site '{name}' is missing")
+        elif fingerprints.get(name, site.fingerprint) != site.fingerprint:
+            changes.append(f"the samples, labels or split of site '{name}' have changed")
+    if changes:
+        raise InputError(
+            f"{out} holds a run on different data: {'; '.join(changes[:5])}. "
+            "Restore the data to resume it, or choose another output folder." + rereading(stored)
+        )
+
+
+def rereading(stored: RunRecord | None) -> str:
+    """What to add when the data of a stored run is not as it was."""
+    if stored is None or stored.agreed.faithful_inputs:
+        return ""
+    return (
+        " If the files have not changed, then feal 0.1, which began this run, misread them: `feal inspect` "
+        "shows how they are read now. The run's labels, report and model still open, but it cannot go on. "
+        "To add samples to such a run, first run it once on its own data."
+    )
+
+
+def _versions() -> dict[str, str]:
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    return {"python": platform.python_version(), **{name: d.version for name, d in found.items() if d}}

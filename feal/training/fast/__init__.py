@@ -1,0 +1,1 @@
+"""A faster back end for small networks on a CPU."""

@@ -1,0 +1,212 @@
+"""Rounds of federated training: what the server asks for, and what a site answers."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from feal.training.algorithm import Algorithm
+from feal.training.algorithm import Fitted
+from feal.training.algorithm import Previous
+from feal.training.algorithm import Stage
+from feal.training import auxiliary
+from feal.training.aggregation import Aggregation
+from feal.training.schedule import RoundConfig
+from feal.training.schedule import Schedule
+from feal.training.stopping import EarlyStopping
+from feal.training.trainer import Trainer
+from feal.methods.hybrid_edl.omega_search import OmegaSearch
+from feal.training.state import State
+from feal.errors import FealError
+from feal.federation.federation import Federation
+from feal.federation.messages import Request
+from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
+from feal.maths import calibration, seeding
+from feal.maths.arrays import Arrays, part, prefixed
+from feal.models import Network
+from feal.models import feature_augmentation
+from feal.storage.site_state import Mark
+from feal.storage.records import CycleRecord
+
+
+class Train(Request):
+    """One round. Arrays: the global model.
+
+    The site goes on from the optimiser that it had after the round `resume`, and keeps those named in `keep`.
+    """
+
+    round: int
+    round_config: RoundConfig
+    resume: Mark | None
+    keep: list[Mark]
+
+
+@dataclass(frozen=True)
+class LocalUpdate(Statistic[Train]):
+    trainer: Trainer
+
+    request = Train
+
+    def layout(self, request: Train) -> Layout:
+        return layout_of(request.arrays)
+
+    def at_site(self, site: SiteView, request: Train) -> Arrays:
+        mark, labels = (request.cycle, request.round), site.labels(request.cycle)
+        moments = part(site.state.state(request.resume), "moments") if request.resume else {}
+        weights, moments = self.trainer.fit(
+            request.arrays,
+            moments,
+            labels.fitted(request.round_config.all_labels),
+            labels.unasked,
+            request.round_config,
+            site.seed(*mark, "training"),
+        )
+        site.state.remember(mark, prefixed("moments", moments), request.keep)
+        return weights
+
+
+@dataclass(frozen=True)
+class FederatedTraining(Algorithm):
+    trainer: Trainer
+    schedule: Schedule
+    aggregation: Aggregation
+    participation: float
+    balanced: bool
+    """Whether the sites' epochs level the classes."""
+    stopping: EarlyStopping | None
+    omega: OmegaSearch | None
+    validation_share: float
+
+    @property
+    def statistics(self) -> Sequence[Statistic[Any]]:
+        return [LocalUpdate(self.trainer), *filter(None, [self.stopping, self.omega])]
+
+    def start(self, record: CycleRecord, previous: Previous | None) -> State:
+        if previous and not self.schedule.restart:
+            weights, server = (
+                part(previous.onward, "weights") or previous.weights,
+                part(previous.onward, "server"),
+            )
+        else:
+            weights, server = self.trainer.runner.initial_network(record.cycle).weights(), {}
+        return State(record, self._told(weights, record.training_counts()), server)
+
+    def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
+        record = state.record
+        inherited = previous.record.optimisers if previous else {}
+        judges = [site for site in federation.present if any(record.holdings[site].validation_counts)]
+        schedule = self.schedule if judges else replace(self.schedule, finish=0)
+        rounds, total = schedule.before_omega, schedule.total
+
+        def rounds_until(last: int) -> Iterator[Stage]:
+            while record.rounds < last and not (self.stopping and self.stopping.exhausted(state)):
+                with federation.phase("train"):
+                    self._round(federation, state, inherited, schedule.round_config(record.cycle, record.rounds))
+                    if self.stopping:
+                        self.stopping.keep_best(federation, state, judges)
+                yield Stage(f"round {record.rounds} of {total}", record.rounds / total)
+
+        yield from rounds_until(rounds)
+        if not record.all_labels:  # A run that resumes among the finishing rounds is past this.
+            state.weights = state.best or state.weights
+            self._hand_on(state, inherited)
+            if self.omega:
+                fitted, judging = np.array(record.training_counts()), np.array(record.validation_counts())
+                found = self.omega.search(federation, state.weights, judges, fitted, judging)
+                # Finishing learns the very labels for whose sake ω moved, so less of ω is needed after it.
+                support = judging.reshape(-1, len(found)).min(axis=0)  # Of a label, its rarer outcome.
+                record.omega = calibration.tempered(found, support).tolist() if total > rounds else found
+            if total > rounds:
+                record.all_labels = True
+                state.weights = self._told(state.weights, record.fitted_counts())
+        yield from rounds_until(total)
+
+    def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
+        runner, labels, all_labels = self.trainer.runner, site.labels(fitted.cycle), fitted.last.all_labels
+        labelled, seed = (
+            labels.fitted(all_labels),
+            seeding.derive(site.seed(fitted.cycle + 1, "models"), role),
+        )
+        if role == "local":
+            round_config = self.schedule.afterwards(fitted.cycle, all_labels)
+            return runner.copy(
+                self.trainer.fit(fitted.weights, {}, labelled, labels.unasked, round_config, seed)[0]
+            )
+        start = runner.copy(
+            runner.initial_network(fitted.cycle).weights() | feature_augmentation.choice_in(fitted.weights)
+        )
+        start.head.set_class_counts(torch.tensor(fitted.last.federation_counts))
+        if role == "student":
+            return auxiliary.train_student(self.trainer, start, runner.copy(fitted.weights), labelled, seed)
+        return auxiliary.train_local_only(self.trainer, start, labelled, seed)
+
+    def _hand_on(self, state: State, inherited: Mapping[str, Mark]) -> None:
+        """Without a restart, the next cycle goes on from here, where no validation label has been seen."""
+        if not self.schedule.restart:
+            record = state.record
+            record.optimisers = {**inherited, **_marks(record.cycle, record.last_rounds)}
+            state.onward = prefixed("weights", state.weights) | prefixed(
+                "server", copy.deepcopy(state.server)
+            )
+
+    def _round(
+        self, federation: Federation, state: State, inherited: Mapping[str, Mark], round_config: RoundConfig
+    ) -> None:
+        record, cycle = state.record, state.record.cycle
+        held = {site: record.holdings[site] for site in federation.present}
+        sizes = {site: own.labels if round_config.all_labels else own.training for site, own in held.items()}
+        latest = {**inherited, **_marks(cycle, record.last_rounds)}
+        # A run may resume from its checkpoint or from this cycle's start, and the next cycle has a start too.
+        needed = latest, _marks(cycle, state.saved_rounds), inherited, record.optimisers
+        requests = {}
+        for site in self._drawn([site for site, size in sizes.items() if size], record):
+            resume, keep = latest.get(site), sorted({marks[site] for marks in needed if site in marks})
+            requests[site] = Train(
+                cycle=cycle,
+                round=record.rounds,
+                round_config=round_config,
+                resume=resume,
+                keep=keep,
+                arrays=state.weights,
+            )
+        step = f"round {record.rounds + 1} of cycle {cycle}"
+        if updates := federation.each(LocalUpdate(self.trainer), requests, step):
+            state.weights = self.aggregation(
+                state.weights,
+                list(updates.values()),
+                [sizes[s] for s in updates],
+                state.server,
+                self._learnable,
+            )
+        if not all(np.isfinite(state.weights[name]).all() for name in self._learnable):
+            raise FealError(f"{self.aggregation.name} gave NaN or infinite weights in {step}.")
+        record.last_rounds |= dict.fromkeys(updates, record.rounds)
+        record.rounds += 1
+
+    def _drawn(self, able: list[str], record: CycleRecord) -> list[str]:
+        if self.participation == 1:
+            return able
+        rng = seeding.generator(self.trainer.runner.seed, record.cycle, record.rounds, "participation")
+        drawn = rng.permutation(len(able))[: max(1, round(self.participation * len(able)))]
+        return [able[index] for index in np.sort(drawn)]
+
+    def _told(self, weights: Arrays, class_counts: list[int]) -> Arrays:
+        """The weights, with the head told how many labels of each class the federation's epochs hold."""
+        counts, network = torch.tensor(class_counts, dtype=torch.float32), self.trainer.runner.template
+        if self.balanced:
+            counts = (counts > 0) * counts.sum() / (counts > 0).sum()
+        network.load(weights)
+        network.head.set_class_counts(counts)
+        return network.weights()
+
+    @cached_property
+    def _learnable(self) -> set[str]:
+        return {name for name, _ in self.trainer.runner.template.named_parameters()}
+
+
+def _marks(cycle: int, rounds: Mapping[str, int]) -> dict[str, Mark]:
+    return {site: (cycle, round_) for site, round_ in rounds.items()}

@@ -1,0 +1,63 @@
+"""The arrays that a query strategy declares, summed over the sites before each query."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from feal.errors import InputError
+from feal.federation.messages import LastCycle, Request
+from feal.federation.statistic import Layout, SiteView, Statistic, departure, layout_of, zeros
+from feal.maths.arrays import Arrays
+from feal.models import ModelRunner
+from feal.query import Strategy
+from feal.query.synthetic_pool import SyntheticPool
+
+
+class SumForStrategy(Request):
+    """Arrays: as in `Acquire`."""
+
+    last: LastCycle
+
+
+@dataclass(frozen=True)
+class StrategySums(Statistic[SumForStrategy]):
+    strategy: Strategy
+    runner: ModelRunner
+
+    request = SumForStrategy
+
+    @cached_property
+    def declared(self) -> Layout:
+        """Read from two made-up sites of different sizes, so that no per-sample array can ever be sent."""
+        runner, classes = self.runner, len(self.runner.schema.classes)
+        small, large = (
+            self.strategy.rehearse_sums(
+                SyntheticPool(
+                    size=size,
+                    classes=classes,
+                    labels=tuple(range(classes)) * repeats,
+                    width=runner.feature_width,
+                    evidential=runner.evidential,
+                    pixels=runner.target.blank()[1].shape[1:] if runner.target.per_pixel else (),
+                    multilabel=runner.target.multilabel,
+                ).pool()
+            )
+            for size, repeats in ((40, 2), (53, 3))
+        )
+        if difference := departure(large, layout_of(small)):
+            raise InputError(
+                f"The sums of the strategy '{self.strategy.name}' should have the same shapes at every site, "
+                f"but with more samples {difference}."
+            )
+        return layout_of(small)
+
+    def layout(self, request: SumForStrategy) -> Layout:
+        return self.declared
+
+    def at_site(self, site: SiteView, request: SumForStrategy) -> Arrays:
+        pool = site.pool(request.cycle, request.arrays, request.last)
+        sums = self.strategy.sums_of(pool) if len(pool) or pool.labelled else zeros(self.declared)
+        if departure(sums, self.declared):
+            raise InputError(
+                f"The sums of the strategy '{self.strategy.name}' changed their names or shapes."
+            )
+        return sums

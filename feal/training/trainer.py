@@ -1,0 +1,117 @@
+"""One local update at one site."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feal.training.fast.adam import Adam
+from feal.training.augment import augment
+from feal.training.fast.dense import Dense
+from feal.training.examples import Examples
+from feal.training.objectives import Criterion
+from feal.training.objectives import Supervised
+from feal.training.objectives import heads_own
+from feal.training.orders import Order
+from feal.training.orders import batches
+from feal.training.schedule import RoundConfig
+from feal.annotation.labels import Labelled
+from feal.data import Samples
+from feal.maths.arrays import Array, Arrays
+from feal.models import ModelRunner, Network, runtime
+from feal.models.objective import Batch, Objective, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    runner: ModelRunner
+    objective: Objective
+    criterion: Criterion
+    """The plain loss of logits, for the models that are trained for a query alone."""
+    regulariser: float | None
+    order: Order
+    augmentations: Sequence[str]
+    noise: float
+    batch_size: int
+    weight_decay: float
+    _examples: WeakKeyDictionary[Labelled, Examples] = field(default_factory=WeakKeyDictionary)
+
+    def examples(self, labelled: Labelled) -> Examples:
+        """Kept for as long as the site keeps these labels."""
+        if labelled not in self._examples:
+            self._examples[labelled] = Examples(self.runner, labelled.samples, labelled.targets)
+        return self._examples[labelled]
+
+    def fit(
+        self,
+        weights: Arrays,
+        moments: Arrays,
+        labelled: Labelled,
+        pool: Samples,
+        round_config: RoundConfig,
+        seed: int,
+        only: Container[str] | None = None,
+    ) -> tuple[Arrays, Arrays]:
+        """From the global weights and Adam's moments to the site's own. `only` names those that move."""
+        runner, examples, rng = self.runner, self.examples(labelled), np.random.default_rng(seed)
+        network = runner.load(weights, training=True)
+        moving = self._learnt if only is None else {n: p for n, p in self._learnt.items() if n in only}
+        optimiser = Adam(moving, moments, round_config.rate, self.weight_decay)
+        sent = cache(lambda: runner.copy(weights).members())
+        with runtime.seeded(seed, runner.device):
+            for number, member in enumerate(network.members()):
+                for _ in range(round_config.epochs):
+                    order = self.order(examples.strata, rng, number)
+                    step = self.step(examples, order, round_config.age, partial(_nth, sent, number), pool, rng)
+                    for batch in self._batches(examples, order):
+                        self._differentiate(member, batch, step)
+                        optimiser.step()
+        if only is not None:
+            network.zero_grad()
+        network.finish(examples.batch(rows) for rows in runner.blocks(len(examples)))
+        return network.weights(), optimiser.moments()
+
+    @cached_property
+    def _differentiate(self) -> Callable[[Network, Batch, Step], None]:
+        if self.objective == Supervised(heads_own) and (dense := Dense.of(self.runner.shared)):
+            return dense
+        return lambda *arguments: torch.autograd.backward(self.objective(*arguments))
+
+    @cached_property
+    def _learnt(self) -> dict[str, Tensor]:
+        return {name: p for name, p in self.runner.shared.named_parameters() if p.requires_grad}
+
+    def _batches(self, examples: Examples, order: Array) -> Iterator[Batch]:
+        """Small batches are fetched and augmented several at a time."""
+        parts = batches(order, self.batch_size)
+        at_once = max(1, self.runner.block_size // self.batch_size)
+        for start in range(0, len(parts), at_once):
+            group = parts[start : start + at_once]
+            inputs, targets = augment(*examples.batch(np.concatenate(group)), self.augmentations, self.noise)
+            sizes = [len(rows) for rows in group]
+            yield from map(Batch, inputs.split_with_sizes(sizes), targets.split_with_sizes(sizes))
+
+    def step(
+        self,
+        examples: Examples,
+        order: Array,
+        age: int,
+        global_network: Callable[[], Network],
+        pool: Samples,
+        rng: np.random.Generator,
+    ) -> Step:
+        """What a loss is told throughout an epoch."""
+
+        def unlabelled(count: int) -> Tensor:
+            return self.runner.inputs(pool, rng.choice(len(pool), min(count, len(pool)), replace=False))
+
+        shares = examples.shares(order), examples.label_shares
+        return Step(age, *shares, global_network, unlabelled, rng, self.regulariser, self.runner.target)
+
+
+def _nth(networks: Callable[[], list[Network]], number: int) -> Network:
+    return networks()[number]

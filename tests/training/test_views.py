@@ -1,0 +1,95 @@
+"""`model.views` and `query.first`, in whole runs."""
+
+import made_up
+import numpy as np
+import pandas as pd
+import pytest
+from made_up import pooled, run
+from PIL import Image
+from torch import nn
+
+import feal
+from feal.models import feature_augmentation
+
+
+def flat(shape):
+    return nn.Flatten()
+
+
+def drawings(folder, shapes):
+    """Each class is one of `shapes`, under heavy noise."""
+    rng, rows = np.random.default_rng(0), []
+    for i in range(240):
+        image = 100 + 40 * shapes[i % 2] + rng.normal(0, 30, (8, 8))
+        Image.fromarray(image.clip(0, 255).astype(np.uint8)).save(folder / f"{i}.png")
+        rows.append({"path": f"{i}.png", "label": f"c{i % 2}", "site": f"s{i // 2 % 2}"})
+    pd.DataFrame(rows).assign(split=np.where(np.arange(240) < 120, "train", "test")).to_csv(
+        folder / "manifest.csv", index=False
+    )
+    return folder / "manifest.csv"
+
+
+ROW, COLUMN = np.indices((8, 8)) - 3.5
+SHAPES = {
+    "none": [COLUMN < 0, COLUMN > 0],
+    "mirror": [(ROW < -2) & (abs(COLUMN) < 3), (ROW > 2) & (abs(COLUMN) < 3)],
+    "all": [np.hypot(ROW, COLUMN) < 1.6, np.hypot(ROW, COLUMN) > 4.4],
+}
+
+
+@pytest.mark.parametrize("head", ["analytic", "edl"])
+@pytest.mark.parametrize("symmetry", SHAPES)
+def test_auto_averages_over_the_symmetries_that_keep_the_class(tmp_path, symmetry, head):
+    source = drawings(tmp_path, SHAPES[symmetry])
+    settings = {"model.backbone": flat, "model.frozen": True, "model.head": head, "query.budget": 30}
+    settings |= {"train.rounds": 8, "train.learning_rate": 0.05, "query.strategy": "random"}
+    folder = run(source, tmp_path / "auto", settings | {"model.views": "auto"})
+    assert feature_augmentation.CANDIDATES[feature_augmentation.chosen(folder.model()[1])] == symmetry
+    assert pooled(folder, "uar") > 0.9
+
+    test = pd.read_csv(source).query("split == 'test'")
+    found = feal.load(folder.path, backbone=flat).predict(source).set_index("id").prediction[test.path]
+    assert np.mean(found.to_numpy() == test.label) == pytest.approx(pooled(folder, "accuracy"))
+
+
+def test_a_view_that_changes_the_class_loses_it(tmp_path):
+    settings = {
+        "model.backbone": flat,
+        "model.frozen": True,
+        "model.head": "analytic",
+        "model.views": "mirror",
+    }
+    assert pooled(run(drawings(tmp_path, SHAPES["none"]), tmp_path / "run", settings), "uar") < 0.65
+
+
+def test_a_covering_first_batch_meets_every_cluster_and_is_shared_by_the_strategies(tmp_path):
+    source = made_up.table(tmp_path, shares=[1 / 6] * 6, apart=30, sites=2)
+    settings = made_up.QUICK | {"data.source": source, "query.budget": 6, "query.first": "coverage"}
+    feal.compare(
+        feal.Experiment.load(None, settings), tmp_path / "b", strategies=["random", "margin"], seeds=1
+    )
+    at_random = run(source, tmp_path / "run", settings | {"query.first": "random"})
+
+    def first(folder):
+        return [pd.read_csv(file).query("cycle == 1") for file in sorted(folder.glob("sites/*/labels.csv"))]
+
+    one, other = (first(tmp_path / f"b/trials/{name}/seed-0") for name in ("random", "margin"))
+    assert [batch.id.tolist() for batch in one] == [batch.id.tolist() for batch in other]
+    assert [batch.label.nunique() for batch in one] == [6, 6]
+    assert min(batch.label.nunique() for batch in first(at_random.path)) < 6
+
+
+def test_frozen_features_are_made_anew_for_other_weights(tmp_path, monkeypatch):
+    source = made_up.pictures(tmp_path)
+    (tmp_path / "own.py").write_text(
+        "import os, torch\n\ndef body(shape):\n    torch.manual_seed(int(os.environ['WEIGHTS']))\n"
+        "    return torch.nn.Conv2d(3, 4, 3)\n"
+    )
+    settings, means = (
+        {"model.backbone": f"{tmp_path / 'own.py'}:body", "model.frozen": True, "query.cycles": 1},
+        [],
+    )
+    for number, seed in enumerate("010"):
+        monkeypatch.setenv("WEIGHTS", seed)
+        means.append(run(source, tmp_path / str(number), settings).run().agreed.columns[0].mean)
+    assert means[0] == means[2] != means[1]

@@ -4,12 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from feal.config import Experiment
-from feal.server import local_only
-from feal.server import cycles
 from feal.federation.messages import Transport
 from feal.progress import Progress
+from feal.server import cycles, local_only
 from feal.storage import migrate, store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 def meant(experiment: Experiment, out: Path) -> Experiment:
@@ -26,3 +25,6 @@ def coordinate(
     """Run or resume an experiment in `out`, to its end or to cycle `until`."""
     step = local_only.side_by_side if experiment.train.sharing == "local" else cycles.together
     cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, step)
+
+
+serve, as_resumed = coordinate, meant

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from feal.training.algorithm import Previous
-from feal.training.strategy_sums import SumForStrategy
 from feal.assembly import Method
 from feal.config.sections import count_of
-from feal.server import allocation
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.federation import messages
 from feal.federation.federation import Federation
 from feal.federation.messages import Acquired, LastCycle, Message, Waiting
 from feal.maths.arrays import Array, prefixed
+from feal.server import allocation
 from feal.storage import store
-from feal.storage.records import CycleRecord, RunFolder, RunRecord
+from feal.storage.folders import RunFolder
+from feal.storage.records import CycleRecord, RunRecord
+from feal.training.algorithm import Previous
+from feal.training.strategy_sums import SumForStrategy
 
 
 class _Briefing:

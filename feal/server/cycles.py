@@ -4,20 +4,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from feal.training.algorithm import Previous
-from feal.training.state import State
 from feal.assembly import Method, assemble
 from feal.config import Experiment
-from feal.server import acquisition
-from feal.server import growth
-from feal.server import opening
 from feal.federation.federation import Federation
 from feal.federation.messages import Conclude, Transport
 from feal.maths.arrays import Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress
+from feal.server import acquisition, growth, opening
 from feal.storage import records, store, tables
-from feal.storage.records import CycleRecord, Limits, ModelRecord, RunFolder, RunRecord
+from feal.storage.folders import RunFolder
+from feal.storage.records import CycleRecord, Limits, ModelRecord, RunRecord
+from feal.training.algorithm import Previous
+from feal.training.state import State
 
 FITTING_SHARE = 0.95
 """Of a cycle's time, for the progress bar."""
@@ -55,7 +54,7 @@ def run_cycles(
             federation.record = record
             _score_again(run, method, folder, federation, weights)
         elif reviewing:  # Each site's run is scored again, and the last cycle gathers them anew.
-            record = recorded(folder, cycles - 1) if cycles > 1 else None
+            record = folder.cycle(cycles - 1) if cycles > 1 else None
         while (record.cycle if record else 0) < last:
             previous = growth.widened(_previous(folder, record, weights), method.runner) if record else None
             weights = step(run, method, folder, federation, previous)
@@ -84,7 +83,7 @@ def _latest(folder: RunFolder, progress: Progress) -> tuple[CycleRecord | None, 
             if not file.is_file():
                 progress(Event(text=f"{file} is missing. Training again on the same labels."))
                 return None, {}
-        return recorded(folder, model.cycle), weights
+        return folder.cycle(model.cycle), weights
 
 
 def _write_tables(folder: RunFolder, run: RunRecord, finished: int) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from feal.training.algorithm import Previous
 from feal.config import Experiment
 from feal.config.changes import changed
 from feal.errors import InputError
@@ -12,6 +11,7 @@ from feal.maths.arrays import part, prefixed
 from feal.models import ModelRunner
 from feal.schema import Schema, Summary, mask_names, name_key, same_scale
 from feal.storage.records import Change, RunRecord, SiteRecord
+from feal.training.algorithm import Previous
 
 
 def grown(

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from feal.training.algorithm import Previous
 from feal.assembly import Method
-from feal.server import cycles
 from feal.errors import WaitingForLabels
 from feal.federation.federation import Federation
 from feal.federation.messages import Conclude, Description, Message, Transport
 from feal.maths.arrays import Arrays
 from feal.progress import Event, silent
 from feal.schema import Schema
+from feal.server import cycles
 from feal.storage import records
-from feal.storage.records import Cost, CycleRecord, Limits, RunFolder, RunRecord
+from feal.storage.folders import RunFolder
+from feal.storage.records import Cost, CycleRecord, Limits, RunRecord
+from feal.training.algorithm import Previous
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ def side_by_side(
     """No model is shared, so the cycle's model file holds no weights."""
     cycle = previous.record.cycle + 1 if previous else 1
     _advance(run, folder, federation, cycle)
-    own = {site: cycles.recorded(folder.alone(site), cycle) for site in federation.members}
+    own = {site: cycles.recorded(folder.local_only(site), cycle) for site in federation.members}
     record = federation.record = _joined(cycle, own)
     requests = {
-        site: method.evaluation.request_for(own[site], folder.alone(site).model()[1], regions=False)
+        site: method.evaluation.request_for(own[site], folder.local_only(site).model()[1], regions=False)
         for site in own
     }
     with federation.phase("evaluate"):
@@ -71,7 +72,7 @@ def _advance(run: RunRecord, folder: RunFolder, federation: Federation, cycle: i
         text = f"Cycle {cycle} of {experiment.query.cycles}: site '{site}' alone"
         done = cycle - 1 + place / len(federation.members)
         federation.progress(Event(text=text, done=done, total=experiment.query.cycles))
-        own, transport = folder.alone(site), _OneSite(federation.transport, site, run.agreed)
+        own, transport = folder.local_only(site), _OneSite(federation.transport, site, run.agreed)
         if own.model_file.exists() and own.model()[0].cycle > cycle:
             own.model_file.unlink()  # The whole run is being trained again.
         try:

@@ -8,14 +8,15 @@ from pathlib import Path
 from feal.assembly import check_fit
 from feal.config import Experiment
 from feal.config.changes import differences, plugin_digests
-from feal.server import growth
 from feal.errors import InputError
 from feal.federation import messages
 from feal.federation.federation import OPENING, Federation
 from feal.progress import Event
 from feal.schema import agree
+from feal.server import growth
 from feal.storage import store
-from feal.storage.records import RunFolder, RunRecord
+from feal.storage.folders import RunFolder
+from feal.storage.records import RunRecord
 
 LIBRARIES = (
     "feal",

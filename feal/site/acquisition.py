@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from feal import query
-from feal.training.algorithm import Fitted
 from feal.annotation import readers, roles
 from feal.annotation.labels import SiteLabels
 from feal.annotation.ledger import AUDIT
@@ -17,6 +16,7 @@ from feal.site import diagnostics
 from feal.site.first_batch import covering_first
 from feal.site.rows import mark
 from feal.site.source import Models
+from feal.training.algorithm import Fitted
 
 if TYPE_CHECKING:
     from feal.site.site import Site
@@ -125,7 +125,7 @@ class Acquisition:
     def prepare(self, cycle: int, arrays: Arrays, last: LastCycle) -> tuple[Models, query.Pool]:
         """The pool from which `cycle`'s batch is chosen. A survey's predictions serve the selection too."""
         if cycle not in self._prepared:
-            own = self._site.method.runner.widened(self._site.state.own(cycle - 1))
+            own = self._site.method.runner.widened(self._site.state.personal(cycle - 1))
             weights = part(arrays, "model") | own
             models = Models(self._site, Fitted(cycle - 1, weights, last))
             self._prepared = {cycle: (models, models.pool(self._show))}

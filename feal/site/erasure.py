@@ -16,7 +16,7 @@ from feal.site.mentions import Mentions
 from feal.site.naming import Wish
 from feal.site.traces import Traces
 from feal.storage import contents, records, store
-from feal.storage.records import BenchmarkRecord, RunFolder
+from feal.storage.folders import BenchmarkFolder, RunFolder
 
 JOURNAL = ".erasing.json"
 SHOWN = 5
@@ -47,7 +47,7 @@ def erase(
     reports: Reports = lambda _: (),
 ) -> list[Path]:
     """Erase what `name` stands for, and return the files that people made and that may still hold it."""
-    if not BenchmarkRecord.file(folder).is_file():
+    if not BenchmarkFolder(folder).benchmark_file.is_file():
         site_folders(folder, site)
     try:
         with _held(folder, say) as runs:
@@ -83,7 +83,7 @@ def _held(folder: Path, say: Callable[[str], None]) -> Iterator[list[Path]]:
             say(f"Waiting for the process that is working in {folder}. If you stop it, it can be resumed.")
         locks.enter_context(store.exclusive(folder, wait=-1))
         runs = [folder]
-        if BenchmarkRecord.file(folder).is_file():
+        if BenchmarkFolder(folder).benchmark_file.is_file():
             # A benchmark that was killed may have left copies of a trial.
             for copy in [*folder.rglob(".seed-*.incoming"), *folder.rglob(".seed-*.outgoing")]:
                 shutil.rmtree(copy)
@@ -162,9 +162,9 @@ def _clear_logs(folder: Path, mentions: Mentions) -> None:
     if (state := centre_state(folder)) and (log := state / "problems.log").is_file():
         lines = log.read_text("utf-8", errors="replace").splitlines(keepends=True)
         store.write_bytes(log, "".join(line for line in lines if not mentions.in_text(line)).encode())
-    if BenchmarkRecord.file(folder).is_file():
-        record = BenchmarkRecord.read(folder)
+    if BenchmarkFolder(folder).benchmark_file.is_file():
+        record = BenchmarkFolder(folder).benchmark()
         if failed := [trial for trial in record.trials if mentions.in_text(trial.error or "")]:
             for trial in failed:
                 trial.error = "Its message named a sample that has since been erased."
-            store.write_json(BenchmarkRecord.file(folder), record.model_dump(mode="json"))
+            store.write_json(BenchmarkFolder(folder).benchmark_file, record.model_dump(mode="json"))

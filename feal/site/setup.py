@@ -18,16 +18,14 @@ from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
 from feal.data.label_texts import MINUS_ONE_IS_A_CLASS
 from feal.errors import InputError
-from feal.models import frozen_maps
-from feal.models import feature_augmentation
-from feal.models import weights
+from feal.models import feature_augmentation, frozen_maps, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Encoded, Schema, name_key
 from feal.site import erased
 from feal.site.site import Site
 from feal.storage import store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
@@ -89,7 +87,9 @@ def _answerable(dataset: data.Dataset, experiment: Experiment) -> data.Dataset:
     if experiment.query.oracle == "human" or dataset.guesses.get(MINUS_ONE_IS_A_CLASS, True):
         return dataset
     labelled = dataset.column("label") != ""
-    note = f"A simulation cannot ask for labels that the data lacks, so {sum(~labelled)} samples are left out."
+    note = (
+        f"A simulation cannot ask for labels that the data lacks, so {sum(~labelled)} samples are left out."
+    )
     return replace(dataset, table=dataset.table[labelled], warnings=[*dataset.warnings, note])
 
 

@@ -15,10 +15,7 @@ from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
-from feal.site import leaks
-from feal.site import predictions
-from feal.site import rows
-from feal.site import diagnostics
+from feal.site import diagnostics, leaks, predictions, rows
 from feal.site.acquisition import Acquisition
 from feal.site.workspace import Workspace
 from feal.storage import store
@@ -86,7 +83,7 @@ class Site(Workspace):
             case messages.Conclude():
                 self.enrol()
                 self.state.keep_only(request.keep)
-                self.state.forget_global(request.cycle - 2)
+                self.state.forget_models(request.cycle - 2)
                 return messages.Computed()
         if statistic := self.method.statistics.get(type(request)):
             return messages.Computed(arrays=statistic.at_site(self, request))

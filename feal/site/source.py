@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from feal import query
-from feal.training.algorithm import Fitted
 from feal.data import Samples
 from feal.maths import seeding
 from feal.maths.arrays import Array
 from feal.models import Network, runtime
+from feal.training.algorithm import Fitted
 
 if TYPE_CHECKING:
     from feal.site.site import Site
@@ -83,7 +83,7 @@ class Models:
         if model == "previous":
             memory = self._site.state
             shared = memory.saved_global(cycle - 1) or runner.initial_network(cycle).weights()
-            return runner.copy(shared | memory.own(cycle - 1))
+            return runner.copy(shared | memory.personal(cycle - 1))
         if model == "global" or not len(self._labelled):
             return runner.copy(self._fitted.weights)
         return self._site.method.algorithm.model(self._site, model, self._fitted)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from feal.annotation import queue, statements
 from feal.annotation.answer_store import AnswerStore
-from feal.annotation.previews import PreviewStore
 from feal.annotation.ledger import Ledger
+from feal.annotation.previews import PreviewStore
 from feal.annotation.sheets import Sheet
 from feal.annotation.tickets import Erased
 from feal.data import Roster, files
@@ -82,7 +82,7 @@ class Traces:
         self._ledger.erase(self.samples)
         self._masks()
         diagnostics.erase(self.site, self.samples)
-        SiteState.of_site(self.site).forget_probes()
+        SiteState(self.site).forget_probes()
         for log in self.site / "error.log", self._queue / queue.PROBLEMS:
             log.unlink(missing_ok=True)
         Erased(self.site, self._roster).add([name, *self.samples])

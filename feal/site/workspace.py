@@ -26,7 +26,7 @@ class Workspace:
     def __init__(self, name: str, experiment: Experiment, data: SiteData, folder: Path) -> None:
         self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
         self.ledger = Ledger(folder / "ledger.sqlite")
-        self.state = SiteState.of_site(folder)
+        self.state = SiteState(folder)
         self._labels: dict[int, SiteLabels] = {}
         self._enrolled = False
 

@@ -1,14 +1,10 @@
-"""A run's folder: what is kept there, and under which names."""
+"""The records of a run and of a benchmark. `folders.py` says which file holds each."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from feal.config import parsing
-from feal.errors import InputError
-from feal.maths.arrays import Arrays
 from feal.schema import Schema
 from feal.storage import store
 from feal.storage.migrate import WithExperiment
@@ -209,64 +205,12 @@ class ModelRecord(Limits, WithExperiment):
     omega: list[float] | None
 
 
-@dataclass(frozen=True)
-class RunFolder:
-    path: Path
-    within: Path | None = None
-    """For one site's own run: the run that it is a part of, which has the sites' folders."""
+def read(kind: type[Record], file: Path) -> Record:
+    return parse(kind, store.read_json(file), file)
 
-    @property
-    def run_file(self) -> Path:
-        return self.path / "run.json"
 
-    @property
-    def model_file(self) -> Path:
-        return self.path / "model.safetensors"
-
-    @property
-    def checkpoint_file(self) -> Path:
-        return self.path / "checkpoint.safetensors"
-
-    @property
-    def waiting_file(self) -> Path:
-        """While it exists, it says how many answers each site lacked when the run last looked."""
-        return self.path / "waiting.json"
-
-    def onward_file(self, cycle: int) -> Path:
-        return self.path / f"onward-{cycle}.safetensors"
-
-    def cycle_file(self, cycle: int) -> Path:
-        return self.path / "cycles" / f"{cycle}.json"
-
-    def site(self, name: str) -> Path:
-        return (self.within or self.path) / "sites" / store.folder_name(name)
-
-    def alone(self, site: str) -> "RunFolder":
-        """Under `train.sharing = "local"`, the run of one site."""
-        return RunFolder(self.path / "alone" / store.folder_name(site), self.path)
-
-    def run(self) -> RunRecord:
-        if not self.run_file.is_file():
-            raise InputError(f"{self.path} is not the folder of a run: it has no run.json.")
-        return parse(RunRecord, store.read_json(self.run_file), self.run_file)
-
-    def cycles(self) -> list[CycleRecord]:
-        records: list[CycleRecord] = []
-        while (file := self.cycle_file(len(records) + 1)).is_file():
-            records.append(parse(CycleRecord, store.read_json(file), file))
-        return records
-
-    def model(self) -> tuple[ModelRecord, Arrays]:
-        if not self.model_file.is_file():
-            raise InputError(f"{self.path} has no model.safetensors: no cycle of a run has finished there.")
-        weights, header = store.read_arrays(self.model_file)
-        return parse(ModelRecord, header, self.model_file), weights
-
-    def save_model(self, record: ModelRecord, weights: Arrays) -> None:
-        """A model is passed on to others, who are not to learn how this machine's folders are named."""
-        header = record.model_dump(mode="json")
-        header["experiment"] = parsing.without_folders(header["experiment"])
-        store.write_arrays(self.model_file, weights, header)
+def write(file: Path, record: BaseModel) -> None:
+    store.write_json(file, record.model_dump(mode="json"))
 
 
 def parse(kind: type[Record], content: object, file: Path) -> Record:
@@ -338,3 +282,15 @@ class BenchmarkRecord(WithExperiment):
     @classmethod
     def read(cls, folder: Path) -> "BenchmarkRecord":
         return parse(cls, store.read_json(cls.file(folder)), cls.file(folder))
+
+
+if TYPE_CHECKING:
+    from feal.storage.folders import RunFolder as RunFolder
+else:
+
+    def __getattr__(name):
+        if name != "RunFolder":
+            raise AttributeError(name)
+        from feal.storage.folders import RunFolder
+
+        return RunFolder

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from feal.errors import FealError
 from feal.maths.arrays import Arrays
 from feal.storage import records, store
+from feal.storage.folders import SiteFolder
 
 Mark = tuple[int, int]
 """A cycle, and a round within it."""
@@ -34,25 +35,26 @@ def checksum(weights: Arrays, omega: list[float] | None, coverage: float) -> int
 
 
 class SiteState:
-    """Training states are held in memory until `flush`; a process that lacks one reads the disk.
+    """A site's optimiser states, models and thresholds.
 
-    States are named by cycle and round, so a request that comes twice starts from the same state twice.
+    A training state is held in memory until `flush`, and a process that lacks one reads the disk. States are
+    named by cycle and round, so a request that comes twice starts from the same state twice.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, site: Path) -> None:
+        self._folder = SiteFolder(site)
         self._unsaved: dict[Mark, Arrays] = {}
         self._wanted: set[Mark] | None = None
 
     @classmethod
     def of_site(cls, folder: Path) -> "SiteState":
-        return cls(folder / "state")
+        return cls(folder)
 
     def state(self, mark: Mark) -> Arrays:
-        return self._unsaved[mark] if mark in self._unsaved else self._read(self._state_file(mark))
+        return self._unsaved[mark] if mark in self._unsaved else _read(self._folder.training_state(*mark))
 
     def remember(self, mark: Mark, state: Arrays, keep: Iterable[Mark]) -> None:
-        """`keep` names the earlier states that may still be asked for."""
+        """Hold a training state. `keep` names the earlier ones that may still be asked for."""
         self.keep_only([mark, *keep])
         self._unsaved[mark] = state
 
@@ -61,72 +63,65 @@ class SiteState:
         self._unsaved = {mark: state for mark, state in self._unsaved.items() if mark in self._wanted}
 
     def flush(self) -> None:
+        files = self._folder.training_state
         for mark, state in self._unsaved.items():
-            store.write_arrays(self._state_file(mark), state)
+            store.write_arrays(files(*mark), state)
         if self._wanted is not None:
-            self._discard("local-*", map(self._state_file, self._wanted))
+            _discard(files, keep={files(*mark) for mark in self._wanted})
         self._unsaved, self._wanted = {}, None
 
     def save_global(self, cycle: int, weights: Arrays) -> None:
         """Keep a finished cycle's global model, and the one before it, with which a query may compare it."""
-        store.write_arrays(self._global_file(cycle), weights)
-        self.forget_global(cycle - 2)
+        store.write_arrays(self._folder.global_model(cycle), weights)
+        self.forget_models(cycle - 2)
 
-    def forget_global(self, cycle: int) -> None:
-        self._global_file(cycle).unlink(missing_ok=True)
-        self._own_file(cycle).unlink(missing_ok=True)
+    def saved_global(self, cycle: int) -> Arrays | None:
+        file = self._folder.global_model(cycle)
+        return _read(file) if file.exists() else None
 
-    def save_own(self, cycle: int, weights: Arrays) -> None:
+    def forget_models(self, cycle: int) -> None:
+        self._folder.global_model(cycle).unlink(missing_ok=True)
+        self._folder.personal_model(cycle).unlink(missing_ok=True)
+
+    def save_personal(self, cycle: int, weights: Arrays) -> None:
         """Keep the weights by which the site's personal model differs from a cycle's global one."""
-        store.write_arrays(self._own_file(cycle), weights)
+        store.write_arrays(self._folder.personal_model(cycle), weights)
 
-    def own(self, cycle: int) -> Arrays:
-        """Nothing, where the site uses the global model."""
-        file = self._own_file(cycle)
-        return self._read(file) if file.exists() else {}
+    def personal(self, cycle: int) -> Arrays:
+        """The personal weights, which are empty where the site uses the global model."""
+        file = self._folder.personal_model(cycle)
+        return _read(file) if file.exists() else {}
+
+    own, save_own = personal, save_personal
 
     def save_set_threshold(self, cycle: int, found: SetThreshold) -> None:
-        """The cycle before keeps its own, since its model is the run's until this cycle is saved."""
-        store.write_json(self._sets_file(cycle), found.model_dump())
-        self._discard("sets-*", map(self._sets_file, (cycle - 1, cycle)))
+        """The cycle before keeps its threshold, since its model is the run's until this cycle is saved."""
+        files = self._folder.set_threshold
+        records.write(files(cycle), found)
+        _discard(files, keep={files(cycle - 1), files(cycle)})
         self.forget_probes()
 
     def set_threshold(self, cycle: int, model: int) -> SetThreshold | None:
-        """None unless the site has evaluated the model with this `checksum`."""
-        if not (file := self._sets_file(cycle)).is_file():
+        """The threshold, if the site has evaluated the model with this `checksum`."""
+        if not (file := self._folder.set_threshold(cycle)).is_file():
             return None
-        found = records.parse(SetThreshold, store.read_json(file), file)
+        found = records.read(SetThreshold, file)
         return found if found.model == model else None
 
     def forget_probes(self) -> None:
-        """Delete the predictions on the pool that an earlier feal kept."""
-        self._discard("probe-*", ())
+        _discard(self._folder.probe, keep=set())
 
-    def saved_global(self, cycle: int) -> Arrays | None:
-        file = self._global_file(cycle)
-        return self._read(file) if file.exists() else None
 
-    def _state_file(self, mark: Mark) -> Path:
-        return self._folder / f"local-{mark[0]}-{mark[1]}.safetensors"
+def _read(file: Path) -> Arrays:
+    try:
+        return store.read_arrays(file)[0]
+    except (FileNotFoundError, store.DamagedFile) as error:
+        raise FealError(
+            f"{file} is missing or damaged. No label is lost: delete the run's checkpoint.safetensors, "
+            "and if that does not help its model.safetensors too. It trains again on the same labels."
+        ) from error
 
-    def _own_file(self, cycle: int) -> Path:
-        return self._folder / f"personal-{cycle}.safetensors"
 
-    def _sets_file(self, cycle: int) -> Path:
-        return self._folder / f"sets-{cycle}.json"
-
-    def _global_file(self, cycle: int) -> Path:
-        return self._folder / f"global-{cycle}.safetensors"
-
-    def _read(self, file: Path) -> Arrays:
-        try:
-            return store.read_arrays(file)[0]
-        except (FileNotFoundError, store.DamagedFile) as error:
-            raise FealError(
-                f"{file} is missing or damaged. No label is lost: delete the run's checkpoint.safetensors, "
-                "and if that does not help its model.safetensors too. It trains again on the same labels."
-            ) from error
-
-    def _discard(self, pattern: str, keep: Iterable[Path]) -> None:
-        for file in set(self._folder.glob(pattern)) - set(keep):
-            file.unlink(missing_ok=True)
+def _discard(files: Iterable[Path], keep: set[Path]) -> None:
+    for file in set(files) - keep:
+        file.unlink(missing_ok=True)

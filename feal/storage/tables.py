@@ -11,7 +11,8 @@ from pathlib import Path
 
 from feal.errors import FealError
 from feal.storage import records, store
-from feal.storage.records import CycleRecord, RunFolder, RunRecord
+from feal.storage.folders import RunFolder
+from feal.storage.records import CycleRecord, RunRecord
 
 
 def write(folder: RunFolder, run: RunRecord, cycles: list[CycleRecord]) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 
 import feal
 from feal import engines
-from feal.server import coordinate
 from feal.engines import checks
 from feal.engines.local import InProcess
 from feal.progress import silent
+from feal.server import serve
 from feal.storage import store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 CLASSES = ["melanoma", "naevus", "keratosis"]
 
@@ -95,7 +95,7 @@ class Meddling(InProcess):
 
 def run_through(meddle, study, out, progress=silent, without=()):
     sites = {name: s for name, s in checks.ready_sites(study, out, silent).items() if name not in without}
-    coordinate(study, out, Meddling(sites, meddle), progress)
+    serve(study, out, Meddling(sites, meddle), progress)
     return outcome(out)
 
 

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 from faults import crashes, study
 
-from feal.training.rounds import Train
 from feal.annotation.ledger import Ledger
-from feal.server import cycles
 from feal.errors import FealError, InputError
+from feal.server import cycles
+from feal.training.rounds import Train
 
 EVERY_ROUND = {"faults.checkpoint_seconds": 0}
 STATEFUL = {

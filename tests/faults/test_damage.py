@@ -5,9 +5,9 @@ import shutil
 import pytest
 from faults import study
 
-from feal.training.rounds import Train
 from feal.errors import FealError, InputError
 from feal.storage import store
+from feal.training.rounds import Train
 
 LONGER = {"train.rounds": 3, "faults.checkpoint_seconds": 0}
 

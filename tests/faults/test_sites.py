@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from faults import study
 
-from feal.evaluation.scoring import Evaluate
-from feal.training.rounds import Train
-from feal.methods.hybrid_edl.omega_search import Calibrate
-from feal.methods.analytic.sums import LeaveOneOut
-from feal.methods.analytic.sums import Products
 from feal.errors import FealError, InputError
+from feal.evaluation.scoring import Evaluate
 from feal.federation import federation, messages
-from feal.storage.records import RunFolder
+from feal.methods.analytic.sums import LeaveOneOut, Products
+from feal.methods.hybrid_edl.omega_search import Calibrate
+from feal.storage.folders import RunFolder
+from feal.training.rounds import Train
 
 ADAPTIVE = {"query.allocation": "adaptive", "train.rounds": 3}
 TWO_OF_THREE = {"faults.quorum": 0.6, "faults.retries": 0}

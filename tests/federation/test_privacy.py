@@ -12,14 +12,13 @@ from pydantic import BaseModel
 
 import feal
 from feal import WaitingForLabels
-from feal.training.rounds import Train
-from feal.training.schedule import RoundConfig
-from feal.methods.hybrid_edl.omega_search import Calibrate
-from feal.methods.analytic.sums import Problem
-from feal.methods.analytic.sums import Products
 from feal.errors import InputError
 from feal.federation import messages
+from feal.methods.analytic.sums import Problem, Products
+from feal.methods.hybrid_edl.omega_search import Calibrate
 from feal.schema import forms as schema
+from feal.training.rounds import Train
+from feal.training.schedule import RoundConfig
 
 PAGE = Path(__file__).parents[2] / "docs" / "privacy.md"
 RUNS = {

@@ -7,7 +7,7 @@ from faults import study
 
 import feal
 from feal.site import erasure
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 WAYS = [
     {},

@@ -58,7 +58,7 @@ def test_a_site_alone_has_the_run_that_it_would_have_without_the_others(table, t
     feal.engines.execute(local, tmp_path / "local", feal.progress.silent, until=1)
     alone = made_up.run(table, tmp_path / "local", settings | {"train.sharing": "local"})
     only = made_up.run(table, tmp_path / "only", settings | {"data.only_sites": ["s1"]})
-    same_weights(alone.alone("s1"), only)
+    same_weights(alone.local_only("s1"), only)
     for name in "labels", "predictions":
         pd.testing.assert_frame_equal(read(alone, "s1", name), read(only, "s1", name))
     given = [feal.load(run.path, site="s1").predict(table) for run in (alone, only)]
@@ -148,5 +148,5 @@ def test_sites_alone_may_differ_in_their_categories(table, tmp_path):
     run = made_up.run(
         tmp_path / "wards.csv", tmp_path / "run", {"train.sharing": "local", "model.head": "analytic"}
     )
-    assert run.alone("s0").run().agreed.shape < run.run().agreed.shape
+    assert run.local_only("s0").run().agreed.shape < run.run().agreed.shape
     assert made_up.pooled(run, "accuracy") > 0.6

@@ -15,12 +15,12 @@ from PIL import Image
 import feal
 from feal import report
 from feal.annotation.answer_store import AnswerStore
-from feal.server import coordinate
 from feal.data import Roster
 from feal.engines import checks
 from feal.engines.flower.node import NodeConfig
 from feal.engines.local import InProcess
 from feal.progress import silent
+from feal.server import serve
 from feal.site import erasure
 from feal.storage import store
 
@@ -175,7 +175,7 @@ def test_sites_that_read_their_data_before_an_erasure_do_not_bring_it_back(tmp_p
     sites = checks.ready_sites(own.experiment(2), own.out, silent)
     erasure.erase(own.out, "Person-01", None)
     with pytest.raises(feal.FealError, match="erased"):
-        coordinate(own.experiment(2), own.out, InProcess(sites, silent), silent)
+        serve(own.experiment(2), own.out, InProcess(sites, silent), silent)
     assert holding(own.traces_of("Person-01"), own.out) == []
 
 
@@ -195,9 +195,7 @@ def test_a_centre_loses_its_own_cache_and_the_lines_of_its_log(tmp_path, monkeyp
     monkeypatch.delenv("FEAL_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", "")  # The centre sets it, and this restores it afterwards.
     centre = NodeConfig(site="a", data=str(own.file), state=str(tmp_path / "state"))
-    coordinate(
-        own.experiment(1), own.out, InProcess({"a": centre.open(own.experiment(1), "x")}, silent), silent
-    )
+    serve(own.experiment(1), own.out, InProcess({"a": centre.open(own.experiment(1), "x")}, silent), silent)
     (log := centre.folder / "problems.log").write_text("scan-0003 is unreadable\nscan-00031 too\n")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "elsewhere"))
     with pytest.raises(feal.InputError, match="STATE/runs/NAME"):

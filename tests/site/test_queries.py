@@ -9,7 +9,7 @@ from scipy.special import softmax
 import feal
 from feal import engines
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 MODELS = "global", "local", "local-only", "previous"
 

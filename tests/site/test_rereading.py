@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 import feal
-from feal.server import growth
 from feal.data import Roster
 from feal.federation.messages import Describe
 from feal.progress import silent
 from feal.schema import agree
+from feal.server import growth
 from feal.site import real_site, simulated_sites
 
 ONE_SITE = {"data.sites": 1}

@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import feal
 from feal import report
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 KEPT = Path(__file__).parents[1] / "format_1"
 

@@ -15,9 +15,9 @@ from fastapi.testclient import TestClient
 import feal
 from feal import engines, report
 from feal.annotation.status import site_folders
+from feal.progress import silent
 from feal.web import server
 from feal.web.runner import Runner
-from feal.progress import silent
 
 KEPT = Path(__file__).parents[1] / "format_2"
 RUNS = ["images", "labels", "masks", "table", "volumes"]

@@ -13,7 +13,7 @@ from feal.config import presets
 from feal.config.changes import changed
 from feal.progress import silent
 from feal.storage import migrate
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 FORMAT_2 = Path(__file__).parents[1] / "format_2"
 

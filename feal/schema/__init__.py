@@ -11,13 +11,13 @@ from feal.schema.forms import (
     ColumnSummary,
     Encoded,
     Levels,
-    Modality,
     Moments,
     Schema,
     Sound,
     Summary,
     TaskName,
 )
+from feal.schema.geometry import Geometry, Modality
 from feal.schema.names import merged_names, name_key, natural_order, plain_name
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "Column",
     "ColumnSummary",
     "Encoded",
+    "Geometry",
     "LabelSet",
     "Levels",
     "Modality",

@@ -15,7 +15,6 @@ from feal.schema.forms import (
     ColumnSummary,
     Encoded,
     Levels,
-    Modality,
     Moments,
     Schema,
     Summary,
@@ -42,7 +41,7 @@ def agree(summaries: Mapping[str, Summary]) -> Schema:
             f"The data has {found}, and feal needs 2 to {MAX_CLASSES}. "
             "Check data.label, or name the classes in data.classes."
         )
-    inputs = _table(sites) if modality == "table" else _channels(sites, modality)
+    inputs = _table(sites) if modality == "table" else _channels(sites)
     inputs["intensity"] = _intensity(sites)
     return Schema(task=task, modality=modality, sound=sound, faithful_inputs=True, **outputs, **inputs)
 
@@ -131,10 +130,10 @@ def _standard(parts: Iterable[Moments]) -> tuple[float, float]:
     return mean, std if std > max(abs(mean) * 1e-7, float(np.finfo(np.float32).tiny)) else 1.0
 
 
-def _channels(sites: Mapping[str, Summary], modality: Modality) -> dict[str, Any]:
+def _channels(sites: Mapping[str, Summary]) -> dict[str, Any]:
     sizes = {site.shape[1:] for site in sites.values()}
     moments = [site.channels for site in sites.values()]
-    if modality != "image":
+    if not next(iter(sites.values())).geometry.is_flat:
         _same("the number of channels", {name: site.shape[0] for name, site in sites.items()})
     elif len(sizes) > 1:
         sizes = {(DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)}

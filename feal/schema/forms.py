@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from feal.schema.geometry import GEOMETRIES, Geometry, Modality
 from feal.schema.names import name_key
 
 TaskName = Literal["classification", "multilabel", "segmentation"]
-Modality = Literal["image", "volume", "audio", "signal", "table"]
 Levels = tuple[float, float]
 """The pixel values that are black and white."""
 
@@ -76,6 +76,10 @@ class Encoded(Record):
     weights: str | None = None
     """A digest of the backbone's weights."""
 
+    @property
+    def geometry(self) -> Geometry:
+        return GEOMETRIES[self.modality](self.shape)
+
 
 class Form(Record):
     task: TaskName
@@ -92,6 +96,16 @@ class Form(Record):
     """The scale of images that have more than 8 bits."""
     sound: Sound | None = None
     encoded: Encoded | None = None
+
+    @property
+    def geometry(self) -> Geometry:
+        """The layout of what the trained network takes, which is a row if a frozen backbone comes first."""
+        return GEOMETRIES[self.modality](self.shape)
+
+    @property
+    def sample_geometry(self) -> Geometry:
+        """The layout of the samples themselves, before any frozen backbone."""
+        return self.encoded.geometry if self.encoded else self.geometry
 
 
 class Summary(Form):

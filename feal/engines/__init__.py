@@ -12,9 +12,8 @@ from feal.progress import Progress
 
 def execute(experiment: Experiment, out: Path, progress: Progress, until: int | None = None) -> None:
     """Run or resume a simulation on the experiment's engine, to its end or to cycle `until`."""
-    from feal.server import coordinate
-    from feal.server import meant
     from feal.engines import checks, local
+    from feal.server import coordinate, meant
 
     with _held(out):
         experiment = meant(experiment, out)

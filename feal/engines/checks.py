@@ -6,11 +6,11 @@ from pathlib import Path
 from feal.assembly import check_experiment, check_fit
 from feal.assembly.idle import Facts, refuse_idle
 from feal.config import Experiment
-from feal.server import opening
 from feal.errors import InputError
 from feal.models import runtime
 from feal.progress import Event, Progress
 from feal.schema import Schema, agree
+from feal.server import opening
 from feal.site import Site, simulated_sites
 from feal.storage.records import RunFolder
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from feal.engines import offline
 from feal.errors import FealError
 
-KEEPER = Path(__file__).with_name("keeper.py")
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
 START_UP = 120.0
 
 
@@ -56,8 +56,8 @@ class Program:
         if not shutil.which(self.name, path=env["PATH"]):
             raise FealError(f"Cannot find {self.name}. Install flwr[simulation] beside feal.")
         with log.open("ab") as output:
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-P", KEEPER, str(os.getpid()), *map(str, command)],
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-P", SUPERVISOR, str(os.getpid()), *map(str, command)],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -72,14 +72,14 @@ class Program:
         self.stop()
 
     def stop(self) -> None:
-        self._keeper.send_signal(self._ending)
+        self._supervisor.send_signal(self._ending)
         self.wait()
 
     def wait(self) -> None:
-        self._keeper.wait()
+        self._supervisor.wait()
 
     def running(self) -> bool:
-        return self._keeper.poll() is None
+        return self._supervisor.poll() is None
 
     def last_words(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-25:])

@@ -28,8 +28,7 @@ relaying_app = ServerApp()
 def run_and_print(grid: Grid, context: Context) -> None:
     from feal.assembly import check_experiment
     from feal.assembly.idle import Facts, refuse_idle
-    from feal.server import coordinate
-    from feal.server import meant
+    from feal.server import coordinate, meant
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:

@@ -1,6 +1,6 @@
 """A script that runs a command, and ends everything it started once it or our parent has ended.
 
-    python keeper.py PARENT_PID COMMAND...
+    python supervisor.py PARENT_PID COMMAND...
 
 Flower detaches its helpers from their parent and Ray's outlive a killed driver, so neither a signal to one
 process nor one to its group is enough.
@@ -20,7 +20,7 @@ PR_SET_CHILD_SUBREAPER = 36
 GRACE = 5.0
 
 
-def keep(parent: int, command: list[str]) -> int:
+def supervise(parent: int, command: list[str]) -> int:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become our children.
     asked: list[int] = []
@@ -43,4 +43,4 @@ def keep(parent: int, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(keep(int(sys.argv[1]), sys.argv[2:]))
+    sys.exit(supervise(int(sys.argv[1]), sys.argv[2:]))

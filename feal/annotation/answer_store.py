@@ -1,4 +1,4 @@
-"""The answers given in the browser, each with its annotator and time. A run reads them like a file."""
+"""The page saves each answer in a database, with its annotator and time. A run reads it like a file."""
 
 import io
 import sqlite3
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feal.annotation.statement import REVIEW, Statement
+from feal.annotation.answers import REVIEW, Submission
 from feal.errors import FealError
 from feal.maths.arrays import Array
 
@@ -26,7 +26,7 @@ _LATEST = """SELECT sequence, ticket, annotator, label, mask IS NOT NULL, settle
 
 
 class PageAnswer(NamedTuple):
-    """With neither a label nor a mask, it is a skip."""
+    """An answer that was given on the page. With neither a label nor a mask, it is a skip."""
 
     sequence: int
     ticket: str
@@ -38,11 +38,13 @@ class PageAnswer(NamedTuple):
 
 
 class AnswerStore:
+    """The answers that were given on the page for one site's queue."""
+
     def __init__(self, queue: Path) -> None:
         self.path = queue / FILE
 
     def add(self, ticket: str, annotator: str, label: str | None, mask: Array | None, settles: bool) -> None:
-        """It is on the disk when this returns."""
+        """The answer is on the disk when this returns."""
         packed = io.BytesIO()
         if mask is not None:
             np.savez_compressed(packed, mask=mask)
@@ -57,7 +59,7 @@ class AnswerStore:
             database.execute("INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*row, settles))
 
     def latest(self) -> list[PageAnswer]:
-        """Each annotator's last word on each sample."""
+        """Each annotator's last answer for each sample."""
         if not self.path.exists():
             return []
         with self._open() as database:
@@ -70,9 +72,9 @@ class AnswerStore:
             ).fetchone()
         return np.asarray(np.load(io.BytesIO(packed))["mask"])
 
-    def statements(self, skip: str) -> Iterator[Statement]:
+    def submissions(self, skip: str) -> Iterator[Submission]:
         for given in self.latest():
-            yield Statement(
+            yield Submission(
                 REVIEW if given.settles else FILE,
                 f"{given.annotator}'s answer in the browser",
                 given.ticket,

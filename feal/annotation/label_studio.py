@@ -1,20 +1,22 @@
-"""Label Studio's files: tasks and a labelling configuration go out, and its JSON exports come back."""
+"""Label Studio is given tasks and a labelling configuration, and its exports are read as answers."""
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+import numpy as np
+from PIL import Image, ImageDraw
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
-from feal.annotation import drawings
-from feal.annotation.statement import Statement
+from feal.annotation.answers import Submission
 from feal.data import files
-from feal.errors import InputError
+from feal.data.limits import MAX_PIXELS
+from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import Schema
 from feal.schema.coding import NONE
@@ -78,13 +80,13 @@ class _Annotation(BaseModel):
     completed_by: Any = None
 
     def values(self) -> list[Any]:
-        """As the flat export has them. A project of the user's own making may call its control otherwise."""
+        """Return the values as the flat export has them. A user's project may call its control otherwise."""
         ours = [result for result in self.result if result.from_name == CONTROL] or self.result
-        return [own.value | own.model_dump(include={"original_width", "original_height"}) for own in ours]
+        return [part.value | part.model_dump(include={"original_width", "original_height"}) for part in ours]
 
 
 class _Task(BaseModel):
-    """As the JSON export has it, with `data` and `annotations`; or flat, as JSON-MIN has."""
+    """A task has `data` and `annotations` in the JSON export, and is flat in JSON-MIN."""
 
     data: dict[str, Any] = Field(default_factory=dict)
     annotations: list[_Annotation] = Field(default_factory=list)
@@ -96,11 +98,11 @@ class _Task(BaseModel):
         """Who said what. A skip gives way to a colleague's label."""
         if not self.annotations:
             return [] if self.label is None else [(self.annotator, self.label)]
-        kept = [(own.completed_by, own.values()) for own in self.annotations if not own.was_cancelled]
+        kept = [(one.completed_by, one.values()) for one in self.annotations if not one.was_cancelled]
         return [*kept] if kept else [(None, skip)]
 
 
-def answers(path: Path, skip: str, schema: Schema) -> Iterator[Statement]:
+def submissions(path: Path, skip: str, schema: Schema) -> Iterator[Submission]:
     try:
         content = json.loads(path.read_bytes())
         tasks = TypeAdapter(list[_Task]).validate_python(content if isinstance(content, list) else [content])
@@ -115,7 +117,7 @@ def answers(path: Path, skip: str, schema: Schema) -> Iterator[Statement]:
         where, ticket = f"{path}, task {number}", item.ticket or str(item.data.get("ticket") or "")
         for who, value in item.readings(skip):
             reader = who.get("email") or who.get("id") if isinstance(who, dict) else who
-            said = Statement(path.name, where, ticket, reader="" if reader is None else str(reader))
+            said = Submission(path.name, where, ticket, reader="" if reader is None else str(reader))
             if schema.task == "segmentation" and isinstance(value, list) and all(map(_is_drawing, value)):
                 yield said._replace(drawing=partial(_mask, value, schema))
             elif schema.task == "multilabel":
@@ -127,7 +129,7 @@ def answers(path: Path, skip: str, schema: Schema) -> Iterator[Statement]:
 
 
 def in_cell(text: str, path: Path) -> str:
-    """Its CSV export writes several choices as JSON."""
+    """Label Studio's CSV export writes several choices as JSON."""
     with suppress(ValueError):
         if text.startswith('{"choices"'):
             return "|".join(_choices(json.loads(text), path))
@@ -140,7 +142,7 @@ def _is_drawing(value: Any) -> bool:
 
 def _mask(values: list[Any], schema: Schema) -> Array:
     try:
-        return drawings.merged([drawings.Region.model_validate(value) for value in values], schema)
+        return _merged([_Drawing.model_validate(value) for value in values], schema)
     except ValidationError:
         raise InputError("a drawing is not as Label Studio exports it.") from None
 
@@ -156,3 +158,67 @@ def _choices(value: Any, path: Path) -> list[str]:
     if isinstance(value, list):
         return [text for part in value for text in _choices(part, path)]
     return [] if value is None or value == "" else [str(value)]
+
+
+class _Drawing(BaseModel):
+    """A brush stroke or a polygon, with the size of the image that it was drawn on."""
+
+    original_width: Annotated[int, Field(ge=1)]
+    original_height: Annotated[int, Field(ge=1)]
+    rle: list[Annotated[int, Field(ge=0, le=255)]] = Field(default_factory=list)
+    brushlabels: list[str] = Field(default_factory=list)
+    points: list[tuple[FiniteFloat, FiniteFloat]] = Field(default_factory=list)
+    """In percent of the width and the height."""
+    polygonlabels: list[str] = Field(default_factory=list)
+
+    def pixels(self) -> Array:
+        width, height = self.original_width, self.original_height
+        if self.rle:
+            return _runs(bytes(self.rle), 4 * width * height).reshape(height, width, 4)[..., 3] > 127
+        picture = Image.new("1", (width, height))
+        corners = [(x * width / 100 - 0.5, y * height / 100 - 0.5) for x, y in self.points]
+        ImageDraw.Draw(picture).polygon(corners, fill=1)
+        return np.asarray(picture)
+
+
+def _merged(regions: list[_Drawing], schema: Schema) -> Array:
+    """Where regions overlap the later class wins, as a cup lies on its rim. With none, all is background."""
+    sizes: set[tuple[int, ...]] = {(region.original_height, region.original_width) for region in regions} or {
+        schema.shape[1:]
+    }
+    if len(sizes) > 1 or np.prod(size := sizes.pop(), dtype=float) > MAX_PIXELS:
+        raise InputError("its regions were drawn on images of different sizes, or on one that is too large.")
+    mask = np.zeros(size, np.uint8)
+    for region in regions:
+        if not (names := region.brushlabels or region.polygonlabels) or not (
+            region.rle or len(region.points) > 2
+        ):
+            raise InputError("it holds a drawing that is neither a labelled brush stroke nor a polygon.")
+        if (index := schema.index_of(names[0])) is None:
+            raise InputError(f"'{names[0]}' is not a class. {did_you_mean(names[0], schema.classes)}")
+        mask = np.maximum(mask, region.pixels() * np.uint8(index))
+    return mask
+
+
+def _runs(packed: bytes, length: int) -> Array:
+    """Decode Label Studio's run lengths.
+
+    The bits, from the highest, hold the length (32), a value's width less one (5), and four widths of a count
+    less one (4 each). Each run then holds whether one value repeats (1), which width (2), the count less one,
+    and the values.
+    """
+    bits, at = "".join(f"{byte:08b}" for byte in packed), 0
+
+    def take(count: int) -> int:
+        nonlocal at
+        if (at := at + count) > len(bits):
+            raise InputError("a brush stroke is cut short.")
+        return int(bits[at - count : at], 2)
+
+    if take(32) != length or take(5) != 7:
+        raise InputError("a brush stroke does not fit its image.")
+    widths, values = [take(4) + 1 for _ in range(4)], bytearray()
+    while len(values) < length:
+        repeats, count = take(1), take(widths[take(2)]) + 1
+        values += bytes([take(8)]) * count if repeats else bytes(take(8) for _ in range(count))
+    return np.frombuffer(values, np.uint8, length)

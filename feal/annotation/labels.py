@@ -1,5 +1,8 @@
-"""A site's pool as its ledger divides it: labelled for training, held out, and not yet asked for."""
+"""The ledger divides a site's pool into samples for training, for validation, for an audit, and unasked."""
 
+import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +16,8 @@ from feal.maths.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
+    """Samples with their targets, in the same order."""
+
     samples: Samples
     targets: Array
 
@@ -21,7 +26,7 @@ class Labelled:
 
 
 class SiteLabels:
-    """As things stood in one cycle. It holds no label but those in `entries`."""
+    """A snapshot of a site's labels in one cycle. It holds no label but those in `entries`."""
 
     def __init__(self, pool: Samples, entries: list[Entry], oracle: Oracle) -> None:
         self._pool, self._oracle, self.entries = pool, oracle, entries
@@ -41,7 +46,7 @@ class SiteLabels:
 
     @cached_property
     def audit(self) -> Labelled:
-        """In the pool's order, in which a volume's slices follow one another."""
+        """The audit's samples come in the pool's order, in which a volume's slices follow one another."""
         found = self._labelled(AUDIT)
         order = np.argsort(
             self._oracle.rows([e for e in self.entries if e.role == AUDIT and e.label is not None])
@@ -53,7 +58,7 @@ class SiteLabels:
 
     @cached_property
     def unasked_rows(self) -> Array:
-        """Without samples that have joined an audited group since."""
+        """The rows that may still be queried. A sample that has joined an audited group may not."""
         rows, groups = np.delete(np.arange(len(self._pool)), self.asked), self._pool.groups
         audited = groups[self.asked[[entry.role == AUDIT for entry in self.entries]]]
         return rows[~np.isin(groups[rows], audited)] if len(audited) else rows
@@ -63,5 +68,58 @@ class SiteLabels:
         return self._pool.subset(self.unasked_rows)
 
     def _labelled(self, *roles: str) -> Labelled:
-        own = [entry for entry in self.entries if entry.role in roles and entry.label is not None]
-        return Labelled(self._pool.subset(self._oracle.rows(own)), self._oracle.targets(own))
+        found = [entry for entry in self.entries if entry.role in roles and entry.label is not None]
+        return Labelled(self._pool.subset(self._oracle.rows(found)), self._oracle.targets(found))
+
+
+def assign_roles(
+    groups: Array, earlier: Sequence[str], share: float, rng: np.random.Generator, restart: bool
+) -> list[str]:
+    """Give a role to every sample acquired so far, from its group alone and never from a label.
+
+    `groups` covers the earlier samples, whose roles are `earlier`, and then the new batch. New groups are
+    held out at random until validation has its share of all labels. Where that misses the share, groups
+    change sides to meet it, or to come nearest below it, so that it does not depend on the strategy. A group
+    that was trained on is held out only if the weights `restart`. At least one sample is for training.
+    """
+    sizes, role_of = Counter(groups.tolist()), dict(zip(groups.tolist(), earlier, strict=False))
+    target = min(math.floor(share * len(groups) + 0.5), max(len(groups) - 1, 0))
+    held = [group for group, role in role_of.items() if role == VALIDATION]
+    room, passed = target - sum(sizes[group] for group in held), []
+    for group in rng.permutation(np.unique(groups[len(earlier) :])).tolist():
+        if group in role_of:
+            continue
+        if sizes[group] <= room:
+            held.append(group)
+            room -= sizes[group]
+        else:
+            passed.append(group)
+    if room:
+        trained = [group for group, role in role_of.items() if role == TRAIN and restart]
+        candidates = held + passed + rng.permutation(trained).tolist()
+        held = [candidates[place] for place in _fill([sizes[group] for group in candidates], target)]
+    return [VALIDATION if is_held else TRAIN for is_held in np.isin(groups, held)]
+
+
+def _fill(sizes: Sequence[int], target: int) -> list[int]:
+    """The places of sizes whose sum is nearest at or below `target`, from as early in the list as can be."""
+    reached = np.arange(target + 1) == 0
+    last_term = np.zeros(target + 1, np.int64)
+    for place, size in enumerate(sizes):
+        if reached[target]:
+            break
+        sums = size + np.flatnonzero(reached[:-size] & ~reached[size:])
+        reached[sums], last_term[sums] = True, place
+    places, total = [], int(np.flatnonzero(reached)[-1])
+    while total:
+        places.append(int(last_term[total]))
+        total -= sizes[places[-1]]
+    return places
+
+
+def draw_audit(groups: Array, count: int, rng: np.random.Generator) -> Array:
+    """The rows of whole groups, drawn at random until there are `count`. One group is left to train on."""
+    names, sizes = np.unique(groups, return_counts=True)
+    order = rng.permutation(len(names))[:-1]
+    before = np.cumsum(sizes[order]) - sizes[order]
+    return np.flatnonzero(np.isin(groups, names[order[before < count]]))

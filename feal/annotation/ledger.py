@@ -1,4 +1,4 @@
-"""The record of what a site asked for and was told. Rows are only added, unless a sample is erased."""
+"""The ledger records what a site asked for and was told."""
 
 import csv
 import io
@@ -38,7 +38,7 @@ _Event = tuple[int, str, str, str | None, str]
 
 
 class Answer(NamedTuple):
-    """`label` is None for a sample that was skipped. `source` names the file that said so."""
+    """A sample's label, or None if it was skipped. `source` names the file that said so."""
 
     id: str
     label: str | None
@@ -47,6 +47,8 @@ class Answer(NamedTuple):
 
 @dataclass
 class Entry:
+    """A sample that was asked for, with its current role and label."""
+
     id: str
     cycle: int
     role: str
@@ -55,6 +57,8 @@ class Entry:
 
 
 class Ledger:
+    """A site's log of questions and answers. Rows are only added, unless a sample is erased."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 

@@ -1,4 +1,4 @@
-"""The site's own copies of the masks that annotators hand in."""
+"""A site keeps a copy of each mask that an annotator hands in."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ _ONE_REGION = re.compile(r"task-\d+-annotation-\d+-by-")
 
 
 class MaskStore:
-    """A mask's label is the path of its copy, which holds a digest: a mask drawn anew is a correction."""
+    """A site's copies of masks. A mask's label is its copy's path, which holds a digest of the content."""
 
     def __init__(self, site: Path, queue: Path, schema: Schema) -> None:
         self._site, self._queue, self._schema = site, queue, schema

@@ -1,18 +1,19 @@
-"""Where a site's labels come from."""
+"""Simulated annotators answer from the data's labels, with or without mistakes."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from feal.annotation.ledger import Answer, Entry, Ledger
+from feal.annotation.ledger import AUDIT, Answer, Entry, Ledger
 from feal.data import SiteData
+from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import Schema, coding_for
+from feal.schema import IGNORED, Schema, coding_for
 
 
 class Suggestion(NamedTuple):
-    """The global model's, of one sample."""
+    """What the global model makes of one sample."""
 
     uncertainty: float
     guess: Array
@@ -20,14 +21,14 @@ class Suggestion(NamedTuple):
 
 
 Suggestions = Callable[[Array], list[Suggestion] | None]
-"""Of rows of the pool. There are none before the first model."""
+"""Takes rows of the pool, and returns a suggestion for each, or None before the first model."""
 
 
 class Oracle:
-    """The simulated annotator. It reveals the data's own labels, and only those that were asked for."""
+    """The simulated annotator. It reveals the data's labels, and only those that were asked for."""
 
     def __init__(self, data: SiteData, schema: Schema, ledger: Ledger) -> None:
-        self._truth, self._schema, self._ledger = data.pool_truth, schema, ledger
+        self._data, self._truth, self._schema, self._ledger = data, data.pool_truth, schema, ledger
         self._coding = coding_for(schema)
         self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
 
@@ -40,7 +41,7 @@ class Oracle:
 
     def consult(self, batch: Sequence[Entry], suggestions: Suggestions) -> int:
         """Put a cycle's batch to the annotators, record what they say, and count the answers refused."""
-        self._record_own_labels()
+        self._answer_from_data()
         return 0
 
     def targets(self, entries: Sequence[Entry]) -> Array:
@@ -50,8 +51,34 @@ class Oracle:
     def _simulated(self, entry: Entry) -> str | None:
         return self._truth.labels[self._row_of[entry.id]]
 
-    def _record_own_labels(self) -> None:
+    def _answer_from_data(self) -> None:
         """Answer from the data whatever is still open, in any cycle: a site may have dropped out of one."""
         waiting = (e for e in self._ledger.entries(self._ledger.latest_cycle()) if not e.answered)
         answers = (Answer(entry.id, self._simulated(entry)) for entry in waiting)
         self._ledger.record(answer for answer in answers if answer.label is not None)
+
+
+class NoisyOracle(Oracle):
+    """This annotator gives a sample another class with probability `share`, whoever asks and whenever.
+
+    In multi-label data, each of its labels is flipped with that probability. An audit scores the model, so
+    its labels stay right, as test labels do.
+    """
+
+    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, share: float, seed: int) -> None:
+        super().__init__(data, schema, ledger)
+        self._share, self._seed = share, seed
+
+    def targets(self, entries: Sequence[Entry]) -> Array:
+        return self._coding.targets(str(entry.label) for entry in entries)
+
+    def _simulated(self, entry: Entry) -> str:
+        row = self._row_of[entry.id]
+        classes, truth = self._schema.classes, self._truth.targets(np.array([row]), self._schema)[0]
+        if entry.role == AUDIT:
+            return self._coding.text(truth)
+        rng = seeding.generator(self._seed, "noise", self._data.identity(row))
+        if truth.ndim:
+            return self._coding.text(truth ^ ((rng.random(len(truth)) < self._share) & (truth != IGNORED)))
+        shift = rng.integers(1, len(classes)) if rng.random() < self._share else 0
+        return classes[int(truth + shift) % len(classes)]

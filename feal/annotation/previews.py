@@ -1,4 +1,4 @@
-"""Queued samples as a person is shown them. They lie in the site's folder, so a page needs no other data."""
+"""A preview shows a queued sample to a person. The page needs no data but the site's previews."""
 
 import io
 import math
@@ -25,6 +25,8 @@ MOST_VOXELS = 512 * 512 * 400
 
 
 class Preview(BaseModel):
+    """What the page shows of one sample."""
+
     ticket: str
     id: str
     row: str | None = None
@@ -49,82 +51,91 @@ class Preview(BaseModel):
 
 
 class CyclePreviews(BaseModel):
-    """One cycle's."""
+    """The previews of the samples queued in one cycle."""
 
     suggests: bool
     cards: list[Preview]
 
 
 class PreviewStore:
+    """A site's previews: a list for each cycle, and each sample's pictures and sound."""
+
     def __init__(self, site: Path) -> None:
         self.folder = site / FOLDER
 
     def file(self, ticket: str, suffix: str) -> Path:
         return self.folder / f"{ticket}{suffix}"
 
-    def deck(self, cycle: int) -> CyclePreviews | None:
+    def of_cycle(self, cycle: int) -> CyclePreviews | None:
         file = self.folder / f"cycle-{cycle}.json"
         return records.parse(CyclePreviews, store.read_json(file), file) if file.exists() else None
 
-    def decks(self) -> Iterator[tuple[int, CyclePreviews]]:
+    def by_cycle(self) -> Iterator[tuple[int, CyclePreviews]]:
         for cycle in sorted(int(file.stem.partition("-")[2]) for file in self.folder.glob("cycle-*.json")):
-            if deck := self.deck(cycle):
-                yield cycle, deck
+            if batch := self.of_cycle(cycle):
+                yield cycle, batch
 
-    def save(self, cycle: int, deck: CyclePreviews) -> None:
-        store.write_json(self.folder / f"cycle-{cycle}.json", deck.model_dump(mode="json"))
+    def save(self, cycle: int, batch: CyclePreviews) -> None:
+        store.write_json(self.folder / f"cycle-{cycle}.json", batch.model_dump(mode="json"))
 
     def make(self, data: SiteData, row: int, ticket: str) -> Preview:
-        pool, card = data.pool, Preview(ticket=ticket, id=data.pool.ids[row])
+        pool, preview = data.pool, Preview(ticket=ticket, id=data.pool.ids[row])
         place, path = pool.rows[row], pool.paths[row]
         if pool.shown and pool.shown.modality == "volume":
             slices = _slices(path, pool.shown.intensity) if path else pool.shown.values[place, 0]
             store.write_arrays(self.file(ticket, ".safetensors"), {"slices": slices})
-            card.slices, card.picture = len(slices), (slices.shape[1], slices.shape[2])
+            preview.slices, preview.picture = len(slices), (slices.shape[1], slices.shape[2])
         elif pool.shown:
             pixels, picture = pool.shown.values[place], None
             if path and (sound := pool.shown.sound):
                 clip, (start, end) = audio.excerpt(path, *data.span(row))
                 store.write_bytes(self.file(ticket, ".wav"), clip)
                 # The model's spectrogram repeats a short clip, and has its lowest band first.
-                card.span, frames = (start, end), math.ceil(pixels.shape[2] * (end - start) / sound.seconds)
+                preview.span, frames = (
+                    (start, end),
+                    math.ceil(pixels.shape[2] * (end - start) / sound.seconds),
+                )
                 pixels = pixels[:, ::-1, :frames]
             elif path:
-                picture = _original(path, card.id, pool.shown.intensity)
+                picture = _original(path, preview.id, pool.shown.intensity)
             picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             store.write_bytes(self.file(ticket, ".png"), _png(picture))
-            card.picture = picture.height, picture.width
+            preview.picture = picture.height, picture.width
         elif isinstance(pool.inputs, Signals):
             series = pool.inputs.values[place]
             series = series[:, ~np.isnan(series[0])]
-            card.signal = series[:, :: 1 + series.size // MOST_POINTS].tolist()
+            preview.signal = series[:, :: 1 + series.size // MOST_POINTS].tolist()
         elif isinstance(pool.inputs, Features):
-            card.fields = _fields(pool.inputs, place)[:MOST_FIELDS]
-        return card
+            preview.fields = _fields(pool.inputs, place)[:MOST_FIELDS]
+        return preview
 
-    def slice(self, card: Preview, index: int) -> bytes:
-        """As a PNG file."""
-        if not 0 <= index < (card.slices or 0):
+    def slice(self, preview: Preview, index: int) -> bytes:
+        """Return one slice of a volume as a PNG file."""
+        if not 0 <= index < (preview.slices or 0):
             raise InputError("The sample has no such slice.")
-        with safetensors.safe_open(self.file(card.ticket, ".safetensors"), "np") as file:
+        with safetensors.safe_open(self.file(preview.ticket, ".safetensors"), "np") as file:
             return _png(Image.fromarray(file.get_slice("slices")[index : index + 1][0]))
 
-    def suggest(self, card: Preview, guess: Array, schema: Schema) -> None:
+    def suggest(self, preview: Preview, guess: Array, schema: Schema) -> None:
         if schema.task == "segmentation":
-            store.write_arrays(self.file(card.ticket, ".guess.safetensors"), {"mask": guess.astype(np.uint8)})
-            card.outline = True
+            store.write_arrays(
+                self.file(preview.ticket, ".guess.safetensors"), {"mask": guess.astype(np.uint8)}
+            )
+            preview.outline = True
         else:
-            card.guess = coding_for(schema).text(guess)
+            preview.guess = coding_for(schema).text(guess)
 
-    def outline(self, card: Preview) -> Array:
-        mask = store.read_arrays(self.file(card.ticket, ".guess.safetensors"))[0]["mask"]
-        return whole.enlarged(mask, card.grid)
+    def outline(self, preview: Preview) -> Array:
+        mask = store.read_arrays(self.file(preview.ticket, ".guess.safetensors"))[0]["mask"]
+        return whole.enlarged(mask, preview.grid)
 
     def erase(self, tickets: Container[str]) -> None:
-        for cycle, deck in self.decks():
-            if len(kept := [card for card in deck.cards if card.ticket not in tickets]) < len(deck.cards):
-                self.save(cycle, deck.model_copy(update={"cards": kept}))
+        for cycle, batch in self.by_cycle():
+            if len(kept := [preview for preview in batch.cards if preview.ticket not in tickets]) < len(
+                batch.cards
+            ):
+                self.save(cycle, batch.model_copy(update={"cards": kept}))
         for file in self.folder.glob("*.*"):
             if file.name.partition(".")[0] in tickets:
                 file.unlink()
@@ -136,7 +147,7 @@ def _png(picture: Image.Image) -> bytes:
 
 
 def _slices(path: str, window: Levels | None) -> Array:
-    """A volume's first channel, at its own size unless that would burden a browser."""
+    """A volume's first channel, at full size unless that would burden a browser."""
     if files.kind(path) == files.VOLUMES:
         slices = volumes.read_channels(path, window)[0]
     elif (numbers := (found := images.read(path, window=window)).numbers) is not None:
@@ -148,7 +159,7 @@ def _slices(path: str, window: Levels | None) -> Array:
 
 
 def _original(path: str, sample: str, window: Levels | None) -> Image.Image:
-    """At its own size, and turned as the model sees it. None of the file's metadata comes along."""
+    """The image at full size, and turned as the model sees it. None of the file's metadata comes along."""
     if files.kind(path) == files.VOLUMES:
         return Image.fromarray(volumes.read_channels(path, window)[0][slice_of(sample)])
     found = images.read(path, window=window)

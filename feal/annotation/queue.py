@@ -1,22 +1,24 @@
-"""The files that a site hands to its annotators."""
+"""A site's queue is a folder of files. The site writes its questions there, and people add their answers."""
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from feal.annotation import label_studio
-from feal.annotation.readers import Agreement
-from feal.annotation.sheets import Sheet
-from feal.annotation.statement import REVIEW
+from feal.annotation import label_studio, spreadsheet
+from feal.annotation.answers import REVIEW, Agreement, Submission
+from feal.annotation.spreadsheet import Spreadsheet
+from feal.data import files
+from feal.errors import InputError
 from feal.schema import Schema
 from feal.storage import outputs, records, store
 
-PROBLEMS, READERS = "problems.txt", "readers.json"
+PROBLEMS, READERS, MASKS = "problems.txt", "readers.json", "masks"
+_OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
 
 _README = """\
 This folder is the queue of samples to annotate.
@@ -71,15 +73,15 @@ class Dispute(NamedTuple):
     ticket: str
 
 
-class Readers(BaseModel):
-    """What the run last made of second readings."""
+class Review(BaseModel):
+    """The run's last comparison of second readings: how far readers agree, and where they do not."""
 
     agreement: Agreement = Agreement()
     disputes: dict[str, str] = Field(default_factory=dict)
     """By ticket, who said what."""
 
     @classmethod
-    def of(cls, site: Path) -> "Readers":
+    def of(cls, site: Path) -> "Review":
         file = site / READERS
         return records.parse(cls, store.read_json(file), file) if file.exists() else cls()
 
@@ -94,7 +96,7 @@ def tables(folder: Path) -> list[Path]:
 
 
 def explain(folder: Path, schema: Schema, skip: str, example: str | None) -> None:
-    """The instructions. They are written again only once they lack a class."""
+    """Write the instructions. They are written again only once they lack a class."""
     texts = {
         "README.txt": _readme(schema, skip),
         "label-studio.xml": label_studio.configuration(schema, label_studio.medium(example), skip),
@@ -126,9 +128,9 @@ def write_tasks(file: Path, tasks: list[dict[str, Any]]) -> None:
 def show_rows(folder: Path, cycles: Collection[int], row_of: Callable[[str, str], str | None]) -> None:
     """Say where each open sample now stands in a table without ids. `row_of` takes a ticket and an id."""
     for file in *(table_file(folder, cycle) for cycle in cycles), folder / REVIEW:
-        if file.exists() and (sheet := Sheet.read(file)):
+        if file.exists() and (sheet := Spreadsheet.read(file)):
             cells = sheet.cells("ticket", "id", "row")
-            now = {line: row for line, own in cells.items() if (row := row_of(*own[:2]))}
+            now = {line: row for line, (mark, sample, _) in cells.items() if (row := row_of(mark, sample))}
             if any(row != (cells[line][2] or cells[line][1]) for line, row in now.items()):
                 sheet.put("row", now)
     for file in (folder / f"cycle-{cycle}.tasks.json" for cycle in cycles):
@@ -140,44 +142,74 @@ def show_rows(folder: Path, cycles: Collection[int], row_of: Callable[[str, str]
             write_tasks(file, tasks)
 
 
-def review(site: Path, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
-    """`keep_list` leaves a list alone whose answers have not all been read."""
-    file, earlier = site / "queue" / REVIEW, Readers.of(site)
+def post_review(site: Path, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
+    """Write the list of disputes. `keep_list` leaves a list alone whose answers have not all been read."""
+    file, earlier = site / "queue" / REVIEW, Review.of(site)
     if not keep_list and file.exists() and not _is_untouched(file, earlier):
         outputs.set_aside(file)
     if disputes or agreement.samples or (site / READERS).exists():
         readings = {dispute.ticket: dispute.readings for dispute in disputes}
-        _save(site, Readers(agreement=agreement, disputes=readings))
+        _save(site, Review(agreement=agreement, disputes=readings))
     if disputes and not keep_list:
         store.write_csv(file, Dispute._fields, disputes)
     elif not keep_list:
         file.unlink(missing_ok=True)
 
 
-def _is_untouched(file: Path, readers: Readers) -> bool:
-    if not (sheet := Sheet.read(file)) or set(sheet.table.header) - {"row"} != set(Dispute._fields):
+def _is_untouched(file: Path, review: Review) -> bool:
+    if not (sheet := Spreadsheet.read(file)) or set(sheet.table.header) - {"row"} != set(Dispute._fields):
         return False
     rows = sheet.cells("ticket", "label", "readings").values()
-    return all(not label and readers.disputes.get(ticket) == said for ticket, label, said in rows)
+    return all(not label and review.disputes.get(ticket) == said for ticket, label, said in rows)
 
 
 def forget_disputes(site: Path, tickets: Collection[str]) -> None:
-    if (readers := Readers.of(site)).disputes.keys() & tickets:
-        readers.disputes = {t: said for t, said in readers.disputes.items() if t not in tickets}
-        _save(site, readers)
+    if (review := Review.of(site)).disputes.keys() & tickets:
+        review.disputes = {t: said for t, said in review.disputes.items() if t not in tickets}
+        _save(site, review)
 
 
-def _save(site: Path, readers: Readers) -> None:
-    store.write_json(site / READERS, readers.model_dump(mode="json"))
+def _save(site: Path, review: Review) -> None:
+    store.write_json(site / READERS, review.model_dump(mode="json"))
 
 
-def report(folder: Path, problems: list[str]) -> None:
+def post_problems(folder: Path, problems: list[str]) -> None:
     if problems:
         # A cell may hold a line break or a terminal's escape code, and these lines are printed.
         lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in problem) for problem in problems)
         store.write_bytes(folder / PROBLEMS, "".join(f"{line}\n" for line in lines).encode())
     else:
         (folder / PROBLEMS).unlink(missing_ok=True)
+
+
+def answer_files(folder: Path) -> list[Path]:
+    """Answers may be in tables, in JSON files, or in a queue that a spreadsheet saved as text."""
+    if not folder.is_dir():
+        return []
+    return [
+        path
+        for path in files.children(folder)
+        if files.has_suffix(path, (*files.TABLES, *_OTHER_SPREADSHEETS, ".json")) or path.match("cycle-*.txt")
+    ]
+
+
+def read(path: Path, skip: str, schema: Schema) -> list[Submission]:
+    """Read every answer in a file."""
+    if files.has_suffix(path, _OTHER_SPREADSHEETS):
+        raise InputError(f"{path} cannot be read. Save it as .csv or .xlsx, and remove this file.")
+    if files.has_suffix(path, (".json",)):
+        return list(label_studio.submissions(path, skip, schema))
+    return list(spreadsheet.submissions(path, skip))
+
+
+def named_masks(folder: Path, tickets: Container[str]) -> list[Submission]:
+    """A file in `masks/` that is named after a ticket answers it."""
+    found = files.children(folder / MASKS) if (folder / MASKS).is_dir() else []
+    return [
+        Submission(MASKS, str(path), ticket, "", f"{MASKS}/{path.name}")
+        for path in found
+        if (ticket := files.stem(path.name).lower()) in tickets
+    ]
 
 
 def _readme(schema: Schema, skip: str) -> str:

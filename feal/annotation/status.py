@@ -1,15 +1,13 @@
-"""Where a site's annotation stands, from its folder alone."""
+"""A site's folder alone tells how far its labelling has come."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from feal.annotation.answer_store import AnswerStore
-from feal.annotation.answer_store import PageAnswer
-from feal.annotation.previews import Preview
-from feal.annotation.previews import PreviewStore
+from feal.annotation.answer_store import AnswerStore, PageAnswer
 from feal.annotation.ledger import Entry, Ledger
-from feal.annotation.queue import Readers
+from feal.annotation.previews import Preview, PreviewStore
+from feal.annotation.queue import Review
 from feal.errors import InputError, did_you_mean
 from feal.schema import Schema, name_key
 from feal.storage import records, store
@@ -17,7 +15,7 @@ from feal.storage.records import RunFolder
 
 
 def site_folders(folder: Path, site: str | None = None) -> dict[str, Path]:
-    """Those that are at hand: all of a simulation's, or the one that a real centre's folder is."""
+    """Find the sites' folders: all of a simulation's, or the one that a real centre's folder is."""
     run = RunFolder(folder)
     if run.run_file.is_file():
         found = {
@@ -35,7 +33,7 @@ def site_folders(folder: Path, site: str | None = None) -> dict[str, Path]:
 
 @dataclass(frozen=True)
 class AnnotationStatus:
-    """It reads each file once, so make another to see newer answers."""
+    """A snapshot of a site's labelling progress."""
 
     folder: Path
 
@@ -49,32 +47,38 @@ class AnnotationStatus:
         return {entry.id: entry for entry in ledger.entries(ledger.latest_cycle())}
 
     @cached_property
-    def given(self) -> list[PageAnswer]:
+    def page_answers(self) -> list[PageAnswer]:
         return AnswerStore(self.folder / "queue").latest()
 
     @cached_property
-    def readers(self) -> Readers:
-        return Readers.of(self.folder)
+    def review(self) -> Review:
+        return Review.of(self.folder)
 
     @cached_property
-    def cards(self) -> dict[str, Preview]:
-        """By ticket: the latest batch, and earlier samples that are open or disputed."""
+    def previews(self) -> dict[str, Preview]:
+        """The latest batch, and earlier samples that are open or disputed, by ticket."""
         latest = max((entry.cycle for entry in self.entries.values()), default=0)
         return {
-            card.ticket: card
-            for cycle, deck in PreviewStore(self.folder).decks()
-            for card in deck.cards
-            if (entry := self.entries.get(card.id))
-            and (cycle == latest or not entry.answered or card.ticket in self.readers.disputes)
+            preview.ticket: preview
+            for cycle, batch in PreviewStore(self.folder).by_cycle()
+            for preview in batch.cards
+            if (entry := self.entries.get(preview.id))
+            and (cycle == latest or not entry.answered or preview.ticket in self.review.disputes)
         }
 
     @property
     def unanswered(self) -> set[str]:
         """The ids with no answer in the ledger or from the browser. Only a run reads the queue's files."""
-        heard = {self.cards[given.ticket].id for given in self.given if given.ticket in self.cards}
-        return {entry.id for entry in self.entries.values() if not entry.answered} - heard
+        on_page = {
+            self.previews[given.ticket].id for given in self.page_answers if given.ticket in self.previews
+        }
+        return {entry.id for entry in self.entries.values() if not entry.answered} - on_page
 
     @property
     def to_review(self) -> set[str]:
-        """Tickets."""
-        return self.readers.disputes.keys() - {given.ticket for given in self.given if given.settles}
+        """The tickets of the disputes that nobody has settled on the page."""
+        return self.review.disputes.keys() - {given.ticket for given in self.page_answers if given.settles}
+
+    @property
+    def readers(self) -> Review:
+        return self.review

@@ -12,12 +12,12 @@ from feal.assembly.idle import Facts, idle, refusal
 from feal.benchmark.plan import DATA, NO_STRATEGY, Cell, Plan, Trial
 from feal.config import DataConfig, Experiment
 from feal.config.changes import differences, plugin_digests
-from feal.server import opening
 from feal.engines.checks import facts_of, ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
 from feal.report.metrics import Metric
 from feal.report.results import Run, require_control
+from feal.server import opening
 from feal.site import simulated_sites
 from feal.storage.records import CEILING, RunFolder, RunRecord, SkippedCell, TrialRecord
 

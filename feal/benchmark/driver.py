@@ -9,9 +9,9 @@ from feal.benchmark.checks import Checks
 from feal.benchmark.plan import Plan, Trial
 from feal.benchmark.schedule import Schedule
 from feal.benchmark.workers import InProcess, Resources, Workers
-from feal.server import opening
 from feal.errors import FealError
 from feal.progress import Event, Progress
+from feal.server import opening
 from feal.storage import store
 from feal.storage.records import BenchmarkRecord
 

@@ -1,4 +1,4 @@
-"""What the page shows of a site's queue, and what it may write there."""
+"""The page shows a site's queue to one annotator, and checks each answer before it is saved."""
 
 import math
 from pathlib import Path
@@ -7,10 +7,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, Field, StringConstraints
 
-from feal.annotation.answer_store import AnswerStore
-from feal.annotation.answer_store import PageAnswer
-from feal.annotation.previews import MOST_VOXELS
-from feal.annotation.previews import Preview
+from feal.annotation.answer_store import AnswerStore, PageAnswer
+from feal.annotation.previews import MOST_VOXELS, Preview
 from feal.annotation.status import AnnotationStatus
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -20,6 +18,8 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 
 
 class Item(BaseModel):
+    """One sample in the page's list."""
+
     ticket: str
     id: str
     done: bool
@@ -27,11 +27,13 @@ class Item(BaseModel):
     mine: bool
     label: str | None
     has_mask: bool
-    """The last two are this annotator's own answer. Those of others are not shown, unless they disagree."""
+    """The last two are this annotator's answer. Those of others are not shown, unless they disagree."""
     readings: str | None
 
 
 class Overview(BaseModel):
+    """A site's queue, and the form that its answers take."""
+
     classes: list[str]
     masks: bool
     several: bool
@@ -39,75 +41,77 @@ class Overview(BaseModel):
     items: list[Item]
 
 
-class Reply(BaseModel):
-    """With neither a label nor a mask, it is a skip."""
+class PostedAnswer(BaseModel):
+    """An answer as the browser sends it. With neither a label nor a mask, it is a skip."""
 
     annotator: Name
     label: str | None = None
     mask: (
         list[tuple[Annotated[int, Field(ge=0, le=255)], Annotated[int, Field(ge=1, le=MOST_VOXELS)]]] | None
     ) = None
-    """The card's pixels in order, as runs of a class and a length."""
+    """The preview's pixels in order, as runs of a class and a length."""
 
 
 class QueueView:
-    """For one request."""
+    """A snapshot of a site's queue, which serves one request."""
 
     def __init__(self, folder: Path) -> None:
-        self._standing, self._book = AnnotationStatus(folder), AnswerStore(folder / "queue")
+        self._status, self._answers = AnnotationStatus(folder), AnswerStore(folder / "queue")
 
     def overview(self, annotator: str) -> Overview:
-        standing, items = self._standing, []
-        unanswered, to_review, mine = standing.unanswered, standing.to_review, self._mine(annotator)
-        for ticket, card in standing.cards.items():
-            own, done = mine.get(ticket), card.id not in unanswered and ticket not in to_review
+        status, items = self._status, []
+        unanswered, to_review, mine = status.unanswered, status.to_review, self._mine(annotator)
+        for ticket, preview in status.previews.items():
+            answer, done = mine.get(ticket), preview.id not in unanswered and ticket not in to_review
             items.append(
                 Item(
                     ticket=ticket,
-                    id=card.id,
+                    id=preview.id,
                     done=done,
-                    mine=own is not None,
-                    label=own.label if own else None,
-                    has_mask=bool(own and own.has_mask),
-                    readings=standing.readers.disputes.get(ticket),
+                    mine=answer is not None,
+                    label=answer.label if answer else None,
+                    has_mask=bool(answer and answer.has_mask),
+                    readings=status.review.disputes.get(ticket),
                 )
             )
-        schema = standing.schema
+        schema = status.schema
         return Overview(
             classes=schema.classes, masks=self._draws, several=schema.task == "multilabel", items=items
         )
 
-    def card(self, ticket: str) -> Preview:
-        if ticket not in self._standing.cards:
+    def preview(self, ticket: str) -> Preview:
+        if ticket not in self._status.previews:
             raise InputError("That sample is not in the queue. Reload the page.")
-        return self._standing.cards[ticket]
+        return self._status.previews[ticket]
 
-    def own_mask(self, ticket: str, annotator: str) -> Array | None:
-        own = self._mine(annotator).get(self.card(ticket).ticket)
-        return self._book.mask(own) if own and own.has_mask else None
+    def saved_mask(self, ticket: str, annotator: str) -> Array | None:
+        answer = self._mine(annotator).get(self.preview(ticket).ticket)
+        return self._answers.mask(answer) if answer and answer.has_mask else None
 
-    def answer(self, ticket: str, reply: Reply) -> None:
-        card, coding = self.card(ticket), coding_for(self._standing.schema)
-        if reply.label is not None and (
-            self._draws or coding.text(coding.target(reply.label)) != reply.label
+    def answer(self, ticket: str, posted: PostedAnswer) -> None:
+        preview, coding = self.preview(ticket), coding_for(self._status.schema)
+        if posted.label is not None and (
+            self._draws or coding.text(coding.target(posted.label)) != posted.label
         ):
-            raise InputError(f"'{reply.label[:60]}' is not an answer here.")
-        mask = None if reply.mask is None else self._mask(card, reply.mask)
-        self._book.add(ticket, reply.annotator, reply.label, mask, ticket in self._standing.readers.disputes)
+            raise InputError(f"'{posted.label[:60]}' is not an answer here.")
+        mask = None if posted.mask is None else self._mask(preview, posted.mask)
+        self._answers.add(
+            ticket, posted.annotator, posted.label, mask, ticket in self._status.review.disputes
+        )
 
     @property
     def _draws(self) -> bool:
-        return self._standing.schema.task == "segmentation"
+        return self._status.schema.task == "segmentation"
 
-    def _mask(self, card: Preview, runs: list[tuple[int, int]]) -> Array:
+    def _mask(self, preview: Preview, runs: list[tuple[int, int]]) -> Array:
         indices, lengths = np.array(runs, np.int64).reshape(-1, 2).T
-        fits = self._draws and lengths.sum() == math.prod(card.grid)
-        if not fits or indices.max() >= len(self._standing.schema.classes):
+        fits = self._draws and lengths.sum() == math.prod(preview.grid)
+        if not fits or indices.max() >= len(self._status.schema.classes):
             raise InputError("That mask does not fit the sample.")
-        return np.repeat(indices.astype(np.uint8), lengths).reshape(card.grid)
+        return np.repeat(indices.astype(np.uint8), lengths).reshape(preview.grid)
 
     def _mine(self, annotator: str) -> dict[str, PageAnswer]:
         """Of a disputed sample, only a verdict counts."""
-        disputes = self._standing.readers.disputes
-        own = (given for given in self._standing.given if given.annotator == annotator.strip())
-        return {given.ticket: given for given in own if given.settles or given.ticket not in disputes}
+        disputes = self._status.review.disputes
+        answer = (given for given in self._status.page_answers if given.annotator == annotator.strip())
+        return {given.ticket: given for given in answer if given.settles or given.ticket not in disputes}

@@ -10,17 +10,13 @@ import uvicorn
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 
-from feal.annotation.previews import Preview
-from feal.annotation.previews import PreviewStore
-from feal.annotation.status import AnnotationStatus
-from feal.annotation.status import site_folders
-from feal.web.queue_view import QueueView
-from feal.web.queue_view import Overview
-from feal.web.queue_view import Reply
-from feal.web.runner import Runner
+from feal.annotation.previews import Preview, PreviewStore
+from feal.annotation.status import AnnotationStatus, site_folders
 from feal.errors import FealError, InputError
 from feal.report import status
 from feal.storage import store
+from feal.web.queue_view import Overview, PostedAnswer, QueueView
+from feal.web.runner import Runner
 
 HERE = Path(__file__).parent
 PAGE = {
@@ -48,7 +44,10 @@ def serve(folder: Path, site: str | None, port: int, annotator: str, say: Callab
         raise InputError(f"{folder} holds no site's queue. At a real centre, name its STATE/runs/NAME.")
     if not any((path / "queue").is_dir() for path in sites.values()):
         raise InputError(f'{folder} has no queue. Only a run with query.oracle = "human" asks people.')
-    if any(own.unanswered - {c.id for c in own.cards.values()} for own in map(AnnotationStatus, sites.values())):
+    if any(
+        now.unanswered - {p.id for p in now.previews.values()}
+        for now in map(AnnotationStatus, sites.values())
+    ):
         if not runner.able or runner.runs_own_code:
             raise InputError("This queue was written by an earlier feal. Run the study's command once more.")
         say("Preparing the queue's samples.")
@@ -141,15 +140,15 @@ def _queues(folders: list[Path]) -> APIRouter:
         return QueueView(folder_of(site)).overview(annotator)
 
     @router.get("/samples/{ticket}")
-    def card(site: int, ticket: str) -> Preview:
-        return QueueView(folder_of(site)).card(ticket)
+    def preview(site: int, ticket: str) -> Preview:
+        return QueueView(folder_of(site)).preview(ticket)
 
     @router.post("/samples/{ticket}")
-    def answer(site: int, ticket: str, reply: Reply) -> Overview:
+    def answer(site: int, ticket: str, posted: PostedAnswer) -> Overview:
         # An erasure takes this lock too, so an answer is either erased with its sample or refused.
         with store.exclusive(folder_of(site) / "queue", wait=-1):
-            QueueView(folder_of(site)).answer(ticket, reply)
-        return queue(site, reply.annotator)
+            QueueView(folder_of(site)).answer(ticket, posted)
+        return queue(site, posted.annotator)
 
     @router.get("/samples/{ticket}/picture")
     def picture(site: int, ticket: str) -> Response:
@@ -157,22 +156,24 @@ def _queues(folders: list[Path]) -> APIRouter:
 
     @router.get("/samples/{ticket}/slices/{index}")
     def one_slice(site: int, ticket: str, index: int) -> Response:
-        return Response(PreviewStore(folder_of(site)).slice(card(site, ticket), index), media_type="image/png")
+        return Response(
+            PreviewStore(folder_of(site)).slice(preview(site, ticket), index), media_type="image/png"
+        )
 
     @router.get("/samples/{ticket}/sound")
     def sound(site: int, ticket: str) -> Response:
         return media(site, ticket, ".wav", "audio/wav")
 
     def media(site: int, ticket: str, suffix: str, kind: str) -> Response:
-        file = PreviewStore(folder_of(site)).file(card(site, ticket).ticket, suffix)
+        file = PreviewStore(folder_of(site)).file(preview(site, ticket).ticket, suffix)
         return FileResponse(file, media_type=kind) if file.is_file() else Response(status_code=404)
 
     @router.get("/samples/{ticket}/mask")
     def mask(site: int, ticket: str, annotator: str) -> Response:
-        """What the brush starts from: the annotator's own mask, or the model's, or nothing."""
-        desk = QueueView(folder_of(site))
-        if (start := desk.own_mask(ticket, annotator)) is None and desk.card(ticket).outline:
-            start = PreviewStore(folder_of(site)).outline(desk.card(ticket))
+        """What the brush starts from: the annotator's saved mask, or the model's, or nothing."""
+        view = QueueView(folder_of(site))
+        if (start := view.saved_mask(ticket, annotator)) is None and view.preview(ticket).outline:
+            start = PreviewStore(folder_of(site)).outline(view.preview(ticket))
         return Response(b"" if start is None else start.tobytes(), media_type="application/octet-stream")
 
     return router

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feal.annotation import roles
+from feal.annotation.labels import assign_roles
 from feal.annotation.ledger import TRAIN, VALIDATION, Ledger
 
 BATCHES = st.lists(st.lists(st.integers(0, 7), max_size=12), min_size=1, max_size=4)
@@ -20,7 +20,7 @@ def cycles(batches, share, restart=True):
     groups, assigned = [], []
     for cycle, batch in enumerate(batches):
         groups = [*groups, *batch]
-        assigned = roles.assign(np.array(groups, int), assigned, share, np.random.default_rng(cycle), restart)
+        assigned = assign_roles(np.array(groups, int), assigned, share, np.random.default_rng(cycle), restart)
         yield list(zip(groups, assigned, strict=True))
 
 
@@ -54,7 +54,7 @@ def test_validation_keeps_its_share_across_small_batches():
 
 def test_a_held_out_group_that_outgrows_the_share_gives_way_to_new_groups_before_trained_ones():
     groups = np.array([0, 1, 2, 3, 0, 0, 4, 4])
-    assigned = roles.assign(groups, [VALIDATION, TRAIN, TRAIN, TRAIN], 0.25, np.random.default_rng(0), True)
+    assigned = assign_roles(groups, [VALIDATION, TRAIN, TRAIN, TRAIN], 0.25, np.random.default_rng(0), True)
     assert assigned == [TRAIN] * 6 + [VALIDATION] * 2
 
 

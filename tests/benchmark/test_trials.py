@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from feal import benchmark, engines
-from feal.training.rounds import FederatedTraining
 from feal.benchmark import folders, remote
 from feal.errors import FealError, InputError
 from feal.progress import silent
 from feal.storage import records, store
 from feal.storage.records import RunFolder
+from feal.training.rounds import FederatedTraining
 
 
 @pytest.fixture
@@ -160,7 +160,9 @@ def test_a_worker_needs_no_plugin_file_but_the_same_data(study):
     study.run(study.plugin)
     (trial,) = benchmark.Plan.parse(study.experiment(), study.plugin, 1, [], False).trials()
     here, there = RunFolder(study.folder / "out" / trial.folder), RunFolder(study.folder / "there")
-    parcel = remote.TrialPayload.of(trial, there.path, {n: s.fingerprint for n, s in here.run().sites.items()})
+    parcel = remote.TrialPayload.of(
+        trial, there.path, {n: s.fingerprint for n, s in here.run().sites.items()}
+    )
     code = (study.folder / "own.py").rename(study.folder / "away")
     *on_the_way, (files, _, error) = remote.perform(parcel)
     assert [sum(name.startswith("cycles/") for name in own.files) for own in on_the_way] == [1, 2]

@@ -5,11 +5,11 @@ import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 
-from feal.evaluation.scoring import Evaluate
 from feal.engines.flower import wire
 from feal.engines.flower.relay import Ending, SimulationBroken
 from feal.engines.flower.simulation import federation
 from feal.errors import FealError, InputError, WaitingForLabels
+from feal.evaluation.scoring import Evaluate
 from feal.federation.messages import Computed, Failure
 
 

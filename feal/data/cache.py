@@ -146,7 +146,7 @@ class Writer:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     arrays: Arrays
     facts: dict[str, Any]
 
@@ -156,7 +156,7 @@ def slot(subject: object) -> Path:
     return (_scratch.get() or root()) / "decoded" / digest(DECODING, subject)
 
 
-def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> Entry:
+def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> CacheEntry:
     """What `build` wrote and returned for `subject`. A new `version` of a subject replaces the old."""
     folder = slot(subject)
     if apart := _provisional.get():
@@ -191,10 +191,10 @@ def _build(folder: Path, build: Callable[[Writer], dict[str, Any]]) -> None:
     store.write_bytes(folder / "entry.json", json.dumps(content).encode())
 
 
-def _open(folder: Path) -> Entry:
+def _open(folder: Path) -> CacheEntry:
     content = store.read_json(folder / "entry.json")
     arrays = {
         name: np.asarray(np.memmap(folder / name, np.dtype(dtype), "r", shape=tuple(shape)))
         for name, (dtype, shape) in content["layout"].items()
     }
-    return Entry(arrays, content["facts"])
+    return CacheEntry(arrays, content["facts"])

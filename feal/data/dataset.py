@@ -4,24 +4,28 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.cache import Entry
-from feal.data.derived import Derived
-from feal.data.inputs import Features, Inputs, Pictures
-from feal.data.media.intensity import Scale
-from feal.data.media.masks import Legend, Mask
-from feal.data.media.survey import Survey
+from feal.data.cache import CacheEntry
+from feal.data.inputs import Features
+from feal.data.inputs import Inputs
+from feal.data.inputs import Pictures
+from feal.data.media.intensity import IntensityScale
+from feal.data.media.masks import Legend
+from feal.data.media.masks import Mask
+from feal.data.media.survey import ImageSurvey
 from feal.data.samples import Samples
-from feal.data.splitting import duplicates
+from feal.data import duplicates
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Encoded, Modality, Schema, TaskName
+from feal.schema.geometry import GEOMETRIES, Geometry, Slice, Volume
+from feal.schema import Levels, Modality, Schema, TaskName
 
 OnProgress = Callable[[int, int], None]
 SPLIT_WORDS = {
@@ -56,8 +60,24 @@ def where(table: pd.DataFrame, place: int) -> str:
     return f"{sample['file']}, row {sample['row']}" if "row" in table else f"Sample '{sample['id']}'"
 
 
+class Derived(BaseModel):
+    """A study keeps what was derived from its data as a whole, so that new samples change nothing."""
+
+    model_config = ConfigDict(frozen=True)
+
+    task: TaskName
+    shape: tuple[int, ...] = ()
+    """The shape in which images, volumes or signals are stored."""
+    intensity: Levels | None = None
+    categorical: tuple[str, ...] = ()
+    """The columns of a table that hold text."""
+    decimal: Literal["auto", ".", ","] = "auto"
+    guesses: dict[str, bool] = Field(default_factory=dict)
+    """As `Dataset.guesses`."""
+
+
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a reader is asked for. With `like`, it reads new input for a model of that schema."""
 
     config: DataConfig
@@ -72,7 +92,7 @@ class Request:
     """What the study that the data belongs to has settled already."""
 
     @classmethod
-    def of(cls, config: DataConfig, on_progress: OnProgress | None) -> "Request":
+    def of(cls, config: DataConfig, on_progress: OnProgress | None) -> "ReadRequest":
         columns = config.label if isinstance(config.label, list) else []
         if columns and config.task not in ("auto", "multilabel"):
             raise InputError(
@@ -86,18 +106,20 @@ class Request:
         return cls(plain, on_progress, multilabel=True, label_columns=columns)
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> IntensityScale:
         given = self.config.intensity
         declared = (given[0], given[1]) if given else None
         settled = self.like or self.derived
-        return Scale(self.config.bit_depth, declared, settled.intensity if settled else None)
+        return IntensityScale(self.config.bit_depth, declared, settled.intensity if settled else None)
 
     @property
-    def model_input(self) -> Encoded | None:
-        """What the model takes, or its frozen backbone."""
-        if self.like is None:
-            return None
-        return self.like.encoded or Encoded(modality=self.like.modality, shape=self.like.shape)
+    def model_input(self) -> Geometry | None:
+        """The layout of the samples that the model takes, if this is new input for one."""
+        return self.like.sample_geometry if self.like else None
+
+    @property
+    def wants_volumes(self) -> bool:
+        return isinstance(self.model_input, Volume) if self.like else self.config.unit == "volume"
 
     def report(self, done: int, total: int) -> None:
         if self.on_progress:
@@ -116,7 +138,7 @@ class Masks:
     ignored: str | None = None
 
     @classmethod
-    def cached(cls, entry: Entry, legend: Legend) -> "Masks":
+    def cached(cls, entry: CacheEntry, legend: Legend) -> "Masks":
         stored = Mask(entry.arrays["masks"], entry.facts["values"])
         digests = entry.arrays["mask_digests"], entry.arrays["value_digests"]
         return cls(stored, *digests, entry.facts["classes"], legend.ignored)
@@ -163,7 +185,7 @@ class Dataset:
     reading: str = ""
     """One line on what was taken for samples, labels, sites and split, and what was left unused. It names
     files and folders, so it is shown where the data is and never sent."""
-    survey: Survey | None = None
+    survey: ImageSurvey | None = None
     """The images as they were before they were resized and scaled."""
     guesses: dict[str, bool] = field(default_factory=dict)
     """What the labels as a whole seem to imply. A study's first guess holds, so add with `setdefault`."""
@@ -187,6 +209,12 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return self.inputs.shape
 
+    @property
+    def geometry(self) -> Geometry:
+        """The layout of the samples themselves, before any frozen backbone."""
+        inputs = self.shown or self.inputs
+        return (Slice if "volume" in self.table else GEOMETRIES[inputs.modality])(inputs.shape)
+
     @cached_property
     def rows(self) -> Array:
         return np.asarray(self.table.index)
@@ -201,12 +229,12 @@ class Dataset:
     @property
     def has_only_bytes(self) -> bool:
         """Whether all images came with 8 bits, so that no intensity scale applies to them."""
-        if (self.shown or self.inputs).modality not in ("image", "volume"):
+        if not self.geometry.has_pixels:
             return False
         if self.survey and any(case.channels for case in self.survey.cases):
             return False
         paths = filter(None, pd.unique(self.column("path")))
-        return not any(files.kind(path) == files.VOLUMES or files.is_dicom(path) for path in paths)
+        return not any(files.is_volume(path) or files.is_dicom(path) for path in paths)
 
     @cached_property
     def groups(self) -> Array:
@@ -255,7 +283,7 @@ class Dataset:
         return np.asarray(pd.factorize(csgraph.connected_components(graph, directed=False)[1])[0], np.int64)
 
     def samples(self, places: Array, ids: Array) -> Samples:
-        numbered = pd.factorize(self.column("volume")[places])[0] if "volume" in self.table else None
+        scans = self.column("volume")[places] if isinstance(self.geometry, Slice) else places
         return Samples(
             inputs=self.inputs,
             shown=self.inputs if isinstance(self.inputs, Pictures) else self.shown,
@@ -263,7 +291,8 @@ class Dataset:
             names=ids,
             files=self.column("path")[places],
             groups=np.asarray(pd.factorize(self.units[places])[0], np.int64),
-            volumes=numbered,
+            scans=pd.factorize(scans)[0],
+            geometry=self.geometry,
         )
 
     def unique_ids(self, places: Array) -> Array:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Dataset, OnProgress
-from feal.data.inputs import Features, Pictures
+from feal.data.dataset import Dataset
+from feal.data.dataset import OnProgress
+from feal.data.inputs import Features
+from feal.data.inputs import Pictures
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Encoded
@@ -34,7 +36,7 @@ class Embedded(Features):
     """The features of the images as they are, whichever views `values` averages."""
 
 
-class Encoder(Protocol):
+class FrozenBackbone(Protocol):
     @property
     def key(self) -> str:
         """Changes whenever the features would."""
@@ -60,7 +62,7 @@ def views_of(setting: str, shape: tuple[int, ...]) -> list[str]:
 
 def embedded(
     dataset: Dataset,
-    encoder: Encoder,
+    encoder: FrozenBackbone,
     settings: Sequence[str] = ("none",),
     on_progress: OnProgress | None = None,
     erased: Sequence[int] = (),
@@ -111,7 +113,7 @@ def embedded(
     return replace(dataset, inputs=inputs, shown=pictures)
 
 
-def _batch(pictures: Pictures, start: int, size: int, view: str, encoder: Encoder) -> Array:
+def _batch(pictures: Pictures, start: int, size: int, view: str, encoder: FrozenBackbone) -> Array:
     import torch
 
     count = len(pictures.values)

@@ -44,6 +44,10 @@ def kind(name: str) -> tuple[str, ...]:
     return next((suffixes for suffixes in (VOLUMES, AUDIO) if has_suffix(name, suffixes)), IMAGES)
 
 
+def is_volume(name: str) -> bool:
+    return kind(name) == VOLUMES
+
+
 def has_part(name: str, part: str) -> bool:
     """Whether a path holds `part`, not run together with more letters: `t1` is not in `t1ce`."""
     return bool(re.search(rf"(?i)(?<![a-z]){re.escape(part.strip('/'))}(?![a-z])", name))

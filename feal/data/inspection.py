@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feal.config.data import DataConfig
-from feal.data import label_sets
+from feal.data.labels import multilabel
 from feal.data.dataset import Dataset
 from feal.data.samples import Truth
 from feal.data.splitting.site_data import class_names
@@ -45,7 +45,7 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
 
 def _class_counts(dataset: Dataset, truth: Truth, classes: list[str]) -> Counter[str]:
     if dataset.multilabel:
-        return Counter({name: len(own) for name, own in label_sets.members(truth.names, classes).items()})
+        return Counter({name: len(own) for name, own in multilabel.members(truth.names, classes).items()})
     if not dataset.masks:
         return Counter(truth.names.tolist())
     shown = (np.bincount(dataset.masks.at(row).ravel()) for row in truth.rows[truth.names != ""])

@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import MAX_SITES, DataConfig
-from feal.data import feature_checks, label_sets, label_texts, layouts, patients, reading
-from feal.data.dataset import SPLIT_WORDS, Dataset, OnProgress, Request, where
-from feal.data.derived import Derived
+from feal.data.tables import checks
+from feal.data.labels import multilabel
+from feal.data.labels import notations
+from feal.data import layouts
+from feal.data import patients
+from feal.data import provenance
+from feal.data.dataset import SPLIT_WORDS
+from feal.data.dataset import Dataset
+from feal.data.dataset import OnProgress
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import where
+from feal.data.dataset import Derived
 from feal.data.inputs import Features
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
@@ -20,23 +29,23 @@ def load(
     config: DataConfig, on_progress: OnProgress | None = None, derived: Derived | None = None
 ) -> Dataset:
     """Read `config.source`. `on_progress(done, total)` is called while files are decoded, the first time."""
-    dataset = layouts.read(request := replace(Request.of(config, on_progress), derived=derived))
+    dataset = layouts.read(request := replace(ReadRequest.of(config, on_progress), derived=derived))
     if config.task == "segmentation" and not dataset.masks:
         raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")
     if config.unit == "volume" and dataset.modality != "volume":
-        raise InputError(f"data.unit is volume, but {config.source} holds {reading.KINDS[dataset.modality]}.")
+        raise InputError(f"data.unit is volume, but {config.source} holds {provenance.KINDS[dataset.modality]}.")
     if not len(dataset):
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     _require_columns(dataset.table, request.config)
     listed = _fixed_classes(config)
     dataset = replace(dataset, guesses=dict(derived.guesses) if derived else {})
-    dataset = label_texts.plain(dataset, config, listed)
+    dataset = notations.plain(dataset, config, listed)
     if (
         request.multilabel
         or dataset.multilabel
-        or label_sets.are_meant(dataset.column("label"), config, listed)
+        or multilabel.are_meant(dataset.column("label"), config, listed)
     ):
-        dataset = label_sets.tidied(dataset, config, listed)
+        dataset = multilabel.tidied(dataset, config, listed)
     table, notes, classes = dataset.table.copy(), list(dataset.warnings), listed or dataset.classes
     _tidy_sites(table, config, notes)
     if dataset.multilabel:
@@ -48,10 +57,10 @@ def load(
         found = ", ".join(same[0] for same in dataset.masks.classes)
         raise InputError(f"data.classes names {len(classes)} classes, but the masks hold {found}.")
     if isinstance(dataset.inputs, Features) and dataset.inputs.headers:
-        notes += feature_checks.warnings(dataset.inputs, table)
+        notes += checks.warnings(dataset.inputs, table)
     dataset = patients.grouped(replace(dataset, table=table, warnings=notes, classes=classes), config)
     _require_unique_ids(dataset.table)
-    return replace(dataset, reading=reading.line(dataset, config))
+    return replace(dataset, reading=provenance.line(dataset, config))
 
 
 def _fixed_classes(config: DataConfig) -> list[str] | None:
@@ -132,7 +141,7 @@ def _tidy_labels(
             f"{config.source} has no labels. If that is meant, list the classes in data.classes."
         )
     if config.classes is None and config.task != "classification":
-        notes += filter(None, [label_sets.lists_of_others(names)])
+        notes += filter(None, [multilabel.lists_of_others(names)])
     notes += _near_spellings(names)
     if len(names) > 20 and 2 * len(names) > len(table):
         notes.append(f"There are {len(names)} classes for {len(table)} samples. Check data.label.")

@@ -1,4 +1,4 @@
-"""Samples from outside a run, read as its model takes them."""
+"""This module reads samples from outside a run as its model takes them: files, DataFrames or arrays."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,17 +8,42 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import layouts, reading
-from feal.data.dataset import Dataset, OnProgress, Request
+from feal.data import layouts
+from feal.data import provenance
+from feal.data.dataset import Dataset
+from feal.data.dataset import OnProgress
+from feal.data.dataset import ReadRequest
 from feal.data.inputs import Features
-from feal.data.memory import new_samples
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Column, Schema
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from feal.data import cache
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.layouts import arrays
+from feal.data.layouts import series
+from feal.data.layouts import tabular
+from feal.data.media import images
+from feal.data.memory import pil
+from feal.data.memory import parts
+from feal.data.tables.reader import header_key
+from feal.data.tables.roles import id_columns
+from feal.errors import InputError
+from feal.maths.arrays import Array
+from feal.schema import Schema
 
 NewInput: TypeAlias = str | Path | pd.DataFrame | Array
-_KINDS = reading.KINDS | {"audio": "audio", "table": "rows of features"}
+_KINDS = provenance.KINDS | {"audio": "audio", "table": "rows of features"}
 _CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity"}
+IN_MEMORY = "The input"
+
 
 
 def load_like(
@@ -30,7 +55,7 @@ def load_like(
     names of the columns of ids and files, where the input has them.
     """
     names = [] if schema.encoded else [column.name for column in schema.columns]
-    name = str(source) if isinstance(source, str | Path) else new_samples.NAME
+    name = str(source) if isinstance(source, str | Path) else IN_MEMORY
     settings = DataConfig(
         source=name,
         label="none",
@@ -38,17 +63,17 @@ def load_like(
         features=names or None,
         **config.model_dump(include=_CARRIED_OVER),
     )
-    request = Request(settings, on_progress, schema, {"id": config.id, "path": config.path})
+    request = ReadRequest(settings, on_progress, schema, {"id": config.id, "path": config.path})
     if isinstance(source, str | Path):
         dataset = _without_padding(layouts.read(request))
     else:
-        dataset = new_samples.read(source, request)
+        dataset = _read_in_memory(source, request)
     _require_fit(name, dataset, request, names)
     table = dataset.table.drop(columns=["label", "split", "group"], errors="ignore")
     table["origin"] = dataset.column("site")
     repeats = table.groupby(["origin", "id"], sort=False).cumcount().to_numpy()
     table.loc[repeats > 0, "id"] += np.array([f"#{n + 1}" for n in repeats[repeats > 0]], object)
-    if isinstance(source, pd.DataFrame) and (ids := new_samples.index_ids(source, request)):
+    if isinstance(source, pd.DataFrame) and (ids := _index_ids(source, request)):
         table = table.drop(columns="origin").assign(id=np.array(ids, object))
     notes = list(dataset.warnings)
     if isinstance(features := dataset.inputs, Features):
@@ -66,7 +91,7 @@ def _without_padding(dataset: Dataset) -> Dataset:
     return replace(dataset, table=dataset.table.drop(index=nameless[empty]))
 
 
-def _require_fit(name: str, dataset: Dataset, request: Request, columns: list[str]) -> None:
+def _require_fit(name: str, dataset: Dataset, request: ReadRequest, columns: list[str]) -> None:
     wanted = request.model_input
     assert wanted is not None
     if dataset.modality != wanted.modality:
@@ -97,9 +122,66 @@ def _surprise(features: Features, place: int, rows: Array, column: Column) -> st
     unknown = [i for i in np.argsort(-counts, kind="stable") if words[i] not in column.categories]
     if not unknown:
         return None
-    found = reading.listed([f"'{typed[i][:60]}' ({counts[i]})" for i in unknown])
-    known = reading.listed([f"'{word}'" for word in column.categories])
+    found = provenance.listed([f"'{typed[i][:60]}' ({counts[i]})" for i in unknown])
+    known = provenance.listed([f"'{word}'" for word in column.categories])
     return (
         f"{subject} has values that the model does not know in {counts[unknown].sum()} of {len(rows)} rows: "
         f"{found}. They count as missing. It knows {known}, in any letter case."
     )
+
+
+
+def as_array(given: Any, schema: Schema) -> Array:
+    """Of a tensor, a list, or PIL images, which are sized one by one as their files would be."""
+    wanted = schema.encoded or schema
+    listed = [given] if isinstance(given, Image.Image) else given
+    if (
+        wanted.modality == "image"
+        and pil.are_pictures(listed)
+        and not any(map(pil.is_deep, listed))
+    ):
+        upright = map(ImageOps.exif_transpose, listed)
+        return np.stack([images.fit(image, wanted.shape).transpose(1, 2, 0) for image in upright])
+    return parts.as_array(given, IN_MEMORY)
+
+
+def _read_in_memory(given: pd.DataFrame | Array, request: ReadRequest) -> Dataset:
+    if not given.size:
+        raise InputError(f"{IN_MEMORY} has the shape {given.shape}, and holds no samples.")
+    if not isinstance(given, pd.DataFrame):
+        if given.dtype.kind not in "biuf" or not given.ndim:
+            raise InputError(f"{IN_MEMORY} is not an array of numbers. Give text or paths as a DataFrame.")
+        inputs = {"": {"inputs": arrays.InMemory(given)}}
+        return arrays.read(IN_MEMORY, IN_MEMORY, cache.digest(given, given.shape, given.dtype.str), inputs, "", request)
+    frame = _with_levels(given, request)
+    if request.like and request.like.modality == "signal":
+        columns = [tabular.cells_of(values) for _, values in frame.items()]
+        rows = enumerate(map(list, zip(*columns, strict=True)), 1)
+        return series.read_new(IN_MEMORY, list(frame.columns), rows, request)
+    return tabular.read_frame(frame, IN_MEMORY, IN_MEMORY, Path.cwd(), request)
+
+
+def _with_levels(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
+    """A level of the index may be one of the model's columns."""
+    frame = frame.set_axis([str(column) for column in frame.columns], axis=1)
+    wanted = set(request.config.features or ()) - set(map(header_key, frame.columns))
+    levels = {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
+    used = {name: place for name, place in levels.items() if header_key(name) in wanted}
+    return frame.assign(**{name: frame.index.get_level_values(place) for name, place in used.items()})
+
+
+def _index_ids(frame: pd.DataFrame, request: ReadRequest) -> list[str] | None:
+    """The labels of an index that is the caller's own, unless a column names the rows."""
+    index, wanted = frame.index, request.model_input
+    keys = set(map(header_key, id_columns(request)))
+    if (
+        not wanted
+        or wanted.modality in ("image", "volume", "audio")
+        or keys & {header_key(str(c)) for c in frame}
+    ):
+        return None
+    if index.name is None and index.equals(pd.RangeIndex(len(frame))):
+        return None
+    if levels := [name for name in index.names if header_key(str(name)) in keys]:
+        index = index.get_level_values(levels[0])
+    return ["/".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in index]

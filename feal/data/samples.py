@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from feal.data.inputs import Inputs, Pictures
-from feal.data.media.masks import Mask, to_classes
+from feal.data.inputs import Inputs
+from feal.data.inputs import Pictures
+from feal.data.media.masks import Mask
+from feal.data.media.masks import to_classes
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Schema, coding_for
+from feal.data.media.native import NativeImage, kind_for, slice_of
+from feal.schema import Geometry, Schema, coding_for
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,8 +34,10 @@ class Samples:
     files: Array
     groups: Array
     """Equal for the samples of one patient or scan, and for the copies of one sample."""
-    volumes: Array | None
-    """Which volume each slice is from. A volume's slices are in order."""
+    scans: Array
+    """Equal for the slices of one scan, which follow one another. Any other sample has a number to itself."""
+    geometry: Geometry
+    """The layout of the samples themselves, before any frozen backbone."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,6 +49,19 @@ class Samples:
     @cached_property
     def paths(self) -> list[str | None]:
         return [path or None for path in self.files]
+
+    @property
+    def volumes(self) -> Array | None:
+        return self.scans if self.geometry.plural == "slices" else None
+
+    @property
+    def ends_scan(self) -> Array:
+        """Whether each sample is the last of those that are scored together: a scan's slices, or itself."""
+        return np.diff(self.scans, append=-1) != 0
+
+    def native(self, index: int) -> NativeImage:
+        """An image, a slice or a volume on its file's grid."""
+        return kind_for(self.geometry)(self.files[index], slice_of(self.names[index]))
 
     def batch(self, indices: Array, schema: Schema) -> "Tensor":
         """float32. Images are in [0, 1]; all else is imputed, encoded and standardised."""
@@ -63,9 +81,8 @@ class Samples:
 
     def subset(self, indices: Array) -> "Samples":
         at = _places(indices)
-        volumes = None if self.volumes is None else self.volumes[at]
-        parts = {name: getattr(self, name)[at] for name in ("rows", "names", "files", "groups")}
-        return replace(self, volumes=volumes, **parts)
+        parts = {name: getattr(self, name)[at] for name in ("rows", "names", "files", "groups", "scans")}
+        return replace(self, **parts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

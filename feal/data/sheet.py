@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from feal.data import label_sets
+from feal.data.labels import multilabel
 from feal.data.dataset import Dataset
-from feal.data.inputs import Features, Pictures
-from feal.data.media import whole
+from feal.data.inputs import Features
+from feal.data.inputs import Pictures
+from feal.data.media import native
 from feal.data.splitting.site_data import class_names
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -74,7 +75,7 @@ def _spaced(places: Array, count: int) -> Array:
 def _label_rows(dataset: Dataset) -> dict[str, Array]:
     labels = dataset.column("label")
     rows = {name: np.flatnonzero(labels == name) for name in [*(dataset.classes or class_names(labels)), ""]}
-    rows |= label_sets.members(labels, dataset.classes or []) if dataset.multilabel else {}
+    rows |= multilabel.members(labels, dataset.classes or []) if dataset.multilabel else {}
     return {name or "unlabelled": places for name, places in rows.items() if len(places)}
 
 
@@ -95,7 +96,7 @@ def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
     values = inputs.values[dataset.rows[place]]
     mask = dataset.masks.at(dataset.rows[place]) if dataset.masks and sample["label"] else None
     if inputs.modality == "volume":
-        index = whole.shown_slice(values.shape[1], mask)
+        index = native.shown_slice(values.shape[1], mask)
         values, mask = values[:, index], None if mask is None else mask[index]
     axes.set(xticks=[], yticks=[])
     axes.set_title("\n".join(sample[name][-28:] for name in ("site", "id") if name in sample), fontsize=6)

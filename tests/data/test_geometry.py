@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageOps
 
-from feal.data.media.answers import read_mask
+from feal.data.media.native import read_mask
 from feal.errors import InputError
 
 BOX = np.zeros((20, 30), np.uint8)

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from feal import data
-from feal.data.media.answers import read_mask
+from feal.data.media.native import read_mask
 from feal.errors import InputError
 from feal.schema import IGNORED, agree
 
@@ -184,7 +184,7 @@ def test_a_volume_stays_whole_and_in_order(scans, simulate):
     assert (len(found.sites), len(parts)) == (3, 4)
     for part in parts:
         assert part.ids == [f"{part.ids[0][:-4]}#00{i}" for i in range(5)]
-        assert len(set(part.volumes)) == len(set(part.groups)) == 1
+        assert len(set(part.scans)) == len(set(part.groups)) == 1
 
 
 def test_a_volume_is_cut_across_its_thick_axis(tmp_path, whole):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from feal import data
 from feal.config import DataConfig
-from feal.data.splitting import partition, splits
+from feal.data.splitting import partition
+from feal.data.splitting import partition
 from feal.errors import InputError
 from feal.schema import Schema, Summary, agree
 
@@ -106,10 +107,10 @@ def test_imbalance_thins_the_pool_alone(table, simulate, imbalance, kept):
 
 
 def test_the_seed_chooses_the_rare_class():
-    shares = [splits.class_shares(10, list("abc"), seed) for seed in range(12)]
+    shares = [partition.class_shares(10, list("abc"), seed) for seed in range(12)]
     assert {min(share, key=share.get) for share in shares} == set("abc")
     with pytest.raises(InputError, match="2 shares for 3 classes"):
-        splits.class_shares([1, 0.5], list("abc"), 0)
+        partition.class_shares([1, 0.5], list("abc"), 0)
 
 
 SAMPLES = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 4), st.booleans()), min_size=1, max_size=80)
@@ -137,7 +138,7 @@ def test_every_partition_fills_each_site_with_whole_units(samples, count, scheme
 @given(SAMPLES, st.floats(0, 0.99))
 def test_every_split_keeps_units_whole_and_leaves_a_pool(samples, share):
     units, classes, eligible = map(np.array, zip(*samples, strict=True))
-    is_test = splits.draw(units, classes, eligible, share, np.random.default_rng(0))
+    is_test = partition.draw_test(units, classes, eligible, share, np.random.default_rng(0))
     assert not set(units[is_test]) & set(units[~is_test])
     assert eligible[is_test].all()
     assert not is_test.all()

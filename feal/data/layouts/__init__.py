@@ -9,26 +9,28 @@ from typing import cast
 
 from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
-from feal.data import files, formats, reading
-from feal.data.dataset import Dataset, Request
-from feal.data.layouts import (
-    annotations,
-    archives,
-    built_in,
-    folders,
-    joins,
-    listings,
-    published,
-    series,
-    tabular,
-)
-from feal.data.media import dicom, likeness
+from feal.data import files
+from feal.data import unsupported
+from feal.data import provenance
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.layouts import annotation_files
+from feal.data.layouts import archives
+from feal.data.layouts import built_in
+from feal.data.layouts import folders
+from feal.data.layouts import joins
+from feal.data.layouts import listings
+from feal.data.layouts import published
+from feal.data.layouts import series
+from feal.data.layouts import tabular
+from feal.data.media import dicom
+from feal.data.layouts import pairing
 from feal.errors import InputError, did_you_mean
 
 _MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt|data?)")
 
 
-def read(request: Request) -> Dataset:
+def read(request: ReadRequest) -> Dataset:
     source = request.config.source
     if source in BUILT_IN:
         dataset = built_in.read(source, request)
@@ -51,14 +53,14 @@ def read(request: Request) -> Dataset:
     raise InputError(f"The data {path} does not exist, or is neither a file nor a folder. {hint}")
 
 
-def _file(path: Path, request: Request) -> Dataset:
+def _file(path: Path, request: ReadRequest) -> Dataset:
     if files.has_suffix(path, files.MEDIA) or files.is_dicom(path):
-        return folders.survey(path.parent, [path.name], request).read(request)
+        return folders.tree_of(path.parent, [path.name], request).read(request)
     if files.has_suffix(path, (".npz", ".npy")):
         return archives.read(path, request)
     if published.HEART.fullmatch(path.name):
         return published.heart_disease([path], request)
-    formats.refuse(path)
+    unsupported.refuse(path)
     if series.is_ucr(path):
         return series.read([path], request)
     if request.like and request.like.modality == "signal":
@@ -66,19 +68,19 @@ def _file(path: Path, request: Request) -> Dataset:
     return tabular.read_files([path], request)
 
 
-def _accounted(folder: Path, request: Request) -> Dataset:
+def _accounted(folder: Path, request: ReadRequest) -> Dataset:
     """The folder's data, with an account of the files that it does not use."""
     dataset = _folder(folder, request)
     with suppress(PermissionError):
-        unused = reading.unused_files(folder, files.walk(folder), dataset)
-        account = replace(dataset.account, unused=[*dataset.account.unused, *reading.summarised(unused)])
+        unused = provenance.unused_files(folder, files.walk(folder), dataset)
+        account = replace(dataset.account, unused=[*dataset.account.unused, *provenance.summarised(unused)])
         is_listed = "row" in dataset.table
-        notes = dataset.warnings + ([] if is_listed else reading.unread_media(unused))
+        notes = dataset.warnings + ([] if is_listed else provenance.unread_media(unused))
         return replace(dataset, account=account, warnings=notes)
     return dataset
 
 
-def _folder(folder: Path, request: Request) -> Dataset:
+def _folder(folder: Path, request: ReadRequest) -> Dataset:
     own = [path for path in files.children(folder) if path.is_file()]
     if manifests := _tables([path.name for path in own if path.stem.casefold() == "manifest"]):
         source = tabular.source_of(folder / manifests[0], request)
@@ -99,21 +101,21 @@ def _folder(folder: Path, request: Request) -> Dataset:
     names = [name for name in names if name not in scans]
     media = [name for name in names if files.has_suffix(name, files.MEDIA)]
     if (media := sorted(media + dicom.gathered(folder, sorted(scans)))) == [""]:
-        return folders.survey(folder.parent, [folder.name], request).read(request)
-    unread = [name for name in names if files.has_suffix(name, formats.UNREAD_MEDIA)]
+        return folders.tree_of(folder.parent, [folder.name], request).read(request)
+    unread = [name for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)]
     # Scans that are not read may come with masks that are, or with a figure.
     if 0 < len(media) <= 2 * len(unread) and (
-        len(unread) > 10 * len(media) or likeness.look_like_masks(folder, media)
+        len(unread) > 10 * len(media) or pairing.look_like_masks(folder, media)
     ):
-        formats.refuse_commonest(folder, unread)
+        unsupported.refuse_commonest(folder, unread)
     if media:
         others = [name for name in names if _MAY_BE_TABLE.fullmatch(name)][:20]
         found = published.by_names(folder, media, request)
         if found:
             return found
-        with annotations.named_in_refusals(folder, names, media, request):
+        with annotation_files.named_in_refusals(folder, names, media, request):
             dataset = listings.read(folder, media, _tables(names, others), request)
-        annotations.refuse_unread(folder, names, dataset, request)
+        annotation_files.refuse_unread(folder, names, dataset, request)
         return dataset
     for depth in (0, 1):
         if tables := _tables([name for name in names if name.count("/") == depth]):
@@ -124,7 +126,7 @@ def _folder(folder: Path, request: Request) -> Dataset:
             )
     if len(arrays := [path for path in own if path.suffix.lower() == ".npz"]) == 1:
         return archives.read(arrays[0], request)
-    formats.refuse_commonest(folder, names)
+    unsupported.refuse_commonest(folder, names)
     raise InputError(
         f"Found no data in {folder}: no manifest, images, recordings, tables, UCR files or single .npz file. "
         "Give the folder or file that holds them."

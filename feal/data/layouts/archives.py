@@ -14,9 +14,12 @@ from typing import IO, Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account, Dataset, Request
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
 from feal.data.layouts import arrays
-from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
+from feal.data.limits import MAX_NPZ_BYTES
+from feal.data.limits import MAX_NPZ_SAMPLES
 from feal.data.tables import identifiers
 from feal.errors import InputError, clause, did_you_mean
 from feal.maths.arrays import Array
@@ -105,7 +108,7 @@ def _member(path: Path, member: str | None) -> _Member:
     return _Member(path, member, shape, dtype)
 
 
-def _parts(path: Path, request: Request) -> dict[str, dict[str, _Member]]:
+def _parts(path: Path, request: ReadRequest) -> dict[str, dict[str, _Member]]:
     """The arrays of each split, by role."""
     if path.suffix.lower() == ".npy":
         return {"": {"inputs": _member(path, None)}}
@@ -136,7 +139,7 @@ def _parts(path: Path, request: Request) -> dict[str, dict[str, _Member]]:
     return parts
 
 
-def read(path: Path, request: Request) -> Dataset:
+def read(path: Path, request: ReadRequest) -> Dataset:
     parts = _parts(path, request)
     first = next(iter(parts.values()))["inputs"]
     dataset = arrays.read(path.stem, str(path), cache.stamp([path]), parts, first.member or "", request)

@@ -10,19 +10,35 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from feal.data import cache, label_sets, limits
-from feal.data.dataset import Account, Dataset, Masks, Request, sample_table
-from feal.data.inputs import Features, Inputs, Pictures, Signals
+from feal.data import cache
+from feal.data.labels import multilabel
+from feal.data import limits
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import Masks
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import sample_table
+from feal.data.inputs import Features
+from feal.data.inputs import Inputs
+from feal.data.inputs import Pictures
+from feal.data.inputs import Signals
 from feal.data.layouts.series import filled
-from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH, MAX_VOXELS
-from feal.data.media import images, masks, remarks, whole
-from feal.data.media.intensity import Scale
+from feal.data.limits import MAX_CHANNELS
+from feal.data.limits import MAX_COLUMNS
+from feal.data.limits import MAX_PIXELS
+from feal.data.limits import MAX_SIGNAL_LENGTH
+from feal.data.limits import MAX_VOXELS
+from feal.data.media import images
+from feal.data.media import masks
+from feal.data.media import file_warnings
+from feal.data.media.native import NativeVolume
+from feal.data.media.intensity import IntensityScale
 from feal.data.media.mask_tally import Tally
-from feal.data.media.survey import Survey
+from feal.data.media.survey import ImageSurvey
 from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Encoded, Modality
+from feal.schema import IGNORED, Geometry, Modality
 
 FEW_CHANNELS = 16
 _INPUTS: dict[str, Callable[[Array], Inputs]] = {
@@ -33,7 +49,7 @@ _INPUTS: dict[str, Callable[[Array], Inputs]] = {
 }
 
 
-class Stored(Protocol):
+class StoredArray(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
@@ -43,7 +59,7 @@ class Stored(Protocol):
     def blocks(self) -> Iterator[Array]: ...
 
 
-Parts = Mapping[str, Mapping[str, Stored]]
+Parts = Mapping[str, Mapping[str, StoredArray]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +78,7 @@ class InMemory:
         yield self.values
 
 
-def read(title: str, source: str, version: str, parts: Parts, hint: str, request: Request) -> Dataset:
+def read(title: str, source: str, version: str, parts: Parts, hint: str, request: ReadRequest) -> Dataset:
     """`parts` holds, for each split, arrays by role. `hint` is the name under which the inputs were saved."""
     parts = {name: _as_batch(part, request) for name, part in parts.items()}
     config, stored = request.config, [part["inputs"] for part in parts.values()]
@@ -73,7 +89,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     segmented = segmented and all("mask" in part for part in parts.values())
     legend, scale, survey = masks.Legend.of(config), request.scale, None
     if is_image and not request.like and any(array.dtype != np.uint8 for array in stored):
-        survey = Survey.of_arrays(source, version, (block for array in stored for block in array.blocks()))
+        survey = ImageSurvey.of_arrays(source, version, (block for array in stored for block in array.blocks()))
         scale = scale if request.derived else survey.scale(scale)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
@@ -108,7 +124,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     if isinstance(inputs, Pictures) and facts["levels"]:
         inputs = replace(inputs, intensity=tuple(facts["levels"]))
     found = Masks.cached(entry, legend) if segmented else None
-    notes = [*facts["mask_notes"], *remarks.notes(facts["remarks"])]
+    notes = [*facts["mask_notes"], *file_warnings.notes(facts["remarks"])]
     labels = None if segmented or request.like else _label_names(source, parts, request)
     table = sample_table(**_columns(source, parts, segmented, labels))
     roles = {role for part in parts.values() for role in part}
@@ -132,7 +148,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     )
 
 
-def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stored]:
+def _as_batch(part: Mapping[str, StoredArray], request: ReadRequest) -> Mapping[str, StoredArray]:
     """A model may be given one sample, without an axis for samples."""
     inputs, wanted = part["inputs"], request.model_input
     if not wanted or len(part) > 1 or not _is_one_sample(inputs.shape, wanted):
@@ -140,7 +156,7 @@ def _as_batch(part: Mapping[str, Stored], request: Request) -> Mapping[str, Stor
     return {"inputs": InMemory(np.concatenate(list(inputs.blocks()))[None])}
 
 
-def _is_one_sample(shape: tuple[int, ...], wanted: Encoded) -> bool:
+def _is_one_sample(shape: tuple[int, ...], wanted: Geometry) -> bool:
     channels = wanted.shape[0]
     if wanted.modality == "volume":
         return len(shape) == 3 or (len(shape) == 4 and shape[0] == channels > 1)
@@ -170,7 +186,7 @@ def _check(source: str, parts: Parts, mask_axes: int) -> None:
             raise InputError(f"{source} holds masks of shape {part['mask'].shape}. Save them as {wanted}.")
 
 
-def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
+def _modality(inputs: StoredArray, hint: str, request: ReadRequest) -> Modality:
     shape, wanted = inputs.shape[1:], request.model_input
     said = wanted.modality if wanted else request.config.modality
     if len(shape) == 4 or (len(shape) == 3 and _are_volumes(shape, request)):
@@ -184,7 +200,7 @@ def _modality(inputs: Stored, hint: str, request: Request) -> Modality:
     return "signal" if min(shape) <= FEW_CHANNELS and max(shape) >= 4 * min(shape) else "image"
 
 
-def _are_volumes(shape: tuple[int, ...], request: Request) -> bool:
+def _are_volumes(shape: tuple[int, ...], request: ReadRequest) -> bool:
     """Of three axes, the first or the last may be an image's channels."""
     if request.model_input:
         return request.model_input.modality == "volume"
@@ -193,7 +209,7 @@ def _are_volumes(shape: tuple[int, ...], request: Request) -> bool:
     return min(shape[0], shape[2]) > MAX_CHANNELS
 
 
-def _numbers(source: str, stored: list[Stored], modality: Modality, request: Request) -> Iterator[Array]:
+def _numbers(source: str, stored: list[StoredArray], modality: Modality, request: ReadRequest) -> Iterator[Array]:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
     if max(stored[0].shape[1:]) > limit:
         raise InputError(
@@ -216,7 +232,7 @@ def _numbers(source: str, stored: list[Stored], modality: Modality, request: Req
         yield values
 
 
-def _scaled(block: Array, scale: Scale, said: Counter[str]) -> Array:
+def _scaled(block: Array, scale: IntensityScale, said: Counter[str]) -> Array:
     if block.dtype == np.uint8:
         return block
     scaled = [scale.apply(sample) for sample in block]
@@ -225,7 +241,7 @@ def _scaled(block: Array, scale: Scale, said: Counter[str]) -> Array:
 
 
 def _pictures(
-    source: str, stored: list[Stored], request: Request, scale: Scale, said: Counter[str]
+    source: str, stored: list[StoredArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
 ) -> Iterator[Array]:
     shape = stored[0].shape[1:]
     first = len(shape) == 3 and shape[2] not in (1, 3, 4)
@@ -250,7 +266,7 @@ def _pictures(
 
 
 def _volumes(
-    source: str, stored: list[Stored], request: Request, scale: Scale, said: Counter[str]
+    source: str, stored: list[StoredArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
 ) -> Iterator[Array]:
     shape, wanted = stored[0].shape[1:], request.model_input
     last = len(shape) == 4 and shape[3] <= MAX_CHANNELS < shape[0]
@@ -261,18 +277,18 @@ def _volumes(
             f"{MAX_VOXELS:,} voxels."
         )
     is_wanted = wanted and wanted.modality == "volume"
-    target = wanted.shape if wanted and is_wanted else whole.common_shape([native], request.config)
+    target = wanted.shape if wanted and is_wanted else NativeVolume.stored_shape([native], request.config)
     limits.require_room(target, sum(array.shape[0] for array in stored))
     for block in (block for array in stored for block in array.blocks()):
         voxels = _scaled(block, scale, said)
         yield images.resize(np.moveaxis(voxels, -1, 1) if last else voxels.reshape(-1, *native), target[1:])
 
 
-def _whole(array: Stored) -> Array:
+def _whole(array: StoredArray) -> Array:
     return np.concatenate(list(array.blocks())).reshape(array.shape[0], -1)
 
 
-def _label_names(source: str, parts: Parts, request: Request) -> list[str] | None:
+def _label_names(source: str, parts: Parts, request: ReadRequest) -> list[str] | None:
     """Where the labels are a matrix of flags that is not one-hot, as ChestMNIST's are."""
     matrices = [_whole(part["label"]) for part in parts.values() if "label" in part]
     matrices = [own for own in matrices if own.shape[1] > 1 and own.dtype.kind in "biuf"]
@@ -304,9 +320,9 @@ def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | Non
                 cells += ["mask"] * count
             elif role == "label" and labels and role in part:
                 flags = _whole(part[role])
-                cells += label_sets.of_flags(np.where(flags >= 0, flags == 1, IGNORED), labels, source)
+                cells += multilabel.of_flags(np.where(flags >= 0, flags == 1, IGNORED), labels, source)
             elif role == "blanks" and labels and "label" in part:
-                cells += label_sets.of_flags(np.isnan(_whole(part["label"])).astype(np.uint8), labels, source)
+                cells += multilabel.of_flags(np.isnan(_whole(part["label"])).astype(np.uint8), labels, source)
             elif role in part:
                 cells += _texts(source, role, part[role])
             elif role == "id":
@@ -316,7 +332,7 @@ def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | Non
     return columns
 
 
-def _texts(source: str, role: str, array: Stored) -> list[str]:
+def _texts(source: str, role: str, array: StoredArray) -> list[str]:
     values = _whole(array)
     if values.shape[1] > 1:
         if role != "label" or not _is_one_hot(values):

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account, Dataset, Request
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
 from feal.data.layouts import arrays
 from feal.data.splitting import partition
 from feal.errors import InputError
@@ -23,7 +25,7 @@ CIFAR_MD5 = "c32a1d4ab5d03f1284b67883e8d87530"
 CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
-def read(name: str, request: Request) -> Dataset:
+def read(name: str, request: ReadRequest) -> Dataset:
     if name == "digits":
         return _digits(request)
     if name == "two-clusters":
@@ -43,7 +45,7 @@ def read(name: str, request: Request) -> Dataset:
     return _in_memory(name, parts, request)
 
 
-def _in_memory(title: str, parts: dict[str, dict[str, Array]], request: Request) -> Dataset:
+def _in_memory(title: str, parts: dict[str, dict[str, Array]], request: ReadRequest) -> Dataset:
     stored = {name: {role: arrays.InMemory(v) for role, v in part.items()} for name, part in parts.items()}
     content = cache.digest(*(part["inputs"] for part in parts.values()))
     dataset = arrays.read(title, f"{title} {content[:8]}", content, stored, "images", request)
@@ -51,7 +53,7 @@ def _in_memory(title: str, parts: dict[str, dict[str, Array]], request: Request)
     return replace(dataset, account=Account(f"of {title}", taken))
 
 
-def _digits(request: Request) -> Dataset:
+def _digits(request: ReadRequest) -> Dataset:
     """scikit-learn's digits, dealt to sites that each see them at another angle.
 
     The deal ignores the seed: the angle is part of the data, which must be the same for every trial.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.layouts import words
-from feal.data.media import likeness
+from feal.data.layouts import naming
+from feal.data.layouts import pairing
 from feal.errors import InputError
 
 FEWEST_CASES = 5
@@ -35,9 +35,9 @@ def check(root: Path, names: list[str], labels: list[str], config: DataConfig) -
 
 def _fault(root: Path, members: dict[str, dict[str, str]], config: DataConfig) -> str | None:
     remedy = "Give the labels in a table with a column of files"
-    if words.are_parts(members):
+    if naming.are_parts(members):
         return f"they are named like the parts of one download. {remedy}"
-    roles = (words.IMAGE_WORDS, words.MASK_WORDS)
+    roles = (naming.IMAGE_WORDS, naming.MASK_WORDS)
     if members and all(any(role.fullmatch(label.casefold()) for role in roles) for label in members):
         return f"they are named for a kind of file, and no masks pair with the images. {remedy}"
     if config.task == "classification":
@@ -50,7 +50,7 @@ def _fault(root: Path, members: dict[str, dict[str, str]], config: DataConfig) -
 
 
 def _are_cases(members: dict[str, dict[str, str]]) -> bool:
-    if words.are_cases(members):
+    if naming.are_cases(members):
         return True
     if len(members) < FEWEST_CASES:
         return False
@@ -61,7 +61,7 @@ def _are_cases(members: dict[str, dict[str, str]]) -> bool:
     # Classes often number their files alike; cases name theirs alike, as `left` and `right` or `t1` and `t2`.
     stems = next(iter(contents))
     same_views = len(contents) == 1 and len({stem.rstrip("0123456789) ") for stem in stems}) > 1
-    return all(len(own) == 1 for own in members.values()) or (same_views and words.are_numbered(members))
+    return all(len(own) == 1 for own in members.values()) or (same_views and naming.are_numbered(members))
 
 
 def _masks_of_another(root: Path, members: dict[str, dict[str, str]]) -> str | None:
@@ -70,8 +70,8 @@ def _masks_of_another(root: Path, members: dict[str, dict[str, str]]) -> str | N
         shared = [stem for stem in own if stem in theirs or stem.rpartition("_")[0] in theirs]
         if (
             2 * len(shared) > len(own)
-            and 1 < max(likeness.shades(root, list(own.values()))) <= PLAIN_SHADES
-            and min(likeness.shades(root, list(theirs.values()))) > likeness.FEW_SHADES
+            and 1 < max(pairing.shades(root, list(own.values()))) <= PLAIN_SHADES
+            and min(pairing.shades(root, list(theirs.values()))) > pairing.FEW_SHADES
         ):
             return label
     return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from feal.data import files
-from feal.data.dataset import Request
+from feal.data.dataset import ReadRequest
 from feal.errors import InputError
 from feal.schema import name_key
 from feal.text import encoding_of
@@ -16,7 +16,7 @@ _NAME_FIRST = re.compile(rf"(?P<name>[^:,;\t]*[^\d\s:,;][^:,;\t]*|\d+(?=:))[:,;\
 _NAME_LAST = re.compile(rf"{_RGB}[,;\s]+(?P<name>.+)")
 
 
-def applied(root: Path, request: Request) -> tuple[Request, list[Path]]:
+def applied(root: Path, request: ReadRequest) -> tuple[ReadRequest, list[Path]]:
     """The request with the classes and mask values of the map in `root`, and that file, if there is one."""
     config = request.config
     if not config.infer or config.mask_values:

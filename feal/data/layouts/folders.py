@@ -8,8 +8,13 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.dataset import Account, Dataset, Request, sample_table
-from feal.data.layouts import class_checks, pairing, words
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import sample_table
+from feal.data.layouts import class_checks
+from feal.data.layouts import pairing
+from feal.data.layouts import naming
 from feal.data.layouts.pairing import Pairs
 from feal.data.media import decoding
 from feal.errors import InputError
@@ -40,7 +45,7 @@ class Tree:
             table["more_masks"] = [tuple(own[1:]) for own in paths]
         return table
 
-    def read(self, request: Request, title: str = "") -> Dataset:
+    def read(self, request: ReadRequest, title: str = "") -> Dataset:
         taken = dict.fromkeys(self.columns, "the folders' names")
         taken |= {"label": self.pairs.found_by} if self.segmented and self.pairs.every_mask else {}
         # In path order, a sample's place in the pool would give away its class.
@@ -49,7 +54,7 @@ class Tree:
         return decoding.read(title or self.root.name, self.table(), request, self.notes, account, shuffle)
 
 
-def survey(root: Path, names: list[str], request: Request) -> Tree:
+def tree_of(root: Path, names: list[str], request: ReadRequest) -> Tree:
     """`names` are paths from `root`."""
     config = request.config
     if request.like:
@@ -86,7 +91,7 @@ def _chosen(root: Path, names: list[str], config: DataConfig) -> list[str]:
     return chosen
 
 
-def _new_input(root: Path, names: list[str], request: Request) -> Pairs:
+def _new_input(root: Path, names: list[str], request: ReadRequest) -> Pairs:
     if found := pairing.pair(root, names, request.config, wanted=False):
         names = [name for name in names if name not in found.every_mask]
     count = request.model_input.shape[0] if request.model_input else 1
@@ -99,19 +104,19 @@ def _new_input(root: Path, names: list[str], request: Request) -> Pairs:
 def _all_in_image_folders(names: list[str]) -> bool:
     """`original` beside `forged` is a class."""
     folders = {name.rpartition("/")[0] for name in names}
-    return all(any(map(words.is_image_folder, folder.split("/"))) for folder in folders)
+    return all(any(map(naming.is_image_folder, folder.split("/"))) for folder in folders)
 
 
 def _places(names: list[str], skip_images: bool) -> dict[str, tuple[str, list[str]]]:
     """Each file's split, and its other folders."""
     folders = {name.rpartition("/")[0]: name.split("/")[:-1] for name in names}
-    sides = [{words.side(part)[0] for part in parts} - {""} for parts in folders.values()]
+    sides = [{naming.side(part)[0] for part in parts} - {""} for parts in folders.values()]
     # `stress_test` is a class, unless it has its `stress_train`.
     everywhere = all(sides) and len(set().union(*sides)) > 1
     known = {}
     for folder, parts in folders.items():
-        said = [words.side(part) if everywhere or not words.side(part)[1] else ("", part) for part in parts]
-        rest = [part for _, part in said if part and not (skip_images and words.is_image_folder(part))]
+        said = [naming.side(part) if everywhere or not naming.side(part)[1] else ("", part) for part in parts]
+        rest = [part for _, part in said if part and not (skip_images and naming.is_image_folder(part))]
         known[folder] = next((side for side, _ in said if side), ""), rest
     return {name: known[name.rpartition("/")[0]] for name in names}
 
@@ -133,7 +138,7 @@ def _sites_and_cases(tree: Tree, levels: list[list[str]], config: DataConfig) ->
     for depth in range(max(map(len, levels))):
         folders = [parts[depth] if depth < len(parts) else "" for parts in levels]
         distinct = set(folders)
-        if len(distinct) == 1 or words.are_parts(distinct):
+        if len(distinct) == 1 or naming.are_parts(distinct):
             continue
         if _are_cases(folders, names):
             if len(distinct) < len(names):
@@ -141,7 +146,7 @@ def _sites_and_cases(tree: Tree, levels: list[list[str]], config: DataConfig) ->
             return
         if "site" in tree.columns:
             continue
-        if words.are_diagnoses(distinct) and config.site != "site":
+        if naming.are_diagnoses(distinct) and config.site != "site":
             tree.notes += [
                 "The folders are named like diagnoses, so they are not taken for sites. To learn them as "
                 "classes, and not the masks, set data.task=classification."
@@ -156,10 +161,10 @@ def _sites_and_cases(tree: Tree, levels: list[list[str]], config: DataConfig) ->
 
 def _are_cases(folders: list[str], names: list[str]) -> bool:
     distinct = set(folders)
-    if len(distinct) == len(names) > MANY_FOLDERS or words.are_cases(distinct):
+    if len(distinct) == len(names) > MANY_FOLDERS or naming.are_cases(distinct):
         return True
     repeat_folder = all(files.stem(name).startswith(own) for own, name in zip(folders, names, strict=True))
-    return words.are_numbered(distinct) and (
+    return naming.are_numbered(distinct) and (
         len(distinct) == len(names) or (len(distinct) > MANY_FOLDERS and repeat_folder)
     )
 
@@ -169,13 +174,13 @@ def _without_patients(tree: Tree, levels: list[list[str]], config: DataConfig) -
     classes = {name_key(str(name)) for name in config.classes or ()}
     for depth in range(min(map(len, levels))):
         names = {parts[depth] for parts in levels}
-        if not words.are_patients(names) or classes & set(map(name_key, names)):
+        if not naming.are_patients(names) or classes & set(map(name_key, names)):
             continue
         above = {part for parts in levels for part in parts[:depth]}
-        below = [[part for part in parts[depth + 1 :] if not words.is_visit(part)] for parts in levels]
+        below = [[part for part in parts[depth + 1 :] if not naming.is_visit(part)] for parts in levels]
         inner = {part for parts in below for part in parts}
-        are_classes = bool(classes & set(map(name_key, inner))) or words.are_diagnoses(inner)
-        if above and inner and not (are_classes or words.are_sites(above)):
+        are_classes = bool(classes & set(map(name_key, inner))) or naming.are_diagnoses(inner)
+        if above and inner and not (are_classes or naming.are_sites(above)):
             break  # It could as well be class/patient/view as site/patient/class.
         if above or inner or classes or config.label == "none":
             tree.columns["group"] = [parts[depth] for parts in levels]
@@ -191,11 +196,11 @@ def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) 
     if config.infer and config.site != "site":
         levels = _without_patients(tree, levels, config)
     last = {parts[-1] for parts in levels if parts}
-    if min(map(len, levels)) > 1 and words.are_cases(last) and not classes & set(map(name_key, last)):
+    if min(map(len, levels)) > 1 and naming.are_cases(last) and not classes & set(map(name_key, last)):
         tree.columns["group"], levels = [parts[-1] for parts in levels], [parts[:-1] for parts in levels]
     depth = max(map(len, levels))
     found = {name_key(parts[-1]) for parts in levels if parts}
-    unlabelled = config.label == "none" or bool(classes and not found & (classes | set(words.UNLABELLED)))
+    unlabelled = config.label == "none" or bool(classes and not found & (classes | set(naming.UNLABELLED)))
     if depth == 1 and unlabelled:
         depth = 2 if len(found) > 1 else 0  # The folders are sites, unless there is just one.
         levels = [[*parts, ""][:depth] for parts in levels]
@@ -212,7 +217,7 @@ def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) 
         )
     padded = [[*parts, "", ""] for parts in levels]
     labels = [parts[max(0, depth - 1)] for parts in padded]
-    tree.columns["label"] = ["" if label.casefold() in words.UNLABELLED else label for label in labels]
+    tree.columns["label"] = ["" if label.casefold() in naming.UNLABELLED else label for label in labels]
     if depth == 2:
         tree.columns["site"] = [parts[0] for parts in padded]
         pairs = {(parts[0], name_key(parts[1])) for parts in padded if parts[1]}

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from feal.data.dataset import Request
+from feal.data.dataset import ReadRequest
 from feal.data.layouts import tabular
-from feal.data.tables import identifiers, one_hot, roles
-from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_table
+from feal.data.tables import identifiers
+from feal.data.tables import one_hot
+from feal.data.tables import roles
+from feal.data.tables.reader import CHUNK_CELLS
+from feal.data.tables.reader import Table
+from feal.data.tables.reader import header_key
+from feal.data.tables.reader import read_table
 from feal.errors import InputError
 from feal.schema import name_key
 
 MOST_TRIED = 10
 
 
-def completed(source: tabular.Source, others: list[Path], request: Request) -> tabular.Source:
+def completed(source: tabular.TableSource, others: list[Path], request: ReadRequest) -> tabular.TableSource:
     for path in others[:MOST_TRIED]:
         head = next(source.chunks(CHUNK_CELLS))
         try:
@@ -50,7 +55,7 @@ def _keys(head: Table, other: Table) -> list[str]:
     return keys if is_found and len(known) == len(other) else []
 
 
-def _added(head: Table, other: Table, source: tabular.Source, request: Request) -> list[str]:
+def _added(head: Table, other: Table, source: tabular.TableSource, request: ReadRequest) -> list[str]:
     """The other table's columns for the roles that this one lacks."""
     config = request.config
     named = [*request.label_columns, *(getattr(config, role) for role in ("label", "site", "split", "group"))]
@@ -76,7 +81,7 @@ def _added(head: Table, other: Table, source: tabular.Source, request: Request) 
     return [name for name in dict.fromkeys(added) if name and not head.find(name)]
 
 
-def _joined(source: tabular.Source, other: Table, keys: list[str], added: list[str]) -> tabular.Source:
+def _joined(source: tabular.TableSource, other: Table, keys: list[str], added: list[str]) -> tabular.TableSource:
     places = {row: place for place, row in enumerate(_rows(other, keys))}
 
     def chunks(cells: int) -> Iterator[Table]:

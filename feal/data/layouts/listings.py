@@ -5,11 +5,20 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from feal.data import files, reading
-from feal.data.dataset import Dataset, Request
-from feal.data.layouts import folders, joins, manifests, table_names, tabular, toolkits, words
+from feal.data import files
+from feal.data import provenance
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.layouts import folders
+from feal.data.layouts import joins
+from feal.data.layouts import manifests
+from feal.data.layouts import naming
+from feal.data.layouts import tabular
+from feal.data.layouts import toolkits
+from feal.data.layouts import naming
 from feal.data.tables import roles
-from feal.data.tables.reader import CHUNK_CELLS, Table
+from feal.data.tables.reader import CHUNK_CELLS
+from feal.data.tables.reader import Table
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -24,7 +33,7 @@ class _Listing:
     """A table with a column that names files."""
 
     path: Path
-    source: tabular.Source
+    source: tabular.TableSource
     head: Table
     column: str
     found: dict[int, str]
@@ -45,7 +54,7 @@ class _Listing:
         return False
 
 
-def read(root: Path, media: list[str], tables: list[str], request: Request) -> Dataset:
+def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) -> Dataset:
     """`media` and `tables` are paths from `root`."""
     config = request.config
     tables = [] if config.path == "none" else tables[:MOST_TABLES]
@@ -56,7 +65,7 @@ def read(root: Path, media: list[str], tables: list[str], request: Request) -> D
     takes_unlabelled = config.classes is not None or config.label == "none" or config.task == "segmentation"
     # A competition keeps its test labels, so its list of test files is of no use.
     pools = [own for own in listings if own.fault and takes_unlabelled and own.is_manifest]
-    pools = [own for own in pools if not (labelled and words.side(own.source.name)[0] == "test")]
+    pools = [own for own in pools if not (labelled and naming.side(own.source.name)[0] == "test")]
     chosen = [own.source for own in listings if own in labelled or own in pools]
     names_columns = any(getattr(config, role) not in ("auto", "none") for role in ("label", "site", "group"))
     if pools or any(own.is_manifest or names_columns for own in labelled):
@@ -65,7 +74,7 @@ def read(root: Path, media: list[str], tables: list[str], request: Request) -> D
     try:
         if dataset := toolkits.read(root, media, request):
             return dataset
-        tree = folders.survey(root, media, request)
+        tree = folders.tree_of(root, media, request)
     except InputError as error:
         if labelled:
             return tabular.read_sources(chosen, request)
@@ -79,7 +88,7 @@ def read(root: Path, media: list[str], tables: list[str], request: Request) -> D
     return _with_patients(tree, listings, request)
 
 
-def _completed(own: _Listing, listings: list[_Listing], tables: list[Path], request: Request) -> _Listing:
+def _completed(own: _Listing, listings: list[_Listing], tables: list[Path], request: ReadRequest) -> _Listing:
     """With the labels, patients and split that the other tables in its folder have for its rows."""
     # Two tables that both list files and label them are parts of the data, and one with labels leads.
     rivals = [other.path for other in listings if not other.fault]
@@ -91,7 +100,7 @@ def _completed(own: _Listing, listings: list[_Listing], tables: list[Path], requ
     return _examined(own.path, source, head, own.column, own.is_manifest, request)
 
 
-def _patient_column(own: _Listing, request: Request) -> str | None:
+def _patient_column(own: _Listing, request: ReadRequest) -> str | None:
     config = request.config
     if not config.infer or config.group == "none" or request.like:
         return None
@@ -100,7 +109,7 @@ def _patient_column(own: _Listing, request: Request) -> str | None:
     )
 
 
-def _with_patients(tree: folders.Tree, listings: list[_Listing], request: Request) -> Dataset:
+def _with_patients(tree: folders.Tree, listings: list[_Listing], request: ReadRequest) -> Dataset:
     """The folders give the labels, and a table that lists their files may give the patients."""
     patients: dict[str, str] = {}
     for own in listings:
@@ -122,7 +131,7 @@ def _with_patients(tree: folders.Tree, listings: list[_Listing], request: Reques
     return replace(dataset, account=account)
 
 
-def _shallowest(root: Path, tables: list[str], request: Request) -> list[_Listing]:
+def _shallowest(root: Path, tables: list[str], request: ReadRequest) -> list[_Listing]:
     finders: dict[Path, files.Finder] = {}
     by_depth = groupby(sorted(tables, key=lambda name: name.count("/")), lambda name: name.count("/"))
     for depth, names in by_depth:
@@ -131,12 +140,12 @@ def _shallowest(root: Path, tables: list[str], request: Request) -> list[_Listin
         if depth > 1 or (depth and any("/" not in name for name in tables)):
             found = [replace(own, is_manifest=False) for own in found]
         if found := [own for own in found if own.is_manifest or not request.like]:
-            named = zip(found, table_names.of([own.path for own in found]), strict=True)
+            named = zip(found, naming.table_names([own.path for own in found]), strict=True)
             return [replace(own, source=replace(own.source, name=name)) for own, name in named]
     return []
 
 
-def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request: Request) -> _Listing | None:
+def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request: ReadRequest) -> _Listing | None:
     config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
     is_usual = files.has_suffix(files.unzipped(path), files.SPREADSHEETS)
     best = None
@@ -165,7 +174,7 @@ def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request:
 
 
 def _examined(
-    path: Path, source: tabular.Source, head: Table, column: str, plain: bool, request: Request
+    path: Path, source: tabular.TableSource, head: Table, column: str, plain: bool, request: ReadRequest
 ) -> _Listing:
     label = fault = None
     try:
@@ -190,7 +199,7 @@ def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) 
     if listings and listings[0].fault:
         others = [name for name in tables if Path(name).name != listings[0].path.name]
         remedy = (
-            f" If {reading.listed(others)} has the labels, join it to this table, and save the result as "
+            f" If {provenance.listed(others)} has the labels, join it to this table, and save the result as "
             "manifest.csv with a row for each file."
         )
         return type(error)(f"{listings[0].fault}".rstrip() + remedy * bool(others))
@@ -203,7 +212,7 @@ def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) 
 
 
 def _passed_over(
-    tree: folders.Tree, listings: list[_Listing], tables: list[Path], request: Request
+    tree: folders.Tree, listings: list[_Listing], tables: list[Path], request: ReadRequest
 ) -> list[str]:
     """Refuses class folders where a table seems to hold other labels, and warns where it might."""
     notes = []
@@ -237,7 +246,7 @@ def _passed_over(
     return list(dict.fromkeys(notes)) if classes else []
 
 
-def _labels_in(path: Path, request: Request) -> set[str]:
+def _labels_in(path: Path, request: ReadRequest) -> set[str]:
     try:
         head = next(tabular.source_of(path, request).chunks(CHUNK_CELLS))
     except InputError:

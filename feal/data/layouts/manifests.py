@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from feal.data import files
-from feal.data.dataset import Request, where
-from feal.data.layouts import words
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import where
+from feal.data.layouts import naming
 from feal.data.tables.identifiers import PREFIX
 from feal.data.tables.reader import Table
 from feal.data.tables.roles import SEVERAL_FILES
@@ -25,15 +26,15 @@ def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
     """Of files with one name, those that best fit `hints`: a row's label, site, split and table."""
     if len(paths) < 2:
         return paths
-    said = {words.side(word)[0] or word for hint in hints for word in words.split_up(hint)}
+    said = {naming.side(word)[0] or word for hint in hints for word in naming.split_up(hint)}
 
     def in_masks(folders: list[str]) -> bool:
-        return any(words.mentions(words.MASK_WORDS, folder) for folder in folders)
+        return any(naming.mentions(naming.MASK_WORDS, folder) for folder in folders)
 
     scores: list[Callable[[list[str]], int]] = [
         lambda folders: in_masks(folders) == (role == "mask"),
-        lambda folders: sum((words.side(w)[0] or w) in said for w in words.split_up("/".join(folders))),
-        lambda folders: all(words.side(folder)[0] != "test" for folder in folders),
+        lambda folders: sum((naming.side(w)[0] or w) in said for w in naming.split_up("/".join(folders))),
+        lambda folders: all(naming.side(folder)[0] != "test" for folder in folders),
     ]
     shared = min(
         i for i, parts in enumerate(zip(*(p.split("/") for p in paths), strict=False)) if len(set(parts)) > 1
@@ -87,7 +88,7 @@ def _require_files(table: pd.DataFrame, finder: files.Finder, column: str) -> No
         )
 
 
-def one_row_each(table: pd.DataFrame, head: Table, request: Request, notes: list[str]) -> pd.DataFrame:
+def one_row_each(table: pd.DataFrame, head: Table, request: ReadRequest, notes: list[str]) -> pd.DataFrame:
     """Rows that give one file several findings, or several readers' opinions, become one sample."""
     same = [role for role in ("path", "site", "split", "group") if role in table]
     if "mask" in table or "label" not in table or not table.duplicated(same).any():

@@ -9,19 +9,31 @@ from pathlib import Path
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.layouts import words
-from feal.data.media import likeness
+from feal.data.layouts import naming
 from feal.errors import InputError
 from feal.schema import natural_order
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from feal.data import files
+from feal.data.media import images
+from feal.data.media import volumes
+from feal.errors import InputError
 
 _MASK_WORD = re.compile(
     r"(?:^|[ _.-])(?:masks?|segmentations?|[a-z]{0,2}seg|gt|labels?|groundtruth)(?![a-z])"
 )
-_IMAGE_WORD = re.compile(rf"(?:^|[ _.-])(?:{words.IMAGE_WORDS.pattern}|vol)(?![a-z])")
+_IMAGE_WORD = re.compile(rf"(?:^|[ _.-])(?:{naming.IMAGE_WORDS.pattern}|vol)(?![a-z])")
 _CHANNEL = re.compile(
     r"(.+)_(00[0-9]{2})|(?:(.*)[ _.-])?(t[12](?:ce|gd|[cnfw])?|flair|pd|adc|dwi|hbv|ct|pe?t|suv|cbf|cbv|tmax)"
 )
 _EDGES = " _.-"
+FEW_SHADES = 32
+MANY_SHADES = 256
+FILES_TRIED = 5
+
 
 
 @dataclass(frozen=True)
@@ -39,13 +51,13 @@ class _File:
     @cached_property
     def place(self) -> tuple[str, ...]:
         """Its folders without the words for image and mask, so that a pair's two files have the same."""
-        said = (word for folder in self.folders for word in words.split_up(folder))
-        roles = (words.MASK_WORDS, words.IMAGE_WORDS)
+        said = (word for folder in self.folders for word in naming.split_up(folder))
+        roles = (naming.MASK_WORDS, naming.IMAGE_WORDS)
         return tuple(word for word in said if not any(role.fullmatch(word) for role in roles))
 
     @cached_property
     def side(self) -> str:
-        return next(filter(None, (words.side(folder)[0] for folder in self.folders)), "")
+        return next(filter(None, (naming.side(folder)[0] for folder in self.folders)), "")
 
 
 @dataclass
@@ -72,7 +84,7 @@ def pair(root: Path, names: list[str], config: DataConfig, wanted: bool = True) 
         if not (wanted and (is_certain or matching.is_side_by_side)):
             # Classes may be called `with_mask` and `without`, and number their files alike.
             likely = 2 * len(owned) >= len(marked)
-            if not likely or not likeness.look_like_masks(root, owned):
+            if not likely or not look_like_masks(root, owned):
                 continue
         if wanted:
             matching.check(root)
@@ -89,13 +101,13 @@ def _conventions(every: list[_File], config: DataConfig) -> Iterator[tuple[str, 
     """Ways of marking masks, the plainest first: a name, tests for mask and image, and if it is sure."""
 
     def in_images(file: _File) -> bool:
-        return any(map(words.is_image_folder, file.folders))
+        return any(map(naming.is_image_folder, file.folders))
 
     def in_masks(file: _File) -> bool:
-        return any(map(words.is_mask_folder, file.folders))
+        return any(map(naming.is_mask_folder, file.folders))
 
     def hinted(file: _File) -> bool:
-        return any(words.mentions(words.MASK_WORDS, folder) for folder in file.folders)
+        return any(naming.mentions(naming.MASK_WORDS, folder) for folder in file.folders)
 
     def named(file: _File) -> bool:
         return bool(_MASK_WORD.search(file.stem))
@@ -231,3 +243,31 @@ def stacked(root: Path, names: list[str]) -> dict[str, list[str]]:
             "have. Complete or remove it, or choose one channel with data.path."
         )
     return {name: list(own.values())[1:] for name, own in cases.items()}
+
+
+
+def look_like_masks(root: Path, names: list[str]) -> bool:
+    return max(shades(root, names)) <= FEW_SHADES
+
+
+def shades(root: Path, names: list[str]) -> list[int]:
+    """How many values each of a few of the files holds."""
+    return [_shades(str(root / name)) for name in names[:: 1 + (len(names) - 1) // FILES_TRIED]]
+
+
+def _shades(path: str) -> int:
+    try:
+        if files.is_volume(path):
+            return len(volumes.read_mask(path, None).values)
+        with images.opened(path) as image:
+            small = image.resize((128, 128), Image.Resampling.NEAREST)
+            if small.mode in images.NUMBER_MODES:
+                return len(np.unique(np.asarray(small)))
+            rgb = small.convert("RGB")
+    except InputError:
+        return MANY_SHADES
+    count = len(rgb.getcolors(MANY_SHADES) or range(MANY_SHADES))
+    # JPEG and smoothed edges add shades to a mask, but few that are far from black and white.
+    pixels = np.asarray(rgb)
+    is_two_tone = ((pixels < 24) | (pixels > 231)).mean() > 0.97 and pixels.min() < 24 < 231 < pixels.max()
+    return min(count, 2) if is_two_tone else count

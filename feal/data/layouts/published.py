@@ -6,13 +6,20 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from feal.data import cache, files
-from feal.data.dataset import Account, Dataset, Request, sample_table
-from feal.data.layouts import folders, pairing, tabular
+from feal.data import cache
+from feal.data import files
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import sample_table
+from feal.data.layouts import folders
+from feal.data.layouts import pairing
+from feal.data.layouts import tabular
 from feal.data.media import decoding
 from feal.data.tables import numbers
-from feal.data.tables.grids import Grid
-from feal.data.tables.reader import Table, read_table
+from feal.data.tables.rows import FileRows
+from feal.data.tables.reader import Table
+from feal.data.tables.reader import read_table
 from feal.errors import InputError
 
 HEART = re.compile(r"processed\.(\w+)\.data")
@@ -25,7 +32,7 @@ ICBHI_LABELS = {("0", "0"): "none", ("1", "0"): "crackle", ("0", "1"): "wheeze",
 ICBHI_CLASSES = {("0", "0"): "normal", ("1", "0"): "crackle", ("0", "1"): "wheeze", ("1", "1"): "both"}
 
 
-def by_table(folder: Path, request: Request) -> Dataset | None:
+def by_table(folder: Path, request: ReadRequest) -> Dataset | None:
     """The data sets that are known by a table of theirs."""
     for name in ("train_test_split", "train_test_split.csv"):
         if (folder / name).is_file() and any(folder.glob("ISIC_2019_Training_Input*/")):
@@ -40,7 +47,7 @@ def by_table(folder: Path, request: Request) -> Dataset | None:
     return None
 
 
-def by_names(folder: Path, names: list[str], request: Request) -> Dataset | None:
+def by_names(folder: Path, names: list[str], request: ReadRequest) -> Dataset | None:
     """The data sets that are known by the names of their files."""
     annotated = (folder / names[0]).with_suffix(".txt").is_file()
     if annotated and all(ICBHI.fullmatch(files.stem(name)) for name in names):
@@ -51,13 +58,13 @@ def by_names(folder: Path, names: list[str], request: Request) -> Dataset | None
     if parents <= PROSTATE_SITES and request.config.mask_values is None:
         # Two of the six centres mark the gland's zones apart, as 1 and 2.
         config = request.config.model_copy(update={"mask_values": [0, [1, 2]]})
-        return folders.survey(folder, names, request).read(replace(request, config=config))
+        return folders.tree_of(folder, names, request).read(replace(request, config=config))
     return None
 
 
-def heart_disease(paths: list[Path], request: Request) -> Dataset:
+def heart_disease(paths: list[Path], request: ReadRequest) -> Dataset:
     sources = [
-        tabular.Source(path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path)
+        tabular.TableSource(path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path)
         for path in paths
     ]
     codes = [*request.config.categorical, "cp", "restecg", "slope", "thal"]
@@ -66,7 +73,7 @@ def heart_disease(paths: list[Path], request: Request) -> Dataset:
 
 
 def _hospital(path: Path, _: int) -> Iterator[Table]:
-    rows = dict(Grid(path))
+    rows = dict(FileRows(path))
     for number, cells in rows.items():
         if len(cells) != len(HEART_COLUMNS) or not re.fullmatch(r"[0-4](\.0)?", cells[-1]):
             raise InputError(f"{path}, row {number} should hold 13 values and a diagnosis from 0 to 4.")
@@ -86,7 +93,7 @@ def _named(table: Table, column: str, names: tuple[str, ...]) -> list[str]:
     return [lookup[cell] for cell in cells]
 
 
-def _isic(folder: Path, table: Table, request: Request) -> Dataset:
+def _isic(folder: Path, table: Table, request: ReadRequest) -> Dataset:
     # FLamby's smaller, colour-corrected copies sort after the originals, and are taken if they are there.
     pictures = max(folder.glob("ISIC_2019_Training_Input*/"))
     ids, lesions = table.column("image"), {}
@@ -113,7 +120,7 @@ def _isic(folder: Path, table: Table, request: Request) -> Dataset:
     return decoding.read("Fed-ISIC", samples, request, [], account)
 
 
-def _camelyon(folder: Path, table: Table, request: Request) -> Dataset:
+def _camelyon(folder: Path, table: Table, request: ReadRequest) -> Dataset:
     patients = [patient.zfill(3) for patient in table.column("patient")]
     places = zip(patients, *map(table.column, ("node", "x_coord", "y_coord")), strict=True)
     ids = [
@@ -132,7 +139,7 @@ def _camelyon(folder: Path, table: Table, request: Request) -> Dataset:
     return decoding.read("Fed-Camelyon", samples, request, [], Account("of Fed-Camelyon", taken))
 
 
-def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
+def _polyp(folder: Path, names: list[str], request: ReadRequest) -> Dataset | None:
     """PraNet's release. Its training folder mixes two centres, and CVC-300 repeats part of CVC-ColonDB."""
     if not any(name.startswith("TestDataset/Kvasir/") for name in names):
         return None
@@ -154,15 +161,15 @@ def _polyp(folder: Path, names: list[str], request: Request) -> Dataset | None:
     return replace(tree.read(request, "Fed-Polyp"), caveats=[caveat])
 
 
-def _icbhi(folder: Path, names: list[str], request: Request) -> Dataset:
+def _icbhi(folder: Path, names: list[str], request: ReadRequest) -> Dataset:
     official = next(folder.rglob("ICBHI_challenge_train_test.txt"), None)
     # The official list has the wrong device for one recording, so the device is left out of the match.
-    sides = {cells[0].rpartition("_")[0]: cells[-1] for _, cells in Grid(official)} if official else {}
+    sides = {cells[0].rpartition("_")[0]: cells[-1] for _, cells in FileRows(official)} if official else {}
     cycles, words = [], ICBHI_LABELS if request.multilabel else ICBHI_CLASSES
     for name in names:
         recording, notes = files.stem(name), (folder / name).with_suffix(".txt")
         patient, *_, device = recording.split("_")
-        for i, (row, cells) in enumerate(Grid(notes), 1):
+        for i, (row, cells) in enumerate(FileRows(notes), 1):
             cells = " ".join(cells).split()
             times, wrong = numbers.parse(cells[:2], ".")
             label = words.get((cells[2], cells[3])) if len(cells) == 4 else None

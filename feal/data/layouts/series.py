@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account, Dataset, Request, sample_table
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import sample_table
 from feal.data.inputs import Signals
 from feal.data.tables import numbers
-from feal.data.tables.binary import Row
-from feal.data.tables.grids import Grid
+from feal.data.tables.rows import Row
+from feal.data.tables.rows import FileRows
 from feal.data.tables.reader import header_key
-from feal.data.tables.roles import USUAL, id_columns
+from feal.data.tables.roles import USUAL
+from feal.data.tables.roles import id_columns
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema
@@ -33,7 +37,7 @@ def is_ucr(path: Path) -> bool:
 
 
 def _rows(path: Path, keep_empty: bool = False) -> Iterator[Row]:
-    for number, cells in Grid(path, keep_empty):
+    for number, cells in FileRows(path, keep_empty):
         yield number, cells[0].split() if len(cells) == 1 else cells
 
 
@@ -56,7 +60,7 @@ def filled(series: Array, where: str, like: Schema | None = None) -> Array:
     return series
 
 
-def read(paths: list[Path], request: Request) -> Dataset:
+def read(paths: list[Path], request: ReadRequest) -> Dataset:
     named = [_NAME.fullmatch(path.name) for path in paths]
     if len(titles := sorted({name[1] for name in named if name})) > 1:
         raise InputError(
@@ -109,7 +113,7 @@ def _values(cells: list[str], missing: Sequence[float | str], where: str) -> Arr
     return numbers.without(values[None], missing)
 
 
-def read_new_file(path: Path, request: Request) -> Dataset:
+def read_new_file(path: Path, request: ReadRequest) -> Dataset:
     """A table of series for a trained model, with or without a header."""
     rows = list(_rows(path, keep_empty=True))
     first = rows[0][1] if rows else []
@@ -120,14 +124,14 @@ def read_new_file(path: Path, request: Request) -> Dataset:
     return read_new(str(path), first if is_header else [], rows[is_header:], request)
 
 
-def _roles(header: list[str], request: Request) -> list[int]:
+def _roles(header: list[str], request: ReadRequest) -> list[int]:
     """The columns that are no points of a series. The first is the ids, if any is."""
     names = [*id_columns(request), *(name for usual in USUAL.values() for name in usual)]
     places = {header_key(name): place for place, name in enumerate(header)}
     return [places[key] for key in dict.fromkeys(map(header_key, names)) if key in places]
 
 
-def read_new(name: str, header: list[str], rows: Iterable[Row], request: Request) -> Dataset:
+def read_new(name: str, header: list[str], rows: Iterable[Row], request: ReadRequest) -> Dataset:
     """Without named columns for them, a row that is one cell too long starts with a label."""
     assert request.like
     roles, ids, found = _roles(header, request), [], []

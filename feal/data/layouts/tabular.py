@@ -10,13 +10,26 @@ import numpy as np
 import pandas as pd
 
 from feal.config import plugins
-from feal.data import cache, files, reading
-from feal.data.dataset import Account, Dataset, Request, sample_table
+from feal.data import cache
+from feal.data import files
+from feal.data import provenance
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import sample_table
 from feal.data.inputs import Features
-from feal.data.layouts import colour_maps, manifests, table_names, words
+from feal.data.layouts import colour_maps
+from feal.data.layouts import manifests
+from feal.data.layouts import naming
+from feal.data.layouts import naming
 from feal.data.media import decoding
-from feal.data.tables import features, one_hot, roles
-from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
+from feal.data.tables import features
+from feal.data.tables import one_hot
+from feal.data.tables import roles
+from feal.data.tables.reader import CHUNK_CELLS
+from feal.data.tables.reader import Table
+from feal.data.tables.reader import header_key
+from feal.data.tables.reader import read_chunks
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import name_key
@@ -25,7 +38,7 @@ _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "deci
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     """A table that can be read again, in pieces of about so many cells."""
 
     name: str
@@ -39,27 +52,27 @@ class Source:
     """The tables that gave it further columns."""
 
 
-def source_of(path: Path, request: Request) -> Source:
+def source_of(path: Path, request: ReadRequest) -> TableSource:
     expect = [*roles.expected_names(request.config), *request.label_columns]
     expect += [column.name for column in getattr(request.like, "columns", ())]
     finder = files.Finder(path.parent, roles.NAMED_FILES)
     # New input gets a prediction for each row, whatever the row holds.
     keep_empty = bool(request.like and request.config.features)
-    return Source(
+    return TableSource(
         files.unzipped(path).stem, finder, lambda cells: read_chunks(path, expect, cells, keep_empty), path
     )
 
 
-def read_files(paths: list[Path], request: Request, is_among_files: bool = False) -> Dataset:
-    named = zip(paths, table_names.of(paths), strict=True)
+def read_files(paths: list[Path], request: ReadRequest, is_among_files: bool = False) -> Dataset:
+    named = zip(paths, naming.table_names(paths), strict=True)
     sources = [replace(source_of(p, request), name=name, is_among_files=is_among_files) for p, name in named]
     return read_sources(sources, request)
 
 
-def read_sources(sources: list[Source], request: Request) -> Dataset:
+def read_sources(sources: list[TableSource], request: ReadRequest) -> Dataset:
     paths = [source.path for source in sources if source.path]
     whole = Counter(
-        source.name for source in sources if source.path and not table_names.SHARD.fullmatch(source.path.name)
+        source.name for source in sources if source.path and not naming.SHARD.fullmatch(source.path.name)
     )
     if twins := [source.path for source in sources if whole[source.name] > 1]:
         raise InputError(f"{twins[0]} and {twins[1]} would be the same site. Keep one table for each site.")
@@ -68,7 +81,7 @@ def read_sources(sources: list[Source], request: Request) -> Dataset:
     return read(title, sources, [str(path) for path in paths], cache.stamp(paths), request)
 
 
-def read_custom(reference: str, request: Request) -> Dataset:
+def read_custom(reference: str, request: ReadRequest) -> Dataset:
     """A user's function that returns a DataFrame. Paths in it start from the function's own folder."""
     file = plugins.split(reference)[0]
     reader = plugins.load(reference)
@@ -82,7 +95,7 @@ def read_custom(reference: str, request: Request) -> Dataset:
     return read_frame(frame, reference, file.stem, file.absolute().parent, request)
 
 
-def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request: Request) -> Dataset:
+def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request: ReadRequest) -> Dataset:
     """`name` is what messages call it. Paths in it start from `folder`."""
     header = [str(column) for column in frame.columns]
     if len(set(map(header_key, header))) < len(header) or not header:
@@ -96,7 +109,7 @@ def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request
             yield Table(name, header, text, range(start + 1, start + 1 + len(part)))
 
     content = [_hashes(values) for _, values in frame.items()]
-    source = Source(name, files.Finder(folder, roles.NAMED_FILES), chunks)
+    source = TableSource(name, files.Finder(folder, roles.NAMED_FILES), chunks)
     return read(title, [source], [name], cache.digest(header, *content), request)
 
 
@@ -116,14 +129,14 @@ def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
     return [cell.replace(".", ",") if own else cell for cell, own in zip(cells, is_amount, strict=True)]
 
 
-def read(title: str, sources: list[Source], subject: list[str], version: str, request: Request) -> Dataset:
+def read(title: str, sources: list[TableSource], subject: list[str], version: str, request: ReadRequest) -> Dataset:
     heads = [next(source.chunks(CHUNK_CELLS)) for source in sources]
     if empty := [head for head in heads if not len(head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
     config = request.config
     found = [roles.Roles(h, request, s.finder, s.is_among_files) for h, s in zip(heads, sources, strict=True)]
     # A competition keeps its test labels, so its table of test samples is of no use.
-    kept = [own.has_labels or words.side(s.name)[0] != "test" for own, s in zip(found, sources, strict=True)]
+    kept = [own.has_labels or naming.side(s.name)[0] != "test" for own, s in zip(found, sources, strict=True)]
     if any(own.has_labels for own in found) and not all(kept):
         return read_sources([source for source, keep in zip(sources, kept, strict=True) if keep], request)
     needs_labels = config.classes is None and config.label != "none" and config.task != "segmentation"
@@ -176,31 +189,31 @@ def _label_names(heads: list[Table], found: list[roles.Roles]) -> list[str] | No
         if own.has_labels
     }
     if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
-        raise InputError(f"{reading.listed(list(named))} have different label columns. Give them the same.")
+        raise InputError(f"{provenance.listed(list(named))} have different label columns. Give them the same.")
     return next(iter(named.values()), None) or None
 
 
-def _account(sources: list[Source], heads: list[Table], found: list[roles.Roles], used: list[str]) -> Account:
+def _account(sources: list[TableSource], heads: list[Table], found: list[roles.Roles], used: list[str]) -> Account:
     taken = dict.fromkeys(("site", "split"), "the tables' names")
     taken |= {role: text for own in found for role, text in own.taken().items()}
-    place = reading.listed([source.path.name if source.path else source.name for source in sources])
+    place = provenance.listed([source.path.name if source.path else source.name for source in sources])
     if joined := list(dict.fromkeys(path for source in sources for path in source.joined)):
-        place += f" joined with {reading.listed([path.name for path in joined])}"
+        place += f" joined with {provenance.listed([path.name for path in joined])}"
     read = [str(path) for path in (*joined, *(source.path for source in sources if source.joined))]
     known = {*used, *(name for own in found for name in (*own.named.values(), *own.class_columns))}
     known.update(name for own in found for name in own.maybe_patients)
     unused = list(dict.fromkeys(f"'{name}'" for head in heads for name in head.header if name not in known))
-    columns = [f"column{'s' * (len(unused) > 1)} {reading.listed(unused)}"] if unused else []
+    columns = [f"column{'s' * (len(unused) > 1)} {provenance.listed(unused)}"] if unused else []
     return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns, read)
 
 
 def _listed(
-    sources: list[Source], found: list[roles.Roles], each: Callable[[Table], None], of_files: bool = False
+    sources: list[TableSource], found: list[roles.Roles], each: Callable[[Table], None], of_files: bool = False
 ) -> pd.DataFrame:
     """The samples of all tables, with `each` called on every piece."""
     parts, counts = [], Counter[str]()
     for source, own, said in zip(
-        sources, found, table_names.sites_and_splits([s.name for s in sources]), strict=True
+        sources, found, naming.sites_and_splits([s.name for s in sources]), strict=True
     ):
         for table in source.chunks(CHUNK_CELLS):
             each(table)
@@ -221,10 +234,10 @@ def _listed(
 
 
 def _features(
-    sources: list[Source],
+    sources: list[TableSource],
     heads: list[Table],
     found: list[roles.Roles],
-    request: Request,
+    request: ReadRequest,
     writer: cache.Writer,
 ) -> dict[str, Any]:
     config = request.config

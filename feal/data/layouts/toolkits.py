@@ -6,9 +6,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from feal.data import files
-from feal.data.dataset import Dataset, Request
-from feal.data.layouts import colour_maps, folders, words
-from feal.data.tables.grids import Grid
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.layouts import colour_maps
+from feal.data.layouts import folders
+from feal.data.layouts import naming
+from feal.data.tables.rows import FileRows
 from feal.errors import InputError
 
 _DRAFT = re.compile(r"(^|/)labels/original/")
@@ -40,7 +43,7 @@ def _is_copy(top: str, names: set[str]) -> bool:
     return 2 * len(inner) == len(names) and inner <= names and all("/" in name for name in inner)
 
 
-def read(root: Path, names: list[str], request: Request) -> Dataset | None:
+def read(root: Path, names: list[str], request: ReadRequest) -> Dataset | None:
     """The layouts that keep their classes or their split in a file."""
     config = request.config
     if request.like or config.task == "classification" or config.mask == "none":
@@ -50,11 +53,11 @@ def read(root: Path, names: list[str], request: Request) -> Dataset | None:
     request, maps = colour_maps.applied(root / min(homes["JPEGImages"], default="."), request)
     if len(homes["imagesTr"]) == 1 and (file := root / homes["imagesTr"].pop() / "dataset.json").is_file():
         request = _with_labels(file, request)
-        dataset = _noting(folders.survey(root, names, request).read(request), [file])
+        dataset = _noting(folders.tree_of(root, names, request).read(request), [file])
         return replace(dataset, classes=list(map(str, request.config.classes or ())) or None)
     if len(homes["JPEGImages"]) == 1:
         dataset = _voc(root, root / homes["JPEGImages"].pop() / "ImageSets/Segmentation", names, request)
-    if maps and not dataset and (tree := folders.survey(root, names, request)).segmented:
+    if maps and not dataset and (tree := folders.tree_of(root, names, request)).segmented:
         dataset = tree.read(request)
     if maps and dataset:
         return replace(_noting(dataset, maps), classes=list(map(str, request.config.classes or ())))
@@ -73,7 +76,7 @@ def _noting(dataset: Dataset, read: list[Path], **taken: str) -> Dataset:
     return replace(dataset, account=account)
 
 
-def _with_labels(file: Path, request: Request) -> Request:
+def _with_labels(file: Path, request: ReadRequest) -> ReadRequest:
     """Names the classes as dataset.json does: by value in the Decathlon, and by name in nnU-Net 2."""
     try:
         labels = dict(json.loads(file.read_bytes()).get("labels", {}))
@@ -94,14 +97,14 @@ def _with_labels(file: Path, request: Request) -> Request:
     return replace(request, config=config.model_copy(update=settings))
 
 
-def _voc(root: Path, folder: Path, names: list[str], request: Request) -> Dataset | None:
+def _voc(root: Path, folder: Path, names: list[str], request: ReadRequest) -> Dataset | None:
     lists = [path for side in ("train", "val", "test") if (path := folder / f"{side}.txt").is_file()]
-    sides = {cells[0]: words.side(path.stem)[0] for path in lists for _, cells in Grid(path)}
+    sides = {cells[0]: naming.side(path.stem)[0] for path in lists for _, cells in FileRows(path)}
     masked = {files.stem(name) for name in names if "SegmentationClass/" in name}
     sides = {stem: side for stem, side in sides.items() if stem in masked}
     if not sides:
         return None
-    tree = folders.survey(root, [name for name in names if files.stem(name) in sides], request)
+    tree = folders.tree_of(root, [name for name in names if files.stem(name) in sides], request)
     if len(set(sides.values())) > 1:
         tree.columns["split"] = [sides[files.stem(name)] for name in tree.pairs.masks]
     return _noting(tree.read(request), lists, split="the lists in ImageSets")

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
-from feal.data.media import images, masks, remarks, volumes
-from feal.data.media.intensity import Scale
+from feal.data.media import images
+from feal.data.media import masks
+from feal.data.media import file_warnings
+from feal.data.media import volumes
+from feal.data.media.intensity import IntensityScale
 from feal.errors import InputError
 from feal.maths.arrays import Array
 
@@ -24,7 +27,7 @@ class Case:
 @dataclass(frozen=True)
 class CaseReader:
     shape: tuple[int, ...]
-    scale: Scale
+    scale: IntensityScale
     legend: masks.Legend
 
     def picture(self, paths: Sequence[str], mask_paths: Sequence[str]) -> Case:
@@ -46,17 +49,17 @@ class CaseReader:
         drawn = images.read(path)
         mask = masks.of_picture(drawn, path, self.legend)
         places, said = mask.places, list(drawn.remarks)
-        if drawn.orientation == 1 and picture.orientation > 4 and not same_aspect(drawn.size, picture.size):
+        if drawn.orientation == 1 and picture.orientation > 4 and not images.same_aspect(drawn.size, picture.size):
             places = images.turned(places, picture.orientation)
-            said.append(remarks.TURNED)
+            said.append(file_warnings.TURNED)
         elif drawn.orientation != picture.orientation:
-            said.append(remarks.ORIENTATION)
+            said.append(file_warnings.ORIENTATION)
         if len(places) != len(picture.pages):
             raise _misfit(path, places.shape, (len(picture.pages), *picture.size))
-        if not same_aspect(places.shape[1:], picture.size):
+        if not images.same_aspect(places.shape[1:], picture.size):
             raise _misfit(path, drawn.size, picture.size)
         if places.shape[1:] != picture.size:
-            said.append(remarks.RESIZED)
+            said.append(file_warnings.RESIZED)
         return replace(mask, places=places, remarks=tuple(said)).resized(self.shape[1:])
 
     def volume(self, paths: Sequence[str], mask_paths: Sequence[str]) -> Case:
@@ -70,7 +73,7 @@ class CaseReader:
                 raise _misfit(path, mask.places.shape, channels[0].shape)
             found.append(mask.resized(self.shape[1:]))
         aligned = all(volumes.share_a_grid(paths[0], other) for other in paths[1:])
-        return self._case(pixels, found, paths[0], [] if aligned else [remarks.CHANNELS])
+        return self._case(pixels, found, paths[0], [] if aligned else [file_warnings.CHANNELS])
 
     def _case(self, pixels: Array, found: list[masks.Mask], path: str, said: list[str]) -> Case:
         have, need = pixels.shape[1], self.shape[0]
@@ -78,12 +81,8 @@ class CaseReader:
         if have != need and (have, need) != (1, 3):
             raise InputError(f"{path} gives {have} channels where {need} are needed. Give each of them.")
         mask = masks.merged(found, path, self.legend)
-        said = [*said, *(mask.remarks if mask else ()), *[remarks.MERGED] * (len(found) > 1)]
+        said = [*said, *(mask.remarks if mask else ()), *[file_warnings.MERGED] * (len(found) > 1)]
         return Case(pixels.repeat(need // have, axis=1), mask, said)
-
-
-def same_aspect(size: tuple[int, ...], other: tuple[int, ...]) -> bool:
-    return math.isclose(size[0] / size[1], other[0] / other[1], rel_tol=0.02)
 
 
 def _require_one_size(channels: list[Array], paths: Sequence[str]) -> None:
@@ -96,3 +95,6 @@ def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputEr
     return InputError(
         f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. Check that they are a pair."
     )
+
+
+same_aspect = images.same_aspect

@@ -13,13 +13,28 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from feal.data import cache, files, formats, limits
-from feal.data.dataset import Account, Dataset, Masks, Request, where
+from feal.data import cache
+from feal.data import files
+from feal.data import unsupported
+from feal.data import limits
+from feal.data.dataset import Account
+from feal.data.dataset import Dataset
+from feal.data.dataset import Masks
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import where
 from feal.data.inputs import Pictures
-from feal.data.media import audio, dicom, images, masks, remarks, volumes, whole
-from feal.data.media.cases import Case, CaseReader
+from feal.data.media import audio
+from feal.data.media import dicom
+from feal.data.media import images
+from feal.data.media import masks
+from feal.data.media import file_warnings
+from feal.data.media import volumes
+from feal.data.media.native import NativeImage, NativeVolume
+from feal.data.media.cases import Case
+from feal.data.media.cases import CaseReader
 from feal.data.media.mask_tally import Tally
-from feal.data.media.survey import Survey, Surveyed
+from feal.data.media.survey import ImageSurvey
+from feal.data.media.survey import CaseFacts
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 from feal.schema import IGNORED, Sound
@@ -34,7 +49,7 @@ _BY_SLICE = (
 def read(
     title: str,
     table: pd.DataFrame,
-    request: Request,
+    request: ReadRequest,
     notes: list[str],
     account: Account,
     shuffle: bool = False,
@@ -46,8 +61,8 @@ def read(
         table = table.drop(columns=["mask", "more_masks"], errors="ignore")
     elif config.task == "segmentation" and "mask" not in table:
         table["mask"] = pd.Series("", table.index, object)
-    is_whole = request.model_input.modality == "volume" if request.model_input else config.unit == "volume"
-    decoder = (_WholeDecoder if is_whole else _Decoder)(table, request, shuffle)
+    is_whole = request.wants_volumes
+    decoder = (_VolumeDecoder if is_whole else _Decoder)(table, request, shuffle)
     survey = decoder.survey(version := decoder.version())
     reader = decoder.reader(survey)
     entry = cache.entry(decoder.subject(reader), version, partial(decoder.build, reader))
@@ -69,7 +84,7 @@ def read(
         table["label"] = pd.Series(np.where(table["mask"] == "", "", "mask"), table.index, object)
         if stacked.any() and not config.empty_slices:
             table = table[(table["mask"] == "") | _has_foreground(stored)[table.index]]
-    notes = [*notes, *remarks.notes(facts["remarks"])]
+    notes = [*notes, *file_warnings.notes(facts["remarks"])]
     levels = facts["levels"] and tuple(facts["levels"])
     pictures = Pictures(
         arrays["inputs"], decoder.sound, intensity=levels, millimetres=arrays.get("millimetres")
@@ -91,7 +106,11 @@ def _has_foreground(stored: Masks) -> Array:
 
 
 class _Decoder:
-    def __init__(self, table: pd.DataFrame, request: Request, hash_files: bool) -> None:
+    """It decodes each file into samples: an image, a clip, or every slice of a scan."""
+
+    grid = NativeImage
+
+    def __init__(self, table: pd.DataFrame, request: ReadRequest, hash_files: bool) -> None:
         self._hash_files = hash_files
         self._table, self._request, config = table, request, request.config
         self._paths: list[str] = table["path"].tolist()
@@ -112,7 +131,7 @@ class _Decoder:
             if self.masks is not None:
                 raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
         wanted = request.model_input
-        self._shape = wanted.shape if wanted and wanted.modality in ("image", "volume") else None
+        self._shape = wanted.shape if wanted and wanted.has_pixels else None
 
     def subject(self, reader: CaseReader) -> list[object]:
         return [*self._files(), self._hash_files, repr((reader, self.sound))]
@@ -131,15 +150,15 @@ class _Decoder:
                 f"{where(self._table, place)}: {path} does not exist{more}. Mend or remove the row."
             )
         for path in {path[path.rfind(".") :][:8]: path for _, path in named}.values():
-            formats.refuse(Path(path))
+            unsupported.refuse(Path(path))
         return cache.digest(named, self._spans, stamps)
 
-    def survey(self, version: str) -> Survey | None:
+    def survey(self, version: str) -> ImageSurvey | None:
         if self._shape or self.sound:
             return None
-        return Survey.cached(self._files(), version, lambda: self._each(self._surveyed))
+        return ImageSurvey.cached(self._files(), version, lambda: self._each(self._surveyed))
 
-    def reader(self, survey: Survey | None) -> CaseReader:
+    def reader(self, survey: ImageSurvey | None) -> CaseReader:
         """With the shape and the intensity scale that the study has, or else that suit all of the files."""
         request = self._request
         if survey is None:
@@ -147,7 +166,7 @@ class _Decoder:
         if request.derived and request.derived.shape:
             shape, scale = request.derived.shape, request.scale
         else:
-            shape, scale = self._common_shape(survey.shapes()), survey.scale(request.scale)
+            shape, scale = self.grid.stored_shape(survey.shapes(), request.config), survey.scale(request.scale)
         return CaseReader(shape, scale, self.legend)
 
     def build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
@@ -179,19 +198,12 @@ class _Decoder:
     def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:
         return {"masks": places} | tally.digests(places)
 
-    def _native_shape(self, path: str) -> tuple[int, ...]:
-        channels, *_, height, width = (volumes if self.kind == files.VOLUMES else images).native_shape(path)
-        return channels, height, width
-
-    def _common_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-        return images.common_shape(shapes, self._request.config.image_size)
-
-    def _surveyed(self, place: int) -> Surveyed:
+    def _surveyed(self, place: int) -> CaseFacts:
         paths = self._channels[place]
-        channels, *size = self._native_shape(paths[0])
+        channels, *size = self.grid(paths[0]).shape()
         deep = (images.read(p).numbers for p in paths if self.kind != files.VOLUMES and images.header(p)[1])
         shape = [len(paths) if len(paths) > 1 else channels, *size]
-        return Surveyed.of(shape, [values for values in deep if values is not None], are_files=True)
+        return CaseFacts.of(shape, [values for values in deep if values is not None], are_files=True)
 
     def _digests(self, pixels: Array) -> Array:
         if self.kind != files.VOLUMES and len(pixels) == 1:
@@ -228,34 +240,29 @@ class _Decoder:
         return (reader.volume if self.kind == files.VOLUMES else reader.picture)(paths, mask_paths)
 
 
-class _WholeDecoder(_Decoder):
+class _VolumeDecoder(_Decoder):
     """Each scan is one sample. It is known by its voxels at their original size."""
+
+    grid = NativeVolume
 
     def _files(self) -> list[object]:
         if self.sound:
             raise InputError(f"{self._request.config.source} holds recordings, where volumes are wanted.")
         return [*super()._files(), "whole"]
 
-    def _native_shape(self, path: str) -> tuple[int, ...]:
-        return whole.native_shape(path)
-
-    def _common_shape(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-        return whole.common_shape(shapes, self._request.config)
-
     def _decode(self, place: int, reader: CaseReader) -> Case:
-        _, slices, *size = whole.native_shape(path := self._paths[place])
+        _, slices, *size = self.grid(path := self._paths[place]).shape()
         if slices < 2:
             raise InputError(f"{path} is a single image, where a volume is wanted.")
         case = super()._decode(place, replace(reader, shape=(reader.shape[0], *size)))
         is_turned = self.kind == files.VOLUMES and volumes.plane(path) != volumes.plane(self._paths[0])
-        return replace(case, remarks=case.remarks + [remarks.PLANE] * is_turned)
+        return replace(case, remarks=case.remarks + [file_warnings.PLANE] * is_turned)
 
     def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
-        size = volumes.millimetres(self._paths[place]) if self.kind == files.VOLUMES else np.full(3, np.nan)
         return {
             "inputs": images.resize(pixels.swapaxes(0, 1)[None], shape[1:]),
             "digests": cache.row_digests(pixels[None]),
-            "millimetres": size[None],
+            "millimetres": NativeVolume(self._paths[place]).millimetres()[None],
         }
 
     def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:

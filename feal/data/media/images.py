@@ -1,4 +1,4 @@
-"""Image files as a viewer shows them."""
+"""This module reads image files as a viewer shows them, and resizes pixels."""
 
 import struct
 import warnings
@@ -13,10 +13,22 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from feal.data import files
 from feal.data.limits import MAX_PIXELS
-from feal.data.media import dicom, remarks, tiff
+from feal.data.media import dicom
+from feal.data.media import file_warnings
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import DEFAULT_IMAGE_SIZE, Levels
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feal.data.limits import MAX_PIXELS
+from feal.data.limits import MAX_VOXELS
+from feal.errors import InputError
 
 # Pillow would otherwise try every format that it knows, and for some it runs other programs.
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
@@ -24,6 +36,8 @@ NUMBER_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")
 _GREY_MODES = ("1", "L", "LA", *NUMBER_MODES)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+
 
 
 @dataclass(frozen=True)
@@ -67,7 +81,7 @@ def _identified(file: BinaryIO, path: str | Path) -> Image.Image:
     except UnidentifiedImageError:
         if not files.has_suffix(path, (".tif", ".tiff")):
             raise
-        return tiff.numbers(path, [0])[0]
+        return _tiff_numbers(path, [0])[0]
 
 
 def _orientation(image: Image.Image) -> int:
@@ -107,13 +121,13 @@ def read(path: str | Path, least_side: int | None = None, window: Levels | None 
         lossy = image.format in ("JPEG", "MPO")
         several = not lossy and getattr(image, "is_animated", False)
         if image.format is None or (several and image.format == "TIFF"):
-            indices, complete = tiff.slices(path)
-            pages = [_page(image, i) for i in indices] if image.format else tiff.numbers(path, indices)
+            indices, complete = _tiff_slices(path)
+            pages = [_page(image, i) for i in indices] if image.format else _tiff_numbers(path, indices)
         else:
             image.draft(None, (least_side, least_side) if least_side else None)
             ImageOps.exif_transpose(image, in_place=True)
             pages, complete = [image], not several
-        return Picture(pages, size, orientation, lossy, () if complete else (remarks.FIRST_PAGE,))
+        return Picture(pages, size, orientation, lossy, () if complete else (file_warnings.FIRST_PAGE,))
 
 
 def _page(image: Image.Image, index: int) -> Image.Image:
@@ -125,6 +139,10 @@ def turned(planes: Array, orientation: int) -> Array:
     """Stored pixels, (..., H, W), as a viewer shows them under this EXIF orientation."""
     flips = {2: (-1,), 3: (-1, -2), 4: (-2,), 6: (-1,), 7: (-1, -2), 8: (-2,)}.get(orientation, ())
     return np.flip(planes.swapaxes(-1, -2) if orientation > 4 else planes, flips)
+
+
+def same_aspect(size: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return math.isclose(size[0] / size[1], other[0] / other[1], rel_tol=0.02)
 
 
 def common_shape(shapes: Iterable[tuple[int, ...]], size: int | None) -> tuple[int, ...]:
@@ -156,3 +174,35 @@ def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array
     planes = pixels.reshape(-1, *pixels.shape[-2:])
     resized = [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), rule)) for plane in planes]
     return np.array(resized, np.uint8).reshape(*pixels.shape[:-2], *size)
+
+
+
+def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:
+    """The pages that form a stack with the first, and whether they are all but for previews."""
+    with _tiff(path) as file:
+        if "C" in file.series[0].axes:
+            raise InputError(f"The pages of {path} are channels. Save them as one RGB image, or keep one.")
+        full = [page for page in file.pages if page.index == 0 or not page.keyframe.is_reduced]
+        same = [page for page in full if (page.shape, page.dtype) == (full[0].shape, full[0].dtype)]
+        if math.prod(full[0].shape) * len(same) > MAX_VOXELS:
+            raise InputError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or shrink it.")
+        return [page.index for page in same], len(same) == len(full)
+
+
+def _tiff_numbers(path: str | Path, indices: list[int]) -> list[Image.Image]:
+    """These pages of a grey TIFF, whatever its type of number, as 32-bit floats."""
+    with _tiff(path) as file:
+        pages = [file.pages[index] for index in indices]
+        shape, dtype = pages[0].shape, pages[0].dtype
+        if len(shape) != 2 or dtype is None or dtype.kind not in "iuf" or math.prod(shape) > MAX_PIXELS:
+            raise InputError(
+                f"{path} holds {dtype} pixels of shape {shape}. "
+                f"Save it as 8-bit colour, or as one grey channel, with at most {MAX_PIXELS:,} pixels."
+            )
+        return [Image.fromarray(page.asarray().astype(np.float32)) for page in pages]
+
+
+def _tiff(path: str | Path) -> Any:
+    import tifffile
+
+    return tifffile.TiffFile(path)

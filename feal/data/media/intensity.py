@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feal.data.media import remarks
+from feal.data.media import file_warnings
 from feal.maths.arrays import Array
 from feal.schema import USUAL_LEVELS, Levels
 
@@ -58,8 +58,13 @@ def to_bytes(values: Array, black: float, white: float) -> Array:
     return np.asarray(np.rint((bounded - black) * (255 / ((white - black) or 1))).clip(0, 255), np.uint8)
 
 
+def stretched(values: Array) -> Array:
+    """Scale one image to bytes between its lowest and its highest value."""
+    return to_bytes(values, *Extent.of(values)[:2])
+
+
 @dataclass(frozen=True)
-class Scale:
+class IntensityScale:
     """8-bit pixels stay as they are. This says what becomes of all others."""
 
     bit_depth: int
@@ -75,7 +80,7 @@ class Scale:
     def deep(self) -> Levels:
         return 0.0, 2.0**self.bit_depth - 1
 
-    def fitted(self, extents: Sequence[Extent], has_deep: bool) -> "Scale":
+    def fitted(self, extents: Sequence[Extent], has_deep: bool) -> "IntensityScale":
         """With the levels of these images. Unsigned 16-bit ones have no extent, but set `has_deep`."""
         return replace(self, found=levels_of(extents) if extents else self.deep if has_deep else None)
 
@@ -89,16 +94,16 @@ class Scale:
         levels = self.deep if is_deep(values.dtype) and self.found in (None, *USUAL_LEVELS) else self.found
         if levels is None:
             levels = levels_of([extent])
-            return to_bytes(values, *levels), [] if levels in USUAL_LEVELS else [remarks.UNSCALED]
+            return to_bytes(values, *levels), [] if levels in USUAL_LEVELS else [file_warnings.UNSCALED]
         return to_bytes(values, *levels), self._remarks(extent, levels)
 
     def _remarks(self, extent: Extent, levels: Levels) -> list[str]:
         span = levels[1] - levels[0]
         if not _fits(extent.low, extent.high, levels):
-            return [remarks.CLIPPED]
+            return [file_warnings.CLIPPED]
         if levels == self.deep:
-            return [remarks.DIM_DEEP] if extent.high <= span / 16 else []
-        return [remarks.DIM] if 0 < extent.high - extent.low < span / 64 else []
+            return [file_warnings.DIM_DEEP] if extent.high <= span / 16 else []
+        return [file_warnings.DIM] if 0 < extent.high - extent.low < span / 64 else []
 
 
 def is_deep(dtype: np.dtype[np.generic]) -> bool:

@@ -61,7 +61,7 @@ def _numbers(rgb: Array) -> Array:
     return np.asarray(np.where(is_grey, red, _COLOUR | red << 16 | green << 8 | blue))
 
 
-def _rgb(value: str) -> tuple[int, ...]:
+def rgb_of(value: str) -> tuple[int, ...]:
     return ImageColor.getrgb(value) if value.startswith("#") else (int(value),) * 3
 
 
@@ -105,7 +105,7 @@ class Legend:
 def _parsed(value: int | str, advice: str) -> str:
     if not re.fullmatch(r"-?\d{1,7}|#[0-9a-fA-F]{6}", str(value)):
         raise InputError(advice)
-    return _written(int(_numbers(np.array(_rgb(str(value))))))
+    return _written(int(_numbers(np.array(rgb_of(str(value))))))
 
 
 def of_picture(picture: images.Picture, path: str | Path, legend: Legend) -> Mask:
@@ -125,7 +125,7 @@ def _of_page(image: Image.Image, path: str | Path, legend: Legend, lossy: bool) 
     if lossy and not listed_already:
         sharp = _sharpened(rgb, legend, _JPEG_NOISE)
         if sharp is None:
-            values = listed(map(_written, found[:50]))
+            values = listed_values(map(_written, found[:50]))
             raise InputError(
                 f"Cannot tell the classes in the JPEG mask {path}, which holds {values}. {REMEDY}"
             )
@@ -166,12 +166,12 @@ def _sharpened(rgb: Array, legend: Legend, noise: int) -> Array | None:
 
     spread = ndimage.maximum_filter(rgb, (3, 3, 1)) - ndimage.minimum_filter(rgb, (3, 3, 1))
     even = spread.max(-1) <= noise // 2
-    levels = list(map(_rgb, legend.values))
+    levels = list(map(rgb_of, legend.values))
     if not legend.classes:
         rounded = np.array([0, 128, 255], np.int16)[np.digitize(rgb, (64, 192))]
         filled = np.unique(_numbers(rounded[even & (distance(rounded) <= noise)])).tolist()
         white = [255] if rgb.min(-1).max() >= 192 else []
-        levels += [_rgb(_written(number)) for number in sorted({0, *filled, *white})]
+        levels += [rgb_of(_written(number)) for number in sorted({0, *filled, *white})]
     palette = np.array(levels, np.int16)
     # Of levels that blur could confuse, such as 0 and 1, only the first can be meant.
     confusable = np.abs(palette[:, None] - palette).max(-1) <= _JPEG_NOISE
@@ -191,7 +191,7 @@ def _together(parts: list[Mask], name: str | Path) -> tuple[list[Array], Mask]:
         return [parts[0].places], parts[0]
     values = list(dict.fromkeys(value for part in parts for value in part.values))
     if len(values) > MAX_MASK_VALUES:
-        raise InputError(f"The masks of {name} hold {listed(values)}: too many. {REMEDY}")
+        raise InputError(f"The masks of {name} hold {listed_values(values)}: too many. {REMEDY}")
     layers = [np.array(list(map(values.index, part.values)), np.uint8)[part.places] for part in parts]
     indices = {value: index for part in parts for value, index in part.indices.items()}
     remarks = tuple(remark for part in parts for remark in part.remarks)
@@ -224,7 +224,7 @@ def background_of(values: list[str], along_border: Array) -> str:
     return max(plain, key=lambda value: along_border[values.index(value)])
 
 
-def listed(values: Iterable[str]) -> str:
+def listed_values(values: Iterable[str]) -> str:
     ordered = sorted(values, key=natural_order)
     return ", ".join(ordered[:20]) + ", …" * (len(ordered) > 20)
 

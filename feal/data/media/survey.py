@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from feal.data import cache
-from feal.data.media.intensity import Extent, Scale, is_deep
 from feal.maths.arrays import Array
 
 Depth = Literal["16-bit", "within 16 bits", "other"]
 
 
-class Surveyed(NamedTuple):
+class CaseFacts(NamedTuple):
     """One case: the files or the array of one image or scan."""
 
     shape: Sequence[int]
@@ -36,20 +35,20 @@ class Surveyed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
-    cases: list[Surveyed]
+class ImageSurvey:
+    cases: list[CaseFacts]
     case_of_row: Array
 
     @classmethod
-    def cached(cls, subject: object, version: str, cases: Callable[[], Iterable[Surveyed]]) -> Self:
+    def cached(cls, subject: object, version: str, cases: Callable[[], Iterable[CaseFacts]]) -> Self:
         facts = cache.entry(["survey", subject], version, lambda _: {"cases": list(cases())}).facts
-        return cls([Surveyed(*case) for case in facts["cases"]], np.arange(len(facts["cases"])))
+        return cls([CaseFacts(*case) for case in facts["cases"]], np.arange(len(facts["cases"])))
 
     @classmethod
     def of_arrays(cls, source: str, version: str, blocks: Iterable[Array]) -> Self:
         samples = (sample for block in blocks for sample in block)
         return cls.cached(
-            source, version, lambda: (Surveyed.of((), [s] * (s.dtype != np.uint8), False) for s in samples)
+            source, version, lambda: (CaseFacts.of((), [s] * (s.dtype != np.uint8), False) for s in samples)
         )
 
     def sliced(self, counts: Sequence[int]) -> Self:
@@ -59,7 +58,7 @@ class Survey:
     def shapes(self, rows: Array | None = None) -> list[tuple[int, ...]]:
         return [tuple(case.shape) for case in self._cases(rows)]
 
-    def scale(self, unfitted: Scale, rows: Array | None = None) -> Scale:
+    def scale(self, unfitted: IntensityScale, rows: Array | None = None) -> IntensityScale:
         """The scale that suits these rows of the inputs, or all of them."""
         found = [channel for case in self._cases(rows) for channel in case.channels]
         is_wider = any(depth == "other" for depth, _ in found)
@@ -72,5 +71,5 @@ class Survey:
         slices = np.arange(len(digests)) - np.searchsorted(self.case_of_row, self.case_of_row)
         return np.where(originals == 0, digests, originals + slices.astype(np.uint64))
 
-    def _cases(self, rows: Array | None) -> list[Surveyed]:
+    def _cases(self, rows: Array | None) -> list[CaseFacts]:
         return self.cases if rows is None else [self.cases[i] for i in np.unique(self.case_of_row[rows])]

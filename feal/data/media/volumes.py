@@ -1,4 +1,4 @@
-"""NIfTI volumes and DICOM series as stacks of slices."""
+"""This module reads NIfTI files and DICOM series as upright stacks of slices, and writes masks for them."""
 
 import gzip
 import math
@@ -11,14 +11,26 @@ from typing import Any
 import numpy as np
 
 from feal.data import files
-from feal.data.limits import MAX_CHANNELS, MAX_VOXELS
-from feal.data.media import dicom, grids, intensity, remarks
+from feal.data.limits import MAX_CHANNELS
+from feal.data.limits import MAX_VOXELS
+from feal.data.media import dicom
+from feal.data.media import intensity
+from feal.data.media import file_warnings
 from feal.data.media.masks import Mask
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Levels
+import itertools
+from typing import Any
+
+import numpy as np
+
+from feal.maths.arrays import Array
 
 _MILLIMETRES = {"meter": 1000, "micron": 0.001}
+_TOLERANCE = 0.25
+"""In voxels. Headers hold 32-bit numbers, and tools round them."""
+
 
 
 @contextmanager
@@ -63,7 +75,7 @@ def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
 
     turn, across = orientations.io_orientation(reference.affine), _across(reference)
     # A mask saved without geometry lies on its image's grid.
-    own = orientations.io_orientation(volume.affine) if grids.is_placed(volume) else turn
+    own = orientations.io_orientation(volume.affine) if _is_placed(volume) else turn
     voxels = orientations.apply_orientation(voxels.reshape((*voxels.shape, 1, 1)[:3]), own)
     return np.moveaxis(voxels, across, 0).transpose(0, 2, 1)[:, ::-1, ::-1]
 
@@ -80,7 +92,7 @@ def millimetres(path: str) -> Array:
     with _opened(path) as volume:
         # Each axis of this stand-in is as long as its number, so its upright shape tells their order.
         order = np.array(_upright(volume, np.empty((1, 2, 3)), volume).shape) - 1
-        sizes = np.linalg.norm(volume.affine[:3, :3], axis=0) * grids.shape(volume)
+        sizes = np.linalg.norm(volume.affine[:3, :3], axis=0) * _shape(volume)
         return np.asarray(sizes[order] * _MILLIMETRES.get(volume.header.get_xyzt_units()[0], 1))
 
 
@@ -91,7 +103,7 @@ def as_nifti(slices: Array, image_path: str | None) -> bytes:
     if image_path is None:
         return _filled(nibabel.Nifti1Image(np.zeros_like(slices.T), np.eye(4)), slices)
     with _opened(image_path) as image:
-        made = type(image)(np.zeros(grids.shape(image), slices.dtype), image.affine)
+        made = type(image)(np.zeros(_shape(image), slices.dtype), image.affine)
         made.header.set_xyzt_units(image.header.get_xyzt_units()[0])
         made.set_qform(*image.get_qform(coded=True))
         made.set_sform(image.affine, int(image.header["sform_code"]))
@@ -119,22 +131,70 @@ def read_channels(path: str, window: Levels | None = None) -> list[Array]:
 
 def share_a_grid(path: str, other_path: str) -> bool:
     with _opened(path) as volume, _opened(other_path) as other:
-        return grids.coincide(volume, other)
+        return _coincide(volume, other)
 
 
 def read_mask(path: str, image_path: str | None) -> Mask:
     with _opened(image_path or path) as image, _opened(path, most_channels=1) as volume:
-        voxels, remark = np.asarray(volume.dataobj).reshape(grids.shape(volume)), None
-        if grids.coincide(volume, image):
+        voxels, remark = np.asarray(volume.dataobj).reshape(_shape(volume)), None
+        if _coincide(volume, image):
             turned = not np.allclose(np.linalg.solve(image.affine, volume.affine), np.eye(4), atol=0.5)
-            remark = remarks.RESAMPLED if turned and grids.is_placed(volume) else None
-        elif (moved := grids.resampled(voxels, volume, image)) is not None:
-            voxels, volume, remark = moved, image, remarks.RESAMPLED
+            remark = file_warnings.RESAMPLED if turned and _is_placed(volume) else None
+        elif (moved := _resampled(voxels, volume, image)) is not None:
+            voxels, volume, remark = moved, image, file_warnings.RESAMPLED
         else:
-            remark = remarks.OVERLAID
+            remark = file_warnings.OVERLAID
         voxels = _upright(volume, voxels, image)
         # Scaled integer storage leaves whole numbers a little off.
         if voxels.dtype.kind == "f" and all(np.allclose(own, np.rint(own), atol=0.01) for own in voxels):
             voxels = np.rint(voxels, dtype=np.float32)
         mask = Mask.of(voxels, path)
         return replace(mask, remarks=(remark,) if remark else ())
+
+
+
+def _shape(volume: Any) -> tuple[int, ...]:
+    return (*volume.shape, 1, 1)[:3]
+
+
+def _is_placed(volume: Any) -> bool:
+    header = volume.header
+    return bool(header["sform_code"] or header["qform_code"]) and not np.allclose(volume.affine, np.eye(4))
+
+
+def _canonical(volume: Any) -> Array:
+    """The affine that it would have with its axes flipped and swapped to point right, forwards and up."""
+    from nibabel import orientations
+
+    turn = orientations.io_orientation(volume.affine)
+    return np.asarray(volume.affine @ orientations.inv_ornt_aff(turn, _shape(volume)))
+
+
+def _coincide(volume: Any, other: Any) -> bool:
+    """Whether their voxels are in the same places, in whatever order they are stored."""
+    if not _is_placed(volume) and not _is_placed(other):
+        return True
+    corners = np.array([(*corner, 1) for corner in itertools.product((0, max(_shape(volume))), repeat=3)]).T
+    moved = np.linalg.solve(_canonical(other), _canonical(volume) @ corners)
+    return bool(np.abs(moved - corners).max() < _TOLERANCE)
+
+
+def _resampled(voxels: Array, mask: Any, image: Any) -> Array | None:
+    """The mask's voxels on the image's grid, or None if its header may just have been saved wrongly."""
+    from nibabel import affines
+    from scipy import ndimage
+
+    if not _is_placed(mask) or not _is_placed(image):
+        return None
+    if _shape(mask) == _shape(image):
+        spacings = [affines.voxel_sizes(volume.affine) for volume in (mask, image)]
+        if not np.allclose(spacings[0], spacings[1], rtol=0.01) or not mask.affine[:3, 3].any():
+            return None
+    to_image = np.linalg.solve(image.affine, mask.affine)
+    marked = affines.apply_affine(to_image, np.argwhere(voxels))
+    if ((marked < -1) | (marked > _shape(image))).any():
+        return None
+    to_mask = np.linalg.inv(to_image)
+    return np.asarray(
+        ndimage.affine_transform(voxels, to_mask, output_shape=_shape(image), order=0, mode="grid-constant")
+    )

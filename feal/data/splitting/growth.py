@@ -9,12 +9,15 @@ import numpy as np
 from feal.config.data import DataConfig
 from feal.data.splitting.checks import checked
 from feal.data.splitting.matching import Matching
-from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
-from feal.data.splitting.site_data import SiteData, site_data
+from feal.data.splitting.roster import NUMBERED
+from feal.data.splitting.roster import UNLABELLED
+from feal.data.splitting.roster import Roster
+from feal.data.splitting.site_data import SiteData
+from feal.data.splitting.site_data import site_data
 from feal.errors import InputError
 
 
-class _Member(NamedTuple):
+class _Enrolled(NamedTuple):
     place: int
     id: str
     is_test: bool
@@ -61,12 +64,12 @@ class _Growth:
         # Where a site holds samples of several origins that use the same ids, its ids start with the origin.
         self._prefixes = {name: {i.partition("/")[0] for i in r.ids if "/" in i} for name, r in known.items()}
         self._unusable = 0
-        self._members: dict[str, list[_Member]] = {name: [] for name in fresh}
+        self._members: dict[str, list[_Enrolled]] = {name: [] for name in fresh}
         groups = np.zeros(len(dataset), np.uint64)
         for name, roster in known.items():
             self._matching.require_unchanged(name, self._given and not config.holds_out(name))
             places = self._matching.places[name]
-            self._members[name] += map(_Member, places.tolist(), roster.ids, roster.is_test.tolist())
+            self._members[name] += map(_Enrolled, places.tolist(), roster.ids, roster.is_test.tolist())
             groups[places] = roster.groups
         self._dataset = replace(dataset, earlier_groups=groups)
 
@@ -96,7 +99,7 @@ class _Growth:
                     self._unusable += 1
                 else:
                     self._members[home].append(
-                        _Member(place, self._new_id(place, home, taken[home]), is_test)
+                        _Enrolled(place, self._new_id(place, home, taken[home]), is_test)
                     )
 
     def _placed(self, place: int, fresh_site: str, home: str, is_test: bool) -> tuple[str, bool]:
@@ -121,7 +124,7 @@ class _Growth:
         taken.add(sample)
         return sample
 
-    def _site(self, name: str, members: list[_Member]) -> SiteData:
+    def _site(self, name: str, members: list[_Enrolled]) -> SiteData:
         places, ids, is_test = np.array(members, object).reshape(-1, 3).T
         fresh = self._fresh[name]
         note = f"{self._unusable} new samples of test patients have no label, and are left out."

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from feal.data import reading
+from feal.data import provenance
 from feal.data.dataset import Dataset
-from feal.data.splitting import duplicates
+from feal.data import duplicates
 from feal.data.splitting import roster as rosters
-from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
+from feal.data.splitting.roster import NUMBERED
+from feal.data.splitting.roster import UNLABELLED
+from feal.data.splitting.roster import Roster
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import name_key, natural_order
@@ -130,7 +132,7 @@ class Matching:
         }
         rows = roster.renumbered
         said = [
-            f"{kind}: {reading.listed([_with_row(sample, rows) for sample in roster.ids[chosen]])}"
+            f"{kind}: {provenance.listed([_with_row(sample, rows) for sample in roster.ids[chosen]])}"
             for kind, chosen in faults.items()
             if chosen.any()
         ]

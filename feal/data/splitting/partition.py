@@ -1,4 +1,4 @@
-"""Dealing samples to simulated sites."""
+"""These are the random draws that split a data set: samples to sites, a test set, and a thinned pool."""
 
 import numpy as np
 import pandas as pd
@@ -7,9 +7,22 @@ from feal.config.data import DataConfig
 from feal.errors import InputError
 from feal.maths import seeding
 from feal.maths.arrays import Array
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from feal.errors import InputError
+from feal.maths import seeding
+from feal.maths.arrays import Array
+from feal.schema import name_key
 
 USUAL_SITES = 4
 SHARDS_PER_SITE = 2
+_ALIKE = 0.9
+"""A class with this share of another's samples is as large."""
+
 
 
 def unit_classes(units: Array, classes: Array) -> Array:
@@ -69,3 +82,72 @@ def _shares(totals: Array, sites: int, config: DataConfig, rng: np.random.Genera
     covered = ((cuts - (np.cumsum(totals) - totals)[:, None]) / totals[:, None]).clip(0, 1)
     drawn = rng.permutation(SHARDS_PER_SITE * sites).reshape(sites, SHARDS_PER_SITE)
     return np.asarray(np.diff(covered)[:, drawn].sum(axis=2))
+
+
+
+def draw_test(units: Array, classes: Array, eligible: Array, share: float, rng: np.random.Generator) -> Array:
+    """Which samples to test on: about `share` of each class, in whole units that are all `eligible`.
+
+    The last unit of a class stays in the pool, and where any unit can be spared, one is.
+    """
+    units = pd.factorize(units)[0]
+    sizes, strata = np.bincount(units), unit_classes(units, classes)
+    free = np.flatnonzero(np.bincount(units, ~eligible) == 0)
+    chosen = np.zeros(len(sizes), bool)
+    by_class = [rng.permutation(free[alike]) for alike in members(strata[free])]
+    owed = 0.0
+    for shuffled in sorted(by_class, key=lambda alike: sizes[alike].sum()):
+        # What rounding leaves over is passed on to the next larger class, so the total comes out right.
+        owed += share * sizes[shuffled].sum()
+        taken = np.concatenate([[0], np.cumsum(sizes[shuffled[:-1]])])
+        count = int(np.abs(taken - owed - 1e-9).argmin())
+        chosen[shuffled[:count]] = True
+        owed -= taken[count]
+    if share and not chosen.any() and len(free) > 1:
+        largest = max(by_class, key=len)
+        chosen[largest[sizes[largest].argmin()]] = True
+    return np.asarray(chosen[units])
+
+
+def class_shares(imbalance: float | list[float], classes: list[str], seed: int) -> dict[str, float]:
+    """The share of each class to keep. The seed decides which classes are the rare ones."""
+    if not isinstance(imbalance, list):
+        imbalance = np.geomspace(1, 1 / imbalance, len(classes)).tolist()
+    if len(imbalance) != len(classes):
+        raise InputError(f"data.imbalance lists {len(imbalance)} shares for {len(classes)} classes.")
+    return dict(zip(_by_seed(classes, seed), imbalance, strict=True))
+
+
+def class_counts(ratio: float, sizes: Mapping[str, int], seed: int) -> dict[str, int]:
+    """How many samples of each class give this largest:smallest ratio, in geometric steps.
+
+    Large classes stay the large ones. Among those of about one size, the seed decides.
+    """
+    largest, smallest = max(sizes.values(), default=0), min(sizes.values(), default=0)
+    if ratio == 1 and smallest >= _ALIKE * largest:
+        return dict(sizes)
+    if len(sizes) < 2 or largest < ratio:
+        raise InputError(
+            f"data.imbalance = {ratio:g} cannot be reached: the training pool has {len(sizes)} labelled "
+            f"class{'es' * (len(sizes) != 1)}, and {largest} samples in the largest. Lower it, or unset it."
+        )
+    ranked: list[str] = []
+    while rest := {name: size for name, size in sizes.items() if name not in ranked}:
+        least = max(_ALIKE * max(rest.values()), 0 if ranked else ratio)
+        ranked += _by_seed([name for name in rest if rest[name] >= least], seed)
+    low = min(smallest, math.floor(sizes[ranked[0]] / ratio))
+    steps = np.geomspace(low * ratio, low, len(ranked)).tolist()
+    return {name: min(sizes[name], round(step)) for name, step in zip(ranked, steps, strict=True)}
+
+
+def _by_seed(classes: list[str], seed: int) -> list[str]:
+    return sorted(classes, key=lambda name: seeding.derive(seed, "imbalance", name_key(name)))
+
+
+def thin(labels: Array, shares: dict[str, float], rng: np.random.Generator) -> Array:
+    """Which samples to keep. No class vanishes."""
+    keep = np.ones(len(labels), bool)
+    for alike in members(pd.factorize(labels)[0]):
+        count = max(1, round(shares.get(labels[alike[0]], 1) * len(alike)))
+        keep[rng.permutation(alike)[count:]] = False
+    return keep

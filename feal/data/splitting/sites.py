@@ -7,22 +7,34 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import label_sets
+from feal.data.labels import multilabel
 from feal.data.dataset import Dataset
-from feal.data.splitting import partition, splits
+from feal.data.splitting import partition
+from feal.data.splitting import partition
 from feal.data.splitting.checks import checked
-from feal.data.splitting.site_data import SiteData, class_names, site_data
+from feal.data.splitting.site_data import SiteData
+from feal.data.splitting.site_data import class_names
+from feal.data.splitting.site_data import site_data
 from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
 from feal.schema import name_key
+from dataclasses import replace
+
+import numpy as np
+
+from feal.data.splitting.site_data import SiteData
+from feal.data.splitting.site_data import site_data
+from feal.schema import name_key
+
+CENTRAL = "central"
 
 
 def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
     """The data's own sites, or else simulated ones, in name order."""
     dataset = replace(dataset, duplicates=config.duplicates)
     if "site" not in dataset.table or config.site == "none":
-        whole = _Federation(dataset, config, seed, {"": np.arange(len(dataset))})
+        whole = _Splitter(dataset, config, seed, {"": np.arange(len(dataset))})
         whole.deal()
         sites = whole.sites()
         return checked({name: sites[name] for name in _chosen(list(sites), config)}, config)
@@ -31,7 +43,7 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
         dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin(chosen)])
     codes, names = pd.factorize(dataset.column("site"), sort=True)
     places = dict(zip(names, partition.members(codes), strict=True))
-    return checked(_Federation(dataset, config, seed, places).sites(), config)
+    return checked(_Splitter(dataset, config, seed, places).sites(), config)
 
 
 def _chosen(names: list[str], config: DataConfig) -> list[str]:
@@ -51,10 +63,10 @@ def _chosen(names: list[str], config: DataConfig) -> list[str]:
 def as_one_site(dataset: Dataset, config: DataConfig, seed: int, name: str) -> SiteData:
     """All of a real centre's data, split as a simulation would split the site of this name."""
     dataset = replace(dataset, duplicates=config.duplicates)
-    return checked(_Federation(dataset, config, seed, {name: np.arange(len(dataset))}).sites(), config)[name]
+    return checked(_Splitter(dataset, config, seed, {name: np.arange(len(dataset))}).sites(), config)[name]
 
 
-class _Federation:
+class _Splitter:
     """Splits each site separately, so that a site gets the same split when it is loaded alone."""
 
     def __init__(self, dataset: Dataset, config: DataConfig, seed: int, places: dict[str, Array]) -> None:
@@ -79,7 +91,7 @@ class _Federation:
 
     def _strata(self, places: Array) -> Array:
         if self._dataset.multilabel:
-            return label_sets.rarest(self._labels[places], self._dataset.classes or [])
+            return multilabel.rarest(self._labels[places], self._dataset.classes or [])
         return np.asarray(self._codes[places])
 
     def _training_places(self) -> dict[str, Array]:
@@ -96,7 +108,7 @@ class _Federation:
         for name, own in self._training_places().items():
             rng = seeding.generator(self._seed, name, "split")
             classes = pd.factorize(self._strata(own))[0]
-            drawn = splits.draw(units[own], classes, is_open[units[own]], self._config.test, rng)
+            drawn = partition.draw_test(units[own], classes, is_open[units[own]], self._config.test, rng)
             is_test[units[own][drawn]] = True
             is_open[units[own]] = False
             if is_test[units[own]].all():
@@ -115,10 +127,10 @@ class _Federation:
         if is_ratio and not isinstance(imbalance, list):
             self._thin_to(imbalance, pools)
             return
-        shares = splits.class_shares(imbalance, dataset.classes or class_names(self._labels), self._seed)
+        shares = partition.class_shares(imbalance, dataset.classes or class_names(self._labels), self._seed)
         for name, pool in pools.items():
             rng = seeding.generator(self._seed, name, "imbalance")
-            self._kept[pool] = splits.thin(self._labels[pool], shares, rng)
+            self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
 
     def _thin_to(self, ratio: float, pools: dict[str, Array]) -> None:
         """The pools are thinned as one, so that they have the ratio together and still differ as they did."""
@@ -126,10 +138,10 @@ class _Federation:
         if not len(pool):
             return
         sizes = Counter(filter(None, self._labels[pool]))
-        counts = splits.class_counts(ratio, sizes, self._seed)
+        counts = partition.class_counts(ratio, sizes, self._seed)
         shares = {label: counts[label] / size for label, size in sizes.items()}
         rng = seeding.generator(self._seed, "/".join(pools), "imbalance")
-        self._kept[pool] = splits.thin(self._labels[pool], shares, rng)
+        self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
         if emptied := [
             name for name, places in pools.items() if len(places) and not self._kept[places].any()
         ]:
@@ -156,3 +168,31 @@ class _Federation:
     def _site(self, name: str, own: Array) -> SiteData:
         own = own[self._kept[own]]
         return site_data(self._dataset, own, self._is_test[own], self._notes)
+
+
+
+def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
+    """One further site holds the pools, and each of the others keeps its test set."""
+    pools = [site.pool for site in sites.values() if len(site.pool)]
+    if len(pools) < 2:
+        return sites
+    name, dataset, nothing = CENTRAL, next(iter(sites.values())).dataset, np.empty(0, int)
+    while name_key(name) in map(name_key, sites):
+        name += "+"
+    places = dataset.table.index.get_indexer(np.concatenate([pool.rows for pool in pools]))
+    notes = next(iter(sites.values())).notes
+    whole = replace(
+        site_data(dataset, places, np.zeros(len(places), bool), notes), parts=list(map(len, pools))
+    )
+    emptied = {
+        other: replace(
+            site,
+            pool=site.pool.subset(nothing),
+            pool_truth=site.pool_truth.subset(nothing),
+            places=site.places[site.is_test],
+            is_test=site.is_test[site.is_test],
+            shared=nothing,
+        )
+        for other, site in sites.items()
+    }
+    return dict(sorted((emptied | {name: whole}).items()))

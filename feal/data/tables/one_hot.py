@@ -6,8 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from feal.data import label_sets
-from feal.data.tables.reader import Table, header_key
+from feal.data.labels import multilabel
+from feal.data.tables.reader import Table
+from feal.data.tables.reader import header_key
 from feal.errors import InputError
 from feal.schema import IGNORED, name_key
 
@@ -63,13 +64,13 @@ def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
 
 
 def several_labels(table: Table, columns: list[str]) -> list[str]:
-    return label_sets.of_flags(_states(table, columns).T, names_of(columns), table.source)
+    return multilabel.of_flags(_states(table, columns).T, names_of(columns), table.source)
 
 
 def blanks(table: Table, columns: list[str]) -> list[str]:
     """The labels whose cells are blank in each row, as `a|b`."""
     flags = _states(table, columns, {word: word in _BLANK for word in _STATES})
-    return label_sets.of_flags(flags.T, names_of(columns), table.source)
+    return multilabel.of_flags(flags.T, names_of(columns), table.source)
 
 
 def names_of(columns: list[str]) -> list[str]:

@@ -11,8 +11,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from feal.data.limits import MAX_COLUMNS
-from feal.data.tables.binary import Row
-from feal.data.tables.grids import Grid
+from feal.data.tables.rows import Row
+from feal.data.tables.rows import FileRows
 from feal.errors import InputError, did_you_mean
 
 CHUNK_CELLS = 100_000
@@ -73,7 +73,7 @@ def read_chunks(
     path: Path, expect: Iterable[str] = (), cells: int | None = CHUNK_CELLS, keep_empty: bool = False
 ) -> Iterator[Table]:
     """A table in one or more pieces of about so many cells."""
-    rows = iter(grid := Grid(path, keep_empty))
+    rows = iter(grid := FileRows(path, keep_empty))
     if not (head := list(itertools.islice(rows, 50))):
         raise InputError(f"{path} is empty.")
     filled = [row for row in head if any(row[1])]

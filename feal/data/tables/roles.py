@@ -7,11 +7,18 @@ from pathlib import Path
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import files, formats, label_sets
-from feal.data.dataset import SPLIT_WORDS, Request, sample_table
-from feal.data.tables import identifiers, numbers, one_hot
+from feal.data import files
+from feal.data import unsupported
+from feal.data.labels import multilabel
+from feal.data.dataset import SPLIT_WORDS
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import sample_table
+from feal.data.tables import identifiers
+from feal.data.tables import numbers
+from feal.data.tables import one_hot
 from feal.data.tables.columns import why_not_feature
-from feal.data.tables.reader import Table, header_key
+from feal.data.tables.reader import Table
+from feal.data.tables.reader import header_key
 from feal.errors import InputError, did_you_mean
 
 USUAL = {
@@ -38,7 +45,7 @@ SEVERAL_FILES = (
     "A sample is one file. To use several, write a manifest with a row for each, and a column 'patient' that "
     "keeps them together."
 )
-NAMED_FILES = files.MEDIA + formats.UNREAD_MEDIA
+NAMED_FILES = files.MEDIA + unsupported.UNREAD_MEDIA
 _FINDINGS = set(map(header_key, ("finding", "findings", "finding labels")))
 _FOOTERS = ("total", "totals", "grand total", "sum", "mean", "average")
 
@@ -48,7 +55,7 @@ def expected_names(config: DataConfig) -> list[str]:
     return [*named, *(name for names in USUAL.values() for name in names)]
 
 
-def id_columns(request: Request) -> list[str]:
+def id_columns(request: ReadRequest) -> list[str]:
     """The names under which new input may have its ids, the likeliest first."""
     trained = request.trained_with.get("id", "auto")
     return [*[trained] * (trained not in ("auto", "none")), *USUAL["id"]]
@@ -58,7 +65,7 @@ class Roles:
     """`named` maps roles to columns. `reserved` columns are never features, even if their role is off."""
 
     def __init__(
-        self, head: Table, request: Request, finder: files.Finder, is_among_files: bool = False
+        self, head: Table, request: ReadRequest, finder: files.Finder, is_among_files: bool = False
     ) -> None:
         config, self._is_new_input = request.config, request.like is not None
         self.named: dict[str, str] = {}
@@ -129,7 +136,7 @@ class Roles:
             if not _could_be_path(cell) or numbers.marks_of(cell):
                 continue
             if found := self._finder.with_suffix(cell):
-                fault = formats.fault(found) or "files. To learn from those, name it in data.path."
+                fault = unsupported.fault(found) or "files. To learn from those, name it in data.path."
                 self.notes.append(
                     f"The model learns from the table's features, but column '{name}' names {fault}"
                 )
@@ -137,7 +144,7 @@ class Roles:
     def _detect_lists(self) -> None:
         """A column of `a|b`. Unless such labels were asked for, it could as well list a patient's drugs."""
         names = [name for name in self._free() if self._several or header_key(name) in _FINDINGS]
-        lists = [name for name in names if any(map(label_sets.is_list, set(self._head.column(name))))]
+        lists = [name for name in names if any(map(multilabel.is_list, set(self._head.column(name))))]
         if len(lists) == 1 and (self._several or self._config.classes is None):
             self.named["label"] = lists[0]
             self.reserved.add(header_key(lists[0]))

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from feal.data import files
-from feal.data.dataset import Dataset, Request
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
 from feal.data.layouts.class_checks import NoClassesError
 from feal.errors import InputError
 
@@ -17,7 +18,7 @@ BYTES_SEARCHED = 32 << 20
 
 
 @contextmanager
-def named_in_refusals(root: Path, names: list[str], media: list[str], request: Request) -> Iterator[None]:
+def named_in_refusals(root: Path, names: list[str], media: list[str], request: ReadRequest) -> Iterator[None]:
     """Where the folders and tables give no labels, says which file seems to have them."""
     try:
         yield
@@ -28,7 +29,7 @@ def named_in_refusals(root: Path, names: list[str], media: list[str], request: R
         raise
 
 
-def refuse_unread(root: Path, names: list[str], dataset: Dataset, request: Request) -> None:
+def refuse_unread(root: Path, names: list[str], dataset: Dataset, request: ReadRequest) -> None:
     """Refuses to take folders for the classes where an annotation file gives the images other labels."""
     config = request.config
     is_chosen = config.classes is not None or config.label == "none" or config.path == "none"

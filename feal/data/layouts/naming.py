@@ -1,4 +1,4 @@
-"""What people mean by the names that they give to folders and tables."""
+"""This module knows what people mean by the names that they give to folders and tables."""
 
 import re
 from collections.abc import Collection
@@ -6,6 +6,11 @@ from functools import lru_cache
 
 from feal.data.dataset import SPLIT_WORDS
 from feal.data.tables.reader import header_key
+import re
+from pathlib import Path
+
+from feal.data import files
+from feal.data.dataset import SPLIT_WORDS
 
 UNLABELLED = ("unlabelled", "unlabeled")
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "original", "imagestr", "imagests", "jpegimages"}
@@ -41,6 +46,9 @@ _DIAGNOSES = {
     "glioma",
 }
 _SIDES = {word: side for word, side in SPLIT_WORDS.items() if word not in UNLABELLED}
+SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
+"""One of the pieces in which Hugging Face, Spark or Dask saves a table."""
+
 
 
 @lru_cache(maxsize=1 << 16)
@@ -107,3 +115,31 @@ def are_parts(names: Collection[str]) -> bool:
 
 def are_diagnoses(names: Collection[str]) -> bool:
     return any(name.casefold() in _DIAGNOSES for name in names)
+
+
+
+def table_names(paths: list[Path]) -> list[str]:
+    """Tables in one folder go by their own names, and others by their folders'."""
+    paths = list(map(files.unzipped, paths))
+    in_one_folder = len({path.parent for path in paths}) == 1
+    stems = [(shard[1] or "") if (shard := SHARD.fullmatch(path.name)) else path.stem for path in paths]
+    return [
+        stem if in_one_folder else path.parent.name + (f"_{stem}" if stem.casefold() in SPLIT_WORDS else "")
+        for path, stem in zip(paths, stems, strict=True)
+    ]
+
+
+def sites_and_splits(names: list[str]) -> list[dict[str, str]]:
+    """What the names of several tables say: `north`, `north_test` or `train_labels`."""
+    said, has_tests = [], any(side(name)[0] == "test" for name in names)
+    for name in names:
+        site, _, last = name.replace("-", "_").rpartition("_")
+        split, rest = side(name) if has_tests else ("", name)
+        split, rest = (last, name[: len(site)]) if last.casefold() in SPLIT_WORDS else (split, rest)
+        said.append({"site": rest, "split": split})
+    tested = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) == "test"}
+    trained = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) != "test"}
+    if len(trained) == 1 and tested - trained:
+        # No site has only test samples, so the rest of these names says something else.
+        return [{"site": "", "split": own["split"] or "train"} for own in said]
+    return said

@@ -10,10 +10,16 @@ import pandas as pd
 from feal.config import objects
 from feal.config.data import DataConfig
 from feal.data import cache
-from feal.data.dataset import SPLIT_WORDS, Dataset, Request
-from feal.data.layouts import arrays, tabular, words
-from feal.data.memory import frames, pictures
-from feal.data.memory.pieces import Piece, piece_of
+from feal.data.dataset import SPLIT_WORDS
+from feal.data.dataset import Dataset
+from feal.data.dataset import ReadRequest
+from feal.data.layouts import arrays
+from feal.data.layouts import tabular
+from feal.data.layouts import naming
+from feal.data.memory import pil
+from feal.data.memory.parts import Part
+from feal.data.memory.parts import joined_frames
+from feal.data.memory.parts import part_of
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 
@@ -30,7 +36,7 @@ class HeldTable:
     sites: list[str]
     """The dicts' keys that were taken for sites."""
 
-    def __call__(self, request: Request) -> Dataset:
+    def __call__(self, request: ReadRequest) -> Dataset:
         _refuse_splits_as_sites(self.sites, request.config)
         config = request.config.model_copy(
             update={"categorical": request.config.categorical + self.categorical}
@@ -48,14 +54,14 @@ class HeldArrays:
     originals: dict[str, list[Array]]
     """By part, PIL images before they were given one shape, which may not be the study's."""
 
-    def __call__(self, request: Request) -> Dataset:
+    def __call__(self, request: ReadRequest) -> Dataset:
         _refuse_splits_as_sites(self.sites, request.config)
         parts = {name: {role: arrays.InMemory(v) for role, v in p.items()} for name, p in self.parts.items()}
         version = objects.digest_in(request.config.source)
         if self.originals and request.derived and len(shape := request.derived.shape) == 3:
             version = cache.digest(version, shape)
             for name, pixels in self.originals.items():
-                parts[name]["inputs"] = arrays.InMemory(pictures.refitted(pixels, shape))
+                parts[name]["inputs"] = arrays.InMemory(pil.refitted(pixels, shape))
         dataset = arrays.read(TITLE, NAME, version, parts, self.hint, request)
         return replace(dataset, warnings=self.notes + dataset.warnings)
 
@@ -68,20 +74,20 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
     notes = list(dict.fromkeys(note for piece in pieces for note in piece.notes))
     sites = list(dict.fromkeys(piece.known["site"] for piece in pieces if "site" in piece.known))
     if all(piece.frame is not None for piece in pieces):
-        frame, categorical, more = frames.joined(pieces, config)
+        frame, categorical, more = joined_frames(pieces, config)
         return HeldTable(frame, categorical, Path.cwd(), notes + more, sites)
     _require_alike(pieces)
     if is_pil := all(piece.from_pictures for piece in pieces):
-        pictures.unify([piece.arrays for piece in pieces], config.image_size)
+        pil.unify([piece.arrays for piece in pieces], config.image_size)
     parts = {piece.name: _columns(piece) for piece in pieces}
     originals = {piece.name: piece.originals for piece in pieces if is_pil}
     return HeldArrays(parts, "images" * is_pil, notes, sites, originals)
 
 
-def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Piece]:
+def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Part]:
     """A dict's keys are sites, unless all are words such as `train` and `test`."""
     if not isinstance(data, Mapping):
-        yield piece_of(data, name, known, config)
+        yield part_of(data, name, known, config)
         return
     role = "split" if all(str(key).casefold() in SPLIT_WORDS for key in data) else "site"
     if role in known:
@@ -91,7 +97,7 @@ def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) 
 
 
 def _refuse_splits_as_sites(keys: list[str], config: DataConfig) -> None:
-    said = {key: words.side(key) for key in keys}
+    said = {key: naming.side(key) for key in keys}
     for key, (side, rest) in said.items():
         # `Test Valley` is a site, but `north_test` beside `north` or `north_train` is not.
         has_twin = any(rest == other for name, (_, other) in said.items() if name != key)
@@ -103,8 +109,8 @@ def _refuse_splits_as_sites(keys: list[str], config: DataConfig) -> None:
             )
 
 
-def _require_alike(pieces: list[Piece]) -> None:
-    def form(piece: Piece) -> str:
+def _require_alike(pieces: list[Part]) -> None:
+    def form(piece: Part) -> str:
         if piece.frame is not None:
             return "a table"
         masks = " with masks" * ("mask" in piece.arrays)
@@ -121,7 +127,7 @@ def _require_alike(pieces: list[Piece]) -> None:
         )
 
 
-def _columns(piece: Piece) -> dict[str, Array]:
+def _columns(piece: Part) -> dict[str, Array]:
     """A sample without an id is known by its place in the piece, from 0."""
     count, split = len(piece.arrays["inputs"]), piece.known.get("split", "")
     ids = np.array([f"{split}/{place}" if split else str(place) for place in range(count)])

@@ -7,14 +7,20 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import cache, loading
-from feal.data.dataset import Dataset, OnProgress, Request
-from feal.data.derived import Derived
-from feal.data.inputs import Signals, blocks
-from feal.data.media import images, whole
+from feal.data import cache
+from feal.data import loading
+from feal.data.dataset import Dataset
+from feal.data.dataset import OnProgress
+from feal.data.dataset import ReadRequest
+from feal.data.dataset import Derived
+from feal.data.inputs import Signals
+from feal.data.inputs import blocks
+from feal.data.media import images
+from feal.data.media import native
 from feal.data.splitting import roster as rosters
 from feal.data.splitting.roster import Roster
-from feal.data.splitting.site_data import SiteData, derived_from
+from feal.data.splitting.site_data import SiteData
+from feal.data.splitting.site_data import derived_from
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema
@@ -45,7 +51,7 @@ def _first(config: DataConfig, split: Split, on_progress: OnProgress | None) -> 
     if not (survey and derived.intensity) or config.intensity or config.intensity_from == "all":
         return dataset
     pools = np.concatenate([site.pool.rows for site in split(dataset).values()])
-    intensity = survey.scale(Request(config).scale, pools).levels
+    intensity = survey.scale(ReadRequest(config).scale, pools).levels
     if intensity == derived.intensity or not len(pools):
         return dataset
     return loading.load(config, on_progress, derived.model_copy(update={"intensity": intensity}))
@@ -101,13 +107,8 @@ class _Rereader:
         if not len(rows := dataset.rows[pd.Index(dataset.column("id")).isin(ids)]):
             return None
         shapes, config = dataset.survey.shapes(rows), self._config
-        if not shapes[0]:
-            shape = dataset.shape
-        elif dataset.modality == "volume":
-            shape = whole.common_shape(shapes, config)
-        else:
-            shape = images.common_shape(shapes, config.image_size)
-        intensity = dataset.survey.scale(Request(config).scale, rows).levels
+        shape = native.kind_for(dataset.geometry).stored_shape(shapes, config) if shapes[0] else dataset.shape
+        intensity = dataset.survey.scale(ReadRequest(config).scale, rows).levels
         return Derived(task=dataset.task, shape=shape, intensity=intensity)
 
     def _attempt(self, derived: Derived | None, pinned: bool) -> Iterator[Dataset]:

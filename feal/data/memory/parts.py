@@ -1,4 +1,4 @@
-"""One site's or one split's samples, in whichever form they were given, as a table or as arrays by role."""
+"""This module turns one site's or one split's samples, in any form, into a table or into arrays by role."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,17 +11,26 @@ import pandas as pd
 from PIL import Image
 
 from feal.config.data import DataConfig
-from feal.data.memory import frames, pictures
+from feal.data.memory import pil
 from feal.data.tables import identifiers
 from feal.data.tables.reader import header_key
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
+import re
+from collections.abc import Iterable
+
+import pandas as pd
+
+from feal.config.data import DataConfig
+from feal.data.tables import roles
+from feal.data.tables.reader import header_key
 
 _FORMS = "Give a DataFrame, a pair (x, y), a data set with a length and items by index, or a dict of those."
 
 
+
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Part:
     name: str
     """As the caller would write it, such as `data['north']`."""
     known: dict[str, str]
@@ -34,7 +43,7 @@ class Piece:
     notes: list[str] = field(default_factory=list)
 
 
-def piece_of(data: Any, name: str, known: dict[str, str], config: DataConfig) -> Piece:
+def part_of(data: Any, name: str, known: dict[str, str], config: DataConfig) -> Part:
     if isinstance(data, pd.DataFrame):
         return _table(data, name, known)
     is_pair = isinstance(data, tuple) or (isinstance(data, list) and all(hasattr(v, "shape") for v in data))
@@ -49,15 +58,15 @@ def piece_of(data: Any, name: str, known: dict[str, str], config: DataConfig) ->
     return _named_columns(columns, name, known, config)
 
 
-def _table(frame: pd.DataFrame, name: str, known: dict[str, str]) -> Piece:
+def _table(frame: pd.DataFrame, name: str, known: dict[str, str]) -> Part:
     if not len(frame):
         raise InputError(f"{name} holds no samples.")
     if (repeated := frame.columns[frame.columns.map(str).map(header_key).duplicated()]).size:
         raise InputError(f"{name} has two columns named '{repeated[0]}'. Rename or remove one.")
-    return Piece(name, known, frame.set_axis([str(column) for column in frame.columns], axis=1))
+    return Part(name, known, frame.set_axis([str(column) for column in frame.columns], axis=1))
 
 
-def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) -> Piece:
+def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) -> Part:
     """As in scikit-learn, `x` and `y` go together by position, whatever their indices."""
     if isinstance(y, list | tuple | pd.Series):
         y = sets if (sets := _as_sets(listed := list(y))) is not listed else y
@@ -65,7 +74,7 @@ def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) 
         return _arrays(x, {} if y is None else {"label": y}, name, known, config)
     if y is None:
         return _table(x, name, known)
-    labels, column = _values(y, f"The y of {name}"), frames.column_for("label", config)
+    labels, column = _values(y, f"The y of {name}"), column_for("label", config)
     _require_count(len(x), labels, "y", name)
     if labels.size != len(x):
         raise InputError(
@@ -77,9 +86,9 @@ def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) 
     return _table(x.assign(**{column: labels.ravel()}), name, known)
 
 
-def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], config: DataConfig) -> Piece:
-    is_pil = pictures.are_pictures(x)
-    found = {"inputs": pictures.stacked(x, config.image_size) if is_pil else as_array(x, f"The x of {name}")}
+def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], config: DataConfig) -> Part:
+    is_pil = pil.are_pictures(x)
+    found = {"inputs": pil.stacked(x, config.image_size) if is_pil else as_array(x, f"The x of {name}")}
     inputs = found["inputs"]
     if not 2 <= inputs.ndim <= 5 or inputs.dtype.kind not in "biuf" or not inputs.size:
         raise InputError(
@@ -91,8 +100,8 @@ def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], co
         values = _values(given, f"The {shown} of {name}")
         _require_count(len(inputs), values, shown, name)
         found["mask" if role == "label" and values.ndim > 2 else role] = values
-    originals = pictures.apart(x, config.image_size) if is_pil else []
-    return Piece(name, known, arrays=found, from_pictures=is_pil, originals=originals)
+    originals = pil.apart(x, config.image_size) if is_pil else []
+    return Part(name, known, arrays=found, from_pictures=is_pil, originals=originals)
 
 
 def _require_count(count: int, values: Array, role: str, name: str) -> None:
@@ -103,7 +112,7 @@ def _require_count(count: int, values: Array, role: str, name: str) -> None:
 def _values(given: Any, name: str) -> Array:
     """Labels, ids or masks. A missing value among objects becomes ""."""
     if isinstance(given, list | tuple) and given and isinstance(given[0], Image.Image):
-        return pictures.masks(given)
+        return pil.masks(given)
     if isinstance(given, list | tuple) and any(isinstance(value, str) for value in given):
         given = np.array(given, object)  # NumPy would spell a NaN among text as "nan".
     values = as_array(given, name)
@@ -145,7 +154,7 @@ def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[An
     for key in columns.keys() & features.keys():
         if names := getattr(features[key], "names", None):  # A ClassLabel, whose -1 is "no label".
             columns[key] = [None if code is None or code < 0 else names[code] for code in columns[key]]
-    if (key := frames.role_column("label", columns, config)) and config.task != "classification":
+    if (key := role_column("label", columns, config)) and config.task != "classification":
         names = getattr(getattr(features.get(key), "feature", None), "names", None)
         columns[key] = _as_sets(columns[key], names)
     return columns
@@ -169,10 +178,10 @@ def _as_sets(labels: list[Any], names: list[str] | None = None) -> list[Any]:
 def _shrunk(item: Any, config: DataConfig) -> Any:
     """Photographs are brought to their stored size one by one, since together they may not fit in memory."""
     if isinstance(item, tuple | list) and len(item) == 2:
-        return pictures.shrunk(item[0], config.image_size), pictures.shrunk(item[1], config.image_size, True)
+        return pil.shrunk(item[0], config.image_size), pil.shrunk(item[1], config.image_size, True)
     if isinstance(item, Mapping):
-        masks = [frames.role_column(role, map(str, item), config) for role in ("mask", "label")]
-        return {key: pictures.shrunk(value, config.image_size, key in masks) for key, value in item.items()}
+        masks = [role_column(role, map(str, item), config) for role in ("mask", "label")]
+        return {key: pil.shrunk(value, config.image_size, key in masks) for key, value in item.items()}
     return item
 
 
@@ -189,7 +198,7 @@ def _repeatable() -> Iterator[None]:
 
 def _named_columns(
     columns: dict[str, list[Any]], name: str, known: dict[str, str], config: DataConfig
-) -> Piece:
+) -> Part:
     """With one column of images or vectors, that is the input. With none, the columns are a table."""
     wide = [key for key, cells in columns.items() if isinstance(cells[0], Image.Image) or np.ndim(cells[0])]
     wide = [key for key in wide if key not in config.ignore]
@@ -199,7 +208,7 @@ def _named_columns(
     roles = {
         role: key
         for role in ("label", "mask", "site", "split", "group", "id")
-        if (key := frames.role_column(role, columns, config))
+        if (key := role_column(role, columns, config))
     }
     inputs = [key for key in wide if key not in roles.values() and key in (config.features or wide)]
     if len(inputs) != 1:
@@ -214,3 +223,51 @@ def _named_columns(
     if unused := [key for key in columns if key not in (*roles.values(), *inputs, *config.ignore)]:
         piece.notes.append(f"The model learns from '{inputs[0]}', and not from {', '.join(unused[:10])}.")
     return piece
+
+
+def column_for(role: str, config: DataConfig) -> str:
+    """The name under which the table reader will take a column for this role."""
+    name = getattr(config, role)
+    return name if isinstance(name, str) and name not in ("auto", "none") else role
+
+
+def role_column(role: str, columns: Iterable[str], config: DataConfig) -> str | None:
+    by_key = {header_key(column): column for column in columns}
+    names = [name] if (name := column_for(role, config)) == getattr(config, role) else roles.USUAL[role]
+    return next((by_key[key] for key in map(header_key, names) if key in by_key), None)
+
+
+def joined_frames(pieces: list[Part], config: DataConfig) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """The table, its columns of pandas' categorical type, and notes."""
+    parts: list[pd.DataFrame] = []
+    notes: list[str] = []
+    for piece in pieces:
+        assert piece.frame is not None
+        frame = _with_index(piece.frame, piece, config, notes)
+        for role, key in piece.known.items():
+            replaced = [
+                own for own in frame.columns if header_key(own) == header_key(column_for(role, config))
+            ]
+            frame = frame.drop(columns=replaced).assign(**{column_for(role, config): key})
+        parts.append(frame)
+    categorical = [name for part in parts for name, kind in part.dtypes.items() if kind == "category"]
+    return pd.concat(parts, ignore_index=True), list(dict.fromkeys(map(str, categorical))), notes
+
+
+def _with_index(frame: pd.DataFrame, piece: Part, config: DataConfig, notes: list[str]) -> pd.DataFrame:
+    """Levels of the index that are named as a role become columns, and the others are the ids."""
+    levels = {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
+    with_role = {name for role in roles.USUAL if (name := role_column(role, levels, config))}
+    with_role |= {name for name in levels if re.search(r"(?i)(\b|_)id$", name) and not frame.index.is_unique}
+    frame = frame.assign(
+        **{name: frame.index.get_level_values(levels[name]) for name in with_role - {*frame}}
+    )
+    if role_column("id", frame.columns, config) or config.id != "auto":
+        return frame
+    ids = pd.Series(["/".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in frame.index])
+    site = None if "site" in piece.known else role_column("site", frame.columns, config)
+    if pd.DataFrame({"id": ids, "site": frame[site].to_numpy() if site else ""}).duplicated().any():
+        notes.append(f"The index of {piece.name} repeats, so rows are named by their place, from 0.")
+        ids = pd.Series(range(len(frame))).astype(str)
+    split = piece.known.get("split")
+    return frame.assign(id=(f"{split}/" + ids if split else ids).to_numpy())

@@ -1,0 +1,1 @@
+"""This package reads a data set's labels."""

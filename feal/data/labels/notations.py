@@ -1,0 +1,159 @@
+"""Labels that programs write in other forms: lists and dicts as text, and -1 for no label."""
+
+import ast
+import json
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from feal.config.data import DataConfig
+from feal.data.labels import multilabel
+from feal.data.dataset import Dataset
+from feal.data.dataset import where
+from feal.errors import InputError
+from feal.schema import name_key
+from feal.schema.coding import NONE
+
+MINUS_ONE_IS_A_CLASS = "-1 is a class"
+_BRACKETED = re.compile(r"(?s)\[.*\]|\{.*\}|\(.*\)")
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,'"]*)""")
+_FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
+
+
+def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dataset:
+    """With each label as a class's name, as `a|b`, or empty. What `data.classes` lists stays as it is."""
+    if not config.infer or config.label == "none" or dataset.masks or dataset.multilabel:
+        return dataset
+    codes, typed = pd.factorize(dataset.column("label"))
+    known = {"", "?", *map(name_key, listed or ())}
+    texts = [text for text in typed if name_key(text) not in known]
+    notes = list(dataset.warnings)
+    try:
+        sets = {} if config.task == "classification" else _sets(texts, config, listed, notes)
+    except _Unclear as error:
+        raise InputError(
+            f"{where(dataset.table, int(np.argmax(dataset.column('label') == error.args[0])))}: the label "
+            f"{error.args[0][:60]} is a list or dict that does not plainly name classes. Write a manifest "
+            "with one class in each row, or several as a|b."
+        ) from None
+    several = any(len(own) != 1 for own in sets.values())
+    if several and config.task == "auto" and notes == dataset.warnings:
+        notes.append(
+            "The labels are read as lists, which makes the data multi-label. If each is a plain class, set "
+            "data.task=classification."
+        )
+    written = {text: "|".join(own) or NONE for text, own in sets.items()}
+    if (
+        not several
+        and config.task != "multilabel"
+        and (marks := _unlabelled(texts, list(typed), listed, dataset.guesses))
+    ):
+        written |= dict.fromkeys(marks, "")
+        notes.append(
+            f"{np.isin(dataset.column('label'), marks).sum()} samples have the label -1, which is read as "
+            "no label. If it is a class, list the classes in data.classes."
+        )
+    if not written:
+        return dataset
+    labels = np.array([written.get(text, text) for text in typed], object)[codes]
+    table = dataset.table.assign(label=pd.Series(labels, dataset.table.index, object))
+    return replace(dataset, table=table, warnings=notes, multilabel=several)
+
+
+class _Unclear(Exception):
+    """Holds a label that cannot be read."""
+
+
+def _unlabelled(
+    texts: list[str], every: list[str], listed: list[str] | None, guesses: dict[str, bool]
+) -> list[str]:
+    """The spellings of -1, unless it is one of the classes -1 and 1, or a step on a scale that has -2."""
+    others = set(map(name_key, listed or every)) - {"", "?", "-1"}
+    is_class = not listed and (others == {"1"} or any(re.match(r"-\d", key) for key in others))
+    marks = [text for text in texts if name_key(text) == "-1"]
+    return [] if marks and guesses.setdefault(MINUS_ONE_IS_A_CLASS, is_class) else marks
+
+
+def _sets(
+    texts: list[str], config: DataConfig, listed: list[str] | None, notes: list[str]
+) -> dict[str, list[str]]:
+    """The names in each text that lists some."""
+    bracketed = list(filter(_BRACKETED.fullmatch, texts))
+    if dicts := {text: _dict(text) for text in bracketed if text[0] == "{" and ":" in text}:
+        return _of_dicts(dicts, notes) | {text: [] for text in bracketed if not _items(text)}
+    # Without quotation marks, (0, 10] and [10, 20] are ranges, and [other] is a name.
+    if bracketed and (len(bracketed) == len(texts) or any(text[1] in "'\"" for text in bracketed)):
+        lists = {text: _items(text) for text in bracketed}
+        return _of_flags(lists, listed) or lists
+    if any(map(multilabel.is_list, texts)):
+        return {}
+    for separator in ";,":
+        lists = {text: [part.strip() for part in text.split(separator) if part.strip()] for text in texts}
+        if _are_lists(list(lists.values()), config, listed):
+            return {text: multilabel.without_none(own) for text, own in lists.items()}
+    return {}
+
+
+def _are_lists(lists: list[list[str]], config: DataConfig, listed: list[str] | None) -> bool:
+    """`Carcinoma, ductal` is one class. The parts of a list also occur apart, unless lists were asked for."""
+    longer = [own for own in lists if len(own) > 1]
+    if listed:
+        return bool(longer) and {name_key(part) for own in longer for part in own} <= {*map(name_key, listed)}
+    seen, alone = Counter(part for own in lists for part in own), {own[0] for own in lists if len(own) == 1}
+    plain = sum(min(map(seen.__getitem__, own)) > 1 and not alone.isdisjoint(own) for own in longer)
+    return plain >= 2 or (config.task == "multilabel" and bool(longer))
+
+
+def _items(text: str) -> list[str]:
+    """Of a list as Python, JSON or NumPy writes it. NumPy leaves out the commas."""
+    inner = re.sub(r"np\.\w+\((.*?)\)", r"\1", text[1:-1])
+    if re.search(r"[\[{]", re.sub(r"'[^']*'|\"[^\"]*\"", "", inner)):
+        raise _Unclear(text)
+    if re.fullmatch(r"[\d\s.,-]*", inner):
+        items = [name_key(item.removesuffix(".")) for item in inner.replace(",", " ").split()]
+        if any("." in item for item in items):
+            raise _Unclear(text)
+        return items
+    with suppress(ValueError):
+        return [str(item) for item in json.loads(f"[{inner}]")]
+    return ["".join(found).strip() for found in _ITEM.findall(inner)]
+
+
+def _of_flags(lists: dict[str, list[str]], listed: list[str] | None) -> dict[str, list[str]] | None:
+    """Lists of 0 and 1, all of one length, have a place for each label."""
+    widths = set(map(len, lists.values()))
+    if len(widths) > 1 or widths <= {0, 1}:
+        return None
+    if not all(name_key(item) in _FLAGS for own in lists.values() for item in own):
+        return None
+    names = listed if listed and {len(listed)} == widths else list(map(str, range(widths.pop())))
+    return {
+        text: [name for name, item in zip(names, own, strict=True) if _FLAGS[name_key(item)]]
+        for text, own in lists.items()
+    }
+
+
+def _dict(text: str) -> dict[str, str]:
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(found := parse(text), dict):
+                return {str(key): name_key(str(value)) for key, value in found.items()}
+    raise _Unclear(text)
+
+
+def _of_dicts(dicts: dict[str, dict[str, str]], notes: list[str]) -> dict[str, list[str]]:
+    """The values say whether each key is present, or else a dict has only the keys that are."""
+    if all(value in _FLAGS for own in dicts.values() for value in own.values()):
+        return {text: [key for key, value in own.items() if _FLAGS[value]] for text, own in dicts.items()}
+    are_numbers = all(re.fullmatch(r"[\d.]+", value) for own in dicts.values() for value in own.values())
+    if not are_numbers or len(set(map(frozenset, dicts.values()))) == 1:
+        raise _Unclear(next(iter(dicts)))
+    notes.append(
+        "The labels are dicts. Each key is read as a label that is present, whatever its number. To decide "
+        "otherwise, write each sample's labels as a|b."
+    )
+    return {text: list(own) for text, own in dicts.items()}

@@ -1,0 +1,82 @@
+"""One line on how the data was read, so that a wrong reading is seen before anything is learnt from it."""
+
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from feal.config.data import DataConfig
+from feal.data import files
+from feal.data import unsupported
+from feal.data.dataset import Dataset
+
+KINDS = {"image": "images", "volume": "volumes", "audio": "clips", "signal": "signals", "table": "rows"}
+MOST_NAMED = 6
+
+
+def line(dataset: Dataset, config: DataConfig) -> str:
+    table, account = dataset.table, dataset.account
+    samples = f"{len(table):,} {KINDS[dataset.modality]}"
+    if "volume" in table:
+        samples = f"{len(table):,} slices of {table['volume'].nunique():,} volumes"
+    if dataset.modality == "table":
+        samples += f" of {dataset.shape[0]:,} features"
+    elif dataset.modality == "volume":
+        samples += f" at {'×'.join(map(str, dataset.shape[1:]))} voxels"
+    if dataset.modality in ("image", "volume") and (dataset.shape[0] not in (1, 3) or "more_paths" in table):
+        samples += f" with {dataset.shape[0]} channels"
+
+    def source(role: str, otherwise: str) -> str:
+        is_used = role in table and (table[role] != "").any()
+        return account.taken.get(role, "the data's own") if is_used else otherwise
+
+    tested = f", tested on '{config.test_split}'" * (config.test_split is not None and "split" in table)
+    parts = {
+        "Samples": f"{samples} {account.samples}".strip(),
+        "labels": source("label", "none"),
+        "sites": source("site", "none given"),
+        "split": source("split", "drawn") + tested,
+        "groups": source("group", ""),
+        "unused": ", ".join(account.unused) or "nothing",
+    }
+    return " ".join("; ".join(f"{name}: {text}" for name, text in parts.items() if text).split()) + "."
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:
+    """Of the files `names` under `root`, those that gave the data set nothing."""
+    used = set(dataset.account.files)
+    for column in {"path", "mask", "file", "more_paths", "more_masks"}.intersection(dataset.table):
+        cells = pd.unique(dataset.table[column].to_numpy(object))
+        used.update((path for own in cells for path in own) if column.startswith("more_") else cells)
+    start = len(f"{root}/")
+    inside = {path[start:].replace("\\", "/") for path in used if path}
+    return [name for name in names if name not in inside and name.rpartition("/")[0] not in inside]
+
+
+def summarised(names: list[str]) -> list[str]:
+    """The top folders with the most of these files, and then the loose ones."""
+    counts = Counter(name.partition("/")[0] for name in names if "/" in name)
+    only = {name.partition("/")[0]: name for name in names}
+    folders = [
+        f"{count:,} files in {top}/" if count > 1 else only[top] for top, count in counts.most_common()
+    ]
+    loose = [name for name in names if "/" not in name]
+    if len(counts) > MOST_NAMED:
+        folders = [f"{counts.total():,} files in {len(counts):,} folders, such as {only[next(iter(counts))]}"]
+    return folders + [listed(loose)] * bool(loose)
+
+
+def unread_media(names: list[str]) -> list[str]:
+    """A warning where samples may be missing for their format."""
+    counts = Counter(
+        Path(name).suffix.lower() for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)
+    )
+    return [
+        f"{count} {suffix} files are left out: feal does not read that format."
+        for suffix, count in counts.items()
+    ]

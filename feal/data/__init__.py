@@ -2,21 +2,16 @@
 
 from feal.data.dataset import Dataset
 from feal.data.inspection import describe
+from feal.data.labels.notations import MINUS_ONE_IS_A_CLASS
 from feal.data.loading import load
 from feal.data.media.native import read_mask
-from feal.data.new_input import NewInput
-from feal.data.new_input import as_array
-from feal.data.labels.notations import MINUS_ONE_IS_A_CLASS
-from feal.data.new_input import load_like
-from feal.data.samples import Samples
-from feal.data.samples import Truth
-from feal.data.splitting.sites import centralised
+from feal.data.new_input import NewInput, as_array, load_like
+from feal.data.rereading import load_study
+from feal.data.samples import Samples, Truth
 from feal.data.splitting.growth import continued
 from feal.data.splitting.roster import Roster
 from feal.data.splitting.site_data import SiteData
-from feal.data.splitting.sites import as_one_site
-from feal.data.splitting.sites import federate
-from feal.data.rereading import load_study
+from feal.data.splitting.sites import as_one_site, centralised, federate
 
 __all__ = [
     "MINUS_ONE_IS_A_CLASS",

@@ -11,21 +11,17 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
 from feal.config.data import DataConfig
-from feal.data import files
+from feal.data import duplicates, files
 from feal.data.cache import CacheEntry
-from feal.data.inputs import Features
-from feal.data.inputs import Inputs
-from feal.data.inputs import Pictures
+from feal.data.inputs import Features, Inputs, Pictures
 from feal.data.media.intensity import IntensityScale
-from feal.data.media.masks import Legend
-from feal.data.media.masks import Mask
+from feal.data.media.masks import Legend, Mask
 from feal.data.media.survey import ImageSurvey
 from feal.data.samples import Samples
-from feal.data import duplicates
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema.geometry import GEOMETRIES, Geometry, Slice, Volume
 from feal.schema import Levels, Modality, Schema, TaskName
+from feal.schema.geometry import GEOMETRIES, Geometry, Slice, Volume
 
 OnProgress = Callable[[int, int], None]
 SPLIT_WORDS = {

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Dataset
-from feal.data.dataset import OnProgress
-from feal.data.inputs import Features
-from feal.data.inputs import Pictures
+from feal.data.dataset import Dataset, OnProgress
+from feal.data.inputs import Features, Pictures
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Encoded

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from feal.config.data import DataConfig
-from feal.data.labels import multilabel
 from feal.data.dataset import Dataset
+from feal.data.labels import multilabel
 from feal.data.samples import Truth
 from feal.data.splitting.site_data import class_names
 from feal.data.splitting.sites import federate

@@ -7,19 +7,11 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import MAX_SITES, DataConfig
-from feal.data.tables import checks
-from feal.data.labels import multilabel
-from feal.data.labels import notations
-from feal.data import layouts
-from feal.data import patients
-from feal.data import provenance
-from feal.data.dataset import SPLIT_WORDS
-from feal.data.dataset import Dataset
-from feal.data.dataset import OnProgress
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import where
-from feal.data.dataset import Derived
+from feal.data import layouts, patients, provenance
+from feal.data.dataset import SPLIT_WORDS, Dataset, Derived, OnProgress, ReadRequest, where
 from feal.data.inputs import Features
+from feal.data.labels import multilabel, notations
+from feal.data.tables import checks
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import MAX_CLASSES, merged_names, name_key, plain_name
@@ -33,7 +25,9 @@ def load(
     if config.task == "segmentation" and not dataset.masks:
         raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")
     if config.unit == "volume" and dataset.modality != "volume":
-        raise InputError(f"data.unit is volume, but {config.source} holds {provenance.KINDS[dataset.modality]}.")
+        raise InputError(
+            f"data.unit is volume, but {config.source} holds {provenance.KINDS[dataset.modality]}."
+        )
     if not len(dataset):
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     _require_columns(dataset.table, request.config)

@@ -2,48 +2,29 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
-
-import numpy as np
-import pandas as pd
-
-from feal.config.data import DataConfig
-from feal.data import layouts
-from feal.data import provenance
-from feal.data.dataset import Dataset
-from feal.data.dataset import OnProgress
-from feal.data.dataset import ReadRequest
-from feal.data.inputs import Features
-from feal.errors import InputError
-from feal.maths.arrays import Array
-from feal.schema import Column, Schema
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from feal.data import cache
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.layouts import arrays
-from feal.data.layouts import series
-from feal.data.layouts import tabular
+from feal.config.data import DataConfig
+from feal.data import cache, layouts, provenance
+from feal.data.dataset import Dataset, OnProgress, ReadRequest
+from feal.data.inputs import Features
+from feal.data.layouts import arrays, series, tabular
 from feal.data.media import images
-from feal.data.memory import pil
-from feal.data.memory import parts
+from feal.data.memory import parts, pil
 from feal.data.tables.reader import header_key
 from feal.data.tables.roles import id_columns
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Schema
+from feal.schema import Column, Schema
 
 NewInput: TypeAlias = str | Path | pd.DataFrame | Array
 _KINDS = provenance.KINDS | {"audio": "audio", "table": "rows of features"}
 _CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity"}
 IN_MEMORY = "The input"
-
 
 
 def load_like(
@@ -130,16 +111,11 @@ def _surprise(features: Features, place: int, rows: Array, column: Column) -> st
     )
 
 
-
 def as_array(given: Any, schema: Schema) -> Array:
     """Of a tensor, a list, or PIL images, which are sized one by one as their files would be."""
     wanted = schema.encoded or schema
     listed = [given] if isinstance(given, Image.Image) else given
-    if (
-        wanted.modality == "image"
-        and pil.are_pictures(listed)
-        and not any(map(pil.is_deep, listed))
-    ):
+    if wanted.modality == "image" and pil.are_pictures(listed) and not any(map(pil.is_deep, listed)):
         upright = map(ImageOps.exif_transpose, listed)
         return np.stack([images.fit(image, wanted.shape).transpose(1, 2, 0) for image in upright])
     return parts.as_array(given, IN_MEMORY)
@@ -152,7 +128,9 @@ def _read_in_memory(given: pd.DataFrame | Array, request: ReadRequest) -> Datase
         if given.dtype.kind not in "biuf" or not given.ndim:
             raise InputError(f"{IN_MEMORY} is not an array of numbers. Give text or paths as a DataFrame.")
         inputs = {"": {"inputs": arrays.InMemory(given)}}
-        return arrays.read(IN_MEMORY, IN_MEMORY, cache.digest(given, given.shape, given.dtype.str), inputs, "", request)
+        return arrays.read(
+            IN_MEMORY, IN_MEMORY, cache.digest(given, given.shape, given.dtype.str), inputs, "", request
+        )
     frame = _with_levels(given, request)
     if request.like and request.like.modality == "signal":
         columns = [tabular.cells_of(values) for _, values in frame.items()]

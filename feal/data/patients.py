@@ -203,7 +203,11 @@ def _guesses_in(paths: Texts, table: pd.DataFrame) -> Iterator[_Candidate]:
             yield _Candidate("the numbers in the files' paths", ids, is_guess=True)
     for names in zip(*(path.split("/")[:-1] for path in paths), strict=False):
         ids, distinct = pd.Series(names, table.index, object), set(names)
-        if naming.are_numbered(distinct) and not naming.are_parts(distinct) and _could_be_patients(ids, table):
+        if (
+            naming.are_numbered(distinct)
+            and not naming.are_parts(distinct)
+            and _could_be_patients(ids, table)
+        ):
             yield _Candidate("the numbers of the files' folders", ids, is_guess=True)
 
 

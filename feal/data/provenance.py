@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import files
-from feal.data import unsupported
+from feal.data import files, unsupported
 from feal.data.dataset import Dataset
 
 KINDS = {"image": "images", "volume": "volumes", "audio": "clips", "signal": "signals", "table": "rows"}

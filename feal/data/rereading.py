@@ -7,20 +7,13 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import cache
-from feal.data import loading
-from feal.data.dataset import Dataset
-from feal.data.dataset import OnProgress
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import Derived
-from feal.data.inputs import Signals
-from feal.data.inputs import blocks
-from feal.data.media import images
+from feal.data import cache, loading
+from feal.data.dataset import Dataset, Derived, OnProgress, ReadRequest
+from feal.data.inputs import Signals, blocks
 from feal.data.media import native
 from feal.data.splitting import roster as rosters
 from feal.data.splitting.roster import Roster
-from feal.data.splitting.site_data import SiteData
-from feal.data.splitting.site_data import derived_from
+from feal.data.splitting.site_data import SiteData, derived_from
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from feal.data.inputs import Inputs
-from feal.data.inputs import Pictures
-from feal.data.media.masks import Mask
-from feal.data.media.masks import to_classes
+from feal.data.inputs import Inputs, Pictures
+from feal.data.media.masks import Mask, to_classes
+from feal.data.media.native import NativeImage, kind_for, slice_of
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.data.media.native import NativeImage, kind_for, slice_of
 from feal.schema import Geometry, Schema, coding_for
 
 if TYPE_CHECKING:

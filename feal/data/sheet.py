@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from feal.data.labels import multilabel
 from feal.data.dataset import Dataset
-from feal.data.inputs import Features
-from feal.data.inputs import Pictures
+from feal.data.inputs import Features, Pictures
+from feal.data.labels import multilabel
 from feal.data.media import native
 from feal.data.splitting.site_data import class_names
 from feal.errors import InputError

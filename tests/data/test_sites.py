@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from feal import data
 from feal.config import DataConfig
 from feal.data.splitting import partition
-from feal.data.splitting import partition
 from feal.errors import InputError
 from feal.schema import Schema, Summary, agree
 

@@ -9,11 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feal.data.tables import rows
 from feal.data.tables import numbers
-from feal.data.tables.reader import header_key
-from feal.data.tables.reader import read_chunks
-from feal.data.tables.reader import read_table
+from feal.data.tables.reader import header_key, read_chunks, read_table
 from feal.errors import InputError
 
 CLEAN = "id,label,weight\n007,NA,1.5\n008,café,2\n"
@@ -119,7 +116,7 @@ def test_what_cannot_be_read_is_refused_with_its_cause(save, content, message):
 
 
 def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_XLSX_BYTES", 1000)
+    monkeypatch.setattr("feal.data.tables.rows.MAX_XLSX_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 1001)
     with pytest.raises(InputError, match="unpacks to over"):

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data.dataset import Dataset
-from feal.data.dataset import where
+from feal.data.dataset import Dataset, where
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, MAX_CLASSES, LabelSet, merged_names, name_key, plain_name

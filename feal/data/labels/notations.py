@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
+from feal.data.dataset import Dataset, where
 from feal.data.labels import multilabel
-from feal.data.dataset import Dataset
-from feal.data.dataset import where
 from feal.errors import InputError
 from feal.schema import name_key
 from feal.schema.coding import NONE

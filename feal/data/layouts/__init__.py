@@ -9,22 +9,21 @@ from typing import cast
 
 from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
-from feal.data import files
-from feal.data import unsupported
-from feal.data import provenance
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.layouts import annotation_files
-from feal.data.layouts import archives
-from feal.data.layouts import built_in
-from feal.data.layouts import folders
-from feal.data.layouts import joins
-from feal.data.layouts import listings
-from feal.data.layouts import published
-from feal.data.layouts import series
-from feal.data.layouts import tabular
+from feal.data import files, provenance, unsupported
+from feal.data.dataset import Dataset, ReadRequest
+from feal.data.layouts import (
+    annotation_files,
+    archives,
+    built_in,
+    folders,
+    joins,
+    listings,
+    pairing,
+    published,
+    series,
+    tabular,
+)
 from feal.data.media import dicom
-from feal.data.layouts import pairing
 from feal.errors import InputError, did_you_mean
 
 _MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt|data?)")

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from feal.data import files
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
+from feal.data.dataset import Dataset, ReadRequest
 from feal.data.layouts.class_checks import NoClassesError
 from feal.errors import InputError
 

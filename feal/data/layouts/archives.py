@@ -14,12 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
+from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import arrays
-from feal.data.limits import MAX_NPZ_BYTES
-from feal.data.limits import MAX_NPZ_SAMPLES
+from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
 from feal.data.tables import identifiers
 from feal.errors import InputError, clause, did_you_mean
 from feal.maths.arrays import Array

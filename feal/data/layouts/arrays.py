@@ -10,30 +10,16 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from feal.data import cache
+from feal.data import cache, limits
+from feal.data.dataset import Account, Dataset, Masks, ReadRequest, sample_table
+from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.labels import multilabel
-from feal.data import limits
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import Masks
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import sample_table
-from feal.data.inputs import Features
-from feal.data.inputs import Inputs
-from feal.data.inputs import Pictures
-from feal.data.inputs import Signals
 from feal.data.layouts.series import filled
-from feal.data.limits import MAX_CHANNELS
-from feal.data.limits import MAX_COLUMNS
-from feal.data.limits import MAX_PIXELS
-from feal.data.limits import MAX_SIGNAL_LENGTH
-from feal.data.limits import MAX_VOXELS
-from feal.data.media import images
-from feal.data.media import masks
-from feal.data.media import file_warnings
-from feal.data.media.native import NativeVolume
+from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH, MAX_VOXELS
+from feal.data.media import file_warnings, images, masks
 from feal.data.media.intensity import IntensityScale
 from feal.data.media.mask_tally import Tally
+from feal.data.media.native import NativeVolume
 from feal.data.media.survey import ImageSurvey
 from feal.data.tables import numbers
 from feal.errors import InputError
@@ -89,7 +75,9 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     segmented = segmented and all("mask" in part for part in parts.values())
     legend, scale, survey = masks.Legend.of(config), request.scale, None
     if is_image and not request.like and any(array.dtype != np.uint8 for array in stored):
-        survey = ImageSurvey.of_arrays(source, version, (block for array in stored for block in array.blocks()))
+        survey = ImageSurvey.of_arrays(
+            source, version, (block for array in stored for block in array.blocks())
+        )
         scale = scale if request.derived else survey.scale(scale)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
@@ -209,7 +197,9 @@ def _are_volumes(shape: tuple[int, ...], request: ReadRequest) -> bool:
     return min(shape[0], shape[2]) > MAX_CHANNELS
 
 
-def _numbers(source: str, stored: list[StoredArray], modality: Modality, request: ReadRequest) -> Iterator[Array]:
+def _numbers(
+    source: str, stored: list[StoredArray], modality: Modality, request: ReadRequest
+) -> Iterator[Array]:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
     if max(stored[0].shape[1:]) > limit:
         raise InputError(

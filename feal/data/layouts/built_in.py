@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
+from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import arrays
 from feal.data.splitting import partition
 from feal.errors import InputError

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.layouts import naming
-from feal.data.layouts import pairing
+from feal.data.layouts import naming, pairing
 from feal.errors import InputError
 
 FEWEST_CASES = 5

@@ -8,13 +8,8 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import sample_table
-from feal.data.layouts import class_checks
-from feal.data.layouts import pairing
-from feal.data.layouts import naming
+from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
+from feal.data.layouts import class_checks, naming, pairing
 from feal.data.layouts.pairing import Pairs
 from feal.data.media import decoding
 from feal.errors import InputError

@@ -6,13 +6,8 @@ from pathlib import Path
 
 from feal.data.dataset import ReadRequest
 from feal.data.layouts import tabular
-from feal.data.tables import identifiers
-from feal.data.tables import one_hot
-from feal.data.tables import roles
-from feal.data.tables.reader import CHUNK_CELLS
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import header_key
-from feal.data.tables.reader import read_table
+from feal.data.tables import identifiers, one_hot, roles
+from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_table
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -81,7 +76,9 @@ def _added(head: Table, other: Table, source: tabular.TableSource, request: Read
     return [name for name in dict.fromkeys(added) if name and not head.find(name)]
 
 
-def _joined(source: tabular.TableSource, other: Table, keys: list[str], added: list[str]) -> tabular.TableSource:
+def _joined(
+    source: tabular.TableSource, other: Table, keys: list[str], added: list[str]
+) -> tabular.TableSource:
     places = {row: place for place, row in enumerate(_rows(other, keys))}
 
     def chunks(cells: int) -> Iterator[Table]:

@@ -5,20 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from feal.data import files
-from feal.data import provenance
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.layouts import folders
-from feal.data.layouts import joins
-from feal.data.layouts import manifests
-from feal.data.layouts import naming
-from feal.data.layouts import tabular
-from feal.data.layouts import toolkits
-from feal.data.layouts import naming
+from feal.data import files, provenance
+from feal.data.dataset import Dataset, ReadRequest
+from feal.data.layouts import folders, joins, manifests, naming, tabular, toolkits
 from feal.data.tables import roles
-from feal.data.tables.reader import CHUNK_CELLS
-from feal.data.tables.reader import Table
+from feal.data.tables.reader import CHUNK_CELLS, Table
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -145,7 +136,9 @@ def _shallowest(root: Path, tables: list[str], request: ReadRequest) -> list[_Li
     return []
 
 
-def _listing(root: Path, path: Path, finders: dict[Path, files.Finder], request: ReadRequest) -> _Listing | None:
+def _listing(
+    root: Path, path: Path, finders: dict[Path, files.Finder], request: ReadRequest
+) -> _Listing | None:
     config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
     is_usual = files.has_suffix(files.unzipped(path), files.SPREADSHEETS)
     best = None

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feal.data import files
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import where
+from feal.data.dataset import ReadRequest, where
 from feal.data.layouts import naming
 from feal.data.tables.identifiers import PREFIX
 from feal.data.tables.reader import Table

@@ -3,14 +3,11 @@
 import re
 from collections.abc import Collection
 from functools import lru_cache
-
-from feal.data.dataset import SPLIT_WORDS
-from feal.data.tables.reader import header_key
-import re
 from pathlib import Path
 
 from feal.data import files
 from feal.data.dataset import SPLIT_WORDS
+from feal.data.tables.reader import header_key
 
 UNLABELLED = ("unlabelled", "unlabeled")
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "original", "imagestr", "imagests", "jpegimages"}
@@ -48,7 +45,6 @@ _DIAGNOSES = {
 _SIDES = {word: side for word, side in SPLIT_WORDS.items() if word not in UNLABELLED}
 SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
 """One of the pieces in which Hugging Face, Spark or Dask saves a table."""
-
 
 
 @lru_cache(maxsize=1 << 16)
@@ -115,7 +111,6 @@ def are_parts(names: Collection[str]) -> bool:
 
 def are_diagnoses(names: Collection[str]) -> bool:
     return any(name.casefold() in _DIAGNOSES for name in names)
-
 
 
 def table_names(paths: list[Path]) -> list[str]:

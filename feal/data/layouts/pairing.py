@@ -7,20 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from feal.config.data import DataConfig
-from feal.data import files
-from feal.data.layouts import naming
-from feal.errors import InputError
-from feal.schema import natural_order
-from pathlib import Path
-
 import numpy as np
 from PIL import Image
 
+from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.media import images
-from feal.data.media import volumes
+from feal.data.layouts import naming
+from feal.data.media import images, volumes
 from feal.errors import InputError
+from feal.schema import natural_order
 
 _MASK_WORD = re.compile(
     r"(?:^|[ _.-])(?:masks?|segmentations?|[a-z]{0,2}seg|gt|labels?|groundtruth)(?![a-z])"
@@ -33,7 +28,6 @@ _EDGES = " _.-"
 FEW_SHADES = 32
 MANY_SHADES = 256
 FILES_TRIED = 5
-
 
 
 @dataclass(frozen=True)
@@ -243,7 +237,6 @@ def stacked(root: Path, names: list[str]) -> dict[str, list[str]]:
             "have. Complete or remove it, or choose one channel with data.path."
         )
     return {name: list(own.values())[1:] for name, own in cases.items()}
-
 
 
 def look_like_masks(root: Path, names: list[str]) -> bool:

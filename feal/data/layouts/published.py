@@ -6,20 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from feal.data import cache
-from feal.data import files
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import sample_table
-from feal.data.layouts import folders
-from feal.data.layouts import pairing
-from feal.data.layouts import tabular
+from feal.data import cache, files
+from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
+from feal.data.layouts import folders, pairing, tabular
 from feal.data.media import decoding
 from feal.data.tables import numbers
+from feal.data.tables.reader import Table, read_table
 from feal.data.tables.rows import FileRows
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import read_table
 from feal.errors import InputError
 
 HEART = re.compile(r"processed\.(\w+)\.data")
@@ -64,7 +57,9 @@ def by_names(folder: Path, names: list[str], request: ReadRequest) -> Dataset | 
 
 def heart_disease(paths: list[Path], request: ReadRequest) -> Dataset:
     sources = [
-        tabular.TableSource(path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path)
+        tabular.TableSource(
+            path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path
+        )
         for path in paths
     ]
     codes = [*request.config.categorical, "cp", "restecg", "slope", "thal"]

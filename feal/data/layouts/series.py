@@ -9,17 +9,12 @@ from typing import Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import sample_table
+from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
 from feal.data.inputs import Signals
 from feal.data.tables import numbers
-from feal.data.tables.rows import Row
-from feal.data.tables.rows import FileRows
 from feal.data.tables.reader import header_key
-from feal.data.tables.roles import USUAL
-from feal.data.tables.roles import id_columns
+from feal.data.tables.roles import USUAL, id_columns
+from feal.data.tables.rows import FileRows, Row
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema

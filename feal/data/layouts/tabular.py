@@ -10,26 +10,13 @@ import numpy as np
 import pandas as pd
 
 from feal.config import plugins
-from feal.data import cache
-from feal.data import files
-from feal.data import provenance
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import sample_table
+from feal.data import cache, files, provenance
+from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
 from feal.data.inputs import Features
-from feal.data.layouts import colour_maps
-from feal.data.layouts import manifests
-from feal.data.layouts import naming
-from feal.data.layouts import naming
+from feal.data.layouts import colour_maps, manifests, naming
 from feal.data.media import decoding
-from feal.data.tables import features
-from feal.data.tables import one_hot
-from feal.data.tables import roles
-from feal.data.tables.reader import CHUNK_CELLS
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import header_key
-from feal.data.tables.reader import read_chunks
+from feal.data.tables import features, one_hot, roles
+from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import name_key
@@ -129,7 +116,9 @@ def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
     return [cell.replace(".", ",") if own else cell for cell, own in zip(cells, is_amount, strict=True)]
 
 
-def read(title: str, sources: list[TableSource], subject: list[str], version: str, request: ReadRequest) -> Dataset:
+def read(
+    title: str, sources: list[TableSource], subject: list[str], version: str, request: ReadRequest
+) -> Dataset:
     heads = [next(source.chunks(CHUNK_CELLS)) for source in sources]
     if empty := [head for head in heads if not len(head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
@@ -189,11 +178,15 @@ def _label_names(heads: list[Table], found: list[roles.Roles]) -> list[str] | No
         if own.has_labels
     }
     if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
-        raise InputError(f"{provenance.listed(list(named))} have different label columns. Give them the same.")
+        raise InputError(
+            f"{provenance.listed(list(named))} have different label columns. Give them the same."
+        )
     return next(iter(named.values()), None) or None
 
 
-def _account(sources: list[TableSource], heads: list[Table], found: list[roles.Roles], used: list[str]) -> Account:
+def _account(
+    sources: list[TableSource], heads: list[Table], found: list[roles.Roles], used: list[str]
+) -> Account:
     taken = dict.fromkeys(("site", "split"), "the tables' names")
     taken |= {role: text for own in found for role, text in own.taken().items()}
     place = provenance.listed([source.path.name if source.path else source.name for source in sources])
@@ -208,7 +201,10 @@ def _account(sources: list[TableSource], heads: list[Table], found: list[roles.R
 
 
 def _listed(
-    sources: list[TableSource], found: list[roles.Roles], each: Callable[[Table], None], of_files: bool = False
+    sources: list[TableSource],
+    found: list[roles.Roles],
+    each: Callable[[Table], None],
+    of_files: bool = False,
 ) -> pd.DataFrame:
     """The samples of all tables, with `each` called on every piece."""
     parts, counts = [], Counter[str]()

@@ -6,11 +6,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from feal.data import files
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.layouts import colour_maps
-from feal.data.layouts import folders
-from feal.data.layouts import naming
+from feal.data.dataset import Dataset, ReadRequest
+from feal.data.layouts import colour_maps, folders, naming
 from feal.data.tables.rows import FileRows
 from feal.errors import InputError
 

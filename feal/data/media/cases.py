@@ -1,16 +1,12 @@
 """The files of one case, which are its channels and its masks, as arrays of the stored shape."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
-from feal.data.media import images
-from feal.data.media import masks
-from feal.data.media import file_warnings
-from feal.data.media import volumes
+from feal.data.media import file_warnings, images, masks, volumes
 from feal.data.media.intensity import IntensityScale
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -49,7 +45,11 @@ class CaseReader:
         drawn = images.read(path)
         mask = masks.of_picture(drawn, path, self.legend)
         places, said = mask.places, list(drawn.remarks)
-        if drawn.orientation == 1 and picture.orientation > 4 and not images.same_aspect(drawn.size, picture.size):
+        if (
+            drawn.orientation == 1
+            and picture.orientation > 4
+            and not images.same_aspect(drawn.size, picture.size)
+        ):
             places = images.turned(places, picture.orientation)
             said.append(file_warnings.TURNED)
         elif drawn.orientation != picture.orientation:

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -13,28 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from feal.data import cache
-from feal.data import files
-from feal.data import unsupported
-from feal.data import limits
-from feal.data.dataset import Account
-from feal.data.dataset import Dataset
-from feal.data.dataset import Masks
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import where
+from feal.data import cache, files, limits, unsupported
+from feal.data.dataset import Account, Dataset, Masks, ReadRequest, where
 from feal.data.inputs import Pictures
-from feal.data.media import audio
-from feal.data.media import dicom
-from feal.data.media import images
-from feal.data.media import masks
-from feal.data.media import file_warnings
-from feal.data.media import volumes
-from feal.data.media.native import NativeImage, NativeVolume
-from feal.data.media.cases import Case
-from feal.data.media.cases import CaseReader
+from feal.data.media import audio, dicom, file_warnings, images, masks, volumes
+from feal.data.media.cases import Case, CaseReader
 from feal.data.media.mask_tally import Tally
-from feal.data.media.survey import ImageSurvey
-from feal.data.media.survey import CaseFacts
+from feal.data.media.native import NativeImage, NativeVolume
+from feal.data.media.survey import CaseFacts, ImageSurvey
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 from feal.schema import IGNORED, Sound
@@ -166,7 +152,10 @@ class _Decoder:
         if request.derived and request.derived.shape:
             shape, scale = request.derived.shape, request.scale
         else:
-            shape, scale = self.grid.stored_shape(survey.shapes(), request.config), survey.scale(request.scale)
+            shape, scale = (
+                self.grid.stored_shape(survey.shapes(), request.config),
+                survey.scale(request.scale),
+            )
         return CaseReader(shape, scale, self.legend)
 
     def build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:

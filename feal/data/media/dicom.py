@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from feal.data import files
-from feal.data.limits import MAX_PIXELS
-from feal.data.limits import MAX_VOXELS
+from feal.data.limits import MAX_PIXELS, MAX_VOXELS
 from feal.data.media import intensity
 from feal.errors import InputError
 from feal.maths.arrays import Array

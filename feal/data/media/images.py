@@ -1,34 +1,24 @@
 """This module reads image files as a viewer shows them, and resizes pixels."""
 
+import logging
+import math
 import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from feal.data import files
-from feal.data.limits import MAX_PIXELS
-from feal.data.media import dicom
-from feal.data.media import file_warnings
+from feal.data.limits import MAX_PIXELS, MAX_VOXELS
+from feal.data.media import dicom, file_warnings
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import DEFAULT_IMAGE_SIZE, Levels
-import logging
-import math
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-from PIL import Image
-
-from feal.data.limits import MAX_PIXELS
-from feal.data.limits import MAX_VOXELS
-from feal.errors import InputError
 
 # Pillow would otherwise try every format that it knows, and for some it runs other programs.
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "GIF", "WEBP", "PPM")
@@ -37,7 +27,6 @@ _GREY_MODES = ("1", "L", "LA", *NUMBER_MODES)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-
 
 
 @dataclass(frozen=True)
@@ -174,7 +163,6 @@ def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array
     planes = pixels.reshape(-1, *pixels.shape[-2:])
     resized = [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), rule)) for plane in planes]
     return np.array(resized, np.uint8).reshape(*pixels.shape[:-2], *size)
-
 
 
 def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:

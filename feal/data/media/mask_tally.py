@@ -8,12 +8,7 @@ import numpy as np
 
 from feal.data import cache
 from feal.data.limits import MAX_MASK_VALUES
-from feal.data.media.masks import REMEDY
-from feal.data.media.masks import Legend
-from feal.data.media.masks import Mask
-from feal.data.media.masks import background_of
-from feal.data.media.masks import border_counts
-from feal.data.media.masks import listed_values
+from feal.data.media.masks import REMEDY, Legend, Mask, background_of, border_counts, listed_values
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 from feal.schema import mask_classes, natural_order
@@ -39,7 +34,9 @@ class Tally:
                 f"The mask {name} holds {listed_values(mask.values)}, not all in data.mask_values.{advice}"
             )
         if len(self._values) > MAX_MASK_VALUES:
-            raise InputError(f"Up to {name}, the masks hold {listed_values(self._values)}: too many. {REMEDY}")
+            raise InputError(
+                f"Up to {name}, the masks hold {listed_values(self._values)}: too many. {REMEDY}"
+            )
         for value, index in mask.indices.items():
             self._indices[value].add(index)
         self._trimmed |= mask.trimmed

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from feal.data import cache
+from feal.data.media.intensity import Extent, IntensityScale, is_deep
 from feal.maths.arrays import Array
 
 Depth = Literal["16-bit", "within 16 bits", "other"]

@@ -1,6 +1,7 @@
 """This module reads NIfTI files and DICOM series as upright stacks of slices, and writes masks for them."""
 
 import gzip
+import itertools
 import math
 import zlib
 from collections.abc import Iterator
@@ -11,26 +12,16 @@ from typing import Any
 import numpy as np
 
 from feal.data import files
-from feal.data.limits import MAX_CHANNELS
-from feal.data.limits import MAX_VOXELS
-from feal.data.media import dicom
-from feal.data.media import intensity
-from feal.data.media import file_warnings
+from feal.data.limits import MAX_CHANNELS, MAX_VOXELS
+from feal.data.media import dicom, file_warnings, intensity
 from feal.data.media.masks import Mask
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Levels
-import itertools
-from typing import Any
-
-import numpy as np
-
-from feal.maths.arrays import Array
 
 _MILLIMETRES = {"meter": 1000, "micron": 0.001}
 _TOLERANCE = 0.25
 """In voxels. Headers hold 32-bit numbers, and tools round them."""
-
 
 
 @contextmanager
@@ -150,7 +141,6 @@ def read_mask(path: str, image_path: str | None) -> Mask:
             voxels = np.rint(voxels, dtype=np.float32)
         mask = Mask.of(voxels, path)
         return replace(mask, remarks=(remark,) if remark else ())
-
 
 
 def _shape(volume: Any) -> tuple[int, ...]:

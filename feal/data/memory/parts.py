@@ -1,7 +1,8 @@
 """This module turns one site's or one split's samples, in any form, into a table or into arrays by role."""
 
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,21 +13,12 @@ from PIL import Image
 
 from feal.config.data import DataConfig
 from feal.data.memory import pil
-from feal.data.tables import identifiers
+from feal.data.tables import identifiers, roles
 from feal.data.tables.reader import header_key
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
-import re
-from collections.abc import Iterable
-
-import pandas as pd
-
-from feal.config.data import DataConfig
-from feal.data.tables import roles
-from feal.data.tables.reader import header_key
 
 _FORMS = "Give a DataFrame, a pair (x, y), a data set with a length and items by index, or a dict of those."
-
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,16 +10,10 @@ import pandas as pd
 from feal.config import objects
 from feal.config.data import DataConfig
 from feal.data import cache
-from feal.data.dataset import SPLIT_WORDS
-from feal.data.dataset import Dataset
-from feal.data.dataset import ReadRequest
-from feal.data.layouts import arrays
-from feal.data.layouts import tabular
-from feal.data.layouts import naming
+from feal.data.dataset import SPLIT_WORDS, Dataset, ReadRequest
+from feal.data.layouts import arrays, naming, tabular
 from feal.data.memory import pil
-from feal.data.memory.parts import Part
-from feal.data.memory.parts import joined_frames
-from feal.data.memory.parts import part_of
+from feal.data.memory.parts import Part, joined_frames, part_of
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 

@@ -9,11 +9,8 @@ import numpy as np
 from feal.config.data import DataConfig
 from feal.data.splitting.checks import checked
 from feal.data.splitting.matching import Matching
-from feal.data.splitting.roster import NUMBERED
-from feal.data.splitting.roster import UNLABELLED
-from feal.data.splitting.roster import Roster
-from feal.data.splitting.site_data import SiteData
-from feal.data.splitting.site_data import site_data
+from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
+from feal.data.splitting.site_data import SiteData, site_data
 from feal.errors import InputError
 
 

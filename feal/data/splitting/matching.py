@@ -6,13 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from feal.data import provenance
+from feal.data import duplicates, provenance
 from feal.data.dataset import Dataset
-from feal.data import duplicates
 from feal.data.splitting import roster as rosters
-from feal.data.splitting.roster import NUMBERED
-from feal.data.splitting.roster import UNLABELLED
-from feal.data.splitting.roster import Roster
+from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import name_key, natural_order

@@ -1,18 +1,12 @@
 """These are the random draws that split a data set: samples to sites, a test set, and a thinned pool."""
 
-import numpy as np
-import pandas as pd
-
-from feal.config.data import DataConfig
-from feal.errors import InputError
-from feal.maths import seeding
-from feal.maths.arrays import Array
 import math
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from feal.config.data import DataConfig
 from feal.errors import InputError
 from feal.maths import seeding
 from feal.maths.arrays import Array
@@ -22,7 +16,6 @@ USUAL_SITES = 4
 SHARDS_PER_SITE = 2
 _ALIKE = 0.9
 """A class with this share of another's samples is as large."""
-
 
 
 def unit_classes(units: Array, classes: Array) -> Array:
@@ -82,7 +75,6 @@ def _shares(totals: Array, sites: int, config: DataConfig, rng: np.random.Genera
     covered = ((cuts - (np.cumsum(totals) - totals)[:, None]) / totals[:, None]).clip(0, 1)
     drawn = rng.permutation(SHARDS_PER_SITE * sites).reshape(sites, SHARDS_PER_SITE)
     return np.asarray(np.diff(covered)[:, drawn].sum(axis=2))
-
 
 
 def draw_test(units: Array, classes: Array, eligible: Array, share: float, rng: np.random.Generator) -> Array:

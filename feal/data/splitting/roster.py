@@ -13,9 +13,7 @@ import numpy as np
 import pandas as pd
 
 from feal.data import cache
-from feal.data.dataset import Dataset
-from feal.data.dataset import name_digests
-from feal.data.dataset import Derived
+from feal.data.dataset import Dataset, Derived, name_digests
 from feal.data.inputs import Features
 from feal.maths.arrays import Array
 from feal.schema import name_key, plain_name

@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 
 from feal.data import cache
-from feal.data.dataset import Dataset
-from feal.data.dataset import Derived
-from feal.data.inputs import Features
-from feal.data.inputs import Pictures
-from feal.data.samples import Samples
-from feal.data.samples import Truth
+from feal.data.dataset import Dataset, Derived
+from feal.data.inputs import Features, Pictures
+from feal.data.samples import Samples, Truth
 from feal.data.splitting import roster
 from feal.data.splitting.roster import Roster
 from feal.maths.arrays import Array

@@ -7,24 +7,14 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data.labels import multilabel
 from feal.data.dataset import Dataset
-from feal.data.splitting import partition
+from feal.data.labels import multilabel
 from feal.data.splitting import partition
 from feal.data.splitting.checks import checked
-from feal.data.splitting.site_data import SiteData
-from feal.data.splitting.site_data import class_names
-from feal.data.splitting.site_data import site_data
+from feal.data.splitting.site_data import SiteData, class_names, site_data
 from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import name_key
-from dataclasses import replace
-
-import numpy as np
-
-from feal.data.splitting.site_data import SiteData
-from feal.data.splitting.site_data import site_data
 from feal.schema import name_key
 
 CENTRAL = "central"
@@ -168,7 +158,6 @@ class _Splitter:
     def _site(self, name: str, own: Array) -> SiteData:
         own = own[self._kept[own]]
         return site_data(self._dataset, own, self._is_test[own], self._notes)
-
 
 
 def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:

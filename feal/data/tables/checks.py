@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from feal.data.inputs import Features
-from feal.data.inputs import blocks
+from feal.data.inputs import Features, blocks
 from feal.maths.arrays import Array
 
 ROWS_COMPARED = 5000

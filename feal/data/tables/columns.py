@@ -7,8 +7,7 @@ import numpy as np
 
 from feal.data.limits import MAX_CATEGORIES
 from feal.data.tables import numbers
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import header_key
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import name_key

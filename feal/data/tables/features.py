@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from feal.config.data import DataConfig
-from feal.data.tables import columns
-from feal.data.tables import numbers
+from feal.data.tables import columns, numbers
 from feal.data.tables.columns import Coder
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import header_key
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 from feal.schema import Schema, natural_order
 

@@ -7,8 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from feal.data.labels import multilabel
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import header_key
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError
 from feal.schema import IGNORED, name_key
 

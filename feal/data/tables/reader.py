@@ -11,8 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from feal.data.limits import MAX_COLUMNS
-from feal.data.tables.rows import Row
-from feal.data.tables.rows import FileRows
+from feal.data.tables.rows import FileRows, Row
 from feal.errors import InputError, did_you_mean
 
 CHUNK_CELLS = 100_000

@@ -7,18 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data import files
-from feal.data import unsupported
+from feal.data import files, unsupported
+from feal.data.dataset import SPLIT_WORDS, ReadRequest, sample_table
 from feal.data.labels import multilabel
-from feal.data.dataset import SPLIT_WORDS
-from feal.data.dataset import ReadRequest
-from feal.data.dataset import sample_table
-from feal.data.tables import identifiers
-from feal.data.tables import numbers
-from feal.data.tables import one_hot
+from feal.data.tables import identifiers, numbers, one_hot
 from feal.data.tables.columns import why_not_feature
-from feal.data.tables.reader import Table
-from feal.data.tables.reader import header_key
+from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 
 USUAL = {

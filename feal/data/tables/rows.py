@@ -2,35 +2,25 @@
 
 import csv
 import gzip
+import io
 import itertools
 import re
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import IO
-
-from feal.data.limits import MAX_COLUMNS
-from feal.data.limits import MAX_LINE_CHARACTERS
-from feal.data.limits import MAX_XLSX_BYTES
-from feal.errors import InputError
-from feal.text import encoding_of
-import io
-import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime, time
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from feal.data.limits import MAX_XLSX_BYTES
+from feal.data.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS, MAX_XLSX_BYTES
 from feal.errors import InputError, clause
+from feal.text import encoding_of
 
 SEPARATORS = "\t;|,"
 Row = tuple[int, list[str]]
 _BATCH_CELLS = 2_000_000
-
 
 
 class FileRows:
@@ -138,7 +128,6 @@ def _agreement(lines: list[str], separator: str) -> float:
         return 0.1 * (separator == ",")
     # Rows of differing lengths are still better explained by a separator than rows that it does not cut.
     return (max(widths.values()) + 2 * widths.total()) / total
-
 
 
 def _excel_rows(path: Path) -> Iterator[Row]:

@@ -26,7 +26,7 @@ from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.progress import Event, Progress, silent
-from feal.schema import Schema, coding_for
+from feal.schema import Schema
 from feal.site.setup import new_inputs
 from feal.storage.records import ModelRecord, Region, RunFolder
 
@@ -110,12 +110,11 @@ class Model:
         alpha, evidence = runner.calibrated(raw, record.omega), runner.for_novelty(raw, record.omega)
         uncertainties = self._uncertainties(alpha, evidence)
         if runner.target.per_pixel:
-            masks = list(alpha.argmax(axis=1).astype(np.uint8))
+            masks = list(runner.target.decide(alpha).astype(np.uint8))
             return pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
-        outcomes = dirichlet.mean(alpha)
-        p = runner.target.by_class(outcomes)
+        p = runner.target.by_class(dirichlet.mean(alpha))
         columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
-        best = list(map(coding_for(record.agreed).text, outcomes.argmax(axis=1)))
+        best = list(map(runner.target.coding.text, runner.target.decide(alpha)))
         limit = np.inf if record.abstain_above is None else record.abstain_above
         abstain = self._network.uncertainty(evidence, features) > limit
         if record.regions:

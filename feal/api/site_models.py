@@ -8,9 +8,9 @@ from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema, name_key
 from feal.storage import records, store
-from feal.storage.site_state import SiteState
-from feal.storage.site_state import checksum
 from feal.storage.records import ModelRecord, RunFolder
+from feal.storage.site_state import SiteState, checksum
+from feal.targets import target_for
 
 NO_SETS = "There are no prediction sets"
 
@@ -39,7 +39,7 @@ def read(run: RunFolder, site: str | None) -> Stored:
         weights, record.set_from = weights | personal, None
         if not personal:
             record.abstain_above = record.shared_abstain_above
-    if record.agreed.task != "classification":
+    if not target_for(record.agreed).one_class:
         return Stored(run, record, weights, "")
     if site is None:
         about = _about_pooled_sets(record)

@@ -21,8 +21,7 @@ from feal.errors import InputError
 from feal.models import backbones
 from feal.query.options import settle
 from feal.schema import Schema
-from feal.targets import Target
-from feal.targets import target_for
+from feal.targets import TARGETS, Target, target_for
 
 
 class _NotKnownYet(Exception):
@@ -72,7 +71,7 @@ class _Run:
 
     @property
     def segments(self) -> bool:
-        return self.task_name == "segmentation"
+        return TARGETS[self.task_name].per_pixel
 
     @property
     def has_columns(self) -> bool:
@@ -197,7 +196,7 @@ RULES = (
     Rule("calibration.rule",
          lambda r: (r.calibration.rule == "rescale" or not r.model.evidential) and r.segments,
          "it would change only the score of unfamiliar inputs, which masks do not have"),
-    Rule("calibration.coverage", lambda r: r.task_name != "classification",
+    Rule("calibration.coverage", lambda r: not TARGETS[r.task_name].one_class,
          "{run.task_name} data has no prediction sets"),
     Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
 
@@ -222,7 +221,7 @@ RULES = (
     Rule("data.mask", lambda r: r.data.mask != "none" and not r.segments, "no masks are read"),
     Rule("data.mask_values ignore_value empty_slices", lambda r: not r.segments, "the data has no masks"),
     Rule("data.empty_slices", lambda r: not r.has("volume"), "the samples are not slices of scans"),
-    Rule("data.blank", lambda r: r.task_name != "multilabel", "the data is not multi-label"),
+    Rule("data.blank", lambda r: not TARGETS[r.task_name].multilabel, "the data is not multi-label"),
     Rule("data.group_scope", lambda r: not r.has("origin"), "the data names no sites"),
     Rule("data.group_scope", lambda r: not r.has("group"), "the data names no patients"),
 
@@ -231,7 +230,8 @@ RULES = (
          'the data has its own split. To draw another, set data.split = "none"'),
     Rule("data.thinning", lambda r: isinstance(r.data.imbalance, list), "data.imbalance lists the shares"),
     Rule("data.thinning", lambda r: not (r.data.imbalance or r.dataset.imbalance), "nothing is thinned"),
-    Rule("data.imbalance", lambda r: r.task_name != "classification", "{run.task_name} data is not thinned"),
+    Rule("data.imbalance", lambda r: not TARGETS[r.task_name].one_class,
+         "{run.task_name} data is not thinned"),
     Rule("data.test_split", lambda r: r.data.split == "none", 'data.split = "none" draws a new split'),
     Rule("data.sites partition concentration only_sites", lambda r: r.real_centres,
          "the sites are the real centres that take part"),

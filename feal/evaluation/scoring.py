@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from feal.evaluation import probe
 from feal.data import Samples
+from feal.evaluation import probe
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of, zeros
@@ -17,9 +17,8 @@ from feal.metrics import Metric, Scorer, intervals, novelty, prediction_sets, ra
 from feal.metrics.classification import CONFUSION, MOST_CONFUSED
 from feal.metrics.metric import POOLED_ONLY
 from feal.models import ModelRunner, Network
-from feal.storage.site_state import SetThreshold
-from feal.storage.site_state import checksum
 from feal.storage.records import CycleRecord, Diagnostics, Limits, Score
+from feal.storage.site_state import SetThreshold, checksum
 
 STAND_INS = 500
 PLAIN, CALIBRATED = "plain", "calibrated"
@@ -163,7 +162,7 @@ class Evaluation(Statistic[Evaluate]):
 
     @property
     def _gives_sets(self) -> bool:
-        return self.runner.schema.task == "classification"
+        return self.runner.target.one_class
 
     def _patients(self, patients: Array, leaked: Array) -> Array:
         """Their number, and the site's part of the room that the pooled prediction sets leave.

@@ -1,5 +1,5 @@
 """Metrics as statistics that add up across sites, so that pooled figures need no pooled predictions."""
 
-from feal.metrics.metric import CaseMetric, Metric, Scorer
+from feal.metrics.metric import CaseMetric, Metric, ScoreKind, Scorer
 
-__all__ = ["CaseMetric", "Metric", "Scorer"]
+__all__ = ["CaseMetric", "Metric", "ScoreKind", "Scorer"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
-from feal.metrics.metric import POOLED_ONLY, Metric
+from feal.metrics.metric import POOLED_ONLY, Decide, Metric, likeliest
 
 CONFIDENCE_BINS = 50
 ECE_BINS = 10
@@ -25,8 +25,11 @@ class Recall(Metric):
 
     with_interval = "accuracy", "uar"
 
+    def __init__(self, decide: Decide = likeliest) -> None:
+        self._decide = decide
+
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        hit = targets[dirichlet.mean(outputs).argmax(axis=1) == targets]
+        hit = targets[self._decide(outputs) == targets]
         return {
             "recall": np.stack([np.bincount(rows, minlength=outputs.shape[1]) for rows in (hit, targets)])
         }
@@ -39,7 +42,7 @@ class Recall(Metric):
 
     def shares(self, outputs: Array, targets: Array) -> Arrays:
         truth = targets[:, None] == np.arange(outputs.shape[1])
-        is_right = dirichlet.mean(outputs).argmax(axis=1) == targets
+        is_right = self._decide(outputs) == targets
         by_class = np.stack([truth & is_right[:, None], truth], axis=1)
         return {"accuracy": by_class.sum(axis=2, keepdims=True), "uar": by_class}
 
@@ -47,11 +50,11 @@ class Recall(Metric):
 class ByClass(Metric):
     """Each class against the rest. `outcomes` is (hits, samples, predictions) × classes."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._classes = classes
+    def __init__(self, classes: Sequence[str], decide: Decide = likeliest) -> None:
+        self._classes, self._decide = classes, decide
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        predicted, size = dirichlet.mean(outputs).argmax(axis=1), len(self._classes)
+        predicted, size = self._decide(outputs), len(self._classes)
         counted = targets[predicted == targets], targets, predicted
         tally = {"outcomes": np.stack([np.bincount(rows, minlength=size) for rows in counted])}
         if size <= MOST_CONFUSED:

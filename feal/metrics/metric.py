@@ -1,10 +1,13 @@
 """What a metric is, and the running total of several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from feal.errors import InputError, did_you_mean
+from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays, add_to, part, prefixed, summed
 from feal.metrics import intervals
 
@@ -12,8 +15,35 @@ POOLED_ONLY = "pooled"
 """The prefix of large tallies, which the server adds up and does not keep for each site."""
 BY_PATIENT = f"{POOLED_ONLY}/groups"
 
+Decide = Callable[[Array], Array]
+"""A rule that turns α into predicted classes."""
+
+
+def likeliest(alpha: Array) -> Array:
+    return np.asarray(dirichlet.mean(alpha).argmax(axis=1))
+
+
+@dataclass(frozen=True)
+class ScoreKind:
+    """A kind of score has a stored name, a title, a scale, and a direction in which it gets better."""
+
+    name: str
+    title: str
+    direction: int = 1
+    """1 where higher is better, and -1 where lower is."""
+    style: str = ".3f"
+    limits: tuple[float, float] = (0, 1)
+
+    def require_among(self, scored: Collection[str]) -> None:
+        if scored and self.name not in scored:
+            raise InputError(
+                f"--metric '{self.name}' is not among the scores. {did_you_mean(self.name, scored)}"
+            )
+
 
 class Metric(ABC):
+    """A metric gives one or more scores from tallies that add up across batches and sites."""
+
     with_interval: tuple[str, ...] = ()
     """The names of its scores that are means of `shares`."""
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feal.maths.arrays import Array, Arrays, part, prefixed
-from feal.metrics.metric import CaseMetric, Metric
+from feal.metrics.metric import CaseMetric, Decide, Metric, likeliest
 from feal.schema import IGNORED
 
 OfLabels = Callable[[Array, Array], Any]
@@ -38,12 +38,12 @@ class Tallied(Metric):
 class FromConfusion(Metric):
     """The function sees labels rebuilt from the summed confusion matrix, so none has to leave a site."""
 
-    def __init__(self, name: str, function: OfLabels) -> None:
-        self._name, self._function = name, function
+    def __init__(self, name: str, function: OfLabels, decide: Decide = likeliest) -> None:
+        self._name, self._function, self._decide = name, function, decide
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         classes = outputs.shape[1]
-        cells = np.bincount(targets * classes + outputs.argmax(axis=1), minlength=classes**2)
+        cells = np.bincount(targets * classes + self._decide(outputs), minlength=classes**2)
         return {f"own/{self._name}/confusion": cells.reshape(classes, classes)}
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:

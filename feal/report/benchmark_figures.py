@@ -107,7 +107,7 @@ class Figures:
         if not any(counts.any() for counts in queried):
             return
         x = "Class"
-        if example.task.counts_samples:
+        if not example.target.per_pixel:
             # `data.imbalance` lets the seed decide which class is rare, and a mean by name would hide that.
             queried = [-np.sort(-counts, axis=1) for counts in queried]
             classes, x = [str(rank + 1) for rank in range(len(classes))], "Class, from most to least acquired"
@@ -116,8 +116,8 @@ class Figures:
         yield Figure(
             "acquired-classes",
             "Classes acquired",
-            f"The percentage of each class among the queried {example.task.counted}, over all seeds."
-            if not example.task.counts_samples
+            f"The percentage of each class among the queried {example.target.counted}, over all seeds."
+            if example.target.per_pixel
             else "The percentage of queried labels in each class, with classes ranked within each seed. An "
             "even row means that the strategy found the rare classes.",
             charts.shades(shares, names, classes, x, "", ".0f"),

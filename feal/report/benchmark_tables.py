@@ -76,7 +76,7 @@ def classes(group: Comparison) -> Iterator[Table]:
     def measure(name: str) -> Measure:
         return lambda run: run.scores().get(name)
 
-    for kind in group.example.task.by_class:
+    for kind in group.example.target.class_scores:
         column = closing.metric_column(kind)
         rows: list[list[Value]] = [
             [label, *(group.estimate(name, measure(f"{kind}_{label}")) for name in group.rows)]

@@ -2,11 +2,11 @@
 
 from feal.report import words
 from feal.report.comparison import Comparison, area
-from feal.report.metrics import Metric
 from feal.report.results import Run
 from feal.report.statistics import POWER, Difference
 from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Column, Table, Value
 from feal.storage.records import CEILING
+from feal.targets import score_kind
 
 OUTCOMES = ("cannot tell", "better", "worse")
 
@@ -14,14 +14,14 @@ OUTCOMES = ("cannot tell", "better", "worse")
 def metric_names(run: Run) -> list[str]:
     """The headline first, and without the scores of single classes where they have a table of their own."""
     classes = run.record.agreed.classes
-    apart = {f"{kind}_{name}" for kind in run.task.by_class for name in classes}
-    inline = len(classes) in run.task.inline
+    apart = {f"{kind}_{name}" for kind in run.target.class_scores for name in classes}
+    inline = len(classes) in run.target.inline
     names = [name for name in run.scores() if inline or name == run.headline or name not in apart]
     return sorted(names, key=lambda name: name != run.headline)
 
 
 def metric_column(name: str) -> Column:
-    metric = Metric.named(name)
+    metric = score_kind(name)
     return Column(metric.title, metric.style)
 
 
@@ -45,7 +45,7 @@ def sites_table(run: Run) -> Table:
     return Table(
         "sites",
         "Scores at each site",
-        f"The last model{', calibrated,' if run.calibrated else ''} on each test set. {run.task.meaning}",
+        f"The last model{', calibrated,' if run.calibrated else ''} on each test set. {run.target.meaning}",
         [Column("Site", TEXT), Column("Labels", WHOLE), Column("Test", WHOLE), *map(metric_column, names)],
         rows,
         totals,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
+from feal.metrics import ScoreKind
 from feal.report import statistics, words
-from feal.report.metrics import Metric
 from feal.report.results import Benchmark, Run, caveats_of, dealt_anew, setting, stacked
 from feal.report.statistics import Difference, Estimate
 from feal.storage.records import CEILING
@@ -42,7 +42,7 @@ class Comparison:
         return words.PLURALS[self.noun]
 
     @property
-    def metric(self) -> Metric:
+    def metric(self) -> ScoreKind:
         return self.example.metric
 
     @property

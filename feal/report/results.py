@@ -13,10 +13,10 @@ import numpy as np
 from feal.data import Roster
 from feal.errors import FealError, InputError, did_you_mean
 from feal.maths.arrays import Array
+from feal.metrics import ScoreKind
 from feal.report import words
-from feal.report.metrics import Metric
-from feal.report.tasks import TARGETS, TaskView
 from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunFolder, RunRecord
+from feal.targets import Target, score_kind, target_for
 
 POOLED = ""
 DEFAULT_CONTROL = "random"
@@ -37,10 +37,10 @@ class Run:
     folder: RunFolder
     record: RunRecord
     cycles: list[CycleRecord]
-    chosen: Metric | None = None
+    chosen: ScoreKind | None = None
 
     @classmethod
-    def read(cls, path: Path, chosen: Metric | None = None) -> "Run":
+    def read(cls, path: Path, chosen: ScoreKind | None = None) -> "Run":
         folder = RunFolder(path)
         record, cycles = folder.run(), folder.cycles()
         if cycles and any(change.kind == "class" for change in record.changes):
@@ -50,13 +50,13 @@ class Run:
         return cls(folder, record, cycles, chosen)
 
     @property
-    def task(self) -> TaskView:
-        return TARGETS[self.record.agreed.task]
+    def target(self) -> Target:
+        return target_for(self.record.agreed)
 
     @cached_property
-    def metric(self) -> Metric:
+    def metric(self) -> ScoreKind:
         """What curves and verdicts are about."""
-        return self.chosen or Metric.named(self.task.headline)
+        return self.chosen or score_kind(self.target.headline)
 
     @property
     def headline(self) -> str:
@@ -229,7 +229,7 @@ class Benchmark:
         result = cls(path, record, {}, [], [], control or record.control or DEFAULT_CONTROL)
         if control is not None:
             require_control(control, result.planned)
-        chosen = Metric.chosen(word) if (word := metric or record.metric) else None
+        chosen = score_kind(word) if (word := metric or record.metric) else None
         for trial in result.record.trials:
             name = ", ".join(filter(None, (trial.strategy, f"seed {trial.seed}", setting(trial.varied))))
             try:
@@ -279,7 +279,7 @@ def read(out: Path, metric: str | None = None, control: str | None = None) -> Ru
     if RunFolder(out).run_file.is_file():
         if control is not None:
             raise InputError(f"--control is for a benchmark, and {out} holds one run.")
-        run = Run.read(out, Metric.chosen(metric) if metric else None)
+        run = Run.read(out, score_kind(metric) if metric else None)
         if metric:
             run.metric.require_among(run.scored)
         return run

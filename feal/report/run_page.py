@@ -10,11 +10,11 @@ from feal.config import Experiment, parsing
 from feal.report import canvas, charts, closing, diagnostics, errors, outlines, samples, verdict, words
 from feal.report.canvas import Look
 from feal.report.charts import Line
-from feal.report.metrics import Metric
 from feal.report.page import Chapter, Figure, Page, Section
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
 from feal.storage.records import strategy_label
+from feal.targets import score_kind
 
 
 def page(run: Run) -> Page:
@@ -77,7 +77,7 @@ def absences(run: Run) -> list[str]:
 
 def details(run: Run) -> list[Section]:
     """The sections that a benchmark also shows, for one of its trials."""
-    pictures = [outlines.section(run)] if run.task.outlines else []
+    pictures = [outlines.section(run)] if run.target.per_pixel else []
     scored = _classes(run), errors.section(run), diagnostics.section(run)
     return [*pictures, *(qualified(section, run.caveats) for section in scored), samples.section(run)]
 
@@ -99,7 +99,7 @@ def _intervals(run: Run) -> Iterator[Table]:
     if not (names := list(run.intervals())):
         return
     columns = [Column("Cycle", WHOLE), Column("Labels", WHOLE)]
-    columns += [Column(Metric.named(name).title + end) for name in names for end in ("", " low", " high")]
+    columns += [Column(score_kind(name).title + end) for name in names for end in ("", " low", " high")]
     rows: list[list[Value]] = [[cycle.cycle, cycle.labels] for cycle in run.cycles]
     for cycle, row in enumerate(rows, 1):
         for name in names:
@@ -130,7 +130,7 @@ def _curves(run: Run) -> Iterator[Figure]:
         return
     yield _pooled_curve(run, "learning-curve", "Learning curve")
     if run.headline not in run.intervals() and "uar" in run.intervals():
-        yield _pooled_curve(replace(run, chosen=Metric.named("uar")), "uar-curve", "Learning curve of UAR")
+        yield _pooled_curve(replace(run, chosen=score_kind("uar")), "uar-curve", "Learning curve of UAR")
     curves = {site: curve for site in run.record.sites if len((curve := run.curve(site)).labels)}
     if len(curves) < 2:
         return
@@ -150,7 +150,7 @@ def _curves(run: Run) -> Iterator[Figure]:
 
 def _classes(run: Run) -> Section:
     classes, acquired, last = run.record.agreed.classes, run.acquired(), run.cycles[-1]
-    whole, unit = run.task.counts_samples, run.task.counted
+    whole, unit = not run.target.per_pixel, run.target.counted
     shown = acquired if whole else 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1)
     grid, sites = shown.reshape(-1, len(classes)).T, list(map(words.site, run.record.sites))
     blocks: list[Figure | Table] = [
@@ -172,7 +172,7 @@ def _classes(run: Run) -> Section:
         blocks.append(Figure("recall", "Recall", reading, charts.dots(classes, recalls, "Recall", "Class")))
         columns += [Column("Test", WHOLE), Column("Recall")]
         cells += [tested.tolist(), [None if np.isnan(r) else r for r in recalls[-1][2].tolist()]]
-    for metric in run.task.by_class:
+    for metric in run.target.class_scores:
         values: list[Value] = [run.scores().get(f"{metric}_{name}") for name in classes]
         if (column := closing.metric_column(metric)) not in columns and values.count(None) < len(values):
             columns.append(column)

@@ -65,9 +65,9 @@ def _figures(run: Run, views: dict[str, View]) -> Iterator[Figure]:
     if run.record.evidential:
         yield _by_site(views, [view.arrays["aleatoric"] for view in views.values()], "Aleatoric uncertainty")
         yield _plane(joined("aleatoric"), joined("epistemic"), joined("chosen"))
-        if run.task.alphas:
+        if run.target.one_class:
             yield _dirichlets(joined("alpha").astype(float), run.record.agreed.classes)
-    elif run.task.alphas:
+    elif run.target.one_class:
         yield _by_site(views, [dirichlet.entropy(view.arrays["alpha"]) for view in views.values()], "Entropy")
 
 

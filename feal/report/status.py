@@ -6,14 +6,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from feal.annotation.readers import Agreement
-from feal.annotation.status import AnnotationStatus
-from feal.annotation.status import site_folders
+from feal.annotation.status import AnnotationStatus, site_folders
 from feal.report import words
-from feal.report.metrics import Metric
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
 from feal.storage import store
 from feal.storage.records import CycleRecord, RunFolder
+from feal.targets import score_kind
 
 MOST_ROWS = 12
 """Of the learning curve in a terminal."""
@@ -90,7 +89,7 @@ class Status(BaseModel):
         if not self.scores:
             return ["There is no score, since no site has test or audit labels."]
         said = [
-            f"{Metric.named(score.metric).title} is {score.value:.3f}"
+            f"{score_kind(score.metric).title} is {score.value:.3f}"
             + (
                 "."
                 if score.low is None
@@ -117,7 +116,7 @@ class Status(BaseModel):
             for score in point.scores
             if score.metric == name
         ]
-        return {"title": Metric.named(name).title, "points": points}
+        return {"title": score_kind(name).title, "points": points}
 
     def _table(self) -> str:
         if len(self.curve) < 2:
@@ -129,7 +128,7 @@ class Status(BaseModel):
             texts = {score.metric: score.text() for score in point.scores}
             rows.append([point.cycle, point.labels, *map(texts.get, names)])
         columns = [Column("Cycle", WHOLE), Column("Labels", WHOLE)]
-        columns += [Column(Metric.named(name).title, TEXT) for name in names]
+        columns += [Column(score_kind(name).title, TEXT) for name in names]
         return "The learning curve, with 95% intervals:\n" + Table("", "", "", columns, rows).text()
 
 
@@ -158,7 +157,7 @@ def of_run(run: Run) -> Status:
 def _scores(run: Run, cycle: CycleRecord) -> list[Score]:
     """The headline first, and then the others that have an interval."""
     values, intervals, found = run.scores(cycle=cycle.cycle), run.intervals(cycle.cycle), []
-    for name in filter(values.__contains__, dict.fromkeys([run.task.headline, *cycle.intervals])):
+    for name in filter(values.__contains__, dict.fromkeys([run.target.headline, *cycle.intervals])):
         low, high = intervals.get(name, (None, None))
         found.append(Score(metric=name, value=values[name], low=low, high=high))
     return found

@@ -81,6 +81,15 @@ class Encoded(Record):
         return GEOMETRIES[self.modality](self.shape)
 
 
+class Preprocessing(Record):
+    """This says how the input of a published backbone is prepared."""
+
+    whole_patches: bool = True
+    """Whether an image is resized so that the backbone's patches divide it."""
+    torchvision_scaling: tuple[list[float], list[float]] | None = None
+    """The mean and standard deviation for torchvision's backbones. Unset: those of their weights."""
+
+
 class Form(Record):
     task: TaskName
     modality: Modality
@@ -127,6 +136,13 @@ class Schema(Form):
     faithful_inputs: bool = False
     """Whether a published backbone gets its weights' own normalisation, and a size that its patches divide.
     A run that feal 0.1 began goes on without."""
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        if self.faithful_inputs:
+            return Preprocessing()
+        imagenet = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+        return Preprocessing(whole_patches=False, torchvision_scaling=imagenet)
 
     def extends(self, earlier: "Schema") -> bool:
         """Whether it is the same but for classes, or a class's mask values, added at the end."""

@@ -1,24 +1,45 @@
-"""All that differs between one task and another."""
+"""A target is what a model predicts for a sample: one class, several labels, or a mask.
+
+To add a kind, write the class `Name` in `name.py` here, and list "name" in `schema.TaskName`. Importing this
+package does not import torch, since the report, the labelling page and the data's readers use it too.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import get_args
 
-from feal.schema import Schema
+from feal.metrics import ScoreKind
+from feal.schema import Schema, TaskName
 from feal.targets.classification import Classification
-from feal.targets.multilabel import Multilabel
+from feal.targets.multilabel import LabelSet
 from feal.targets.segmentation import Segmentation
 from feal.targets.target import Target
 from feal.targets.volumes import VolumeSegmentation
 
-__all__ = ["TARGETS", "Classification", "Segmentation", "Target", "target_for"]
+__all__ = ["TARGETS", "Classification", "LabelSet", "Segmentation", "Target", "score_kind", "target_for"]
 
 TARGETS: dict[str, type[Target]] = {
-    "classification": Classification,
-    "multilabel": Multilabel,
-    "segmentation": Segmentation,
+    name: getattr(import_module(f"{__name__}.{name}"), name.title()) for name in get_args(TaskName)
 }
+_SCORES = {kind.name: kind for target in TARGETS.values() for kind in target.scores}
+_DIRECTIONS = {"max:": 1, "min:": -1}
 
 
-def target_for(schema: Schema, patch: Sequence[int]) -> Target:
+def target_for(schema: Schema, patch: Sequence[int] | None = None) -> Target:
+    """Make the target of a federation's data. `patch` is the part of a volume that one step trains on."""
     if (schema.task, schema.modality) == ("segmentation", "volume"):
-        return VolumeSegmentation(schema, patch)
+        return VolumeSegmentation(schema, patch or schema.shape[1:])
     return TARGETS[schema.task](schema)
+
+
+def score_kind(name: str) -> ScoreKind:
+    """Describe a score by its name: `uar`, `recall_CLASS`, or a plug-in's. `min:` says lower is better."""
+    if direction := _DIRECTIONS.get(name[:4]):
+        return replace(score_kind(name[4:]), direction=direction)
+    if name in _SCORES:
+        return _SCORES[name]
+    kind, _, subject = name.partition("_")
+    if kind in _SCORES:
+        return replace(_SCORES[kind], name=name, title=f"{_SCORES[kind].title} {subject}")
+    return ScoreKind(name, name, limits=(-float("inf"), float("inf")))

@@ -1,33 +1,54 @@
-"""One label for each sample."""
+"""In classification, each sample has one class."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.maths.calibration import Candidates
-from feal.metrics import Metric
-from feal.metrics import plugins
+from feal.metrics import Metric, ScoreKind, plugins
 from feal.metrics.classification import ByClass, CalibrationError, Recall, average_recall
 from feal.metrics.ranking import Ranking
-from feal.targets import losses
-from feal.targets.losses import Evidence
-from feal.targets.target import Target
+from feal.schema import TaskName
+from feal.targets.target import Control, Target, listed
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SMALLEST_FOR_CNN = 16
 
 
 class Classification(Target):
-    headline, headline_title = "uar", "UAR"
-    per_pixel = False
-    regulariser = 1e-2
+    stored_as: ClassVar[TaskName] = "classification"
+    one_class = True
+    control: ClassVar[Control] = "choice"
+    loss, regulariser = "cross-entropy", 1e-2
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "train.stop_on": ("none", "uar", "accuracy", "loss")
     }
+    scores: ClassVar[tuple[ScoreKind, ...]] = (
+        ScoreKind("uar", "UAR"),
+        ScoreKind("accuracy", "Accuracy"),
+        ScoreKind("minority_recall", "Minority recall"),
+        ScoreKind("ece", "ECE", direction=-1),
+        ScoreKind("auroc", "AUROC"),
+        ScoreKind("average_precision", "AP"),
+        ScoreKind("f1", "F1"),
+        ScoreKind("recall", "Recall"),
+        ScoreKind("specificity", "Specificity"),
+    )
+    headline = "uar"
+    meaning = (
+        "UAR is the mean recall of the classes in that test set. ECE is the gap between confidence and "
+        "accuracy, so lower is better."
+    )
+    class_scores: ClassVar[tuple[str, ...]] = "recall", "specificity"
+
+    @property
+    def instructions(self) -> str:
+        return f"The classes are:\n{listed(self.classes)}"
 
     @property
     def target_shape(self) -> tuple[int, ...]:
@@ -40,25 +61,14 @@ class Classification(Target):
             return "cnn"
         return "fcn" if len(shape) == 2 else "mlp"
 
-    def head_inputs(self, features: Tensor) -> Tensor:
+    def head_inputs(self, features: "Tensor") -> "Tensor":
         return features.flatten(2).mean(dim=2) if features.ndim > 2 else features
-
-    def vectors(self, features: Tensor) -> Tensor:
-        return features
 
     def class_counts(self, targets: Array) -> Array:
         return np.asarray(targets[:, None] == np.arange(len(self.classes)))
 
     def strata(self, targets: Array) -> Array:
         return targets
-
-    def evidential_loss(
-        self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
-    ) -> Tensor:
-        return losses.quick_evidential(logits, evidence, targets, shares, round_, weight)
-
-    def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, targets)
 
     def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
         worth = 1 / (np.count_nonzero(sizes) * np.maximum(sizes[targets], 1))
@@ -71,7 +81,7 @@ class Classification(Target):
         if metric == "loss":
             merit = np.log(dirichlet.mean(alpha)[np.arange(len(alpha)), targets])
         else:
-            merit = alpha.argmax(axis=1) == targets
+            merit = self.decide(alpha) == targets
         size = len(self.classes)
         return {"merit": np.bincount(targets, merit, size), "samples": np.bincount(targets, minlength=size)}
 
@@ -81,7 +91,7 @@ class Classification(Target):
         return average_recall(total["merit"], total["samples"])
 
     def metrics(self) -> list[Metric]:
-        return [Recall(), CalibrationError(), Ranking(), ByClass(self.classes)]
+        return [Recall(self.decide), CalibrationError(), Ranking(), ByClass(self.classes, self.decide)]
 
     def metric_from(self, name: str, function: plugins.OfLabels) -> Metric:
-        return plugins.FromConfusion(name, function)
+        return plugins.FromConfusion(name, function, self.decide)

@@ -1,31 +1,28 @@
-"""One label for each pixel. Class 0 is the background."""
+"""In segmentation, each pixel has one class. Class 0 is the background."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
 from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays
 from feal.maths.calibration import Candidates
-from feal.metrics import Metric
-from feal.metrics import plugins
+from feal.metrics import Metric, ScoreKind, plugins
 from feal.metrics.segmentation import Dice, Hausdorff, dice, overlaps
-from feal.targets import losses
-from feal.targets.losses import Evidence
-from feal.targets.target import Target
+from feal.schema import Schema
+from feal.targets.target import Target, listed
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 POOLED_GRID = 4
 PENALISED_SIDE = 40
 
 
 class Segmentation(Target):
-    headline, headline_title = "dice", "Dice"
-    per_pixel = True
-    regulariser = 1e-3
-    shown = 50
+    stored_as, per_pixel, control = "segmentation", True, "brush"
+    loss, regulariser = "dice", 1e-3
     choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "query.noise": (0,),
         "model.head": ("edl", "softmax"),
@@ -34,6 +31,42 @@ class Segmentation(Target):
         "train.loss": ("auto",),
         "train.stop_on": ("none", "dice"),
     }
+    scores = (
+        ScoreKind("dice", "Dice"),
+        ScoreKind("hd95", "HD95", direction=-1, style=".1f", limits=(0, np.inf)),
+        ScoreKind("hd95mm", "HD95 (mm)", direction=-1, style=".1f", limits=(0, np.inf)),
+    )
+    headline = "dice"
+    meaning = (
+        "Dice is the overlap with the true mask, from 0 to 1. HD95 is the distance between outlines in "
+        "pixels, unless it is marked mm, so lower is better."
+    )
+    class_scores = "dice", "hd95", "hd95mm"
+    inline = range(3, 5)  # Beside the background, a lone class's scores would repeat their mean.
+    counted, shown = "pixels", 50
+    outputs = (
+        f"{Target.outputs} The mask is each pixel's likeliest class, at the input's size. `mask_values` "
+        "gives the values that stand for each class in the training masks."
+    )
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        if schema.encoded:  # At every pixel, lnΓ and ψ would cost more than a frozen encoder's decoder does.
+            self.penalty_step = max(min(schema.shape[1:]) // PENALISED_SIDE, 1)
+
+    @property
+    def options(self) -> list[str]:
+        return self.classes[1:]
+
+    @property
+    def instructions(self) -> str:
+        values = zip(self.schema.mask_values, self.classes, strict=True)
+        return (
+            "The label is the path of the mask's file, from this folder. Or leave it empty, and save the\n"
+            "mask in a folder `masks` here, named after its ticket. The mask of a volume, or of one of its\n"
+            "slices, whose id ends in # and its number from 0, is a NIfTI file of the whole volume.\n"
+            "A mask's values are:\n"
+        ) + listed(f"{same[0]} for {name}" for same, name in values)
 
     @property
     def target_shape(self) -> tuple[int, ...]:
@@ -43,10 +76,9 @@ class Segmentation(Target):
     def backbone(self) -> str:
         return "unet"
 
-    def head_inputs(self, features: Tensor) -> Tensor:
-        return features
+    def vectors(self, features: "Tensor") -> "Tensor":
+        from torch.nn import functional
 
-    def vectors(self, features: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(features, POOLED_GRID).flatten(1)
 
     def class_counts(self, targets: Array) -> Array:
@@ -61,23 +93,12 @@ class Segmentation(Target):
         rarity[:, 0] = len(targets) + 1
         return np.asarray(rarity.argmin(axis=1))
 
-    def evidential_loss(
-        self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
-    ) -> Tensor:
-        logits = logits.contiguous()
-        return losses.evidential_dice(logits, evidence(logits), targets, round_, weight, self._penalty_step)
-
-    @property
-    def _penalty_step(self) -> int:
-        """At every pixel, the penalty's lnΓ and ψ would cost more than a frozen encoder's decoder does."""
-        return max(min(self.target_shape) // PENALISED_SIDE, 1) if self.schema.encoded else 1
-
-    def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        p = logits.contiguous().softmax(dim=1)
-        return losses.dice(p, losses.one_hot(targets, p))
+    @staticmethod
+    def decide(alpha: Array) -> Array:
+        return np.asarray(alpha.argmax(axis=1))
 
     def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        predictions = (calibration.apply(alpha, omega, False).argmax(axis=1) for omega in candidates.listed())
+        predictions = (self.decide(calibration.apply(alpha, omega, False)) for omega in candidates.listed())
         return {"overlap": np.array([overlaps(p, targets, len(self.classes)) for p in predictions])}
 
     def omega_scores(self, total: Arrays) -> Array:
@@ -86,7 +107,7 @@ class Segmentation(Target):
         return np.asarray((foreground[:, present] if present.any() else foreground).mean(axis=1))
 
     def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
-        return {"overlap": overlaps(alpha.argmax(axis=1), targets, len(self.classes))[None]}
+        return {"overlap": overlaps(self.decide(alpha), targets, len(self.classes))[None]}
 
     def validation_score(self, total: Arrays, metric: str) -> float:
         return float(self.omega_scores(total)[0])

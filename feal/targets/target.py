@@ -1,69 +1,202 @@
-"""What a task must supply.
+"""`Target` says all that depends on the form of a sample's label.
 
-Targets are labels (samples,), flags (samples, labels) or masks (samples, H, W). α has an axis of outcomes
-after the first.
+Encoded labels, called targets, are (samples,) classes, (samples, labels) flags or (samples, H, W) masks.
+α has the same axes, with one of outcomes after the first.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
 import numpy as np
-from torch import Tensor
 
+from feal.errors import InputError, did_you_mean
 from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays
 from feal.maths.calibration import Candidates
-from feal.metrics import Metric
+from feal.metrics import Metric, ScoreKind
+from feal.metrics.metric import likeliest
 from feal.metrics.plugins import OfLabels
-from feal.schema import Schema
-from feal.targets.losses import Evidence
+from feal.schema import Schema, TaskName, name_key
 
-Values = TypeVar("Values", Array, Tensor)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from feal.targets.losses import Evidence
+
+Values = TypeVar("Values", Array, "Tensor")
+Control = Literal["choice", "choices", "brush"]
+
+
+class Coding:
+    """A coding turns a label as people write it into a target, and back. Here that is a class's index."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = list(classes)
+        self._index = {name_key(name): index for index, name in enumerate(classes)}
+
+    def target(self, text: str, *others: str) -> Array:
+        """`others` are further words that a mistyped one may have meant."""
+        if (index := self._index.get(name_key(text))) is None:
+            raise InputError(f"'{text}' is not a class. {did_you_mean(text, [*self.classes, *others])}")
+        return np.array(index, np.int64)
+
+    def targets(self, texts: Iterable[str]) -> Array:
+        return np.array([self.target(text) for text in texts], np.int64)
+
+    def text(self, target: Array) -> str:
+        return self.classes[int(target)]
 
 
 class Target(ABC):
-    headline: ClassVar[str]
-    """The metric that a run is judged by."""
-    headline_title: ClassVar[str]
-    per_pixel: ClassVar[bool]
-    """Whether α has a value for each pixel. Such maps are never kept, and no model abstains on them."""
-    regulariser: ClassVar[float]
-    """FEAL's λ."""
-    choices: ClassVar[Mapping[str, tuple[object, ...]]]
-    """The built-in values that a setting may have, where not all of them make sense."""
-
-    multilabel = False
-    first_logit = 0.0
-    """About which the evidential head's logits start."""
-    shown = 200
-    """How many of the chosen samples, and of the others, the report shows of a query."""
+    """A kind of label: how it is written, asked for, learnt, decided, scored and reported."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.classes = schema, list(schema.classes)
 
+    # The label's form
+
+    stored_as: ClassVar[TaskName]
+    """The task whose layouts of files and columns the data's readers look for."""
+    one_class: ClassVar[bool] = False
+    """Whether a sample has exactly one class, as prediction sets and the thinning of classes need."""
+    multilabel: ClassVar[bool] = False
+    """Whether α has a Beta distribution for each label."""
+    per_pixel: ClassVar[bool] = False
+    """Whether α has a Dirichlet for each pixel. Such maps are never kept, and no model abstains on them."""
+
+    @cached_property
+    def coding(self) -> Coding:
+        return Coding(self.classes)
+
+    @property
+    def outcomes(self) -> int:
+        """The number of outcomes of one Dirichlet distribution."""
+        return len(self.classes)
+
+    @property
+    @abstractmethod
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of one training example's target."""
+
+    @abstractmethod
+    def class_counts(self, targets: Array) -> Array:
+        """Count how much of each class each sample holds, as (samples, K)."""
+
     def blank(self, samples: int = 1) -> tuple[Array, Array]:
-        """Made-up α and targets, from which the form of a tally can be read."""
+        """Make up α and targets, from which the layout of a tally can be read."""
         shape = [min(side, 8) for side in self.target_shape]
         targets = np.arange(samples * np.prod(shape, dtype=int)).reshape(samples, *shape) % self.outcomes
         return np.ones((samples, self.outcomes, *shape)), targets
 
+    # Annotation
+
+    control: ClassVar[Control]
+    """The part of the labelling page, and of Label Studio's, that takes an answer."""
+
     @property
-    def outcomes(self) -> int:
-        """Of one Dirichlet distribution."""
-        return len(self.classes)
+    def options(self) -> list[str]:
+        """The words that the control offers."""
+        return self.classes
+
+    @property
+    @abstractmethod
+    def instructions(self) -> str:
+        """What the queue's README says about filling in the column `label`."""
+
+    def require_room_for(self, name: str) -> None:  # noqa: B027
+        """Refuse a class that is new to a running study, if the earlier answers would then be incomplete."""
+
+    # Training
+
+    loss: ClassVar[Literal["cross-entropy", "dice"]]
+    """The measure of fit. A softmax head minimises it, and an evidential one its expectation."""
+    regulariser: ClassVar[float]
+    """FEAL's λ."""
+    first_logit: ClassVar[float] = 0.0
+    """The value about which the evidential head's logits start."""
+    penalty_step = 1
+    """FEAL's regulariser is taken at every so many rows and columns of a mask."""
+    choices: ClassVar[Mapping[str, tuple[object, ...]]]
+    """The built-in values that a setting may have, where not all of them make sense."""
+
+    @property
+    @abstractmethod
+    def backbone(self) -> str:
+        """The built-in backbone that suits the data."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one training example's input."""
+        return self.schema.shape
+
+    def examples(self, inputs: "Tensor", targets: "Tensor") -> tuple["Tensor", "Tensor"]:
+        """Turn a batch of samples into the examples that are trained on."""
+        return inputs, targets
+
+    def head_inputs(self, features: "Tensor") -> "Tensor":
+        """Turn a backbone's output into the head's input."""
+        return features
+
+    def vectors(self, features: "Tensor") -> "Tensor":
+        """Turn the head's input into one vector for each sample."""
+        return features
+
+    @abstractmethod
+    def strata(self, targets: Array) -> Array:
+        """Give the class, or the labels, by which each sample is oversampled."""
+
+    def shares(self, strata: Array) -> Array:
+        """Give the share of each outcome among some samples."""
+        return np.bincount(strata, minlength=self.outcomes) / len(strata)
+
+    def evidential_loss(
+        self,
+        logits: "Tensor",
+        evidence: "Evidence",
+        targets: "Tensor",
+        shares: "Tensor",
+        round_: int,
+        weight: float,
+    ) -> "Tensor":
+        from feal.targets import losses
+
+        if not self.per_pixel:
+            return losses.quick_evidential(logits, evidence, targets, shares, round_, weight)
+        logits = logits.contiguous()
+        return losses.evidential_dice(logits, evidence(logits), targets, round_, weight, self.penalty_step)
+
+    def softmax_loss(self, logits: "Tensor", targets: "Tensor") -> "Tensor":
+        from torch.nn import functional
+
+        from feal.targets import losses
+
+        if not self.per_pixel:
+            return functional.cross_entropy(logits, targets)
+        p = logits.contiguous().softmax(dim=1)
+        return losses.dice(p, losses.one_hot(targets, p))
+
+    @abstractmethod
+    def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
+        """Give what a batch adds to the sums behind the metric of `train.stop_on`."""
+
+    @abstractmethod
+    def validation_score(self, total: Arrays, metric: str) -> float:
+        """Compute that metric, signed so that higher is better."""
+
+    # The decision, and the ω that moves it
+
+    decide = staticmethod(likeliest)
+    """The rule that turns α into the predicted target."""
 
     def by_class(self, probabilities: Values) -> Values:
-        """Of the outcomes' probabilities, those of the classes."""
+        """Pick the classes' probabilities from those of the outcomes."""
         return probabilities
 
     def factors(self, omega: Sequence[float]) -> Array:
-        """By which ω multiplies α, from its second axis on."""
+        """Give the factors by which ω multiplies α, from its second axis on."""
         return np.asarray(omega)
-
-    def shares(self, strata: Array) -> Array:
-        """The share of each outcome among some samples."""
-        return np.bincount(strata, minlength=self.outcomes) / len(strata)
 
     def search_omega(
         self,
@@ -76,71 +209,48 @@ class Target(ABC):
         """`fitted` and `judging` are the summed `class_counts` of the labels that train and that judge."""
         return calibration.search(score, calibration.ceilings(fitted, judging, min_labels), min_gain)
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """Of one training example."""
-        return self.schema.shape
-
-    def examples(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """What is trained on of a batch of samples."""
-        return inputs, targets
-
-    @property
-    @abstractmethod
-    def target_shape(self) -> tuple[int, ...]:
-        """Of one training example's target."""
-
-    @property
-    @abstractmethod
-    def backbone(self) -> str:
-        """The built-in backbone that suits the data."""
-
-    @abstractmethod
-    def head_inputs(self, features: Tensor) -> Tensor:
-        """What the head is given of a backbone's output."""
-
-    @abstractmethod
-    def vectors(self, features: Tensor) -> Tensor:
-        """One vector for each sample, from the head's inputs."""
-
-    @abstractmethod
-    def class_counts(self, targets: Array) -> Array:
-        """How much of each class each sample holds, as (samples, K)."""
-
-    @abstractmethod
-    def strata(self, targets: Array) -> Array:
-        """The class, or the labels, by which each sample is oversampled."""
-
-    @abstractmethod
-    def evidential_loss(
-        self, logits: Tensor, evidence: Evidence, targets: Tensor, shares: Tensor, round_: int, weight: float
-    ) -> Tensor:
-        """FEAL's loss. `shares` is the share of each class in the site's epoch, and `weight` is λ."""
-
-    @abstractmethod
-    def softmax_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """The usual loss of a network without evidence."""
-
     @abstractmethod
     def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        """What a batch adds to the sums that judge candidates. `sizes` counts all sites' judging labels."""
+        """Give what a batch adds to the sums that judge candidates. `sizes` counts all judging labels."""
 
     @abstractmethod
     def omega_scores(self, total: Arrays) -> Array:
-        """UAR or Dice under each candidate."""
+        """Compute the score under each candidate."""
 
-    @abstractmethod
-    def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
-        """What a batch adds to the sums behind a metric for early stopping."""
+    # Scores and the report
 
-    @abstractmethod
-    def validation_score(self, total: Arrays, metric: str) -> float:
-        """That metric, signed so that higher is better."""
+    scores: ClassVar[tuple[ScoreKind, ...]]
+    """The kinds of score that its metrics give."""
+    headline: ClassVar[str]
+    """The score that a run is judged by."""
+    meaning: ClassVar[str]
+    """What the main scores are, for the caption of the table of sites."""
+    class_scores: ClassVar[tuple[str, ...]]
+    """The scores that are also stored for each class, as SCORE_CLASS."""
+    inline: ClassVar[range] = range(0)
+    """With this many classes, their scores stand beside the others. Otherwise they have a table."""
+    counted: ClassVar[str] = "labels"
+    """What a site's class counts count."""
+    shown: ClassVar[int] = 200
+    """How many of the chosen samples, and of the others, the report shows of a query."""
+    outputs: ClassVar[str] = (
+        "The outputs are `probabilities` and the Dirichlet's `alpha`, with the classes along the second axis."
+    )
+    """What a model card says of an exported model's outputs."""
+
+    @property
+    def headline_title(self) -> str:
+        return next(kind.title for kind in self.scores if kind.name == self.headline)
 
     @abstractmethod
     def metrics(self) -> list[Metric]:
-        """Those that every run reports."""
+        """Make the metrics that every run reports."""
 
     @abstractmethod
     def metric_from(self, name: str, function: OfLabels) -> Metric:
-        """A metric from a user's function of the true and the predicted labels."""
+        """Make a metric of a user's function of the true and the predicted labels."""
+
+
+def listed(names: Iterable[str]) -> str:
+    """Indent names for the queue's README, one on each line."""
+    return "\n".join(f"    {name}" for name in names)

@@ -8,17 +8,9 @@ from feal.api.export import inputs
 from feal.report import closing, status, words
 from feal.report.results import Run
 from feal.storage.records import ModelRecord, RunFolder, strategy_label
+from feal.targets import target_for
 
 TITLE = "# Model card"
-USUAL_OUTPUTS = (
-    "The outputs are `probabilities` and the Dirichlet's `alpha`, with the classes along the second axis."
-)
-OUTPUTS = {
-    "multilabel": "The outputs are `probabilities`, (batch, labels), and the Beta distributions' `alpha`, "
-    "(batch, 2, labels), with absent before present. A label is predicted where its probability is over 0.5.",
-    "segmentation": f"{USUAL_OUTPUTS} The mask is each pixel's likeliest class, at the input's size. "
-    "`mask_values` gives the values that stand for each class in the training masks.",
-}
 RUNNING = """\
 import json, onnxruntime
 
@@ -76,7 +68,7 @@ def _use(record: ModelRecord, file: str) -> str:
             "This code prepares a sample as `feal predict` does, and runs the model on it.",
             *(f"```python\n{source}```" for source in programs.values()),
             _verbatim(RUNNING.format(file=json.dumps(file), call=first + calls)),
-            OUTPUTS.get(record.agreed.task, USUAL_OUTPUTS),
+            target_for(record.agreed).outputs,
         ]
     )
 
@@ -87,7 +79,7 @@ def _of_run(run: Run) -> dict[str, str]:
     data = [
         f"{run.record.title}: {sum(site.pool for site in sites.values()):,} samples in the pools of "
         f"{words.count(len(sites), 'site')}.",
-        f"Trained on these {run.task.counted}: "
+        f"Trained on these {run.target.counted}: "
         f"{', '.join(f'{count:,} of {name}' for name, count in counts)}.",
         *run.record.warnings,
     ]

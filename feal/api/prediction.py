@@ -28,7 +28,8 @@ from feal.models import runtime
 from feal.progress import Event, Progress, silent
 from feal.schema import Schema
 from feal.site.setup import new_inputs
-from feal.storage.records import ModelRecord, Region, RunFolder
+from feal.storage.folders import RunFolder
+from feal.storage.records import ModelRecord, Region
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Array
 Code: TypeAlias = str | Callable[..., object] | None

@@ -16,6 +16,7 @@ from feal.config.objects import Plugin
 from feal.errors import InputError, WaitingForLabels
 from feal.progress import Event, Progress, print_lines, silent
 from feal.storage import records
+from feal.storage.folders import RunFolder
 
 
 def run(
@@ -40,7 +41,7 @@ def run(
 
     if on_cycle is not None and not callable(on_cycle):
         raise InputError(f"on_cycle should be a function of one DataFrame, but is {on_cycle!r}.")
-    folder = records.RunFolder(Path(out).expanduser().absolute())
+    folder = RunFolder(Path(out).expanduser().absolute())
     show = DataWarnings(print_lines if progress else silent)
     with session(experiment, data) as (settled, _):
         try:
@@ -104,7 +105,7 @@ def compare(
         resources = benchmark.Resources(workers, ray_address)
         outcome = benchmark.run(plan, folder, resources, show)
         page, trials = report.write(folder), results.finished(folder)
-        show.add_stored(records.RunFolder(folder / trial.folder).run() for trial in trials)
+        show.add_stored(RunFolder(folder / trial.folder).run() for trial in trials)
         outcome.raise_failures()
     header, rows = results.tables(folder, trials, list(plan.vary))["metrics"]
     return Result(folder, pd.DataFrame(rows, columns=header), Report(page), show.raised)
@@ -117,18 +118,14 @@ def _paths(data: object) -> list[str]:
     return []
 
 
-def _metrics(folder: records.RunFolder, cycles: list[records.CycleRecord]) -> pd.DataFrame:
+def _metrics(folder: RunFolder, cycles: list[records.CycleRecord]) -> pd.DataFrame:
     return pd.DataFrame(records.metric_rows(folder.run(), cycles), columns=records.METRIC_COLUMNS)
 
 
-def _calling(
-    on_cycle: Callable[[pd.DataFrame], object], folder: records.RunFolder, show: Progress
-) -> Progress:
-    from feal.server.cycles import recorded
-
+def _calling(on_cycle: Callable[[pd.DataFrame], object], folder: RunFolder, show: Progress) -> Progress:
     def progress(event: Event) -> None:
         show(event)
         if event.finished:
-            on_cycle(_metrics(folder, [recorded(folder, event.finished)]))
+            on_cycle(_metrics(folder, [folder.cycle(event.finished)]))
 
     return progress

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
-from feal.schema import Schema, name_key
-from feal.storage import records, store
-from feal.storage.records import ModelRecord, RunFolder
+from feal.schema import name_key
+from feal.storage.folders import RunFolder, SiteFolder
+from feal.storage.records import ModelRecord
 from feal.storage.site_state import SiteState, checksum
 from feal.targets import target_for
 
@@ -31,7 +31,7 @@ def read(run: RunFolder, site: str | None) -> Stored:
         if member is None:
             names = ", ".join(run.run().sites)
             raise InputError(f"In this run each site trained alone. Name one with --site, or site=: {names}.")
-        run = run.alone(member)
+        run = run.local_only(member)
         record, weights = run.model()
     folder = None if site is None else _folder(run, site, member)
     if record.experiment.model.personalise:
@@ -51,7 +51,7 @@ def read(run: RunFolder, site: str | None) -> Stored:
 def _folder(run: RunFolder, site: str, member: str | None) -> Path | None:
     if member:
         return run.site(member)
-    if ((state := Path(site).expanduser()) / "schema.json").is_file():
+    if SiteFolder(state := Path(site).expanduser()).schema_file.is_file():
         return state
     warnings.warn(f"Site '{site}' took no part in this run, and gets the shared model.", stacklevel=4)
     return None
@@ -65,15 +65,15 @@ def _personal_weights(run: RunFolder, record: ModelRecord, folder: Path, member:
             warnings.warn(f"Site '{member}' has had no cycle yet, and gets the shared model.", stacklevel=4)
         if held is None or not held.labels:
             return {}
-    memory = SiteState.of_site(folder)
-    if not (personal := memory.own(record.cycle)):
+    memory = SiteState(folder)
+    if not (personal := memory.personal(record.cycle)):
         if memory.set_threshold(record.cycle, _checksum(record, run.model()[1])):
             return {}  # The centre was scored with the shared model, as a held-out one is.
         raise InputError(
             f"{folder} holds no personal model of cycle {record.cycle}. At a real centre, give its state "
             "folder as the site. Without a site, the shared model is used."
         )
-    if not records.parse(Schema, store.read_json(folder / "schema.json"), folder).extends(record.agreed):
+    if not SiteFolder(folder).schema().extends(record.agreed):
         raise InputError(f"{folder} belongs to another run.")
     return personal
 
@@ -107,7 +107,7 @@ def _site_sets(
             "The run's next cycle does, and so does training again without its model.safetensors."
         )
     holds = f"The prediction sets have {_coverage(record)} for samples like those tested at '{site}'."
-    if found := SiteState.of_site(folder).set_threshold(record.cycle, _checksum(record, weights)):
+    if found := SiteState(folder).set_threshold(record.cycle, _checksum(record, weights)):
         few = (
             f"{NO_SETS}: '{site}' has too few test or audit patients ({found.patients}) for "
             f"{_coverage(record)}."

@@ -119,7 +119,7 @@ class Evaluation(Statistic[Evaluate]):
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
         runner, data = self.runner, site.data
-        weights = request.arrays | site.state.own(request.cycle)
+        weights = request.arrays | site.state.personal(request.cycle)
         network = runner.load(weights)
         site.keep_outlines(network, request.omega)
         reply, watched = zeros(self.layout(request)), self._watched(request)

@@ -16,7 +16,7 @@ OUTLINES = {"truth": ("true", Look("#56b4e9", "")), "predicted": ("predicted", L
 
 
 def section(run: Run) -> Section:
-    views, remark = samples.read(run, "outlines", MOST_SITES)
+    views, remark = samples.read(run, lambda site: site.outlines_view, MOST_SITES)
     if not views:
         return Section("Outlines", [], remark)
     evidential = run.record.evidential

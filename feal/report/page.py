@@ -11,10 +11,11 @@ import jinja2
 
 from feal.report.table import Table
 from feal.storage import outputs, store
+from feal.storage.folders import Holds, ResultsFolder
 
 _EXPORTED = re.compile(r'<code class="file">((?:figures|tables)/[\w-]+)\.(?:svg|csv)</code>')
 _SAMPLES = re.compile(r"<h3>[^<]*(The last query|Outlines)</h3>")
-FILE, LOCK = "report.html", ".report.lock"
+FILE, LOCK = ResultsFolder.report.name, ".report.lock"
 REMEDY = "Move it away, and run `feal report` on its folder."
 KEPT = (
     "{} is not as feal wrote it, so it was kept and may be out of date. Move it away to have it written anew."
@@ -115,12 +116,7 @@ def save(page: Page, out: Path) -> Path:
 def written_files(out: Path) -> list[Path]:
     """The files of the report in `out` that are as feal wrote them."""
     output = _output(out)
-    found = [
-        *out.glob("figures/*.svg"),
-        *out.glob("tables/*.csv"),
-        *out.glob("tables/*.tex"),
-        *out.glob(FILE),
-    ]
+    found = ResultsFolder(out).holding(Holds.REPORT)
     return [file for file in found if output.may_replace(file) and file.stat().st_size]
 
 

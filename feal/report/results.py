@@ -15,7 +15,8 @@ from feal.errors import FealError, InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.metrics import ScoreKind
 from feal.report import words
-from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunFolder, RunRecord
+from feal.storage.folders import BenchmarkFolder, RunFolder
+from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunRecord
 from feal.targets import Target, score_kind, target_for
 
 POOLED = ""
@@ -225,7 +226,7 @@ class Benchmark:
 
     @classmethod
     def read(cls, path: Path, metric: str | None = None, control: str | None = None) -> "Benchmark":
-        record = BenchmarkRecord.read(path)
+        record = BenchmarkFolder(path).benchmark()
         result = cls(path, record, {}, [], [], control or record.control or DEFAULT_CONTROL)
         if control is not None:
             require_control(control, result.planned)
@@ -274,7 +275,7 @@ def setting(varied: Mapping[str, str]) -> str:
 
 
 def read(out: Path, metric: str | None = None, control: str | None = None) -> Run | Benchmark:
-    if BenchmarkRecord.file(out).is_file():
+    if BenchmarkFolder(out).benchmark_file.is_file():
         return Benchmark.read(out, metric, control)
     if RunFolder(out).run_file.is_file():
         if control is not None:

@@ -1,7 +1,9 @@
 """What the model made of single samples. This needs the files in a site's own folder."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from feal.report.canvas import Look
 from feal.report.page import Figure, Gallery, Section
 from feal.report.results import Run
 from feal.storage import store
+from feal.storage.folders import SiteFolder
 
 MOST_SITES = 8
 CHOSEN, OTHERS = Look(canvas.RED, "D", ""), Look("#7b8794", "o", "")
@@ -26,10 +29,14 @@ class View(NamedTuple):
     ids: list[str]
 
 
-def read(run: Run, name: str, most: int) -> tuple[dict[str, View], str]:
-    """The first sites' views of this name, and a sentence on those that are left out."""
+def _query_view(cycle: int, site: SiteFolder) -> Path:
+    return site.query_view(cycle)
+
+
+def read(run: Run, file_of: Callable[[SiteFolder], Path], most: int) -> tuple[dict[str, View], str]:
+    """The first sites' views of one kind, and a sentence on those that are left out."""
     views, damaged = {}, []
-    files = {site: run.folder.site(site) / "views" / f"{name}.safetensors" for site in run.record.sites}
+    files = {site: file_of(SiteFolder(run.folder.site(site))) for site in run.record.sites}
     for site, file in [(site, file) for site, file in files.items() if file.is_file()][:most]:
         try:
             arrays, header = store.read_arrays(file)
@@ -47,7 +54,7 @@ def read(run: Run, name: str, most: int) -> tuple[dict[str, View], str]:
 def section(run: Run) -> Section:
     # Once the pools are used up, a cycle has no query.
     for cycle in range(len(run.cycles), 1, -1):
-        views, remark = read(run, f"query-{cycle}", MOST_SITES)
+        views, remark = read(run, partial(_query_view, cycle), MOST_SITES)
         if views:
             lead = f"The pools as the global model saw them when it chose cycle {cycle}'s labels. {remark}"
             return Section(

@@ -11,7 +11,8 @@ from feal.report import words
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Column, Table, Value
 from feal.storage import store
-from feal.storage.records import CycleRecord, RunFolder
+from feal.storage.folders import RunFolder
+from feal.storage.records import CycleRecord
 from feal.targets import score_kind
 
 MOST_ROWS = 12

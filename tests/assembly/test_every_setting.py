@@ -13,7 +13,7 @@ from feal import Experiment, engines
 from feal.assembly import idle
 from feal.engines.checks import ready_sites
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 KEYS = list(Experiment().settings())
 
@@ -250,7 +250,9 @@ def test_the_analytic_head_ignores_no_setting_of_training_in_silence():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "head"), [(task, head) for task, heads in TARGETS.items() for head in heads])
+@pytest.mark.parametrize(
+    ("task", "head"), [(task, head) for task, heads in TARGETS.items() for head in heads]
+)
 def test_no_setting_is_ignored_in_silence(task, head):
     keys = [key for key in OTHER if head == "softmax" or not key.startswith("data.")]
     assert not silently_ignored(task, head, keys)

@@ -8,13 +8,13 @@ from feal.maths import dirichlet
 from feal.metrics import classification
 from feal.schema import Schema
 from feal.storage import store
+from feal.storage.folders import BenchmarkFolder, RunFolder
 from feal.storage.records import (
     BenchmarkRecord,
     Cost,
     CycleRecord,
     Diagnostics,
     LabelCounts,
-    RunFolder,
     RunRecord,
     Score,
     SiteRecord,
@@ -134,7 +134,7 @@ def write_benchmark(path, finals, unfinished=(), **options):
                 trials.append(
                     TrialRecord(strategy=strategy, seed=seed, varied=varied, folder=folder, done=True)
                 )
-    _save(BenchmarkRecord.file(path), BenchmarkRecord(experiment=Experiment(), trials=trials))
+    _save(BenchmarkFolder(path).benchmark_file, BenchmarkRecord(experiment=Experiment(), trials=trials))
     return path
 
 

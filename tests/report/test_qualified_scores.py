@@ -8,7 +8,8 @@ import pytest
 from feal import report
 from feal.report import benchmark_tables, comparison, joining, results, status
 from feal.storage import store
-from feal.storage.records import Cost, RunFolder
+from feal.storage.folders import RunFolder
+from feal.storage.records import Cost
 
 LEAK = "The split leaks: 9 of 50 test samples <share> a patient."
 FINALS = {"random": [0.6, 0.62], "margin": [0.7, 0.73]}

@@ -14,13 +14,13 @@ from sklearn.linear_model import Ridge
 
 import feal
 from feal import query
-from feal.training.orders import ByRareLabel
 from feal.assembly import runner_for
 from feal.maths import calibration, ridge
 from feal.metrics import Scorer
 from feal.models.objective import Step
 from feal.schema import IGNORED, Schema
 from feal.targets.multilabel import Multilabel
+from feal.training.orders import ByRareLabel
 
 SCHEMA = Schema(task="multilabel", modality="table", shape=(4,), classes=list("abc"))
 TASK = Multilabel(SCHEMA)
@@ -249,7 +249,7 @@ def test_people_answer_in_spreadsheets_and_label_studio_and_no_label_can_be_adde
     study.write(queue / "export.csv", [exported | {"label": '{"choices": ["a", "b"]}'}])
     go_on()
     assert pd.read_csv(queue.parent / "labels.csv").label.tolist() == ["a|c", "none", "a?|b", "b|c", "a|b"]
-    assert feal.storage.records.RunFolder(tmp_path / "run").cycles()[0].training_counts() == [
+    assert feal.storage.folders.RunFolder(tmp_path / "run").cycles()[0].training_counts() == [
         2,
         3,
         2,

@@ -7,7 +7,8 @@ from pathlib import Path
 from feal.api.export import inputs
 from feal.report import closing, status, words
 from feal.report.results import Run
-from feal.storage.records import ModelRecord, RunFolder, strategy_label
+from feal.storage.folders import RunFolder
+from feal.storage.records import ModelRecord, strategy_label
 from feal.targets import target_for
 
 TITLE = "# Model card"

@@ -32,5 +32,16 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     names = {name.casefold(): name for name in known}
     if nearest := difflib.get_close_matches(word.casefold(), names, n=1):
         return f"Did you mean '{names[nearest[0]]}'?"
-    listed = list(names.values())
-    return f"Choose from: {', '.join(listed[:20])}{', …' if len(listed) > 20 else ''}."
+    return f"Choose from: {abridged(names.values(), 20)}."
+
+
+def abridged(items: Iterable[str], most: int = 10) -> str:
+    """The first few items for a message, as in `a, b, …`."""
+    every = list(items)
+    return ", ".join(every[:most]) + ", …" * (len(every) > most)
+
+
+def listed(items: Iterable[str], most: int = 6) -> str:
+    """The first few items for a message and a count of the rest, as in `a, b and 3 more`."""
+    every = list(items)
+    return ", ".join(every[:most]) + f" and {len(every) - most:,} more" * (len(every) > most)

@@ -19,7 +19,8 @@ from feal.report.metrics import Metric
 from feal.report.results import Run, require_control
 from feal.server import opening
 from feal.site import simulated_sites
-from feal.storage.records import CEILING, RunFolder, RunRecord, SkippedCell, TrialRecord
+from feal.storage.folders import RunFolder
+from feal.storage.records import CEILING, RunRecord, SkippedCell, TrialRecord
 
 
 @dataclass(frozen=True)

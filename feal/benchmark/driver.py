@@ -13,7 +13,7 @@ from feal.errors import FealError
 from feal.progress import Event, Progress
 from feal.server import opening
 from feal.storage import store
-from feal.storage.records import BenchmarkRecord
+from feal.storage.folders import BenchmarkFolder
 
 FAILURES_SHOWN = 5
 
@@ -35,10 +35,10 @@ class Outcome:
 
 
 def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outcome:
-    if not BenchmarkRecord.file(out).exists():
+    if not BenchmarkFolder(out).benchmark_file.exists():
         opening.require_empty(out)
-    elif any(out.glob("*/**/run.json")):
-        plan = plan.adding_to(BenchmarkRecord.read(out).experiment)
+    elif BenchmarkFolder(out).runs():
+        plan = plan.adding_to(BenchmarkFolder(out).benchmark().experiment)
     checks = Checks(plan, progress)
     checks.control(results.finished(out))
     trials, skipped = checks.possible(results.finished(out))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from feal.config import Experiment
 from feal.config.changes import plugin_digests
-from feal.storage import contents, store
-from feal.storage.records import RunFolder
+from feal.storage import store
+from feal.storage.folders import RunFolder, SiteFolder
 
 Files = dict[str, bytes]
 
@@ -24,8 +24,8 @@ def unpack(files: Files, folder: Path, experiment: Experiment) -> None:
     shutil.rmtree(incoming.path, ignore_errors=True)
     for name, content in files.items():
         store.write_bytes(incoming.path / name, content)
-    for run in incoming.path, *incoming.path.glob("alone/*"):
-        _relabel(RunFolder(run), experiment)
+    for run in incoming.with_local_only():
+        _relabel(run, experiment)
     remove(folder)
     if not folder.exists():
         if files:
@@ -45,18 +45,17 @@ def remove(folder: Path) -> None:
         if path.is_dir():
             with suppress(OSError):
                 path.rmdir()
-        elif contents.is_record(path, folder):
+        elif RunFolder(folder).is_record(path):
             path.unlink()
 
 
 def drop_state(folder: Path) -> None:
     """A finished trial has no next query. Personal models stay, since they predict."""
-    for file in folder.glob("sites/*/state/*"):
-        if contents.is_record(file, folder) and not file.name.startswith("personal-"):
+    for site in map(SiteFolder, RunFolder(folder).sites.glob("*")):
+        for file in *site.training_state, *site.global_model, *site.set_threshold:
             file.unlink(missing_ok=True)
-    for state in folder.glob("sites/*/state"):
         with suppress(OSError):
-            state.rmdir()
+            site.global_model(0).parent.rmdir()
 
 
 def _relabel(folder: RunFolder, experiment: Experiment) -> None:

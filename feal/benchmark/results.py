@@ -7,14 +7,15 @@ from feal.benchmark.plan import Plan, Trial
 from feal.report.metrics import Metric
 from feal.report.results import Run
 from feal.storage import records, store
-from feal.storage.records import BenchmarkRecord, RunFolder, SkippedCell, TrialRecord
+from feal.storage.folders import BenchmarkFolder, RunFolder
+from feal.storage.records import BenchmarkRecord, SkippedCell, TrialRecord
 
 
 def finished(out: Path) -> list[TrialRecord]:
     """The trials that earlier commands completed. One whose folder has been deleted is missing again."""
-    if not BenchmarkRecord.file(out).exists():
+    if not BenchmarkFolder(out).benchmark_file.exists():
         return []
-    trials = BenchmarkRecord.read(out).trials
+    trials = BenchmarkFolder(out).benchmark().trials
     return [trial for trial in trials if trial.done and RunFolder(out / trial.folder).model_file.exists()]
 
 
@@ -42,7 +43,7 @@ class Results:
 
     def write_tables(self) -> None:
         for name, (header, rows) in tables(self._out, self.trials.values(), list(self._plan.vary)).items():
-            store.write_csv(self._out / f"{name}.csv", header, rows)
+            store.write_csv(getattr(BenchmarkFolder(self._out), name), header, rows)
 
     def _save(self) -> None:
         record = BenchmarkRecord(
@@ -52,7 +53,7 @@ class Results:
             control=self._plan.control,
             metric=self._plan.metric,
         )
-        store.write_json(BenchmarkRecord.file(self._out), record.model_dump(mode="json"))
+        store.write_json(BenchmarkFolder(self._out).benchmark_file, record.model_dump(mode="json"))
 
 
 def tables(

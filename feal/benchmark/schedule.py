@@ -9,7 +9,7 @@ from feal.benchmark.plan import Trial
 from feal.benchmark.workers import Ending, Workers
 from feal.progress import Event, Progress
 from feal.storage import store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 class Schedule:

@@ -12,7 +12,7 @@ from feal.progress import Event, Progress
 from feal.schema import Schema, agree
 from feal.server import opening
 from feal.site import Site, simulated_sites
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:

@@ -17,7 +17,7 @@ from feal.engines.flower.node import NodeConfig
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure, Message
 from feal.storage import store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 if TYPE_CHECKING:
     from feal.site import Site

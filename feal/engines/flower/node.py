@@ -13,13 +13,12 @@ from feal.config import Experiment, parsing, plugins
 from feal.config.section import Section
 from feal.errors import InputError
 from feal.federation.messages import Failure, Message
-from feal.storage import store
+from feal.storage.folders import CentreFolder
 
 if TYPE_CHECKING:
     from feal.site import Site
 
 Text = Annotated[str, Field(min_length=1)]
-PROBLEMS = "problems.log"
 
 
 class NodeConfig(Section):
@@ -96,11 +95,11 @@ class NodeConfig(Section):
         return Path(self.state).expanduser().absolute()
 
     def run_folder(self, run: str) -> Path:
-        return self.folder / "runs" / store.folder_name(run)
+        return CentreFolder(self.folder).run(run)
 
     def open(self, experiment: Experiment, run: str) -> "Site":
         # The caches of decoded data and of published weights follow this, unless they have their own setting.
-        os.environ["XDG_CACHE_HOME"] = str(self.folder / "cache")
+        os.environ["XDG_CACHE_HOME"] = str(CentreFolder(self.folder).cache)
         from feal.site import real_site
 
         return real_site(self.site, experiment, experiment.data.source, self.run_folder(run))
@@ -113,9 +112,9 @@ class NodeConfig(Section):
         print(entry, flush=True)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / PROBLEMS).open("a", encoding="utf-8") as log:
+            with CentreFolder(self.folder).problems.open("a", encoding="utf-8") as log:
                 log.write(entry + "\n")
-            where = f"{PROBLEMS} in its state folder"
+            where = f"{CentreFolder.problems.name} in its state folder"
         except OSError:
             where = "its SuperNode's output"
         what = "Its data does not fit the experiment" if reply.bad_input else "It could not serve the request"

@@ -14,8 +14,9 @@ import numpy as np
 from feal.annotation.answers import REVIEW, Submission
 from feal.errors import FealError
 from feal.maths.arrays import Array
+from feal.storage.folders import SiteFolder
 
-FILE = "answers.sqlite"
+FILE = SiteFolder.answers.name
 _TABLE = """CREATE TABLE IF NOT EXISTS answers (
     sequence INTEGER PRIMARY KEY, ticket TEXT NOT NULL, annotator TEXT NOT NULL, time TEXT NOT NULL,
     label TEXT, mask BLOB, settles INTEGER NOT NULL

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from feal.annotation.ledger import Answer
 from feal.maths.arrays import Array
+from feal.storage.folders import SiteFolder
 
-REVIEW = "review.csv"
+REVIEW = SiteFolder.review.name
 """The list of samples on which readers disagree. What is said there settles it."""
 DISPUTED = "(readers disagree)"
 """The source of the ledger's entry that takes a sample out of training until it is reviewed."""

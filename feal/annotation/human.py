@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from pathlib import Path
 
 import numpy as np
 
@@ -19,17 +18,20 @@ from feal.data.splitting.roster import ticket
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Schema, name_key
+from feal.storage.folders import SiteFolder
 
 
 class HumanOracle(Oracle):
     """Asks people for the labels that the data does not hold."""
 
-    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, folder: Path, suggest: bool) -> None:
+    def __init__(
+        self, data: SiteData, schema: Schema, ledger: Ledger, folder: SiteFolder, suggest: bool
+    ) -> None:
         super().__init__(data, schema, ledger)
-        self._folder, self._queue, self._suggest = folder, folder / "queue", suggest
+        self._folder, self._suggest = folder, suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
-        self._masks = MaskStore(folder, self._queue, schema) if schema.task == "segmentation" else None
-        self._previews = PreviewStore(folder)
+        self._masks = MaskStore(folder, schema) if schema.task == "segmentation" else None
+        self._previews = PreviewStore(folder.path)
 
     def already_labelled(self) -> Array:
         return np.flatnonzero(self._truth.names != "")
@@ -41,7 +43,7 @@ class HumanOracle(Oracle):
         candidates = self._read_answers(history, problems)
         self._enter_volunteered(list(candidates))
         self._ledger.record(answers.resolve(candidates, history, self._alike, problems))
-        queue.post_problems(self._queue, problems)
+        queue.post_problems(self._folder, problems)
         history = self._ledger.answers()
         self._review(candidates, answers.disputed(history), problems)
         answered = {answer.id for answer in history}
@@ -64,8 +66,8 @@ class HumanOracle(Oracle):
     def _post(self, pending: list[Entry], suggestions: Suggestions) -> None:
         cycle, rows = pending[0].cycle, self.rows(pending)
         saved = self._previews.of_cycle(cycle)
-        queue.explain(self._queue, self._schema, self._skip, self._path(pending[0].id))
-        if saved and saved.suggests == self._suggest and queue.table_file(self._queue, cycle).exists():
+        queue.explain(self._folder, self._schema, self._skip, self._path(pending[0].id))
+        if saved and saved.suggests == self._suggest and self._folder.queue_table(cycle).exists():
             return
         previews, questions = {preview.id: preview for preview in saved.cards} if saved else {}, []
         for entry, row, suggestion in zip_longest(pending, rows, suggestions(rows) or ()):
@@ -77,8 +79,8 @@ class HumanOracle(Oracle):
             score = round(suggestion.uncertainty, 4) if suggestion else None
             questions.append(queue.Question(entry.id, "", self._path(entry.id), score, preview.ticket))
         self._previews.save(cycle, CyclePreviews(suggests=self._suggest, cards=list(previews.values())))
-        clips = {p.ticket: self._previews.file(p.ticket, ".wav") for p in previews.values() if p.span}
-        queue.post(self._queue, cycle, questions, clips)
+        clips = {p.ticket: self._folder.clip(p.ticket) for p in previews.values() if p.span}
+        queue.post(self._folder, cycle, questions, clips)
 
     def _show_rows(self, open_cycles: set[int]) -> None:
         """Bring the page and the open queues up to date with a table whose rows have moved."""
@@ -91,7 +93,7 @@ class HumanOracle(Oracle):
                 self._previews.save(cycle, saved.model_copy(update={"cards": previews}))
         if moved or were_moved:
             queue.show_rows(
-                self._queue,
+                self._folder,
                 open_cycles,
                 lambda ticket, sample: matching.present_row(owners.get(ticket.lower(), sample), moved),
             )
@@ -117,15 +119,15 @@ class HumanOracle(Oracle):
     def _read_answers(self, history: list[Answer], problems: list[str]) -> dict[str, Candidates]:
         """Return each sample's valid answers, from the files and the page. The rest go to `problems`."""
         asked = (entry.id for entry in self._ledger.entries(self._ledger.latest_cycle()))
-        matcher = SampleMatcher(self._data, asked, Erased(self._folder, self._data.earlier))
-        found = queue.named_masks(self._queue, matcher.asked) if self._masks else []
-        for file in queue.answer_files(self._queue):
+        matcher = SampleMatcher(self._data, asked, Erased(self._folder.path, self._data.earlier))
+        found = queue.named_masks(self._folder.queue, matcher.asked) if self._masks else []
+        for file in queue.answer_files(self._folder.queue):
             try:
                 found += queue.read(file, self._skip, self._schema)
             except InputError as error:
                 problems.append(str(error))
         recorded, candidates = answers.last_by_source(history), dict[str, Candidates]()
-        for submission in (*found, *AnswerStore(self._queue).submissions(self._skip)):
+        for submission in (*found, *AnswerStore(self._folder.queue).submissions(self._skip)):
             if matcher.is_erased(submission):
                 continue
             try:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from feal.errors import FealError, InputError
 from feal.storage import outputs, store
+from feal.storage.folders import SiteFolder
 
 TRAIN, VALIDATION, AUDIT = "train", "validation", "audit"
 _COLUMNS = "id", "label", "cycle", "role"
@@ -103,7 +104,7 @@ class Ledger:
 
     def export(self) -> None:
         """Write `labels.csv`, the copy for people. One that somebody has edited is set aside."""
-        if (file := self.path.with_name("labels.csv")).exists() and not self._could_have_written(file):
+        if (file := SiteFolder(self.path.parent).labels).exists() and not self._could_have_written(file):
             outputs.set_aside(file)
         known = self.entries(self.latest_cycle())
         labelled = ((e.id, e.label, e.cycle, e.role) for e in known if e.label is not None)

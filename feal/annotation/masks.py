@@ -15,6 +15,7 @@ from feal.maths.arrays import Array
 from feal.metrics.segmentation import dice, overlaps
 from feal.schema import IGNORED, Schema
 from feal.storage import store
+from feal.storage.folders import SiteFolder
 
 ALIKE = 0.8
 """Two readers agree if their masks have this Dice in every class."""
@@ -24,8 +25,8 @@ _ONE_REGION = re.compile(r"task-\d+-annotation-\d+-by-")
 class MaskStore:
     """A site's copies of masks. A mask's label is its copy's path, which holds a digest of the content."""
 
-    def __init__(self, site: Path, queue: Path, schema: Schema) -> None:
-        self._site, self._queue, self._schema = site, queue, schema
+    def __init__(self, folder: SiteFolder, schema: Schema) -> None:
+        self._site, self._queue, self._schema = folder.path, folder.queue, schema
         self._decoded: dict[tuple[str, int], Array] = {}
 
     def accept(self, text: str, sample: str, image: str | None, earlier: str | None) -> str:
@@ -76,7 +77,7 @@ class MaskStore:
 
 
 def _label(content: bytes, name: str) -> str:
-    return f"masks/{hashlib.sha256(content).hexdigest()[:16]}-{name}"
+    return SiteFolder(Path()).mask(hashlib.sha256(content).hexdigest()[:16], name).as_posix()
 
 
 def slice_of(sample: str) -> int:

@@ -10,13 +10,14 @@ from feal.data.splitting.roster import NUMBERED, ticket
 from feal.errors import InputError
 from feal.schema import name_key
 from feal.storage import store
+from feal.storage.folders import SiteFolder
 
 
 class Erased:
     """The samples that were erased at a site. They are known by tickets alone, which name nobody."""
 
     def __init__(self, site: Path, roster: Roster | None) -> None:
-        self._file, self._fingerprint = site / "erased.json", roster.fingerprint if roster else ""
+        self._file, self._fingerprint = SiteFolder(site).erased, roster.fingerprint if roster else ""
         self.tickets = set(roster.erased if roster else ())
         self._names = set(store.read_json(self._file)["names"] if self._file.exists() else ())
 

@@ -18,8 +18,8 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Levels, Schema, coding_for
 from feal.storage import records, store
+from feal.storage.folders import SiteFolder
 
-FOLDER = "cards"
 LONGEST_SIDE, MOST_POINTS, MOST_FIELDS = 1600, 20_000, 2000
 MOST_VOXELS = 512 * 512 * 400
 
@@ -61,35 +61,32 @@ class PreviewStore:
     """A site's previews: a list for each cycle, and each sample's pictures and sound."""
 
     def __init__(self, site: Path) -> None:
-        self.folder = site / FOLDER
-
-    def file(self, ticket: str, suffix: str) -> Path:
-        return self.folder / f"{ticket}{suffix}"
+        self._folder = SiteFolder(site)
 
     def of_cycle(self, cycle: int) -> CyclePreviews | None:
-        file = self.folder / f"cycle-{cycle}.json"
-        return records.parse(CyclePreviews, store.read_json(file), file) if file.exists() else None
+        file = self._folder.previews(cycle)
+        return records.read(CyclePreviews, file) if file.exists() else None
 
     def by_cycle(self) -> Iterator[tuple[int, CyclePreviews]]:
-        for cycle in sorted(int(file.stem.partition("-")[2]) for file in self.folder.glob("cycle-*.json")):
+        for cycle in sorted(int(file.stem.partition("-")[2]) for file in self._folder.previews):
             if batch := self.of_cycle(cycle):
                 yield cycle, batch
 
     def save(self, cycle: int, batch: CyclePreviews) -> None:
-        store.write_json(self.folder / f"cycle-{cycle}.json", batch.model_dump(mode="json"))
+        records.write(self._folder.previews(cycle), batch)
 
     def make(self, data: SiteData, row: int, ticket: str) -> Preview:
         pool, preview = data.pool, Preview(ticket=ticket, id=data.pool.ids[row])
         place, path = pool.rows[row], pool.paths[row]
         if pool.shown and pool.shown.modality == "volume":
             slices = _slices(path, pool.shown.intensity) if path else pool.shown.values[place, 0]
-            store.write_arrays(self.file(ticket, ".safetensors"), {"slices": slices})
+            store.write_arrays(self._folder.slices(ticket), {"slices": slices})
             preview.slices, preview.picture = len(slices), (slices.shape[1], slices.shape[2])
         elif pool.shown:
             pixels, picture = pool.shown.values[place], None
             if path and (sound := pool.shown.sound):
                 clip, (start, end) = audio.excerpt(path, *data.span(row))
-                store.write_bytes(self.file(ticket, ".wav"), clip)
+                store.write_bytes(self._folder.clip(ticket), clip)
                 # The model's spectrogram repeats a short clip, and has its lowest band first.
                 preview.span, frames = (
                     (start, end),
@@ -100,7 +97,7 @@ class PreviewStore:
                 picture = _original(path, preview.id, pool.shown.intensity)
             picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            store.write_bytes(self.file(ticket, ".png"), _png(picture))
+            store.write_bytes(self._folder.picture(ticket), _png(picture))
             preview.picture = picture.height, picture.width
         elif isinstance(pool.inputs, Signals):
             series = pool.inputs.values[place]
@@ -114,20 +111,18 @@ class PreviewStore:
         """Return one slice of a volume as a PNG file."""
         if not 0 <= index < (preview.slices or 0):
             raise InputError("The sample has no such slice.")
-        with safetensors.safe_open(self.file(preview.ticket, ".safetensors"), "np") as file:
+        with safetensors.safe_open(self._folder.slices(preview.ticket), "np") as file:
             return _png(Image.fromarray(file.get_slice("slices")[index : index + 1][0]))
 
     def suggest(self, preview: Preview, guess: Array, schema: Schema) -> None:
         if schema.task == "segmentation":
-            store.write_arrays(
-                self.file(preview.ticket, ".guess.safetensors"), {"mask": guess.astype(np.uint8)}
-            )
+            store.write_arrays(self._folder.suggested_mask(preview.ticket), {"mask": guess.astype(np.uint8)})
             preview.outline = True
         else:
             preview.guess = coding_for(schema).text(guess)
 
     def outline(self, preview: Preview) -> Array:
-        mask = store.read_arrays(self.file(preview.ticket, ".guess.safetensors"))[0]["mask"]
+        mask = store.read_arrays(self._folder.suggested_mask(preview.ticket))[0]["mask"]
         return whole.enlarged(mask, preview.grid)
 
     def erase(self, tickets: Container[str]) -> None:
@@ -136,7 +131,7 @@ class PreviewStore:
                 batch.cards
             ):
                 self.save(cycle, batch.model_copy(update={"cards": kept}))
-        for file in self.folder.glob("*.*"):
+        for file in self._folder.picture("").parent.glob("*.*"):
             if file.name.partition(".")[0] in tickets:
                 file.unlink()
 

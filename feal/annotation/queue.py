@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from feal.annotation import label_studio, spreadsheet
-from feal.annotation.answers import REVIEW, Agreement, Submission
+from feal.annotation.answers import Agreement, Submission
 from feal.annotation.spreadsheet import Spreadsheet
 from feal.data import files
 from feal.errors import InputError
 from feal.schema import Schema
 from feal.storage import outputs, records, store
+from feal.storage.folders import SiteFolder
 
-PROBLEMS, READERS, MASKS = "problems.txt", "readers.json", "masks"
+PROBLEMS, MASKS = SiteFolder.problems.name, "masks"
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
 
 _README = """\
@@ -81,13 +82,8 @@ class Review(BaseModel):
     """By ticket, who said what."""
 
     @classmethod
-    def of(cls, site: Path) -> "Review":
-        file = site / READERS
-        return records.parse(cls, store.read_json(file), file) if file.exists() else cls()
-
-
-def table_file(folder: Path, cycle: int) -> Path:
-    return folder / f"cycle-{cycle}.csv"
+    def of(cls, folder: SiteFolder) -> "Review":
+        return records.read(cls, folder.readers) if folder.readers.exists() else cls()
 
 
 def tables(folder: Path) -> list[Path]:
@@ -95,45 +91,44 @@ def tables(folder: Path) -> list[Path]:
     return sorted(file for file in folder.glob("cycle-*.csv") if re.fullmatch(r"cycle-\d+", file.stem))
 
 
-def explain(folder: Path, schema: Schema, skip: str, example: str | None) -> None:
+def explain(folder: SiteFolder, schema: Schema, skip: str, example: str | None) -> None:
     """Write the instructions. They are written again only once they lack a class."""
     texts = {
-        "README.txt": _readme(schema, skip),
-        "label-studio.xml": label_studio.configuration(schema, label_studio.medium(example), skip),
+        folder.readme: _readme(schema, skip),
+        folder.label_studio: label_studio.configuration(schema, label_studio.medium(example), skip),
     }
-    readme = folder / "README.txt"
-    is_stale = readme.exists() and schema.classes[-1].encode() not in readme.read_bytes()
-    for name, text in texts.items():
-        if is_stale and (folder / name).exists():
-            outputs.set_aside(folder / name)  # People add instructions of their own.
-        if not (folder / name).exists():
-            store.write_bytes(folder / name, text.encode())
+    is_stale = folder.readme.exists() and schema.classes[-1].encode() not in folder.readme.read_bytes()
+    for file, text in texts.items():
+        if is_stale and file.exists():
+            outputs.set_aside(file)  # People add instructions of their own.
+        if not file.exists():
+            store.write_bytes(file, text.encode())
 
 
-def post(folder: Path, cycle: int, questions: list[Question], clips: Mapping[str, Path]) -> None:
+def post(folder: SiteFolder, cycle: int, questions: list[Question], clips: Mapping[str, Path]) -> None:
     """Write what is not there yet. The table comes last, so where it exists the rest does."""
-    if not (file := folder / f"cycle-{cycle}.tasks.json").exists():
+    if not (file := folder.queue_tasks(cycle)).exists():
         tasks = [
             label_studio.task(q.id, q.ticket, q.path, q.uncertainty, clips.get(q.ticket)) for q in questions
         ]
         write_tasks(file, tasks)
-    if not table_file(folder, cycle).exists():
-        store.write_csv(table_file(folder, cycle), Question._fields, questions)
+    if not folder.queue_table(cycle).exists():
+        store.write_csv(folder.queue_table(cycle), Question._fields, questions)
 
 
 def write_tasks(file: Path, tasks: list[dict[str, Any]]) -> None:
     store.write_bytes(file, json.dumps(tasks, indent=1, ensure_ascii=False).encode())
 
 
-def show_rows(folder: Path, cycles: Collection[int], row_of: Callable[[str, str], str | None]) -> None:
+def show_rows(folder: SiteFolder, cycles: Collection[int], row_of: Callable[[str, str], str | None]) -> None:
     """Say where each open sample now stands in a table without ids. `row_of` takes a ticket and an id."""
-    for file in *(table_file(folder, cycle) for cycle in cycles), folder / REVIEW:
+    for file in *map(folder.queue_table, cycles), folder.review:
         if file.exists() and (sheet := Spreadsheet.read(file)):
             cells = sheet.cells("ticket", "id", "row")
             now = {line: row for line, (mark, sample, _) in cells.items() if (row := row_of(mark, sample))}
             if any(row != (cells[line][2] or cells[line][1]) for line, row in now.items()):
                 sheet.put("row", now)
-    for file in (folder / f"cycle-{cycle}.tasks.json" for cycle in cycles):
+    for file in map(folder.queue_tasks, cycles):
         with suppress(OSError, ValueError, KeyError, TypeError):  # It is missing, or not as feal wrote it.
             tasks = json.loads(file.read_bytes())
             for data in (task["data"] for task in tasks):
@@ -142,14 +137,14 @@ def show_rows(folder: Path, cycles: Collection[int], row_of: Callable[[str, str]
             write_tasks(file, tasks)
 
 
-def post_review(site: Path, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
+def post_review(folder: SiteFolder, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
     """Write the list of disputes. `keep_list` leaves a list alone whose answers have not all been read."""
-    file, earlier = site / "queue" / REVIEW, Review.of(site)
+    file, earlier = folder.review, Review.of(folder)
     if not keep_list and file.exists() and not _is_untouched(file, earlier):
         outputs.set_aside(file)
-    if disputes or agreement.samples or (site / READERS).exists():
+    if disputes or agreement.samples or folder.readers.exists():
         readings = {dispute.ticket: dispute.readings for dispute in disputes}
-        _save(site, Review(agreement=agreement, disputes=readings))
+        records.write(folder.readers, Review(agreement=agreement, disputes=readings))
     if disputes and not keep_list:
         store.write_csv(file, Dispute._fields, disputes)
     elif not keep_list:
@@ -164,22 +159,19 @@ def _is_untouched(file: Path, review: Review) -> bool:
 
 
 def forget_disputes(site: Path, tickets: Collection[str]) -> None:
-    if (review := Review.of(site)).disputes.keys() & tickets:
+    folder = SiteFolder(site)
+    if (review := Review.of(folder)).disputes.keys() & tickets:
         review.disputes = {t: said for t, said in review.disputes.items() if t not in tickets}
-        _save(site, review)
+        records.write(folder.readers, review)
 
 
-def _save(site: Path, review: Review) -> None:
-    store.write_json(site / READERS, review.model_dump(mode="json"))
-
-
-def post_problems(folder: Path, problems: list[str]) -> None:
+def post_problems(folder: SiteFolder, problems: list[str]) -> None:
     if problems:
         # A cell may hold a line break or a terminal's escape code, and these lines are printed.
         lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in problem) for problem in problems)
-        store.write_bytes(folder / PROBLEMS, "".join(f"{line}\n" for line in lines).encode())
+        store.write_bytes(folder.problems, "".join(f"{line}\n" for line in lines).encode())
     else:
-        (folder / PROBLEMS).unlink(missing_ok=True)
+        folder.problems.unlink(missing_ok=True)
 
 
 def answer_files(folder: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """A site's folder alone tells how far its labelling has come."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from feal.annotation.previews import Preview, PreviewStore
 from feal.annotation.queue import Review
 from feal.errors import InputError, did_you_mean
 from feal.schema import Schema, name_key
-from feal.storage import records, store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder, SiteFolder
 
 
 def site_folders(folder: Path, site: str | None = None) -> dict[str, Path]:
@@ -19,9 +17,11 @@ def site_folders(folder: Path, site: str | None = None) -> dict[str, Path]:
     run = RunFolder(folder)
     if run.run_file.is_file():
         found = {
-            name: run.site(name) for name in run.run().sites if (run.site(name) / "schema.json").is_file()
+            name: run.site(name)
+            for name in run.run().sites
+            if SiteFolder(run.site(name)).schema_file.is_file()
         }
-    elif (folder / "schema.json").is_file():
+    elif SiteFolder(folder).schema_file.is_file():
         found = {site or folder.name: folder}
     else:
         raise InputError(f"{folder} is neither a run's folder nor a centre's STATE/runs/NAME.")
@@ -31,24 +31,24 @@ def site_folders(folder: Path, site: str | None = None) -> dict[str, Path]:
     return chosen
 
 
-@dataclass(frozen=True)
 class AnnotationStatus:
     """A snapshot of a site's labelling progress."""
 
-    folder: Path
+    def __init__(self, site: Path) -> None:
+        self.folder = SiteFolder(site)
 
     @cached_property
     def schema(self) -> Schema:
-        return records.parse(Schema, store.read_json(self.folder / "schema.json"), self.folder)
+        return self.folder.schema()
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
-        ledger = Ledger(self.folder / "ledger.sqlite")
+        ledger = Ledger(self.folder.ledger)
         return {entry.id: entry for entry in ledger.entries(ledger.latest_cycle())}
 
     @cached_property
     def page_answers(self) -> list[PageAnswer]:
-        return AnswerStore(self.folder / "queue").latest()
+        return AnswerStore(self.folder.queue).latest()
 
     @cached_property
     def review(self) -> Review:
@@ -60,7 +60,7 @@ class AnnotationStatus:
         latest = max((entry.cycle for entry in self.entries.values()), default=0)
         return {
             preview.ticket: preview
-            for cycle, batch in PreviewStore(self.folder).by_cycle()
+            for cycle, batch in PreviewStore(self.folder.path).by_cycle()
             for preview in batch.cards
             if (entry := self.entries.get(preview.id))
             and (cycle == latest or not entry.answered or preview.ticket in self.review.disputes)

@@ -13,13 +13,13 @@ from feal.progress import Progress
 def execute(experiment: Experiment, out: Path, progress: Progress, until: int | None = None) -> None:
     """Run or resume a simulation on the experiment's engine, to its end or to cycle `until`."""
     from feal.engines import checks, local
-    from feal.server import coordinate, meant
+    from feal.server import as_resumed, serve
 
     with _held(out):
-        experiment = meant(experiment, out)
+        experiment = as_resumed(experiment, out)
         sites = checks.ready_sites(experiment, out, progress)
         if experiment.engine == "local":
-            coordinate(experiment, out, local.InProcess(sites, progress), progress, until)
+            serve(experiment, out, local.InProcess(sites, progress), progress, until)
             return
     from feal.engines import flower
 
@@ -36,9 +36,10 @@ def preflight(experiment: Experiment, out: Path, progress: Progress) -> None:
 
 def _held(out: Path) -> AbstractContextManager[None]:
     """A stored run is held from before its data is read, or an erasure could come in between."""
-    from feal.storage import records, store
+    from feal.storage import store
+    from feal.storage.folders import RunFolder
 
-    return store.reserved(out) if records.RunFolder(out).run_file.exists() else nullcontext()
+    return store.reserved(out) if RunFolder(out).run_file.exists() else nullcontext()
 
 
 def conclude(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> str:

@@ -56,7 +56,8 @@ class QueueView:
     """A snapshot of a site's queue, which serves one request."""
 
     def __init__(self, folder: Path) -> None:
-        self._status, self._answers = AnnotationStatus(folder), AnswerStore(folder / "queue")
+        self._status = AnnotationStatus(folder)
+        self._answers = AnswerStore(self._status.folder.queue)
 
     def overview(self, annotator: str) -> Overview:
         status, items = self._status, []

@@ -10,7 +10,7 @@ from feal import engines
 from feal.config import objects
 from feal.errors import FealError, WaitingForLabels
 from feal.progress import Event
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 class Activity(BaseModel):
@@ -28,7 +28,7 @@ class Runner:
     @property
     def able(self) -> bool:
         """Not at a real centre or its server, nor where the run needs objects from a Python session."""
-        if not (self._folder.run_file.is_file() and (self._folder.path / "sites").is_dir()):
+        if not (self._folder.run_file.is_file() and self._folder.sites.is_dir()):
             return False
         return not any(map(objects.is_reference, self._folder.run().experiment.plugins().values()))
 

@@ -15,6 +15,7 @@ from feal.annotation.status import AnnotationStatus, site_folders
 from feal.errors import FealError, InputError
 from feal.report import status
 from feal.storage import store
+from feal.storage.folders import Files, SiteFolder
 from feal.web.queue_view import Overview, PostedAnswer, QueueView
 from feal.web.runner import Runner
 
@@ -42,7 +43,7 @@ def serve(folder: Path, site: str | None, port: int, annotator: str, say: Callab
     sites, runner = site_folders(folder, site), Runner(folder)
     if not sites:
         raise InputError(f"{folder} holds no site's queue. At a real centre, name its STATE/runs/NAME.")
-    if not any((path / "queue").is_dir() for path in sites.values()):
+    if not any(SiteFolder(path).queue.is_dir() for path in sites.values()):
         raise InputError(f'{folder} has no queue. Only a run with query.oracle = "human" asks people.')
     if any(
         now.unanswered - {p.id for p in now.previews.values()}
@@ -146,13 +147,13 @@ def _queues(folders: list[Path]) -> APIRouter:
     @router.post("/samples/{ticket}")
     def answer(site: int, ticket: str, posted: PostedAnswer) -> Overview:
         # An erasure takes this lock too, so an answer is either erased with its sample or refused.
-        with store.exclusive(folder_of(site) / "queue", wait=-1):
+        with store.exclusive(SiteFolder(folder_of(site)).queue, wait=-1):
             QueueView(folder_of(site)).answer(ticket, posted)
         return queue(site, posted.annotator)
 
     @router.get("/samples/{ticket}/picture")
     def picture(site: int, ticket: str) -> Response:
-        return media(site, ticket, ".png", "image/png")
+        return media(site, ticket, SiteFolder(folder_of(site)).picture, "image/png")
 
     @router.get("/samples/{ticket}/slices/{index}")
     def one_slice(site: int, ticket: str, index: int) -> Response:
@@ -162,10 +163,10 @@ def _queues(folders: list[Path]) -> APIRouter:
 
     @router.get("/samples/{ticket}/sound")
     def sound(site: int, ticket: str) -> Response:
-        return media(site, ticket, ".wav", "audio/wav")
+        return media(site, ticket, SiteFolder(folder_of(site)).clip, "audio/wav")
 
-    def media(site: int, ticket: str, suffix: str, kind: str) -> Response:
-        file = PreviewStore(folder_of(site)).file(preview(site, ticket).ticket, suffix)
+    def media(site: int, ticket: str, files: Files, kind: str) -> Response:
+        file = files(preview(site, ticket).ticket)
         return FileResponse(file, media_type=kind) if file.is_file() else Response(status_code=404)
 
     @router.get("/samples/{ticket}/mask")

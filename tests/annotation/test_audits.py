@@ -3,7 +3,7 @@
 import pytest
 from faults import study
 
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 def test_noise_leaves_an_audit_alone(tmp_path):

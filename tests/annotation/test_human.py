@@ -7,7 +7,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from feal.federation import messages
 from feal.report import status
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 def as_a_spreadsheet_shows(rows):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from feal import WaitingForLabels
 from feal.errors import InputError
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 SMALL = {
     "model.width": 2,

@@ -9,7 +9,7 @@ from feal import report
 from feal.benchmark import Plan
 from feal.cli.commands import app
 from feal.errors import InputError
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 ODD = '=../<b>v1.2, "new"'
 METHODS = f"""

@@ -11,7 +11,7 @@ from feal.benchmark import folders, remote
 from feal.errors import FealError, InputError
 from feal.progress import silent
 from feal.storage import records, store
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 from feal.training.rounds import FederatedTraining
 
 

@@ -19,7 +19,7 @@ from feal.cli.commands import app
 from feal.config import parsing, plugins
 from feal.engines.flower.deployment import rehearsal
 from feal.engines.flower.node import NodeConfig
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 KIT = Path(__file__).parents[2] / "clients"
 

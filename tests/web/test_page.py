@@ -19,7 +19,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import feal
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 pytestmark = pytest.mark.xdist_group("desk")
 expect.set_options(timeout=90_000)

@@ -28,7 +28,7 @@ relaying_app = ServerApp()
 def run_and_print(grid: Grid, context: Context) -> None:
     from feal.assembly import check_experiment
     from feal.assembly.idle import Facts, refuse_idle
-    from feal.server import coordinate, meant
+    from feal.server import as_resumed, serve
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:
@@ -40,7 +40,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
     )
     experiment = Experiment.load(presets.locate(Path(file), _base()) if file else None, settings)
     out = _base() / Path(folder or "runs/flower").expanduser()
-    experiment = meant(experiment, out)
+    experiment = as_resumed(experiment, out)
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
         if runtime.SIMULATING:
@@ -53,7 +53,7 @@ def run_and_print(grid: Grid, context: Context) -> None:
             sites = {name.strip() for name in names.split(",")} - {""}
             centres = transport.Deployment(grid, sites, job, experiment.faults.timeout)
             print_lines(Event(text=f"The sites are {', '.join(centres.sites())}."))
-            coordinate(experiment, out, centres, print_lines)
+            serve(experiment, out, centres, print_lines)
     except WaitingForLabels as pause:
         # Raised, it would end under Flower's report of a crash.
         print_lines(Event(text=f"\n{pause}\n"))
@@ -93,12 +93,12 @@ def _await_ray(grid: Grid) -> None:
 def _simulate(
     grid: Grid, experiment: Experiment, out: Path, progress: Progress, until: int | None = None
 ) -> None:
-    from feal.server import coordinate
+    from feal.server import serve
     from feal.site import simulated_sites
 
     job = wire.Job(experiment.model_dump_json(), str(out))
     sites = transport.Simulation(grid, simulated_sites(experiment, out), job, experiment.faults.timeout)
-    coordinate(experiment, out, sites, progress, until)
+    serve(experiment, out, sites, progress, until)
 
 
 def _base() -> Path:

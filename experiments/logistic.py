@@ -16,11 +16,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 
 from feal import Experiment, data
-from feal.training.augment import augment
-from feal.training.orders import balanced
 from feal.maths.arrays import Array
 from feal.models import runtime
 from feal.schema import agree
+from feal.training.augment import augment
+from feal.training.orders import balanced
 
 HERE = Path(__file__).parent
 INVERSE_PENALTY = 0.1

@@ -82,7 +82,7 @@ STUDIES = {
 FEATURES = {
     "last-layer": "--set model.stages=false",
     "resnet50": "--set model.backbone=timm:resnet50.a1_in1k",
-    "dinov2": f"--set model.backbone={shlex.quote(str(HERE / 'dinov2.py'))}:small --set data.image_size=98",
+    "dinov2": "--set model.backbone=dinov2-small --set data.image_size=98",
 }
 STUDIES |= {f"strategies-{name}": f"{own} --strategies {ALL} --seeds 20" for name, own in COMPARED.items()}
 for name, few in FEW.items():

@@ -8,7 +8,7 @@ from PIL import Image
 
 from feal import Experiment, engines
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 QUICK = {"train.rounds": 3, "train.epochs": 1, "query.cycles": 2, "query.budget": 12, "device": "cpu"}
 

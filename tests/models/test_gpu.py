@@ -1,22 +1,24 @@
-"""Each head, task and strategy on a real GPU: it resumes exactly, and a CPU gives its predictions."""
+"""Each head, task and strategy on a GPU, or on a pretend one where there is none."""
+
+from contextlib import nullcontext
 
 import made_up
 import numpy as np
 import pytest
 import torch
+from pretend_gpu import pretend_gpu
 
 import feal
-from feal import engines
+from feal import engines, query
 from feal.api import export
-from feal import query
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.filterwarnings("error:.*deterministic"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*deterministic")]
 
+IS_REAL = torch.cuda.is_available()
+gpu = nullcontext if IS_REAL else pretend_gpu
+EXPORTED = "table", "few-labels"
 TIMM = {"model.backbone": "timm:test_resnet", "model.pretrained": False, "data.image_size": 32}
 FROZEN = TIMM | {"model.frozen": True}
 WHOLE = {"data.unit": "volume", "query.budget": 2}
@@ -27,10 +29,10 @@ DATA = {
     "labels": lambda folder: made_up.findings(folder)[0],
     "signals": made_up.signals,
     "audio": made_up.breaths,
-    "images": lambda folder: made_up.pictures(folder, size=20),
-    "masks": lambda folder: made_up.pictures(folder, masks=True),
-    "scans": made_up.scans,
-    "outlines": lambda folder: made_up.scans(folder, masks=True),
+    "images": lambda folder: made_up.pictures(folder, count=32, size=20),
+    "masks": lambda folder: made_up.pictures(folder, count=24, masks=True),
+    "scans": lambda folder: made_up.scans(folder, count=12),
+    "outlines": lambda folder: made_up.scans(folder, count=12, masks=True),
 }
 CASES = {
     **{name: (name, {"query.budget": 6}) for name in DATA},
@@ -58,32 +60,50 @@ CASES = {
 
 
 def experiment(source, settings):
-    return feal.Experiment.load(None, made_up.quick(settings) | {"data.source": source, "device": "cuda"})
+    quick = made_up.quick({"train.rounds": 2} | settings)
+    return feal.Experiment.load(None, quick | {"data.source": source, "device": "cuda"})
+
+
+def answers(run, source, device):
+    return feal.load(run, device=device).predict(source).filter(regex="^probability_|^aleatoric")
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_run_resumes_exactly_and_its_model_predicts_alike_on_a_cpu_and_as_onnx(tmp_path, case):
+def test_a_run_resumes_exactly_and_a_cpu_predicts_and_exports_its_model(tmp_path, case):
     kind, settings = CASES[case]
-    planned = experiment(source := DATA[kind](tmp_path), settings)
-    for out, until in ("whole", None), ("resumed", 1), ("resumed", None):
-        engines.execute(planned, tmp_path / out, silent, until)
-    np.testing.assert_equal(*(RunFolder(tmp_path / out).model()[1] for out in ("whole", "resumed")))
-
-    gpu, cpu = (feal.load(tmp_path / "whole", device=device) for device in ("cuda", "cpu"))
-    answers = [model.predict(source).filter(regex="^probability_|^aleatoric") for model in (gpu, cpu)]
-    np.testing.assert_allclose(*answers, atol=1e-3)
-    assert export.write(cpu, tmp_path / "whole", tmp_path / "model.onnx", None).is_file()
+    planned, run = experiment(source := DATA[kind](tmp_path), settings), tmp_path / "whole"
+    with gpu():
+        for out, until in ("whole", None), ("resumed", 1), ("resumed", None):
+            engines.execute(planned, tmp_path / out, silent, until)
+        on_gpu = answers(run, source, "cuda")
+    np.testing.assert_equal(RunFolder(run).model()[1], RunFolder(tmp_path / "resumed").model()[1])
+    np.testing.assert_allclose(on_gpu, answers(run, source, "cpu"), atol=1e-3)
+    if IS_REAL or case in EXPORTED:
+        assert export.write(feal.load(run, device="cpu"), run, tmp_path / "model.onnx", None).is_file()
 
 
 @pytest.mark.parametrize("strategy", [strategy.name for strategy in query.available()])
 def test_every_strategy_spends_its_budget(tmp_path, strategy):
-    settings = {"query.strategy": strategy, "query.budget": 5}
-    engines.execute(experiment(made_up.pictures(tmp_path), settings), tmp_path / "run", silent)
+    settings = {"query.strategy": strategy, "query.budget": 5, "train.rounds": 1}
+    with gpu():
+        engines.execute(experiment(made_up.table(tmp_path, rows=60, sites=2), settings), tmp_path / "run", silent)
     assert RunFolder(tmp_path / "run").cycles()[-1].labels == 20
 
 
+@pytest.mark.skipif(not IS_REAL, reason="needs a GPU")
 @pytest.mark.parametrize("masks", [False, True])
 def test_it_learns(tmp_path, masks):
     settings = {"device": "cuda", "train.rounds": 40}
     folder = made_up.run(made_up.pictures(tmp_path, masks=masks), tmp_path / "run", settings)
     assert made_up.pooled(folder, "dice" if masks else "uar") > 0.8
+
+
+def test_the_pretend_gpu_refuses_what_a_real_one_does_and_a_run_uses_it(tmp_path):
+    with pretend_gpu() as device:
+        layer = torch.nn.Linear(2, 2).to("cuda")
+        with pytest.raises(RuntimeError, match="same device"):
+            layer(torch.ones(1, 2))
+        with pytest.raises(TypeError, match="numpy"):
+            layer(torch.ones(1, 2, device="cuda")).detach().numpy()
+        engines.execute(experiment(made_up.table(tmp_path), {"query.cycles": 1}), tmp_path / "run", silent)
+    assert device.operations > 100

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, Field
 
-from feal.annotation.readers import Agreement
+from feal.annotation.answers import Agreement
 from feal.annotation.status import AnnotationStatus, site_folders
 from feal.report import words
 from feal.report.results import Run
@@ -168,7 +168,7 @@ def _at_hand(folder: Path) -> dict[str, SiteStatus]:
     found = {name: AnnotationStatus(path) for name, path in site_folders(folder).items()}
     return {
         name: SiteStatus(
-            unanswered=len(own.unanswered), to_review=len(own.to_review), agreement=own.readers.agreement
+            unanswered=len(own.unanswered), to_review=len(own.to_review), agreement=own.review.agreement
         )
         for name, own in found.items()
     }

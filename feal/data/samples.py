@@ -55,7 +55,7 @@ class Samples:
     @property
     def ends_scan(self) -> Array:
         """Whether each sample is the last of those that are scored together: a scan's slices, or itself."""
-        return np.diff(self.scans, append=-1) != 0
+        return np.asarray(np.diff(self.scans, append=-1) != 0)
 
     def native(self, index: int) -> NativeImage:
         """An image, a slice or a volume on its file's grid."""

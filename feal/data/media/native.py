@@ -121,7 +121,8 @@ class NativeVolume(NativeImage):
 
 
 def kind_for(geometry: Geometry) -> type[NativeImage]:
-    return {Slice: NativeSlice, Volume: NativeVolume}.get(type(geometry), NativeImage)
+    kinds: dict[type[Geometry], type[NativeImage]] = {Slice: NativeSlice, Volume: NativeVolume}
+    return kinds.get(type(geometry), NativeImage)
 
 
 def slice_of(sample: str) -> int:

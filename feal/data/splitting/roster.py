@@ -18,8 +18,8 @@ from feal.data.inputs import Features
 from feal.maths.arrays import Array
 from feal.schema import name_key, plain_name
 from feal.storage import store
+from feal.storage.folders import SiteFolder
 
-FILE = "roster.safetensors"
 UNLABELLED = 0
 NUMBERED = re.compile(r"(.*/)?(\d{1,18})")
 """An id that may be a row's number."""
@@ -68,9 +68,9 @@ class Roster:
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        if not (folder / FILE).exists():
+        if not SiteFolder(folder).roster.exists():
             return None
-        arrays, header = store.read_arrays(folder / FILE)
+        arrays, header = store.read_arrays(SiteFolder(folder).roster)
         arrays |= {
             name: np.array(json.loads(arrays[name].tobytes()), object) for name in {*_TEXTS} & {*arrays}
         }
@@ -87,7 +87,9 @@ class Roster:
         }
         header = {"fingerprint": self.fingerprint, "columns": self.columns, "erased": self.erased}
         store.write_arrays(
-            folder / FILE, arrays, header | {"derived": self.derived and self.derived.model_dump()}
+            SiteFolder(folder).roster,
+            arrays,
+            header | {"derived": self.derived and self.derived.model_dump()},
         )
 
     def __eq__(self, other: object) -> bool:

@@ -173,6 +173,8 @@ class Dataset:
     """Where the experiment or the layout fixes them."""
     multilabel: bool = False
     """Whether each label is a `LabelSet`'s text."""
+    named_task: TaskName | None = field(default=None, kw_only=True)
+    """The experiment's task, where its labels are stored as those of another."""
     imbalance: float | None = None
     """The thinning that applies unless the experiment names its own."""
     shown: Pictures | None = None
@@ -195,6 +197,8 @@ class Dataset:
 
     @property
     def task(self) -> TaskName:
+        if self.named_task:
+            return self.named_task
         return "segmentation" if self.masks else "multilabel" if self.multilabel else "classification"
 
     @property

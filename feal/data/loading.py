@@ -15,12 +15,16 @@ from feal.data.tables import checks
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import MAX_CLASSES, merged_names, name_key, plain_name
+from feal.targets import TARGETS
 
 
 def load(
     config: DataConfig, on_progress: OnProgress | None = None, derived: Derived | None = None
 ) -> Dataset:
     """Read `config.source`. `on_progress(done, total)` is called while files are decoded, the first time."""
+    if config.task != "auto" and (stored_as := TARGETS[config.task].stored_as) != config.task:
+        dataset = load(config.model_copy(update={"task": stored_as}), on_progress, derived)
+        return replace(dataset, named_task=config.task)
     dataset = layouts.read(request := replace(ReadRequest.of(config, on_progress), derived=derived))
     if config.task == "segmentation" and not dataset.masks:
         raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")

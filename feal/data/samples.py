@@ -12,7 +12,8 @@ from feal.data.media.masks import Mask, to_classes
 from feal.data.media.native import NativeImage, kind_for, slice_of
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Geometry, Schema, coding_for
+from feal.schema import Geometry, Schema
+from feal.targets import target_for
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -106,7 +107,7 @@ class Truth:
             raise InputError('Some samples have no label. Label them, or set query.oracle = "human".')
         if self.masks:
             return to_classes(Mask(self.masks.places[self.rows[at]], self.masks.values), schema)
-        return np.asarray(coding_for(schema).targets(names)[codes])
+        return np.asarray(target_for(schema).coding.targets(names)[codes])
 
     def subset(self, indices: Array) -> "Truth":
         at = _places(indices)

@@ -10,7 +10,8 @@ from feal.config.data import DataConfig
 from feal.data.dataset import Dataset, where
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, MAX_CLASSES, LabelSet, merged_names, name_key, plain_name
+from feal.schema import IGNORED, MAX_CLASSES, merged_names, name_key, plain_name
+from feal.targets import LabelSet
 
 _UNLABELLED = "If such samples are yet to be labelled, list the labels in data.classes."
 _PLAIN = "If each is a plain class, set data.task=classification or list them in data.classes."

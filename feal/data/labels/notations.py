@@ -15,7 +15,7 @@ from feal.data.dataset import Dataset, where
 from feal.data.labels import multilabel
 from feal.errors import InputError
 from feal.schema import name_key
-from feal.schema.coding import NONE
+from feal.targets.multilabel import NONE
 
 MINUS_ONE_IS_A_CLASS = "-1 is a class"
 _BRACKETED = re.compile(r"(?s)\[.*\]|\{.*\}|\(.*\)")

@@ -14,8 +14,9 @@ from feal.data.tables.identifiers import PREFIX
 from feal.data.tables.reader import Table
 from feal.data.tables.roles import SEVERAL_FILES
 from feal.errors import InputError
-from feal.schema import LabelSet, name_key
-from feal.schema.coding import NONE
+from feal.schema import name_key
+from feal.targets import LabelSet
+from feal.targets.multilabel import NONE
 
 _LISTED = re.compile(r"""\.\w{3,4}['"]?[,;| ]""")
 _BOX = re.compile(r"(?i)bbox|[xy]_?(min|max)|polygon")

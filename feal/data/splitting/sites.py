@@ -16,6 +16,7 @@ from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
 from feal.schema import name_key
+from feal.targets import TARGETS
 
 CENTRAL = "central"
 
@@ -108,10 +109,10 @@ class _Splitter:
     def _thin(self) -> None:
         config, dataset = self._config, self._dataset
         imbalance = config.imbalance or dataset.imbalance
-        is_ratio = config.imbalance and config.thinning == "ratio" and dataset.task == "classification"
+        is_ratio = config.imbalance and config.thinning == "ratio" and TARGETS[dataset.task].one_class
         if imbalance is None or (imbalance == 1 and not is_ratio):
             return
-        if (task := dataset.task) != "classification":
+        if not TARGETS[task := dataset.task].one_class:
             raise InputError(f"data.imbalance thins classes of samples, which {task} data has not. Unset it.")
         pools = {name: places[~self._is_test[places]] for name, places in self._training_places().items()}
         if is_ratio and not isinstance(imbalance, list):

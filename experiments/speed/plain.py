@@ -16,10 +16,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from feal.training import augment
-from feal.training.orders import balanced
-from feal.training.orders import batches
-from feal.training.schedule import RoundConfig
 from feal.annotation.ledger import TRAIN, VALIDATION, Entry
 from feal.assembly import runner_for
 from feal.assembly.training import schedule_for, trainer_for
@@ -27,9 +23,13 @@ from feal.config import Experiment
 from feal.config.sections import count_of
 from feal.data import Samples, SiteData
 from feal.maths.arrays import Array
+from feal.methods.hybrid_edl.oversampling import balanced
 from feal.models import Network
 from feal.nn import evidential_loss
 from feal.schema import Schema
+from feal.training import augment
+from feal.training.examples import batches
+from feal.training.schedule import RoundConfig
 
 AUGMENTATIONS = {
     "flip": [transforms.RandomHorizontalFlip(), transforms.RandomVerticalFlip()],
@@ -121,12 +121,17 @@ def _train(
                 sampler = [rows.tolist() for rows in batches(order, train.batch_size)]
                 for inputs, targets in DataLoader(images, batch_sampler=sampler):
                     optimiser.zero_grad()
-                    evidential_loss(client(inputs), targets, round=round_config.age, class_counts=counts).backward()
+                    evidential_loss(
+                        client(inputs), targets, round=round_config.age, class_counts=counts
+                    ).backward()
                     optimiser.step()
         return [len(images) / sum(map(len, sets)) for images in sets]
 
     for round_ in range(schedule.total):
-        shares, states = update(schedule.round_config(cycle, round_)), [client.state_dict() for client in clients]
+        shares, states = (
+            update(schedule.round_config(cycle, round_)),
+            [client.state_dict() for client in clients],
+        )
         server.load_state_dict(
             {key: sum(w * state[key] for w, state in zip(shares, states, strict=True)) for key in states[0]}
         )

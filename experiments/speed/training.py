@@ -13,12 +13,12 @@ import torch
 from bench import Bench, require_same, show, timed
 
 from feal import InputError, engines
-from feal.training.fast.adam import Adam
 from feal.annotation.ledger import Ledger
 from feal.models import Network
 from feal.progress import silent
 from feal.site import simulated_sites
 from feal.storage.records import RunFolder
+from feal.training.adam import Adam
 
 IN_THE_MODEL = {
     "forward": (Network, "forward"),

@@ -4,7 +4,7 @@
 Everything is computed in float64 and is finite for any finite, non-negative α.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 
 import numpy as np
@@ -31,9 +31,17 @@ def _positive(alpha: Array) -> Array:
 
 
 def mean(alpha: Array) -> Array:
-    """The expected class probabilities p = α/S; this one keeps the class axis."""
+    """The expected class probabilities p = α/S, which keep the class axis: Hybrid-EDL's Eq. (1)."""
     alpha = _positive(alpha)
     return np.asarray(alpha / alpha.sum(axis=1, keepdims=True))
+
+
+def reweighted(alpha: Array, omega: Sequence[float] | Array, rescale: bool) -> Array:
+    """α·ω, which keeps the class axis. With `rescale` it is brought back to the original Σα."""
+    weighted: Array = alpha * np.expand_dims(omega, (0, *range(1 + np.ndim(omega), alpha.ndim)))
+    if rescale:
+        weighted *= alpha.sum(axis=1, keepdims=True) / weighted.sum(axis=1, keepdims=True)
+    return weighted
 
 
 @_by_slice
@@ -44,7 +52,7 @@ def entropy(alpha: Array) -> Array:
 
 @_by_slice
 def aleatoric(alpha: Array) -> Array:
-    """The expected entropy, Σ p·(ψ(S+1) − ψ(α+1))."""
+    """FEAL's aleatoric uncertainty: the expected entropy, Σ p·(ψ(S+1) − ψ(α+1))."""
     alpha = _positive(alpha)
     total = alpha.sum(axis=1, keepdims=True)
     return np.asarray((alpha / total * (digamma(total + 1) - digamma(alpha + 1))).sum(axis=1))
@@ -52,7 +60,10 @@ def aleatoric(alpha: Array) -> Array:
 
 @_by_slice
 def epistemic(alpha: Array) -> Array:
-    """The differential entropy, ln B(α) + (S−K)·ψ(S) − Σ (α−1)·ψ(α). It is largest at α = 1."""
+    """The differential entropy, ln B(α) + (S−K)·ψ(S) − Σ (α−1)·ψ(α). It is largest at α = 1.
+
+    This is FEAL's epistemic uncertainty, and Hybrid-EDL's Eq. (10).
+    """
     alpha = _positive(alpha)
     total = alpha.sum(axis=1)
     return np.asarray(

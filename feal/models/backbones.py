@@ -11,10 +11,11 @@ from feal.config import plugins
 from feal.errors import InputError, clause, did_you_mean
 from feal.models import dinov2, layers
 from feal.models.windows import Windows
+from feal.schema import Preprocessing
 from feal.targets import Target
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
-    "mlp": layers.mlp,
+    "mlp": layers.MLP,
     "cnn": layers.cnn,
     "fcn": layers.fcn,
     "unet": layers.UNet,
@@ -40,7 +41,7 @@ def create(name: str, width: int | None, target: Target, pretrained: bool) -> nn
             f"model.backbone '{name}' cannot take {schema.modality} data. Use \"auto\"{or_frozen}."
         )
     if is_published(name):
-        body, mean, std = published(name, pretrained, shape[1:], schema.faithful_inputs)
+        body, mean, std = published(name, pretrained, shape[1:], schema.preprocessing)
         if schema.modality == "audio":
             mean, std = [0.0] * 3, [1.0] * 3
         return nn.Sequential(layers.Standardise(mean, std), body)
@@ -66,18 +67,22 @@ def from_plugin(reference: str, shape: tuple[int, ...]) -> nn.Module:
     return module
 
 
-def published(name: str, pretrained: bool, size: tuple[int, ...], faithful: bool = True) -> Published:
-    """The model without its classifier. `faithful=False` feeds it as feal 0.1 did."""
+def published(name: str, pretrained: bool, size: tuple[int, ...], preprocessing: Preprocessing) -> Published:
+    """The model without its classifier."""
+
+    def sized(build: Callable[[tuple[int, ...]], nn.Module]) -> nn.Module:
+        return for_whole_patches(build, size) if preprocessing.whole_patches else build(size)
+
     with loading(name, pretrained):
         if name in dinov2.ARCHITECTURES:
             whole = layers.WholePatches(size, dinov2.PATCH)
             return whole.before(dinov2.Tokens(dinov2.transformer(name, pretrained, whole.size))), *_IMAGENET
         if name.startswith("timm:"):
             build = partial(from_timm, name, pretrained=pretrained, num_classes=0)
-            model = for_whole_patches(build, size) if faithful else build(size)
+            model = sized(build)
             return model, *expected_by(model)
-        model, scaling = _torchvision(name, pretrained), _torchvision_scaling(name)
-        return (for_whole_patches(lambda _: model, size), *scaling) if faithful else (model, *_IMAGENET)
+        model = _torchvision(name, pretrained)
+        return sized(lambda _: model), *(preprocessing.torchvision_scaling or _torchvision_scaling(name))
 
 
 @contextmanager

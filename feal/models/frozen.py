@@ -10,6 +10,7 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.models import backbones, layers, runtime, weights
 from feal.models.network import run_backbone
+from feal.schema import Preprocessing, Schema
 
 SLICES_AT_ONCE = 32
 
@@ -18,16 +19,19 @@ class Encoder:
     """A published backbone is built on first use, which never comes when the features are cached."""
 
     def __init__(
-        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, faithful: bool = True
+        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing | bool
     ) -> None:
+        if isinstance(preprocessing, bool):
+            preprocessing = Schema.model_construct(faithful_inputs=preprocessing).preprocessing  # type: ignore[call-arg]
         shape = (shape[0], *shape[-2:])  # It sees a volume one slice at a time.
-        self._experiment, self._shape, self._audio, self._faithful = experiment, shape, audio, faithful
+        self._experiment, self._shape, self._audio = experiment, shape, audio
+        self._preprocessing = preprocessing
         config, name = experiment.model, experiment.model.backbone
         if plugins.is_plugin(name):
             code, self.weights = plugins.fingerprint(name), weights.digest(self._body[0])
         elif backbones.is_published(name):
-            code = f"{name}:{config.stages}" + ("" if faithful else ":as in 0.1")
-            options = [config.pretrained, shape[1:], faithful]
+            code = f"{name}:{config.stages}:{preprocessing}"
+            options = [config.pretrained, shape[1:], str(preprocessing)]
             self.weights = weights.remembered(name, options, lambda: self._body[0])
         else:
             raise InputError(
@@ -49,7 +53,7 @@ class Encoder:
         if self._audio:  # A spectrogram has no natural range, and the federation's is not agreed yet.
             deviation, mean = torch.std_mean(inputs, dim=(1, 2, 3), keepdim=True)
             inputs = 0.45 + 0.225 * (inputs - mean) / deviation.clamp(min=1e-6)
-        return _vectors(self.backbone, inputs)
+        return run_backbone(self.backbone, inputs)
 
     def _pooled(self, volumes: Tensor) -> Tensor:
         """The mean over slices, beside the maximum, in which a finding on a few slices is not thinned out."""
@@ -65,7 +69,9 @@ class Encoder:
         with runtime.seeded(0):
             if plugins.is_plugin(config.backbone):
                 return backbones.from_plugin(config.backbone, self._shape), [], []
-            return backbones.published(config.backbone, config.pretrained, self._shape[1:], self._faithful)
+            return backbones.published(
+                config.backbone, config.pretrained, self._shape[1:], self._preprocessing
+            )
 
     @cached_property
     def backbone(self) -> nn.Module:
@@ -96,7 +102,7 @@ class Stages(nn.Module):
             self._maps[tuple(output.shape[2:])] = output
 
     def forward(self, inputs: Tensor) -> Tensor:
-        final = _vectors(self.body, inputs)
+        final = run_backbone(self.body, inputs)
         height, width = inputs.shape[2:]
         # A map whose sides are out of proportion has its channels last, and is a transformer's.
         maps = [m for (h, w), m in self._maps.items() if abs(h * width - w * height) < max(height, width)]
@@ -110,8 +116,3 @@ def _spread_and_mean(maps: Tensor) -> tuple[Tensor, Tensor]:
     mean = maps.mean(dim=(2, 3))
     scatter = (maps - mean[..., None, None]).square_().sum(dim=(2, 3))
     return (scatter / (maps[0, 0].numel() - 1)).sqrt(), mean
-
-
-def _vectors(backbone: nn.Module, inputs: Tensor) -> Tensor:
-    features = run_backbone(backbone, inputs)
-    return (features.flatten(2).mean(dim=2) if features.ndim > 2 else features).float()

@@ -1,42 +1,18 @@
-"""Heads: from features to logits, from logits to α, and from those to a loss. Classes are on axis 1."""
+"""The heads that belong to no one method."""
+
+from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from feal.maths.ridge import KEPT_AXES
-from feal.models.objective import Step
-from feal.targets.losses import EVIDENCE
-from feal.targets.losses import Evidence
+from feal.models.network import BaseHead, Step
+from feal.schema import IGNORED
 
 
-class Head(nn.Module):
-    """Made as `Head(features, classes)`. Its `forward` turns features into logits."""
-
-    evidential = True
-    """False says that `alpha` gives probabilities, which carry no epistemic uncertainty."""
-
-    def alpha(self, logits: Tensor) -> Tensor:
-        """The Dirichlet's parameters."""
-        return EVIDENCE["exp"](logits) if self.evidential else torch.softmax(logits, dim=1)
-
-    def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
-        """FEAL's loss for the task; without evidence, cross-entropy or Dice."""
-        target = step._target
-        if not self.evidential:
-            return target.softmax_loss(logits, targets)
-        weight = target.regulariser if step.regulariser is None else step.regulariser
-        return target.evidential_loss(logits, self._evidence(), targets, step.shares, step.round, weight)
-
-    def set_class_counts(self, counts: Tensor) -> None:
-        """Told at the start of each cycle how many training labels the federation has of each class."""
-
-    def _evidence(self) -> Evidence:
-        return self.alpha
-
-
-class Linear(Head):
-    """On feature maps it classifies each pixel."""
+class LinearHead(BaseHead):
+    """One linear layer. On feature maps it classifies each pixel."""
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
@@ -49,45 +25,39 @@ class Linear(Head):
         return functional.linear(features.movedim(1, -1), *weights).movedim(-1, 1)
 
 
-class Softmax(Linear):
-    evidential = False
+class PerLabel(BaseHead):
+    """A head of two classes, absent and present, for each label. Logits and α are (batch, 2, labels)."""
 
-
-class Evidential(Linear):
-    def __init__(self, features: int, classes: int, evidence: str) -> None:
-        super().__init__(features, classes)
-        self.evidence = evidence
-
-    def alpha(self, logits: Tensor) -> Tensor:
-        return EVIDENCE[self.evidence](logits)
-
-    def _evidence(self) -> Evidence:
-        """The bare function, whose gradient is known, unless a subclass has put another in its place."""
-        return EVIDENCE[self.evidence] if type(self).alpha is Evidential.alpha else self.alpha
-
-
-class Analytic(Head):
-    """Ridge regression's softmax as the mean of a Dirichlet whose total grows with 1/(xᵀA⁻¹x).
-
-    `feal.maths.ridge` fills it. xᵀA⁻¹x is taken along A's leading axes; along the others only λ is counted.
-    """
-
-    weight: Tensor
-    explained: Tensor
-    ridge: Tensor
-
-    def __init__(self, features: int, classes: int) -> None:
+    def __init__(self, heads: Iterable[BaseHead]) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.zeros(features + 1, classes))
-        self.register_buffer("explained", torch.zeros(features + 1, KEPT_AXES))
-        self.register_buffer("ridge", torch.ones(()))
+        self._heads = list(heads)
+        self.labels = nn.ModuleList(self._heads)
+        self.evidential = self._heads[0].evidential
 
     def forward(self, features: Tensor) -> Tensor:
-        """ln α."""
-        x = functional.pad(features, (0, 1), value=1.0)
-        spread = (x.square().sum(dim=1) - (x @ self.explained).square().sum(dim=1)) / self.ridge
-        total = self.weight.shape[1] * (1 + 1 / spread.clamp(min=1e-6))
-        return functional.log_softmax(x @ self.weight, dim=1) + total.log()[:, None]
+        return torch.stack([head(features) for head in self._heads], dim=2)
 
     def alpha(self, logits: Tensor) -> Tensor:
-        return logits.exp()
+        return torch.stack(
+            [head.alpha(z) for head, z in zip(self._heads, logits.unbind(2), strict=True)], dim=2
+        )
+
+    def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+        """The mean over the entries that are known."""
+        known, total = targets != IGNORED, 0 * logits.sum()
+        sizes = known.sum(dim=0).tolist()
+        for label, (head, z, size) in enumerate(zip(self._heads, logits.unbind(2), sizes, strict=True)):
+            if size:
+                rows = slice(None) if size == len(z) else known[:, label]
+                binary = replace(step, shares=step.shares[:, label], label_shares=step.label_shares[:, label])
+                total = total + size * head.loss(z[rows], targets[rows, label], binary)
+        return total / max(sum(sizes), 1)
+
+    def set_class_counts(self, counts: Tensor) -> None:
+        for head, pair in zip(self._heads, counts.view(2, -1).flip(0).T, strict=True):
+            head.set_class_counts(pair)
+
+
+def prefix(label: int | None) -> str:
+    """The names of a head's weights, or of one label's head's, begin with this."""
+    return "head." if label is None else f"head.labels.{label}."

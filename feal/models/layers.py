@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def mlp(shape: tuple[int, ...], width: int = 128) -> nn.Module:
-    sizes = (math.prod(shape), width, width)
-    return nn.Sequential(
-        nn.Flatten(), *(nn.Sequential(nn.Linear(i, o), nn.ReLU()) for i, o in pairwise(sizes))
-    )
+class MLP(nn.Sequential):
+    """Two hidden layers, on inputs of any shape."""
+
+    def __init__(self, shape: tuple[int, ...], width: int = 128) -> None:
+        sizes = pairwise((math.prod(shape), width, width))
+        super().__init__(nn.Flatten(), *(nn.Sequential(nn.Linear(i, o), nn.ReLU()) for i, o in sizes))
 
 
 def cnn(shape: tuple[int, ...], width: int = 24) -> nn.Module:

@@ -1,7 +1,9 @@
-"""A backbone joined to a head, and its weights as plain arrays."""
+"""A network is a backbone joined to a head. The head's loss is given a batch and the state of training."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,18 +14,68 @@ from feal.errors import InputError
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.metrics import novelty
-from feal.models import heads, runtime
+from feal.models import losses, runtime
 from feal.targets import Target
+
+POOLED_GRID = 4
+
+
+class Batch(NamedTuple):
+    """Augmented inputs, and their class indices, masks, or flags for each label."""
+
+    inputs: Tensor
+    targets: Tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where training stands at a site."""
+
+    round: int
+    """The number of rounds since the initial weights."""
+    shares: Tensor
+    """The share of each class in this epoch, after any oversampling. In multi-label data, (2, labels)."""
+    label_shares: Tensor
+    """The same among the site's labels as they are."""
+    global_network: Callable[[], "Network"]
+    """The network as the server sent it for this round."""
+    unlabelled: Callable[[int], Tensor]
+    """Up to so many inputs, drawn at random from the site's pool."""
+    rng: np.random.Generator
+    regulariser: float | None
+    """`train.regulariser`."""
+    _target: Target
+
+
+class BaseHead(nn.Module):
+    """A head turns features into logits, logits into α, and those into a loss. This one uses a softmax."""
+
+    evidential = False
+    """False says that `alpha` gives probabilities, which carry no epistemic uncertainty."""
+
+    def alpha(self, logits: Tensor) -> Tensor:
+        return torch.softmax(logits, dim=1)
+
+    def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+        if step._target.loss == "cross-entropy":
+            return functional.cross_entropy(logits, targets)
+        p = logits.contiguous().softmax(dim=1)
+        return losses.dice(p, losses.one_hot(targets, p))
+
+    def set_class_counts(self, counts: Tensor) -> None:
+        """The server calls this at the start of each cycle, with the federation's labels by class."""
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: nn.Module, head: heads.Head, dropout: float, target: Target) -> None:
+    """A backbone and a head, whose weights come and go as plain arrays."""
+
+    def __init__(self, backbone: nn.Module, head: BaseHead, dropout: float, target: Target) -> None:
         super().__init__()
         self.backbone, self.dropout, self.head = backbone, nn.Dropout(dropout), head
         self.target = target
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.target.head_inputs(run_backbone(self.backbone, inputs)).float()
+        return run_backbone(self.backbone, inputs, pooled=not self.target.per_pixel)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits: (batch, K), or (batch, K, H, W)."""
@@ -66,7 +118,7 @@ class Network(nn.Module):
     def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """α in float64, and one feature vector per sample."""
         features = self.features(inputs)
-        return self.head.alpha(self.head(features).double()), self.target.vectors(features)
+        return self.head.alpha(self.head(features).double()), _vectors(features)
 
     def tensors(self) -> dict[str, Tensor]:
         """What `state_dict` holds, without the walk over all modules, which every round would repeat."""
@@ -89,7 +141,20 @@ class Network(nn.Module):
         return {name: (self.get_submodule(owner), attribute) for name, (owner, _, attribute) in paths.items()}
 
 
-def run_backbone(backbone: nn.Module, inputs: Tensor) -> Tensor:
+Objective = Callable[[Network, Batch, Step], Tensor]
+"""What a site minimises."""
+
+
+def run_backbone(backbone: nn.Module, inputs: Tensor, pooled: bool = True) -> Tensor:
+    """The features in float32. If `pooled`, any maps are averaged over space or time."""
     with runtime.precision(inputs.device, backbone.training):
         features: Tensor = backbone(inputs)
-    return features
+    return (features.flatten(2).mean(dim=2) if pooled and features.ndim > 2 else features).float()
+
+
+def _vectors(features: Tensor) -> Tensor:
+    """Maps of features are pooled to a coarse grid."""
+    if features.ndim == 2:
+        return features
+    pool = functional.adaptive_avg_pool3d if features.ndim == 5 else functional.adaptive_avg_pool2d
+    return pool(features, POOLED_GRID).flatten(1)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from feal.data import Samples
-from feal.maths import calibration, seeding
+from feal.maths import dirichlet, seeding
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
 from feal.models.network import Network
@@ -111,8 +111,10 @@ class ModelRunner:
             yield rows, alpha.cpu().numpy(), features.cpu().numpy()
 
     def calibrated(self, alpha: Array, omega: list[float] | None) -> Array:
-        factors = None if omega is None else self.target.factors(omega)
-        return calibration.apply(alpha, factors, rescale=self.omega_rule != "paper" or not self.evidential)
+        if omega is None:
+            return alpha
+        rescale = self.omega_rule != "paper" or not self.evidential
+        return dirichlet.reweighted(alpha, self.target.factors(omega), rescale)
 
     def calibrated_probabilities(self, probabilities: Tensor, omega: list[float] | None) -> Tensor:
         """The mean of the `calibrated` Dirichlet, as a tensor through which gradients pass."""

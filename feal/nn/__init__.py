@@ -3,10 +3,10 @@
 Classes are on axis 1 throughout: α and logits are (batch, K), or (batch, K, H, W) for masks.
 """
 
-from feal.models.heads import Head
-from feal.models.objective import Batch, Step
+from feal.methods.feal.head import EvidentialHead, Head
+from feal.models.network import Batch, Step
 from feal.nn.omega import apply_omega, omega_counts, search_omega
-from feal.nn.training import EvidentialHead, Oversampler, evidential_dice_loss, evidential_loss
+from feal.nn.training import Oversampler, evidential_dice_loss, evidential_loss
 from feal.nn.uncertainty import aleatoric, epistemic, probabilities
 
 __all__ = [

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from feal.maths import calibration
+from feal.maths import dirichlet
 from feal.maths.arrays import Array
+from feal.methods.hybrid_edl.omega import Candidates, ceilings, search
 from feal.nn.uncertainty import checked
 from feal.query.precomputed import as_array
 
@@ -16,7 +17,7 @@ def omega_counts(alpha: ArrayLike | Tensor, labels: ArrayLike | Tensor, candidat
     """At a site: its correct validation predictions under each candidate ω, as (candidates, classes)."""
     alpha, labels = checked(alpha), as_array(labels).astype(np.int64)
     right = (labels[(alpha * omega).argmax(axis=1) == labels] for omega in np.asarray(candidates))
-    return np.array([np.bincount(own, minlength=alpha.shape[1]) for own in right])
+    return np.array([np.bincount(hits, minlength=alpha.shape[1]) for hits in right])
 
 
 def search_omega(
@@ -30,12 +31,12 @@ def search_omega(
     sizes = np.asarray(validation_counts)
     judged = sizes > 0
 
-    def uar(candidates: calibration.Candidates) -> Array:
+    def uar(candidates: Candidates) -> Array:
         return np.asarray((np.asarray(counts(candidates.listed()))[:, judged] / sizes[judged]).mean(axis=1))
 
-    return calibration.search(uar, calibration.ceilings(np.asarray(training_counts), sizes))
+    return search(uar, ceilings(np.asarray(training_counts), sizes))
 
 
 def apply_omega(alpha: ArrayLike | Tensor, omega: ArrayLike, *, rescale: bool = True) -> Array:
     """α·ω. With `rescale` it is brought back to the old total evidence; the probabilities are the same."""
-    return calibration.apply(checked(alpha), np.asarray(omega), rescale)
+    return dirichlet.reweighted(checked(alpha), np.asarray(omega), rescale)

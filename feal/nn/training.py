@@ -1,4 +1,4 @@
-"""The evidential head, FEAL's losses and Hybrid-EDL's oversampler."""
+"""FEAL's losses and Hybrid-EDL's oversampler."""
 
 import math
 from collections.abc import Iterator
@@ -9,29 +9,18 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from feal.training.orders import balanced
-from feal.errors import InputError, did_you_mean
-from feal.models import heads
+from feal.errors import InputError
+from feal.methods.feal import loss
+from feal.methods.hybrid_edl.oversampling import balanced
 from feal.query.precomputed import as_array
-from feal.targets import Classification
-from feal.targets import Segmentation
-from feal.targets import losses
-from feal.targets.losses import Evidence
-
-
-class EvidentialHead(heads.Evidential):
-    """A linear layer that gives logits, for samples or for pixels. `head.alpha(logits)` gives α."""
-
-    def __init__(self, features: int, classes: int, evidence: str = "exp") -> None:
-        _evidence(evidence)
-        super().__init__(features, classes, evidence)
+from feal.targets import Classification, Segmentation
 
 
 def evidential_loss(
     logits: Tensor,
     labels: Tensor,
     *,
-    round: int = losses.ANNEALING_ROUNDS,
+    round: int = loss.ANNEALING_ROUNDS,
     class_counts: ArrayLike | Tensor | None = None,
     regulariser: float = Classification.regulariser,
     evidence: str = "exp",
@@ -43,8 +32,8 @@ def evidential_loss(
     """
     counts = torch.ones(logits.shape[1]) if class_counts is None else torch.as_tensor(class_counts)
     counts, logits = counts.to(logits.device, torch.float64), logits.double()
-    return losses.evidential(
-        logits, _evidence(evidence)(logits), labels, counts / counts.sum(), round, regulariser
+    return loss.classification(
+        logits, loss.evidence_named(evidence)(logits), labels, counts / counts.sum(), round, regulariser
     )
 
 
@@ -52,12 +41,12 @@ def evidential_dice_loss(
     logits: Tensor,
     masks: Tensor,
     *,
-    round: int = losses.ANNEALING_ROUNDS,
+    round: int = loss.ANNEALING_ROUNDS,
     regulariser: float = Segmentation.regulariser,
     evidence: str = "exp",
 ) -> Tensor:
     """FEAL's segmentation loss. A pixel whose value is no class index, such as 255, is left out."""
-    return losses.evidential_dice(logits, _evidence(evidence)(logits), masks, round, regulariser)
+    return loss.segmentation(logits, loss.evidence_named(evidence)(logits), masks, round, regulariser)
 
 
 class Oversampler(Sampler[int]):
@@ -77,9 +66,3 @@ class Oversampler(Sampler[int]):
 
     def __len__(self) -> int:
         return len(balanced(self._labels, np.random.default_rng(0), self._cap))
-
-
-def _evidence(name: str) -> Evidence:
-    if name not in losses.EVIDENCE:
-        raise InputError(f"There is no evidence '{name}'. {did_you_mean(name, losses.EVIDENCE)}")
-    return losses.EVIDENCE[name]

@@ -19,6 +19,8 @@ from feal.query.pool import Pool
 from feal.query.precomputed import MissingArrayError
 
 ENTRY_POINTS = "feal.strategies"
+IN_METHODS = ("feal.methods.feal.sampling",)
+"""The modules outside `strategies` that hold built-in strategies. They are loaded as plug-ins are."""
 
 
 def select(
@@ -61,7 +63,9 @@ def available() -> list[Strategy]:
 @cache
 def built_in() -> dict[str, Strategy]:
     names = [module.name for module in pkgutil.iter_modules(strategies.__path__, f"{strategies.__name__}.")]
-    members = [member for name in names for member in vars(importlib.import_module(name)).values()]
+    members = [
+        member for name in (*names, *IN_METHODS) for member in vars(importlib.import_module(name)).values()
+    ]
     found = {member.name: member for member in members if isinstance(member, Strategy)}
     return dict(sorted(found.items()))
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feal.training.orders import batches
-from feal.training.trainer import Trainer
 from feal.annotation.labels import Labelled
 from feal.models import Network, runtime
+from feal.training.examples import batches
+from feal.training.trainer import Trainer
 
 BATCH = 64
 TEMPERATURE, DISTILLED = 4, 0.9

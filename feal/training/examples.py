@@ -1,6 +1,8 @@
-"""A site's labelled training samples, as tensors."""
+"""A site's labelled training samples, as tensors, and the batches that an epoch makes of them."""
 
 import math
+from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -9,10 +11,18 @@ from torch import Tensor
 from feal.data import Samples
 from feal.maths.arrays import Array
 from feal.models import ModelRunner, runtime
+from feal.schema import IGNORED
+
+ON_FOREGROUND = 0.5
+"""The share of patches that are centred on a structure. Drawn evenly, most would miss a small one."""
+
+
+Order = Callable[[Array, np.random.Generator, int], Array]
+"""An order gives an epoch's rows, from each sample's class, for one member of an ensemble."""
 
 
 class Examples:
-    """Held on the device where they fit, and otherwise read from the decoded array batch by batch."""
+    """The samples stay on the device if they fit, and are otherwise read batch by batch."""
 
     def __init__(self, runner: ModelRunner, samples: Samples, targets: Array) -> None:
         self.samples, self._runner = samples, runner
@@ -29,7 +39,9 @@ class Examples:
         index = torch.from_numpy(rows).to(self._runner.device, non_blocking=True)
         held = self._inputs
         inputs = self._runner.inputs(self.samples, rows) if held is None else held.index_select(0, index)
-        inputs, targets = self._runner.target.examples(inputs, self._targets.index_select(0, index))
+        targets = self._targets.index_select(0, index)
+        if (shape := self._runner.target.input_shape) != self._runner.schema.shape:
+            inputs, targets = _patches(inputs, targets, shape[1:])
         return inputs, targets.long()
 
     def shares(self, order: Array) -> Tensor:
@@ -37,3 +49,33 @@ class Examples:
         return torch.from_numpy(self._runner.target.shares(self.strata[order])).to(
             self._runner.device, non_blocking=True
         )
+
+
+def batches(order: Array, size: int) -> list[Array]:
+    """Nearly equal batches of at most `size`, never of one sample, which BatchNorm cannot train on."""
+    if len(order) == 1:
+        order = order.repeat(2)
+    count = min(math.ceil(len(order) / size), len(order) // 2)
+    least, longer = divmod(len(order), count)
+    return [order[start:end] for start, end in pairwise(n * least + min(n, longer) for n in range(count + 1))]
+
+
+def shuffled(strata: Array, rng: np.random.Generator, member: int) -> Array:
+    return rng.permutation(len(strata))
+
+
+def _patches(volumes: Tensor, masks: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    boxes = [_box(mask, torch.tensor(size)) for mask in masks]
+    patches = [volume[:, *box] for volume, box in zip(volumes, boxes, strict=True)]
+    return torch.stack(patches), torch.stack([mask[box] for mask, box in zip(masks, boxes, strict=True)])
+
+
+def _box(mask: Tensor, size: Tensor) -> tuple[slice, ...]:
+    """Each structure in the mask is as likely to be the centre as any other, whatever its size."""
+    room = torch.tensor(mask.shape) - size
+    corner = (torch.rand(3) * (room + 1)).long()
+    present = [index for index in mask.unique().tolist() if index not in (0, IGNORED)]
+    if present and torch.rand(()) < ON_FOREGROUND:
+        voxels = (mask == present[int(torch.randint(len(present), ()))]).nonzero().cpu()
+        corner = (voxels[torch.randint(len(voxels), ())] - size // 2).clamp(min=0).minimum(room)
+    return tuple(map(slice, corner.tolist(), (corner + size).tolist()))

@@ -6,23 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feal.models import Network
-from feal.models.heads import Head
-from feal.models.objective import Batch, Objective, Step
-from feal.targets import losses
+from feal.models.network import BaseHead, Batch, Network, Objective, Step
 
 TINY = 1e-8
 
-Criterion = Callable[[Head, Tensor, Tensor, Step], Tensor]
+Criterion = Callable[[BaseHead, Tensor, Tensor, Step], Tensor]
 """A loss of a head's logits and their targets."""
 
 
-def heads_own(head: Head, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+def head_loss(head: BaseHead, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
     return head.loss(logits, targets, step)
-
-
-def focal(head: Head, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
-    return losses.focal(logits, targets)
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Proximal:
 
     def __call__(self, network: Network, batch: Batch, step: Step) -> Tensor:
         pairs = zip(network.parameters(), step.global_network().parameters(), strict=True)
-        distance = torch.stack([(own - sent.detach()).square().sum() for own, sent in pairs]).sum()
+        distance = torch.stack([(local - sent.detach()).square().sum() for local, sent in pairs]).sum()
         return self.objective(network, batch, step) + self.mu / 2 * distance
 
 

@@ -5,20 +5,15 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from feal.training.algorithm import Algorithm
-from feal.training.algorithm import AlgorithmWrapper
-from feal.training.algorithm import Previous
-from feal.training.algorithm import Stage
-from feal.training.schedule import RoundConfig
-from feal.training.schedule import Schedule
-from feal.training.trainer import Trainer
-from feal.training.state import State
 from feal.errors import InputError
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic
 from feal.maths.arrays import Arrays
+from feal.methods.algorithm import Algorithm, AlgorithmWrapper, Previous, Stage, State
 from feal.models import Network
+from feal.training.schedule import RoundConfig, Schedule
+from feal.training.trainer import Trainer
 
 _NORMALISERS = nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm
 RATE, EPOCHS = 0.03, 5
@@ -70,7 +65,9 @@ class Personalising(AlgorithmWrapper):
         yield from self._inner.fit(federation, state, previous)
         record = state.record
         round_config = self._schedule.afterwards(record.cycle, record.all_labels)
-        round_config = round_config.model_copy(update={"rate": RATE * round_config.rate, "epochs": EPOCHS * round_config.epochs})
+        round_config = round_config.model_copy(
+            update={"rate": RATE * round_config.rate, "epochs": EPOCHS * round_config.epochs}
+        )
         request = Personalise(cycle=record.cycle, round_config=round_config, arrays=state.weights)
         with federation.phase("train"):
             step = f"the personal models of cycle {record.cycle}"

@@ -9,28 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from feal.training.algorithm import Algorithm
-from feal.training.algorithm import Fitted
-from feal.training.algorithm import Previous
-from feal.training.algorithm import Stage
-from feal.training import auxiliary
-from feal.training.aggregation import Aggregation
-from feal.training.schedule import RoundConfig
-from feal.training.schedule import Schedule
-from feal.training.stopping import EarlyStopping
-from feal.training.trainer import Trainer
-from feal.methods.hybrid_edl.omega_search import OmegaSearch
-from feal.training.state import State
 from feal.errors import FealError
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
-from feal.maths import calibration, seeding
+from feal.maths import seeding
 from feal.maths.arrays import Arrays, part, prefixed
-from feal.models import Network
-from feal.models import feature_augmentation
-from feal.storage.site_state import Mark
+from feal.methods.algorithm import Algorithm, Fitted, Previous, Stage, State
+from feal.methods.hybrid_edl.omega import tempered
+from feal.methods.hybrid_edl.omega_search import OmegaSearch
+from feal.models import Network, feature_augmentation
 from feal.storage.records import CycleRecord
+from feal.storage.site_state import Mark
+from feal.training import auxiliary
+from feal.training.aggregation import Aggregation
+from feal.training.schedule import RoundConfig, Schedule
+from feal.training.stopping import EarlyStopping
+from feal.training.trainer import Trainer
 
 
 class Train(Request):
@@ -105,7 +100,9 @@ class FederatedTraining(Algorithm):
         def rounds_until(last: int) -> Iterator[Stage]:
             while record.rounds < last and not (self.stopping and self.stopping.exhausted(state)):
                 with federation.phase("train"):
-                    self._round(federation, state, inherited, schedule.round_config(record.cycle, record.rounds))
+                    self._round(
+                        federation, state, inherited, schedule.round_config(record.cycle, record.rounds)
+                    )
                     if self.stopping:
                         self.stopping.keep_best(federation, state, judges)
                 yield Stage(f"round {record.rounds} of {total}", record.rounds / total)
@@ -119,7 +116,7 @@ class FederatedTraining(Algorithm):
                 found = self.omega.search(federation, state.weights, judges, fitted, judging)
                 # Finishing learns the very labels for whose sake ω moved, so less of ω is needed after it.
                 support = judging.reshape(-1, len(found)).min(axis=0)  # Of a label, its rarer outcome.
-                record.omega = calibration.tempered(found, support).tolist() if total > rounds else found
+                record.omega = tempered(found, support).tolist() if total > rounds else found
             if total > rounds:
                 record.all_labels = True
                 state.weights = self._told(state.weights, record.fitted_counts())

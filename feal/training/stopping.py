@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from feal.methods.hybrid_edl.omega_search import on_validation
-from feal.training.state import State
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
 from feal.maths.arrays import Arrays, summed
+from feal.methods.algorithm import State
+from feal.methods.hybrid_edl.omega_search import on_validation
 from feal.models import ModelRunner
 
 

@@ -9,21 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feal.training.fast.adam import Adam
-from feal.training.augment import augment
-from feal.training.fast.dense import Dense
-from feal.training.examples import Examples
-from feal.training.objectives import Criterion
-from feal.training.objectives import Supervised
-from feal.training.objectives import heads_own
-from feal.training.orders import Order
-from feal.training.orders import batches
-from feal.training.schedule import RoundConfig
 from feal.annotation.labels import Labelled
 from feal.data import Samples
 from feal.maths.arrays import Array, Arrays
 from feal.models import ModelRunner, Network, runtime
-from feal.models.objective import Batch, Objective, Step
+from feal.models.network import Batch, Objective, Step
+from feal.training.adam import Adam
+from feal.training.augment import augment
+from feal.training.examples import Examples, Order, batches
+from feal.training.fast.dense import Dense
+from feal.training.objectives import Criterion, Supervised, head_loss
+from feal.training.schedule import RoundConfig
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +62,9 @@ class Trainer:
             for number, member in enumerate(network.members()):
                 for _ in range(round_config.epochs):
                     order = self.order(examples.strata, rng, number)
-                    step = self.step(examples, order, round_config.age, partial(_nth, sent, number), pool, rng)
+                    step = self.step(
+                        examples, order, round_config.age, partial(_nth, sent, number), pool, rng
+                    )
                     for batch in self._batches(examples, order):
                         self._differentiate(member, batch, step)
                         optimiser.step()
@@ -77,7 +75,7 @@ class Trainer:
 
     @cached_property
     def _differentiate(self) -> Callable[[Network, Batch, Step], None]:
-        if self.objective == Supervised(heads_own) and (dense := Dense.of(self.runner.shared)):
+        if self.objective == Supervised(head_loss) and (dense := Dense.of(self.runner.shared)):
             return dense
         return lambda *arguments: torch.autograd.backward(self.objective(*arguments))
 

@@ -7,8 +7,8 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss
 
-from feal.maths import ridge
 from feal.maths.arrays import summed
+from feal.methods.analytic import ridge
 from feal.models.heads import Analytic
 
 

@@ -6,9 +6,9 @@ from scipy.spatial.distance import mahalanobis
 from feal import InputError
 from feal.assembly.networks import build
 from feal.config import ModelConfig
+from feal.methods.hybrid_edl.posterior import Posterior, RadialFlows
 from feal.models import backbones
 from feal.models.frozen import Stages
-from feal.models.postnet import Posterior, RadialFlows
 from feal.schema import Schema
 from feal.targets import TARGETS
 

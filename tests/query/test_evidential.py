@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.special import digamma
 from sklearn.metrics.pairwise import cosine_similarity
 
+from feal.methods.feal.sampling import calibrated_uncertainty
 from feal.query import Pool, select
-from feal.query.strategies.evidential import calibrated_uncertainty
 
 
 def expected_entropy(alpha):

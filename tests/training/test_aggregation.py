@@ -6,17 +6,16 @@ from flwr.app import Array, ArrayRecord, Message, Metadata, MetricRecord, Record
 from flwr.serverapp import strategy as flower
 
 from feal import engines
-from feal.training.aggregation import RULES
-from feal.training.aggregation import Aggregation
-from feal.training.rounds import Train
-from feal.training.state import State
 from feal.config import Experiment, plugins
-from feal.server import coordinate
 from feal.engines.checks import ready_sites
 from feal.engines.local import InProcess
 from feal.errors import InputError
+from feal.methods.algorithm import State
 from feal.progress import silent
+from feal.server import coordinate
 from feal.storage.records import CycleRecord, RunFolder
+from feal.training.aggregation import RULES, Aggregation
+from feal.training.rounds import Train
 
 EXAMPLES = Path(__file__).parents[2] / "strategies"
 CLIPPED = f"{EXAMPLES / 'aggregation.py'}:clipped"

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 import feal
 from feal.cli.commands import app
 from feal.federation.messages import decode, encode
-from feal.maths import personal, ridge
 from feal.maths.arrays import summed
+from feal.methods.analytic import personal, ridge
 from feal.storage.site_state import SiteState
 
 SHARED_RIDGE, OWN_RIDGE = 3.0, 7.0

@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax, rel_entr, softmax
 
 from feal import Experiment, data
-from feal.training import augment
-from feal.training.fast.dense import Dense
-from feal.training.orders import balanced
-from feal.training.orders import batches
-from feal.training.schedule import RoundConfig
 from feal.annotation.labels import Labelled
 from feal.assembly import runner_for
 from feal.assembly.training import schedule_for, trainer_for
+from feal.methods.hybrid_edl.oversampling import balanced
 from feal.models import runtime
-from feal.models.objective import Batch
+from feal.models.network import Batch
 from feal.schema import agree
+from feal.training import augment
+from feal.training.examples import batches
+from feal.training.fast.dense import Dense
+from feal.training.schedule import RoundConfig
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -69,7 +69,9 @@ def test_batch_norm_trains_on_awkward_counts(tmp_path, count):
     trainer, site, weights = site_of(
         made_up.table(tmp_path), {"model.head": "postnet", "train.oversample": False}
     )
-    weights, _ = trainer.fit(weights, {}, first_labels(trainer, site, count), site.pool, round_config(), seed=0)
+    weights, _ = trainer.fit(
+        weights, {}, first_labels(trainer, site, count), site.pool, round_config(), seed=0
+    )
     assert all(np.isfinite(array).all() for array in weights.values())
     assert weights["head.projection.3.num_batches_tracked"] > 0
 
@@ -88,7 +90,9 @@ def test_rounds_with_saved_moments_equal_one_unbroken_adam(tmp_path):
     optimiser = torch.optim.Adam(network.parameters(), 3e-3, weight_decay=5e-4)
     moments = {}
     for round_ in range(3):
-        weights, moments = trainer.fit(weights, moments, labelled, site.pool, round_config(round_), seed=round_)
+        weights, moments = trainer.fit(
+            weights, moments, labelled, site.pool, round_config(round_), seed=round_
+        )
         inputs, labels = trainer.examples(labelled).batch(np.random.default_rng(round_).permutation(20))
         torch.nn.functional.cross_entropy(network(inputs), labels).backward()
         optimiser.step()

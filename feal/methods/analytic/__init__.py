@@ -1,1 +1,9 @@
-"""The analytic head: ridge regression from the sites' sums."""
+"""The analytic head: class-balanced ridge regression on frozen features, solved from the sites' sums.
+
+ridge.py       the regression, and its leave-one-out outputs, which choose λ and the temperature
+personal.py    the same with a personal part for each site
+head.py        from the solution to α
+sums.py        what the sites compute, and how the server solves it
+fitting.py     one cycle's fit
+views.py       the choice among `model.views` for a trained head
+"""

@@ -6,27 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feal.training.algorithm import Algorithm
-from feal.training.algorithm import Fitted
-from feal.training.algorithm import Previous
-from feal.training.algorithm import Stage
-from feal.methods.hybrid_edl.omega_search import OmegaSearch
-from feal.methods.hybrid_edl.omega_search import Outputs
-from feal.methods.analytic.sums import Design
-from feal.methods.analytic.sums import Problem
-from feal.methods.analytic.sums import RidgeSums
-from feal.methods.analytic.sums import Solved
-from feal.methods.analytic.sums import Summing
-from feal.methods.analytic.sums import Total
-from feal.training.state import State
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic
-from feal.maths import personal, ridge
 from feal.maths.arrays import Array, Arrays, part, prefixed
-from feal.models import Network
-from feal.models import per_label
-from feal.models import feature_augmentation
+from feal.methods.algorithm import Algorithm, Fitted, Previous, Stage, State
+from feal.methods.analytic import personal, ridge
+from feal.methods.analytic.sums import Design, Problem, RidgeSums, Solved, Summing, Total
+from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
+from feal.models import Network, feature_augmentation, heads
 from feal.schema import IGNORED
 
 
@@ -76,7 +64,7 @@ def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) ->
 
 
 @dataclass(frozen=True)
-class Analytic(Algorithm):
+class AnalyticFit(Algorithm):
     sums: RidgeSums
     balanced: bool
     omega: OmegaSearch | None
@@ -106,7 +94,9 @@ class Analytic(Algorithm):
 
         runner = self.sums.design.runner
         counts = runner.target.class_counts(site.labels(fitted.cycle).training.targets).sum(axis=0)
-        solved = self.sums.best_view(alone, fitted.cycle, counts, among=[feature_augmentation.chosen(fitted.weights)])
+        solved = self.sums.best_view(
+            alone, fitted.cycle, counts, among=[feature_augmentation.chosen(fitted.weights)]
+        )
         return runner.copy(self._weights(self._tempered(alone, solved)))
 
     def _tempered(self, total: Total, solved: list[tuple[Problem, Solved]]) -> list[Fit]:
@@ -120,7 +110,7 @@ class Analytic(Algorithm):
         untrained = self.sums.design.runner.build(False)
         weights = untrained.weights() | feature_augmentation.choice(untrained.backbone, fits[0].problem.view)
         for fit in fits:
-            prefix = per_label.prefix(fit.problem.label)
+            prefix = heads.prefix(fit.problem.label)
             weights |= fit.solved.spectrum.head(fit.solved.ridge, fit.temperature, fit.known, prefix)
         return weights
 
@@ -138,12 +128,12 @@ class _OwnHead(Statistic[Adopt]):
         for fit in _from_arrays(request.cycle, request.arrays):
             solution = fit.solved.weights(self.design.regression(site, fit.problem))
             weight = ridge.sharpened(solution, fit.solved.offsets, fit.temperature, fit.known)
-            own[f"{per_label.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
+            own[f"{heads.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
         site.state.save_own(request.cycle, own)
         return {}
 
 
-class PersonalAnalytic(Analytic):
+class PersonalAnalyticFit(AnalyticFit):
     """After the shared model, which serves outsiders, a second fit in which each site has its own part."""
 
     @property

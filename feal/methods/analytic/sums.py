@@ -14,11 +14,10 @@ from feal.errors import FealError
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Asked, Layout, SiteView, Statistic, floats
-from feal.maths import personal, ridge
 from feal.maths.arrays import Array, Arrays, part, prefixed
-from feal.maths.ridge import Regression, Spectrum
-from feal.models import ModelRunner
-from feal.models import feature_augmentation
+from feal.methods.analytic import personal, ridge
+from feal.methods.analytic.ridge import Regression, Spectrum
+from feal.models import ModelRunner, feature_augmentation
 from feal.schema import IGNORED
 from feal.targets.multilabel import by_outcome
 

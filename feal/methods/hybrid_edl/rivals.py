@@ -1,23 +1,48 @@
-"""The softmax networks that Hybrid-EDL is compared with."""
+"""The softmax baselines that Hybrid-EDL is compared with (Appendix D)."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from feal.errors import InputError
 from feal.maths.arrays import Array
+from feal.methods.hybrid_edl.oversampling import balanced
 from feal.metrics import novelty
-from feal.models import heads
-from feal.models.network import Network
+from feal.models.heads import LinearHead
+from feal.models.network import BaseHead, Network, Step
 
 ONE_SITE_ONLY = ("early-exit", "bagging", "mahalanobis")
 INFERENCE_DROPOUT = 0.2
 SHRINKAGE = 1e-3
+FOCAL_POWER = 2
+BAG_SIZE = 200
+
+
+def focal(head: BaseHead, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+    """Softmax-FL's loss: the mean of −(1 − p_y)^γ·ln p_y."""
+    surprise = functional.cross_entropy(logits, targets, reduction="none")
+    return ((1 - (-surprise).exp()) ** FOCAL_POWER * surprise).mean()
+
+
+@dataclass(frozen=True)
+class Bagged:
+    """Bagging gives each member a fixed balanced subset, of the smallest class's size or `BAG_SIZE`."""
+
+    seed: int
+
+    def __call__(self, strata: Array, rng: np.random.Generator, member: int) -> Array:
+        sizes = np.unique(strata, return_counts=True)[1]
+        cap = max(sizes.min(), BAG_SIZE) * len(sizes) / len(strata)
+        return rng.permutation(balanced(strata, np.random.default_rng([self.seed, member]), cap))
 
 
 class _Variant(Network):
+    """A network that takes over the parts of a plain one."""
+
     def __init__(self, plain: Network) -> None:
         super().__init__(plain.backbone, plain.head, plain.dropout.p, plain.target)
 
@@ -30,7 +55,7 @@ class Ensemble(Network):
     """Networks with their own weights and batches, whose probabilities are averaged."""
 
     def __init__(self, members: list[Network]) -> None:
-        super().__init__(nn.Identity(), heads.Softmax(1, 1), dropout=0, target=members[0].target)
+        super().__init__(nn.Identity(), LinearHead(1, 1), dropout=0, target=members[0].target)
         self._members = members
         self.registered = nn.ModuleList(members)
 
@@ -46,7 +71,7 @@ class Ensemble(Network):
 
 
 class MonteCarloDropout(_Variant):
-    """Averages over dropout masks. They are drawn once and saved, so that a prediction can be repeated."""
+    """MCDP averages over dropout masks. They are drawn once and saved, so that a prediction repeats."""
 
     masks: Tensor
 
@@ -62,7 +87,7 @@ class MonteCarloDropout(_Variant):
 
 
 class _Layered(_Variant):
-    """Reads the outputs of the backbone's last few blocks, each averaged over space or time."""
+    """A network that reads the backbone's last few blocks, each averaged over space or time."""
 
     def __init__(self, plain: Network, count: int, example: Tensor) -> None:
         super().__init__(plain)
@@ -91,7 +116,7 @@ class _Layered(_Variant):
 
 
 class EarlyExit(_Layered):
-    """A classifier after each of those blocks; they are trained together and averaged."""
+    """EarlyExit has a classifier after each of the last blocks. They are trained together and averaged."""
 
     def __init__(self, plain: Network, count: int, example: Tensor) -> None:
         super().__init__(plain, count, example)
@@ -138,7 +163,7 @@ class _Gaussians(nn.Module):
 
 
 class Mahalanobis(_Layered):
-    """Classifies as the plain network does, and scores unfamiliarity by distance in those blocks."""
+    """It classifies as the plain network does, and scores unfamiliarity by distance in the last blocks."""
 
     def __init__(self, plain: Network, count: int, example: Tensor) -> None:
         super().__init__(plain, count, example)

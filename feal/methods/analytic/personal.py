@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from feal.maths import ridge
 from feal.maths.arrays import Array, Arrays
+from feal.methods.analytic import ridge
 
 OWN_RIDGE = 10.0
 """μ, in units of the λ that leave-one-out chose for the plain fit. Under a weaker one, a site learns how

@@ -1,7 +1,7 @@
 """Adam, with moments that are plain arrays between rounds.
 
 torch's optimiser class imports its compiler, which takes seconds, and spends more on bookkeeping than a small
-network's update costs. This calls the same fused kernel.
+network's update costs. Its functional form runs the same fused kernel.
 """
 
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from feal.maths.arrays import Array, Arrays
 
@@ -17,6 +18,8 @@ USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": F
 
 
 class Adam:
+    """An optimiser that goes on from saved moments, or from none."""
+
     def __init__(self, parameters: Mapping[str, Tensor], moments: Arrays, rate: float, decay: float) -> None:
         self._settings: dict[str, Any] = USUAL | {"lr": rate, "weight_decay": decay}
         self._states = {
@@ -29,10 +32,9 @@ class Adam:
         moved = [
             (*state, gradient) for state in self._states.values() if (gradient := state[0].grad) is not None
         ]
-        parameters, means, squares, steps, gradients = zip(*moved, strict=True)
+        parameters, means, squares, steps, gradients = map(list, zip(*moved, strict=True))
         with torch.no_grad():
-            torch._foreach_add_(steps, 1)
-            torch._fused_adam_(parameters, gradients, means, squares, [], steps, **self._settings)
+            adam(parameters, gradients, means, squares, [], steps, fused=True, **self._settings)
         for parameter in parameters:
             parameter.grad = None
 
@@ -45,7 +47,7 @@ class Adam:
 
 
 def _moment(kind: str, parameter: Tensor, saved: Array | None) -> Tensor:
-    """In the parameter's memory layout, which the fused kernel takes for granted."""
+    """A moment has its parameter's memory layout, which the fused kernel takes for granted."""
     if saved is not None and parameter.is_cpu and (kind == "step" or parameter.is_contiguous()):
         return torch.from_numpy(saved.copy())
     blank = parameter.new_empty((), dtype=torch.float32) if kind == "step" else torch.empty_like(parameter)

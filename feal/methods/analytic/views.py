@@ -2,14 +2,9 @@
 
 from collections.abc import Iterator
 
-from feal.training.algorithm import Algorithm
-from feal.training.algorithm import AlgorithmWrapper
-from feal.training.algorithm import Previous
-from feal.training.algorithm import Stage
-from feal.methods.analytic.sums import RidgeSums
-from feal.methods.analytic.sums import Summing
-from feal.training.state import State
 from feal.federation.federation import Federation
+from feal.methods.algorithm import Algorithm, AlgorithmWrapper, Previous, Stage, State
+from feal.methods.analytic.sums import RidgeSums, Summing
 from feal.models import feature_augmentation
 
 

@@ -72,7 +72,7 @@ class Spectrum:
         return np.asarray((z @ (shrink[..., None] * self.cross) - leverage * y) / (1 - leverage))
 
     def head(self, ridge: float, temperature: float, known: Array, prefix: str = "head.") -> Arrays:
-        """The weights of `feal.models.heads.Analytic`. A class that is not `known` is never predicted."""
+        """The weights of `AnalyticHead`. A class that is not `known` is never predicted."""
         kept = min(KEPT_AXES, len(self.variances))
         explained = np.zeros((len(self.axes), KEPT_AXES))
         explained[:, :kept] = (self.axes * np.sqrt(self.variances / (self.variances + ridge)))[:, :kept]

@@ -7,13 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
-from feal.models.heads import Head
-from feal.models.objective import Step
-from feal.targets import losses
+from feal.methods.feal.head import Head
+from feal.methods.feal.loss import divergence_from_uniform, expected_cross_entropy
+from feal.models.network import Step
 
 HIDDEN = 64
 ABSENT = -1e4
 REGULARISER = 1e-5
+
+
+def posterior_loss(alpha: Tensor, labels: Tensor, weight: float) -> Tensor:
+    """Eq. (2), up to a constant: the mean of ψ(S) − ψ(α_y) − λ·H(Dir(α)), where `weight` is λ."""
+    return (expected_cross_entropy(alpha, labels) + weight * divergence_from_uniform(alpha)).mean()
 
 
 class RadialFlows(nn.Module):
@@ -44,8 +49,8 @@ class RadialFlows(nn.Module):
         return log_determinant - 0.5 * (image.square().sum(dim=-1) + z.shape[-1] * math.log(2 * math.pi))
 
 
-class Posterior(Head):
-    """Its logits are ln(N_c·q_c). The counts N are the federation's, and are saved with the weights."""
+class PosteriorHead(Head):
+    """The head of Appendix C. Its logits are ln(N_c·q_c), where the counts N are the federation's."""
 
     counts: Tensor
 
@@ -67,7 +72,7 @@ class Posterior(Head):
 
     def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
         weight = REGULARISER if step.regulariser is None else step.regulariser
-        return losses.posterior(self.alpha(logits.double()), targets, weight)
+        return posterior_loss(self.alpha(logits.double()), targets, weight)
 
     def set_class_counts(self, counts: Tensor) -> None:
         self.counts.copy_(counts)

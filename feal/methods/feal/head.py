@@ -1,0 +1,45 @@
+"""The heads that are trained by FEAL's loss."""
+
+from torch import Tensor
+
+from feal.methods.feal import loss
+from feal.models.heads import LinearHead
+from feal.models.network import BaseHead, Step
+
+
+class Head(BaseHead):
+    """A head is made as `Head(features, classes)`, and its `forward` turns features into logits."""
+
+    evidential = True
+
+    def alpha(self, logits: Tensor) -> Tensor:
+        """The Dirichlet's parameters, 1 + exp(logits)."""
+        return loss.EVIDENCE["exp"](logits) if self.evidential else super().alpha(logits)
+
+    def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+        """FEAL's loss; without evidence, cross-entropy or Dice."""
+        if not self.evidential:
+            return super().loss(logits, targets, step)
+        target, weight = step._target, penalty_weight(step)
+        if target.loss == "dice":
+            z = logits.contiguous()
+            return loss.segmentation(z, self.alpha(z), targets, step.round, weight, target.penalty_step)
+        z = logits.double()  # lnΓ and ψ of a large α cancel badly in float32.
+        return loss.classification(z, self.alpha(z), targets, step.shares, step.round, weight)
+
+
+class EvidentialHead(Head, LinearHead):
+    """A linear layer that gives logits, for samples or for pixels. `head.alpha(logits)` gives α."""
+
+    def __init__(self, features: int, classes: int, evidence: str = "exp") -> None:
+        loss.evidence_named(evidence)
+        super().__init__(features, classes)
+        self.evidence = evidence
+
+    def alpha(self, logits: Tensor) -> Tensor:
+        return loss.EVIDENCE[self.evidence](logits)
+
+
+def penalty_weight(step: Step) -> float:
+    """λ is `train.regulariser`, or else the paper's for the kind of target."""
+    return step._target.regulariser if step.regulariser is None else step.regulariser

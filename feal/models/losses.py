@@ -1,0 +1,20 @@
+"""The Dice loss, on which softmax and evidential heads both build. Classes are on axis 1."""
+
+import torch
+from torch import Tensor
+
+EPSILON = 1e-5
+
+
+def one_hot(targets: Tensor, like: Tensor) -> Tensor:
+    """A target that is no class, such as that of an ignored pixel, gives all zeros."""
+    classes = torch.arange(like.shape[1], device=like.device).view(-1, *[1] * (like.ndim - 2))
+    return (targets.unsqueeze(1) == classes).to(like.dtype)
+
+
+def dice(probabilities: Tensor, truth: Tensor, variance: Tensor | float = 0.0) -> Tensor:
+    """1 − Dice, averaged over all classes, with sums over the whole batch's pixels."""
+    pixels = 0, *range(2, truth.ndim)
+    common = (probabilities * truth).sum(dim=pixels)
+    size = ((probabilities.square() + variance) * truth.sum(dim=1, keepdim=True) + truth).sum(dim=pixels)
+    return 1 - ((2 * common + EPSILON) / (size + EPSILON)).mean()

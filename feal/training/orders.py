@@ -1,3 +1,4 @@
-from feal.methods.hybrid_edl.oversampling import ByRareLabel, balanced
-
-__all__ = ["ByRareLabel", "balanced"]
+# ruff: noqa
+from feal.methods.hybrid_edl.oversampling import *
+from feal.methods.hybrid_edl.rivals import Bagged
+from feal.training.examples import *

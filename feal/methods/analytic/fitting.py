@@ -154,3 +154,6 @@ class PersonalAnalyticFit(AnalyticFit):
         problem = shared.problem.model_copy(update=changes)
         solved, _ = self.sums.solve(total, problem, counts.sum(axis=0) * shared.problem.class_weights)
         return Fit(problem, solved, self.sums.temperature(total, problem, solved))
+
+
+Analytic, PersonalAnalytic = AnalyticFit, PersonalAnalyticFit

@@ -1,0 +1,2 @@
+# ruff: noqa
+from feal.methods.analytic.ridge import *

@@ -1,0 +1,2 @@
+# ruff: noqa
+from feal.models.heads import *

@@ -1,0 +1,2 @@
+# ruff: noqa
+from feal.methods.hybrid_edl.posterior import PosteriorHead as Posterior

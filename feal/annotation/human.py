@@ -19,6 +19,7 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Schema, name_key
 from feal.storage.folders import SiteFolder
+from feal.targets import target_for
 
 
 class HumanOracle(Oracle):
@@ -30,7 +31,7 @@ class HumanOracle(Oracle):
         super().__init__(data, schema, ledger)
         self._folder, self._suggest = folder, suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
-        self._masks = MaskStore(folder, schema) if schema.task == "segmentation" else None
+        self._masks = MaskStore(folder, schema) if target_for(schema).control == "brush" else None
         self._previews = PreviewStore(folder.path)
 
     def already_labelled(self) -> Array:

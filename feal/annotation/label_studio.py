@@ -19,7 +19,7 @@ from feal.data.limits import MAX_PIXELS
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.schema import Schema
-from feal.schema.coding import NONE
+from feal.targets import target_for
 
 CONTROL = "label"
 
@@ -48,18 +48,16 @@ def task(
 def configuration(schema: Schema, tag: str, skip: str) -> str:
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, tag, name="shown", value="$sample" if tag == "Text" else f"${tag.lower()}")
-    if schema.task == "classification":
+    target = target_for(schema)
+    if target.control != "brush":
         # The Skip button leaves no trace in some exports, so skipping is a choice too.
-        control, option, names = "Choices", "Choice", [*schema.classes, skip]
-    elif schema.task == "multilabel":
-        # A sample with no choice at all would leave no trace either.
-        control, option, names = "Choices", "Choice", [*schema.classes, NONE, skip]
+        control, option, names = "Choices", "Choice", [*target.options, skip]
     elif tag == "Image":
-        control, option, names = "BrushLabels", "Label", schema.classes[1:]
+        control, option, names = "BrushLabels", "Label", target.options
     else:
         control, option, names = "Choices", "Choice", [skip]
     options = ElementTree.SubElement(view, control, name=CONTROL, toName="shown")
-    if schema.task == "multilabel":
+    if target.control == "choices":
         options.set("choice", "multiple")
     for name in names:
         ElementTree.SubElement(options, option, value=name)
@@ -113,14 +111,15 @@ def submissions(path: Path, skip: str, schema: Schema) -> Iterator[Submission]:
             f"{path} is not a whole JSON export of Label Studio. "
             "Export it again, or move it out of the folder."
         ) from None
+    control = target_for(schema).control
     for number, item in enumerate(tasks, 1):
         where, ticket = f"{path}, task {number}", item.ticket or str(item.data.get("ticket") or "")
         for who, value in item.readings(skip):
             reader = who.get("email") or who.get("id") if isinstance(who, dict) else who
             said = Submission(path.name, where, ticket, reader="" if reader is None else str(reader))
-            if schema.task == "segmentation" and isinstance(value, list) and all(map(_is_drawing, value)):
+            if control == "brush" and isinstance(value, list) and all(map(_is_drawing, value)):
                 yield said._replace(drawing=partial(_mask, value, schema))
-            elif schema.task == "multilabel":
+            elif control == "choices":
                 yield from (
                     said._replace(text=text) for text in filter(None, ["|".join(_choices(value, path))])
                 )

@@ -9,7 +9,8 @@ from feal.annotation.ledger import AUDIT, Answer, Entry, Ledger
 from feal.data import SiteData
 from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Schema, coding_for
+from feal.schema import IGNORED, Schema
+from feal.targets import target_for
 
 
 class Suggestion(NamedTuple):
@@ -29,7 +30,7 @@ class Oracle:
 
     def __init__(self, data: SiteData, schema: Schema, ledger: Ledger) -> None:
         self._data, self._truth, self._schema, self._ledger = data, data.pool_truth, schema, ledger
-        self._coding = coding_for(schema)
+        self._coding = target_for(schema).coding
         self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
 
     def rows(self, entries: Sequence[Entry]) -> Array:

@@ -16,9 +16,10 @@ from feal.data.inputs import Features, Signals
 from feal.data.media import audio, images, intensity, volumes, whole
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Levels, Schema, coding_for
+from feal.schema import Levels, Schema
 from feal.storage import records, store
 from feal.storage.folders import SiteFolder
+from feal.targets import target_for
 
 LONGEST_SIDE, MOST_POINTS, MOST_FIELDS = 1600, 20_000, 2000
 MOST_VOXELS = 512 * 512 * 400
@@ -115,11 +116,11 @@ class PreviewStore:
             return _png(Image.fromarray(file.get_slice("slices")[index : index + 1][0]))
 
     def suggest(self, preview: Preview, guess: Array, schema: Schema) -> None:
-        if schema.task == "segmentation":
+        if target_for(schema).control == "brush":
             store.write_arrays(self._folder.suggested_mask(preview.ticket), {"mask": guess.astype(np.uint8)})
             preview.outline = True
         else:
-            preview.guess = coding_for(schema).text(guess)
+            preview.guess = target_for(schema).coding.text(guess)
 
     def outline(self, preview: Preview) -> Array:
         mask = store.read_arrays(self._folder.suggested_mask(preview.ticket))[0]["mask"]

@@ -17,6 +17,7 @@ from feal.errors import InputError
 from feal.schema import Schema
 from feal.storage import outputs, records, store
 from feal.storage.folders import SiteFolder
+from feal.targets import target_for
 
 PROBLEMS, MASKS = SiteFolder.problems.name, "masks"
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
@@ -206,20 +207,6 @@ def named_masks(folder: Path, tickets: Container[str]) -> list[Submission]:
 
 def _readme(schema: Schema, skip: str) -> str:
     export = "Export as JSON, JSON-MIN or CSV, and put the export in this folder."
-    if schema.task == "classification":
-        labels = "The classes are:\n" + "\n".join(f"    {name}" for name in schema.classes)
-    elif schema.task == "multilabel":
-        labels = (
-            "List all that a sample has, with | between them, or write `none`. Put ? after one that you\n"
-            "cannot tell. The labels are:\n"
-        ) + "\n".join(f"    {name}" for name in schema.classes)
-    else:
-        values = zip(schema.mask_values, schema.classes, strict=True)
-        labels = (
-            "The label is the path of the mask's file, from this folder. Or leave it empty, and save the\n"
-            "mask in a folder `masks` here, named after its ticket. The mask of a volume, or of one of its\n"
-            "slices, whose id ends in # and its number from 0, is a NIfTI file of the whole volume.\n"
-            "A mask's values are:\n"
-        ) + "\n".join(f"    {same[0]} for {name}" for same, name in values)
+    if (target := target_for(schema)).control == "brush":
         export = "Export as JSON, and put the export in this folder. Brush strokes and polygons are read."
-    return _README.format(labels=labels, export=export, skip=skip, problems=PROBLEMS)
+    return _README.format(labels=target.instructions, export=export, skip=skip, problems=PROBLEMS)

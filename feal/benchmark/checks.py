@@ -15,12 +15,12 @@ from feal.config.changes import differences, plugin_digests
 from feal.engines.checks import facts_of, ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
-from feal.report.metrics import Metric
 from feal.report.results import Run, require_control
 from feal.server import opening
 from feal.site import simulated_sites
 from feal.storage.folders import RunFolder
 from feal.storage.records import CEILING, RunRecord, SkippedCell, TrialRecord
+from feal.targets import score_kind
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Checks:
         self._seen: dict[str, Federated] = {}
         self._facts: dict[str, Facts] = {}
         self._earlier: dict[str, dict[str, str]] = {}
-        self._unchecked_metric = Metric.chosen(plan.metric) if plan.metric else None
+        self._unchecked_metric = score_kind(plan.metric) if plan.metric else None
         self._warned: set[str] = set()
         self._digests: dict[str, dict[str, str]] = {}
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from feal.benchmark.plan import Plan, Trial
-from feal.report.metrics import Metric
 from feal.report.results import Run
 from feal.storage import records, store
 from feal.storage.folders import BenchmarkFolder, RunFolder
 from feal.storage.records import BenchmarkRecord, SkippedCell, TrialRecord
+from feal.targets import score_kind
 
 
 def finished(out: Path) -> list[TrialRecord]:
@@ -74,5 +74,5 @@ def tables(
 
 
 def headline(folder: Path, metric: str | None) -> str:
-    run = Run.read(folder, Metric.chosen(metric) if metric else None)
+    run = Run.read(folder, score_kind(metric) if metric else None)
     return f"no {run.metric.title}" if run.final is None else f"pooled {run.metric.title} {run.final:.3f}"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from feal.config.section import Section
-from feal.schema import name_key
+from feal.schema import TaskName, name_key
 
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
@@ -53,7 +53,7 @@ class DataConfig(Section):
     mask: str = "auto"
     """A manifest's column of masks; or, without a table, a part of the path that only the masks have; or
     `none`."""
-    task: Literal["auto", "classification", "multilabel", "segmentation"] = "auto"
+    task: Literal["auto", TaskName] = "auto"
     """`auto` is `segmentation` where the data has masks, `multilabel` where its labels are as `a|b` or a
     matrix of 0 and 1, and otherwise `classification`."""
     blank: Literal["auto", "unknown", "absent"] = "auto"
@@ -61,7 +61,7 @@ class DataConfig(Section):
     blanks but no 0."""
     infer: bool = True
     """Work out what the data only implies: patients from paths and repeated ids, -1 as no label, lists in
-    text as several labels, and what a second table or an annotation file adds. Off in runs begun by 0.2."""
+    text as several labels, and what a second table or an annotation file adds."""
     unit: Literal["slice", "volume"] = "slice"
     """What is queried, paid for and predicted where the files are scans. 3-D arrays are always volumes."""
     classes: list[str | int] | None = None
@@ -96,7 +96,7 @@ class DataConfig(Section):
     """The values that are black and white in volumes and in images of more than 8 bits, as in `[-160, 240]`.
     Unset: one scale is found from the pools' images, each volume has its own, and CT in DICOM has ±1000."""
     intensity_from: Literal["pools", "all"] = "pools"
-    """The images from which that scale is found. `all`, as in runs begun by 0.2, includes the test images."""
+    """The images from which that scale is found. `all` includes the test images."""
     empty_slices: bool = True
     """Keep the slices of a volume whose mask is all background."""
     sample_rate: Annotated[int, Field(ge=1000, le=96_000)] = 4000
@@ -122,8 +122,8 @@ class DataConfig(Section):
     """Thin the training pool until its largest class is this many times its smallest, or list the share to
     keep of each class. Unset: `digits` keeps from all to a tenth of each class, and other data is whole."""
     thinning: Literal["ratio", "shares"] = "ratio"
-    """With `shares`, as in runs begun by 0.2, `imbalance = 10` keeps from all to a tenth of each class,
-    whatever ratio that leaves."""
+    """With `shares`, `imbalance = 10` keeps from all to a tenth of each class, whatever ratio
+    that leaves."""
     duplicates: Literal["auto", "together", "apart"] = "auto"
     """Whether identical samples stay on one side of every split, and count as one patient. `auto` keeps
     copies together, but not rows that are alike by chance, nor a blank image that many patients have."""

@@ -12,7 +12,7 @@ from feal.annotation.previews import MOST_VOXELS, Preview
 from feal.annotation.status import AnnotationStatus
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import coding_for
+from feal.targets import target_for
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
@@ -77,7 +77,10 @@ class QueueView:
             )
         schema = status.schema
         return Overview(
-            classes=schema.classes, masks=self._draws, several=schema.task == "multilabel", items=items
+            classes=schema.classes,
+            masks=self._draws,
+            several=target_for(schema).control == "choices",
+            items=items,
         )
 
     def preview(self, ticket: str) -> Preview:
@@ -90,7 +93,7 @@ class QueueView:
         return self._answers.mask(answer) if answer and answer.has_mask else None
 
     def answer(self, ticket: str, posted: PostedAnswer) -> None:
-        preview, coding = self.preview(ticket), coding_for(self._status.schema)
+        preview, coding = self.preview(ticket), target_for(self._status.schema).coding
         if posted.label is not None and (
             self._draws or coding.text(coding.target(posted.label)) != posted.label
         ):
@@ -102,7 +105,7 @@ class QueueView:
 
     @property
     def _draws(self) -> bool:
-        return self._status.schema.task == "segmentation"
+        return target_for(self._status.schema).control == "brush"
 
     def _mask(self, preview: Preview, runs: list[tuple[int, int]]) -> Array:
         indices, lengths = np.array(runs, np.int64).reshape(-1, 2).T

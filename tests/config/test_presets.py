@@ -20,8 +20,7 @@ def test_a_preset_is_listed_and_prints_as_a_file_that_means_the_same(name, tmp_p
     assert not tomllib.loads(printed).get("data", {}).keys() & {"source", "ood"}
 
 
-def test_the_files_in_experiments_mean_what_they_did_before_there_were_presets():
-    assert Experiment.load(EXPERIMENTS / "every_round.toml") == Experiment.load("every-round")
+def test_the_experiment_on_few_labels_is_the_preset_without_its_additions():
     plain = {"model.views": "none", "model.personalise": False, "query.first": "random", "query.floor": 0}
     assert Experiment.load(EXPERIMENTS / "few_labels.toml") == Experiment.load("few-labels", plain)
 

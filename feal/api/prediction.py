@@ -18,10 +18,9 @@ from feal.api import site_models
 from feal.assembly import runner_for
 from feal.config import Experiment
 from feal.config.parsing import LOCAL_WEIGHTS
-from feal.data import NewInput, Samples, cache, reading
+from feal.data import NewInput, Samples, as_array, cache
 from feal.data.inputs import blocks
-from feal.data.memory import new_samples
-from feal.errors import InputError
+from feal.errors import InputError, listed
 from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
@@ -95,9 +94,9 @@ class Model:
                 progress(Event(text="Predicting", done=rows[-1] + 1, total=len(samples)))
         for chosen, fault in ((empty, "no value that the model can use"), (wild, _WILD)):
             if chosen.any():
-                listed = reading.listed([f"'{name}'" for name in samples.names[chosen]])
+                names = listed([f"'{name}'" for name in samples.names[chosen]])
                 share = f"{chosen.sum()} of {len(samples)} samples"
-                warn(f"The model abstains on {share}, which hold {fault}: {listed}.")
+                warn(f"The model abstains on {share}, which hold {fault}: {names}.")
 
     def _outputs(self, samples: Samples, rows: Array) -> tuple[Array, Array]:
         """α and features. Every batch is filled up, as kernels round differently at different sizes."""
@@ -211,4 +210,4 @@ def _readable(inputs: Inputs, schema: Schema) -> NewInput:
         return Path(inputs).expanduser().absolute()
     if isinstance(inputs, pd.Series):
         return inputs.to_frame().T if inputs.index.inferred_type == "string" else inputs.to_numpy()
-    return inputs if isinstance(inputs, pd.DataFrame) else new_samples.as_array(inputs, schema)
+    return inputs if isinstance(inputs, pd.DataFrame) else as_array(inputs, schema)

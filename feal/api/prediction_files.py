@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from feal.api.prediction import Model
-from feal.data.media import answers
+from feal.data import Samples
 from feal.errors import InputError
 from feal.progress import Event, Progress
 from feal.storage import outputs, store
@@ -26,11 +26,11 @@ def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
         progress(Event(text=f"Warning: {note}"))
 
     with model._samples(source, progress, warn) as samples:
-        originals = dict(zip(samples.ids, samples.paths, strict=True)) if samples.volumes is None else {}
+        places = {sample: place for place, sample in enumerate(samples.ids)}
         frames = list[pd.DataFrame]()
         for frame in model._frames(samples, progress, warn):
             if model._runner.target.per_pixel:
-                masks = list(_mask_files(frame, originals, model._record.agreed.mask_values, out))
+                masks = list(_mask_files(frame, samples, places, model._record.agreed.mask_values, out))
                 output.require((out.parent / name for name, _ in masks), REMEDY)
                 files |= {out.parent / name: content for name, content in masks}
                 frame["mask"] = [name for name, _ in masks]
@@ -74,10 +74,10 @@ def _earlier_files(out: Path) -> set[Path]:
 
 
 def _mask_files(
-    frame: pd.DataFrame, originals: Mapping[str, str | None], values: list[list[str]], out: Path
+    frame: pd.DataFrame, samples: Samples, places: Mapping[str, int], values: list[list[str]], out: Path
 ) -> Iterator[tuple[str, bytes]]:
     """The path from the table's folder, and the content, of each mask of a batch."""
     for sample, mask in zip(frame["id"], frame["mask"], strict=True):
-        content, suffix = answers.as_file(mask, values, originals.get(sample))
+        content, suffix = samples.native(places[sample]).mask_file(mask, values)
         stem = sample.removesuffix(".nii.gz")
-        yield f"{out.stem}_masks/{store.folder_name(sample if stem in originals else stem)}{suffix}", content
+        yield f"{out.stem}_masks/{store.folder_name(sample if stem in places else stem)}{suffix}", content

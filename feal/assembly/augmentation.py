@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 
-from feal.training import augment
 from feal.assembly.networks import backbone_name
 from feal.config import Experiment
-from feal.data.reading import KINDS
 from feal.errors import InputError
 from feal.targets import Target
 
-USUAL = {"image": ("warp", "colour"), "volume": ("warp", "colour"), "signal": ("noise",), "audio": ("roll",)}
-
 
 def augmentations(experiment: Experiment, target: Target) -> Sequence[str]:
-    chosen, modality = experiment.train.augment, target.schema.modality
+    chosen, geometry = experiment.train.augment, target.schema.geometry
     if isinstance(chosen, list):
         _require_suited(chosen, target)
         return chosen
@@ -22,29 +18,26 @@ def augmentations(experiment: Experiment, target: Target) -> Sequence[str]:
     if chosen == "auto":
         # A tilt, a size, a shade, the noise or the order in time may each be the class. A mask moves along.
         return ("warp",) if target.per_pixel else ()
-    coloured = modality == "image" and target.schema.shape[0] == 3
-    return ("flip",) * (chosen == "flips" and coloured) + USUAL[modality]
+    return ("flip",) * (chosen == "flips" and geometry.is_colour) + geometry.usual_augmentations
 
 
 def without_usual(experiment: Experiment, target: Target) -> str | None:
     """Why only a list of kinds can augment this data, if that is so."""
     if target.schema.encoded:
         return "a frozen backbone's features are computed once"
-    if target.schema.modality == "table":
+    if not target.schema.geometry.usual_augmentations:
         return "a table has no usual augmentation"
-    if target.schema.modality in ("image", "volume") and backbone_name(experiment.model, target) == "mlp":
+    if target.schema.geometry.has_pixels and backbone_name(experiment.model, target) == "mlp":
         return "images have no usual augmentation under the mlp backbone"
     return None
 
 
 def _require_suited(kinds: Sequence[str], target: Target) -> None:
-    schema = target.schema
-    suited = augment.suiting(schema.modality)
+    suited, samples = target.schema.geometry.augmentations, target.schema.sample_geometry
     for kind in (kind for kind in kinds if kind not in suited):
-        modality = (schema.encoded or schema).modality
         cause = (
-            f"frozen features, which are computed once from the {KINDS[modality]}. Set model.frozen = false"
-            if kind in augment.suiting(modality)
-            else f"{modality} data. Choose from {', '.join(suited)}"
+            f"frozen features, which are computed once from the {samples.plural}. Set model.frozen = false"
+            if kind in samples.augmentations
+            else f"{samples.modality} data. Choose from {', '.join(suited)}"
         )
         raise InputError(f"train.augment '{kind}' does not apply to {cause}.")

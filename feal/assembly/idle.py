@@ -21,6 +21,7 @@ from feal.errors import InputError
 from feal.models import backbones
 from feal.query.options import settle
 from feal.schema import Schema
+from feal.schema.geometry import Geometry, Row, Spectrogram
 from feal.targets import TARGETS, Target, target_for
 
 
@@ -64,10 +65,10 @@ class _Run:
         return (self._facts.schema or self.dataset).task
 
     @property
-    def modality(self) -> str:
+    def geometry(self) -> Geometry:
         """Of the data itself, before any frozen backbone."""
         schema = self._facts.schema
-        return (schema.encoded or schema).modality if schema else self.dataset.modality
+        return schema.sample_geometry if schema else self.dataset.geometry
 
     @property
     def segments(self) -> bool:
@@ -75,7 +76,7 @@ class _Run:
 
     @property
     def has_columns(self) -> bool:
-        if self.modality != "table":
+        if not isinstance(self.geometry, Row):
             return False
         return isinstance(inputs := self.dataset.inputs, Features) and bool(inputs.headers)
 
@@ -106,8 +107,7 @@ class Rule(NamedTuple):
             yield f"{table}.{word.rpartition('.')[2]}"
 
 
-_PICTURES = ("image", "volume")
-_THE_DATA = "this is {run.modality} data"
+_THE_DATA = "this is {run.geometry.modality} data"
 _OMEGA = "calibration.finish rule min_labels min_gain sampling"
 _SCORELESS = ("random", "coreset", "typiclust")
 
@@ -133,8 +133,8 @@ RULES = (
 
     # The backbone
     Rule("model.backbone width pretrained stages",
-         lambda r: r.model.frozen and r.modality in ("table", "signal"),
-         "under model.frozen, {run.modality} data goes to the head as it is"),
+         lambda r: r.model.frozen and not r.geometry.is_picture,
+         "under model.frozen, {run.geometry.modality} data goes to the head as it is"),
     Rule("model.pretrained stages", lambda r: not backbones.is_published(r.model.backbone),
          "the backbone is no DINOv2, torchvision or timm model"),
     Rule("model.stages", lambda r: not r.model.frozen, "model.frozen is off"),
@@ -145,16 +145,16 @@ RULES = (
     Rule("model.width",
          lambda r: (r.model.frozen or backbones.is_published(r.model.backbone)) and not r.segments,
          "the model has neither a built-in backbone nor a decoder"),
-    Rule("model.views", lambda r: r.modality != "image", "views are of 2-D images, and " + _THE_DATA),
-    Rule("model.patch", lambda r: not (r.segments and r.modality == "volume"),
+    Rule("model.views", lambda r: not r.geometry.is_flat, "views are of 2-D images, and " + _THE_DATA),
+    Rule("model.patch", lambda r: not (r.segments and r.geometry.is_large),
          "patches are for segmenting whole volumes"),
 
     # Training
     Rule("train.epoch_cap", lambda r: not r.train.oversample, "train.oversample is off"),
     Rule("train.patience", lambda r: r.train.stop_on == "none", "there is no train.stop_on"),
-    Rule("train.volume_batch_size", lambda r: r.target.schema.modality != "volume",
+    Rule("train.volume_batch_size", lambda r: not r.target.schema.geometry.is_large,
          "no network is trained on whole volumes"),
-    Rule("train.batch_size", lambda r: r.train.volume_batch_size and r.target.schema.modality == "volume",
+    Rule("train.batch_size", lambda r: r.train.volume_batch_size and r.target.schema.geometry.is_large,
          "train.volume_batch_size takes its place"),
     Rule("train.augment",
          lambda r: r.train.augment in (True, "flips") and without_usual(r.experiment, r.target),
@@ -201,19 +201,19 @@ RULES = (
     Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
 
     # Reading the data
-    Rule("data.image_size bit_depth intensity intensity_from", lambda r: r.modality not in _PICTURES,
+    Rule("data.image_size bit_depth intensity intensity_from", lambda r: not r.geometry.has_pixels,
          _THE_DATA),
-    Rule("data.image_size", lambda r: r.data.volume_size and r.modality == "volume",
+    Rule("data.image_size", lambda r: r.data.volume_size and r.geometry.is_large,
          "data.volume_size takes its place"),
     Rule("data.bit_depth intensity_from", lambda r: r.data.intensity, "data.intensity takes its place"),
     Rule("data.bit_depth intensity intensity_from", lambda r: r.dataset.has_only_bytes,
          "images of 8 bits are taken as they are"),
-    Rule("data.volume_size", lambda r: r.modality != "volume",
+    Rule("data.volume_size", lambda r: not r.geometry.is_large,
          'only whole volumes have it. To read scans whole, set data.unit = "volume"'),
-    Rule("data.sample_rate clip_seconds mels", lambda r: r.modality != "audio", _THE_DATA),
-    Rule("data.modality", lambda r: r.modality != r.data.modality and r.modality != "volume",
+    Rule("data.sample_rate clip_seconds mels", lambda r: not isinstance(r.geometry, Spectrogram), _THE_DATA),
+    Rule("data.modality", lambda r: r.geometry.modality != r.data.modality and not r.geometry.is_large,
          "it tells arrays apart, and " + _THE_DATA),
-    Rule("data.missing", lambda r: r.modality not in ("table", "signal"), _THE_DATA),
+    Rule("data.missing", lambda r: r.geometry.is_picture, _THE_DATA),
     Rule("data.categorical decimal", lambda r: not r.has_columns, "the inputs are not a table's columns"),
     Rule("data.features", lambda r: not is_reference(r.data.source) and not r.has_columns,
          "the inputs are not a table's columns"),

@@ -8,20 +8,13 @@ from torch import nn
 from feal.assembly import plugin_checks
 from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
-from feal.models import ModelRunner
-from feal.models import backbones
-from feal.models import baselines
-from feal.models import encoders
-from feal.models import frozen_maps
-from feal.models import heads
-from feal.models import feature_augmentation
+from feal.models import ModelRunner, backbones, baselines, encoders, feature_augmentation, frozen_maps, heads
 from feal.models.network import Network, run_backbone
 from feal.models.per_label import PerLabel
 from feal.models.postnet import Posterior
 from feal.models.segmenter import EncoderDecoder, Segmenter
 from feal.schema import Schema
-from feal.targets import Target
-from feal.targets import target_for
+from feal.targets import Target, target_for
 
 MAX_ANALYTIC_FEATURES = 8192
 NO_ENCODER = (
@@ -71,7 +64,7 @@ def _single(config: ModelConfig, target: Target, pretrained: bool) -> Network:
 
 def _segmenter(config: ModelConfig, target: Target, pretrained: bool, cached: bool) -> Network:
     name, schema = config.backbone, target.schema
-    if schema.modality == "volume":
+    if not schema.geometry.is_flat:
         raise InputError(NO_ENCODER)
     encoder: nn.Module
     if not config.frozen:

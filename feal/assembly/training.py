@@ -4,26 +4,24 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from feal.assembly.augmentation import augmentations
+from feal.config import Experiment, plugins
+from feal.config.sections import TrainConfig
 from feal.methods.analytic import fitting
-from feal.methods.hybrid_edl import omega_search
-from feal.training.algorithm import Algorithm
-from feal.training import objectives
-from feal.training import orders
-from feal.training.aggregation import Aggregation
 from feal.methods.analytic.choosing_views import ChoosingViews
+from feal.methods.analytic.sums import Design, RidgeSums
+from feal.methods.hybrid_edl import omega_search
+from feal.models import ModelRunner, backbones
+from feal.models.objective import Objective
+from feal.targets import Target
+from feal.training import objectives, orders
+from feal.training.aggregation import Aggregation
+from feal.training.algorithm import Algorithm
 from feal.training.personalising import Personalising
 from feal.training.rounds import FederatedTraining
 from feal.training.schedule import Schedule
 from feal.training.stopping import EarlyStopping
 from feal.training.trainer import Trainer
-from feal.methods.analytic.sums import Design
-from feal.methods.analytic.sums import RidgeSums
-from feal.assembly.augmentation import augmentations
-from feal.config import Experiment, plugins
-from feal.config.sections import TrainConfig
-from feal.models import ModelRunner, backbones
-from feal.models.objective import Objective
-from feal.targets import Target
 
 RATE, FINE_TUNING_RATE = 3e-3, 5e-4
 VOXELS_PER_STEP = 1 << 19
@@ -33,7 +31,9 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     model, train, calibration = experiment.model, experiment.train, experiment.calibration
     sums = RidgeSums(Design(runner, levelled=train.oversample))
 
-    def search(unseen: Callable[..., omega_search.Outputs], fewest: int = 1) -> omega_search.OmegaSearch | None:
+    def search(
+        unseen: Callable[..., omega_search.Outputs], fewest: int = 1
+    ) -> omega_search.OmegaSearch | None:
         if not calibration.enabled:
             return None
         return omega_search.OmegaSearch(
@@ -96,7 +96,7 @@ def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
 
 
 def _batch_size(train: TrainConfig, target: Target) -> int:
-    if target.schema.modality != "volume":
+    if not target.schema.geometry.is_large:
         return train.batch_size
     fitting = VOXELS_PER_STEP // math.prod(target.input_shape[1:])
     return train.volume_batch_size or min(max(fitting, 2), train.batch_size)

@@ -130,7 +130,7 @@ class Evaluation(Statistic[Evaluate]):
             (audit.samples, audit.targets.__getitem__),
         ]
         for samples, targets_of in sets:
-            ends_case = _ends_of_cases(samples)
+            ends_case = samples.ends_scan
             for rows, alpha, features in runner.outputs(network, samples):
                 targets, spacings = targets_of(rows), samples.spacings(rows, runner.schema)
                 for variant, omega in request.variants().items():
@@ -261,13 +261,6 @@ def _leaked(site: SiteView, cycle: int) -> Array:
     taught = np.append(labels.everything.samples.groups, data.pool.groups[data.shared])
     in_test = np.isin(np.arange(len(data.test)), data.leaked)
     return np.append(in_test, np.isin(labels.audit.samples.groups, taught))
-
-
-def _ends_of_cases(samples: Samples) -> Array:
-    """A volume's slices come one after another."""
-    if samples.volumes is None:
-        return np.ones(len(samples), bool)
-    return np.append(samples.volumes[1:] != samples.volumes[:-1], True)
 
 
 def _absent_classes(record: CycleRecord, classes: list[str]) -> list[str]:

@@ -28,7 +28,7 @@ _DIRECTIONS = {"max:": 1, "min:": -1}
 
 def target_for(schema: Schema, patch: Sequence[int] | None = None) -> Target:
     """Make the target of a federation's data. `patch` is the part of a volume that one step trains on."""
-    if (schema.task, schema.modality) == ("segmentation", "volume"):
+    if schema.task == "segmentation" and schema.geometry.is_large:
         return VolumeSegmentation(schema, patch or schema.shape[1:])
     return TARGETS[schema.task](schema)
 

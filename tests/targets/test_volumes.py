@@ -15,7 +15,7 @@ from feal import data, query
 from feal.api import prediction_files
 from feal.assembly import runner_for
 from feal.config import DataConfig
-from feal.data.media import answers, volumes
+from feal.data.media import native, volumes
 from feal.metrics.segmentation import hd95
 from feal.models.frozen import Encoder
 from feal.progress import silent
@@ -80,7 +80,9 @@ def test_a_mask_goes_back_onto_its_scans_own_grid_and_its_size_is_in_millimetres
     scan.header["descrip"] = b"Jane"
     nibabel.save(scan, path := str(tmp_path / "scan.nii.gz"))
     upright = volumes.read_mask(path, path).places
-    (tmp_path / "mask.nii.gz").write_bytes(answers.as_file(upright, [["0"], ["1"], ["300"]], path)[0])
+    (tmp_path / "mask.nii.gz").write_bytes(
+        native.NativeVolume(path).mask_file(upright, [["0"], ["1"], ["300"]])[0]
+    )
     written = nibabel.load(tmp_path / "mask.nii.gz")
     np.testing.assert_array_equal(written.dataobj, np.array([0, 1, 300])[mask])
     np.testing.assert_allclose(written.affine, affine)

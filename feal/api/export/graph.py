@@ -6,13 +6,11 @@ from torch import Tensor, nn
 
 from feal.data.embedding import VIEWS, views_of
 from feal.maths import calibration
-from feal.models import ModelRunner
-from feal.models import Network
-from feal.models import feature_augmentation
-from feal.models import weights
+from feal.models import ModelRunner, Network, feature_augmentation, weights
 from feal.models.frozen import Encoder
 from feal.models.heads import Head
 from feal.schema import Schema
+from feal.schema.geometry import Row
 from feal.storage.records import ModelRecord
 
 
@@ -30,14 +28,14 @@ class Standalone(nn.Module):
         self.register_buffer(
             "omega", torch.from_numpy(calibration.apply(ones, self.target.factors(omega), False)).float()
         )
-        given = schema.encoded or schema
-        self.input_shape = (len(schema.columns),) if given.modality == "table" else given.shape
+        given = schema.sample_geometry
+        self.input_shape = (len(schema.columns),) if isinstance(given, Row) else given.shape
         self.before = nn.Sequential()
         if schema.columns and schema.encoded:
             self.before.append(_Frozen(record, feature_augmentation.chosen(network.weights())))
         if schema.columns:
             self.before.append(_Columns(schema))
-        elif schema.modality not in ("image", "volume"):
+        elif not schema.geometry.has_pixels:
             self.before.append(_Channels(schema))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from feal.data.media.dicom import CT_WINDOW
 from feal.schema import USUAL_LEVELS
+from feal.schema.geometry import Row
 from feal.storage.records import ModelRecord
 
 _FORMS = {
@@ -33,13 +34,13 @@ a single image its header's window or look-up table, or else its range. MONOCHRO
 
 def describe(record: ModelRecord) -> dict[str, Any]:
     schema, data = record.agreed, record.experiment.data
-    given = schema.encoded or schema
+    given = schema.sample_geometry
     about: dict[str, Any] = {
         "input": _FORMS[given.modality],
-        "shape": [len(schema.columns)] if given.modality == "table" else list(given.shape),
+        "shape": [len(schema.columns)] if isinstance(given, Row) else list(given.shape),
         "classes": schema.classes,
     }
-    if given.modality in ("image", "volume"):
+    if given.has_pixels:
         found = None if schema.intensity in USUAL_LEVELS else schema.intensity
         about["black_and_white"] = {
             "uint16": data.intensity or found or (0, 2**data.bit_depth - 1),
@@ -51,14 +52,14 @@ def describe(record: ModelRecord) -> dict[str, Any]:
         about["sound"] = schema.sound.model_dump()
     else:
         about["missing"] = data.missing
-    if given.modality == "table":
+    if isinstance(given, Row):
         about["columns"] = [{"name": c.title, "categories": c.categories} for c in schema.columns]
     return about | ({"mask_values": schema.mask_values} if schema.mask_values else {})
 
 
 def programs(record: ModelRecord) -> dict[str, str]:
     """Each recipe that suits the model, by an example of its call. Grey images may be a scan's slices."""
-    given = record.agreed.encoded or record.agreed
-    names = [_RECIPES[given.modality], *["nifti"] * (given.modality == "image" and given.shape[0] != 3)]
+    given = record.agreed.sample_geometry
+    names = [_RECIPES[given.modality], *["nifti"] * (given.is_flat and not given.is_colour)]
     folder = resources.files("feal.api.export.recipes")
     return {f"from_{n}(about, {_EXAMPLES[n]})": (folder / f"{n}.py").read_text("utf-8") for n in names}

@@ -36,13 +36,13 @@ def create(name: str, width: int | None, target: Target, pretrained: bool) -> nn
     """The backbone behind its input scaling. `pretrained=False` never downloads anything."""
     schema, shape = target.schema, target.input_shape
     if not plugins.is_plugin(name) and name != "mlp" and len(shape) not in _AXES.get(name, (3,)):
-        or_frozen = ", or set model.frozen = true" * (schema.modality == "volume" and is_published(name))
+        or_frozen = ", or set model.frozen = true" * (schema.geometry.is_large and is_published(name))
         raise InputError(
             f"model.backbone '{name}' cannot take {schema.modality} data. Use \"auto\"{or_frozen}."
         )
     if is_published(name):
         body, mean, std = published(name, pretrained, shape[1:], schema.preprocessing)
-        if schema.modality == "audio":
+        if not schema.geometry.has_pixels:
             mean, std = [0.0] * 3, [1.0] * 3
         return nn.Sequential(layers.Standardise(mean, std), body)
     if plugins.is_plugin(name):
@@ -51,7 +51,7 @@ def create(name: str, width: int | None, target: Target, pretrained: bool) -> nn
         body = BUILT_IN[name](shape, width) if width else BUILT_IN[name](shape)
     if shape != schema.shape:
         body = Windows(body, shape[1:])
-    if schema.modality in ("image", "volume"):
+    if schema.geometry.has_pixels:
         return nn.Sequential(layers.Standardise(list(schema.mean), list(schema.std)), body)
     return nn.Sequential(nn.Identity(), body)
 

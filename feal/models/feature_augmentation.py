@@ -7,14 +7,15 @@ from torch import Tensor, nn
 from feal.config import ModelConfig
 from feal.maths.arrays import Arrays
 from feal.schema import Encoded
+from feal.schema.geometry import GEOMETRIES, Modality
 
 CANDIDATES = ("none", "mirror", "all")
 """What `auto` chooses from. A sample then holds the features of each, side by side."""
 _CHOICE = "backbone.chosen_views"
 
 
-def settings(config: ModelConfig, modality: str) -> tuple[str, ...]:
-    if modality != "image":
+def settings(config: ModelConfig, modality: Modality) -> tuple[str, ...]:
+    if not GEOMETRIES[modality].is_flat:
         return ("none",)
     return CANDIDATES if config.views == "auto" else (config.views,)
 

@@ -97,7 +97,7 @@ class ModelRunner:
     def block_size(self) -> int:
         """How many samples go through the network at once, without gradients."""
         fitting = VALUES_PER_BATCH[self.device.type] // math.prod(self.schema.shape)
-        return min(max(fitting, 1 if self.schema.modality == "volume" else 2), MAX_BATCH)
+        return min(max(fitting, 1 if self.schema.geometry.is_large else 2), MAX_BATCH)
 
     def blocks(self, count: int) -> Iterator[Array]:
         size = self.block_size

@@ -3,17 +3,17 @@
 from operator import attrgetter
 
 from feal import query
-from feal.training.aggregation import Aggregation
 from feal.assembly import plugin_checks
 from feal.assembly.idle import Facts, refuse_idle
 from feal.assembly.method import Method, assemble
 from feal.assembly.networks import head_for
 from feal.config import Experiment, plugins
 from feal.errors import InputError
+from feal.methods.hybrid_edl.rivals import ONE_SITE_ONLY
 from feal.models import runtime
-from feal.models.baselines import ONE_SITE_ONLY
 from feal.schema import Schema
 from feal.targets import TARGETS
+from feal.training.aggregation import Aggregation
 
 
 def check_experiment(experiment: Experiment, task: str | None = None) -> None:

@@ -5,17 +5,17 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from feal import query
-from feal.training.algorithm import Algorithm
-from feal.evaluation.scoring import Evaluation
-from feal.training.strategy_sums import StrategySums
 from feal.assembly import plugin_checks
 from feal.assembly.networks import runner_for
 from feal.assembly.training import algorithm_for
 from feal.config import Experiment, plugins
+from feal.evaluation.scoring import Evaluation
 from feal.federation.messages import Message
 from feal.federation.statistic import Statistic
+from feal.methods.algorithm import Algorithm
 from feal.models import ModelRunner
 from feal.schema import Schema
+from feal.training.strategy_sums import StrategySums
 
 
 @dataclass(frozen=True)

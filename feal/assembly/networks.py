@@ -8,13 +8,17 @@ from torch import nn
 from feal.assembly import plugin_checks
 from feal.config import Experiment, ModelConfig, plugins
 from feal.errors import InputError
-from feal.models import ModelRunner, backbones, baselines, encoders, feature_augmentation, frozen_maps, heads
-from feal.models.network import Network, run_backbone
-from feal.models.per_label import PerLabel
-from feal.models.postnet import Posterior
+from feal.methods.analytic.head import AnalyticHead
+from feal.methods.feal.head import EvidentialHead
+from feal.methods.hybrid_edl import rivals
+from feal.methods.hybrid_edl.posterior import PosteriorHead
+from feal.models import ModelRunner, backbones, encoders, feature_augmentation, frozen_maps
+from feal.models.heads import LinearHead, PerLabel
+from feal.models.network import BaseHead, Network, run_backbone
 from feal.models.segmenter import EncoderDecoder, Segmenter
 from feal.schema import Schema
 from feal.targets import Target, target_for
+from feal.training import fast
 
 MAX_ANALYTIC_FEATURES = 8192
 NO_ENCODER = (
@@ -44,10 +48,10 @@ def build(config: ModelConfig, target: Target, for_training: bool = False, cache
         return _segmenter(config, target, pretrained, cached)
     single = partial(_single, config, target, pretrained)
     if config.baseline in ("ensemble", "bagging"):
-        return baselines.Ensemble([single() for _ in range(config.members)])
+        return rivals.Ensemble([single() for _ in range(config.members)])
     if config.baseline == "none":
         return single()
-    return baselines.WRAPPERS[config.baseline](single(), config.members, torch.zeros(2, *target.schema.shape))
+    return rivals.WRAPPERS[config.baseline](single(), config.members, torch.zeros(2, *target.schema.shape))
 
 
 def _single(config: ModelConfig, target: Target, pretrained: bool) -> Network:
@@ -57,7 +61,7 @@ def _single(config: ModelConfig, target: Target, pretrained: bool) -> Network:
     width = _feature_width(backbone, config.backbone, target)
     make = partial(head_for, config, width, target.outcomes)
     head = PerLabel(make() for _ in target.classes) if target.multilabel else make()
-    if isinstance(head, heads.Evidential):
+    if isinstance(head, EvidentialHead):
         head.linear.bias.data += target.first_logit
     return _channels_last(Network(backbone, head, config.dropout, target))
 
@@ -90,28 +94,28 @@ def _channels_last(network: Network) -> Network:
     return network
 
 
-def head_for(config: ModelConfig, features: int, classes: int) -> heads.Head:
+def head_for(config: ModelConfig, features: int, classes: int) -> BaseHead:
     if plugins.is_plugin(config.head):
         return plugin_checks.head(config.head, features, classes)
     if config.head == "postnet":
-        return Posterior(features, classes, config.latent, config.flows, config.rescale_density)
+        return PosteriorHead(features, classes, config.latent, config.flows, config.rescale_density)
     if config.head == "analytic":
         if features > MAX_ANALYTIC_FEATURES:
             raise InputError(
                 f"The analytic head takes up to {MAX_ANALYTIC_FEATURES} features, and there are {features}. "
                 "For images, name a pretrained model.backbone and set model.frozen = true."
             )
-        return heads.Analytic(features, classes)
+        return AnalyticHead(features, classes)
     if config.head == "softmax":
-        return heads.Softmax(features, classes)
-    return heads.Evidential(features, classes, config.evidence)
+        return LinearHead(features, classes)
+    return fast.evidential_head(features, classes, config.evidence)
 
 
 @torch.no_grad()
 def _feature_width(backbone: nn.Module, name: str, target: Target) -> int:
     subject, shape = f"model.backbone '{name}'", target.input_shape
     try:
-        features = target.head_inputs(run_backbone(backbone.eval(), torch.zeros(2, *shape)))
+        features = run_backbone(backbone.eval(), torch.zeros(2, *shape), pooled=not target.per_pixel)
     except Exception as error:
         raise InputError(f"{subject} cannot take inputs of shape {shape}: {error}") from error
     pixels = target.target_shape if target.per_pixel else ()

@@ -11,11 +11,11 @@ import torch
 from feal.config import plugins
 from feal.errors import InputError
 from feal.federation.statistic import layout_of
+from feal.methods.feal.head import Head
 from feal.metrics import Metric, Scorer
 from feal.metrics.plugins import Tallied
 from feal.models import ModelRunner, runtime
-from feal.models.heads import Head
-from feal.models.objective import Batch, Objective, Step
+from feal.models.network import Batch, Objective, Step
 from feal.query import Strategy
 from feal.query.pool import SeveralClassesError
 from feal.query.precomputed import as_array
@@ -74,7 +74,9 @@ def try_loss(reference: str, runner: ModelRunner) -> None:
 def _try_objective(objective: Objective, runner: ModelRunner) -> None:
     target, batch = runner.target, _batch(runner.target)
     network, sent = runner.build(False).train(), runner.build(False).eval()
-    shares = torch.from_numpy(np.full_like(target.shares(target.strata(target.blank()[1])), 1 / target.outcomes))
+    shares = torch.from_numpy(
+        np.full_like(target.shares(target.strata(target.blank()[1])), 1 / target.outcomes)
+    )
     rng = np.random.default_rng(0)
     step = Step(
         1, shares, shares, lambda: sent.members()[0], lambda n: _batch(target, n).inputs, rng, None, target

@@ -7,16 +7,17 @@ from functools import partial
 from feal.assembly.augmentation import augmentations
 from feal.config import Experiment, plugins
 from feal.config.sections import TrainConfig
+from feal.methods.algorithm import Algorithm
 from feal.methods.analytic import fitting
-from feal.methods.analytic.choosing_views import ChoosingViews
 from feal.methods.analytic.sums import Design, RidgeSums
-from feal.methods.hybrid_edl import omega_search
+from feal.methods.analytic.views import ChoosingViews
+from feal.methods.hybrid_edl import omega_search, oversampling, rivals
 from feal.models import ModelRunner, backbones
-from feal.models.objective import Objective
+from feal.models.network import Objective
 from feal.targets import Target
-from feal.training import objectives, orders
+from feal.training import objectives
 from feal.training.aggregation import Aggregation
-from feal.training.algorithm import Algorithm
+from feal.training.examples import Order, shuffled
 from feal.training.personalising import Personalising
 from feal.training.rounds import FederatedTraining
 from feal.training.schedule import Schedule
@@ -36,12 +37,12 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     ) -> omega_search.OmegaSearch | None:
         if not calibration.enabled:
             return None
-        return omega_search.OmegaSearch(
+        return omega_search.search_for(runner.target)(
             runner.target, unseen, max(calibration.min_labels, fewest), calibration.min_gain
         )
 
     if model.head == "analytic":
-        kind = fitting.PersonalAnalytic if model.personalise else fitting.Analytic
+        kind = fitting.PersonalAnalyticFit if model.personalise else fitting.AnalyticFit
         # Without a class's only label, the fit has never seen the class, and says nothing of its ω.
         return kind(sums, train.oversample, search(partial(fitting.leave_one_out, sums.design), fewest=2))
     stopping = None if train.stop_on == "none" else EarlyStopping(runner, train.stop_on, train.patience)
@@ -76,7 +77,7 @@ def schedule_for(experiment: Experiment) -> Schedule:
 
 def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
     train = experiment.train
-    criterion = objectives.focal if train.loss == "focal" else objectives.heads_own
+    criterion = rivals.focal if train.loss == "focal" else objectives.head_loss
     objective: Objective = objectives.kafal if train.loss == "kafal" else objectives.Supervised(criterion)
     if plugins.is_plugin(train.loss):
         objective = plugins.load(train.loss)
@@ -102,8 +103,8 @@ def _batch_size(train: TrainConfig, target: Target) -> int:
     return train.volume_batch_size or min(max(fitting, 2), train.batch_size)
 
 
-def _order(experiment: Experiment, target: Target) -> orders.Order:
+def _order(experiment: Experiment, target: Target) -> Order:
     if experiment.model.baseline == "bagging":
-        return orders.Bagged(experiment.seed)
-    oversampled = orders.ByRareLabel if target.multilabel else orders.Oversampled
-    return oversampled(experiment.train.epoch_cap) if experiment.train.oversample else orders.shuffled
+        return rivals.Bagged(experiment.seed)
+    oversampled = oversampling.ByRareLabel if target.multilabel else oversampling.Oversampled
+    return oversampled(experiment.train.epoch_cap) if experiment.train.oversample else shuffled

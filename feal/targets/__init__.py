@@ -13,9 +13,8 @@ from feal.metrics import ScoreKind
 from feal.schema import Schema, TaskName
 from feal.targets.classification import Classification
 from feal.targets.multilabel import LabelSet
-from feal.targets.segmentation import Segmentation
+from feal.targets.segmentation import Segmentation, VolumeSegmentation
 from feal.targets.target import Target
-from feal.targets.volumes import VolumeSegmentation
 
 __all__ = ["TARGETS", "Classification", "LabelSet", "Segmentation", "Target", "score_kind", "target_for"]
 

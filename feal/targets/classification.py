@@ -1,21 +1,17 @@
 """In classification, each sample has one class."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
-from feal.maths.calibration import Candidates
 from feal.metrics import Metric, ScoreKind, plugins
 from feal.metrics.classification import ByClass, CalibrationError, Recall, average_recall
 from feal.metrics.ranking import Ranking
 from feal.schema import TaskName
 from feal.targets.target import Control, Target, listed
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 SMALLEST_FOR_CNN = 16
 
@@ -61,21 +57,11 @@ class Classification(Target):
             return "cnn"
         return "fcn" if len(shape) == 2 else "mlp"
 
-    def head_inputs(self, features: "Tensor") -> "Tensor":
-        return features.flatten(2).mean(dim=2) if features.ndim > 2 else features
-
     def class_counts(self, targets: Array) -> Array:
         return np.asarray(targets[:, None] == np.arange(len(self.classes)))
 
     def strata(self, targets: Array) -> Array:
         return targets
-
-    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        worth = 1 / (np.count_nonzero(sizes) * np.maximum(sizes[targets], 1))
-        return {"uar": candidates.hits(alpha, targets, worth)}
-
-    def omega_scores(self, total: Arrays) -> Array:
-        return total["uar"]
 
     def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
         if metric == "loss":

@@ -1,17 +1,16 @@
 """In multi-label data, a sample has any number of labels. Each is classified as absent or present."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from feal.errors import InputError, did_you_mean
-from feal.maths import calibration, dirichlet
+from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
-from feal.maths.calibration import Candidates
 from feal.metrics import Metric, plugins
-from feal.metrics.multilabel import CalibrationOfLabels, Decisions, MeanOverLabels, confusions
+from feal.metrics.multilabel import CalibrationOfLabels, Decisions, MeanOverLabels
 from feal.metrics.ranking import RankingOfLabels
 from feal.schema import IGNORED, name_key
 from feal.targets.classification import Classification
@@ -120,31 +119,6 @@ class Multilabel(Classification):
         """The result is (2, labels)."""
         counts = by_outcome(self.class_counts(strata).sum(axis=0))
         return np.asarray(counts / np.maximum(counts.sum(axis=0), 1))
-
-    def search_omega(
-        self,
-        score: Callable[[Candidates], Array],
-        fitted: Array,
-        judging: Array,
-        min_labels: int,
-        min_gain: float,
-    ) -> Array:
-        """No label's ω touches another's, so one exchange tries each step of all of them.
-
-        It lies between 1 and N_absent/N_present, and so favours the rarer outcome.
-        """
-        pairs = zip(by_outcome(fitted).T, by_outcome(judging).T, strict=True)
-        absent, present = np.array([calibration.ceilings(*pair, min_labels) for pair in pairs]).T
-        ends = np.where((by_outcome(judging) > 0).all(axis=0), present / absent, 1)
-        grid = ends ** np.linspace(0, 1, calibration.GRID + 1)[:, None]
-        scores = np.round(score(Candidates(grid, np.empty(0, int), np.empty(0))), 12).reshape(len(grid), -1)
-        steps = np.where(scores.max(axis=0) > scores[0] + min_gain, scores.argmax(axis=0), 0)
-        return np.asarray(grid[steps, np.arange(len(ends))])
-
-    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        """The tally is (candidates, labels)."""
-        hits = [confusions(alpha * self.factors(w), targets).diagonal().T for w in candidates.whole]
-        return {"uar": (np.array(hits) / np.maximum(by_outcome(sizes), 1)).mean(axis=1)}
 
     def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
         truth = targets[:, None] == np.arange(2)[:, None]

@@ -1,22 +1,16 @@
 """In segmentation, each pixel has one class. Class 0 is the background."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays
-from feal.maths.calibration import Candidates
 from feal.metrics import Metric, ScoreKind, plugins
-from feal.metrics.segmentation import Dice, Hausdorff, dice, overlaps
+from feal.metrics.segmentation import Dice, Hausdorff, HausdorffInMillimetres, dice, overlaps
 from feal.schema import Schema
 from feal.targets.target import Target, listed
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-POOLED_GRID = 4
 PENALISED_SIDE = 40
 
 
@@ -76,11 +70,6 @@ class Segmentation(Target):
     def backbone(self) -> str:
         return "unet"
 
-    def vectors(self, features: "Tensor") -> "Tensor":
-        from torch.nn import functional
-
-        return functional.adaptive_avg_pool2d(features, POOLED_GRID).flatten(1)
-
     def class_counts(self, targets: Array) -> Array:
         size = len(self.classes)
         counts = [np.bincount(mask.ravel(), minlength=size)[:size] for mask in targets]
@@ -97,23 +86,35 @@ class Segmentation(Target):
     def decide(alpha: Array) -> Array:
         return np.asarray(alpha.argmax(axis=1))
 
-    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        predictions = (self.decide(calibration.apply(alpha, omega, False)) for omega in candidates.listed())
-        return {"overlap": np.array([overlaps(p, targets, len(self.classes)) for p in predictions])}
-
-    def omega_scores(self, total: Arrays) -> Array:
-        overlap = total["overlap"]
-        present, foreground = overlap[0, 2, 1:] > 0, dice(overlap)[:, 1:]
-        return np.asarray((foreground[:, present] if present.any() else foreground).mean(axis=1))
-
     def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
-        return {"overlap": overlaps(self.decide(alpha), targets, len(self.classes))[None]}
+        return {"overlap": overlaps(self.decide(alpha), targets, len(self.classes))}
 
     def validation_score(self, total: Arrays, metric: str) -> float:
-        return float(self.omega_scores(total)[0])
+        present, foreground = total["overlap"][2, 1:] > 0, dice(total["overlap"])[1:]
+        return float((foreground[present] if present.any() else foreground).mean())
 
     def metrics(self) -> list[Metric]:
         return [Dice(self.classes), Hausdorff(self.classes)]
 
     def metric_from(self, name: str, function: plugins.OfLabels) -> Metric:
         return plugins.MeanOverCases(name, function)
+
+
+class VolumeSegmentation(Segmentation):
+    """A whole volume has a class for each voxel, and is learnt from patches where it is large."""
+
+    shown = 4
+    # The background first pushes a small structure's logit down. Below 0 its evidence has almost no gradient.
+    first_logit = 3.0
+
+    def __init__(self, schema: Schema, patch: Sequence[int]) -> None:
+        super().__init__(schema)
+        self._patch = tuple(map(min, patch, schema.shape[1:]))
+        self.penalty_step = 3 if min(self._patch[1:]) >= 16 else 1
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.schema.shape[0], *self._patch
+
+    def metrics(self) -> list[Metric]:
+        return [*super().metrics(), HausdorffInMillimetres(self.classes)]

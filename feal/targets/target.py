@@ -5,16 +5,14 @@ Encoded labels, called targets, are (samples,) classes, (samples, labels) flags 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
 import numpy as np
 
 from feal.errors import InputError, did_you_mean
-from feal.maths import calibration
 from feal.maths.arrays import Array, Arrays
-from feal.maths.calibration import Candidates
 from feal.metrics import Metric, ScoreKind
 from feal.metrics.metric import likeliest
 from feal.metrics.plugins import OfLabels
@@ -22,8 +20,6 @@ from feal.schema import Schema, TaskName, name_key
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from feal.targets.losses import Evidence
 
 Values = TypeVar("Values", Array, "Tensor")
 Control = Literal["choice", "choices", "brush"]
@@ -131,18 +127,6 @@ class Target(ABC):
         """The shape of one training example's input."""
         return self.schema.shape
 
-    def examples(self, inputs: "Tensor", targets: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """Turn a batch of samples into the examples that are trained on."""
-        return inputs, targets
-
-    def head_inputs(self, features: "Tensor") -> "Tensor":
-        """Turn a backbone's output into the head's input."""
-        return features
-
-    def vectors(self, features: "Tensor") -> "Tensor":
-        """Turn the head's input into one vector for each sample."""
-        return features
-
     @abstractmethod
     def strata(self, targets: Array) -> Array:
         """Give the class, or the labels, by which each sample is oversampled."""
@@ -151,39 +135,13 @@ class Target(ABC):
         """Give the share of each outcome among some samples."""
         return np.bincount(strata, minlength=self.outcomes) / len(strata)
 
-    def evidential_loss(
-        self,
-        logits: "Tensor",
-        evidence: "Evidence",
-        targets: "Tensor",
-        shares: "Tensor",
-        round_: int,
-        weight: float,
-    ) -> "Tensor":
-        from feal.targets import losses
-
-        if not self.per_pixel:
-            return losses.quick_evidential(logits, evidence, targets, shares, round_, weight)
-        logits = logits.contiguous()
-        return losses.evidential_dice(logits, evidence(logits), targets, round_, weight, self.penalty_step)
-
-    def softmax_loss(self, logits: "Tensor", targets: "Tensor") -> "Tensor":
-        from torch.nn import functional
-
-        from feal.targets import losses
-
-        if not self.per_pixel:
-            return functional.cross_entropy(logits, targets)
-        p = logits.contiguous().softmax(dim=1)
-        return losses.dice(p, losses.one_hot(targets, p))
-
     @abstractmethod
     def validation_tally(self, alpha: Array, targets: Array, metric: str) -> Arrays:
-        """Give what a batch adds to the sums behind the metric of `train.stop_on`."""
+        """Give what a batch adds to the sums behind `train.stop_on`'s score, or the headline that ω seeks."""
 
     @abstractmethod
     def validation_score(self, total: Arrays, metric: str) -> float:
-        """Compute that metric, signed so that higher is better."""
+        """Compute that score, signed so that higher is better."""
 
     # The decision, and the ω that moves it
 
@@ -197,25 +155,6 @@ class Target(ABC):
     def factors(self, omega: Sequence[float]) -> Array:
         """Give the factors by which ω multiplies α, from its second axis on."""
         return np.asarray(omega)
-
-    def search_omega(
-        self,
-        score: Callable[[Candidates], Array],
-        fitted: Array,
-        judging: Array,
-        min_labels: int,
-        min_gain: float,
-    ) -> Array:
-        """`fitted` and `judging` are the summed `class_counts` of the labels that train and that judge."""
-        return calibration.search(score, calibration.ceilings(fitted, judging, min_labels), min_gain)
-
-    @abstractmethod
-    def omega_tally(self, alpha: Array, targets: Array, candidates: Candidates, sizes: Array) -> Arrays:
-        """Give what a batch adds to the sums that judge candidates. `sizes` counts all judging labels."""
-
-    @abstractmethod
-    def omega_scores(self, total: Arrays) -> Array:
-        """Compute the score under each candidate."""
 
     # Scores and the report
 

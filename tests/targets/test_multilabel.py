@@ -15,12 +15,13 @@ from sklearn.linear_model import Ridge
 import feal
 from feal import query
 from feal.assembly import runner_for
-from feal.maths import calibration, ridge
+from feal.methods.analytic import ridge
+from feal.methods.hybrid_edl import omega as calibration
+from feal.methods.hybrid_edl.oversampling import ByRareLabel
 from feal.metrics import Scorer
-from feal.models.objective import Step
+from feal.models.network import Step
 from feal.schema import IGNORED, Schema
 from feal.targets.multilabel import Multilabel
-from feal.training.orders import ByRareLabel
 
 SCHEMA = Schema(task="multilabel", modality="table", shape=(4,), classes=list("abc"))
 TASK = Multilabel(SCHEMA)

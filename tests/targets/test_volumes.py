@@ -100,17 +100,6 @@ def test_hd95_in_millimetres_is_monais():
     assert hd95(first, second, np.array([3, 0.5, 0.8])) == pytest.approx(expected.item())
 
 
-def test_patches_keep_their_masks_and_half_are_on_a_small_structure():
-    task = runner_for(feal.Experiment(model={"patch": [4, 4, 64]}), schema_of(40, 40, 6)).task
-    inputs, masks = torch.arange(9600.0).view(1, 1, 40, 40, 6), torch.zeros(1, 40, 40, 6, dtype=torch.uint8)
-    masks[0, 39, 7, 2] = 2
-    torch.manual_seed(0)
-    patches, targets = task.examples(inputs.expand(400, -1, -1, -1, -1), masks.expand(400, -1, -1, -1))
-    assert patches.shape == (400, 1, 4, 4, 6)
-    assert torch.equal(masks.flatten()[patches[:, 0].long()], targets)
-    assert 160 < targets.flatten(1).any(dim=1).sum() < 240
-
-
 def test_windows_cover_a_volume_with_what_the_network_gives_for_each_patch():
     network = runner_for(feal.Experiment(model={"patch": [8, 8, 8]}), schema_of(8, 8, 14)).template.eval()
     volume = torch.rand(1, 1, 8, 8, 14)
@@ -201,8 +190,9 @@ def test_a_run_takes_new_scans_though_they_change_the_usual_size(tmp_path):
     assert "samples" in [change.kind for change in run.run().changes]
 
 
-def test_a_volume_size_for_slices_brings_a_warning(outlined):
-    assert "set data.unit=volume" in load(outlined, unit="slice", volume_size=[4, 8, 8]).warnings[-1]
+def test_a_volume_size_for_slices_is_refused(outlined, tmp_path):
+    with pytest.raises(feal.InputError, match='set data.unit = "volume"'):
+        made_up.run(outlined, tmp_path / "run", {"data.unit": "slice", "data.volume_size": [4, 8, 8]})
 
 
 def test_scans_in_another_plane_bring_a_warning(tmp_path):

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from feal.data.embedding import VIEWS, views_of
-from feal.maths import calibration
+from feal.maths import dirichlet
 from feal.models import ModelRunner, Network, feature_augmentation, weights
 from feal.models.frozen import Encoder
-from feal.models.heads import Head
+from feal.models.network import BaseHead
 from feal.schema import Schema
 from feal.schema.geometry import Row
 from feal.storage.records import ModelRecord
@@ -26,7 +26,7 @@ class Standalone(nn.Module):
         self.target, omega = runner.target, record.omega or [1.0] * len(schema.classes)
         ones = np.ones((1, self.target.outcomes, *[1] * len(self.target.target_shape)))
         self.register_buffer(
-            "omega", torch.from_numpy(calibration.apply(ones, self.target.factors(omega), False)).float()
+            "omega", torch.from_numpy(dirichlet.reweighted(ones, self.target.factors(omega), False)).float()
         )
         given = schema.sample_geometry
         self.input_shape = (len(schema.columns),) if isinstance(given, Row) else given.shape
@@ -47,10 +47,10 @@ class Standalone(nn.Module):
         ).float()
 
 
-class _InFloat32(Head):
+class _InFloat32(BaseHead):
     """A head whose α stays in float32, since ONNX's runtimes lack many operations in float64."""
 
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: BaseHead) -> None:
         super().__init__()
         self.head = head
 
@@ -70,7 +70,7 @@ class _Frozen(nn.Module):
         encoded, experiment = record.agreed.encoded, record.experiment
         assert encoded is not None
         self.encoder = Encoder(
-            experiment, encoded.shape, encoded.modality == "audio", record.agreed.faithful_inputs
+            experiment, encoded.shape, encoded.modality == "audio", record.agreed.preprocessing
         )
         weights.require_same(encoded, self.encoder.weights)
         settings = feature_augmentation.settings(experiment.model, encoded.modality)

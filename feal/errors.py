@@ -1,4 +1,4 @@
-"""The failures that a user is expected to act on. Each has an exit status and needs no traceback."""
+"""These are the failures that a user can act on. Each has an exit status and needs no traceback."""
 
 import difflib
 from collections.abc import Iterable

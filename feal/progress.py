@@ -1,4 +1,4 @@
-"""How a run tells whoever is watching how far it is."""
+"""A run reports its progress as events, to whoever is watching."""
 
 import time
 from collections.abc import Callable

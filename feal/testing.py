@@ -1,4 +1,4 @@
-"""The contract that every query strategy must keep, as one check to call from a test."""
+"""Every query strategy must keep one contract, which a test checks with `check_strategy`."""
 
 import random
 import warnings

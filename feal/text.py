@@ -1,4 +1,4 @@
-"""From the bytes of a file that a user saved to its text."""
+"""A text file that a user saved may be in one of a few encodings."""
 
 import math
 

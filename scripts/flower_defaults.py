@@ -17,7 +17,7 @@ PORTS = range(20000, 32000)
 def hook(venv: Path, scripts: str) -> str:
     # `flwr run` reuses any SuperLink on its port, whichever code and settings that one was started with.
     identity = f"{venv} {(venv / 'pyvenv.cfg').stat().st_mtime_ns}"
-    own = {
+    private = {
         "FLWR_HOME": str(venv / "flower"),
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(PORTS[zlib.crc32(identity.encode()) % len(PORTS)]),
     }
@@ -25,7 +25,7 @@ def hook(venv: Path, scripts: str) -> str:
     path = f"{scripts!a} + os.pathsep + os.environ.get('PATH', os.defpath)"
     return (
         f"import os; os.environ.update({offline.SWITCHES!a} | os.environ)\n"
-        f"import os, sys; {is_flwr} and os.environ.update({own!a} | os.environ, PATH={path})\n"
+        f"import os, sys; {is_flwr} and os.environ.update({private!a} | os.environ, PATH={path})\n"
     )
 
 

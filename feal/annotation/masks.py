@@ -4,12 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
-import numpy as np
-
 from feal.data import files, read_mask
-from feal.data.media import images, volumes
-from feal.data.media.answers import as_file
-from feal.data.media.cases import same_aspect
+from feal.data.media.native import NativeImage, NativeVolume, require_pair, slice_of
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.metrics.segmentation import dice, overlaps
@@ -47,14 +43,16 @@ class MaskStore:
         if _label(content, name) != earlier:
             read_mask(file, self._schema, slice_of(sample))
             if image:
-                _require_pair(file, image)
+                require_pair(file, image)
         return self._keep(content, name)
 
     def drawn(self, mask: Array, image: str | None) -> str:
         """Keep class indices that were drawn in a browser."""
-        if mask.ndim != len(self._schema.shape) - 1:
+        if mask.ndim != len(self._schema.geometry.size):
             raise InputError("it is a drawing on one slice, and this study asks for the whole volume's mask.")
-        content, suffix = as_file(mask, self._schema.mask_values, image if mask.ndim == 3 else None)
+        # A picture's mask is kept at the size at which it was drawn.
+        grid = NativeImage() if self._schema.geometry.is_flat else NativeVolume(image or "")
+        content, suffix = grid.mask_file(mask, self._schema.mask_values)
         return self._keep(content, f"drawn{suffix}")
 
     def alike(self, first: str, second: str, sample: str) -> bool:
@@ -78,32 +76,3 @@ class MaskStore:
 
 def _label(content: bytes, name: str) -> str:
     return SiteFolder(Path()).mask(hashlib.sha256(content).hexdigest()[:16], name).as_posix()
-
-
-def slice_of(sample: str) -> int:
-    number = sample.rpartition("#")[2]
-    return int(number) if "#" in sample and number.isdecimal() else 0
-
-
-def _require_pair(mask: Path, image: str) -> None:
-    """A picture's mask may be drawn at another scale, but not in another shape."""
-    is_volume = files.kind(image) == files.VOLUMES
-    if files.has_suffix(mask, files.VOLUMES) != is_volume:
-        raise InputError(f"the mask of {image} should be {'a NIfTI file' if is_volume else 'a picture'}.")
-    if is_volume:
-        alone, beside = (volumes.read_mask(str(mask), reference).places for reference in (None, image))
-        if not np.array_equal(alone, beside):
-            raise InputError(f"the mask {mask} is not placed as {image} is. Save it with that file's affine.")
-        drawn, shown = alone.shape, volumes.native_shape(image)[1:]
-        fits = drawn == shown
-    else:
-        answer, picture = images.read(mask), images.read(image)
-        if len(answer.pages) not in (1, len(picture.pages)):
-            raise InputError(
-                f"the mask {mask} has {len(answer.pages)} pages, unlike {image}. Are they a pair?"
-            )
-        drawn, shown = answer.size, picture.size
-        fits = same_aspect(drawn, shown)
-    if not fits:
-        sizes = ["×".join(map(str, shape)) for shape in (drawn, shown)]
-        raise InputError(f"the mask {mask} is {sizes[0]}, but {image} is {sizes[1]}. Are they a pair?")

@@ -10,13 +10,12 @@ import safetensors
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from feal.annotation.masks import slice_of
-from feal.data import SiteData, files
+from feal.data import SiteData
 from feal.data.inputs import Features, Signals
-from feal.data.media import audio, images, intensity, volumes, whole
+from feal.data.media import audio, images, native
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import Levels, Schema
+from feal.schema import Schema
 from feal.storage import records, store
 from feal.storage.folders import SiteFolder
 from feal.targets import target_for
@@ -79,8 +78,9 @@ class PreviewStore:
     def make(self, data: SiteData, row: int, ticket: str) -> Preview:
         pool, preview = data.pool, Preview(ticket=ticket, id=data.pool.ids[row])
         place, path = pool.rows[row], pool.paths[row]
-        if pool.shown and pool.shown.modality == "volume":
-            slices = _slices(path, pool.shown.intensity) if path else pool.shown.values[place, 0]
+        if pool.shown and pool.geometry.is_large:
+            window = pool.shown.intensity
+            slices = _shrunk(pool.native(row).pixels(window)) if path else pool.shown.values[place, 0]
             store.write_arrays(self._folder.slices(ticket), {"slices": slices})
             preview.slices, preview.picture = len(slices), (slices.shape[1], slices.shape[2])
         elif pool.shown:
@@ -95,7 +95,7 @@ class PreviewStore:
                 )
                 pixels = pixels[:, ::-1, :frames]
             elif path:
-                picture = _original(path, preview.id, pool.shown.intensity)
+                picture = Image.fromarray(pool.native(row).pixels(pool.shown.intensity))
             picture = picture or Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             store.write_bytes(self._folder.picture(ticket), _png(picture))
@@ -124,7 +124,7 @@ class PreviewStore:
 
     def outline(self, preview: Preview) -> Array:
         mask = store.read_arrays(self._folder.suggested_mask(preview.ticket))[0]["mask"]
-        return whole.enlarged(mask, preview.grid)
+        return native.enlarged(mask, preview.grid)
 
     def erase(self, tickets: Container[str]) -> None:
         for cycle, batch in self.by_cycle():
@@ -142,28 +142,10 @@ def _png(picture: Image.Image) -> bytes:
     return content.getvalue()
 
 
-def _slices(path: str, window: Levels | None) -> Array:
-    """A volume's first channel, at full size unless that would burden a browser."""
-    if files.kind(path) == files.VOLUMES:
-        slices = volumes.read_channels(path, window)[0]
-    elif (numbers := (found := images.read(path, window=window)).numbers) is not None:
-        slices = intensity.to_bytes(numbers, *intensity.Extent.of(numbers)[:2])
-    else:
-        slices = np.concatenate([images.fit(page, (1, *found.size)) for page in found.pages])
+def _shrunk(slices: Array) -> Array:
+    """A volume is shown at full size, unless that would burden a browser."""
     scale = min(1, math.sqrt(MOST_VOXELS / slices.size))
     return images.resize(slices, tuple(round(scale * side) for side in slices.shape[1:]))
-
-
-def _original(path: str, sample: str, window: Levels | None) -> Image.Image:
-    """The image at full size, and turned as the model sees it. None of the file's metadata comes along."""
-    if files.kind(path) == files.VOLUMES:
-        return Image.fromarray(volumes.read_channels(path, window)[0][slice_of(sample)])
-    found = images.read(path, window=window)
-    page = found.pages[slice_of(sample) if len(found.pages) > 1 else 0]
-    if page.mode in images.NUMBER_MODES:
-        values = np.asarray(page)
-        return Image.fromarray(intensity.to_bytes(values, *intensity.Extent.of(values)[:2]))
-    return Image.fromarray(images.fit(page, (3, page.height, page.width)).transpose(1, 2, 0))
 
 
 def _fields(table: Features, place: int) -> list[tuple[str, str]]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from feal.annotation import label_studio
 from feal.annotation.answers import Submission
-from feal.data.tables.grids import Grid
 from feal.data.tables.reader import Table, header_key, read_table
+from feal.data.tables.rows import FileRows
 from feal.errors import InputError
 from feal.storage import store
 from feal.text import encoding_of
@@ -74,7 +74,7 @@ class Spreadsheet:
 
     def put(self, name: str, values: Mapping[int, str]) -> None:
         """Fill in a column, which is added at the end if the table lacks it."""
-        grid = dict(Grid(self.path))
+        grid = dict(FileRows(self.path))
         top = max(row for row in grid if row < self.table.rows[0])
         keys = list(map(header_key, grid[top]))
         place = keys.index(name) if name in keys else max(map(len, grid.values()))
@@ -87,7 +87,10 @@ class Spreadsheet:
         self._replace(texts)
 
     def _replace(self, texts: Mapping[int, str]) -> None:
-        content, starts = self.path.read_bytes().decode(self.encoding), {row for row, _ in Grid(self.path)}
+        content, starts = (
+            self.path.read_bytes().decode(self.encoding),
+            {row for row, _ in FileRows(self.path)},
+        )
         mark = "\ufeff" * content.startswith("\ufeff")
         parts, is_kept = [mark], True
         for number, line in enumerate(io.StringIO(content.removeprefix(mark), newline=""), 1):

@@ -78,7 +78,3 @@ class AnnotationStatus:
     def to_review(self) -> set[str]:
         """The tickets of the disputes that nobody has settled on the page."""
         return self.review.disputes.keys() - {given.ticket for given in self.page_answers if given.settles}
-
-    @property
-    def readers(self) -> Review:
-        return self.review

@@ -1,4 +1,4 @@
-"""Many trials in one folder: methods × seeds × variations, in this process or as Ray tasks."""
+"""A benchmark runs many trials into one folder: methods × seeds × variations, here or as Ray tasks."""
 
 from feal.benchmark.driver import Outcome, run
 from feal.benchmark.plan import Plan

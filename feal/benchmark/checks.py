@@ -1,4 +1,4 @@
-"""What a benchmark refuses before any training."""
+"""A benchmark is checked before any training, and against the trials that its folder already holds."""
 
 import tempfile
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from feal.targets import score_kind
 
 
 @dataclass(frozen=True)
-class Federated:
+class DealtData:
     """The data as one seed and variation deal it to the sites."""
 
     fingerprints: dict[str, str]
@@ -32,11 +32,11 @@ class Federated:
 
 
 class Checks:
-    """Loads the data once for each first cycle, which also fills the cache that the trials read."""
+    """The checks of one plan. They load the data once for each first cycle, which also fills the cache."""
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._seen: dict[str, Federated] = {}
+        self._seen: dict[str, DealtData] = {}
         self._facts: dict[str, Facts] = {}
         self._earlier: dict[str, dict[str, str]] = {}
         self._unchecked_metric = score_kind(plan.metric) if plan.metric else None
@@ -44,7 +44,7 @@ class Checks:
         self._digests: dict[str, dict[str, str]] = {}
 
     def possible(self, finished: list[TrialRecord]) -> tuple[list[Trial], list[SkippedCell]]:
-        """The trials of the cells that can be run, and the other cells.
+        """Return the trials of the cells that can be run, and the other cells.
 
         A name or a value that is possible in no cell is a mistake, and is refused.
         """
@@ -77,7 +77,7 @@ class Checks:
         ]
 
     def _refuse_idle(self, cells: list[Cell], finished: list[TrialRecord]) -> None:
-        """A shared or varied value must act in some cell, and a method's in one of its own cells."""
+        """A shared or varied value must act in some cell, and a method's in one of its cells."""
         plan, stored = self._plan, [Cell(record.strategy, record.varied) for record in finished]
         begun = plan.begun.settings() if plan.begun else {}
         varied = frozenset(key for key, values in plan.vary.items() if len(values) > 1)
@@ -112,34 +112,34 @@ class Checks:
 
     def _suits_data(self, trial: Trial) -> None:
         check_experiment(trial.experiment, self.data(trial).task)
-        if own := [key for key in trial.method or () if key.startswith("data.")]:
+        if keys := [key for key in trial.method or () if key.startswith("data.")]:
             plan, seed = self._plan, trial.experiment.seed
             grid = {k: v for k, v in plan.settings(trial.varied).items() if k.startswith("data.")}
-            shared = plan.meant(plan.experiment.updated(grid))
+            shared = plan.as_resumed(plan.experiment.updated(grid))
             if _tested(trial.experiment.data, seed) != _tested(shared.data, seed):
                 raise InputError(
-                    f"It sets {', '.join(own)}, and so has other test samples than the rest. Methods are "
+                    f"It sets {', '.join(keys)}, and so has other test samples than the rest. Methods are "
                     "compared on one split: set that for all of them, or use --vary."
                 )
 
-    def data(self, trial: Trial) -> Federated:
+    def data(self, trial: Trial) -> DealtData:
         first = trial.start or trial
         if (key := _up_to_strategy(first.experiment)) not in self._seen:
             self._seen[key] = self._federate(first.experiment)
         return self._seen[key]
 
-    def control(self, finished: list[TrialRecord]) -> None:
+    def require_control(self, finished: list[TrialRecord]) -> None:
         names = [n for n in (*self._plan.labels, *(r.strategy for r in finished)) if n != CEILING]
         if self._plan.control is not None:
             require_control(self._plan.control, names)
 
-    def metric(self, folder: Path) -> None:
-        """On the first run that has scores, since a user's own metric names its values only then."""
+    def require_metric(self, folder: Path) -> None:
+        """Check `--metric` on the first run with scores, since a user's metric names its values only then."""
         if self._unchecked_metric and (scored := Run.read(folder).scored):
             self._unchecked_metric.require_among(scored)
             self._unchecked_metric = None
 
-    def agreement(self, finished: list[TrialRecord], out: Path) -> None:
+    def require_agreement(self, finished: list[TrialRecord], out: Path) -> None:
         """Refuse a plan whose trials could not stand beside those that are finished."""
         plan = self._plan
         for record in finished:
@@ -149,10 +149,10 @@ class Checks:
             stored = RunFolder(out / record.folder).run()
             old, new = self._then_and_now(record, stored.experiment)
             if changes := differences(old, new, stored.plugins):
-                own = out.joinpath(*Path(record.folder).parts[:2])
+                trials = out.joinpath(*Path(record.folder).parts[:2])
                 keys = ["query.strategy", "query.options", *(record.method or ()), *self._keys_of(record)]
                 theirs = all(any(key in change for key in keys) for change in changes)
-                raise _different(out, changes, f", delete {own} to repeat its trials" if theirs else "")
+                raise _different(out, changes, f", delete {trials} to repeat its trials" if theirs else "")
             fingerprints = self._fingerprints(new)
             opening.check_data(stored, fingerprints, out)
             if added := sorted(fingerprints.keys() - stored.sites.keys()):
@@ -170,7 +170,9 @@ class Checks:
             varied = {key: value for key, value in record.varied.items() if key not in place}
             return stored, plan.experiment_for(Cell(record.strategy, varied), record.seed).updated(place)
         settings = (record.method or {}) | plan.settings(record.varied) | place | {"seed": record.seed}
-        return stored.updated(NO_STRATEGY), plan.meant(plan.experiment.updated(settings).updated(NO_STRATEGY))
+        return stored.updated(NO_STRATEGY), plan.as_resumed(
+            plan.experiment.updated(settings).updated(NO_STRATEGY)
+        )
 
     def _fingerprints(self, experiment: Experiment) -> dict[str, str]:
         if (key := _up_to_strategy(experiment)) in self._seen:
@@ -199,7 +201,7 @@ class Checks:
             self._warned.add(event.text)
             self._progress(event)
 
-    def _federate(self, experiment: Experiment) -> Federated:
+    def _federate(self, experiment: Experiment) -> DealtData:
         with tempfile.TemporaryDirectory() as nowhere:
             by_name = ready_sites(experiment, Path(nowhere), self._once)
         sites = by_name.values()
@@ -211,7 +213,7 @@ class Checks:
             for warning in (w for site in sites for w in site.data.warnings):
                 self._once(Event(text=f"Warning: {warning}"))
         task = next(iter(sites)).data.summary().task
-        return Federated({site.name: site.data.fingerprint for site in sites}, task)
+        return DealtData({site.name: site.data.fingerprint for site in sites}, task)
 
 
 def _parts(cell: Cell) -> set[object]:

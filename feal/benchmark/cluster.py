@@ -1,4 +1,4 @@
-"""Trials as Ray tasks, on a Ray of our own or on somebody's cluster."""
+"""Trials run as Ray tasks, on a Ray that is started for them or on an existing cluster."""
 
 import logging
 import math
@@ -21,17 +21,17 @@ from feal.engines.machine import gpu_share
 from feal.errors import FealError, InputError
 from feal.progress import Event, Progress
 
-# Ray would hide every GPU from a task that reserves none, and `device = "cuda:1"` names its own.
+# Ray would hide every GPU from a task that reserves none, and `device = "cuda:1"` names one.
 _KEEP_GPUS_VISIBLE = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
 @contextmanager
 def workers(
     trials: list[Trial], resources: Resources, checks: Checks, progress: Progress
-) -> Iterator["Tasks"]:
+) -> Iterator["RayWorkers"]:
     address, cpus = resources.ray_address, resources.cpus_for(trials)
     devices = {trial.experiment.device for trial in trials}
-    own_gpus = _KEEP_GPUS_VISIBLE if any(":" in device for device in devices) else {}
+    named_gpus = _KEEP_GPUS_VISIBLE if any(":" in device for device in devices) else {}
     with ExitStack() as stack:
         if address is None:
             count = resources.local_workers(trials)
@@ -54,13 +54,13 @@ def workers(
             if address is None:
                 raise InputError(f"This machine has too few GPUs for --gpus-per-trial {gpus:g}. Lower it.")
             progress(Event(text=f"No node has {cpus:g} CPUs and {gpus:g} GPUs. Waiting for one to join."))
-        environment = {"runtime_env": {"env_vars": own_gpus}} if own_gpus else {}
+        environment = {"runtime_env": {"env_vars": named_gpus}} if named_gpus else {}
         task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0, **environment)(remote.perform)
-        yield Tasks(ray, task, count, None if address is None else checks, progress)
+        yield RayWorkers(ray, task, count, None if address is None else checks, progress)
 
 
-class Tasks:
-    """Retries are ours and not Ray's, so that each is reported and a lost result counts as one."""
+class RayWorkers:
+    """Workers on Ray. Retries are not left to Ray, so that each is reported and a lost result counts."""
 
     def __init__(self, ray: Any, task: Any, capacity: int, checks: Checks | None, progress: Progress) -> None:
         """With `checks`, each worker compares its data with the driver's."""
@@ -97,7 +97,7 @@ class Tasks:
 
 @contextmanager
 def _connected(options: Mapping[str, Any]) -> Iterator[Any]:
-    """Leaving stops a Ray of our own, and ends our tasks on any other."""
+    """Leaving stops a Ray that was started here, and ends our tasks on any other."""
     import ray
 
     try:

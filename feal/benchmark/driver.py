@@ -1,4 +1,4 @@
-"""Running what a benchmark's folder lacks."""
+"""The driver runs the trials that a benchmark's folder lacks."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from feal.benchmark import folders, results
 from feal.benchmark.checks import Checks
+from feal.benchmark.dispatch import Dispatcher
 from feal.benchmark.plan import Plan, Trial
-from feal.benchmark.schedule import Schedule
-from feal.benchmark.workers import InProcess, Resources, Workers
+from feal.benchmark.workers import LocalWorker, Resources, Workers
 from feal.errors import FealError
 from feal.progress import Event, Progress
 from feal.server import opening
@@ -20,6 +20,8 @@ FAILURES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Outcome:
+    """How many trials a benchmark's folder holds after a command, and which failed."""
+
     done: int
     """The finished trials in the folder, earlier ones included."""
     failures: dict[str, str]
@@ -35,28 +37,29 @@ class Outcome:
 
 
 def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outcome:
-    if not BenchmarkFolder(out).benchmark_file.exists():
+    folder = BenchmarkFolder(out)
+    if not folder.benchmark_file.exists():
         opening.require_empty(out)
-    elif BenchmarkFolder(out).runs():
-        plan = plan.adding_to(BenchmarkFolder(out).benchmark().experiment)
+    elif folder.runs():
+        plan = plan.adding_to(folder.benchmark().experiment)
     checks = Checks(plan, progress)
-    checks.control(results.finished(out))
+    checks.require_control(results.finished(out))
     trials, skipped = checks.possible(results.finished(out))
     failures: dict[str, str] = {}
     with store.exclusive(out):
         earlier = results.finished(out)
-        checks.agreement(earlier, out)
+        checks.require_agreement(earlier, out)
         for record in earlier[:1]:
-            checks.metric(out / record.folder)
-        book = results.Results(out, plan, trials, earlier, skipped)
-        missing = [trial for trial in trials if not book.trials[trial.folder].done]
+            checks.require_metric(out / record.folder)
+        log = results.TrialLog(out, plan, trials, earlier, skipped)
+        missing = [trial for trial in trials if not log.trials[trial.folder].done]
         if already := len(trials) - len(missing):
             progress(Event(text=f"{already} of {len(trials)} trials are already done in {out}."))
         try:
             with _workers(missing, resources, checks, progress) as workers:
-                endings = Schedule(missing, out, checks, progress).run(workers)
+                endings = Dispatcher(missing, out, checks, progress).run(workers)
                 for count, (trial, error) in enumerate(endings, already + 1):
-                    book.enter(trial, error)
+                    log.enter(trial, error)
                     if error is None:
                         folders.drop_state(out / trial.folder)
                     else:
@@ -66,15 +69,15 @@ def run(plan: Plan, out: Path, resources: Resources, progress: Progress) -> Outc
                     )
                     progress(Event(text=f"Trial {count} of {len(trials)} ({trial}): {result}"))
         finally:
-            book.write_tables()
-    return Outcome(sum(trial.done for trial in book.trials.values()), failures)
+            log.write_tables()
+    return Outcome(sum(trial.done for trial in log.trials.values()), failures)
 
 
 def _workers(
     trials: list[Trial], resources: Resources, checks: Checks, progress: Progress
 ) -> AbstractContextManager[Workers]:
     if not trials or (resources.ray_address is None and resources.local_workers(trials) == 1):
-        return nullcontext(InProcess())
+        return nullcontext(LocalWorker())
     from feal.benchmark import cluster
 
     return cluster.workers(trials, resources, checks, progress)

@@ -1,4 +1,4 @@
-"""Runs' folders as things that can be copied and sent."""
+"""A run's folder can be packed, sent to a worker, and unpacked as another trial's start."""
 
 import shutil
 from contextlib import suppress
@@ -6,14 +6,14 @@ from pathlib import Path
 
 from feal.config import Experiment
 from feal.config.changes import plugin_digests
-from feal.storage import store
+from feal.storage import records, store
 from feal.storage.folders import RunFolder, SiteFolder
 
 Files = dict[str, bytes]
 
 
 def pack(folder: Path) -> Files:
-    """Without the lock and half-written files, whose names begin with a dot."""
+    """Read a folder's files, without the lock and half-written ones, whose names begin with a dot."""
     files = (path for path in folder.rglob("[!.]*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
@@ -52,7 +52,7 @@ def remove(folder: Path) -> None:
 def drop_state(folder: Path) -> None:
     """A finished trial has no next query. Personal models stay, since they predict."""
     for site in map(SiteFolder, RunFolder(folder).sites.glob("*")):
-        for file in *site.training_state, *site.global_model, *site.set_threshold:
+        for file in *site.training_state, *site.global_model, *site.set_threshold, *site.probe:
             file.unlink(missing_ok=True)
         with suppress(OSError):
             site.global_model(0).parent.rmdir()
@@ -61,7 +61,7 @@ def drop_state(folder: Path) -> None:
 def _relabel(folder: RunFolder, experiment: Experiment) -> None:
     if folder.run_file.exists():
         update = {"experiment": experiment, "plugins": plugin_digests(experiment)}
-        store.write_json(folder.run_file, folder.run().model_copy(update=update).model_dump(mode="json"))
+        records.write(folder.run_file, folder.run().model_copy(update=update))
     if folder.model_file.exists():
         header, weights = folder.model()
         header.experiment = experiment

@@ -1,4 +1,4 @@
-"""Which trials a benchmark has, and the experiment of each."""
+"""A plan says which trials a benchmark has, and the experiment of each."""
 
 import hashlib
 import itertools
@@ -11,8 +11,8 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
 
 from feal import query
-from feal.benchmark import words
-from feal.benchmark.words import Contender
+from feal.benchmark import arguments
+from feal.benchmark.arguments import Contender
 from feal.config import Experiment, parsing
 from feal.errors import InputError, did_you_mean
 from feal.query.options import parameters
@@ -50,7 +50,7 @@ class Trial:
 
     @property
     def folder(self) -> str:
-        """Relative to the benchmark's."""
+        """The trial's folder, relative to the benchmark's."""
         variation = [store.folder_name(f"{key}={value}") for key, value in sorted(self.varied.items())]
         return str(PurePosixPath(*self.top, *variation, f"seed-{self.experiment.seed}"))
 
@@ -69,6 +69,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Plan:
+    """What one command compares: its contenders, for each seed and each combination of varied values."""
+
     experiment: Experiment
     contenders: list[Contender]
     seeds: range
@@ -86,25 +88,25 @@ class Plan:
     def parse(
         cls,
         experiment: Experiment,
-        strategies: words.Strategies | None,
+        strategies: arguments.Strategies | None,
         seeds: int,
         vary: list[str],
         ceiling: bool,
         *,
-        methods: words.Methods | None = None,
+        methods: arguments.Methods | None = None,
         data: Sequence[str] = (),
         control: str | None = None,
         metric: str | None = None,
     ) -> Self:
-        """From the words of the command line, or with functions among the strategies."""
+        """Make a plan from the words of the command line. Strategies may also be functions."""
         if not isinstance(seeds, Integral) or not 1 <= seeds <= MAX_TRIALS:
             raise InputError(f"--seeds should be from 1 to {MAX_TRIALS}, but is {seeds}.")
-        contenders, varied = words.contenders(experiment, strategies, methods), words.variations(vary)
+        contenders, varied = arguments.contenders(experiment, strategies, methods), arguments.variations(vary)
         sources = {}
         if len(data) > 1:
             if DATA in varied:
                 raise InputError(f"Name the data sets with --data or with --vary {DATA}, not with both.")
-            sources = words.data_sets([experiment.updated({DATA: path}).data.source for path in data])
+            sources = arguments.data_sets([experiment.updated({DATA: path}).data.source for path in data])
             varied = {DATA: list(sources)} | varied
         count = seeds * len(contenders) * math.prod(map(len, varied.values()))
         if count > MAX_TRIALS:
@@ -117,7 +119,7 @@ class Plan:
     def adding_to(self, begun: Experiment) -> Self:
         return replace(self, begun=begun, _starts={})
 
-    def meant(self, experiment: Experiment) -> Experiment:
+    def as_resumed(self, experiment: Experiment) -> Experiment:
         """The experiment, with the defaults and the preset that the benchmark began with.
 
         Whether its settings act is judged over all trials together, and so not again in each.
@@ -133,7 +135,7 @@ class Plan:
         return [Cell(label, varied) for varied in grid for label in self.labels]
 
     def trials(self, cells: list[Cell] | None = None) -> list[Trial]:
-        """Seed by seed, so that a benchmark that is stopped early has whole pairs."""
+        """Trials come seed by seed, so that a benchmark that is stopped early has whole pairs."""
         cells = self.cells() if cells is None else cells
         return [self.trial(cell, seed) for seed in self.seeds for cell in cells]
 
@@ -142,16 +144,18 @@ class Plan:
         top, experiment = ("trials", store.folder_name(label)), self.experiment_for(cell, seed)
         if label == CEILING:
             return Trial(label, varied, experiment, top)
-        own = self._contender(label)
-        start = self._start(experiment, own.settings, varied)
-        return Trial(label, varied, experiment, top, start, method=own.settings if own.is_method else None)
+        contender = self._contender(label)
+        start = self._start(experiment, contender.settings, varied)
+        return Trial(
+            label, varied, experiment, top, start, method=contender.settings if contender.is_method else None
+        )
 
     def experiment_for(self, cell: Cell, seed: int) -> Experiment:
         grid = self.settings(cell.varied) | {"seed": seed}
         if cell.label == CEILING:
-            return self.meant(self.experiment.updated(grid).updated(NO_STRATEGY | _ALL_LABELS))
-        own = self._contender(cell.label)
-        return self.meant(experiment_of(self.experiment, own.settings, grid, own.is_method))
+            return self.as_resumed(self.experiment.updated(grid).updated(NO_STRATEGY | _ALL_LABELS))
+        contender = self._contender(cell.label)
+        return self.as_resumed(experiment_of(self.experiment, contender.settings, grid, contender.is_method))
 
     def _contender(self, label: str) -> Contender:
         return next(contender for contender in self.contenders if contender.label == label)
@@ -160,13 +164,15 @@ class Plan:
         found = {key: parsing.parse_value(text) for key, text in varied.items()}
         return found | ({DATA: self.sources[varied[DATA]]} if varied.get(DATA) in self.sources else {})
 
-    def _start(self, experiment: Experiment, own: dict[str, Any], varied: dict[str, str]) -> Trial:
-        """No strategy has a say in it. Its folder is named after whatever else a method changes."""
-        shared = dict(parsing.leaves(self.meant(self.experiment).model_dump()))
+    def _start(self, experiment: Experiment, overrides: dict[str, Any], varied: dict[str, str]) -> Trial:
+        """No strategy has a say in the first cycle, so trials that agree otherwise share it."""
+        shared = dict(parsing.leaves(self.as_resumed(self.experiment).model_dump()))
         changes = {
             key: value
-            for key, value in own.items()
-            if shared.get(key, ...) != value and key != "query.strategy" and key not in _only_options(own)
+            for key, value in overrides.items()
+            if shared.get(key, ...) != value
+            and key != "query.strategy"
+            and key not in _only_options(overrides)
         }
         digest = hashlib.sha256(json.dumps(changes, sort_keys=True).encode()).hexdigest()[:8]
         top = ("first-cycles", f"method-{digest}") if changes else ("first-cycles",)
@@ -175,7 +181,7 @@ class Plan:
         return self._starts.setdefault(start.folder, start)
 
     def _check_options(self) -> None:
-        """The experiment's own, and those that are varied, must each be of use to some strategy."""
+        """Each option that is shared or varied must be of use to some strategy."""
         settings = self.settings({key: values[0] for key, values in self.vary.items()})
         options = self.experiment.updated(_only_options(settings)).query.options
         names = [
@@ -189,15 +195,16 @@ class Plan:
 
 
 def experiment_of(
-    shared: Experiment, own: Mapping[str, Any], over: Mapping[str, Any], is_method: bool = True
+    shared: Experiment, overrides: Mapping[str, Any], over: Mapping[str, Any], is_method: bool = True
 ) -> Experiment:
-    """`over` wins against a method's keys, but not against the options in a strategy's brackets.
+    """Lay a contender's `overrides` over the shared experiment.
 
-    Options that are not the contender's own go to its strategy only if that has them.
+    `over` wins against a method's keys, but not against the options in a strategy's brackets.
+    An option that `overrides` does not name goes to the strategy only if that has it.
     """
-    experiment = shared.updated({**own, **over} if is_method else {**over, **own})
+    experiment = shared.updated({**overrides, **over} if is_method else {**over, **overrides})
     options = experiment.query.options
-    named = {key.split(".")[2] for key in own if key.startswith("query.options.")}
+    named = {key.split(".")[2] for key in overrides if key.startswith("query.options.")}
     kept = named | _taken(experiment.query.strategy, options).keys()
     return experiment.updated({"query.options": {key: options[key] for key in options if key in kept}})
 

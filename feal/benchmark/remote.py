@@ -1,4 +1,4 @@
-"""A trial on a Ray worker, which shares no folder with the driver."""
+"""A trial runs on a Ray worker, which shares no folder with the driver."""
 
 import os
 import socket
@@ -30,15 +30,17 @@ class TrialPayload:
     plugins: dict[str, bytes]
     objects: bytes
     fingerprints: dict[str, str] | None
-    """The driver's, where the worker may be on another machine."""
+    """The fingerprints of the driver's data, where the worker may be on another machine."""
 
     @classmethod
     def of(cls, trial: Trial, folder: Path, fingerprints: dict[str, str] | None) -> Self:
-        experiment, own = migrate.pack(trial.experiment), trial.experiment.plugins()
+        experiment, references = migrate.pack(trial.experiment), trial.experiment.plugins()
         code = {
-            key: plugins.split(name)[0].read_bytes() for key, name in own.items() if plugins.in_file(name)
+            key: plugins.split(name)[0].read_bytes()
+            for key, name in references.items()
+            if plugins.in_file(name)
         }
-        live = objects.pack(own.values())
+        live = objects.pack(references.values())
         return cls(experiment, trial.until, str(folder), folders.pack(folder), code, live, fingerprints)
 
 
@@ -50,42 +52,42 @@ class Snapshot(NamedTuple):
     error: str | None = None
 
 
-def perform(parcel: TrialPayload) -> Iterator[Snapshot]:
-    """A snapshot after each cycle, from which the trial can go on if this worker or the driver is lost."""
+def perform(payload: TrialPayload) -> Iterator[Snapshot]:
+    """Yield a snapshot after each cycle, from which the trial can go on if a process is lost."""
     snapshots: SimpleQueue[Snapshot] = SimpleQueue()
     with ThreadPoolExecutor(1) as thread:
-        ending = thread.submit(_run, parcel, snapshots.put)
+        ending = thread.submit(_run, payload, snapshots.put)
         ending.add_done_callback(lambda _: snapshots.put(Snapshot({}, ended=True)))
         while not (snapshot := snapshots.get()).ended:
             yield snapshot
         yield ending.result()
 
 
-def _run(parcel: TrialPayload, keep: Callable[[Snapshot], None]) -> Snapshot:
+def _run(payload: TrialPayload, keep: Callable[[Snapshot], None]) -> Snapshot:
     parent = os.environ.get("RAY_TMPDIR")  # What a killed worker leaves then goes when Ray's files go.
     with tempfile.TemporaryDirectory(prefix="feal-trial-", dir=parent, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch, "run")
-        experiment = _with_plugins(parcel, Path(scratch, "plugins"))
-        last = parcel.until or experiment.query.cycles
+        experiment = _with_plugins(payload, Path(scratch, "plugins"))
+        last = payload.until or experiment.query.cycles
 
         def progress(event: Event) -> None:
             # On Flower the next cycle goes on meanwhile, so the folder would change as it is read.
             if event.finished and event.finished < last and experiment.engine == "local":
                 keep(Snapshot(folders.pack(folder)))
 
-        folders.unpack(parcel.files, folder, experiment)
-        error = _other_data(experiment, folder, parcel.fingerprints)
-        error = error or workers.attempt(experiment, folder, parcel.until, progress)
-        if error is None and not parcel.until:
+        folders.unpack(payload.files, folder, experiment)
+        error = _other_data(experiment, folder, payload.fingerprints)
+        error = error or workers.attempt(experiment, folder, payload.until, progress)
+        if error is None and not payload.until:
             folders.drop_state(folder)
-        return Snapshot(folders.pack(folder), True, error and error.replace(str(folder), parcel.folder))
+        return Snapshot(folders.pack(folder), True, error and error.replace(str(folder), payload.folder))
 
 
-def _with_plugins(parcel: TrialPayload, scratch: Path) -> Experiment:
+def _with_plugins(payload: TrialPayload, scratch: Path) -> Experiment:
     """A file that this machine has too stays in its place, where it can find what lies beside it."""
-    experiment, moved = migrate.unpack(parcel.experiment), {}
-    objects.unpack(parcel.objects)
-    for key, code in parcel.plugins.items():
+    experiment, moved = migrate.unpack(payload.experiment), {}
+    objects.unpack(payload.objects)
+    for key, code in payload.plugins.items():
         file, function = plugins.split(experiment.plugins()[key])
         if not (file.is_file() and file.read_bytes() == code):
             store.write_bytes(copy := scratch / key / file.name, code)

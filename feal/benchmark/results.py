@@ -1,4 +1,4 @@
-"""`benchmark.json`, and the tables of all finished trials."""
+"""A benchmark keeps `benchmark.json` up to date, and gathers the finished trials' tables."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,8 +19,8 @@ def finished(out: Path) -> list[TrialRecord]:
     return [trial for trial in trials if trial.done and RunFolder(out / trial.folder).model_file.exists()]
 
 
-class Results:
-    """The plan's trials, and those finished earlier that it does not name."""
+class TrialLog:
+    """The record of the plan's trials, and of those finished earlier that it does not name."""
 
     def __init__(
         self,
@@ -47,13 +47,13 @@ class Results:
 
     def _save(self) -> None:
         record = BenchmarkRecord(
-            experiment=self._plan.meant(self._plan.experiment),
+            experiment=self._plan.as_resumed(self._plan.experiment),
             trials=list(self.trials.values()),
             skipped=self._skipped,
             control=self._plan.control,
             metric=self._plan.metric,
         )
-        store.write_json(BenchmarkFolder(self._out).benchmark_file, record.model_dump(mode="json"))
+        records.write(BenchmarkFolder(self._out).benchmark_file, record)
 
 
 def tables(

@@ -1,4 +1,4 @@
-"""Where trials run, and what each is given."""
+"""Workers run a benchmark's trials, each with its share of the machine."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Ending = tuple[Trial, str | None]
 
 @dataclass(frozen=True)
 class Resources:
-    """Whatever is None is worked out from the machine or the cluster."""
+    """What trials are given to run on. Whatever is None is worked out from the machine or the cluster."""
 
     workers: int | None = None
     ray_address: str | None = None
@@ -44,7 +44,7 @@ class Resources:
 
 
 class Workers(Protocol):
-    """They take a run as it stands in its folder, and leave it there as far as it got."""
+    """Workers take a run as it stands in its folder, and leave it there as far as it got."""
 
     @property
     def capacity(self) -> int: ...
@@ -52,10 +52,12 @@ class Workers(Protocol):
     def start(self, trial: Trial, folder: Path) -> None: ...
 
     def wait(self, on_share: Callable[[float], None]) -> Ending:
-        """Until one trial has ended. `on_share` may be told how far it is."""
+        """Wait until one trial has ended. `on_share` may be told how far it is."""
 
 
-class InProcess:
+class LocalWorker:
+    """The one worker that is this process."""
+
     capacity = 1
 
     def start(self, trial: Trial, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The `feal` command. Nothing heavy is imported until a command needs it."""
+"""This is the `feal` command. Nothing heavy is imported until a command needs it."""
 
 import atexit
 import gc

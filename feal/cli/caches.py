@@ -1,4 +1,4 @@
-"""`feal cache`."""
+"""`feal cache` lists and clears the cache."""
 
 import shutil
 import time
@@ -17,13 +17,15 @@ DAY = 86_400
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
+    """A folder of the cache, with its size in bytes and its age."""
+
     folder: Path
     size: int
     days: float
 
     @classmethod
-    def at(cls, folder: Path) -> "Entry":
+    def at(cls, folder: Path) -> "CacheEntry":
         files = [path.lstat() for path in folder.rglob("[!.]*") if not path.is_dir()]
         written = max(file.st_mtime for file in files or [folder.stat()])
         return cls(folder, sum(file.st_size for file in files), (time.time() - written) / DAY)
@@ -50,13 +52,13 @@ class Entry:
         )
 
 
-def entries(root: Path) -> list[Entry]:
-    """Only folders of the names that feal gives, and no link: FEAL_CACHE may be a folder with other uses."""
+def entries(root: Path) -> list[CacheEntry]:
+    """List only folders of feal's names, and no link: FEAL_CACHE may be a folder with other uses."""
     from feal.data.cache import slots
 
     folders = [*slots(root), *(root / "downloads" / name for name in BUILT_IN)]
-    own = (f for f in folders if f.is_dir() and not f.is_symlink() and not f.parent.is_symlink())
-    return sorted(map(Entry.at, own), key=lambda entry: -entry.size)
+    real = (f for f in folders if f.is_dir() and not f.is_symlink() and not f.parent.is_symlink())
+    return sorted(map(CacheEntry.at, real), key=lambda entry: -entry.size)
 
 
 def cache(
@@ -90,7 +92,7 @@ def cache(
     print(f"{'Removed ' * clear}{count}, {decimal(sum(entry.size for entry in chosen))}, in {root()}")
 
 
-def _removed(entry: Entry) -> bool:
+def _removed(entry: CacheEntry) -> bool:
     from feal.data.cache import SUPPLIED
     from feal.storage import store
 

@@ -1,4 +1,4 @@
-"""`feal centre`."""
+"""`feal centre` sets up and starts a federation of real centres."""
 
 from pathlib import Path
 from typing import Annotated

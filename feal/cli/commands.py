@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""`app` has every command. Those that run experiments are defined here."""
 
 import json
 import sys
@@ -44,7 +44,7 @@ def _options(
 
 
 def _folder(out: Path | None, file: Path | None, experiment: Experiment, suffix: str = "") -> Path:
-    """Unless it is given, under `runs/`, and named after the experiment file and the data."""
+    """Unless it is given, the folder lies under `runs/`, and is named after the experiment and the data."""
     from feal.storage import store
 
     source = Path(experiment.data.source).stem
@@ -69,8 +69,8 @@ def run(
     if method is not None:
         from feal.benchmark.plan import experiment_of
 
-        own, shared = experiment.method(method), experiment.updated({"methods": {}}).accepted()
-        experiment = experiment_of(shared, own, given(settings, engine=engine))
+        overrides, shared = experiment.method(method), experiment.updated({"methods": {}}).accepted()
+        experiment = experiment_of(shared, overrides, given(settings, engine=engine))
     with display.watching() as progress:
         if experiment.methods:
             progress(Event(text=METHODS_ASIDE))

@@ -1,4 +1,4 @@
-"""Progress and tables in a terminal."""
+"""Commands show their progress and their tables in the terminal."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from feal.progress import Event, Lines, Progress
 
 @contextmanager
 def watching() -> Iterator[Progress]:
-    """Bars on a terminal and plain lines elsewhere, both on standard error."""
+    """Show bars on a terminal and plain lines elsewhere, both on standard error."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     try:
         if console.is_terminal:

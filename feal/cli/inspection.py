@@ -1,4 +1,4 @@
-"""`feal inspect`."""
+"""`feal inspect` shows how data is read."""
 
 import json
 from pathlib import Path

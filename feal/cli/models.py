@@ -1,4 +1,4 @@
-"""The commands that use a finished model."""
+"""`feal predict` and `feal export` use a finished model."""
 
 import warnings
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The arguments and options that several commands share, and the experiment that they describe."""
+"""Several commands share these options, which together describe an experiment."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The commands of a study in which people label."""
+"""`feal annotate`, `status` and `erase` serve a study in which people label."""
 
 import getpass
 from contextlib import suppress

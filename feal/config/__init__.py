@@ -1,4 +1,4 @@
-"""The validated experiment."""
+"""An experiment is read from a file, a preset or keyword arguments, and validated."""
 
 from feal.config.data import DataConfig
 from feal.config.experiment import Experiment

@@ -1,4 +1,4 @@
-"""Whether two experiments are the same one, so that a run of the first may be resumed as the second."""
+"""A stored run may be resumed only as the same experiment. This finds what differs between two."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,7 +48,7 @@ def _edit(key: str, reference: str) -> str:
 
 
 def plugin_digests(experiment: Experiment) -> dict[str, str]:
-    """Of the objects, and of the plug-in files that are at hand here; a real centre's own are not."""
+    """Digest the Python objects, and the plug-in files that are at hand here. A real centre's are not."""
     digests = {}
     for key, reference in experiment.plugins().items():
         if key == "data.source":
@@ -61,7 +61,7 @@ def plugin_digests(experiment: Experiment) -> dict[str, str]:
 
 
 def _decisive(experiment: Experiment) -> dict[str, object]:
-    """Its settings, with files known by name alone, so that a project can be moved."""
+    """The settings that decide a result, with files known by name alone, so that a project can be moved."""
     settings = {key: value for key, value in parsing.flatten(experiment.model_dump()) if key != "metrics"}
     for key in (*experiment.plugins(), *(key for key in settings if key.startswith("data.ood."))):
         settings[key] = Path(settings[key]).name

@@ -1,4 +1,4 @@
-"""A digest of what a Python object is made of, which is the same in every process.
+"""A Python object is known by a digest of what it is made of, which is the same in every process.
 
 A pickle would not do: it names a function without its code, or holds the code's file and line numbers, which
 differ each time that a notebook's cell is run.
@@ -27,11 +27,11 @@ _BOOKKEEPING = frozenset(
 
 
 class Contents:
-    """Follows the user's own code into all that it refers to. Installed code counts by its name."""
+    """A digest follows the user's code into all that it refers to. Installed code counts by its name."""
 
     def __init__(self, subject: object) -> None:
         self.modules: set[str] = set()
-        """The user's own, which a worker may be unable to import."""
+        """The user's modules, which a worker may be unable to import."""
         self._seen: dict[int, tuple[object, bytes]] = {}
         self.digest = self._digest(subject).hex()[:16]
 
@@ -77,7 +77,7 @@ class Contents:
             yield value.__name__
         elif isinstance(value, type):
             yield value.__name__
-            if self._is_own(value.__module__):
+            if self._is_users(value.__module__):
                 yield value.__bases__, {k: v for k, v in sorted(vars(value).items()) if k not in _BOOKKEEPING}
         elif isinstance(value, property):
             yield value.fget, value.fset
@@ -91,7 +91,7 @@ class Contents:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # A variable that has no value yet.
                 yield cell.cell_contents
-        if not self._is_own(module := function.__globals__.get("__name__", "__main__")):
+        if not self._is_users(module := function.__globals__.get("__name__", "__main__")):
             yield module
             return
         yield (code := function.__code__), function.__defaults__, function.__kwdefaults__, vars(function)
@@ -104,15 +104,15 @@ class Contents:
     def _named(
         self, space: dict[str, Any], names: list[str], attributes: list[str], within: tuple[ModuleType, ...]
     ) -> list[object]:
-        """The names' values, and the attributes of those that are the user's own modules."""
+        """The names' values, and the attributes of those that are the user's modules."""
         found: list[object] = []
         for name in filter(space.__contains__, names):
             found += [name, value := space[name]]
-            if isinstance(value, ModuleType) and value not in within and self._is_own(value.__name__):
+            if isinstance(value, ModuleType) and value not in within and self._is_users(value.__name__):
                 found.append(self._named(vars(value), attributes, attributes, (*within, value)))
         return found
 
-    def _is_own(self, module: str) -> bool:
+    def _is_users(self, module: str) -> bool:
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         installed = "site-packages" in file or "dist-packages" in file
         if module != "__main__" and (
@@ -131,9 +131,9 @@ class _Raw:
 
 def _names(code: CodeType, *operations: str) -> list[str]:
     """Those that these operations read, also in inner functions."""
-    own = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
+    names = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
     return sorted(
-        set(own).union(*(_names(c, *operations) for c in code.co_consts if isinstance(c, CodeType)))
+        set(names).union(*(_names(c, *operations) for c in code.co_consts if isinstance(c, CodeType)))
     )
 
 

@@ -1,10 +1,10 @@
-"""The `[data]` table."""
+"""The `[data]` table says how data is read, split and dealt to sites."""
 
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from feal.config.section import Section
+from feal.config.fields import Grid, Section
 from feal.schema import TaskName, name_key
 
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
@@ -15,15 +15,6 @@ def _rising(levels: list[float]) -> list[float]:
     if len(levels) != 2 or levels[0] >= levels[1]:
         raise ValueError("should give black and then a higher value for white")
     return levels
-
-
-def _three(sides: list[int]) -> list[int]:
-    if len(sides) != 3:
-        raise ValueError("should give slices, rows and columns")
-    return sides
-
-
-Grid = Annotated[list[Annotated[int, Field(ge=2, le=1024)]], AfterValidator(_three)]
 
 
 class DataConfig(Section):

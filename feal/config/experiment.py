@@ -1,4 +1,4 @@
-"""An experiment: everything that decides a run's result."""
+"""An experiment is everything that decides a run's result."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,9 +10,9 @@ from pydantic import Field, JsonValue, PrivateAttr, ValidationError, model_valid
 from feal.config import methods as method_tables
 from feal.config import parsing, presets
 from feal.config.data import DataConfig
+from feal.config.fields import Section, name_or_plugin
 from feal.config.origin import Origin
 from feal.config.plugins import is_plugin
-from feal.config.section import Section
 from feal.config.sections import (
     CalibrationConfig,
     FaultsConfig,
@@ -20,7 +20,6 @@ from feal.config.sections import (
     QueryConfig,
     TrainConfig,
     conflicts,
-    name_or_plugin,
 )
 from feal.errors import InputError, did_you_mean
 
@@ -42,7 +41,7 @@ class Experiment(Section):
     metrics: list[Annotated[str, name_or_plugin()]] = Field(default_factory=list)
     """Your own metrics, each as `file.py:name`, to report beside the built-in ones."""
     methods: dict[str, dict[str, JsonValue]] = Field(default_factory=dict, exclude=True)
-    """Tables written `[methods.NAME]`, each with any keys to lay over the file's own. `feal benchmark`
+    """Tables written `[methods.NAME]`, each with any keys to lay over the rest. `feal benchmark`
     compares them. A run leaves them aside, unless `--method` names one."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
@@ -156,8 +155,8 @@ class Experiment(Section):
 
     @classmethod
     def _checked(cls, tree: dict[str, Any], settings: Mapping[str, Any], where: str) -> Self:
-        own = {key: value for key, value in settings.items() if not method_tables.is_key(key)}
-        tree = parsing.with_settings(tree, parsing.with_references(own))
+        plain = {key: value for key, value in settings.items() if not method_tables.is_key(key)}
+        tree = parsing.with_settings(tree, parsing.with_references(plain))
         tree["methods"] = method_tables.changed(tree["methods"], settings)
         try:
             return cls.model_validate(parsing.anchor_paths(tree, Path.cwd()))

@@ -1,4 +1,4 @@
-"""The `[methods.NAME]` tables: named sets of settings, each laid over the experiment's own."""
+"""A `[methods.NAME]` table is a named set of settings, which is laid over the rest of the experiment."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +36,7 @@ def _settings(name: object, table: object, base: Path) -> dict[str, Any]:
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """An empty table within a section, as in `query.options = {}`, is a value: it clears the file's own."""
+    """An empty table within a section, as in `query.options = {}`, is a value: it clears the shared one."""
     found: dict[str, Any] = {}
     for name, value in table.items():
         key = f"{prefix}{name}"
@@ -48,7 +48,7 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def changed(methods: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """With those of `settings` applied that read `methods`, `methods.NAME` or `methods.NAME.KEY`."""
+    """Apply those of `settings` that read `methods`, `methods.NAME` or `methods.NAME.KEY`."""
     found = dict(methods)
     for key, value in settings.items():
         if key == "methods":
@@ -58,8 +58,8 @@ def changed(methods: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str
             # A name may itself hold a dot.
             known = [name for name in found if f"{rest}.".startswith(f"{name}.")]
             name = max(known, key=len, default=rest.partition(".")[0])
-            own = rest[len(name) + 1 :]
-            found |= read({name: found.get(name, {}) | {own: value} if own else value}, Path.cwd())
+            setting = rest[len(name) + 1 :]
+            found |= read({name: found.get(name, {}) | {setting: value} if setting else value}, Path.cwd())
     return found
 
 

@@ -1,4 +1,4 @@
-"""Python objects in place of `file.py:name`.
+"""A Python object can stand in place of `file.py:name`.
 
 An experiment holds only text, so `refer` keeps the object in this process and gives a reference to it,
 `memory:DIGEST/NAME`, which `plugins.load` resolves. `Experiment(...)`, `updated` and `load` do this for every
@@ -24,7 +24,7 @@ from feal.errors import InputError
 
 PREFIX = re.compile(r"memory:([0-9a-f]{16})/")
 HANDOVER = "FEAL_OBJECTS"
-"""The variable that names a file of packed objects, in the processes of a Flower simulation of our own."""
+"""The variable that names a file of packed objects, in a Flower simulation that feal starts."""
 
 Plugin = Callable[..., Any]
 
@@ -53,7 +53,7 @@ def digest_in(reference: str) -> str:
 
 
 def name_of(plugin: object) -> str:
-    """A `Strategy`'s own name, a function's or a class's, or else that of the object's class."""
+    """A `Strategy`'s name, a function's or a class's, or else that of the object's class."""
     plugin = getattr(plugin, "func", plugin)  # As of a `functools.partial`.
     names = (getattr(plugin, attribute, None) for attribute in ("name", "__name__"))
     name = next((name for name in names if isinstance(name, str)), type(plugin).__name__)
@@ -67,7 +67,7 @@ def refer(plugin: Plugin, name: str) -> str:
 
 
 def refreshed(reference: str) -> str:
-    """For the object as it is now: a notebook may have changed a variable that it uses."""
+    """Refer to the object as it is now: a notebook may have changed a variable that it uses."""
     return refer(find(reference), Path(reference).name)
 
 
@@ -101,9 +101,9 @@ def pack(references: Iterable[str]) -> bytes:
     packed = {}
     for reference in filter(is_reference, references):
         plugin = find(reference)
-        own = Contents(plugin).modules - cloudpickle.list_registry_pickle_by_value()
+        modules = Contents(plugin).modules - cloudpickle.list_registry_pickle_by_value()
         with ExitStack() as stack:
-            for module in map(sys.modules.__getitem__, own):
+            for module in map(sys.modules.__getitem__, modules):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:

@@ -1,4 +1,4 @@
-"""Where an experiment's values came from: the user, a preset or the defaults."""
+"""An experiment remembers whether each value came from the user, a preset or the defaults."""
 
 from pydantic import BaseModel, ConfigDict
 

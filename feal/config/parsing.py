@@ -1,4 +1,4 @@
-"""From TOML text and `--set` words to a tree of settings, and from pydantic's errors to plain sentences."""
+"""TOML text and `--set` words become a tree of settings, and pydantic's errors become plain sentences."""
 
 import copy
 import os.path
@@ -106,7 +106,7 @@ def settings_in(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The same, where each of `metrics` has a key of its own, from `metrics.0`."""
+    """Yield `leaves`, with a key for each of `metrics`, from `metrics.0`."""
     for key, value in leaves(tree):
         if key == "metrics" and value and isinstance(value, list):
             yield from ((f"metrics.{place}", entry) for place, entry in enumerate(value))
@@ -162,7 +162,7 @@ def warn_of_namesakes(tree: Mapping[str, Any], file: Path) -> None:
 
 
 def without_folders(tree: dict[str, Any]) -> dict[str, Any]:
-    """Each file and folder by its name alone."""
+    """Replace each path by its last name."""
     names = {}
     for key, value in flatten(tree):
         if not isinstance(value, str) or objects.is_reference(value):

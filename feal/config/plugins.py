@@ -1,4 +1,4 @@
-"""Users' own code, behind a reference: `file.py:name`, or one that `objects` made for a Python object."""
+"""A plug-in is a user's code behind a reference: `file.py:name`, or one that `objects` has made."""
 
 import hashlib
 import importlib.util

@@ -1,4 +1,4 @@
-"""The experiments that ship in the package. Each is one TOML file, whose first line says what it is for."""
+"""A preset is an experiment that ships as a TOML file, whose first line says what it is for."""
 
 from pathlib import Path
 from typing import Any

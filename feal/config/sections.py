@@ -1,35 +1,14 @@
-"""The tables of an experiment file, apart from `[data]`."""
+"""The other tables of an experiment file set the model, training, queries, calibration and faults."""
 
 import math
-import re
 from typing import Annotated, Literal, get_args
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    JsonValue,
-    PlainValidator,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-)
+from pydantic import Field, JsonValue, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from feal.config.data import Grid
+from feal.config.fields import Amount, Count, Grid, Section, Share, Weight, name_or_plugin
 from feal.config.plugins import is_plugin
-from feal.config.section import Section
 
-Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(gt=0, le=1)]
-Weight = Annotated[float, Field(ge=0)]
 Augmentation = Literal["mirror", "flip", "warp", "colour", "brightness", "noise", "stretch", "roll", "splice"]
-
-
-def _amount(value: object) -> int | str:
-    if isinstance(value, int) and not isinstance(value, bool) and value >= 1:
-        return value
-    if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+ ?%", value) and 0 < float(value[:-1]) <= 100:
-        return value
-    raise ValueError('should be a whole number of at least 1, or a share of the pool such as "5%"')
 
 
 def _augment(value: object, check: ValidatorFunctionWrapHandler) -> object:
@@ -38,19 +17,6 @@ def _augment(value: object, check: ValidatorFunctionWrapHandler) -> object:
     except ValidationError:
         kinds = ", ".join(get_args(Augmentation))
         raise ValueError(f'should be "auto", true, false, "flips" or a list of some of {kinds}') from None
-
-
-Amount = Annotated[int | str, PlainValidator(_amount)]
-
-
-def name_or_plugin(*names: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if value in names or is_plugin(value):
-            return value
-        built_in = f"{', '.join(map(repr, names))} or " if names else ""
-        raise ValueError(f"should be {built_in}a plug-in, as file.py:name")
-
-    return AfterValidator(check)
 
 
 def count_of(amount: int | str, pool: int) -> int:

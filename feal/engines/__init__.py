@@ -1,4 +1,4 @@
-"""The ways of carrying messages between the coordinator and the sites.
+"""An engine carries messages between the server and the sites: `local` in this process, or `flower`.
 
 Flower imports this package in every process that it starts, so torch is imported only when it is needed.
 """
@@ -21,17 +21,17 @@ def execute(experiment: Experiment, out: Path, progress: Progress, until: int | 
         if experiment.engine == "local":
             serve(experiment, out, local.InProcess(sites, progress), progress, until)
             return
-    from feal.engines import flower
+    from feal.engines.flower import simulation
 
-    flower.simulate(experiment, out, progress, until)
+    simulation.simulate(experiment, list(sites), out, progress, until)
 
 
-def preflight(experiment: Experiment, out: Path, progress: Progress) -> None:
-    """Decode the data, and refuse bad input before anything is started or written."""
+def preflight(experiment: Experiment, out: Path, progress: Progress) -> list[str]:
+    """Decode the data, refuse bad input before anything is started or written, and name the sites."""
     from feal.engines import checks
 
     with _held(out):
-        checks.ready_sites(experiment, out, progress)
+        return list(checks.ready_sites(experiment, out, progress))
 
 
 def _held(out: Path) -> AbstractContextManager[None]:

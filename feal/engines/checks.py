@@ -1,4 +1,4 @@
-"""What a simulation, which has all the data at hand, can refuse before it starts."""
+"""A simulation has all the data at hand, so it can refuse bad input before it starts."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +16,7 @@ from feal.storage.folders import RunFolder
 
 
 def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:
+    """Load the simulated sites, and check the experiment against their data and any stored run."""
     check_experiment(experiment)
     refuse_idle(experiment, Facts())
     stored = opening.stored_run(experiment, RunFolder(out))

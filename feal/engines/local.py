@@ -1,4 +1,4 @@
-"""The in-process engine: sites are objects, and are called in turn."""
+"""On the in-process engine, sites are objects."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,8 @@ from feal.site import Site
 
 
 class InProcess:
+    """A transport that calls the sites in turn."""
+
     def __init__(self, sites: Mapping[str, Site], progress: Progress) -> None:
         self._sites = sites
         for site in sites.values():

@@ -1,4 +1,4 @@
-"""What this machine has to share out among Ray's workers."""
+"""This machine's cores and GPUs are shared out among Ray's workers."""
 
 import math
 import os

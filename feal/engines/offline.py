@@ -1,4 +1,4 @@
-"""What keeps a Flower or a Ray that we start from reaching beyond this machine."""
+"""A Flower or a Ray that feal starts is kept from reaching beyond this machine."""
 
 import os
 import site
@@ -30,9 +30,9 @@ def scratch() -> Iterator[Path]:
 
 
 def variables(folder: Path) -> dict[str, str]:
-    """The environment to add for a Flower or Ray of our own, which keeps its files in `folder`."""
-    own = {"FLWR_HOME": str(folder / "flower"), "RAY_TMPDIR": str(folder)}
-    return SWITCHES | LOOPBACK | own | ray_home(folder / "home")
+    """The variables for a Flower or Ray that feal starts, which keeps its files in `folder`."""
+    folders = {"FLWR_HOME": str(folder / "flower"), "RAY_TMPDIR": str(folder)}
+    return SWITCHES | LOOPBACK | folders | ray_home(folder / "home")
 
 
 def ray_home(home: Path) -> dict[str, str]:

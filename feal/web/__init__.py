@@ -1,1 +1,1 @@
-"""`feal annotate`: a page on this machine in which people label a site's queue."""
+"""`feal annotate` serves a page on this machine, in which people label a site's queue."""

@@ -16,8 +16,8 @@ let busy = false;
 
 const who = () => $("annotator").value.trim() || study.annotator;
 const address = (path) => `sites/${$("site").value}/${path}?annotator=${encodeURIComponent(who())}`;
-const picture = (card, slice) => address(`samples/${card.ticket}/${card.slices ? `slices/${slice}` : "picture"}`);
-const wanted = (own) => !own.done || ($("second").checked && !own.mine && !own.readings);
+const picture = (preview, slice) => address(`samples/${preview.ticket}/${preview.slices ? `slices/${slice}` : "picture"}`);
+const wanted = (entry) => !entry.done || ($("second").checked && !entry.mine && !entry.readings);
 const draft = () => `${item.ticket} ${who()}`;
 
 async function call(path, body) {
@@ -52,10 +52,10 @@ async function act(work) {
 
 function load({ ticket }) {
   const fetchAll = async () => {
-    const card = await json(address(`samples/${ticket}`));
-    const image = card.picture && element("img", { src: picture(card, Math.floor(card.slices / 2)), alt: "The sample" });
+    const preview = await json(address(`samples/${ticket}`));
+    const image = preview.picture && element("img", { src: picture(preview, Math.floor(preview.slices / 2)), alt: "The sample" });
     await image?.decode();
-    return { card, image };
+    return { preview, image };
   };
   if (!loaded.has(ticket)) loaded.set(ticket, fetchAll().catch((error) => Promise.reject(loaded.delete(ticket) && error)));
   if (loaded.size > 8) loaded.delete(loaded.keys().next().value);
@@ -63,41 +63,41 @@ function load({ ticket }) {
 }
 
 function following() {
-  const at = queue.items.findIndex((own) => own.ticket === item?.ticket);
+  const at = queue.items.findIndex((entry) => entry.ticket === item?.ticket);
   return [...queue.items.slice(at + 1), ...queue.items.slice(0, at + 1)].find(wanted);
 }
 
 function count() {
   $("progress").max = queue.items.length || 1;
-  $("progress").value = queue.items.filter((own) => !wanted(own)).length;
+  $("progress").value = queue.items.filter((entry) => !wanted(entry)).length;
   $("count").textContent = `${$("progress").value} of ${queue.items.length} done`;
 }
 
 async function open(next) {
   if (!next) return rest();
   count();
-  const { card, image } = await load(next);
+  const { preview, image } = await load(next);
   const saved = queue.masks && new Uint8Array(await (await call(address(`samples/${next.ticket}/mask`))).arrayBuffer());
   item = next;
-  brush = queue.masks && new Brush(card.slices ?? 1, card.picture, saved, tool, keepDraft);
+  brush = queue.masks && new Brush(preview.slices ?? 1, preview.picture, saved, tool, keepDraft);
   if (brush) brush.restore(JSON.parse(sessionStorage.getItem(draft()) ?? "[]"));
   const said = item.label?.split("|") ?? [];
   marks = queue.classes.map((name) => (said.includes(name) ? 1 : 2 * said.includes(`${name}?`)));
   [$("labelling").hidden, $("resting").hidden, $("tools").hidden] = [false, true, !brush];
-  $("sample").textContent = card.row ? `Row ${card.row} (id ${card.id})` : card.id;
-  $("note").textContent = remarks(card).filter(Boolean).join(" ");
+  $("sample").textContent = preview.row ? `Row ${preview.row} (id ${preview.id})` : preview.id;
+  $("note").textContent = remarks(preview).filter(Boolean).join(" ");
   $("note").hidden = !$("note").textContent;
   $("back").disabled = !previous();
   offerClasses();
-  show(card, image, brush?.canvas, address(`samples/${item.ticket}/sound`));
-  await slices.offer(card.slices, image, (slice) => picture(card, slice), brush, complain);
+  show(preview, image, brush?.canvas, address(`samples/${item.ticket}/sound`));
+  await slices.offer(preview.slices, image, (slice) => picture(preview, slice), brush, complain);
   if (following()) load(following()).catch(() => {});
 }
 
-const remarks = (card) => [
+const remarks = (preview) => [
   item.readings && `Readers disagree${brush ? "" : ` (${item.readings})`}. Your answer settles it.`,
-  card.guess && `The model guesses ${card.guess}.`,
-  card.outline && !item.has_mask && "The mask starts from the model's guess.",
+  preview.guess && `The model guesses ${preview.guess}.`,
+  preview.outline && !item.has_mask && "The mask starts from the model's guess.",
   item.mine && item.label === null && !item.has_mask && "You skipped this sample.",
 ];
 
@@ -155,7 +155,7 @@ async function advance() {
 
 function previous() {
   const at = visited.indexOf(item?.ticket);
-  return queue.items.find((own) => own.ticket === visited.at(at < 0 ? -1 : at - 1) && at !== 0);
+  return queue.items.find((entry) => entry.ticket === visited.at(at < 0 ? -1 : at - 1) && at !== 0);
 }
 
 async function rest() {
@@ -193,7 +193,7 @@ async function enter(site = $("site").value) {
   sessionStorage.setItem("settings", JSON.stringify({ site: $("site").value, annotator: who(), second: $("second").checked }));
   document.activeElement.blur();
   queue = await json(address("queue"));
-  visited = queue.items.filter((own) => own.mine).map((own) => own.ticket);
+  visited = queue.items.filter((entry) => entry.mine).map((entry) => entry.ticket);
   item = null;
   await open(following());
 }

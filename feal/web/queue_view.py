@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import BaseModel, Field, StringConstraints
 
 from feal.annotation.answer_store import AnswerStore, PageAnswer
-from feal.annotation.previews import MOST_VOXELS, Preview
+from feal.annotation.previews import MOST_VOXELS, Preview, PreviewStore
 from feal.annotation.status import AnnotationStatus
 from feal.errors import InputError
 from feal.maths.arrays import Array
+from feal.storage import store
 from feal.targets import target_for
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
@@ -57,7 +58,8 @@ class QueueView:
 
     def __init__(self, folder: Path) -> None:
         self._status = AnnotationStatus(folder)
-        self._answers = AnswerStore(self._status.folder.queue)
+        self.folder, self.previews = self._status.folder, PreviewStore(folder)
+        self._answers = AnswerStore(self.folder.queue)
 
     def overview(self, annotator: str) -> Overview:
         status, items = self._status, []
@@ -88,20 +90,25 @@ class QueueView:
             raise InputError("That sample is not in the queue. Reload the page.")
         return self._status.previews[ticket]
 
-    def saved_mask(self, ticket: str, annotator: str) -> Array | None:
-        answer = self._mine(annotator).get(self.preview(ticket).ticket)
-        return self._answers.mask(answer) if answer and answer.has_mask else None
+    def first_mask(self, ticket: str, annotator: str) -> Array | None:
+        """The brush starts from the annotator's saved mask, or else from the model's, if there is one."""
+        preview, answer = self.preview(ticket), self._mine(annotator).get(ticket)
+        if answer and answer.has_mask:
+            return self._answers.mask(answer)
+        return self.previews.outline(preview) if preview.outline else None
 
     def answer(self, ticket: str, posted: PostedAnswer) -> None:
-        preview, coding = self.preview(ticket), target_for(self._status.schema).coding
-        if posted.label is not None and (
-            self._draws or coding.text(coding.target(posted.label)) != posted.label
-        ):
-            raise InputError(f"'{posted.label[:60]}' is not an answer here.")
-        mask = None if posted.mask is None else self._mask(preview, posted.mask)
-        self._answers.add(
-            ticket, posted.annotator, posted.label, mask, ticket in self._status.review.disputes
-        )
+        # An erasure takes this lock too, so an answer is either erased with its sample or refused.
+        with store.exclusive(self.folder.queue, wait=-1):
+            preview, label, coding = (
+                self.preview(ticket),
+                posted.label,
+                target_for(self._status.schema).coding,
+            )
+            if label is not None and (self._draws or coding.text(coding.target(label)) != label):
+                raise InputError(f"'{label[:60]}' is not an answer here.")
+            mask = None if posted.mask is None else self._mask(preview, posted.mask)
+            self._answers.add(ticket, posted.annotator, label, mask, ticket in self._status.review.disputes)
 
     @property
     def _draws(self) -> bool:

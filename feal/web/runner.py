@@ -1,4 +1,4 @@
-"""Going on with a simulation's run from the page."""
+"""The page can resume a simulation's run, in a thread of its server."""
 
 import threading
 from contextlib import suppress
@@ -14,6 +14,8 @@ from feal.storage.folders import RunFolder
 
 
 class Activity(BaseModel):
+    """What the run is doing, for the page's progress bar."""
+
     running: bool = False
     text: str = ""
     share: float = 0
@@ -21,19 +23,21 @@ class Activity(BaseModel):
 
 
 class Runner:
+    """Resumes one run, when the page asks for the next cycle."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = RunFolder(folder), threading.Lock()
         self.activity = Activity()
 
     @property
-    def able(self) -> bool:
-        """Not at a real centre or its server, nor where the run needs objects from a Python session."""
+    def can_resume(self) -> bool:
+        """A run cannot be resumed from a real centre, or where it needs objects from a Python session."""
         if not (self._folder.run_file.is_file() and self._folder.sites.is_dir()):
             return False
         return not any(map(objects.is_reference, self._folder.run().experiment.plugins().values()))
 
     @property
-    def runs_own_code(self) -> bool:
+    def has_plugins(self) -> bool:
         return bool(self._folder.run().experiment.plugins())
 
     def start(self) -> None:
@@ -42,8 +46,8 @@ class Runner:
                 self.activity = Activity(running=True, text="Reading the answers")
                 threading.Thread(target=self._work, daemon=True).start()
 
-    def go_on(self) -> None:
-        """Until the run needs labels again, or ends."""
+    def resume(self) -> None:
+        """Run until the study needs labels again, or ends."""
         with suppress(WaitingForLabels):
             engines.execute(self._folder.run().experiment, self._folder.path, self._show)
         if self._folder.cycles():
@@ -52,7 +56,7 @@ class Runner:
 
     def _work(self) -> None:
         try:
-            self.go_on()
+            self.resume()
         except Exception as error:
             self.activity = Activity(error=str(error) if isinstance(error, FealError) else repr(error))
         else:

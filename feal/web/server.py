@@ -1,34 +1,25 @@
-"""The page's server. It listens on loopback, and every address begins with a token."""
+"""The page's server listens on loopback, and every address begins with a token."""
 
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import uvicorn
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 
-from feal.annotation.previews import Preview, PreviewStore
+from feal.annotation.previews import Preview
 from feal.annotation.status import AnnotationStatus, site_folders
 from feal.errors import FealError, InputError
 from feal.report import status
-from feal.storage import store
-from feal.storage.folders import Files, SiteFolder
+from feal.storage.folders import SiteFolder
 from feal.web.queue_view import Overview, PostedAnswer, QueueView
 from feal.web.runner import Runner
 
-HERE = Path(__file__).parent
-PAGE = {
-    "": "page.html",
-    "page.css": "page.css",
-    "page.js": "page.js",
-    "stage.js": "stage.js",
-    "brush.js": "brush.js",
-    "slices.js": "slices.js",
-    "curve.js": "curve.js",
-}
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+PAGE = {file.name: file for file in Path(__file__).parent.iterdir() if file.suffix in MEDIA_TYPES}
 LARGEST_REQUEST = 16 << 20
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri "
@@ -49,10 +40,10 @@ def serve(folder: Path, site: str | None, port: int, annotator: str, say: Callab
         now.unanswered - {p.id for p in now.previews.values()}
         for now in map(AnnotationStatus, sites.values())
     ):
-        if not runner.able or runner.runs_own_code:
+        if not runner.can_resume or runner.has_plugins:
             raise InputError("This queue was written by an earlier feal. Run the study's command once more.")
         say("Preparing the queue's samples.")
-        runner.go_on()
+        runner.resume()
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -107,23 +98,22 @@ def _study(folder: Path, sites: list[str], runner: Runner, annotator: str) -> AP
             "annotator": annotator,
             "sentences": now.sentences(),
             "curve": now.chart(),
-            "can_run": runner.able and remains,
+            "can_run": runner.can_resume and remains,
             "activity": activity,
         }
 
     @router.post("/run", status_code=202)
     def run() -> None:
-        if not runner.able:
+        if not runner.can_resume:
             raise InputError("This run cannot be started from the page. Run the study's own command.")
         runner.start()
 
     @router.get("/")
     @router.get("/{name}")
-    def page(name: str = "") -> Response:
+    def page(name: str = "page.html") -> Response:
         if name not in PAGE:
             return Response(status_code=404)
-        kind = {"html": "text/html", "css": "text/css", "js": "text/javascript"}[PAGE[name].partition(".")[2]]
-        return FileResponse(HERE / PAGE[name], media_type=kind)
+        return FileResponse(PAGE[name], media_type=MEDIA_TYPES[PAGE[name].suffix])
 
     return router
 
@@ -131,50 +121,45 @@ def _study(folder: Path, sites: list[str], runner: Runner, annotator: str) -> AP
 def _queues(folders: list[Path]) -> APIRouter:
     router = APIRouter()
 
-    def folder_of(site: int) -> Path:
+    def view_of(site: int) -> QueueView:
         if not 0 <= site < len(folders):
             raise InputError("There is no such site.")
-        return folders[site]
+        return QueueView(folders[site])
+
+    View = Annotated[QueueView, Depends(view_of)]
 
     @router.get("/queue")
-    def queue(site: int, annotator: str) -> Overview:
-        return QueueView(folder_of(site)).overview(annotator)
+    def queue(view: View, annotator: str) -> Overview:
+        return view.overview(annotator)
 
     @router.get("/samples/{ticket}")
-    def preview(site: int, ticket: str) -> Preview:
-        return QueueView(folder_of(site)).preview(ticket)
+    def preview(view: View, ticket: str) -> Preview:
+        return view.preview(ticket)
 
     @router.post("/samples/{ticket}")
     def answer(site: int, ticket: str, posted: PostedAnswer) -> Overview:
-        # An erasure takes this lock too, so an answer is either erased with its sample or refused.
-        with store.exclusive(SiteFolder(folder_of(site)).queue, wait=-1):
-            QueueView(folder_of(site)).answer(ticket, posted)
-        return queue(site, posted.annotator)
+        view_of(site).answer(ticket, posted)
+        return view_of(site).overview(posted.annotator)
 
     @router.get("/samples/{ticket}/picture")
-    def picture(site: int, ticket: str) -> Response:
-        return media(site, ticket, SiteFolder(folder_of(site)).picture, "image/png")
+    def picture(view: View, ticket: str) -> Response:
+        return _file(view.folder.picture(view.preview(ticket).ticket), "image/png")
 
     @router.get("/samples/{ticket}/slices/{index}")
-    def one_slice(site: int, ticket: str, index: int) -> Response:
-        return Response(
-            PreviewStore(folder_of(site)).slice(preview(site, ticket), index), media_type="image/png"
-        )
+    def one_slice(view: View, ticket: str, index: int) -> Response:
+        return Response(view.previews.slice(view.preview(ticket), index), media_type="image/png")
 
     @router.get("/samples/{ticket}/sound")
-    def sound(site: int, ticket: str) -> Response:
-        return media(site, ticket, SiteFolder(folder_of(site)).clip, "audio/wav")
-
-    def media(site: int, ticket: str, files: Files, kind: str) -> Response:
-        file = files(preview(site, ticket).ticket)
-        return FileResponse(file, media_type=kind) if file.is_file() else Response(status_code=404)
+    def sound(view: View, ticket: str) -> Response:
+        return _file(view.folder.clip(view.preview(ticket).ticket), "audio/wav")
 
     @router.get("/samples/{ticket}/mask")
-    def mask(site: int, ticket: str, annotator: str) -> Response:
-        """What the brush starts from: the annotator's saved mask, or the model's, or nothing."""
-        view = QueueView(folder_of(site))
-        if (start := view.saved_mask(ticket, annotator)) is None and view.preview(ticket).outline:
-            start = PreviewStore(folder_of(site)).outline(view.preview(ticket))
+    def mask(view: View, ticket: str, annotator: str) -> Response:
+        start = view.first_mask(ticket, annotator)
         return Response(b"" if start is None else start.tobytes(), media_type="application/octet-stream")
 
     return router
+
+
+def _file(path: Path, media_type: str) -> Response:
+    return FileResponse(path, media_type=media_type) if path.is_file() else Response(status_code=404)

@@ -14,13 +14,13 @@ export function offer(slices, image, address, brush, complain) {
 export async function turnTo(wanted) {
   if (!volume) return;
   $("slice").value = wanted;
-  const [own, slice, next] = [volume, Number($("slice").value), new Image()];
-  next.src = own.address(slice);
-  const arrived = await next.decode().then(() => true, () => own.complain("That slice could not be loaded."));
-  if (!arrived || own !== volume || slice !== Number($("slice").value)) return;
-  own.image.replaceWith(Object.assign(next, { alt: own.image.alt }));
-  own.image = next;
-  if (own.brush) own.brush.turnTo(slice);
+  const [shown, slice, next] = [volume, Number($("slice").value), new Image()];
+  next.src = shown.address(slice);
+  const arrived = await next.decode().then(() => true, () => shown.complain("That slice could not be loaded."));
+  if (!arrived || shown !== volume || slice !== Number($("slice").value)) return;
+  shown.image.replaceWith(Object.assign(next, { alt: shown.image.alt }));
+  shown.image = next;
+  if (shown.brush) shown.brush.turnTo(slice);
   $("slice-number").textContent = `Slice ${slice + 1} of ${Number($("slice").max) + 1}`;
 }
 

@@ -11,12 +11,12 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export function show(card, image, overlay, soundAddress) {
+export function show(preview, image, overlay, soundAddress) {
   picture = image && element("div", { className: "picture" }, image, ...(overlay ? [overlay] : []));
-  stage.replaceChildren(picture ?? (card.signal.length ? plot(card.signal) : table(card.fields)));
+  stage.replaceChildren(picture ?? (preview.signal.length ? plot(preview.signal) : table(preview.fields)));
   stage.classList.toggle("dark", Boolean(picture));
   document.getElementById("zoom").hidden = !picture;
-  document.getElementById("sound").replaceChildren(...(card.span ? player(card.span, soundAddress) : []));
+  document.getElementById("sound").replaceChildren(...(preview.span ? player(preview.span, soundAddress) : []));
   magnify(0);
 }
 
@@ -38,7 +38,7 @@ function table(fields) {
   return element("table", {}, ...rows);
 }
 
-// Each channel has a band of its own, and its own scale.
+// Each channel has a band and a scale to itself.
 function plot(channels) {
   const svg = document.createElementNS(SVG, "svg");
   svg.setAttribute("viewBox", `0 0 ${Math.max(channels[0].length - 1, 1)} ${channels.length}`);

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feal import benchmark
-from feal.benchmark import Plan, Resources, cluster, words
+from feal.benchmark import Plan, Resources, arguments, cluster
 from feal.config import Experiment, parsing
 from feal.errors import InputError
 from feal.progress import silent
@@ -24,13 +24,13 @@ def trials(strategies="random", seeds=1, vary=(), settings=None):
 
 
 def test_values_are_toml_or_bare_words():
-    found = words.variations(["a=1, 0.10,true,5%,it's", 'b=["flip","warp"],[],"x,y","5"'])
+    found = arguments.variations(["a=1, 0.10,true,5%,it's", 'b=["flip","warp"],[],"x,y","5"'])
     assert found == {"a": ["1", "0.1", "true", "5%", "it's"], "b": ['["flip", "warp"]', "[]", "x,y", '"5"']}
 
 
 @given(VALUES)
 def test_a_value_comes_back_from_its_spelling(value):
-    assert parsing.parse_value(words.written(value)) == value
+    assert parsing.parse_value(arguments.written(value)) == value
 
 
 def test_every_combination_has_its_own_experiment_and_folder():

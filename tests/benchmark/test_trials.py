@@ -160,18 +160,18 @@ def test_a_worker_needs_no_plugin_file_but_the_same_data(study):
     study.run(study.plugin)
     (trial,) = benchmark.Plan.parse(study.experiment(), study.plugin, 1, [], False).trials()
     here, there = RunFolder(study.folder / "out" / trial.folder), RunFolder(study.folder / "there")
-    parcel = remote.TrialPayload.of(
+    payload = remote.TrialPayload.of(
         trial, there.path, {n: s.fingerprint for n, s in here.run().sites.items()}
     )
     code = (study.folder / "own.py").rename(study.folder / "away")
-    *on_the_way, (files, _, error) = remote.perform(parcel)
-    assert [sum(name.startswith("cycles/") for name in own.files) for own in on_the_way] == [1, 2]
+    *on_the_way, (files, _, error) = remote.perform(payload)
+    assert [sum(name.startswith("cycles/") for name in snapshot.files) for snapshot in on_the_way] == [1, 2]
     code.rename(study.folder / "own.py")
     folders.unpack(files, there.path, trial.experiment)
     assert (error, there.run(), there.model()[0]) == (None, here.run(), here.model()[0])
     np.testing.assert_equal(there.model()[1], here.model()[1])
 
     study.write_table(seed=1)
-    assert "table.csv differs from the driver's" in next(remote.perform(parcel)).error
+    assert "table.csv differs from the driver's" in next(remote.perform(payload)).error
     (study.folder / "table.csv").unlink()
-    assert "at the same path" in next(remote.perform(replace(parcel, until=1))).error
+    assert "at the same path" in next(remote.perform(replace(payload, until=1))).error

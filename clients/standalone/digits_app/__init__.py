@@ -1,1 +1,1 @@
-"""Federated active learning on scikit-learn's digits, in a loop of its own."""
+"""A Flower app for federated active learning on scikit-learn's digits, built on `feal.nn`."""

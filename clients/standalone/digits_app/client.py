@@ -1,4 +1,4 @@
-"""A site. Its samples are a share of the digits, and `context.state` holds what it has had labelled."""
+"""The ClientApp is one site. It holds a share of the digits, and its labelled rows in `context.state`."""
 
 from functools import cache
 
@@ -23,8 +23,8 @@ def _parts(site: int, sites: int) -> dict[str, tuple[Tensor, Tensor]]:
     rows = np.random.default_rng(0).permutation(len(labels))[site::sites]
     parts = np.split(rows, [len(rows) // 20, len(rows) // 4])
     return {
-        name: (torch.tensor(pixels[own] / 16, dtype=torch.float32), torch.tensor(labels[own]))
-        for name, own in zip(("validation", "test", "pool"), parts, strict=True)
+        name: (torch.tensor(pixels[part] / 16, dtype=torch.float32), torch.tensor(labels[part]))
+        for name, part in zip(("validation", "test", "pool"), parts, strict=True)
     }
 
 
@@ -48,9 +48,11 @@ def acquire(message: Message, context: Context) -> Message:
     budget, rows = int(context.run_config["budget"]), labelled(context)
     rest = np.setdiff1d(np.arange(len(labels)), rows)
     if "local" in context.state:
-        shared, own = Network(message.content["arrays"]), Network(context.state["local"])
-        features = own.body(pixels[rest]).detach()
-        pool = feal.Pool.from_arrays(shared.alpha(pixels[rest]), own.alpha(pixels[rest]), features)
+        global_model, local_model = Network(message.content["arrays"]), Network(context.state["local"])
+        features = local_model.body(pixels[rest]).detach()
+        pool = feal.Pool.from_arrays(
+            global_model.alpha(pixels[rest]), local_model.alpha(pixels[rest]), features
+        )
         chosen = rest[feal.select("feal", pool, budget)]
     else:
         chosen = np.random.default_rng(0).permutation(rest)[:budget]
@@ -78,7 +80,7 @@ def train(message: Message, context: Context) -> Message:
 
 @app.evaluate("hits")
 def hits(message: Message, context: Context) -> Message:
-    """For each candidate ω, how many samples of each class it gets right. No sample's own value is sent."""
+    """For each candidate ω, how many samples of each class it gets right. No per-sample value is sent."""
     pixels, labels = samples(context, str(message.content["config"]["part"]))
     alpha = Network(message.content["arrays"]).alpha(pixels)
     (candidates,) = message.content["omega"].to_numpy_ndarrays()

@@ -1,4 +1,4 @@
-"""The network, which both sides build."""
+"""Both sides build this network."""
 
 import numpy as np
 import torch

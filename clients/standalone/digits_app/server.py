@@ -1,4 +1,4 @@
-"""The server. In each cycle the sites acquire labels, Flower's FedAvg trains, and ω is searched for."""
+"""In each of the ServerApp's cycles the sites acquire labels, FedAvg trains, and ω is searched for."""
 
 import time
 from functools import partial
@@ -24,7 +24,7 @@ def summed(grid: Grid, kind: str, **content: Any) -> dict[str, NDArray[Any]]:
     if failed := [reply.error.reason for reply in replies if reply.has_error()]:
         raise RuntimeError(f"A site failed: {failed[0]}")
     counts = [reply.content["counts"] for reply in replies]
-    return {name: np.sum([own[name] for own in counts], axis=0) for name in counts[0]}
+    return {name: np.sum([site[name] for site in counts], axis=0) for name in counts[0]}
 
 
 def scored(grid: Grid, weights: ArrayRecord, part: str, candidates: NDArray[Any]) -> dict[str, NDArray[Any]]:

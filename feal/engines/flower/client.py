@@ -1,4 +1,4 @@
-"""The ClientApp. It serves simulated sites on a Ray actor, and one real centre on a SuperNode."""
+"""The ClientApp serves simulated sites on a Ray actor, or one real centre on a SuperNode."""
 
 import importlib
 import signal
@@ -93,7 +93,7 @@ def _answer(open_site: Callable[[], "Site"], folder: Path, request: Message) -> 
 
 
 class _OutOfTime(BaseException):
-    """Not an `Exception`, so that it passes through a site's own handlers."""
+    """This is no `Exception`, so that it passes through a site's handlers."""
 
 
 def _in_time(work: Callable[[], Message], seconds: float) -> Message:

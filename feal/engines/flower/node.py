@@ -1,4 +1,4 @@
-"""A real centre's node configuration, and what it lets a server ask for."""
+"""A real centre's node configuration decides what a server may ask of it."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, ValidationError
 
 from feal.config import Experiment, parsing, plugins
-from feal.config.section import Section
+from feal.config.fields import Section
 from feal.errors import InputError
 from feal.federation.messages import Failure, Message
 from feal.storage.folders import CentreFolder
@@ -22,6 +22,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class NodeConfig(Section):
+    """The content of a centre's `node.toml`."""
+
     site: Text
     """The centre's name in the federation."""
     data: Text
@@ -29,7 +31,7 @@ class NodeConfig(Section):
     state: Text
     """The folder for its labels, checkpoints and caches."""
     ood: dict[str, str] = Field(default_factory=dict)
-    """Its own out-of-distribution sets, by the names that an experiment gives them."""
+    """Its out-of-distribution sets, by the names that an experiment gives them."""
     plugins: str = ""
     """A folder of plug-in files that an experiment may name."""
     analytic: bool = False
@@ -37,7 +39,7 @@ class NodeConfig(Section):
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
-        """From a SuperNode's `--node-config`, whose keys are dotted."""
+        """Read a SuperNode's `--node-config`, whose keys are dotted."""
         try:
             return cls.model_validate(parsing.with_settings({}, config))
         except ValidationError as error:
@@ -45,7 +47,7 @@ class NodeConfig(Section):
             raise InputError(f"The node configuration is wrong ({problems}).") from None
 
     def admit(self, name: str, sent: str) -> Experiment:
-        """The server's experiment with every path in it replaced by one that this centre chose."""
+        """Return the server's experiment, with every path in it replaced by one that this centre chose."""
         if name != self.site:
             raise InputError(f"This node is site '{self.site}', not '{name}'.")
         try:
@@ -66,7 +68,7 @@ class NodeConfig(Section):
         }
         return experiment.updated(
             {
-                **{key: self._own(key, value) for key, value in code.items()},
+                **{key: self._permitted(key, value) for key, value in code.items()},
                 "data.source": self.data,
                 "data.ood": {key: self.ood[key] for key in experiment.data.ood if key in self.ood},
                 # Only the server runs a plug-in that aggregates.
@@ -74,8 +76,8 @@ class NodeConfig(Section):
             }
         )
 
-    def _own(self, key: str, value: str) -> str:
-        """A plain name, or this centre's copy of a plug-in."""
+    def _permitted(self, key: str, value: str) -> str:
+        """Return a plain name, or this centre's copy of a plug-in."""
         if not plugins.in_file(value):
             # timm would follow `local-dir:PATH` and `hf-hub:ADDRESS`.
             if re.fullmatch(r"(timm:)?\w[\w.-]*", value):
@@ -98,7 +100,7 @@ class NodeConfig(Section):
         return CentreFolder(self.folder).run(run)
 
     def open(self, experiment: Experiment, run: str) -> "Site":
-        # The caches of decoded data and of published weights follow this, unless they have their own setting.
+        # The caches of decoded data and of published weights follow this, unless they are set elsewhere.
         os.environ["XDG_CACHE_HOME"] = str(CentreFolder(self.folder).cache)
         from feal.site import real_site
 

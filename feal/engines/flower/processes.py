@@ -1,4 +1,4 @@
-"""Flower's programs, as children that cannot outlive us."""
+"""Flower's programs run as children that cannot outlive this process."""
 
 import os
 import shutil
@@ -15,13 +15,39 @@ from pathlib import Path
 
 from feal.engines import offline
 from feal.errors import FealError
+from feal.storage import store
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
 START_UP = 120.0
+_PROJECT = """\
+[project]
+name = "feal"
+version = "1.0.0"
+description = "One run of feal"
+license = "MIT"
+
+[tool.flwr.app]
+publisher = "feal"
+
+[tool.flwr.app.components]
+serverapp = "{server}"
+clientapp = "feal.engines.flower.client:app"
+
+[tool.flwr.app.config]
+experiment = ""
+out = "runs/flower"
+sites = ""
+"""
+
+
+def write_app(folder: Path, server: str = "feal.engines.flower.server:app") -> Path:
+    """Write the app for `flwr run`. It points at the installed package, since a bundle drops templates."""
+    store.write_bytes(folder / "pyproject.toml", _PROJECT.format(server=server).encode())
+    return folder
 
 
 def environment() -> dict[str, str]:
-    """Ours, made fit for Flower's programs talking to each other on loopback."""
+    """This process's environment, made fit for Flower's programs to talk to each other on loopback."""
     # Inside a Ray task, Ray's variables describe the outer cluster.
     outer = "RAY_" if inside_ray() else "RAY_ADDRESS"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(outer)}

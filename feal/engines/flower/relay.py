@@ -1,7 +1,7 @@
-"""What passes between `simulate` and the ServerApp that it starts, as files in Flower's scratch home."""
+"""`simulate` and the ServerApp that it starts talk through two files in Flower's scratch home."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
@@ -21,35 +21,33 @@ class SimulationBroken(FealError):
 
 
 class Order(BaseModel):
+    """The run that the ServerApp is to do."""
+
     FILE: ClassVar[str] = "order.json"
 
     experiment: str
+    sites: list[str]
     out: Path
     until: int | None
 
 
-class Ending(BaseModel):
-    """`error` names the kind of `FealError` that ended the run, if one did."""
-
-    error: str | None = None
-    message: str = ""
-
-    @classmethod
-    def of(cls, error: FealError) -> "Ending":
-        return cls(error=type(error).__name__, message=str(error.args[0]))
-
-    def conclude(self) -> None:
-        if self.error is not None:
-            raise _kinds(FealError).get(self.error, FealError)(self.message)
-
-
-class Line(BaseModel):
-    """The ServerApp appends one for each event, and a last one for the ending."""
+class Update(BaseModel):
+    """The ServerApp appends a line for each event. The line without an event ends the run."""
 
     FILE: ClassVar[str] = "events.jsonl"
 
     event: Event | None = None
-    ending: Ending | None = None
+    error: str | None = None
+    """The kind of `FealError` that ended the run, if one did."""
+    message: str = ""
+
+    @classmethod
+    def failure(cls, error: FealError) -> Self:
+        return cls(error=type(error).__name__, message=str(error.args[0]))
+
+    def raise_error(self) -> None:
+        if self.error is not None:
+            raise _kinds(FealError).get(self.error, FealError)(self.message)
 
 
 def _kinds(base: type[FealError]) -> dict[str, type[FealError]]:

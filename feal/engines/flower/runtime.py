@@ -1,4 +1,4 @@
-"""The process in which Flower runs a simulation.
+"""Flower runs a simulation in a process of its making, whose environment is arranged here.
 
 Flower starts Ray there as soon as it has imported the ClientApp, and has no hook in between. So the import
 itself arranges Ray's environment, whoever started the SuperLink and however.

@@ -1,4 +1,4 @@
-"""The ServerApp: `app` for `flwr run`, and `relaying_app` for `simulate`.
+"""There are two ServerApps: `app` for a user's `flwr run`, and `relaying_app` for `simulate`.
 
 Flower starts Ray only after this module is imported, so whatever is slow to import is imported later.
 """
@@ -7,6 +7,7 @@ import importlib
 import logging
 import os
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
 from flwr.app import Context
@@ -16,7 +17,7 @@ from feal import engines
 from feal.config import Experiment, presets
 from feal.config.data import BUILT_IN
 from feal.engines.flower import runtime, transport, wire
-from feal.engines.flower.relay import Ending, Line, Order
+from feal.engines.flower.relay import Order, Update
 from feal.errors import FealError, WaitingForLabels
 from feal.progress import Event, Progress, print_lines
 
@@ -33,25 +34,17 @@ def run_and_print(grid: Grid, context: Context) -> None:
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:
         _await_ray(grid)
-    keys = ("experiment", "data", "out", "sites")
-    file, data, folder, names = (str(context.run_config.get(key, "")) for key in keys)
-    settings = (
-        {"data.source": data if data in BUILT_IN else _base() / Path(data).expanduser()} if data else {}
-    )
-    experiment = Experiment.load(presets.locate(Path(file), _base()) if file else None, settings)
-    out = _base() / Path(folder or "runs/flower").expanduser()
+    experiment, out, names = requested(context.run_config)
     experiment = as_resumed(experiment, out)
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
         if runtime.SIMULATING:
-            engines.preflight(experiment, out, print_lines)
-            _simulate(grid, experiment, out, print_lines)
+            _simulate(grid, experiment, engines.preflight(experiment, out, print_lines), out, print_lines)
         else:
             check_experiment(experiment)
             refuse_idle(experiment, Facts(real_centres=True))
             job = wire.Job(experiment.model_dump_json(), out.name)
-            sites = {name.strip() for name in names.split(",")} - {""}
-            centres = transport.Deployment(grid, sites, job, experiment.faults.timeout)
+            centres = transport.Deployment(grid, names, job, experiment.faults.timeout)
             print_lines(Event(text=f"The sites are {', '.join(centres.sites())}."))
             serve(experiment, out, centres, print_lines)
     except WaitingForLabels as pause:
@@ -69,20 +62,32 @@ def run_and_relay(grid: Grid, context: Context) -> None:
     home = Path(os.environ["FLWR_HOME"])
     order = Order.model_validate_json((home / Order.FILE).read_bytes())
 
-    def write(line: Line) -> None:
-        with (home / Line.FILE).open("a", encoding="utf-8") as file:
-            file.write(line.model_dump_json() + "\n")
+    def write(update: Update) -> None:
+        with (home / Update.FILE).open("a", encoding="utf-8") as file:
+            file.write(update.model_dump_json() + "\n")
 
     try:
         _await_ray(grid)
         experiment = migrate.unpack(order.experiment)
-        _simulate(grid, experiment, order.out, lambda event: write(Line(event=event)), order.until)
+        _simulate(
+            grid, experiment, order.sites, order.out, lambda event: write(Update(event=event)), order.until
+        )
     except FealError as error:
-        write(Line(ending=Ending.of(error)))
+        write(Update.failure(error))
     except Exception:
-        write(Line(ending=Ending.of(FealError(f"The ServerApp failed:\n{traceback.format_exc()}"))))
+        write(Update.failure(FealError(f"The ServerApp failed:\n{traceback.format_exc()}")))
     else:
-        write(Line(ending=Ending()))
+        write(Update())
+
+
+def requested(config: Mapping[str, object]) -> tuple[Experiment, Path, set[str]]:
+    """Read the experiment, the run's folder and the real centres' names from `--run-config`."""
+    file, data, out, sites = (str(config.get(key, "")) for key in ("experiment", "data", "out", "sites"))
+    source = data if data in BUILT_IN else _base() / Path(data).expanduser()
+    path = presets.locate(Path(file), _base()) if file else None
+    experiment = Experiment.load(path, {"data.source": source} if data else {})
+    names = {name.strip() for name in sites.split(",")} - {""}
+    return experiment, _base() / Path(out or "runs/flower").expanduser(), names
 
 
 def _await_ray(grid: Grid) -> None:
@@ -91,13 +96,17 @@ def _await_ray(grid: Grid) -> None:
 
 
 def _simulate(
-    grid: Grid, experiment: Experiment, out: Path, progress: Progress, until: int | None = None
+    grid: Grid,
+    experiment: Experiment,
+    names: list[str],
+    out: Path,
+    progress: Progress,
+    until: int | None = None,
 ) -> None:
     from feal.server import serve
-    from feal.site import simulated_sites
 
     job = wire.Job(experiment.model_dump_json(), str(out))
-    sites = transport.Simulation(grid, simulated_sites(experiment, out), job, experiment.faults.timeout)
+    sites = transport.Simulation(grid, names, job, experiment.faults.timeout)
     serve(experiment, out, sites, progress, until)
 
 

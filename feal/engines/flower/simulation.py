@@ -1,46 +1,48 @@
-"""`--engine flower`: a SuperLink of our own, one `flwr run` on it, and nothing left behind."""
+"""`--engine flower` starts a private SuperLink, makes one `flwr run` on it, and leaves nothing behind."""
 
 import time
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from feal.config import Experiment, objects
 from feal.engines import machine, offline
-from feal.engines.flower import bundle, processes
+from feal.engines.flower import processes
 from feal.engines.flower.processes import Program
-from feal.engines.flower.relay import Line, Order, SimulationBroken
+from feal.engines.flower.relay import Order, SimulationBroken, Update
 from feal.errors import FealError
 from feal.progress import Event, Progress
 
 CONNECTION = """\
 [superlink]
-default = "own"
+default = "private"
 
-[superlink.own]
+[superlink.private]
 address = "127.0.0.1:{port}"
 insecure = true
 """
+SERVER_APP = "feal.engines.flower.server:relaying_app"
 NODES_PER_ACTOR = 4
 
 
-def simulate(experiment: Experiment, out: Path, progress: Progress, until: int | None = None) -> None:
+def simulate(
+    experiment: Experiment, sites: list[str], out: Path, progress: Progress, until: int | None
+) -> None:
     """Run or resume an experiment as a Flower simulation on Ray, and start another if that one breaks."""
-    from feal.site import simulated_sites
     from feal.storage import migrate
 
-    order = Order(experiment=migrate.pack(experiment), out=out.absolute(), until=until)
-    sites = len(simulated_sites(experiment, out))
+    order = Order(experiment=migrate.pack(experiment), sites=sites, out=out.absolute(), until=until)
     cores = experiment.threads if processes.inside_ray() else machine.cores()
-    settings = federation(sites, experiment.threads, cores, _gpus(experiment.device))
+    settings = federation(len(sites), experiment.threads, cores, _gpus(experiment.device))
     live = objects.pack(experiment.plugins().values())
     furthest, setbacks = 0.0, 0
     with processes.unwinding_on_sigterm():
         while True:
             progress(Event(text="Starting Flower and Ray."))
             try:
-                with offline.scratch() as folder, closing(_run(order, live, settings, folder)) as events:
-                    for event in events:
+                with started(order, live, settings) as run:
+                    for event in run.events():
                         if event.work == "run" and event.done > furthest:
                             furthest, setbacks = event.done, 0
                         progress(event)
@@ -71,40 +73,52 @@ def _gpus(device: str) -> int:
     return torch.cuda.device_count() if device in ("auto", "cuda") else 0
 
 
-def _run(order: Order, live: bytes, settings: dict[str, float], folder: Path) -> Generator[Event, None, None]:
-    env, port = processes.environment() | offline.variables(folder), processes.free_port()
-    home, app = Path(env["FLWR_HOME"]), bundle.write(folder / "app", "relaying_app")
-    home.mkdir()
-    (home / "config.toml").write_text(CONNECTION.format(port=port))
-    (home / Order.FILE).write_text(order.model_dump_json(), encoding="utf-8")
-    (home / Line.FILE).touch()
-    (folder / "objects").write_bytes(live)
-    env[objects.HANDOVER] = str(folder / "objects")
+@dataclass(frozen=True)
+class FlowerRun:
+    """A `flwr run` under way, whose ServerApp writes its updates into `home`."""
 
-    link = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", port]
-    config = " ".join(f"{key}={value}" for key, value in settings.items())
-    with Program(link, env, folder / "superlink.log") as superlink:
-        superlink.await_port(port)
-        command = ["flwr", "run", app, "--stream", "--federation-config", config]
-        with Program(command, env, folder / "run.log") as run:
-            began = False
-            for line in _follow(home / Line.FILE, run):
-                if line.ending:
-                    return line.ending.conclude()
-                if line.event:
-                    began = True
-                    yield line.event
-            if began:
-                raise SimulationBroken("Flower's simulation process died.")
-            raise FealError(f"Flower's simulation did not start. Its log ends:\n{run.last_words()}")
+    program: Program
+    home: Path
+
+    def events(self) -> Iterator[Event]:
+        """Yield the run's events until it ends, and raise the error that ended it, if any."""
+        began = False
+        for update in self._updates():
+            if update.event is None:
+                return update.raise_error()
+            began = True
+            yield update.event
+        if began:
+            raise SimulationBroken("Flower's simulation process died.")
+        raise FealError(f"Flower's simulation did not start. Its log ends:\n{self.program.last_words()}")
+
+    def _updates(self) -> Iterator[Update]:
+        with (self.home / Update.FILE).open("rb") as file:
+            rest, running = b"", True
+            while running:
+                time.sleep(0.1)
+                running = self.program.running()
+                *lines, rest = (rest + file.read()).split(b"\n")
+                yield from map(Update.model_validate_json, lines)
 
 
-def _follow(path: Path, writer: Program) -> Iterator[Line]:
-    """Each whole line of a growing file, for as long as the program runs."""
-    with path.open("rb") as file:
-        rest, running = b"", True
-        while running:
-            time.sleep(0.1)
-            running = writer.running()
-            *lines, rest = (rest + file.read()).split(b"\n")
-            yield from map(Line.model_validate_json, lines)
+@contextmanager
+def started(order: Order, live: bytes, settings: dict[str, float]) -> Iterator[FlowerRun]:
+    """Start a SuperLink and a run on it. `live` holds the Python objects among the plug-ins."""
+    with offline.scratch() as folder:
+        env, port = processes.environment() | offline.variables(folder), processes.free_port()
+        home, app = Path(env["FLWR_HOME"]), processes.write_app(folder / "app", SERVER_APP)
+        home.mkdir()
+        (home / "config.toml").write_text(CONNECTION.format(port=port))
+        (home / Order.FILE).write_text(order.model_dump_json(), encoding="utf-8")
+        (home / Update.FILE).touch()
+        (folder / "objects").write_bytes(live)
+        env[objects.HANDOVER] = str(folder / "objects")
+
+        link = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", port]
+        config = " ".join(f"{key}={value}" for key, value in settings.items())
+        with Program(link, env, folder / "superlink.log") as superlink:
+            superlink.await_port(port)
+            command = ["flwr", "run", app, "--stream", "--federation-config", config]
+            with Program(command, env, folder / "run.log") as program:
+                yield FlowerRun(program, home)

@@ -1,4 +1,4 @@
-"""A script that runs a command, and ends everything it started once it or our parent has ended.
+"""This script runs a command, and ends all that it started once the command or the parent has ended.
 
     python supervisor.py PARENT_PID COMMAND...
 

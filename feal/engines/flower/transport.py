@@ -1,4 +1,4 @@
-"""The coordinator's way to the sites over a Flower grid, simulated or real."""
+"""A transport takes the server's requests to the sites over a Flower grid, simulated or real."""
 
 import time
 from collections import defaultdict
@@ -24,7 +24,7 @@ Replies = dict[int, flower.RecordDict | flower.Error]
 
 
 class Simulation:
-    """Sites dealt in turn to however many nodes the simulation has."""
+    """A transport to simulated sites, which are dealt in turn to however many nodes there are."""
 
     def __init__(self, grid: Grid, sites: Collection[str], job: wire.Job, timeout: float) -> None:
         nodes = sorted(grid.get_node_ids())
@@ -62,7 +62,7 @@ def _require_sound(replies: Replies) -> None:
 
 
 class Deployment:
-    """SuperNodes, each of which says in a roll call which site it is."""
+    """A transport to SuperNodes, each of which says in a roll call which site it is."""
 
     def __init__(self, grid: Grid, sites: Collection[str], job: wire.Job, timeout: float) -> None:
         """Wait for the named sites. Given no names, take those that are connected."""

@@ -1,4 +1,4 @@
-"""Our messages as the content of Flower's.
+"""feal's messages travel as the content of Flower's.
 
 One Flower message carries the requests of every site that a node serves, since a simulation hands each node
 only ten messages a second.
@@ -27,8 +27,8 @@ class Job(NamedTuple):
 def pack(messages: Mapping[str, Message]) -> RecordDict:
     content = RecordDict()
     packed: dict[int, Array] = {}  # Sites are sent the same model, which Ray then carries once.
-    for site, message in messages.items():
-        kind, fields, arrays = encode(message)
+    encoded = {site: encode(message) for site, message in messages.items()}  # Held, so that no id is reused.
+    for site, (kind, fields, arrays) in encoded.items():
         packed |= {id(array): Array(array) for array in arrays.values() if id(array) not in packed}
         content[f"fields/{site}"] = ConfigRecord({"kind": kind, "json": fields})
         content[f"arrays/{site}"] = ArrayRecord({name: packed[id(array)] for name, array in arrays.items()})

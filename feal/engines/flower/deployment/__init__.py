@@ -1,1 +1,1 @@
-"""What `feal centre` does: a federation's keys, its two programs, and a rehearsal of all on one machine."""
+"""`feal centre` makes a federation's keys, starts its two programs, and rehearses all on one machine."""

@@ -1,4 +1,4 @@
-"""A federation's keys."""
+"""The server has a TLS certificate, and each centre a key pair."""
 
 import ipaddress
 import os
@@ -18,12 +18,12 @@ VALIDITY = timedelta(days=825)
 
 
 def server(folder: Path, host: str) -> None:
-    """A certificate for the SuperLink, from an authority that signs nothing else: its key is not kept."""
-    authority, own = _new_key(), _new_key()
+    """Write the SuperLink's certificate. Its authority signs nothing else, since that key is not kept."""
+    authority, key = _new_key(), _new_key()
     # The SuperLink reaches itself over loopback, and checks its own certificate there.
     names = list(map(_general_name, dict.fromkeys([host, "127.0.0.1", "::1"])))
     _require_absent(folder, "server.key", "server.crt", "ca.crt")
-    _write_private(folder / "server.key", own, PrivateFormat.PKCS8)
+    _write_private(folder / "server.key", key, PrivateFormat.PKCS8)
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
     root = (
         _certificate("feal federation", authority, authority)
@@ -31,7 +31,7 @@ def server(folder: Path, host: str) -> None:
         .add_extension(signs_certificates, critical=True)
     )
     leaf = (
-        _certificate("feal SuperLink", own, authority)
+        _certificate("feal SuperLink", key, authority)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
@@ -40,7 +40,7 @@ def server(folder: Path, host: str) -> None:
 
 
 def node(folder: Path) -> None:
-    """The key pair by which the SuperLink knows a centre."""
+    """Write the key pair by which the SuperLink knows a centre."""
     _require_absent(folder, "node.key", "node.pub")
     key = _new_key()
     _write_private(folder / "node.key", key, PrivateFormat.OpenSSH)

@@ -1,4 +1,4 @@
-"""Becoming one side of a federation, with TLS and node authentication, and with Flower's telemetry off."""
+"""This process becomes a SuperLink or a SuperNode, with TLS and node authentication, and no telemetry."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from feal.config import parsing
 from feal.engines import offline
-from feal.engines.flower import bundle, processes
+from feal.engines.flower import processes
 from feal.engines.flower.node import NodeConfig
 from feal.errors import InputError
 
@@ -14,7 +14,7 @@ from feal.errors import InputError
 def superlink(folder: Path, options: list[str]) -> NoReturn:
     _enter(folder, "ca.crt", "server.crt", "server.key")
     if not (project := Path("app/pyproject.toml")).exists():
-        bundle.write(project.parent, "app")
+        processes.write_app(project.parent)
     elif b"feal.engines.flower." not in project.read_bytes():
         raise InputError(f"{folder / project} is not feal's app. Move it away, and feal writes its own.")
     tls = ["--ssl-ca-certfile", "ca.crt", "--ssl-certfile", "server.crt", "--ssl-keyfile", "server.key"]
@@ -35,5 +35,5 @@ def _enter(folder: Path, *needed: str) -> None:
 
 
 def _become(*command: str) -> NoReturn:
-    own = {"FLWR_HOME": str(Path.cwd() / "flower"), "PATH": processes.search_path()}
-    os.execvpe(command[0], command, os.environ | offline.SWITCHES | own)
+    paths = {"FLWR_HOME": str(Path.cwd() / "flower"), "PATH": processes.search_path()}
+    os.execvpe(command[0], command, os.environ | offline.SWITCHES | paths)

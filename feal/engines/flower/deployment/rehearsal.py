@@ -1,4 +1,4 @@
-"""A secured federation on this machine's loopback, whose two centres share out a breast-cancer table."""
+"""A rehearsal is a secured federation on loopback, whose two centres share out a breast-cancer table."""
 
 import json
 import re
@@ -68,7 +68,9 @@ def _is_as_written(file: Path) -> bool:
 
 
 @dataclass
-class Federation:
+class Rehearsal:
+    """The folders and the running programs of one rehearsal."""
+
     folder: Path
     port: int
     programs: ExitStack
@@ -108,7 +110,7 @@ class Federation:
         return dict(answer)
 
     def run(self) -> Iterator[str]:
-        """The lines that the run prints."""
+        """Yield the lines that the run prints."""
         config = self.server / "run-config.toml"
         command = ["flwr", "run", str(self.server / "app"), "study", "--stream", "--run-config", str(config)]
         env = self.env | {"PYTHONUNBUFFERED": "1"}
@@ -122,13 +124,16 @@ class Federation:
             raise FealError(f"The run is {status}. Each party's log is in {self.folder}.")
 
 
+Federation = Rehearsal
+
+
 @contextmanager
-def federation(folder: Path) -> Iterator[Federation]:
-    """A running SuperLink that knows the centres' keys."""
+def federation(folder: Path) -> Iterator[Rehearsal]:
+    """Start a SuperLink that knows the centres' keys."""
     if not _is_rehearsal(folder):
         prepare(folder)
     with processes.unwinding_on_sigterm(), ExitStack() as programs:
-        study = Federation(folder, processes.free_port(), programs)
+        study = Rehearsal(folder, processes.free_port(), programs)
         # A rehearsal that was cut short would leave its run and its nodes in there as if still alive.
         for stale in (folder / "server").glob("state.db*"):
             stale.unlink()
@@ -139,7 +144,7 @@ def federation(folder: Path) -> Iterator[Federation]:
 
 
 def rehearse(folder: Path) -> Iterator[str]:
-    """The lines that the run prints. A second rehearsal in the same folder resumes the first."""
+    """Yield the lines that the run prints. A second rehearsal in the same folder resumes the first."""
     with federation(folder) as study:
         for name in CENTRES:
             study.start_node(name)

@@ -1,4 +1,4 @@
-"""The order in which trials are handed to the workers."""
+"""Trials are handed to the workers as these become free."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +12,8 @@ from feal.storage import store
 from feal.storage.folders import RunFolder
 
 
-class Schedule:
-    """First cycles go first, so that no worker has to wait for one at the end."""
+class Dispatcher:
+    """The queue of a benchmark's work. First cycles go first, so that no worker waits for one at the end."""
 
     def __init__(self, trials: list[Trial], out: Path, checks: Checks, progress: Progress) -> None:
         self._out, self._checks, self._progress = out, checks, progress
@@ -37,10 +37,10 @@ class Schedule:
                     folders.remove(self._out / trial.folder)
                 yield from self._ended(trial, edit or error)
                 if not (edit or error):
-                    self._checks.metric(self._out / trial.folder)
+                    self._checks.require_metric(self._out / trial.folder)
 
     def _ended(self, trial: Trial, error: str | None) -> Iterator[Ending]:
-        """A first cycle is no trial of its own, but its failure is that of all that start from it."""
+        """A first cycle is no trial, but its failure is that of all that start from it."""
         self._running.discard(trial)
         self._awaited.discard(trial)
         self._done += _cycles(trial)
@@ -81,5 +81,5 @@ class Schedule:
 
 
 def _cycles(trial: Trial) -> int:
-    """Its part of the work."""
+    """A trial's part of the work is the number of cycles that it trains."""
     return trial.until or max(1, trial.experiment.query.cycles - bool(trial.start))

@@ -84,7 +84,7 @@ def compare(
     If trials fail, the others are finished and reported before `FealError` is raised.
     """
     from feal import benchmark, report
-    from feal.benchmark import results, words
+    from feal.benchmark import arguments, results
 
     folder = Path(out).expanduser().absolute()
     sources, show = _paths(data), DataWarnings(print_lines if progress else silent)
@@ -93,7 +93,7 @@ def compare(
             settled,
             strategies,
             seeds,
-            words.as_words(vary or {}),
+            arguments.as_words(vary or {}),
             ceiling,
             methods=methods,
             data=sources,

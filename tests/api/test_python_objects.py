@@ -18,7 +18,7 @@ from torch import nn
 import feal
 from feal import engines
 from feal.api.session import session
-from feal.benchmark import words
+from feal.benchmark import arguments
 from feal.config import objects, plugins
 from feal.config.contents import Contents
 from feal.progress import silent
@@ -156,8 +156,8 @@ def test_what_cannot_reach_a_worker_is_named(tmp_path):
 
 
 def test_vary_takes_numpys_numbers_and_objects():
-    found = words.variations(
-        words.as_words({"query.budget": np.arange(1, 3), "train.loss": ["auto", first_rows]})
+    found = arguments.variations(
+        arguments.as_words({"query.budget": np.arange(1, 3), "train.loss": ["auto", first_rows]})
     )
     assert found["query.budget"] == ["1", "2"]
     assert plugins.load(found["train.loss"][1]) is first_rows

@@ -191,7 +191,7 @@ def test_a_run_takes_new_scans_though_they_change_the_usual_size(tmp_path):
 
 
 def test_a_volume_size_for_slices_is_refused(outlined, tmp_path):
-    with pytest.raises(feal.InputError, match='set data.unit = "volume"'):
+    with pytest.raises(feal.InputError, match="To read scans whole"):
         made_up.run(outlined, tmp_path / "run", {"data.unit": "slice", "data.volume_size": [4, 8, 8]})
 
 

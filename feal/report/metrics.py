@@ -1,6 +1,0 @@
-from feal.metrics import ScoreKind
-from feal.targets import score_kind
-
-
-class Metric(ScoreKind):
-    chosen = staticmethod(score_kind)

@@ -45,7 +45,9 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
 
 def _class_counts(dataset: Dataset, truth: Truth, classes: list[str]) -> Counter[str]:
     if dataset.multilabel:
-        return Counter({name: len(own) for name, own in multilabel.members(truth.names, classes).items()})
+        return Counter(
+            {name: len(places) for name, places in multilabel.members(truth.names, classes).items()}
+        )
     if not dataset.masks:
         return Counter(truth.names.tolist())
     shown = (np.bincount(dataset.masks.at(row).ravel()) for row in truth.rows[truth.names != ""])

@@ -58,7 +58,9 @@ def load_like(
         table = table.drop(columns="origin").assign(id=np.array(ids, object))
     notes = list(dataset.warnings)
     if isinstance(features := dataset.inputs, Features):
-        found = (_surprise(features, place, dataset.rows, own) for place, own in enumerate(schema.columns))
+        found = (
+            _surprise(features, place, dataset.rows, column) for place, column in enumerate(schema.columns)
+        )
         notes += filter(None, found)
     return replace(dataset, table=table, warnings=notes)
 

@@ -141,20 +141,20 @@ def _best(
             plain.append(_Candidate(f"column '{header}'", _without_placeholders(ids, table, config, notes)))
         elif _could_be_patients(ids, table, header):
             guesses.append(_Candidate(f"the ids in column '{header}'", ids, is_guess=True))
-    plain.sort(key=lambda own: not own.is_named)
+    plain.sort(key=lambda candidate: not candidate.is_named)
     paths = _inner_paths(table)
     sizes = _sizes(ids := _found(_PATIENT_IN_PATH, paths), table)
     if len(sizes) > 1 and sizes.max() > 1 and not _is_class_or_site(ids, table):
         plain.append(_Candidate(f"the paths, as in '{sizes.index.min()}'", ids))
-    if config.id == "auto" and not any(own.is_named for own in plain) and _repeats(table).any():
+    if config.id == "auto" and not any(candidate.is_named for candidate in plain) and _repeats(table).any():
         ids = _without_placeholders(_keys(_typed_ids(table)), table, config, notes)
         plain.append(_Candidate(f"the repeats in {id_source}", ids))
     best = plain[0] if plain else None
-    for own in plain[1:]:
-        best = own if best and _is_better(own.ids, best.ids, table) else best
+    for candidate in plain[1:]:
+        best = candidate if best and _is_better(candidate.ids, best.ids, table) else best
     if best and (_ties(best.ids, table) or (best.ids != "").all()):
         return best
-    guess = max(guesses, key=lambda own: _ties(own.ids, table), default=None)
+    guess = max(guesses, key=lambda candidate: _ties(candidate.ids, table), default=None)
     return guess or next(_guesses_in(paths, table), best)
 
 
@@ -213,7 +213,7 @@ def _guesses_in(paths: Texts, table: pd.DataFrame) -> Iterator[_Candidate]:
 
 def _is_class_or_site(ids: Texts, table: pd.DataFrame) -> bool:
     others = (table[role] for role in ("label", "origin") if role in table)
-    return any(ids.nunique() == own.nunique() == len(set(zip(ids, own, strict=True))) for own in others)
+    return any(ids.nunique() == other.nunique() == len(set(zip(ids, other, strict=True))) for other in others)
 
 
 def _typed_ids(table: pd.DataFrame) -> Texts:
@@ -236,7 +236,7 @@ def _numbered_repeats(table: pd.DataFrame, dataset: Dataset) -> Texts:
     typed = _typed_ids(table)
     numbers = _files(table).groupby([_sites(table), typed]).cumsum()
     ids = zip(table["id"], typed, numbers, strict=True)
-    named = [whole.replace(own, f"{own}#{n}", 1) if own and n > 1 else whole for whole, own, n in ids]
+    named = [whole.replace(base, f"{base}#{n}", 1) if base and n > 1 else whole for whole, base, n in ids]
     return pd.Series(named, table.index, object)
 
 
@@ -252,7 +252,7 @@ def _local_ids(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> "pd
         return known if "origin" in table and config.group_scope == "site" else nowhere
     recurs = known & (sites.groupby(table["patient"]).transform("nunique") > 1)
     first = known & ~pd.DataFrame({"site": sites, "patient": table["patient"]}).duplicated()
-    shared, total = ((first & own).groupby(sites).transform("sum") for own in (recurs, known))
+    shared, total = ((first & marks).groupby(sites).transform("sum") for marks in (recurs, known))
     if not (suspect := known & (shared >= 3) & (2 * shared > total)).any():
         return nowhere
     count = table["patient"][suspect & recurs].nunique()

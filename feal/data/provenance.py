@@ -51,7 +51,7 @@ def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:
     used = set(dataset.account.files)
     for column in {"path", "mask", "file", "more_paths", "more_masks"}.intersection(dataset.table):
         cells = pd.unique(dataset.table[column].to_numpy(object))
-        used.update((path for own in cells for path in own) if column.startswith("more_") else cells)
+        used.update((path for cell in cells for path in cell) if column.startswith("more_") else cells)
     start = len(f"{root}/")
     inside = {path[start:].replace("\\", "/") for path in used if path}
     return [name for name in names if name not in inside and name.rpartition("/")[0] not in inside]

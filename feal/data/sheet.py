@@ -84,10 +84,10 @@ def _mask_rows(dataset: Dataset) -> dict[str, Array]:
     labelled = dataset.column("label") != ""
     places = _spaced(np.flatnonzero(labelled), MASKS_SEARCHED)
     present = [set(np.unique(dataset.masks.at(dataset.rows[place]))) for place in places]
-    rows = {name: places[[i in own for own in present]] for i, name in enumerate(names) if i}
-    rows["background only"] = places[[own == {0} for own in present]]
+    rows = {name: places[[i in found for found in present]] for i, name in enumerate(names) if i}
+    rows["background only"] = places[[found == {0} for found in present]]
     rows["no mask"] = np.flatnonzero(~labelled)
-    return {name: own for name, own in rows.items() if len(own)}
+    return {name: found for name, found in rows.items() if len(found)}
 
 
 def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:

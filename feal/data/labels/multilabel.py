@@ -42,8 +42,8 @@ def without_none(names: list[str]) -> list[str]:
 def lists_of_others(names: list[str]) -> str | None:
     """A sentence on classes such as `a, b` beside `a` and `b`."""
     parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]
-    single = {word for own in parts if len(own) == 1 for word in own}
-    if (count := sum(len(own) > 1 and own <= single for own in parts)) < 2:
+    single = {word for words in parts if len(words) == 1 for word in words}
+    if (count := sum(len(words) > 1 and words <= single for words in parts)) < 2:
         return None
     return f"{count} classes seem to be lists of other classes. Write multi-label data as a|b. {_PLAIN}"
 

@@ -39,13 +39,13 @@ def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dat
             f"{error.args[0][:60]} is a list or dict that does not plainly name classes. Write a manifest "
             "with one class in each row, or several as a|b."
         ) from None
-    several = any(len(own) != 1 for own in sets.values())
+    several = any(len(names) != 1 for names in sets.values())
     if several and config.task == "auto" and notes == dataset.warnings:
         notes.append(
             "The labels are read as lists, which makes the data multi-label. If each is a plain class, set "
             "data.task=classification."
         )
-    written = {text: "|".join(own) or NONE for text, own in sets.items()}
+    written = {text: "|".join(names) or NONE for text, names in sets.items()}
     if (
         not several
         and config.task != "multilabel"
@@ -93,17 +93,22 @@ def _sets(
     for separator in ";,":
         lists = {text: [part.strip() for part in text.split(separator) if part.strip()] for text in texts}
         if _are_lists(list(lists.values()), config, listed):
-            return {text: multilabel.without_none(own) for text, own in lists.items()}
+            return {text: multilabel.without_none(names) for text, names in lists.items()}
     return {}
 
 
 def _are_lists(lists: list[list[str]], config: DataConfig, listed: list[str] | None) -> bool:
     """`Carcinoma, ductal` is one class. The parts of a list also occur apart, unless lists were asked for."""
-    longer = [own for own in lists if len(own) > 1]
+    longer = [parts for parts in lists if len(parts) > 1]
     if listed:
-        return bool(longer) and {name_key(part) for own in longer for part in own} <= {*map(name_key, listed)}
-    seen, alone = Counter(part for own in lists for part in own), {own[0] for own in lists if len(own) == 1}
-    plain = sum(min(map(seen.__getitem__, own)) > 1 and not alone.isdisjoint(own) for own in longer)
+        return bool(longer) and {name_key(part) for parts in longer for part in parts} <= {
+            *map(name_key, listed)
+        }
+    seen, alone = (
+        Counter(part for parts in lists for part in parts),
+        {parts[0] for parts in lists if len(parts) == 1},
+    )
+    plain = sum(min(map(seen.__getitem__, parts)) > 1 and not alone.isdisjoint(parts) for parts in longer)
     return plain >= 2 or (config.task == "multilabel" and bool(longer))
 
 
@@ -127,12 +132,12 @@ def _of_flags(lists: dict[str, list[str]], listed: list[str] | None) -> dict[str
     widths = set(map(len, lists.values()))
     if len(widths) > 1 or widths <= {0, 1}:
         return None
-    if not all(name_key(item) in _FLAGS for own in lists.values() for item in own):
+    if not all(name_key(item) in _FLAGS for items in lists.values() for item in items):
         return None
     names = listed if listed and {len(listed)} == widths else list(map(str, range(widths.pop())))
     return {
-        text: [name for name, item in zip(names, own, strict=True) if _FLAGS[name_key(item)]]
-        for text, own in lists.items()
+        text: [name for name, item in zip(names, items, strict=True) if _FLAGS[name_key(item)]]
+        for text, items in lists.items()
     }
 
 
@@ -146,13 +151,17 @@ def _dict(text: str) -> dict[str, str]:
 
 def _of_dicts(dicts: dict[str, dict[str, str]], notes: list[str]) -> dict[str, list[str]]:
     """The values say whether each key is present, or else a dict has only the keys that are."""
-    if all(value in _FLAGS for own in dicts.values() for value in own.values()):
-        return {text: [key for key, value in own.items() if _FLAGS[value]] for text, own in dicts.items()}
-    are_numbers = all(re.fullmatch(r"[\d.]+", value) for own in dicts.values() for value in own.values())
+    if all(value in _FLAGS for entries in dicts.values() for value in entries.values()):
+        return {
+            text: [key for key, value in entries.items() if _FLAGS[value]] for text, entries in dicts.items()
+        }
+    are_numbers = all(
+        re.fullmatch(r"[\d.]+", value) for entries in dicts.values() for value in entries.values()
+    )
     if not are_numbers or len(set(map(frozenset, dicts.values()))) == 1:
         raise _Unclear(next(iter(dicts)))
     notes.append(
         "The labels are dicts. Each key is read as a label that is present, whatever its number. To decide "
         "otherwise, write each sample's labels as a|b."
     )
-    return {text: list(own) for text, own in dicts.items()}
+    return {text: list(entries) for text, entries in dicts.items()}

@@ -80,16 +80,16 @@ def _accounted(folder: Path, request: ReadRequest) -> Dataset:
 
 
 def _folder(folder: Path, request: ReadRequest) -> Dataset:
-    own = [path for path in files.children(folder) if path.is_file()]
-    if manifests := _tables([path.name for path in own if path.stem.casefold() == "manifest"]):
+    top = [path for path in files.children(folder) if path.is_file()]
+    if manifests := _tables([path.name for path in top if path.stem.casefold() == "manifest"]):
         source = tabular.source_of(folder / manifests[0], request)
         if request.config.infer and not request.like:
-            others = [name for name in _tables([path.name for path in own]) if name not in manifests]
+            others = [name for name in _tables([path.name for path in top]) if name not in manifests]
             source = joins.completed(source, [folder / name for name in others], request)
         return tabular.read_sources([source], request)
-    if ucr := [path for path in own if series.is_ucr(path)]:
+    if ucr := [path for path in top if series.is_ucr(path)]:
         return series.read(ucr, request)
-    if heart := [path for path in own if published.HEART.fullmatch(path.name)]:
+    if heart := [path for path in top if published.HEART.fullmatch(path.name)]:
         return published.heart_disease(heart, request)
     if dataset := published.by_table(folder, request):
         return dataset
@@ -123,7 +123,7 @@ def _folder(folder: Path, request: ReadRequest) -> Dataset:
             return tabular.read_files(
                 [folder / name for name in tables], request, is_among_files=bool(unread)
             )
-    if len(arrays := [path for path in own if path.suffix.lower() == ".npz"]) == 1:
+    if len(arrays := [path for path in top if path.suffix.lower() == ".npz"]) == 1:
         return archives.read(arrays[0], request)
     unsupported.refuse_commonest(folder, names)
     raise InputError(

@@ -60,7 +60,7 @@ def _listing(root: Path, names: list[str], media: list[str], classes: list[str])
             content = file.read(BYTES_SEARCHED)
         is_own = Path(name).stem in stems
         if _OF_LABELS.search(content) and (is_own or any(image.encode() in content for image in some)):
-            said = [re.search(rb'(?i)[">]%s["<]' % re.escape(own.encode()), content) for own in classes]
+            said = [re.search(rb'(?i)[">]%s["<]' % re.escape(label.encode()), content) for label in classes]
             if not classes or not (any if is_own else all)(said):
                 return name
     return None
@@ -69,7 +69,7 @@ def _listing(root: Path, names: list[str], media: list[str], classes: list[str])
 def _beside_each(names: list[str], media: list[str]) -> str | None:
     """One of the files that most images have under their own name, as in YOLO's and VOC's layouts."""
     stems = {files.stem(name) for name in media}
-    own = [
+    beside = [
         name for name in names if files.has_suffix(name, (*_SUFFIXES, ".txt")) and Path(name).stem in stems
     ]
-    return own[0] if 2 * len(own) > len(stems) else None
+    return beside[0] if 2 * len(beside) > len(stems) else None

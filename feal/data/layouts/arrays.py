@@ -226,7 +226,7 @@ def _scaled(block: Array, scale: IntensityScale, said: Counter[str]) -> Array:
     if block.dtype == np.uint8:
         return block
     scaled = [scale.apply(sample) for sample in block]
-    said.update(remark for _, own in scaled for remark in own)
+    said.update(remark for _, found in scaled for remark in found)
     return np.stack([pixels for pixels, _ in scaled])
 
 
@@ -281,15 +281,15 @@ def _whole(array: StoredArray) -> Array:
 def _label_names(source: str, parts: Parts, request: ReadRequest) -> list[str] | None:
     """Where the labels are a matrix of flags that is not one-hot, as ChestMNIST's are."""
     matrices = [_whole(part["label"]) for part in parts.values() if "label" in part]
-    matrices = [own for own in matrices if own.shape[1] > 1 and own.dtype.kind in "biuf"]
+    matrices = [matrix for matrix in matrices if matrix.shape[1] > 1 and matrix.dtype.kind in "biuf"]
     is_detected = request.config.task == "auto" and not all(map(_is_one_hot, matrices))
     if not (matrices and (request.multilabel or is_detected)):
         return None
     names = list(map(str, request.config.classes or request.label_columns or range(matrices[0].shape[1])))
-    for own in matrices:
-        if own.shape[1] != len(names) or not (np.isin(own, (-1, 0, 1)) | np.isnan(own)).all():
+    for matrix in matrices:
+        if matrix.shape[1] != len(names) or not (np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix)).all():
             raise InputError(
-                f"{source} gives each sample {own.shape[1]} values of 'label'. feal takes one class, or for "
+                f"{source} gives each sample {matrix.shape[1]} values of 'label'. feal takes one class, or for "
                 f"each of {len(names)} labels 1, 0, or -1 or NaN where it is not known."
             )
     return names

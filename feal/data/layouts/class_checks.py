@@ -54,22 +54,22 @@ def _are_cases(members: dict[str, dict[str, str]]) -> bool:
     if len(members) < FEWEST_CASES:
         return False
     contents = {
-        frozenset(stem.replace(label.casefold(), "").strip(" _.-") for stem in own)
-        for label, own in members.items()
+        frozenset(stem.replace(label.casefold(), "").strip(" _.-") for stem in named)
+        for label, named in members.items()
     }
     # Classes often number their files alike; cases name theirs alike, as `left` and `right` or `t1` and `t2`.
     stems = next(iter(contents))
     same_views = len(contents) == 1 and len({stem.rstrip("0123456789) ") for stem in stems}) > 1
-    return all(len(own) == 1 for own in members.values()) or (same_views and naming.are_numbered(members))
+    return all(len(named) == 1 for named in members.values()) or (same_views and naming.are_numbered(members))
 
 
 def _masks_of_another(root: Path, members: dict[str, dict[str, str]]) -> str | None:
     for label, other in permutations(members if len(members) <= MOST_COMPARED else (), 2):
-        own, theirs = members[label], members[other]
-        shared = [stem for stem in own if stem in theirs or stem.rpartition("_")[0] in theirs]
+        masks, theirs = members[label], members[other]
+        shared = [stem for stem in masks if stem in theirs or stem.rpartition("_")[0] in theirs]
         if (
-            2 * len(shared) > len(own)
-            and 1 < max(pairing.shades(root, list(own.values()))) <= PLAIN_SHADES
+            2 * len(shared) > len(masks)
+            and 1 < max(pairing.shades(root, list(masks.values()))) <= PLAIN_SHADES
             and min(pairing.shades(root, list(theirs.values()))) > pairing.FEW_SHADES
         ):
             return label

@@ -53,4 +53,4 @@ def _colours(path: Path) -> dict[str, tuple[int, ...]]:
     found = [_NAME_FIRST.fullmatch(line) or _NAME_LAST.fullmatch(line) for line in lines]
     if not all(found[1:]):
         return {}
-    return {own["name"].strip('" '): tuple(int(own[part]) for part in "rgb") for own in found if own}
+    return {match["name"].strip('" '): tuple(int(match[part]) for part in "rgb") for match in found if match}

@@ -35,9 +35,9 @@ class Tree:
         if any(channels.values()):
             table["more_paths"] = [tuple(str(root / other) for other in channels[name]) for name in masks]
         if self.segmented and self.pairs.every_mask:
-            paths = [[str(root / mask) for mask in own] for own in masks.values()]
-            table["mask"] = pd.Series([own[0] if own else "" for own in paths], dtype=object)
-            table["more_masks"] = [tuple(own[1:]) for own in paths]
+            paths = [[str(root / mask) for mask in found] for found in masks.values()]
+            table["mask"] = pd.Series([found[0] if found else "" for found in paths], dtype=object)
+            table["more_masks"] = [tuple(found[1:]) for found in paths]
         return table
 
     def read(self, request: ReadRequest, title: str = "") -> Dataset:
@@ -90,7 +90,7 @@ def _new_input(root: Path, names: list[str], request: ReadRequest) -> Pairs:
     if found := pairing.pair(root, names, request.config, wanted=False):
         names = [name for name in names if name not in found.every_mask]
     count = request.model_input.shape[0] if request.model_input else 1
-    if count > 1 and {len(own) for own in pairing.channel_sets(names).values()} == {count}:
+    if count > 1 and {len(case) for case in pairing.channel_sets(names).values()} == {count}:
         channels = pairing.stacked(root, names)
         return Pairs({name: [] for name in channels}, channels)
     return Pairs({name: [] for name in names})
@@ -158,7 +158,9 @@ def _are_cases(folders: list[str], names: list[str]) -> bool:
     distinct = set(folders)
     if len(distinct) == len(names) > MANY_FOLDERS or naming.are_cases(distinct):
         return True
-    repeat_folder = all(files.stem(name).startswith(own) for own, name in zip(folders, names, strict=True))
+    repeat_folder = all(
+        files.stem(name).startswith(folder) for folder, name in zip(folders, names, strict=True)
+    )
     return naming.are_numbered(distinct) and (
         len(distinct) == len(names) or (len(distinct) > MANY_FOLDERS and repeat_folder)
     )

@@ -51,15 +51,17 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
     tables = [] if config.path == "none" else tables[:MOST_TABLES]
     listings = _shallowest(root, tables, request)
     if config.infer and not request.like:
-        listings = [_completed(own, listings, [root / name for name in tables], request) for own in listings]
+        listings = [
+            _completed(listing, listings, [root / name for name in tables], request) for listing in listings
+        ]
     labelled = [listing for listing in listings if not listing.fault]
     takes_unlabelled = config.classes is not None or config.label == "none" or config.task == "segmentation"
     # A competition keeps its test labels, so its list of test files is of no use.
-    pools = [own for own in listings if own.fault and takes_unlabelled and own.is_manifest]
-    pools = [own for own in pools if not (labelled and naming.side(own.source.name)[0] == "test")]
-    chosen = [own.source for own in listings if own in labelled or own in pools]
+    pools = [listing for listing in listings if listing.fault and takes_unlabelled and listing.is_manifest]
+    pools = [listing for listing in pools if not (labelled and naming.side(listing.source.name)[0] == "test")]
+    chosen = [listing.source for listing in listings if listing in labelled or listing in pools]
     names_columns = any(getattr(config, role) not in ("auto", "none") for role in ("label", "site", "group"))
-    if pools or any(own.is_manifest or names_columns for own in labelled):
+    if pools or any(listing.is_manifest or names_columns for listing in labelled):
         return tabular.read_sources(chosen, request)
     media = toolkits.distinct(media)
     try:
@@ -71,7 +73,7 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
             return tabular.read_sources(chosen, request)
         raise _with_table(error, listings, tables) from None
     if not tree.segmented and not all(
-        own.repeats_folders([own.label] if own.label else []) for own in labelled
+        listing.repeats_folders([listing.label] if listing.label else []) for listing in labelled
     ):
         return tabular.read_sources(chosen, request)
     if not (request.like or tree.segmented or labelled):
@@ -79,37 +81,43 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
     return _with_patients(tree, listings, request)
 
 
-def _completed(own: _Listing, listings: list[_Listing], tables: list[Path], request: ReadRequest) -> _Listing:
+def _completed(
+    listing: _Listing, listings: list[_Listing], tables: list[Path], request: ReadRequest
+) -> _Listing:
     """With the labels, patients and split that the other tables in its folder have for its rows."""
     # Two tables that both list files and label them are parts of the data, and one with labels leads.
     rivals = [other.path for other in listings if not other.fault]
-    others = [path for path in tables if path.parent == own.path.parent and path not in (own.path, *rivals)]
-    source = joins.completed(own.source, others, request)
-    if source is own.source:
-        return own
+    others = [
+        path for path in tables if path.parent == listing.path.parent and path not in (listing.path, *rivals)
+    ]
+    source = joins.completed(listing.source, others, request)
+    if source is listing.source:
+        return listing
     head = next(source.chunks(CHUNK_CELLS))
-    return _examined(own.path, source, head, own.column, own.is_manifest, request)
+    return _examined(listing.path, source, head, listing.column, listing.is_manifest, request)
 
 
-def _patient_column(own: _Listing, request: ReadRequest) -> str | None:
+def _patient_column(listing: _Listing, request: ReadRequest) -> str | None:
     config = request.config
     if not config.infer or config.group == "none" or request.like:
         return None
     return (
-        joins.patient_column(own.head, own.column) if config.group == "auto" else own.head.find(config.group)
+        joins.patient_column(listing.head, listing.column)
+        if config.group == "auto"
+        else listing.head.find(config.group)
     )
 
 
 def _with_patients(tree: folders.Tree, listings: list[_Listing], request: ReadRequest) -> Dataset:
     """The folders give the labels, and a table that lists their files may give the patients."""
     patients: dict[str, str] = {}
-    for own in listings:
-        if column := _patient_column(own, request):
-            for table in own.source.chunks(CHUNK_CELLS):
-                for cell, patient in zip(table.column(own.column), table.column(column), strict=True):
-                    found = own.source.finder.matches(cell) if cell else []
-                    patients |= dict.fromkeys(manifests.narrowed(found, "path", [own.path.stem]), patient)
-            source = f"column '{column}' of {own.path.name}"
+    for listing in listings:
+        if column := _patient_column(listing, request):
+            for table in listing.source.chunks(CHUNK_CELLS):
+                for cell, patient in zip(table.column(listing.column), table.column(column), strict=True):
+                    found = listing.source.finder.matches(cell) if cell else []
+                    patients |= dict.fromkeys(manifests.narrowed(found, "path", [listing.path.stem]), patient)
+            source = f"column '{column}' of {listing.path.name}"
     if not patients:
         return tree.read(request)
     tree.columns["group"] = [patients.get(str(tree.root / name), "") for name in tree.pairs.masks]
@@ -117,7 +125,7 @@ def _with_patients(tree: folders.Tree, listings: list[_Listing], request: ReadRe
     account = replace(
         dataset.account,
         taken=dataset.account.taken | {"group": source},
-        files=[str(own.path) for own in listings],
+        files=[str(listing.path) for listing in listings],
     )
     return replace(dataset, account=account)
 
@@ -126,13 +134,13 @@ def _shallowest(root: Path, tables: list[str], request: ReadRequest) -> list[_Li
     finders: dict[Path, files.Finder] = {}
     by_depth = groupby(sorted(tables, key=lambda name: name.count("/")), lambda name: name.count("/"))
     for depth, names in by_depth:
-        found = [own for name in names if (own := _listing(root, root / name, finders, request))]
+        found = [listing for name in names if (listing := _listing(root, root / name, finders, request))]
         # Only a table at the top, or in a site's own folder, outweighs folders that say the same.
         if depth > 1 or (depth and any("/" not in name for name in tables)):
-            found = [replace(own, is_manifest=False) for own in found]
-        if found := [own for own in found if own.is_manifest or not request.like]:
-            named = zip(found, naming.table_names([own.path for own in found]), strict=True)
-            return [replace(own, source=replace(own.source, name=name)) for own, name in named]
+            found = [replace(listing, is_manifest=False) for listing in found]
+        if found := [listing for listing in found if listing.is_manifest or not request.like]:
+            named = zip(found, naming.table_names([listing.path for listing in found]), strict=True)
+            return [replace(listing, source=replace(listing.source, name=name)) for listing, name in named]
     return []
 
 
@@ -155,11 +163,11 @@ def _listing(
                 raise
             return None
         if "path" in column.named:
-            own = _examined(
+            examined = _examined(
                 path, source, head, column.named["path"], column.is_manifest and is_usual, request
             )
-            best = own if best is None or len(own.found) > len(best.found) else best
-            if own.found:
+            best = examined if best is None or len(examined.found) > len(best.found) else best
+            if examined.found:
                 break
     if best is None or not (best.found or best.is_manifest):
         return None
@@ -171,10 +179,10 @@ def _examined(
 ) -> _Listing:
     label = fault = None
     try:
-        own = roles.Roles(head, request, source.finder, is_among_files=True)
-        label = own.named.get("label")
-        if not own.has_labels:
-            fault = own.no_labels()
+        columns = roles.Roles(head, request, source.finder, is_among_files=True)
+        label = columns.named.get("label")
+        if not columns.has_labels:
+            fault = columns.no_labels()
     except InputError as error:
         fault = error
     cells, found = head.column(column), {}
@@ -210,25 +218,32 @@ def _passed_over(
     """Refuses class folders where a table seems to hold other labels, and warns where it might."""
     notes = []
     classes = {name_key(label) for label in tree.columns["label"]} - {""}
-    for own in listings:
+    for listing in listings:
         # As in COVID-19 Radiography, where each class has a table of its sources.
         of_one_class = (
-            name_key(own.path.name.partition(".")[0]) in classes or name_key(own.path.parent.name) in classes
+            name_key(listing.path.name.partition(".")[0]) in classes
+            or name_key(listing.path.parent.name) in classes
         )
-        if request.config.label == "auto" and (of_one_class or own.repeats_folders(own.head.header)):
+        if request.config.label == "auto" and (of_one_class or listing.repeats_folders(listing.head.header)):
             continue
-        patients = _patient_column(own, request)
-        if patients and request.config.label == "auto" and set(own.head.header) == {own.column, patients}:
+        patients = _patient_column(listing, request)
+        if (
+            patients
+            and request.config.label == "auto"
+            and set(listing.head.header) == {listing.column, patients}
+        ):
             continue
         if classes and (
-            own.is_manifest or _OF_LABELS.search(own.path.stem) or request.config.label != "auto"
+            listing.is_manifest or _OF_LABELS.search(listing.path.stem) or request.config.label != "auto"
         ):
             lost = f" Its patients, in '{patients}', would then be lost." * bool(patients)
-            raise InputError(f"{own.fault} {_ESCAPE}{lost}")
+            raise InputError(f"{listing.fault} {_ESCAPE}{lost}")
         notes += [
             "A table names the files, but the classes are the folders. If it has the labels, set data.label."
         ]
-    for path in [] if listings or not classes else [own for own in tables if own.parent == tree.root][:10]:
+    for path in (
+        [] if listings or not classes else [listing for listing in tables if listing.parent == tree.root][:10]
+    ):
         if (labels := _labels_in(path, request)) and not labels & classes:
             if len(labels) != len(classes) and request.config.classes is None:
                 raise InputError(

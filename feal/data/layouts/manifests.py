@@ -41,7 +41,7 @@ def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
     )
     for score in scores:
         points = [score(path.split("/")[shared:-1]) for path in paths]
-        paths = [path for path, own in zip(paths, points, strict=True) if own == max(points)]
+        paths = [path for path, earned in zip(paths, points, strict=True) if earned == max(points)]
     return paths[:1] if all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]) else paths
 
 
@@ -95,7 +95,7 @@ def one_row_each(table: pd.DataFrame, head: Table, request: ReadRequest, notes: 
         return table
     numbers = table.groupby(same, sort=False).ngroup()
     said = [list(dict.fromkeys(filter(None, cells))) for _, cells in table["label"].groupby(numbers)]
-    differing = {place for place, own in enumerate(said) if len(set(map(name_key, own))) > 1}
+    differing = {place for place, texts in enumerate(said) if len(set(map(name_key, texts))) > 1}
     if not differing and not table.duplicated([*same, "id"]).any():
         return table
     merged = table[~numbers.duplicated()].reset_index(drop=True)
@@ -109,7 +109,7 @@ def one_row_each(table: pd.DataFrame, head: Table, request: ReadRequest, notes: 
                 + " With data.task=multilabel, feal joins them."
                 * (not request.multilabel and not has_boxes)
             )
-    labels = [_union(own) if place in differing else "".join(own[:1]) for place, own in enumerate(said)]
+    labels = [_union(texts) if place in differing else "".join(texts[:1]) for place, texts in enumerate(said)]
     merged["label"] = pd.Series(labels, dtype=object)
     notes.append(
         f"{len(table):,} rows name {len(merged):,} files. Each file is one sample, with every label that any "
@@ -140,8 +140,8 @@ def without_repeats(table: pd.DataFrame) -> pd.DataFrame:
         return table
     same = [role for role in table if role not in ("mask", "row", "label") and not role.startswith(PREFIX)]
     numbers = table.groupby(same, sort=False).ngroup()
-    own = [tuple(dict.fromkeys(filter(None, cells))) for _, cells in table["mask"].groupby(numbers)]
+    masks = [tuple(dict.fromkeys(filter(None, cells))) for _, cells in table["mask"].groupby(numbers)]
     merged = table[~numbers.duplicated()].reset_index(drop=True)
-    merged["mask"] = pd.Series([paths[0] if paths else "" for paths in own], dtype=object)
-    merged["more_masks"] = [paths[1:] for paths in own]
+    merged["mask"] = pd.Series([paths[0] if paths else "" for paths in masks], dtype=object)
+    merged["more_masks"] = [paths[1:] for paths in masks]
     return merged

@@ -132,9 +132,9 @@ def sites_and_splits(names: list[str]) -> list[dict[str, str]]:
         split, rest = side(name) if has_tests else ("", name)
         split, rest = (last, name[: len(site)]) if last.casefold() in SPLIT_WORDS else (split, rest)
         said.append({"site": rest, "split": split})
-    tested = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) == "test"}
-    trained = {own["site"] for own in said if SPLIT_WORDS.get(own["split"].casefold()) != "test"}
+    tested = {part["site"] for part in said if SPLIT_WORDS.get(part["split"].casefold()) == "test"}
+    trained = {part["site"] for part in said if SPLIT_WORDS.get(part["split"].casefold()) != "test"}
     if len(trained) == 1 and tested - trained:
         # No site has only test samples, so the rest of these names says something else.
-        return [{"site": "", "split": own["split"] or "train"} for own in said]
+        return [{"site": "", "split": part["split"] or "train"} for part in said]
     return said

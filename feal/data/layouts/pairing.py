@@ -143,7 +143,7 @@ class _Matching:
 
     @property
     def is_side_by_side(self) -> bool:
-        return any(own and own[0].folders == mask.folders for mask, own in self.owners.items())
+        return any(owners and owners[0].folders == mask.folders for mask, owners in self.owners.items())
 
     def _owners(self, mask: _File) -> list[_File]:
         for stem in _image_stems(mask.stem):
@@ -168,7 +168,7 @@ class _Matching:
         return places[best[0]] if len(best) == 1 else []
 
     def check(self, root: Path) -> None:
-        if strays := [mask.name for mask, own in self.owners.items() if not own]:
+        if strays := [mask.name for mask, owners in self.owners.items() if not owners]:
             raise InputError(
                 f"In {root}, {len(strays)} masks such as {strays[0]} have no image of the same name. Rename "
                 "them, pair the files in a manifest, or name a part of the images' path with data.path."
@@ -184,11 +184,13 @@ class _Matching:
 
     def samples(self, root: Path) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         owned: dict[str, list[str]] = defaultdict(list)
-        for mask, own in self.owners.items():
-            for image in own:
+        for mask, owners in self.owners.items():
+            for image in owners:
                 owned[image.name].append(mask.name)
         # Where a case's mask does not name its image, what lies in folders below them is no sample.
-        cases = {tuple(m.folders) for m, own in self.owners.items() if own and not _image_stems(m.stem)[1]}
+        cases = {
+            tuple(m.folders) for m, owners in self.owners.items() if owners and not _image_stems(m.stem)[1]
+        }
         kinds = {files.kind(name) for name in owned}
         kept = [
             image.name
@@ -223,20 +225,20 @@ def channel_sets(names: list[str]) -> dict[str, dict[str, str]]:
     for file in map(_File, names):
         case, channel = _channel(file)
         cases[*file.folders, case][channel] = file.name
-    ordered = ({key: own[key] for key in sorted(own, key=natural_order)} for own in cases.values())
-    return {next(iter(own.values())): own for own in ordered}
+    ordered = ({key: found[key] for key in sorted(found, key=natural_order)} for found in cases.values())
+    return {next(iter(found.values())): found for found in ordered}
 
 
 def stacked(root: Path, names: list[str]) -> dict[str, list[str]]:
     """Each case's first file, and its others."""
     cases = channel_sets(names)
     fullest = max(cases.values(), key=len)
-    if odd := [name for name, own in cases.items() if own.keys() != fullest.keys()]:
+    if odd := [name for name, found in cases.items() if found.keys() != fullest.keys()]:
         raise InputError(
             f"In {root}, the case of {odd[0]} has not just the channels {', '.join(fullest)}, as others "
             "have. Complete or remove it, or choose one channel with data.path."
         )
-    return {name: list(own.values())[1:] for name, own in cases.items()}
+    return {name: list(found.values())[1:] for name, found in cases.items()}
 
 
 def look_like_masks(root: Path, names: list[str]) -> bool:

@@ -113,7 +113,7 @@ def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
     if decimal != ",":
         return cells
     is_amount = (isinstance(value, float | np.floating) for value in values)
-    return [cell.replace(".", ",") if own else cell for cell, own in zip(cells, is_amount, strict=True)]
+    return [cell.replace(".", ",") if amount else cell for cell, amount in zip(cells, is_amount, strict=True)]
 
 
 def read(
@@ -125,15 +125,18 @@ def read(
     config = request.config
     found = [roles.Roles(h, request, s.finder, s.is_among_files) for h, s in zip(heads, sources, strict=True)]
     # A competition keeps its test labels, so its table of test samples is of no use.
-    kept = [own.has_labels or naming.side(s.name)[0] != "test" for own, s in zip(found, sources, strict=True)]
-    if any(own.has_labels for own in found) and not all(kept):
+    kept = [
+        role_set.has_labels or naming.side(s.name)[0] != "test"
+        for role_set, s in zip(found, sources, strict=True)
+    ]
+    if any(role_set.has_labels for role_set in found) and not all(kept):
         return read_sources([source for source, keep in zip(sources, kept, strict=True) if keep], request)
     needs_labels = config.classes is None and config.label != "none" and config.task != "segmentation"
-    if needs_labels and (unlabelled := [own for own in found if not own.has_labels]):
+    if needs_labels and (unlabelled := [role_set for role_set in found if not role_set.has_labels]):
         raise unlabelled[0].no_labels()
-    notes = list(dict.fromkeys(note for own in found for note in own.notes))
+    notes = list(dict.fromkeys(note for role_set in found for note in role_set.notes))
     labels = _label_names(heads, found) if request.multilabel else None
-    if all("path" in own.named for own in found):
+    if all("path" in role_set.named for role_set in found):
         table = manifests.without_repeats(_listed(sources, found, lambda _: None, of_files=True))
         if config.infer and not request.like:
             table = manifests.one_row_each(table, heads[0], request, notes)
@@ -151,7 +154,7 @@ def read(
         return _features(sources, heads, found, request, writer)
 
     like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    named = [[own.named, own.maybe_patients, own.class_columns] for own in found]
+    named = [[role_set.named, role_set.maybe_patients, role_set.class_columns] for role_set in found]
     settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, named, labels]
     entry = cache.entry(["table", subject, settings], version, build)
     facts = entry.facts
@@ -173,9 +176,9 @@ def read(
 def _label_names(heads: list[Table], found: list[roles.Roles]) -> list[str] | None:
     """Where each label has a column. A table that lacked one would pass for saying that it is absent."""
     named = {
-        head.source: one_hot.names_of(own.class_columns)
-        for head, own in zip(heads, found, strict=True)
-        if own.has_labels
+        head.source: one_hot.names_of(role_set.class_columns)
+        for head, role_set in zip(heads, found, strict=True)
+        if role_set.has_labels
     }
     if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
         raise InputError(
@@ -188,13 +191,16 @@ def _account(
     sources: list[TableSource], heads: list[Table], found: list[roles.Roles], used: list[str]
 ) -> Account:
     taken = dict.fromkeys(("site", "split"), "the tables' names")
-    taken |= {role: text for own in found for role, text in own.taken().items()}
+    taken |= {role: text for role_set in found for role, text in role_set.taken().items()}
     place = provenance.listed([source.path.name if source.path else source.name for source in sources])
     if joined := list(dict.fromkeys(path for source in sources for path in source.joined)):
         place += f" joined with {provenance.listed([path.name for path in joined])}"
     read = [str(path) for path in (*joined, *(source.path for source in sources if source.joined))]
-    known = {*used, *(name for own in found for name in (*own.named.values(), *own.class_columns))}
-    known.update(name for own in found for name in own.maybe_patients)
+    known = {
+        *used,
+        *(name for role_set in found for name in (*role_set.named.values(), *role_set.class_columns)),
+    }
+    known.update(name for role_set in found for name in role_set.maybe_patients)
     unused = list(dict.fromkeys(f"'{name}'" for head in heads for name in head.header if name not in known))
     columns = [f"column{'s' * (len(unused) > 1)} {provenance.listed(unused)}"] if unused else []
     return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns, read)
@@ -208,19 +214,21 @@ def _listed(
 ) -> pd.DataFrame:
     """The samples of all tables, with `each` called on every piece."""
     parts, counts = [], Counter[str]()
-    for source, own, said in zip(
+    for source, role_set, said in zip(
         sources, found, naming.sites_and_splits([s.name for s in sources]), strict=True
     ):
         for table in source.chunks(CHUNK_CELLS):
             each(table)
-            part = own.samples(table, counts[source.name] + 1)
+            part = role_set.samples(table, counts[source.name] + 1)
             counts[source.name] += len(table)
             if len(sources) > 1:
-                if said["split"] and not {"id", "path"} & own.named.keys():
+                if said["split"] and not {"id", "path"} & role_set.named.keys():
                     part["id"] = said["split"] + "/" + part["id"]
                 part = part.assign(**{role: name for role, name in said.items() if name and role not in part})
             parts.append(
-                manifests.resolved(part, source.finder, source.name, own.named["path"]) if of_files else part
+                manifests.resolved(part, source.finder, source.name, role_set.named["path"])
+                if of_files
+                else part
             )
     table = pd.concat(parts, ignore_index=True).astype(object).fillna("")
     is_split = of_files and len(sources) > 1 and "split" in table
@@ -237,7 +245,7 @@ def _features(
     writer: cache.Writer,
 ) -> dict[str, Any]:
     config = request.config
-    reserved = {key for own in found for key in own.reserved}
+    reserved = {key for role_set in found for key in role_set.reserved}
     like = request.like
     coders, notes = (
         (features.match(heads, like, config), []) if like else features.choose(heads, reserved, config)

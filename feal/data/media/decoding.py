@@ -112,8 +112,8 @@ class _Decoder:
             )
         self.sound = None
         if self.kind == files.AUDIO:
-            own = Sound(sample_rate=config.sample_rate, seconds=config.clip_seconds, mels=config.mels)
-            self.sound = (request.like and request.like.sound) or own
+            asked = Sound(sample_rate=config.sample_rate, seconds=config.clip_seconds, mels=config.mels)
+            self.sound = (request.like and request.like.sound) or asked
             if self.masks is not None:
                 raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
         wanted = request.model_input
@@ -126,10 +126,10 @@ class _Decoder:
         return ["media", self._request.config.source, self.masks is None]
 
     def version(self) -> str:
-        named = [(i, path) for i, own in enumerate(self._channels) for path in own]
-        named += [(i, path) for i, own in enumerate(self.masks or ()) for path in own]
+        named = [(i, path) for i, paths in enumerate(self._channels) for path in paths]
+        named += [(i, path) for i, paths in enumerate(self.masks or ()) for path in paths]
         stamps = [_stamp(path) for _, path in named]
-        if missing := [own for own, stamp in zip(named, stamps, strict=True) if stamp is None]:
+        if missing := [paths for paths, stamp in zip(named, stamps, strict=True) if stamp is None]:
             place, path = missing[0]
             more = f", nor do {len(missing) - 1} more files" if len(missing) > 1 else ""
             raise InputError(

@@ -110,7 +110,7 @@ def _rescaled(stored: Array, file: Any) -> Array:
             *file.get("SharedFunctionalGroupsSequence", []),
         ]
         return next(
-            (own for group in groups for own in group.get("PixelValueTransformationSequence", [])), file
+            (item for group in groups for item in group.get("PixelValueTransformationSequence", [])), file
         )
 
     return np.stack([apply_modality_lut(values, source(frame)) for frame, values in enumerate(stored)])
@@ -195,7 +195,7 @@ class Series:
                     slices[path] = _Slice.of(header, path)
         first, paths = _alike(folder, slices), list(slices)
         across, down = first.directions
-        positions = np.array([own.position for own in slices.values()])
+        positions = np.array([one.position for one in slices.values()])
         order = np.argsort(positions @ (normal := np.cross(across, down)))
         steps, paths = np.diff(positions[order], axis=0), [paths[place] for place in order]
         usual = np.median(steps, axis=0) if len(steps) else normal
@@ -257,11 +257,11 @@ def _alike(folder: str, slices: dict[Path, _Slice]) -> _Slice:
     if not slices:
         raise InputError(f"The DICOM files in {folder} hold no image.")
     (name, first), *others = slices.items()
-    for path, own in others:
+    for path, other in others:
         same_grid = np.allclose(
-            [*own.spacing, *own.directions.flat], [*first.spacing, *first.directions.flat], atol=1e-3
+            [*other.spacing, *other.directions.flat], [*first.spacing, *first.directions.flat], atol=1e-3
         )
-        if (own.series, own.size) != (first.series, first.size) or not same_grid:
+        if (other.series, other.size) != (first.series, first.size) or not same_grid:
             raise InputError(
                 f"The series {folder} is mixed: {name.name} and {path.name} differ in series, size or "
                 "direction. "

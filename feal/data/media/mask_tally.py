@@ -73,7 +73,7 @@ class Tally:
         """Each class's colours and then its index, or None if the palettes' indices mean nothing."""
         index_of = {value: min(self._indices.get(value, {value})) for value in values}
         indices = set(index_of.values())
-        unsteady = any(len(own) > 1 for own in self._indices.values())
+        unsteady = any(len(seen) > 1 for seen in self._indices.values())
         reused = self._trimmed and len({index_of.get(value) for value in self._indices}) < len(self._indices)
         clashing = any(value in indices and index != value for value, index in index_of.items())
         unindexed = any(index.startswith("#") for index in indices)

@@ -149,8 +149,8 @@ def _of_palette(image: Image.Image, colours: Array, path: str | Path, legend: Le
         colours = np.where(indices == int(legend.ignored), int(legend.ignored), colours)
     offered = _numbers(np.reshape(image.getpalette() or [], (-1, 3)))
     mask = Mask.of(colours, path)
-    own = {value: index_of[value] for value in mask.values if value in index_of}
-    return replace(mask, indices=own, trimmed=set(map(_written, offered)) <= {"0", *index_of})
+    kept = {value: index_of[value] for value in mask.values if value in index_of}
+    return replace(mask, indices=kept, trimmed=set(map(_written, offered)) <= {"0", *index_of})
 
 
 def _sharpened(rgb: Array, legend: Legend, noise: int) -> Array | None:

@@ -66,8 +66,8 @@ def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
 
     turn, across = orientations.io_orientation(reference.affine), _across(reference)
     # A mask saved without geometry lies on its image's grid.
-    own = orientations.io_orientation(volume.affine) if _is_placed(volume) else turn
-    voxels = orientations.apply_orientation(voxels.reshape((*voxels.shape, 1, 1)[:3]), own)
+    axes = orientations.io_orientation(volume.affine) if _is_placed(volume) else turn
+    voxels = orientations.apply_orientation(voxels.reshape((*voxels.shape, 1, 1)[:3]), axes)
     return np.moveaxis(voxels, across, 0).transpose(0, 2, 1)[:, ::-1, ::-1]
 
 
@@ -116,7 +116,9 @@ def read_channels(path: str, window: Levels | None = None) -> list[Array]:
             black, white = window or np.percentile(voxels, (0.5, 99.5))
             black, white = (black, white) if white > black else (voxels.min(), voxels.max())
             slices = _upright(volume, voxels, volume)
-            channels.append(np.stack([intensity.to_bytes(own, float(black), float(white)) for own in slices]))
+            channels.append(
+                np.stack([intensity.to_bytes(plane, float(black), float(white)) for plane in slices])
+            )
         return [255 - channel for channel in channels] if series and series.inverted else channels
 
 
@@ -137,7 +139,9 @@ def read_mask(path: str, image_path: str | None) -> Mask:
             remark = file_warnings.OVERLAID
         voxels = _upright(volume, voxels, image)
         # Scaled integer storage leaves whole numbers a little off.
-        if voxels.dtype.kind == "f" and all(np.allclose(own, np.rint(own), atol=0.01) for own in voxels):
+        if voxels.dtype.kind == "f" and all(
+            np.allclose(plane, np.rint(plane), atol=0.01) for plane in voxels
+        ):
             voxels = np.rint(voxels, dtype=np.float32)
         mask = Mask.of(voxels, path)
         return replace(mask, remarks=(remark,) if remark else ())

@@ -73,7 +73,7 @@ def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) 
             f"The y of {name} has shape {labels.shape}. Give one label for each row. For multi-label data, "
             "give one DataFrame, and list its label columns in data.label."
         )
-    if any(header_key(str(own)) == header_key(column) for own in x.columns):
+    if any(header_key(str(other)) == header_key(column) for other in x.columns):
         raise InputError(f"The x of {name} has a column '{column}'. Drop it, or give the DataFrame alone.")
     return _table(x.assign(**{column: labels.ravel()}), name, known)
 
@@ -154,17 +154,19 @@ def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[An
 
 def _as_sets(labels: list[Any], names: list[str] | None = None) -> list[Any]:
     """Lists of names, or of the indices of labels, as text. Any other labels are left as they are."""
-    given = [own for own in labels if own is not None]
-    if not all(isinstance(own, list | tuple | set) or np.ndim(own) == 1 for own in given):
+    given = [label for label in labels if label is not None]
+    if not all(isinstance(label, list | tuple | set) or np.ndim(label) == 1 for label in given):
         return labels
-    has_words = any(isinstance(item, str) for own in given for item in own)
+    has_words = any(isinstance(item, str) for label in given for item in label)
     widths = set(map(len, given))
     if not (names or len(widths) > 1 or (has_words and widths != {1})):
         return labels
-    items = [None if own is None else own.tolist() if hasattr(own, "tolist") else own for own in labels]
-    if any(any(map(np.ndim, own)) or len(set(own)) < len(own) for own in filter(None, items)):
+    items = [
+        None if label is None else label.tolist() if hasattr(label, "tolist") else label for label in labels
+    ]
+    if any(any(map(np.ndim, label)) or len(set(label)) < len(label) for label in filter(None, items)):
         return labels
-    return [None if own is None else str([names[i] if names else i for i in own]) for own in items]
+    return [None if label is None else str([names[i] if names else i for i in label]) for label in items]
 
 
 def _shrunk(item: Any, config: DataConfig) -> Any:
@@ -238,7 +240,9 @@ def joined_frames(pieces: list[Part], config: DataConfig) -> tuple[pd.DataFrame,
         frame = _with_index(piece.frame, piece, config, notes)
         for role, key in piece.known.items():
             replaced = [
-                own for own in frame.columns if header_key(own) == header_key(column_for(role, config))
+                column
+                for column in frame.columns
+                if header_key(column) == header_key(column_for(role, config))
             ]
             frame = frame.drop(columns=replaced).assign(**{column_for(role, config): key})
         parts.append(frame)

@@ -72,8 +72,8 @@ class _Splitter:
         if dropped := int((~self._kept).sum()):
             self._notes.append(f"{dropped} test samples have no label, and are left out.")
         self._thin()
-        for name, own in self._training_places().items():
-            if self._is_test[own].all():
+        for name, members in self._training_places().items():
+            if self._is_test[members].all():
                 subject = f"Site '{name}'" if name else "The data"
                 remedy = ", or name it in data.hold_out" if name else ""
                 raise InputError(
@@ -86,7 +86,7 @@ class _Splitter:
         return np.asarray(self._codes[places])
 
     def _training_places(self) -> dict[str, Array]:
-        return {name: own for name, own in self._places.items() if not self._config.holds_out(name)}
+        return {name: members for name, members in self._places.items() if not self._config.holds_out(name)}
 
     def _hold_out(self) -> None:
         for name in filter(self._config.holds_out, self._places):
@@ -96,14 +96,16 @@ class _Splitter:
         units = self._dataset.units
         # A unit that spans sites goes wherever the first of them puts it.
         is_test, is_open = np.zeros(len(units), bool), np.bincount(units, self._labels == "") == 0
-        for name, own in self._training_places().items():
+        for name, members in self._training_places().items():
             rng = seeding.generator(self._seed, name, "split")
-            classes = pd.factorize(self._strata(own))[0]
-            drawn = partition.draw_test(units[own], classes, is_open[units[own]], self._config.test, rng)
-            is_test[units[own][drawn]] = True
-            is_open[units[own]] = False
-            if is_test[units[own]].all():
-                is_test[units[own[0]]] = False
+            classes = pd.factorize(self._strata(members))[0]
+            drawn = partition.draw_test(
+                units[members], classes, is_open[units[members]], self._config.test, rng
+            )
+            is_test[units[members][drawn]] = True
+            is_open[units[members]] = False
+            if is_test[units[members]].all():
+                is_test[units[members[0]]] = False
         return np.asarray(is_test[units])
 
     def _thin(self) -> None:
@@ -145,20 +147,22 @@ class _Splitter:
         kept = np.flatnonzero(self._kept)
         units, classes = self._dataset.units[kept], self._strata(kept)
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
-        self._places = {name: kept[own] for name, own in zip(names, partition.members(sites), strict=True)}
+        self._places = {
+            name: kept[members] for name, members in zip(names, partition.members(sites), strict=True)
+        }
         self._hold_out()
         self._kept &= ~self._is_test | (self._labels != "")
         if self._config.sites is None and len(names) < partition.USUAL_SITES:
             self._notes.append(f"The pool has too few groups for more sites than {len(names)}.")
 
     def sites(self) -> dict[str, SiteData]:
-        sites = {name: self._site(name, own) for name, own in self._places.items()}
+        sites = {name: self._site(name, members) for name, members in self._places.items()}
         first = next(iter(sites))
         return sites | {first: replace(sites[first], left_out=np.flatnonzero(~self._kept))}
 
-    def _site(self, name: str, own: Array) -> SiteData:
-        own = own[self._kept[own]]
-        return site_data(self._dataset, own, self._is_test[own], self._notes)
+    def _site(self, name: str, members: Array) -> SiteData:
+        members = members[self._kept[members]]
+        return site_data(self._dataset, members, self._is_test[members], self._notes)
 
 
 def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:

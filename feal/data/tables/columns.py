@@ -168,9 +168,9 @@ class Coder:
         text = "".join(cells)
         if "," not in text and not ("," in marks and "." in text):
             return "."
-        own = numbers.shown_marks(cells) or marks
-        if len(own) == 1:
-            return self.marks.setdefault(table.source, next(iter(own)))
+        shown = numbers.shown_marks(cells) or marks
+        if len(shown) == 1:
+            return self.marks.setdefault(table.source, next(iter(shown)))
         place = next(i for i, cell in enumerate(cells) if ("," if "," in text else ".") in cell)
         raise InputError(
             f"{table.where(place)}: cannot tell the decimal mark from '{cells[place][:60]}' and the rest of "

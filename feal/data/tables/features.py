@@ -34,7 +34,7 @@ def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[
     for key in sorted(set(map(header_key, config.features or names)) - reserved, key=natural_order):
         cells = [head.column(key) for head in heads if key in head.keys]
         column, unasked = f"Column '{names[key]}'", config.features is None and key not in categorical
-        reasons = (columns.why_not_feature(names[key], own) for own in cells)
+        reasons = (columns.why_not_feature(names[key], part) for part in cells)
         if unasked and (reason := next(filter(None, reasons), None)):
             notes.append(f"{column} seems to hold {reason}, and is left out unless data.features lists it.")
             continue

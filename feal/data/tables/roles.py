@@ -71,8 +71,12 @@ class Roles:
             if (name := getattr(config, role)) not in ("auto", "none"):
                 self.named[role] = self._named(role, name)
         for role, name in request.trained_with.items():
-            if getattr(config, role) == "auto" and name not in ("auto", "none") and (own := head.find(name)):
-                self.named[role] = own
+            if (
+                getattr(config, role) == "auto"
+                and name not in ("auto", "none")
+                and (found := head.find(name))
+            ):
+                self.named[role] = found
         self.reserved = {header_key(name) for name in (*self.named.values(), *listed, *config.ignore)}
         self._taken = self.reserved | set(map(header_key, config.features or ()))
         for role in USUAL:

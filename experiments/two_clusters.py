@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 import feal
 
 VARIANTS = {
-    "Plain EDL": {"train.oversample": False, "calibration.enabled": False},
+    # Without ω no label is held out, so that setting goes back to its default.
+    "Plain EDL": {"train.oversample": False, "calibration.enabled": False, "calibration.validation": 0.1},
     "Hybrid-EDL": {},
 }
 SIDE = 200

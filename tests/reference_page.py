@@ -35,21 +35,31 @@ working folder.
 """
 
 
-def commands(group, prefix=""):
+def row(*cells):
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def option(parameter):
+    words = " ".join(filter(None, [parameter.opts[0], parameter.metavar]))
+    return row(f"`{words}`", parameter.help + (f" Default: `{parameter.default}`." * bool(parameter.default)))
+
+
+def commands(group, described, prefix=""):
+    """An option that several commands share is described at the first."""
     for word, command in group.commands.items():
         name = prefix + word
         if hasattr(command, "commands"):
-            yield from commands(command, f"{name} ")
+            yield from commands(command, described, f"{name} ")
             continue
         options = [p for p in command.params if p.param_type_name == "option"]
         usage = " ".join([name, *(p.metavar for p in command.params if p not in options)])
-        yield f"\n## `feal {usage}`\n\n{' '.join(command.help.split())}"
-        if options:
+        shared = ", ".join(f"`{p.opts[0]}`" for p in options if option(p) in described)
+        also = f" It takes {shared} as above." * bool(shared)
+        yield f"\n## `feal {usage}`\n\n{' '.join(command.help.split())}{also}"
+        if rows := [option(p) for p in options if option(p) not in described]:
             yield "\n| Option | Meaning |\n|---|---|"
-        for p in options:
-            words = [p.opts[0], *filter(None, [p.metavar])]
-            default = f" Default: `{p.default}`." if p.default else ""
-            yield f"| `{' '.join(words)}` | {p.help}{default} |".replace("local|", "local\\|")
+            yield from rows
+            described.update(rows)
 
 
 def settings(section, title):
@@ -62,7 +72,7 @@ def settings(section, title):
             choices = [c for c in getattr(field.annotation, "__args__", ()) if isinstance(c, str)]
             if not all(f"`{choice}`" in meaning for choice in choices):
                 meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
-            yield f"| `{name}` | {'unset' if value is None else f'`{json.dumps(value)}`'} | {meaning} |"
+            yield row(f"`{name}`", "unset" if value is None else f"`{json.dumps(value)}`", meaning)
     for name, table in tables.items():
         yield from settings(table, f"`[{name}]`")
 
@@ -72,7 +82,7 @@ def page():
         "\n".join(
             [
                 INTRODUCTION.rstrip(),
-                *commands(typer.main.get_command(app)),
+                *commands(typer.main.get_command(app), set()),
                 SETTINGS.rstrip(),
                 *settings(Experiment(), "Top level"),
             ]

@@ -20,10 +20,10 @@ from feal.models import ModelRunner, Network
 from feal.storage.records import CycleRecord, Diagnostics, Limits, Score
 from feal.storage.site_state import SetThreshold, checksum
 
-STAND_INS = 500
+MOST_FAMILIAR = 500
 PLAIN, CALIBRATED = "plain", "calibrated"
 SHARED = "shared"
-"""The validation set once more, under the shared model, where the sites have their own."""
+"""The validation set once more, under the shared model, where the sites have personal ones."""
 
 
 class Evaluate(Request):
@@ -33,7 +33,7 @@ class Evaluate(Request):
     novel: list[str]
     all_labels: bool
     regions: bool = True
-    """False where each site has a model of its own, whose features need not be as wide as another's."""
+    """False where each site has a separate model, whose features need not be as wide as another's."""
 
     def variants(self) -> dict[str, list[float] | None]:
         return {PLAIN: None} | ({CALIBRATED: self.omega} if self.omega else {})
@@ -99,12 +99,11 @@ class Evaluation(Statistic[Evaluate]):
                 }
                 patients, room = pooled["groups"].tolist()
                 record.tested, record.patients = int(pooled["tested"]), round(patients)
-                if self._gives_sets:
+                if self.runner.target.one_class:
                     limits.set_from = ranking.set_threshold(pooled[ranking.HISTOGRAMS], room, self.coverage)
         if total:
             limits.regions = probe.regions([part(reply, "probe") for reply in replies.values()])
-        for text in _absent_classes(record, self.runner.schema.classes):
-            federation.note(text)
+        _note_absent_classes(federation, self.runner.schema.classes)
         return limits
 
     def layout(self, request: Evaluate) -> Layout:
@@ -118,13 +117,26 @@ class Evaluation(Statistic[Evaluate]):
         } | {f"probe/{name}": form for name, form in probed.items()}
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
-        runner, data = self.runner, site.data
         weights = request.arrays | site.state.personal(request.cycle)
-        network = runner.load(weights)
+        network = self.runner.load(weights)
         site.keep_outlines(network, request.omega)
-        reply, watched = zeros(self.layout(request)), self._watched(request)
+        reply = self._test(site, request, network, weights)
+        if self._probes(request):
+            reply |= prefixed("probe", probe.measure(self.runner, network, site))
+        for name, samples in self._other_sets(site, request).items():
+            if name == SHARED:
+                network = self.runner.load(request.arrays)
+            for _, alpha, features in self.runner.outputs(network, samples):
+                add_to(reply, self._histograms(name, network, alpha, features, request))
+        layout = self.layout(request)
+        lacking = zeros({name: form for name, form in layout.items() if name not in reply})
+        return lacking | {name: np.asarray(array, layout[name][1]) for name, array in reply.items()}
+
+    def _test(self, site: SiteView, request: Evaluate, network: Network, weights: Arrays) -> Arrays:
+        """Tally the test and audit samples, and keep their predictions and set threshold at the site."""
+        runner, data, audit = self.runner, site.data, site.labels(request.cycle).audit
         scorers = {variant: Scorer(self.metrics) for variant in request.variants()}
-        audit = site.labels(request.cycle).audit
+        reply: Arrays = {}
         sets: list[tuple[Samples, Callable[[Array], Array]]] = [
             (data.test, lambda rows: data.test_truth.targets(rows, runner.schema)),
             (audit.samples, audit.targets.__getitem__),
@@ -136,33 +148,20 @@ class Evaluation(Statistic[Evaluate]):
                 for variant, omega in request.variants().items():
                     calibrated = runner.calibrated(alpha, omega)
                     scorers[variant].add(calibrated, targets, ends_case[rows], spacings, samples.groups[rows])
-                if watched:
+                if self._watched(request):
                     add_to(reply, self._histograms("test", network, alpha, features, request))
-        ids = data.test.ids + audit.samples.ids
         patients = np.concatenate([data.test.groups, audit.samples.groups])
         leaked = _leaked(site, request.cycle)
-        sizes = {"tested": np.array(len(ids)), "groups": self._patients(patients, leaked)}
+        sizes = {"tested": np.array(len(patients)), "groups": self._patients(patients, leaked)}
         for variant, scorer in scorers.items():
-            add_to(reply, prefixed(variant, scorer.total | sizes))
+            reply |= prefixed(variant, scorer.total | sizes)
         if delivered := [*scorers.values()][-1].whole():
-            site.keep_predictions(request.cycle, ids, *delivered)
-        if self._gives_sets:
+            site.keep_predictions(request.cycle, data.test.ids + audit.samples.ids, *delivered)
+        if runner.target.one_class:
             model = checksum(weights, request.omega, self.coverage)
-            site.state.save_set_threshold(
-                request.cycle, self._site_threshold(model, delivered, patients, leaked)
-            )
-        if self._probes(request):
-            add_to(reply, prefixed("probe", probe.measure(runner, network, site)))
-        for name, samples in self._other_sets(site, request).items():
-            if name == SHARED:
-                network = runner.load(request.arrays)
-            for _, alpha, features in runner.outputs(network, samples) if name in watched else ():
-                add_to(reply, self._histograms(name, network, alpha, features, request))
+            threshold = self._site_threshold(model, delivered, patients, leaked)
+            site.state.save_set_threshold(request.cycle, threshold)
         return reply
-
-    @property
-    def _gives_sets(self) -> bool:
-        return self.runner.target.one_class
 
     def _patients(self, patients: Array, leaked: Array) -> Array:
         """Their number, and the site's part of the room that the pooled prediction sets leave.
@@ -192,7 +191,8 @@ class Evaluation(Statistic[Evaluate]):
     def _other_sets(self, site: SiteView, request: Evaluate) -> dict[str, Samples]:
         novel = {f"ood/{name}": samples for name, samples in site.novel_sets().items()}
         familiar = _familiar(site, request)
-        return {"validation": familiar} | novel | ({SHARED: familiar} if self.personal else {})
+        sets = {"validation": familiar} | novel | {SHARED: familiar}
+        return {name: samples for name, samples in sets.items() if name in self._watched(request)}
 
     def _histograms(
         self, name: str, network: Network, alpha: Array, features: Array, request: Evaluate
@@ -252,7 +252,7 @@ def _familiar(site: SiteView, request: Evaluate) -> Samples:
         return labels.validation.samples
     samples = labels.unasked if len(labels.unasked) else labels.training.samples
     rng = np.random.default_rng(site.seed(request.cycle, "familiar"))
-    return samples.subset(np.sort(rng.permutation(len(samples))[:STAND_INS]))
+    return samples.subset(np.sort(rng.permutation(len(samples))[:MOST_FAMILIAR]))
 
 
 def _leaked(site: SiteView, cycle: int) -> Array:
@@ -263,14 +263,13 @@ def _leaked(site: SiteView, cycle: int) -> Array:
     return np.append(in_test, np.isin(labels.audit.samples.groups, taught))
 
 
-def _absent_classes(record: CycleRecord, classes: list[str]) -> list[str]:
-    notes = []
+def _note_absent_classes(federation: Federation, classes: list[str]) -> None:
+    record = federation.record
     if unseen := [name for name, count in zip(classes, record.fitted_counts(), strict=False) if not count]:
-        notes.append(f"Cycle {record.cycle}: no site has a training label of {_listed(unseen)} yet.")
+        federation.note(f"Cycle {record.cycle}: no site has a training label of {_listed(unseen)} yet.")
     for diagnostics in record.diagnostics if record.cycle == 1 else ():
         if untested := [name for name, n in zip(classes, diagnostics.recall[1], strict=True) if not n]:
-            notes.append(f"No test set has {_listed(untested)}, so the metrics cover the other classes.")
-    return notes
+            federation.note(f"No test set has {_listed(untested)}, so the metrics cover the other classes.")
 
 
 def _listed(names: list[str]) -> str:

@@ -18,7 +18,7 @@ def tally(shares: Array, patients: Array) -> Arrays:
     """`shares` is samples × (hits, counts) × shares, and `patients` is equal for the samples of a patient."""
     samples, _, width = shares.shape
     owners = np.unique(patients, return_inverse=True)[1]
-    summing = sparse.csr_array((np.ones(samples), (owners, np.arange(samples))))
+    summing = sparse.csc_array((np.ones(samples), owners, np.arange(samples + 1)))
     both = summing @ shares.reshape(samples, -1)
     h, n = both[:, :width], both[:, width:]
     mixed = n * np.count_nonzero(n, axis=1, keepdims=True)

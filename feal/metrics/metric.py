@@ -97,8 +97,9 @@ class Scorer:
 
     @property
     def total(self) -> Arrays:
-        whole = self.whole()
-        total = summed([self._total, *(metric.tally(*whole) for metric in self._of_sets if whole)])
+        total = summed([self._total])
+        if whole := self.whole():
+            total |= {name: sums for metric in self._of_sets for name, sums in metric.tally(*whole).items()}
         for name, batches in self._shares.items():
             shares, patients = map(np.concatenate, zip(*batches, strict=True))
             total |= prefixed(f"{BY_PATIENT}/{name}", intervals.tally(shares, patients))

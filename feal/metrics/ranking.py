@@ -1,7 +1,7 @@
 """How well each class's probability ranks its samples above the others: AUROC and average precision.
 
-A site's own scores are exact. The federation's come from summed histograms. Within a bin, the class's own
-samples and the others are ranked by their mean positions, since one tie can move a rare class's precision.
+A site's own scores are exact. The federation's come from summed histograms. Within a bin, the class's
+members and the others are ranked by their mean positions, since one tie can move a rare class's precision.
 """
 
 import math
@@ -24,7 +24,7 @@ HISTOGRAMS = f"{POOLED_ONLY}/ranking"
 
 
 class Ranking(SetMetric):
-    """A class's histograms are (counts, summed steps) × (others, its own) × bins, from low to high."""
+    """A class's histograms are (counts, summed steps) × (others, members) × bins, from low to high."""
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         histograms, exact = self._ranked(
@@ -38,14 +38,12 @@ class Ranking(SetMetric):
         bins = min(max(CELLS // classes, FEWEST_BINS), MOST_BINS)
         position = np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5
         levels, steps = np.divmod(np.minimum(position * bins * STEPS, bins * STEPS - 1).astype(int), STEPS)
-        histograms, exact = np.zeros((classes, 2, 2, bins), np.int32), np.zeros((classes, 3))
-        for c in range(classes):
-            known = truth[:, c] <= 1
-            own = truth[known, c].astype(np.intp)
-            np.add.at(histograms[c, 0], (own, levels[known, c]), 1)
-            np.add.at(histograms[c, 1], (own, levels[known, c]), steps[known, c])
-            exact[c] = _areas(_counts(np.unique(p[known, c], return_inverse=True)[1], own, len(p)))
-        return histograms, exact
+        histograms, known = np.zeros((classes, 2, 2, bins), np.int32), truth <= 1
+        counts = (4 * np.arange(classes) + truth.astype(np.intp)) * bins + levels
+        np.add.at(histograms.reshape(-1), counts[known], np.int32(1))
+        np.add.at(histograms.reshape(-1), counts[known] + 2 * bins, steps[known].astype(np.int32))
+        each = (_counts(p[known[:, c], c], truth[known[:, c], c]) for c in range(classes))
+        return histograms, np.array([_areas(ranked) for ranked in each])
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         auroc, precision, classes = sum(self._by_class(total), np.zeros(3)).tolist()
@@ -58,7 +56,7 @@ class Ranking(SetMetric):
 
 
 class RankingOfLabels(Ranking):
-    """Of multi-label data, where each label's own AUROC is a score too."""
+    """Of multi-label data, where each label's AUROC is a score too."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
@@ -97,9 +95,9 @@ def set_threshold(histograms: Array, room: float, coverage: float) -> float | No
 def _ordered(histograms: Array) -> Array:
     """Counts, with each bin cut into a lower and an upper level. Equal means stay tied.
 
-    Where a level holds the class's own samples alone, each gets a level, as unequal probabilities would.
+    Where a level holds the class's members alone, each gets a level, as unequal probabilities would.
     """
-    counts, steps = histograms[..., np.flatnonzero(histograms[0].any(axis=0))]
+    counts, steps = histograms[..., np.flatnonzero((histograms[0, 0] | histograms[0, 1]) != 0)]
     means = steps / np.maximum(counts, 1)
     upper = counts * (means > means[::-1])
     levels = np.stack([counts - upper, upper], axis=2).reshape(2, -1)
@@ -107,8 +105,11 @@ def _ordered(histograms: Array) -> Array:
     return np.repeat(levels // np.maximum(spread, 1), spread, axis=1)
 
 
-def _counts(levels: Array, own: Array, size: int) -> Array:
-    return np.bincount(own * size + levels, minlength=2 * size).reshape(2, size)
+def _counts(p: Array, is_member: Array) -> Array:
+    """Count the others and the class's members at each distinct probability, from low to high."""
+    distinct, levels = np.unique(p, return_inverse=True)
+    cells = is_member.astype(np.intp) * len(distinct) + levels
+    return np.bincount(cells, minlength=2 * len(distinct)).reshape(2, len(distinct))
 
 
 def _at_or_above(counts: Array) -> Array:

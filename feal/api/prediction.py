@@ -118,7 +118,7 @@ class Model:
         limit = np.inf if record.abstain_above is None else record.abstain_above
         abstain = self._network.uncertainty(evidence, features) > limit
         if record.regions:
-            abstain |= np.all([_distance(features, own) > own.radius for own in record.regions], axis=0)
+            abstain |= np.all([_distance(features, area) > area.radius for area in record.regions], axis=0)
         frame = pd.DataFrame({"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain})
         if record.set_from is not None:
             inside = p >= np.minimum(record.set_from * (1 - ROUNDING), p.max(axis=1, keepdims=True))

@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 
 from feal import engines
-from feal.api.data_warnings import DataWarnings
 from feal.api.result import Report, Result
-from feal.api.session import Described, session
+from feal.api.session import DataWarnings, Described, session
 from feal.config import parsing
 from feal.config.objects import Plugin
 from feal.errors import InputError, WaitingForLabels
@@ -72,7 +71,7 @@ def compare(
 ) -> Result:
     """Run each strategy or method with `seeds` seeds, as `feal benchmark` does, or add what `out` lacks.
 
-    A strategy is a name, `file.py:function` or a function. `methods` are names of the experiment's own, or
+    A strategy is a name, `file.py:function` or a function. `methods` are names from the experiment, or
     a dict such as `{"softmax": {"model.head": "softmax", "query.strategy": "entropy"}}`. With neither, all of
     the experiment's methods are compared, or else feal and random. The others are tested against `control`,
     on `metric`.

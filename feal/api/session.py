@@ -1,14 +1,20 @@
 """The experiment of one call from Python, with the caller's data and objects in it."""
 
+import inspect
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 from feal.config import Experiment, objects, parsing
 from feal.errors import FealError, InputError
+from feal.progress import Event, Progress
+from feal.storage.records import RunRecord
 
 Described: TypeAlias = Experiment | str | os.PathLike[str] | None
+
+PREFIX = "Warning: "
 
 
 @contextmanager
@@ -24,9 +30,8 @@ def session(described: Described, data: object) -> Iterator[tuple[Experiment, li
         stack.enter_context(_plain_messages())
         if data is None and objects.is_reference(experiment.data.source):
             data = objects.find(experiment.data.source)
-        own = experiment.plugins()
-        own.pop("data.source", None)
-        settings = {key: objects.refreshed(name) for key, name in own.items() if objects.is_reference(name)}
+        code = {key: name for key, name in experiment.plugins().items() if key != "data.source"}
+        settings = {key: objects.refreshed(ref) for key, ref in code.items() if objects.is_reference(ref)}
         references = list(settings.values())
         if isinstance(data, str | os.PathLike):
             settings["data.source"] = parsing.path_text(data)
@@ -56,3 +61,37 @@ def _plain_messages() -> Iterator[None]:
     except FealError as error:
         error.args = tuple(objects.PREFIX.sub("", str(text)) for text in error.args)
         raise
+
+
+class DataWarnings:
+    """A `Progress` that raises each warning once, as soon as it is known, and passes all events on."""
+
+    def __init__(self, show: Progress) -> None:
+        self._show = show
+        self.raised: list[str] = []
+
+    def __call__(self, event: Event) -> None:
+        self._show(event)
+        if event.text.startswith(PREFIX):
+            self._raise(event.text.removeprefix(PREFIX))
+
+    def add_stored(self, runs: Iterable[RunRecord]) -> None:
+        """A run that is resumed has said its warnings to an earlier process."""
+        for run in runs:
+            for text in *run.warnings, *run.caveats:
+                self._raise(text)
+
+    def _raise(self, text: str) -> None:
+        if text not in self.raised:
+            self.raised.append(text)
+            warnings.warn(text, UserWarning, stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the line that called feal."""
+    frame, depth, outermost = inspect.currentframe(), 0, 0
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("feal."):
+            outermost = depth
+        frame, depth = frame.f_back, depth + 1
+    return outermost + 1

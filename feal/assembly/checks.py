@@ -31,7 +31,7 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
             dropout=model.dropout > 0,
             has_gradients=model.head != "analytic",
         )
-    for key, allowed in TARGETS[task].choices.items() if task else ():
+    for key, allowed in TARGETS[task].allowed.items() if task else ():
         value = attrgetter(key)(experiment)
         if value not in allowed and not plugins.is_plugin(str(value)):
             choices = " or ".join(str(choice).lower() for choice in allowed)

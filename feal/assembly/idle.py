@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from feal import query
-from feal.assembly.augmentation import augmentations, without_usual
+from feal.assembly.training import augmentations, without_usual
 from feal.config import Experiment, parsing, presets
 from feal.config.data import BUILT_IN
 from feal.config.objects import is_reference
@@ -61,6 +61,10 @@ class _Run:
         return target_for(self._facts.schema, self.model.patch)
 
     @property
+    def kind(self) -> type[Target]:
+        return TARGETS[self.task_name]
+
+    @property
     def task_name(self) -> str:
         return (self._facts.schema or self.dataset).task
 
@@ -72,7 +76,7 @@ class _Run:
 
     @property
     def segments(self) -> bool:
-        return TARGETS[self.task_name].per_pixel
+        return self.kind.per_pixel
 
     @property
     def has_columns(self) -> bool:
@@ -196,7 +200,7 @@ RULES = (
     Rule("calibration.rule",
          lambda r: (r.calibration.rule == "rescale" or not r.model.evidential) and r.segments,
          "it would change only the score of unfamiliar inputs, which masks do not have"),
-    Rule("calibration.coverage", lambda r: not TARGETS[r.task_name].one_class,
+    Rule("calibration.coverage", lambda r: not r.kind.one_class,
          "{run.task_name} data has no prediction sets"),
     Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
 
@@ -221,7 +225,7 @@ RULES = (
     Rule("data.mask", lambda r: r.data.mask != "none" and not r.segments, "no masks are read"),
     Rule("data.mask_values ignore_value empty_slices", lambda r: not r.segments, "the data has no masks"),
     Rule("data.empty_slices", lambda r: not r.has("volume"), "the samples are not slices of scans"),
-    Rule("data.blank", lambda r: not TARGETS[r.task_name].multilabel, "the data is not multi-label"),
+    Rule("data.blank", lambda r: not r.kind.multilabel, "the data is not multi-label"),
     Rule("data.group_scope", lambda r: not r.has("origin"), "the data names no sites"),
     Rule("data.group_scope", lambda r: not r.has("group"), "the data names no patients"),
 
@@ -230,8 +234,7 @@ RULES = (
          'the data has its own split. To draw another, set data.split = "none"'),
     Rule("data.thinning", lambda r: isinstance(r.data.imbalance, list), "data.imbalance lists the shares"),
     Rule("data.thinning", lambda r: not (r.data.imbalance or r.dataset.imbalance), "nothing is thinned"),
-    Rule("data.imbalance", lambda r: not TARGETS[r.task_name].one_class,
-         "{run.task_name} data is not thinned"),
+    Rule("data.imbalance", lambda r: not r.kind.one_class, "{run.task_name} data is not thinned"),
     Rule("data.test_split", lambda r: r.data.split == "none", 'data.split = "none" draws a new split'),
     Rule("data.sites partition concentration only_sites", lambda r: r.real_centres,
          "the sites are the real centres that take part"),
@@ -301,5 +304,5 @@ def _chosen(experiment: Experiment, varied: frozenset[str]) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.items()
-        if value != defaults[key] and (key in varied or all(own.get(key, ...) != value for own in excused))
+        if value != defaults[key] and (key in varied or all(some.get(key, ...) != value for some in excused))
     }

@@ -130,12 +130,12 @@ def metrics(references: Sequence[str], target: Target) -> list[Metric]:
     for reference in references:
         with _blaming("The metric", reference, _METRIC):
             found.append(_metric(reference, target))
-            (few, _), (many, own) = (_scores(found[-1], target, n * len(target.classes)) for n in (2, 3))
+            (few, _), (many, new) = (_scores(found[-1], target, n * len(target.classes)) for n in (2, 3))
             if few != many:
                 raise _MalformedError("its tally grows with the number of samples, so it cannot be summed")
-            if taken := names & {*own, plugins.name_in(reference)}:
+            if taken := names & {*new, plugins.name_in(reference)}:
                 raise _MalformedError(f"another metric is already called '{min(taken)}'")
-            names |= {*own, plugins.name_in(reference)}
+            names |= {*new, plugins.name_in(reference)}
     return found
 
 

@@ -1,12 +1,13 @@
 """From an experiment's `[train]` and `[calibration]` tables to a way of fitting."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from feal.assembly.augmentation import augmentations
+from feal.assembly.networks import backbone_name
 from feal.config import Experiment, plugins
 from feal.config.sections import TrainConfig
+from feal.errors import InputError
 from feal.methods.algorithm import Algorithm
 from feal.methods.analytic import fitting
 from feal.methods.analytic.sums import Design, RidgeSums
@@ -108,3 +109,38 @@ def _order(experiment: Experiment, target: Target) -> Order:
         return rivals.Bagged(experiment.seed)
     oversampled = oversampling.ByRareLabel if target.multilabel else oversampling.Oversampled
     return oversampled(experiment.train.epoch_cap) if experiment.train.oversample else shuffled
+
+
+def augmentations(experiment: Experiment, target: Target) -> Sequence[str]:
+    chosen, geometry = experiment.train.augment, target.schema.geometry
+    if isinstance(chosen, list):
+        _require_suited(chosen, target)
+        return chosen
+    if not chosen or without_usual(experiment, target):
+        return ()
+    if chosen == "auto":
+        # A tilt, a size, a shade, the noise or the order in time may each be the class. A mask moves along.
+        return ("warp",) if target.per_pixel else ()
+    return ("flip",) * (chosen == "flips" and geometry.is_colour) + geometry.usual_augmentations
+
+
+def without_usual(experiment: Experiment, target: Target) -> str | None:
+    """Why only a list of kinds can augment this data, if that is so."""
+    if target.schema.encoded:
+        return "a frozen backbone's features are computed once"
+    if not target.schema.geometry.usual_augmentations:
+        return "a table has no usual augmentation"
+    if target.schema.geometry.has_pixels and backbone_name(experiment.model, target) == "mlp":
+        return "images have no usual augmentation under the mlp backbone"
+    return None
+
+
+def _require_suited(kinds: Sequence[str], target: Target) -> None:
+    suited, samples = target.schema.geometry.augmentations, target.schema.sample_geometry
+    for kind in (kind for kind in kinds if kind not in suited):
+        cause = (
+            f"frozen features, which are computed once from the {samples.plural}. Set model.frozen = false"
+            if kind in samples.augmentations
+            else f"{samples.modality} data. Choose from {', '.join(suited)}"
+        )
+        raise InputError(f"train.augment '{kind}' does not apply to {cause}.")

@@ -31,8 +31,8 @@ class Tallied(Metric):
         return prefixed(f"own/{self._name}", {key: np.asarray(v, np.float64) for key, v in tally.items()})
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
-        own = {key: array.copy() for key, array in part(total, f"own/{self._name}").items()}
-        return _named(self._name, self._metric.value(own))
+        sums = {key: array.copy() for key, array in part(total, f"own/{self._name}").items()}
+        return _named(self._name, self._metric.value(sums))
 
 
 class FromConfusion(Metric):

@@ -1,14 +1,13 @@
 """A run's or a benchmark's results, as a page and as a closing table."""
 
+import textwrap
 from pathlib import Path
 
-from feal.report import results, terminal
+from feal.report import across, closing, joining, results, verdict, words
+from feal.report.comparison import comparisons
 from feal.storage import store
 
-
-def summary(out: Path, metric: str | None = None, control: str | None = None) -> str:
-    """The verdict and the leading table, as plain text."""
-    return terminal.text(results.read(out, metric, control))
+WIDTH = 100
 
 
 def write(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> Path:
@@ -39,3 +38,32 @@ def rewrite(out: Path) -> list[Path]:
             for figure in (file for file in written if file.suffix == ".svg"):
                 figure.unlink()
         return page.written_files(out)
+
+
+def summary(out: Path, metric: str | None = None, control: str | None = None) -> str:
+    """Give the verdict and the leading tables, as the plain text that ends a command."""
+    found = results.read(out, metric, control)
+    if isinstance(found, results.Run):
+        table = [closing.sites_table(found).text(WIDTH)] if found.cycles else []
+        return "\n\n".join([*table, _lines(verdict.of_run(found))])
+    groups = comparisons(found)
+    parts = [_lines(verdict.mixture(found))] if groups else ["No trial has finished yet."]
+    for group in groups:
+        heading = f"[{words.printable(group.setting)}]\n" if group.setting else ""
+        parts += [
+            heading + _lines(verdict.of_comparison(group)),
+            closing.strategies_table(group, brief=True).text(),
+        ]
+    if len(groups) > 1:
+        parts.append(_lines(verdict.of_settings(groups)))
+    parts += [f"{words.printable(table.title)}\n{table.text(WIDTH)}" for table in across.tables(groups)]
+    parts.append(_lines([joined.sentence() for joined in joining.found(found)]))
+    parts.append(_lines(verdict.shortfall(found)))
+    return "\n\n".join(filter(None, parts))
+
+
+def _lines(sentences: list[str]) -> str:
+    wrapper = textwrap.TextWrapper(
+        WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(words.printable(sentence)) for sentence in sentences)

@@ -10,7 +10,7 @@ from feal.report.benchmark_tables import best
 from feal.report.comparison import DATA, HOLD_OUT, Comparison, Measure, along, final
 from feal.report.results import Run
 from feal.report.statistics import Estimate
-from feal.report.table import Column, Table, Value
+from feal.report.table import Heading, Table, Value
 
 
 def unseen(run: Run) -> float | None:
@@ -40,7 +40,9 @@ class _Sweep:
         values = [group.values(name, self.measure) for group in self.groups.values()]
         seeds = sorted(set(values[0]).intersection(*values))
         return (
-            Estimate.of([float(np.mean([own[seed] for own in values])) for seed in seeds]) if seeds else None
+            Estimate.of([float(np.mean([each[seed] for each in values])) for seed in seeds])
+            if seeds
+            else None
         )
 
     def ranks(self) -> dict[str, float]:
@@ -48,9 +50,9 @@ class _Sweep:
         from scipy.stats import rankdata
 
         means = {
-            name: [estimate.mean for estimate in own if estimate]
+            name: [estimate.mean for estimate in row if estimate]
             for name in self.names
-            if all(own := self.estimates(name))
+            if all(row := self.estimates(name))
         }
         if not means:
             return {}
@@ -58,10 +60,12 @@ class _Sweep:
         ranks = rankdata(-directions * np.round(list(means.values()), 12), axis=0).mean(axis=1)
         return dict(zip(means, ranks.tolist(), strict=True))
 
-    def table(self, name: str, title: str, reading: str, last: Column, summary: Mapping[str, Value]) -> Table:
-        rows: list[list[Value]] = [[own, *self.estimates(own), summary.get(own)] for own in self.names]
+    def table(
+        self, name: str, title: str, reading: str, last: Heading, summary: Mapping[str, Value]
+    ) -> Table:
+        rows: list[list[Value]] = [[row, *self.estimates(row), summary.get(row)] for row in self.names]
         directions = {c: group.metric.direction for c, group in enumerate(self.groups.values(), 1)}
-        columns = [closing.name_column(self.first), *map(Column, self.groups), last]
+        columns = [closing.name_column(self.first), *map(Heading, self.groups), last]
         reading += " Bold marks the best mean, and is no test."
         return Table(name, title, reading, columns, rows, bold=best(rows, directions))
 
@@ -74,7 +78,7 @@ def tables(groups: list[Comparison]) -> Iterator[Table]:
             _numbered("data-sets", number),
             ", ".join(filter(None, ("Across data sets", rest))),
             f"The final {metrics} on each set, and each {sweep.first.noun}'s mean rank, where 1 is best.",
-            Column("Mean rank", ".2f"),
+            Heading("Mean rank", ".2f"),
             sweep.ranks(),
         )
     for number, (rest, by_site) in enumerate(along(groups, HOLD_OUT).items()):
@@ -83,7 +87,7 @@ def tables(groups: list[Comparison]) -> Iterator[Table]:
             _numbered("unseen-sites", number),
             ", ".join(filter(None, ("Leave one site out", rest))),
             f"The final {sweep.first.metric.title} at each site, of a model that the other sites made.",
-            Column("Mean of unseen sites"),
+            Heading("Mean of unseen sites"),
             {name: sweep.mean(name) for name in sweep.names},
         )
         yield _without_single_sites(table) if sweep.first.dealt_anew else table

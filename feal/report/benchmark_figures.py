@@ -7,7 +7,7 @@ import numpy as np
 
 from feal.report import charts, words
 from feal.report.canvas import Look
-from feal.report.charts import Line
+from feal.report.charts import Trace
 from feal.report.comparison import Comparison
 from feal.report.page import Figure
 from feal.report.results import POOLED, stacked
@@ -46,7 +46,7 @@ class Figures:
                 margin = np.array([Estimate.of(cycle).margin or 0 for cycle in scores.T])
                 spent, mean = labels.mean(axis=0), scores.mean(axis=0)
                 band = np.array([mean - margin, mean + margin]) if name in banded else None
-                series.append(Line(name, self.looks[name], spent, mean, band))
+                series.append(Trace(name, self.looks[name], spent, mean, band))
         ceiling = self.group.estimate(CEILING, lambda run: run.scores(site).get(run.headline))
         y = self.metric if site else f"Pooled {self.metric}"
         levels = {"all labels": ceiling.mean} if ceiling else None
@@ -90,12 +90,8 @@ class Figures:
     def sites(self, names: list[str]) -> Iterator[Figure]:
         for number, site in enumerate(names, 1):
             svg = self._curves(self.foremost, self.foremost, site)
-            yield Figure(
-                f"site-{number}",
-                words.site(site),
-                "The model on this site's test set, with 95% bands.",
-                svg,
-            )
+            reading = "The model on this site's test set, with 95% bands."
+            yield Figure(f"site-{number}", words.site(site), reading, svg)
 
     def acquired(self) -> Iterator[Figure]:
         names, example = [name for name in self.group.rows if name != CEILING], self.group.example

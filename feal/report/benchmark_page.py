@@ -9,7 +9,7 @@ from feal.report import benchmark_tables as tables
 from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
 from feal.report.comparison import Comparison, comparisons
-from feal.report.page import Chapter, Page, Section
+from feal.report.page import Chapter, Page, Topic
 from feal.report.results import Benchmark
 
 MOST_SITES = 8
@@ -38,15 +38,15 @@ def page(benchmark: Benchmark) -> Page:
         said = [f"{len(groups)} settings, each with its own verdict.", *caveats]
         said += [f"{group.setting}: {verdict.of_comparison(group)[0]}" for group in groups]
         said += verdict.of_settings(groups)
-        overview = Section("Overview", [*across.tables(groups), tables.settings(groups)])
+        overview = Topic("Overview", [*across.tables(groups), tables.settings(groups)])
         chapters = [Chapter([run_page.qualified(overview, caveats)])]
         for number, group in enumerate(groups, 1):
             sections = [replace(s, prefix=f"setting-{number}-") for s in _sections(group, looks, fold=True)]
             chapters.append(Chapter(sections, group.setting, verdict.of_comparison(group)))
     if joinings := list(joining.found(benchmark)):
-        said += [own.sentence() for own in joinings]
-        blocks = [own.table(number) for number, own in enumerate(joinings, 1)]
-        chapters.insert(0, Chapter([run_page.qualified(Section("Joining", [*blocks]), caveats)]))
+        said += [joined.sentence() for joined in joinings]
+        blocks = [joined.table(number) for number, joined in enumerate(joinings, 1)]
+        chapters.insert(0, Chapter([run_page.qualified(Topic("Joining", [*blocks]), caveats)]))
     provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
     provenance = replace(provenance, blocks=[*tables.methods(benchmark), *provenance.blocks])
     return Page(
@@ -65,44 +65,36 @@ def _notes(benchmark: Benchmark) -> list[str]:
     return [note if n == len(runs) else f"{note} ({n} of {len(runs)} trials)" for note, n in counts.items()]
 
 
-def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) -> list[Section]:
+def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) -> list[Topic]:
     figures = Figures(group, looks)
-    last = Section("Labels and cost", [*figures.acquired(), tables.costs(group)], folded=fold)
+    last = Topic("Labels and cost", [*figures.acquired(), tables.costs(group)], folded=fold)
     if not group.finals:
-        return [Section("Results", [closing.strategies_table(group)]), last]
+        return [Topic("Results", [closing.strategies_table(group)]), last]
     results = figures.learning(), figures.differences(), closing.strategies_table(group)
+    further = tables.budgets(group), *tables.areas(group), tables.metrics(group), *tables.classes(group)
     scored = [
-        Section(
-            "Results",
-            [
-                *results,
-                tables.budgets(group),
-                *tables.areas(group),
-                tables.metrics(group),
-                *tables.classes(group),
-            ],
-        ),
-        Section("Head to head", [*tables.wins(group)], folded=fold),
-        Section(f"Each {group.noun}'s curve", [*figures.one_by_one()], folded=True),
+        Topic("Results", [*results, *further]),
+        Topic("Head to head", [*tables.wins(group)], folded=fold),
+        Topic(f"Each {group.noun}'s curve", [*figures.one_by_one()], folded=True),
         replace(_sites(figures), folded=fold),
     ]
     return [*(run_page.qualified(section, group.caveats) for section in scored), last]
 
 
-def _sites(figures: Figures) -> Section:
+def _sites(figures: Figures) -> Topic:
     group = figures.group
     runs = [run for name in figures.foremost for run in group.runs[name].values()]
     tested = list(dict.fromkeys(site for run in runs for site in run.site_finals()))
     tested += filter(None, [group.example.held_out])
     if len(tested) < 2:
-        return Section("Sites", [])
+        return Topic("Sites", [])
     if group.dealt_anew:
-        return Section("Sites", [*tables.sites(group, tested)], DEALT)
+        return Topic("Sites", [*tables.sites(group, tested)], DEALT)
     lead = [f"The curves are of {words.listed(figures.foremost)}."] if figures.crowded else []
     if len(tested) > MOST_SITES:
         lead.append(f"The first {MOST_SITES} of {len(tested)} sites have a figure, and all are in the table.")
     across, each = tables.sites(group, tested)
-    return Section("Sites", [across, *figures.sites(tested[:MOST_SITES]), each], " ".join(lead))
+    return Topic("Sites", [across, *figures.sites(tested[:MOST_SITES]), each], " ".join(lead))
 
 
 def _closer_look(benchmark: Benchmark, groups: list[Comparison]) -> list[Chapter]:

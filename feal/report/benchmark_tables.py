@@ -6,21 +6,25 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from feal.report import closing, words
-from feal.report.comparison import Comparison, Measure, area, effects
+from feal.report.comparison import Comparison, Measure, area, effects, final
 from feal.report.results import Benchmark, Run, stacked
 from feal.report.statistics import Difference, Estimate
-from feal.report.table import TEXT, WHOLE, Column, Table, Value
+from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 
 MOST_BUDGETS = 6
 
 
 def _estimates(
-    group: Comparison, measures: Mapping[Column, Measure]
-) -> tuple[list[Column], list[list[Value]]]:
+    group: Comparison, measures: Mapping[Heading, Measure]
+) -> tuple[list[Heading], list[list[Value]]]:
     rows: list[list[Value]] = [
         [name, *(group.estimate(name, measure) for measure in measures.values())] for name in group.rows
     ]
     return [closing.name_column(group), *measures], rows
+
+
+def _pooled(name: str) -> Measure:
+    return lambda run: run.scores().get(name)
 
 
 def wins(group: Comparison) -> Iterator[Table]:
@@ -35,7 +39,7 @@ def wins(group: Comparison) -> Iterator[Table]:
             "Win matrix",
             "The seeds that the row wins and loses against the column, by final score. ▲ and ▼ mark a "
             "real difference, after Holm's correction. With no mark, the seeds cannot tell the two apart.",
-            [closing.name_column(group), *map(Column, names)],
+            [closing.name_column(group), *map(Heading, names)],
             [[a, *(record(group.pairs.get((a, b))) for b in names)] for a in names],
             tones={place: d.sign for place, d in pairs.items() if d},
         )
@@ -58,32 +62,25 @@ def areas(group: Comparison) -> Iterator[Table]:
 
 
 def metrics(group: Comparison) -> Table:
-    def measure(name: str) -> Measure:
-        return lambda run: run.scores().get(name)
-
-    runs = (run for seeds in group.runs.values() for run in seeds.values())
-    names = dict.fromkeys(name for run in runs for name in closing.metric_names(run))
+    names = dict.fromkeys(name for run in group.trials for name in closing.metric_names(run))
     return Table(
         "metrics",
         "Every metric",
         "Pooled, in the last cycle. Lower is better for ECE and HD95.",
-        *_estimates(group, {closing.metric_column(name): measure(name) for name in names}),
+        *_estimates(group, {closing.metric_column(name): _pooled(name) for name in names}),
         folded=True,
     )
 
 
 def classes(group: Comparison) -> Iterator[Table]:
-    def measure(name: str) -> Measure:
-        return lambda run: run.scores().get(name)
-
     for kind in group.example.target.class_scores:
         column = closing.metric_column(kind)
         rows: list[list[Value]] = [
-            [label, *(group.estimate(name, measure(f"{kind}_{label}")) for name in group.rows)]
+            [label, *(group.estimate(name, _pooled(f"{kind}_{label}")) for name in group.rows)]
             for label in group.example.record.agreed.classes
         ]
         if rows := [row for row in rows if any(row[1:])]:
-            columns = [Column("Class", TEXT), *(Column(name, column.style) for name in group.rows)]
+            columns = [Heading("Class", TEXT), *(Heading(name, column.style) for name in group.rows)]
             reading = "Pooled, in the last cycle. Means over seeds, ± their 95% intervals."
             yield Table(
                 f"{kind}-by-class", f"{column.title} of each class", reading, columns, rows, folded=True
@@ -119,21 +116,21 @@ def budgets(group: Comparison) -> Table:
         f"{group.metric.title} at each budget",
         "Means over seeds, ± their 95% intervals, by the labels of all sites together. Bold marks the best "
         f"mean, and is no test. A {group.noun} that spends at another pace is read off its curve.",
-        [closing.name_column(group), *(Column(f"{usual[cycle]:,.0f} labels") for cycle in cycles)],
+        [closing.name_column(group), *(Heading(f"{usual[cycle]:,.0f} labels") for cycle in cycles)],
         rows,
         bold=best(rows, dict.fromkeys(range(1, len(cycles) + 1), group.metric.direction)),
     )
 
 
 def methods(benchmark: Benchmark) -> Iterator[Table]:
-    own = {trial.strategy: trial.method for trial in benchmark.record.trials if trial.method is not None}
+    laid = {trial.strategy: trial.method for trial in benchmark.record.trials if trial.method is not None}
     rows = [
         [name, key, json.dumps(value, ensure_ascii=False) if key else "the experiment as it is"]
-        for name, settings in own.items()
+        for name, settings in laid.items()
         for key, value in (settings or {"": None}).items()
     ]
     if rows:
-        columns = [Column("Method", TEXT), Column("Key", TEXT), Column("Value", TEXT)]
+        columns = [Heading("Method", TEXT), Heading("Key", TEXT), Heading("Value", TEXT)]
         yield Table("methods", "Methods", "What each method lays over the settings below.", columns, rows)
 
 
@@ -148,15 +145,14 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         return lambda run: run.scores(site).get(run.headline)
 
     metric = group.metric.title
-    measures: dict[Column, Measure] = {
-        Column("Pooled"): lambda run: run.final,
-        Column("Mean of sites"): mean,
-        Column("Worst site"): worst,
+    measures: dict[Heading, Measure] = {
+        Heading("Pooled"): final,
+        Heading("Mean of sites"): mean,
+        Heading("Worst site"): worst,
     }
     if held_out := group.example.held_out:
-        measures[Column("Held-out site" if group.dealt_anew else f"{words.site(held_out)}, held out")] = at(
-            held_out
-        )
+        title = "Held-out site" if group.dealt_anew else f"{words.site(held_out)}, held out"
+        measures[Heading(title)] = at(held_out)
     yield Table(
         "across-sites",
         f"Final {metric} across sites",
@@ -170,7 +166,7 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         "sites",
         f"Final {metric} at each site",
         "Means over seeds, ± their 95% intervals.",
-        [Column("Site", TEXT), *map(Column, group.rows)],
+        [Heading("Site", TEXT), *map(Heading, group.rows)],
         [[words.site(site), *(group.estimate(name, at(site)) for name in group.rows)] for site in names],
         folded=True,
     )
@@ -180,13 +176,17 @@ def costs(group: Comparison) -> Table:
     def megabytes(field: str, evaluation: bool) -> Measure:
         return lambda run: run.cost(field, lambda phase: (phase == "evaluate") == evaluation) / 1e6
 
-    measures: dict[Column, Measure] = {
-        Column("Labels", WHOLE): lambda run: run.cycles[-1].labels,
-        Column("Seconds", ",.1f"): lambda run: run.cost("seconds"),
-        Column("Seconds in queries", ",.2f"): lambda run: run.cost("seconds", lambda phase: phase == "query"),
+    measures: dict[Heading, Measure] = {
+        Heading("Labels", WHOLE): lambda run: run.cycles[-1].labels,
+        Heading("Seconds", ",.1f"): lambda run: run.cost("seconds"),
+        Heading("Seconds in queries", ",.2f"): lambda run: run.cost(
+            "seconds", lambda phase: phase == "query"
+        ),
     }
     measures |= {
-        Column(f"MB {way} sites, {purpose}", ",.2f"): megabytes(f"bytes_{way}_sites", purpose == "evaluation")
+        Heading(f"MB {way} sites, {purpose}", ",.2f"): megabytes(
+            f"bytes_{way}_sites", purpose == "evaluation"
+        )
         for purpose in ("training", "evaluation")
         for way in ("to", "from")
     }
@@ -207,9 +207,9 @@ def settings(groups: list[Comparison]) -> Table:
         f"Each {groups[0].noun}'s final score, and its difference from itself in the first setting that "
         "has the same data and holds out the same site, paired by seed.",
         [
-            Column("Setting", TEXT),
+            Heading("Setting", TEXT),
             closing.name_column(groups[0]),
-            Column("Final"),
+            Heading("Final"),
             *closing.difference_columns("Vs first setting"),
         ],
         [

@@ -17,7 +17,7 @@ MOST_MARKED = 25
 MOST_WRITTEN = 200
 
 
-class Line(NamedTuple):
+class Trace(NamedTuple):
     name: str
     """Empty for a line that the legend leaves out."""
     look: Look
@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
 
 def lines(
-    series: Sequence[Line],
+    series: Sequence[Trace],
     x: str,
     y: str,
     levels: Mapping[str, float] | None = None,

@@ -4,7 +4,7 @@ from feal.report import words
 from feal.report.comparison import Comparison, area
 from feal.report.results import Run
 from feal.report.statistics import POWER, Difference
-from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Column, Table, Value
+from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Heading, Table, Value
 from feal.storage.records import CEILING
 from feal.targets import score_kind
 
@@ -20,13 +20,13 @@ def metric_names(run: Run) -> list[str]:
     return sorted(names, key=lambda name: name != run.headline)
 
 
-def metric_column(name: str) -> Column:
+def metric_column(name: str) -> Heading:
     metric = score_kind(name)
-    return Column(metric.title, metric.style)
+    return Heading(metric.title, metric.style)
 
 
-def name_column(group: Comparison) -> Column:
-    return Column(group.noun.capitalize(), TEXT)
+def name_column(group: Comparison) -> Heading:
+    return Heading(group.noun.capitalize(), TEXT)
 
 
 def sites_table(run: Run) -> Table:
@@ -46,14 +46,14 @@ def sites_table(run: Run) -> Table:
         "sites",
         "Scores at each site",
         f"The last model{', calibrated,' if run.calibrated else ''} on each test set. {run.target.meaning}",
-        [Column("Site", TEXT), Column("Labels", WHOLE), Column("Test", WHOLE), *map(metric_column, names)],
+        [Heading("Site", TEXT), Heading("Labels", WHOLE), Heading("Test", WHOLE), *map(metric_column, names)],
         rows,
         totals,
     )
 
 
-def difference_columns(title: str) -> list[Column]:
-    return [Column(title, SIGNED), Column("p (Holm)", P_VALUE), Column("Outcome", TEXT)]
+def difference_columns(title: str) -> list[Heading]:
+    return [Heading(title, SIGNED), Heading("p (Holm)", P_VALUE), Heading("Outcome", TEXT)]
 
 
 def difference_cells(difference: Difference | None) -> list[Value]:
@@ -65,7 +65,7 @@ def difference_cells(difference: Difference | None) -> list[Value]:
 def strategies_table(group: Comparison, brief: bool = False) -> Table:
     """The `brief` one is for a terminal."""
     metric, gains, control = group.metric.title, group.gains(), group.control
-    columns = [name_column(group), Column("Seeds", WHOLE), Column(f"Final {metric}"), Column("Area")]
+    columns = [name_column(group), Heading("Seeds", WHOLE), Heading(f"Final {metric}"), Heading("Area")]
     reading = "Means over seeds, ± their 95% intervals. Area is the mean height of the learning curve."
     rows: dict[str, list[Value]] = {
         name: [
@@ -77,7 +77,7 @@ def strategies_table(group: Comparison, brief: bool = False) -> Table:
         for name in group.rows
     }
     if gains:
-        columns += [*difference_columns(f"Final vs {control}"), Column("Labels to match", WHOLE)]
+        columns += [*difference_columns(f"Final vs {control}"), Heading("Labels to match", WHOLE)]
         reading += (
             " Differences are paired by seed, and count as real where p is under 0.05. Labels to match is "
             f"where the mean curve first reaches {control}'s final score; it has no test."
@@ -90,7 +90,7 @@ def strategies_table(group: Comparison, brief: bool = False) -> Table:
             ]
     wanted = {name: words.seeds(n) for name, gain in gains.items() if (n := gain.seeds_needed) is not None}
     if wanted and not brief:
-        columns.append(Column("Seeds to tell"))
+        columns.append(Heading("Seeds to tell"))
         reading += f" Seeds to tell is how many would show a difference as measured, with {POWER:.0%} power."
         for name, row in rows.items():
             row.append(wanted.get(name))

@@ -47,7 +47,7 @@ class Comparison:
 
     @property
     def example(self) -> Run:
-        return next(run for seeds in self.runs.values() for run in seeds.values())
+        return self.trials[0]
 
     @property
     def trials(self) -> list[Run]:
@@ -109,6 +109,11 @@ class Comparison:
         return statistics.labels_to_reach(
             labels.mean(axis=0), scores.mean(axis=0), target, self.metric.direction
         )
+
+    @property
+    def decided(self) -> bool:
+        """Whether the seeds can tell any two apart."""
+        return any(difference.sign for difference in self.pairs.values())
 
     @property
     def same_seeds(self) -> bool:

@@ -8,10 +8,10 @@ from feal.maths.arrays import Array
 from feal.metrics.classification import ECE_BINS
 from feal.report import canvas, charts
 from feal.report.canvas import Look
-from feal.report.charts import Line
-from feal.report.page import Figure, Section
+from feal.report.charts import Trace
+from feal.report.page import Figure, Topic
 from feal.report.results import Run
-from feal.report.table import TEXT, Column, Table
+from feal.report.table import TEXT, WHOLE, Heading, Table
 from feal.storage.records import Diagnostics
 
 CLIPPED = 2
@@ -44,7 +44,7 @@ def above_thresholds(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
     return np.flatnonzero(used) / len(samples), hits[used] / samples[used], samples[used] / samples[0]
 
 
-def section(run: Run) -> Section:
+def confidence(run: Run) -> Topic:
     blocks: list[Figure | Table] = []
     if found := variants(run):
         last = found[-1][2]
@@ -52,7 +52,7 @@ def section(run: Run) -> Section:
     blocks += _omega(run)
     if found and found[-1][2].auroc_error:
         blocks.append(_novelty(run, found[-1][2]))
-    return Section("Confidence and uncertainty" if found else "Calibration", blocks)
+    return Topic("Confidence and uncertainty" if found else "Calibration", blocks)
 
 
 def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
@@ -76,8 +76,8 @@ def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
 def _thresholds(diagnostics: Diagnostics) -> Figure:
     thresholds, accuracy, share = above_thresholds(diagnostics)
     series = [
-        Line("accuracy of those kept", Look(canvas.BLUE, ""), thresholds, accuracy),
-        Line("share kept", Look(canvas.RED, "", "--"), thresholds, share),
+        Trace("accuracy of those kept", Look(canvas.BLUE, ""), thresholds, accuracy),
+        Trace("share kept", Look(canvas.RED, "", "--"), thresholds, share),
     ]
     return Figure(
         "confidence-threshold",
@@ -94,7 +94,7 @@ def _distributions(run: Run, diagnostics: Diagnostics) -> Iterator[Figure]:
     names |= {key: f"OOD {key.removeprefix('ood/')}" for key in diagnostics.percentiles if key not in names}
     kept = slice(CLIPPED, -CLIPPED)
     series = [
-        Line(name, Look.number(i)._replace(marker=""), np.array(values[kept]), np.linspace(0, 1, 101)[kept])
+        Trace(name, Look.number(i)._replace(marker=""), np.array(values[kept]), np.linspace(0, 1, 101)[kept])
         for i, (key, name) in enumerate(names.items())
         if (values := diagnostics.percentiles.get(key))
     ]
@@ -132,6 +132,49 @@ def _novelty(run: Run, diagnostics: Diagnostics) -> Table:
         f"AUROC is the chance that a sample of the set has a higher {diagnostics.uncertainty} than a test "
         "sample; 0.5 is guessing. Sites send histograms, which can move it by at most the bound. The bound "
         "does not cover sampling error.",
-        [Column("Set", TEXT), Column("AUROC"), Column("Binning error at most", ".2g")],
+        [Heading("Set", TEXT), Heading("AUROC"), Heading("Binning error at most", ".2g")],
         [[name, run.scores().get(f"auroc_{name}"), error] for name, error in diagnostics.auroc_error.items()],
+    )
+
+
+def mistakes(run: Run) -> Topic:
+    if not (found := variants(run)):
+        return Topic("Mistakes", [])
+    curves = [_roc(last)] if (last := found[-1][2]).roc else []
+    if not last.confusion:
+        return Topic("Mistakes", [*curves])
+    classes = run.record.agreed.classes
+    matrix = Figure(
+        "confusion",
+        "Confusion matrix",
+        "The pooled test samples by their true and predicted class. Right answers lie on the diagonal.",
+        charts.shades(np.array(last.confusion), classes, classes, "Predicted class", "True class", ".0f"),
+    )
+    counts = Table(
+        "confusion-counts",
+        "The confusion matrix in numbers",
+        "Each column is a predicted class.",
+        [Heading("True class", TEXT), *(Heading(name, WHOLE) for name in classes)],
+        [[name, *row] for name, row in zip(classes, last.confusion, strict=True)],
+        folded=True,
+    )
+    return Topic("Mistakes", [matrix, *curves, counts])
+
+
+def _roc(found: Diagnostics) -> Figure:
+    """With many classes, only the hardest have a name."""
+    named = sorted(found.roc, key=lambda name: sum(found.roc[name]))[: len(canvas.COLOURS)]
+    looks = {
+        name: Look.number(i)._replace(marker="") for i, name in enumerate(n for n in found.roc if n in named)
+    }
+    series = [Trace("", Look(canvas.FAINT, "", "--"), np.array([0, 1]), np.array([0, 1]))]
+    for name, rates in sorted(found.roc.items(), key=lambda item: item[0] in looks):
+        x, y = np.append(0, np.linspace(0, 1, len(rates))), np.append(0, rates)
+        series.append(Trace(name if name in looks else "", looks.get(name, Look(canvas.FAINT, "")), x, y))
+    return Figure(
+        "roc",
+        "ROC curves",
+        "Each class against the rest, on the pooled test set. The nearer the top left corner, the better; "
+        "the diagonal is guessing.",
+        charts.lines(series, "1 − specificity", "Recall", whole=False, limits=(0, 1.03)),
     )

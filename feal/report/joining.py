@@ -9,7 +9,7 @@ import numpy as np
 from feal.report import closing, statistics, words
 from feal.report.results import Benchmark, Curve, Run, dealt_anew, stacked
 from feal.report.statistics import Difference, Estimate
-from feal.report.table import TEXT, WHOLE, Column, Table, Value
+from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 
 BySeed = dict[int, Run]
 MEAN = "the mean of the sites"
@@ -45,7 +45,7 @@ class Joining:
 
     def _mean_curve(self, sharing: str, row: str, seeds: list[int]) -> Curve:
         runs = [self.runs[sharing][seed] for seed in seeds]
-        curves = [run.own_curve(site) for run in runs for site in self._tested(run, row)]
+        curves = [run.curve(site, by_site_labels=True) for run in runs for site in self._tested(run, row)]
         return Curve(*np.mean(stacked(curves), axis=1))
 
     @cached_property
@@ -57,9 +57,9 @@ class Joining:
     def labels(self, site: str) -> tuple[float, float | None]:
         """What the site spent alone, and how many of its own labels give it that score in the federation."""
         seeds = sorted(self._finals("federated", site).keys() & self._finals("local", site).keys())
-        alone, joined = (self._mean_curve(sharing, site, seeds) for sharing in ("local", "federated"))
+        local, joined = (self._mean_curve(sharing, site, seeds) for sharing in ("local", "federated"))
         direction = self._example.metric.direction
-        return float(alone.labels[-1]), statistics.labels_to_reach(*joined, alone.scores[-1], direction)
+        return float(local.labels[-1]), statistics.labels_to_reach(*joined, local.scores[-1], direction)
 
     def table(self, number: int) -> Table:
         ways = {"local": "Alone", "federated": "Federated", "central": "All data pooled"}
@@ -68,16 +68,9 @@ class Joining:
         for site, gain in self.gains.items():
             finals = [list(self._finals(sharing, site).values()) for sharing in ways]
             spent, needed = self.labels(site)
-            scores = [Estimate.of(own) if own else None for own in finals]
-            rows.append(
-                [
-                    site,
-                    *scores,
-                    *closing.difference_cells(gain),
-                    spent,
-                    "not reached" if needed is None else needed,
-                ]
-            )
+            scores = [Estimate.of(values) if values else None for values in finals]
+            match = "not reached" if needed is None else needed
+            rows.append([site, *scores, *closing.difference_cells(gain), spent, match])
         return Table(
             f"joining-{number}",
             f"Was joining worth it? {self.name}",
@@ -86,11 +79,11 @@ class Joining:
             "federation to reach its final score alone, on the mean curve. It cannot be less than the first "
             "batch, and has no test.",
             [
-                Column("Site", TEXT),
-                *map(Column, ways.values()),
+                Heading("Site", TEXT),
+                *map(Heading, ways.values()),
                 *closing.difference_columns("Gain"),
-                Column("Labels alone", WHOLE),
-                Column("Labels to match", WHOLE),
+                Heading("Labels alone", WHOLE),
+                Heading("Labels to match", WHOLE),
             ],
             rows,
             tones={(r, len(ways) + 3): gain.sign for r, gain in enumerate(self.gains.values())},

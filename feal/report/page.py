@@ -43,7 +43,7 @@ class Gallery:
 
 
 @dataclass(frozen=True)
-class Section:
+class Topic:
     title: str
     blocks: Sequence[Figure | Table | Gallery]
     lead: str = ""
@@ -55,7 +55,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Chapter:
-    sections: Sequence[Section]
+    sections: Sequence[Topic]
     title: str = ""
     verdict: Sequence[str] = ()
 

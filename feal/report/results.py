@@ -140,31 +140,20 @@ class Run:
             site: scores[self.headline] for site in sites if self.headline in (scores := self.scores(site))
         }
 
-    def curve(self, site: str = POOLED, plain: bool = False) -> Curve:
+    def curve(self, site: str = POOLED, plain: bool = False, by_site_labels: bool = False) -> Curve:
+        """Give the headline against the federation's labels, or against the site's."""
         points = [
-            (cycle.labels, scores[self.headline])
+            ((cycle.holdings[site] if by_site_labels else cycle).labels, scores[self.headline])
             for cycle in self.cycles
             if self.headline in (scores := self.scores(site, cycle.cycle, plain))
-        ]
-        return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
-
-    def own_curve(self, site: str) -> Curve:
-        """A site's scores against its own labels."""
-        points = [
-            (cycle.holdings[site].labels, scores[self.headline])
-            for cycle in self.cycles
-            if self.headline in (scores := self.scores(site, cycle.cycle))
         ]
         return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
 
     def score_with(self, labels: float) -> float | None:
         """On the straight lines between the cycles, and None beyond them."""
         spent, scores = self.curve()
-        return (
-            float(np.interp(labels, spent, scores))
-            if len(spent) and spent[0] <= labels <= spent[-1]
-            else None
-        )
+        within = len(spent) and spent[0] <= labels <= spent[-1]
+        return float(np.interp(labels, spent, scores)) if within else None
 
     def acquired(self) -> Array:
         """Sites × cycles × classes: the labels, or in segmentation the pixels, that each cycle added."""
@@ -202,7 +191,7 @@ def dealt_anew(runs: Collection[Run]) -> bool:
         return False
     if data.source == "digits":  # Its sites are named so, but are the same in every seed.
         return data.site == "none"
-    # A user's own sites may be named so too, but then they keep their samples.
+    # A user's sites may be named so too, but then they keep their samples.
     first, second = (Roster.read(run.folder.site(names[0])) for run in by_seed[:2])
     return not (first and second and set(first.ids) == set(second.ids))
 

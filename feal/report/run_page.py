@@ -7,35 +7,29 @@ from dataclasses import replace
 import numpy as np
 
 from feal.config import Experiment, parsing
-from feal.report import canvas, charts, closing, diagnostics, errors, outlines, samples, verdict, words
+from feal.report import canvas, charts, closing, diagnostics, samples, verdict, words
 from feal.report.canvas import Look
-from feal.report.charts import Line
-from feal.report.page import Chapter, Figure, Page, Section
+from feal.report.charts import Trace
+from feal.report.page import Chapter, Figure, Page, Topic
 from feal.report.results import Run
-from feal.report.table import TEXT, WHOLE, Column, Table, Value
+from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 from feal.storage.records import strategy_label
 from feal.targets import score_kind
 
 
 def page(run: Run) -> Page:
-    experiment = run.record.experiment
     sections = [qualified(_learning(run), run.caveats), *details(run), _costs(run)] if run.cycles else []
     return Page(
         run.record.title,
-        [
-            "Run",
-            f"strategy {strategy_label(experiment.query.strategy)}",
-            f"seed {experiment.seed}",
-            *facts(run),
-        ],
+        _facts(run),
         verdict.of_run(run),
         absences(run),
         notes(run),
-        [Chapter([*sections, provenance(experiment, run.record.versions)])],
+        [Chapter([*sections, provenance(run.record.experiment, run.record.versions)])],
     )
 
 
-def qualified(section: Section, caveats: Sequence[str]) -> Section:
+def qualified(section: Topic, caveats: Sequence[str]) -> Topic:
     """A section of scores, with the caveats beside each of its tables and figures."""
     blocks = [
         replace(block, caveats=[*caveats, *block.caveats])
@@ -46,25 +40,23 @@ def qualified(section: Section, caveats: Sequence[str]) -> Section:
     return replace(section, blocks=blocks)
 
 
-def facts(run: Run) -> list[str]:
+def _facts(run: Run) -> list[str]:
+    experiment = run.record.experiment
     return [
+        "Run",
+        f"strategy {strategy_label(experiment.query.strategy)}",
+        f"seed {experiment.seed}",
         words.count(len(run.record.sites), "site"),
         words.count(len(run.record.agreed.classes), "class", "classes"),
         words.count(len(run.cycles), "cycle"),
-        f"{run.record.experiment.model.head} head",
+        f"{experiment.model.head} head",
     ]
 
 
 def notes(run: Run) -> list[str]:
-    return list(
-        dict.fromkeys(
-            [
-                *run.record.warnings,
-                *(f"From cycle {c.cycle}: {c.text}" for c in run.record.changes),
-                *(note for c in run.cycles for note in c.notes),
-            ]
-        )
-    )
+    changes = (f"From cycle {change.cycle}: {change.text}" for change in run.record.changes)
+    noted = (note for cycle in run.cycles for note in cycle.notes)
+    return list(dict.fromkeys([*run.record.warnings, *changes, *noted]))
 
 
 def absences(run: Run) -> list[str]:
@@ -75,31 +67,31 @@ def absences(run: Run) -> list[str]:
     return [f"Site '{site}' was absent from {words.listed(steps, 4)}." for site, steps in missed.items()]
 
 
-def details(run: Run) -> list[Section]:
+def details(run: Run) -> list[Topic]:
     """The sections that a benchmark also shows, for one of its trials."""
-    pictures = [outlines.section(run)] if run.target.per_pixel else []
-    scored = _classes(run), errors.section(run), diagnostics.section(run)
-    return [*pictures, *(qualified(section, run.caveats) for section in scored), samples.section(run)]
+    pictures = [samples.outlines(run)] if run.target.per_pixel else []
+    scored = _classes(run), diagnostics.mistakes(run), diagnostics.confidence(run)
+    return [*pictures, *(qualified(section, run.caveats) for section in scored), samples.last_query(run)]
 
 
-def _learning(run: Run) -> Section:
+def _learning(run: Run) -> Topic:
     names = closing.metric_names(run)
     cycles = Table(
         "cycles",
         "Pooled scores in each cycle",
         "The numbers behind the learning curve, with the other metrics.",
-        [*(Column(t, WHOLE) for t in ("Cycle", "Labels", "Rounds")), *map(closing.metric_column, names)],
+        [*(Heading(t, WHOLE) for t in ("Cycle", "Labels", "Rounds")), *map(closing.metric_column, names)],
         [[c.cycle, c.labels, c.rounds, *map(run.scores(cycle=c.cycle).get, names)] for c in run.cycles],
         folded=True,
     )
-    return Section("Learning", [*_curves(run), closing.sites_table(run), *_intervals(run), cycles])
+    return Topic("Learning", [*_curves(run), closing.sites_table(run), *_intervals(run), cycles])
 
 
 def _intervals(run: Run) -> Iterator[Table]:
     if not (names := list(run.intervals())):
         return
-    columns = [Column("Cycle", WHOLE), Column("Labels", WHOLE)]
-    columns += [Column(score_kind(name).title + end) for name in names for end in ("", " low", " high")]
+    columns = [Heading("Cycle", WHOLE), Heading("Labels", WHOLE)]
+    columns += [Heading(score_kind(name).title + end) for name in names for end in ("", " low", " high")]
     rows: list[list[Value]] = [[cycle.cycle, cycle.labels] for cycle in run.cycles]
     for cycle, row in enumerate(rows, 1):
         for name in names:
@@ -112,8 +104,8 @@ def _pooled_curve(run: Run, name: str, title: str) -> Figure:
     cycles = [cycle.cycle for cycle in run.cycles if run.headline in run.scores(cycle=cycle.cycle)]
     ends = np.array([run.intervals(cycle).get(run.headline, (np.nan, np.nan)) for cycle in cycles]).T
     band = None if np.isnan(ends).all() else ends
-    series = [Line("without ω", diagnostics.variant_look(run, False), *run.curve(plain=True))]
-    series += [Line("with ω", diagnostics.variant_look(run, True), *run.curve())] * run.calibrated
+    series = [Trace("without ω", diagnostics.variant_look(run, False), *run.curve(plain=True))]
+    series += [Trace("with ω", diagnostics.variant_look(run, True), *run.curve())] * run.calibrated
     series[-1] = series[-1]._replace(band=band)
     reading = [f"{run.metric.title} on all sites' test sets together, after each cycle."]
     if band is None:
@@ -137,8 +129,8 @@ def _curves(run: Run) -> Iterator[Figure]:
     ranked = sorted(curves, key=lambda site: run.metric.direction * curves[site].scores[-1])
     named = list(curves) if len(curves) <= len(canvas.COLOURS) else [ranked[-1], ranked[0]]
     faint = Look(canvas.FAINT, "" if len(run.cycles) > 1 else ".")
-    series = [Line("", faint, *curve) for site, curve in curves.items() if site not in named]
-    series += [Line(words.site(site), Look.number(i), *curves[site]) for i, site in enumerate(named)]
+    series = [Trace("", faint, *curve) for site, curve in curves.items() if site not in named]
+    series += [Trace(words.site(site), Look.number(i), *curves[site]) for i, site in enumerate(named)]
     yield Figure(
         "site-curves",
         "Each site's curve",
@@ -148,7 +140,7 @@ def _curves(run: Run) -> Iterator[Figure]:
     )
 
 
-def _classes(run: Run) -> Section:
+def _classes(run: Run) -> Topic:
     classes, acquired, last = run.record.agreed.classes, run.acquired(), run.cycles[-1]
     whole, unit = not run.target.per_pixel, run.target.counted
     shown = acquired if whole else 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1)
@@ -162,7 +154,7 @@ def _classes(run: Run) -> Section:
             charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f"),
         )
     ]
-    columns = [Column("Class", TEXT), Column("Labels" if whole else f"Labelled {unit}", WHOLE)]
+    columns = [Heading("Class", TEXT), Heading("Labels" if whole else f"Labelled {unit}", WHOLE)]
     cells: list[list[Value]] = [list(classes), acquired.sum(axis=(0, 1)).tolist()]
     if variants := diagnostics.variants(run):
         tested = np.array(variants[-1][2].recall[1])
@@ -170,7 +162,7 @@ def _classes(run: Run) -> Section:
         recalls = [(name, look, np.array(d.recall[0]) / divisor) for name, look, d in variants]
         reading = "The share of each class's test samples that the last model gets right."
         blocks.append(Figure("recall", "Recall", reading, charts.dots(classes, recalls, "Recall", "Class")))
-        columns += [Column("Test", WHOLE), Column("Recall")]
+        columns += [Heading("Test", WHOLE), Heading("Recall")]
         cells += [tested.tolist(), [None if np.isnan(r) else r for r in recalls[-1][2].tolist()]]
     for metric in run.target.class_scores:
         values: list[Value] = [run.scores().get(f"{metric}_{name}") for name in classes]
@@ -178,14 +170,14 @@ def _classes(run: Run) -> Section:
             columns.append(column)
             cells.append(values)
     if last.omega:
-        columns.append(Column("ω", ".2f"))
+        columns.append(Heading("ω", ".2f"))
         cells.append(list(last.omega))
     reading = "All sites together, in the last cycle. A score from a few test samples is rough."
     rows = list(zip(*cells, strict=True))
-    return Section("Classes", [*blocks, Table("classes", "Each class", reading, columns, rows, folded=True)])
+    return Topic("Classes", [*blocks, Table("classes", "Each class", reading, columns, rows, folded=True)])
 
 
-def _costs(run: Run) -> Section:
+def _costs(run: Run) -> Topic:
     phases: dict[str, list[tuple[float, ...]]] = {}
     for cycle in run.cycles:
         for phase, c in cycle.costs.items():
@@ -193,7 +185,7 @@ def _costs(run: Run) -> Section:
             phases.setdefault(phase, []).append(spent)
     sums = {phase: np.sum(spent, axis=0) for phase, spent in phases.items()}
     if not sums:
-        return Section("Cost", [])
+        return Topic("Cost", [])
     learning = [spent for phase, spent in sums.items() if phase != "evaluate"]
     totals = {"total without evaluation": learning, "total": list(sums.values())}
     table = Table(
@@ -201,16 +193,16 @@ def _costs(run: Run) -> Section:
         "Time and traffic",
         "Over all cycles. An exchange is one request to the sites. Traffic counts content, not framing.",
         [
-            *(Column("Phase", TEXT), Column("Seconds", ",.1f"), Column("Exchanges", WHOLE)),
-            *(Column("MB to sites", ",.2f"), Column("MB from sites", ",.2f")),
+            *(Heading("Phase", TEXT), Heading("Seconds", ",.1f"), Heading("Exchanges", WHOLE)),
+            *(Heading("MB to sites", ",.2f"), Heading("MB from sites", ",.2f")),
         ],
         [[phase, *spent.tolist()] for phase, spent in sums.items()],
         [[name, *np.sum(spent, axis=0).tolist()] for name, spent in totals.items() if spent],
     )
-    return Section("Cost", [table])
+    return Topic("Cost", [table])
 
 
-def provenance(experiment: Experiment, versions: Mapping[str, str]) -> Section:
+def provenance(experiment: Experiment, versions: Mapping[str, str]) -> Topic:
     defaults = dict(parsing.flatten(Experiment().model_dump(mode="json")))
     settings = dict(parsing.flatten(experiment.model_dump(mode="json")))
     rows = [
@@ -221,8 +213,8 @@ def provenance(experiment: Experiment, versions: Mapping[str, str]) -> Section:
         "settings",
         "Settings",
         "The whole experiment, with what differs from the defaults first.",
-        [Column("Key", TEXT), Column("Value", TEXT), Column("Default", TEXT)],
+        [Heading("Key", TEXT), Heading("Value", TEXT), Heading("Default", TEXT)],
         sorted(rows, key=lambda row: not row[2]),
         folded=True,
     )
-    return Section("Experiment", [table], ", ".join(f"{name} {number}" for name, number in versions.items()))
+    return Topic("Experiment", [table], ", ".join(f"{name} {number}" for name, number in versions.items()))

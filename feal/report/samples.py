@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Callable, Iterator
-from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from PIL import Image
 
@@ -14,23 +15,23 @@ from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.report import canvas, words
 from feal.report.canvas import Look
-from feal.report.page import Figure, Gallery, Section
+from feal.report.page import Figure, Gallery, Topic
 from feal.report.results import Run
+from feal.schema import IGNORED
 from feal.storage import store
 from feal.storage.folders import SiteFolder
 
 MOST_SITES = 8
 CHOSEN, OTHERS = Look(canvas.RED, "D", ""), Look("#7b8794", "o", "")
 LEGEND = (("chosen", CHOSEN), ("rest of the pool", OTHERS))
+MOST_OUTLINED = 6
+GAP = 0.04
+OUTLINES = {"truth": ("true", Look("#56b4e9", "")), "predicted": ("predicted", Look("#f0c800", "", "--"))}
 
 
 class View(NamedTuple):
     arrays: Arrays
     ids: list[str]
-
-
-def _query_view(cycle: int, site: SiteFolder) -> Path:
-    return site.query_view(cycle)
 
 
 def read(run: Run, file_of: Callable[[SiteFolder], Path], most: int) -> tuple[dict[str, View], str]:
@@ -51,18 +52,18 @@ def read(run: Run, file_of: Callable[[SiteFolder], Path], most: int) -> tuple[di
     )
 
 
-def section(run: Run) -> Section:
+def last_query(run: Run) -> Topic:
     # Once the pools are used up, a cycle has no query.
     for cycle in range(len(run.cycles), 1, -1):
-        views, remark = read(run, partial(_query_view, cycle), MOST_SITES)
+        views, remark = read(run, methodcaller("query_view", cycle), MOST_SITES)
         if views:
             lead = f"The pools as the global model saw them when it chose cycle {cycle}'s labels. {remark}"
-            return Section(
+            return Topic(
                 "The last query", [*_figures(run, views), *_thumbnails(views)], lead, shows_samples=True
             )
         if remark:
-            return Section("The last query", [], remark)
-    return Section("The last query", [])
+            return Topic("The last query", [], remark)
+    return Topic("The last query", [])
 
 
 def _figures(run: Run, views: dict[str, View]) -> Iterator[Figure]:
@@ -176,3 +177,65 @@ def _png(pixels: Array) -> bytes:
     content = io.BytesIO()
     Image.fromarray(pixels if pixels.shape[-1] == 3 else pixels[..., 0]).save(content, "PNG")
     return content.getvalue()
+
+
+def outlines(run: Run) -> Topic:
+    views, remark = read(run, lambda site: site.outlines_view, MOST_OUTLINED)
+    if not views:
+        return Topic("Outlines", [], remark)
+    evidential = run.record.evidential
+    maps = {"aleatoric": "Aleatoric", "epistemic": "Epistemic"} if evidential else {"aleatoric": "Entropy"}
+    ranges = {
+        key: np.percentile(np.concatenate([view.arrays[key].ravel() for view in views.values()]), [1, 99])
+        for key in maps
+    }
+    figures = [
+        Figure(
+            f"outlines-{number}",
+            site,
+            "Where the two outlines part, the maps should be bright.",
+            _outlined(view, maps, ranges),
+        )
+        for number, (site, view) in enumerate(views.items(), 1)
+    ]
+    lead = (
+        "Test images that show something, at even steps and whatever their score. In the maps, brighter is "
+        f"more uncertain, on one scale for all sites. {remark}"
+    )
+    return Topic("Outlines", figures, lead, shows_samples=True)
+
+
+def _outlined(view: View, maps: dict[str, str], ranges: dict[str, Array]) -> bytes:
+    axes, images = canvas.panel(), view.arrays["images"]
+    axes.set_axis_off()
+    tall = images.shape[1] / images.shape[2]
+    for row, image in enumerate(images):
+        top = row * (tall + GAP)
+        boxes = [(c * (1 + GAP), c * (1 + GAP) + 1, top + tall, top) for c in range(1 + len(maps))]
+        picture = image if image.shape[-1] == 3 else image[..., :1].repeat(3, axis=-1)
+        axes.imshow(picture, extent=boxes[0], aspect="auto", interpolation="none")
+        for key, (_, look) in OUTLINES.items():
+            _outline(axes, view.arrays[key][row], top, look)
+        for key, box in zip(maps, boxes[1:], strict=True):
+            low, high = ranges[key]
+            values = view.arrays[key][row]
+            axes.imshow(values, "magma", vmin=low, vmax=high, extent=box, aspect="auto", interpolation="none")
+    titles = [
+        "Outlines",
+        *(f"{name}\n{ranges[key][0]:.3g} to {ranges[key][1]:.3g}" for key, name in maps.items()),
+    ]
+    across, down = len(titles) * (1 + GAP) - GAP, len(images) * (tall + GAP)
+    unit = (canvas.WIDTH - 8) / across
+    for column, title in enumerate(titles):
+        axes.text(column * (1 + GAP) + 0.5, -32 / unit, title, ha="center", va="top")
+    axes.set(xlim=(0, across), ylim=(down, -32 / unit))
+    return canvas.svg(axes, list(OUTLINES.values()), left=4, right=4, bottom=0, height=down * unit + 32)
+
+
+def _outline(axes: Axes, mask: Array, top: float, look: Look) -> None:
+    """The padding closes an outline that meets the image's edge."""
+    height, width = mask.shape
+    x, y = ((np.arange(-1, size + 1) + 0.5) / width for size in (width, height))
+    for value in np.setdiff1d(mask, (0, IGNORED)):
+        inside = np.pad(mask == value, 1).astype(float)
+        axes.contour(x, top + y, inside, [0.5], colors=look.color, linestyles=look.linestyle, linewidths=2)

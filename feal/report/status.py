@@ -9,7 +9,7 @@ from feal.annotation.answers import Agreement
 from feal.annotation.status import AnnotationStatus, site_folders
 from feal.report import words
 from feal.report.results import Run
-from feal.report.table import TEXT, WHOLE, Column, Table, Value
+from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 from feal.storage import store
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord
@@ -25,7 +25,7 @@ class SiteStatus(BaseModel):
     agreement: Agreement = Agreement()
 
 
-class Score(BaseModel):
+class PooledScore(BaseModel):
     metric: str
     value: float
     low: float | None
@@ -35,13 +35,17 @@ class Score(BaseModel):
     def text(self) -> str:
         return f"{self.value:.3f}" + ("" if self.low is None else f" ({self.low:.3f} to {self.high:.3f})")
 
+    def sentence(self) -> str:
+        ends = "" if self.low is None else f", with a 95% interval from {self.low:.3f} to {self.high:.3f}"
+        return f"{score_kind(self.metric).title} is {self.value:.3f}{ends}."
+
 
 class Point(BaseModel):
     """One cycle on the learning curve."""
 
     cycle: int
     labels: int
-    scores: list[Score]
+    scores: list[PooledScore]
 
 
 class Status(BaseModel):
@@ -56,7 +60,7 @@ class Status(BaseModel):
     """Those of the `tested` samples. It is not known of a cycle that an earlier feal ran."""
     disputed: int = 0
     """Audit samples that wait for review, and are not in the scores."""
-    scores: list[Score] = Field(default_factory=list)
+    scores: list[PooledScore] = Field(default_factory=list)
     caveats: list[str] = Field(default_factory=list)
     curve: list[Point] = Field(default_factory=list)
 
@@ -89,16 +93,7 @@ class Status(BaseModel):
     def scored(self) -> list[str]:
         if not self.scores:
             return ["There is no score, since no site has test or audit labels."]
-        said = [
-            f"{score_kind(score.metric).title} is {score.value:.3f}"
-            + (
-                "."
-                if score.low is None
-                else f", with a 95% interval from {score.low:.3f} to {score.high:.3f}."
-            )
-            for score in self.scores
-        ]
-        return [*said, f"That is on {self.test_set()}.", *self.caveats]
+        return [*map(PooledScore.sentence, self.scores), f"That is on {self.test_set()}.", *self.caveats]
 
     def test_set(self) -> str:
         samples = words.count(self.tested, "test sample")
@@ -128,15 +123,14 @@ class Status(BaseModel):
             point = self.curve[place]
             texts = {score.metric: score.text() for score in point.scores}
             rows.append([point.cycle, point.labels, *map(texts.get, names)])
-        columns = [Column("Cycle", WHOLE), Column("Labels", WHOLE)]
-        columns += [Column(score_kind(name).title, TEXT) for name in names]
+        columns = [Heading("Cycle", WHOLE), Heading("Labels", WHOLE)]
+        columns += [Heading(score_kind(name).title, TEXT) for name in names]
         return "The learning curve, with 95% intervals:\n" + Table("", "", "", columns, rows).text()
 
 
 def read(folder: Path) -> Status:
-    return (
-        of_run(Run.read(folder)) if RunFolder(folder).run_file.is_file() else Status(sites=_at_hand(folder))
-    )
+    is_run = RunFolder(folder).run_file.is_file()
+    return of_run(Run.read(folder)) if is_run else Status(sites=_at_hand(folder))
 
 
 def of_run(run: Run) -> Status:
@@ -155,12 +149,12 @@ def of_run(run: Run) -> Status:
     return status
 
 
-def _scores(run: Run, cycle: CycleRecord) -> list[Score]:
+def _scores(run: Run, cycle: CycleRecord) -> list[PooledScore]:
     """The headline first, and then the others that have an interval."""
     values, intervals, found = run.scores(cycle=cycle.cycle), run.intervals(cycle.cycle), []
     for name in filter(values.__contains__, dict.fromkeys([run.target.headline, *cycle.intervals])):
         low, high = intervals.get(name, (None, None))
-        found.append(Score(metric=name, value=values[name], low=low, high=high))
+        found.append(PooledScore(metric=name, value=values[name], low=low, high=high))
     return found
 
 
@@ -168,7 +162,7 @@ def _at_hand(folder: Path) -> dict[str, SiteStatus]:
     found = {name: AnnotationStatus(path) for name, path in site_folders(folder).items()}
     return {
         name: SiteStatus(
-            unanswered=len(own.unanswered), to_review=len(own.to_review), agreement=own.review.agreement
+            unanswered=len(s.unanswered), to_review=len(s.to_review), agreement=s.review.agreement
         )
-        for name, own in found.items()
+        for name, s in found.items()
     }

@@ -22,7 +22,7 @@ _LATEX = str.maketrans(
 )
 
 
-class Column(NamedTuple):
+class Heading(NamedTuple):
     title: str
     style: str = ".3f"
 
@@ -38,7 +38,7 @@ class Column(NamedTuple):
         return format(value, self.style)
 
 
-class Cell(NamedTuple):
+class ShownCell(NamedTuple):
     text: str
     key: float | None
     numeric: bool
@@ -53,7 +53,7 @@ class Table:
     name: str
     title: str
     reading: str
-    columns: Sequence[Column]
+    columns: Sequence[Heading]
     rows: Sequence[Sequence[Value]]
     totals: Sequence[Sequence[Value]] = ()
     """Rows that stay at the foot when the others are sorted."""
@@ -64,10 +64,10 @@ class Table:
     caveats: Sequence[str] = ()
     """They go into the exported files too, which are read without the page."""
 
-    def cells(self, foot: bool = False) -> Iterator[list[Cell]]:
+    def cells(self, foot: bool = False) -> Iterator[list[ShownCell]]:
         for r, row in enumerate(self.totals if foot else self.rows):
             yield [
-                Cell(
+                ShownCell(
                     column.show(value),
                     value.mean if isinstance(value, Estimate) else None if isinstance(value, str) else value,
                     column.style != TEXT,
@@ -103,17 +103,10 @@ class Table:
         if self.totals:
             body.insert(len(self.rows), r"\midrule")
         alignment = "".join("l" if column.style == TEXT else "r" for column in self.columns)
-        lines = [
-            rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            header,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-        ]
+        lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
         note = rf"\multicolumn{{{len(self.columns)}}}{{p{{0.9\linewidth}}}}"
-        lines += [rf"{note}{{{words.printable(text).translate(_LATEX)}}} \\" for text in self.caveats]
-        return "\n".join([*lines, r"\end{tabular}", ""])
+        notes = [rf"{note}{{{words.printable(text).translate(_LATEX)}}} \\" for text in self.caveats]
+        return "\n".join([*lines, r"\bottomrule", *notes, r"\end{tabular}", ""])
 
     def csv(self) -> tuple[list[str], list[list[object]]]:
         """The header and the unrounded rows. An estimate takes three columns."""

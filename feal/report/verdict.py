@@ -10,20 +10,20 @@ RESUME = "The same command resumes it."
 
 
 def of_run(run: Run) -> list[str]:
-    planned, standing = run.record.experiment.query.cycles, status.of_run(run)
+    planned, progress = run.record.experiment.query.cycles, status.of_run(run)
     if not run.cycles:
-        return ["No cycle has finished yet.", *standing.waiting(), RESUME]
+        return ["No cycle has finished yet.", *progress.waiting(), RESUME]
     labels, name = words.count(run.cycles[-1].labels, "label"), run.metric.title
     if run.final is not None:
         said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *run.caveats]
-        said += [*_interval(run, standing.test_set()), *_details(run, name)]
+        said += [*_interval(run, progress.test_set()), *_details(run, name)]
     elif any(site.test for site in run.record.sites.values()):
         said = [f"Trained on {labels}, with no score: no site with a test set answered in the last cycle."]
     else:
         said = [f"Trained on {labels}, with no score: no site has a test set."]
     if len(run.cycles) < planned:
         said.append(f"This is cycle {len(run.cycles)} of the {planned} planned.")
-    said += standing.waiting()
+    said += progress.waiting()
     return [*said, "One run cannot show that a strategy is better than another; feal benchmark can."]
 
 
@@ -43,7 +43,7 @@ def _details(run: Run, name: str) -> list[str]:
         ends = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
         low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in ends)
         said.append(f"Sites range from {low} to {high}.")
-    apart = {run.held_out, *(site for site, own in run.record.sites.items() if own.parts)}
+    apart = {run.held_out, *(site for site, about in run.record.sites.items() if about.parts)}
     if run.held_out and (unseen := run.scores(run.held_out).get(run.headline)) is not None:
         said.append(f"At {words.site(run.held_out)}, which is held out and not pooled, it is {unseen:.3f}.")
     if untested := [words.site(site) for site in run.record.sites if site not in sites.keys() | apart]:
@@ -121,7 +121,7 @@ def _against_control(group: Comparison) -> list[str]:
     losers, level = (_tested(group, group.control, group.rivals, sign) for sign in (1, 0))
     if winners and losers:
         said.append(f"{group.control} beats {words.listed(losers)}.")
-    if level and any(difference.sign for difference in group.pairs.values()):
+    if level and group.decided:
         said.append(f"The seeds cannot tell {words.listed(level, last='or')} from {group.control}.")
     return said
 
@@ -129,7 +129,7 @@ def _against_control(group: Comparison) -> list[str]:
 def _against_rivals(group: Comparison) -> list[str]:
     first = group.rivals[0]
     level = _tested(group, first, group.rivals, 0)
-    if level and any(difference.sign for difference in group.pairs.values()):
+    if level and group.decided:
         return [f"The seeds cannot tell {first} from {words.listed(level, last='or')}."]
     return []
 
@@ -150,11 +150,11 @@ def of_settings(groups: list[Comparison]) -> list[str]:
     said, found = [], effects(groups)
     firsts = {group.setting: first_like(group, groups).setting for group in groups}
     for first in dict.fromkeys(firsts[other] for other, _ in found):
-        own = {f"{name} with {other}": d.sign for (other, name), d in found.items() if firsts[other] == first}
+        signs = {f"{name} with {to}": d.sign for (to, name), d in found.items() if firsts[to] == first}
         for sign, verb in ((1, "Better"), (-1, "Worse")):
-            if cases := [case for case in own if own[case] == sign]:
+            if cases := [case for case in signs if signs[case] == sign]:
                 said.append(f"{verb} than with {first}: {words.listed(cases)}.")
-        if not any(own.values()):
+        if not any(signs.values()):
             said.append(f"The seeds cannot tell any other setting from {first}.")
     return said
 

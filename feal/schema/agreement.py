@@ -108,7 +108,7 @@ def _mask_classes(sites: Mapping[str, Summary]) -> dict[str, Any]:
     values = next(iter(seen.values()), [])
     if any(other != values for other in seen.values()):
         background = _same("the masks' background", {name: v[0][0] for name, v in seen.items()}, remedy)
-        values = _joined([same for own in seen.values() for same in own], background)
+        values = _joined([same for site in seen.values() for same in site], background)
     named = {name: s.classes for name, s in sites.items() if s.classes != mask_names(s.mask_values)}
     classes = _same("their classes", named, remedy) if named else mask_names(values)
     if len(values) < 2 <= len(classes):
@@ -182,7 +182,7 @@ def _column(name: str, reports: Mapping[str, ColumnSummary]) -> Column:
     if numbers:
         mean, std = _standard(numbers.values())
         return Column(name=name, header=header, mean=mean, std=std)
-    words = merged_names(word for own in texts.values() for word in own)
+    words = merged_names(word for site in texts.values() for word in site)
     return Column(name=name, header=header, categories=list(words))
 
 

@@ -21,7 +21,7 @@ class Classification(Target):
     one_class = True
     control: ClassVar[Control] = "choice"
     loss, regulariser = "cross-entropy", 1e-2
-    choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
+    allowed: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "train.stop_on": ("none", "uar", "accuracy", "loss")
     }
     scores: ClassVar[tuple[ScoreKind, ...]] = (

@@ -55,8 +55,8 @@ class Multilabel(Classification):
     """α is (samples, 2, labels): a Beta distribution for each label."""
 
     stored_as, one_class, multilabel, control = "multilabel", False, True, "choices"
-    choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        **Classification.choices,
+    allowed: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **Classification.allowed,
         "model.baseline": ("none",),
         "train.loss": ("auto",),
     }

@@ -17,7 +17,7 @@ PENALISED_SIDE = 40
 class Segmentation(Target):
     stored_as, per_pixel, control = "segmentation", True, "brush"
     loss, regulariser = "dice", 1e-3
-    choices: ClassVar[Mapping[str, tuple[object, ...]]] = {
+    allowed: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "query.noise": (0,),
         "model.head": ("edl", "softmax"),
         "model.baseline": ("none",),

@@ -114,7 +114,7 @@ class Target(ABC):
     """The value about which the evidential head's logits start."""
     penalty_step = 1
     """FEAL's regulariser is taken at every so many rows and columns of a mask."""
-    choices: ClassVar[Mapping[str, tuple[object, ...]]]
+    allowed: ClassVar[Mapping[str, tuple[object, ...]]]
     """The built-in values that a setting may have, where not all of them make sense."""
 
     @property

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import feal
-from feal.assembly.augmentation import augmentations
+from feal.assembly.training import augmentations
 from feal.schema import Encoded, Schema
 from feal.targets import target_for
 

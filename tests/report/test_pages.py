@@ -11,7 +11,7 @@ from feal import Experiment, engines, progress, report
 from feal.metrics import classification
 from feal.report import diagnostics, results, samples
 from feal.report.statistics import Estimate
-from feal.report.table import TEXT, Column, Table
+from feal.report.table import TEXT, Heading, Table
 from feal.storage import store
 from feal.storage.records import Diagnostics
 
@@ -138,7 +138,7 @@ def test_users_text_stays_text_in_every_file(make_run):
 
 def test_latex_and_csv():
     body = [[r"[a_b] 5% & $\x{}#~^<", Estimate(0.5, 0.25)], ["*", None]]
-    table = Table("", "", "", [Column("ω", TEXT), Column("UAR")], body, [["all", Estimate(0.75, None)]])
+    table = Table("", "", "", [Heading("ω", TEXT), Heading("UAR")], body, [["all", Estimate(0.75, None)]])
     assert table.latex().splitlines() == [
         r"\begin{tabular}{lr}",
         r"\toprule",

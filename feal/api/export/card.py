@@ -29,17 +29,17 @@ lower.
 
 def text(record: ModelRecord, folder: Path, site: str | None, file: str) -> str:
     experiment, model = record.experiment, record.experiment.model
-    own = model.personalise or experiment.train.sharing == "local"
+    personal = model.personalise or experiment.train.sharing == "local"
+    whose = f"that of the site {site}, where it has its own" if personal and site else "shared by all sites"
+    omega = "ω = " + ", ".join(f"{weight:.2f}" for weight in record.omega) if record.omega else "none"
     facts = {
         "File": file,
         "Task": record.agreed.task,
         "Classes": ", ".join(record.agreed.classes),
         "Network": f"{strategy_label(model.backbone)} backbone{', frozen' * model.frozen}, "
         f"{strategy_label(model.head)} head",
-        "Model": f"that of the site {site}, where it has its own" if own and site else "shared by all sites",
-        "Calibration": "ω = " + ", ".join(f"{weight:.2f}" for weight in record.omega)
-        if record.omega
-        else "none",
+        "Model": whose,
+        "Calibration": omega,
         "Labels chosen by": f"{strategy_label(experiment.query.strategy)}, in "
         f"{words.count(record.cycle, 'cycle')}",
         "Labels given by": "annotators" if experiment.query.oracle == "human" else "the data set",
@@ -48,7 +48,7 @@ def text(record: ModelRecord, folder: Path, site: str | None, file: str) -> str:
         "Model": _verbatim("\n".join(f"{key}: {words.printable(value)}" for key, value in facts.items()))
     }
     sections |= _of_run(Run.read(folder)) if RunFolder(folder).run_file.is_file() else {}
-    if own and "Scores" in sections:
+    if personal and "Scores" in sections:
         sections["Scores"] += (
             "\n\nThese are the scores of the sites' own models, and not of one that they share."
         )

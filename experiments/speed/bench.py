@@ -22,11 +22,11 @@ class Bench:
     def size(self, full: Value, quick: Value) -> Value:
         return quick if self.quick else full
 
-    def settings_for(self, own: dict[str, Any]) -> dict[str, Any]:
-        return {"device": "cpu", "data.source": self.data} | own | self.settings
+    def settings_for(self, part: dict[str, Any]) -> dict[str, Any]:
+        return {"device": "cpu", "data.source": self.data} | part | self.settings
 
-    def experiment(self, own: dict[str, Any]) -> Experiment:
-        return Experiment.load(None, self.settings_for(own))
+    def experiment(self, part: dict[str, Any]) -> Experiment:
+        return Experiment.load(None, self.settings_for(part))
 
 
 def timed(work: Callable[[], Value]) -> tuple[float, Value]:

@@ -72,9 +72,9 @@ def run(bench: Bench) -> None:
         slow, uar = timed(lambda: plain.run(experiment, folder.run().agreed, centres))
 
     require_same("number of steps", ours.calls["optimiser"], theirs.calls["optimiser"])
-    own_uar = next(score.value for score in folder.cycles()[-1].scores if score.metric == "uar")
+    our_uar = next(score.value for score in folder.cycles()[-1].scores if score.metric == "uar")
     show("baseline", f"{slow:.1f} s, {theirs.calls['optimiser']} steps, UAR {uar:.3f}")
-    show("feal", f"{fast:.1f} s, {ours.calls['optimiser']} steps, UAR {own_uar:.3f}")
+    show("feal", f"{fast:.1f} s, {ours.calls['optimiser']} steps, UAR {our_uar:.3f}")
     show("times as fast", f"{slow / fast:.2f}")
     show("share of feal's time in the model", f"{sum(ours.seconds.values()) / fast:.0%}")
     for name, seconds in ours.seconds.items():

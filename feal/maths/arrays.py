@@ -21,7 +21,7 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def add_to(total: Arrays, tally: Arrays) -> None:
-    """The arrays of `tally` are left as they are."""
+    """Add `tally` to `total` in place. The two share no memory afterwards."""
     for name, array in tally.items():
         if name in total:
             total[name] += array

@@ -76,6 +76,17 @@ def mutual_information(alpha: Array) -> Array:
     return np.asarray(np.maximum(entropy(alpha) - aleatoric(alpha), 0))
 
 
+def least_confidence(alpha: Array) -> Array:
+    """1 − max p, as the sum of the others, which tells confident samples apart where 1 − max p is 0."""
+    return np.asarray(np.sort(mean(alpha), axis=1)[:, :-1].sum(axis=1))
+
+
+def closeness(alpha: Array) -> Array:
+    """1 − the margin between the two likeliest classes, summed like `least_confidence`."""
+    others = np.sort(mean(alpha), axis=1)[:, :-1]
+    return np.asarray(np.minimum(others.sum(axis=1) + others.max(axis=1, initial=0), 1))
+
+
 def _gamma_entropy(a: Array) -> Array:
     """lnΓ(a) − (a−1)·ψ(a) + a. Its terms cancel for large a, where Stirling's series takes over."""
     small, large = np.minimum(a, 1e3), np.maximum(a, 1e3)
@@ -83,3 +94,5 @@ def _gamma_entropy(a: Array) -> Array:
     r = 1 / large
     series = 0.5 * np.log(2 * np.pi * np.e * large) - r * (1 / 3 + r * (1 / 12 + r / 90))
     return np.where(a < 1e3, direct, series)
+
+

@@ -1,4 +1,4 @@
-"""Whether features lie where a site's own do. A network can be sure of an input unlike any it has seen."""
+"""A site's features lie in a region. A network can be sure even of an input that is far outside it."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from feal.maths.arrays import Array
 FEWEST = 20
 """A site with fewer samples has no region, since their mean would say too much of each."""
 FLOOR = 0.01
-"""Of the mean variance, so that a feature which hardly varies cannot decide alone."""
+"""This share of the mean variance is added to each, so that a near-constant feature cannot decide."""
 QUANTILE, SLACK = 0.99, 1.15
 
 

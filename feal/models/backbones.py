@@ -1,4 +1,4 @@
-"""From a backbone's name to a module that takes the data's tensors."""
+"""A backbone is made from its name: built in, published or a plug-in."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

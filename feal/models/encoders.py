@@ -17,7 +17,7 @@ DEPTHS = (0.5, 0.75, 1.0)
 
 
 class Maps(nn.Module):
-    """Gives a list of maps (batch, channels, h, w), each scaled to a mean of 0 and a variance of 1."""
+    """An encoder that gives a list of maps (batch, channels, h, w), each scaled to a mean of 0 and a variance of 1."""
 
     def __init__(self, scaling: nn.Module | None, body: nn.Module) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ def shapes_of(encoder: nn.Module, name: str, shape: tuple[int, ...]) -> list[tup
         shapes = [tuple(m.shape[1:]) for m in encoder.eval()(torch.zeros(1, *shape))]
     except Exception as error:
         raise InputError(f"model.backbone '{name}' cannot take inputs of shape {shape}: {error}") from error
-    if not shapes or any(len(own) != 3 for own in shapes):
+    if not shapes or any(len(map_) != 3 for map_ in shapes):
         raise InputError(f"model.backbone '{name}' gives features of shape {shapes}. {wanted}")
     return shapes
 

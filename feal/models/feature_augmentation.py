@@ -26,7 +26,7 @@ def backbone(config: ModelConfig, encoded: Encoded | None) -> nn.Module:
 
 
 class Chooser(nn.Module):
-    """Passes on one candidate's features. The choice is among the weights, so it goes wherever they go."""
+    """It passes on one candidate's features. The choice is among the weights, and travels with them."""
 
     chosen_views: Tensor
 

@@ -16,7 +16,7 @@ SLICES_AT_ONCE = 32
 
 
 class Encoder:
-    """A published backbone is built on first use, which never comes when the features are cached."""
+    """It computes frozen features. A published backbone is not even built if they are all cached."""
 
     def __init__(
         self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing | bool
@@ -58,13 +58,13 @@ class Encoder:
     def _pooled(self, volumes: Tensor) -> Tensor:
         """The mean over slices, beside the maximum, in which a finding on a few slices is not thinned out."""
         groups = volumes.transpose(1, 2).split(SLICES_AT_ONCE, dim=1)
-        each = [torch.unflatten(self.features(own.flatten(0, 1)), 0, own.shape[:2]) for own in groups]
+        each = [torch.unflatten(self.features(g.flatten(0, 1)), 0, g.shape[:2]) for g in groups]
         slices = torch.cat(each, dim=1)
         return torch.cat([slices.mean(dim=1), slices.amax(dim=1)], dim=1)
 
     @cached_property
     def _body(self) -> tuple[nn.Module, list[float], list[float]]:
-        """With the mean and deviation that it expects. A plug-in takes images as they are."""
+        """The module, with the mean and deviation that it expects. A plug-in takes images as they are."""
         config = self._experiment.model
         with runtime.seeded(0):
             if plugins.is_plugin(config.backbone):
@@ -83,7 +83,7 @@ class Encoder:
 
 
 class Stages(nn.Module):
-    """Adds to a CNN's features the mean and deviation of each channel of its last map at each resolution.
+    """It adds to a CNN's features each channel's mean and deviation in the last map of each resolution.
 
     The last layer of an ImageNet model describes objects. Cells and lesions differ in colour and texture,
     which the earlier stages still hold.

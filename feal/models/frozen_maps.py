@@ -14,8 +14,8 @@ from feal.config import plugins
 from feal.data import cache
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.models import decoder, encoders, runtime, weights
-from feal.models.decoder import Shape
+from feal.models import encoders, runtime, weights
+from feal.models.segmenter import Shape, halvings
 from feal.storage import store
 
 FINEST = 3
@@ -31,14 +31,12 @@ class Frozen(nn.Module):
         super().__init__()
         self.encoder = _create(name, pretrained, shape).eval()
         for module in self.encoder.modules():
-            for key, tensor in (
-                *module.named_parameters(recurse=False),
-                *module.named_buffers(recurse=False),
-            ):
+            tensors = *module.named_parameters(recurse=False), *module.named_buffers(recurse=False)
+            for key, tensor in tensors:
                 delattr(module, key)
                 module.register_buffer(key, tensor.detach(), persistent=False)
         found = encoders.shapes_of(self.encoder, name, shape)
-        levels = [decoder.halvings(shape, own) for own in found]
+        levels = [halvings(shape, map_) for map_ in found]
         self.kept = [index for index, level in enumerate(levels) if level >= min(FINEST, max(levels))]
         self.shapes = [found[index] for index in self.kept]
 
@@ -51,7 +49,7 @@ class Frozen(nn.Module):
 
 
 class Cached(nn.Module):
-    """Stands in for `Frozen` during a run. It encodes an image when it is first seen, and keeps its maps in a
+    """This replaces `Frozen` during a run. It encodes an image when it is first seen, and keeps its maps in a
     file named by its pixels, so every seed, site and process finds them. The encoder is loaded only then."""
 
     def __init__(self, name: str, pretrained: bool, shape: Shape, digest: str) -> None:
@@ -84,7 +82,7 @@ class Cached(nn.Module):
 
     @torch.no_grad()
     def _encode(self, image: Tensor) -> Array:
-        """Alone, because kernels round differently at different batch sizes."""
+        """One image at a time, because kernels round differently at different batch sizes."""
         with torch.autocast(image.device.type, enabled=False):
             maps = self._encoder().to(image.device)(image[None].contiguous())
         row = torch.cat([m.permute(0, 2, 3, 1).flatten() for m in maps]).cpu().numpy()

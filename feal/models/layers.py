@@ -87,7 +87,7 @@ def _twice(axes: int, inputs: int, outputs: int) -> nn.Module:
 
 
 class Standardise(nn.Module):
-    """Centres and scales each channel of an image or volume. Grey is repeated for a colour network."""
+    """It centres and scales each channel of an image or volume. Grey is repeated for a colour network."""
 
     mean: Tensor
     std: Tensor
@@ -105,13 +105,13 @@ class Standardise(nn.Module):
 
 
 class WholePatches:
-    """Enlarges a model's input to the next size that its patches divide."""
+    """A hook that enlarges a model's input to the next size that its patches divide."""
 
     def __init__(self, size: tuple[int, ...], patch: int) -> None:
         self.size = tuple(patch * math.ceil(side / patch) for side in size)
 
     def before(self, model: nn.Module) -> nn.Module:
-        """As a hook, which leaves the model's blocks and the names of its weights where they are."""
+        """A hook leaves the model's blocks and the names of its weights where they are."""
         model.register_forward_pre_hook(self)
         return model
 

@@ -24,7 +24,7 @@ MAX_BATCH = 4096
 
 @dataclass(frozen=True, eq=False)
 class ModelRunner:
-    """Holds no state between calls, so the sites of one process share one. A server never uses its device."""
+    """It makes and runs networks, and holds no state between calls, so the sites of a process share one."""
 
     target: Target
     build: Callable[[bool], Network]
@@ -53,7 +53,7 @@ class ModelRunner:
 
     @cached_property
     def feature_width(self) -> int:
-        """Of the features that a strategy sees."""
+        """The width of the features that a strategy sees."""
         with runtime.seeded(0), torch.no_grad():
             return self.build(False).eval().predict(torch.zeros(2, *self.target.input_shape))[1].shape[1]
 
@@ -62,7 +62,7 @@ class ModelRunner:
         return self.template.to(self.device).eval()
 
     def initial_network(self, cycle: int) -> Network:
-        """The same for every strategy and every engine."""
+        """A cycle's first weights are the same for every strategy and every engine."""
         with runtime.threads(1), runtime.seeded(seeding.derive(self.seed, cycle, "weights")):
             return self.build(True)
 
@@ -72,7 +72,7 @@ class ModelRunner:
         return self.shared if self.shared.training == training else self.shared.train(training)
 
     def copy(self, weights: Arrays) -> Network:
-        """A network of the caller's own."""
+        """Make a network with these weights that nothing else uses."""
         network = copy.deepcopy(self.shared, {id(self.target): self.target})  # A schema can be large.
         network.load(self.widened(weights))
         return network.eval()
@@ -80,9 +80,8 @@ class ModelRunner:
     def widened(self, weights: Arrays) -> Arrays:
         """Weights from before a class was added, with the new outputs as in an untrained network."""
         shapes = {name: tuple(tensor.shape) for name, tensor in self.template.tensors().items()}
-        if not (
-            short := [name for name, array in weights.items() if array.shape != shapes.get(name, array.shape)]
-        ):
+        short = [name for name, array in weights.items() if array.shape != shapes.get(name, array.shape)]
+        if not short:
             return weights
         with runtime.seeded(0):
             fresh = self.build(False).weights()
@@ -121,9 +120,8 @@ class ModelRunner:
         if omega is None:
             return probabilities
         factors = probabilities.new_tensor(self.target.factors(omega))
-        weighted = probabilities * factors.view(
-            *factors.shape, *[1] * (probabilities.ndim - 1 - factors.ndim)
-        )
+        pixels = [1] * (probabilities.ndim - 1 - factors.ndim)
+        weighted = probabilities * factors.view(*factors.shape, *pixels)
         return weighted / weighted.sum(dim=1, keepdim=True)
 
     def for_novelty(self, alpha: Array, omega: list[float] | None) -> Array:

@@ -58,7 +58,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """For torch, and for NumPy's and SciPy's linear algebra."""
-    if _threads.get() == count:  # The coordinator has set them for the sites in its process.
+    if _threads.get() == count:  # The server has set them for the sites in its process.
         yield
         return
     before, token = torch.get_num_threads(), _threads.set(count)

@@ -16,7 +16,7 @@ from feal.schema import Encoded
 
 
 def digest(module: nn.Module) -> str:
-    """Of its state, and of any arrays that it holds without having registered them."""
+    """Hash a module's state, and any arrays that it holds without having registered them."""
     loose = (value for part in module.modules() for value in vars(part).values())
     whole = hashlib.sha256()
     for value in (*module.state_dict().values(), *loose):

@@ -5,9 +5,9 @@ Classes are on axis 1 throughout: α and logits are (batch, K), or (batch, K, H,
 
 from feal.methods.feal.head import EvidentialHead, Head
 from feal.models.network import Batch, Step
-from feal.nn.omega import apply_omega, omega_counts, search_omega
+from feal.nn.outputs import apply_omega, omega_counts, search_omega
 from feal.nn.training import Oversampler, evidential_dice_loss, evidential_loss
-from feal.nn.uncertainty import aleatoric, epistemic, probabilities
+from feal.nn.outputs import aleatoric, epistemic, probabilities
 
 __all__ = [
     "Batch",

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
-from feal.query.measures import closeness
+from feal.maths.dirichlet import closeness
 from feal.query.options import parameters, settle
 from feal.query.pool import Pool
 from feal.query.precomputed import as_array, numbers
@@ -37,7 +37,7 @@ def global_closeness(pool: Pool) -> Array:
 
 @dataclass(frozen=True)
 class Strategy:
-    """Made by `@strategy`, which describes the fields. Calling it calls the bare function."""
+    """A strategy is made by `@strategy`, which describes the fields. Calling it calls the bare function."""
 
     function: Function
     name: str
@@ -69,7 +69,7 @@ class Strategy:
         has_gradients: bool = True,
         multilabel: bool = False,
     ) -> None:
-        """Refuse wrong options, and a task or a model that the strategy cannot work with."""
+        """Refuse wrong options, and data or a model that the strategy cannot work with."""
         settled = settle(self.name, self.function, options)
         if segmentation and not self.segmentation:
             raise InputError(
@@ -96,7 +96,7 @@ class Strategy:
         }
 
     def rehearse_sums(self, pool: Pool) -> Arrays:
-        """The same on a made-up pool, where any failure is the strategy's."""
+        """Compute the sums of a made-up pool, where any failure is the strategy's."""
         try:
             return self.sums_of(pool)
         except InputError:
@@ -109,8 +109,8 @@ class Strategy:
 
     def choose(self, pool: Pool, budget: int, rng: np.random.Generator, options: Mapping[str, Any]) -> Array:
         """Run the function on a budget that the pool can fill, and hold it to its side of the contract."""
-        task = {"segmentation": pool.segmentation, "multilabel": pool.multilabel}
-        self.check(options, evidential=pool.evidential, dropout=True, **task)
+        form = {"segmentation": pool.segmentation, "multilabel": pool.multilabel}
+        self.check(options, evidential=pool.evidential, dropout=True, **form)
         if not (budget := min(budget, len(pool))):
             return np.empty(0, np.int64)
         if self.sums and not pool.sums:  # Outside a federation, the pool is the only site.
@@ -163,12 +163,8 @@ def strategy(
     """
     if callable(name):
         raise InputError("Write the decorator with its parentheses: @strategy().")
-    for key, given in {
-        "obstacle": obstacle,
-        "statistic": statistic,
-        "priority": priority,
-        "sums": sums,
-    }.items():
+    functions = {"obstacle": obstacle, "statistic": statistic, "priority": priority, "sums": sums}
+    for key, given in functions.items():
         if given is not None and not callable(given):
             raise InputError(f"A strategy's {key} should be a function, but is {given!r}.")
 

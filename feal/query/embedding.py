@@ -1,15 +1,18 @@
-"""Samples as points, and two ways of choosing points that lie far apart."""
+"""Samples are points here, which can be clustered or chosen to lie far apart."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from feal.maths.arrays import Array
 from feal.query.neighbours import rescaled, squared_lengths
 
 BLOCK_VALUES = 1 << 21
 SHORTLIST = 4096
+FITTED_ON, ITERATIONS = 20_000, 10
 ROUNDING = 1e-6
 """Squared distances below this share of the squared lengths are float32 noise."""
 
@@ -28,7 +31,7 @@ class Embedding:
 
     @classmethod
     def of_features(cls, features: Array) -> "Embedding":
-        """Centred, which keeps distances and spares them the cancellation of a large common offset."""
+        """The points are centred, which keeps distances and spares them the cancellation of a large common offset."""
         points = rescaled(features)
         points -= points.mean(axis=0, dtype=np.float64).astype(np.float32)
         return cls([(None, points)], squared_lengths(points))
@@ -68,9 +71,9 @@ class Embedding:
 def residuals(probabilities: Array, labels: Array | None = None) -> Array:
     """p − onehot(label), for the predicted label unless given. It stays exact where p rounds to 1."""
     result = np.array(probabilities, dtype=np.float64)
-    own = np.arange(len(result)), result.argmax(axis=1) if labels is None else labels
-    result[own] = 0
-    result[own] = -result.sum(axis=1)
+    true = np.arange(len(result)), result.argmax(axis=1) if labels is None else labels
+    result[true] = 0
+    result[true] = -result.sum(axis=1)
     return result
 
 
@@ -128,3 +131,26 @@ def far_at_random(
                 remaining[proposed == proposed[i]] = 0
         progress(len(chosen), budget)
     return np.array(chosen)
+
+
+def k_means(points: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each point's cluster, and its squared distance from the centre, up to a common scale.
+
+    Clusters may be empty. Those of a large pool are fitted on a sample of it.
+    """
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    points = rescaled(points)
+    points -= points[0].copy()  # A large common offset would cancel in float32.
+    sample = points[rng.permutation(len(points))[: max(FITTED_ON, 4 * count)]]
+    count = min(count, len(points))
+    # scikit-learn's own k-means++ passes over all points for each centre, and takes longer than the rest.
+    seeds = far_at_random(Embedding.of_features(sample), 0, count, rng, lambda *_: None)
+    model = KMeans(count, init=sample[seeds], n_init=1, max_iter=ITERATIONS)
+    # With several threads the centres depend on the order in which the threads finish.
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        clusters = model.fit(sample).predict(points)
+    points -= model.cluster_centers_[clusters]
+    return clusters, np.einsum("ij,ij->i", points, points)

@@ -24,7 +24,7 @@ def models(model: ModelChoice) -> tuple[str, ...]:
 
 
 def parameters(name: str, function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """Those that follow `(pool, budget, rng)`."""
+    """List the parameters that follow `(pool, budget, rng)`."""
     signature = inspect.signature(function)
     try:
         taken = signature.bind_partial(None, None, None).arguments

@@ -1,4 +1,4 @@
-"""From a value for each pixel to a value for each image."""
+"""`query.pixels` says how the values of an image's pixels become one value."""
 
 import math
 from typing import Literal

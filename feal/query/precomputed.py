@@ -52,8 +52,8 @@ class Precomputed:
                 self.arrays[kind, model] = self._checked(array, kind, model)
 
     def get(self, kind: str, model: str | None = None) -> Array | None:
-        stand_in = "local" if model == "local-only" else model
-        return next((self.arrays[kind, m] for m in (model, stand_in, None) if (kind, m) in self.arrays), None)
+        substitute = "local" if model == "local-only" else model
+        return next((self.arrays[kind, m] for m in (model, substitute, None) if (kind, m) in self.arrays), None)
 
     def extent(self, axis: str) -> int:
         return self.extents.get(axis, (0, ""))[0]
@@ -80,10 +80,8 @@ class Precomputed:
             if "classes" in self.extents and not self.segmentation:
                 raise InputError(f"{name} has a value for each pixel, but {self.extents['classes'][1]} not.")
             is_volume = "slices" in self.extents if self.segmentation else array.ndim == len(axes) + 3
-            self.segmentation, axes = (
-                True,
-                (*axes, *["slices"] * is_volume, "rows of pixels", "columns of pixels"),
-            )
+            axes = *axes, *["slices"] * is_volume, "rows of pixels", "columns of pixels"
+            self.segmentation = True
         if array.ndim != len(axes):
             raise InputError(f"{name} should have the shape ({', '.join(axes)}), but has {array.shape}.")
         for axis, length in zip(axes, array.shape, strict=True):
@@ -126,7 +124,7 @@ def as_array(value: Any) -> Array:
 
 
 def all_finite(array: Array) -> bool:
-    """Without a temporary of the array's size: the extremes are NaN if any value is."""
+    """The extremes are NaN if any value is, and need no temporary of the array's size."""
     return not array.size or bool(np.isfinite(array.min()) and np.isfinite(array.max()))
 
 

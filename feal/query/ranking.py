@@ -1,4 +1,4 @@
-"""From scores to an order of samples."""
+"""Scores become an order of samples here."""
 
 import numpy as np
 

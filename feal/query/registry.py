@@ -1,4 +1,4 @@
-"""From a name to a strategy, and from a strategy to its choice."""
+"""The registry finds a strategy by its name, and `select` runs one."""
 
 import importlib
 import pkgutil

@@ -13,7 +13,7 @@ from feal.query.precomputed import MODELS
 
 @dataclass(frozen=True)
 class SyntheticPool:
-    """It serves as its own pool's source."""
+    """It makes a pool of random outputs, and serves as that pool's source."""
 
     name: str = ""
     size: int = 40
@@ -53,10 +53,8 @@ class SyntheticPool:
         alpha = alpha if self.evidential else alpha / alpha.sum(axis=1, keepdims=True)
         features = self.feature_scale * self._draw(model, labelled, "features", self.width)
         for start in range(0, len(alpha), 16):
-            yield (
-                alpha[start : start + 16].astype(np.float32),
-                features[start : start + 16].astype(np.float32),
-            )
+            rows = slice(start, start + 16)
+            yield alpha[rows].astype(np.float32), features[rows].astype(np.float32)
 
     def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
         alpha = self.evidence ** self._draw(model, False, "dropout", passes, *self._shape)

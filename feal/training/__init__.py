@@ -1,1 +1,1 @@
-"""The ways of fitting, calibrating and judging a model, each with its server half beside its site half."""
+"""Federated training by gradients. `rounds.py` has the server's loop, and `trainer.py` a site's update."""

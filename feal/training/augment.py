@@ -26,9 +26,8 @@ def suiting(modality: str) -> list[str]:
 def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str], noise: float = 1) -> Batch:
     """`noise` is the deviation of the kind of that name."""
     if "warp" in kinds:  # It reflects at no extra cost.
-        inputs, targets = _warp(
-            inputs, targets, reflected_axes=2 if "flip" in kinds else int("mirror" in kinds)
-        )
+        reflected_axes = 2 if "flip" in kinds else int("mirror" in kinds)
+        inputs, targets = _warp(inputs, targets, reflected_axes)
         kinds = [kind for kind in kinds if kind not in ("mirror", "flip", "warp")]
     for kind in kinds:
         change = partial(_noise, deviation=noise) if kind == "noise" else _KINDS[kind][0]
@@ -45,19 +44,15 @@ def _are_masks(targets: Tensor) -> bool:
     return targets.ndim > 2
 
 
-def _reflect(inputs: Tensor, targets: Tensor, axis: int) -> Batch:
+def _reflect(inputs: Tensor, targets: Tensor, axis: int = -1) -> Batch:
     chosen = _uniform(inputs, 0, 1) < 0.5
     if _are_masks(targets):
         targets = torch.where(chosen[:, 0], targets.flip(axis), targets)
     return torch.where(chosen, inputs.flip(axis), inputs), targets
 
 
-def _mirror(inputs: Tensor, targets: Tensor) -> Batch:
-    return _reflect(inputs, targets, -1)
-
-
 def _flip(inputs: Tensor, targets: Tensor) -> Batch:
-    return _reflect(*_mirror(inputs, targets), -2)
+    return _reflect(*_reflect(inputs, targets), axis=-2)
 
 
 def _warp(inputs: Tensor, targets: Tensor, reflected_axes: int = 0) -> Batch:
@@ -73,9 +68,9 @@ def _warp(inputs: Tensor, targets: Tensor, reflected_axes: int = 0) -> Batch:
         stacked = planes.reshape(len(planes), -1, *planes.shape[-2:])
         return functional.grid_sample(stacked, grid, mode, "border", False).view(planes.shape)
 
-    return moved(inputs, "bilinear"), moved(targets.float(), "nearest").long() if _are_masks(
-        targets
-    ) else targets
+    if _are_masks(targets):
+        targets = moved(targets.float(), "nearest").long()
+    return moved(inputs, "bilinear"), targets
 
 
 def _grid(matrices: Tensor, height: int, width: int) -> Tensor:
@@ -129,7 +124,7 @@ def _splice(inputs: Tensor, targets: Tensor) -> Batch:
 
 
 _KINDS: dict[str, tuple[Callable[[Tensor, Tensor], Batch], tuple[str, ...]]] = {
-    "mirror": (_mirror, ("image", "volume")),
+    "mirror": (_reflect, ("image", "volume")),
     "flip": (_flip, ("image", "volume")),
     "warp": (_warp, ("image", "volume")),
     "colour": (_colour, ("image", "volume")),

@@ -22,9 +22,9 @@ Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def train_local_only(trainer: Trainer, network: Network, labelled: Labelled, seed: int) -> Network:
-    """LoGo's model: the site's own labels alone, for 50 epochs or until it fits 99% of them."""
+    """Train LoGo's model on the site's labels alone, for 50 epochs or until it fits 99% of them."""
     with runtime.seeded(seed, trainer.runner.device):
-        for _, accuracy in _epochs(trainer, network, labelled, lambda own, _logits, _inputs: own, 0.01, 50):
+        for _, accuracy in _epochs(trainer, network, labelled, lambda loss, _logits, _inputs: loss, 0.01, 50):
             if accuracy >= 0.99:
                 break
     return network.eval()
@@ -33,15 +33,13 @@ def train_local_only(trainer: Trainer, network: Network, labelled: Labelled, see
 def train_student(
     trainer: Trainer, network: Network, teacher: Network, labelled: Labelled, seed: int
 ) -> Network:
-    """IFAL's model: the global model distilled on the site's labels, until the loss stops falling."""
+    """Train IFAL's model by distilling the global one on the site's labels, until the loss stops falling."""
 
-    def distil(own: Tensor, logits: Tensor, inputs: Tensor) -> Tensor:
+    def distil(loss: Tensor, logits: Tensor, inputs: Tensor) -> Tensor:
         with torch.no_grad():
             target = functional.softmax(teacher(inputs) / TEMPERATURE, dim=1)
-        gap = functional.kl_div(
-            functional.log_softmax(logits / TEMPERATURE, dim=1), target, reduction="batchmean"
-        )
-        return (1 - DISTILLED) * own + DISTILLED * TEMPERATURE**2 * gap
+        gap = functional.kl_div((logits / TEMPERATURE).log_softmax(dim=1), target, reduction="batchmean")
+        return (1 - DISTILLED) * loss + DISTILLED * TEMPERATURE**2 * gap
 
     lowest, lowest_at = math.inf, 0
     with runtime.seeded(seed, trainer.runner.device):
@@ -57,25 +55,22 @@ def _epochs(
     trainer: Trainer, network: Network, labelled: Labelled, combine: Loss, rate: float, count: int
 ) -> Iterator[tuple[float, float]]:
     """Train with SGD, and yield each epoch's mean loss and accuracy."""
-    optimiser = torch.optim.SGD(
-        network.train().parameters(), rate, momentum=0.9, weight_decay=1e-5, fused=True
-    )
+    network.train()
+    optimiser = torch.optim.SGD(network.parameters(), rate, momentum=0.9, weight_decay=1e-5, fused=True)
     examples, no_pool = trainer.examples(labelled), labelled.samples.subset(np.arange(0))
-    step = trainer.step(
-        examples, np.arange(len(examples)), 0, lambda: network, no_pool, np.random.default_rng(0)
-    )
+    everyone, rng = np.arange(len(examples)), np.random.default_rng(0)
+    step = trainer.step(examples, everyone, 0, lambda: network, no_pool, rng)
     for epoch in range(count):
         steps = []
         for rows in batches(torch.randperm(len(examples)).numpy(), BATCH):
             inputs, targets = examples.batch(rows)
             logits = network(inputs)
-            own = trainer.criterion(network.head, logits, targets, replace(step, round=epoch))
-            loss = combine(own, logits, inputs)
+            supervised = trainer.criterion(network.head, logits, targets, replace(step, round=epoch))
+            loss = combine(supervised, logits, inputs)
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
-            steps.append(
-                torch.stack([loss.detach().float(), (logits.argmax(dim=1) == targets).float().mean()])
-            )
+            right = (logits.argmax(dim=1) == targets).float().mean()
+            steps.append(torch.stack([loss.detach().float(), right]))
         mean_loss, accuracy = torch.stack(steps).mean(dim=0).tolist()
         yield mean_loss, accuracy

@@ -46,9 +46,8 @@ class Examples:
 
     def shares(self, order: Array) -> Tensor:
         """The share of each class in an epoch."""
-        return torch.from_numpy(self._runner.target.shares(self.strata[order])).to(
-            self._runner.device, non_blocking=True
-        )
+        shares = torch.from_numpy(self._runner.target.shares(self.strata[order]))
+        return shares.to(self._runner.device, non_blocking=True)
 
 
 def batches(order: Array, size: int) -> list[Array]:

@@ -15,20 +15,19 @@ from feal.models import Network
 from feal.training.schedule import RoundConfig, Schedule
 from feal.training.trainer import Trainer
 
-_NORMALISERS = nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm
 RATE, EPOCHS = 0.03, 5
-"""As multiples of a round's. At the full rate, a fresh Adam's first steps undo what the federation learnt."""
+"""These multiply a round's. At the full rate, a fresh Adam's first steps undo what the federation learnt."""
 
 
 class Personalise(Request):
-    """The site trains its own part and keeps it. Arrays: the finished global model."""
+    """The site trains its personal part and keeps it. Arrays: the finished global model."""
 
     round_config: RoundConfig
 
 
-def own_names(network: Network, part: str) -> frozenset[str]:
+def personal_names(network: Network, part: str) -> frozenset[str]:
     """The weights that `head` or `norm` stands for."""
-    layers = {name for name, layer in network.named_modules() if isinstance(layer, _NORMALISERS)}
+    layers = {name for name, layer in network.named_modules() if _normalises(layer)}
     if part == "head":
         return frozenset(name for name in network.tensors() if name.startswith("head."))
     if not (names := frozenset(name for name in network.tensors() if name.rpartition(".")[0] in layers)):
@@ -36,8 +35,13 @@ def own_names(network: Network, part: str) -> frozenset[str]:
     return names
 
 
+def _normalises(layer: nn.Module) -> bool:
+    """Every kind of BatchNorm and InstanceNorm has `track_running_stats`."""
+    return isinstance(layer, nn.GroupNorm | nn.LayerNorm) or hasattr(layer, "track_running_stats")
+
+
 @dataclass(frozen=True)
-class _OwnPart(Statistic[Personalise]):
+class _PersonalPart(Statistic[Personalise]):
     trainer: Trainer
     names: frozenset[str]
     request = Personalise
@@ -57,9 +61,11 @@ class _OwnPart(Statistic[Personalise]):
 
 
 class Personalising(AlgorithmWrapper):
+    """It has the sites train their personal parts after each fit."""
+
     def __init__(self, inner: Algorithm, trainer: Trainer, schedule: Schedule, part: str) -> None:
-        self._own, self._schedule = _OwnPart(trainer, own_names(trainer.runner.template, part)), schedule
-        super().__init__(inner, self._own)
+        self._personal, self._schedule = _PersonalPart(trainer, personal_names(trainer.runner.template, part)), schedule
+        super().__init__(inner, self._personal)
 
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
         yield from self._inner.fit(federation, state, previous)
@@ -71,4 +77,4 @@ class Personalising(AlgorithmWrapper):
         request = Personalise(cycle=record.cycle, round_config=round_config, arrays=state.weights)
         with federation.phase("train"):
             step = f"the personal models of cycle {record.cycle}"
-            federation.each(self._own, dict.fromkeys(federation.labelled, request), step)
+            federation.each(self._personal, dict.fromkeys(federation.labelled, request), step)

@@ -42,6 +42,8 @@ class Train(Request):
 
 @dataclass(frozen=True)
 class LocalUpdate(Statistic[Train]):
+    """A site trains the global model on its labels, and replies with the weights."""
+
     trainer: Trainer
 
     request = Train
@@ -66,6 +68,8 @@ class LocalUpdate(Statistic[Train]):
 
 @dataclass(frozen=True)
 class FederatedTraining(Algorithm):
+    """It runs rounds, searches for ω on the validation labels, and finishes with rounds on all labels."""
+
     trainer: Trainer
     schedule: Schedule
     aggregation: Aggregation
@@ -82,10 +86,8 @@ class FederatedTraining(Algorithm):
 
     def start(self, record: CycleRecord, previous: Previous | None) -> State:
         if previous and not self.schedule.restart:
-            weights, server = (
-                part(previous.onward, "weights") or previous.weights,
-                part(previous.onward, "server"),
-            )
+            weights = part(previous.onward, "weights") or previous.weights
+            server = part(previous.onward, "server")
         else:
             weights, server = self.trainer.runner.initial_network(record.cycle).weights(), {}
         return State(record, self._told(weights, record.training_counts()), server)
@@ -124,18 +126,14 @@ class FederatedTraining(Algorithm):
 
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
         runner, labels, all_labels = self.trainer.runner, site.labels(fitted.cycle), fitted.last.all_labels
-        labelled, seed = (
-            labels.fitted(all_labels),
-            seeding.derive(site.seed(fitted.cycle + 1, "models"), role),
-        )
+        labelled = labels.fitted(all_labels)
+        seed = seeding.derive(site.seed(fitted.cycle + 1, "models"), role)
         if role == "local":
             round_config = self.schedule.afterwards(fitted.cycle, all_labels)
-            return runner.copy(
-                self.trainer.fit(fitted.weights, {}, labelled, labels.unasked, round_config, seed)[0]
-            )
-        start = runner.copy(
-            runner.initial_network(fitted.cycle).weights() | feature_augmentation.choice_in(fitted.weights)
-        )
+            weights, _ = self.trainer.fit(fitted.weights, {}, labelled, labels.unasked, round_config, seed)
+            return runner.copy(weights)
+        view = feature_augmentation.choice_in(fitted.weights)
+        start = runner.copy(runner.initial_network(fitted.cycle).weights() | view)
         start.head.set_class_counts(torch.tensor(fitted.last.federation_counts))
         if role == "student":
             return auxiliary.train_student(self.trainer, start, runner.copy(fitted.weights), labelled, seed)
@@ -146,16 +144,15 @@ class FederatedTraining(Algorithm):
         if not self.schedule.restart:
             record = state.record
             record.optimisers = {**inherited, **_marks(record.cycle, record.last_rounds)}
-            state.onward = prefixed("weights", state.weights) | prefixed(
-                "server", copy.deepcopy(state.server)
-            )
+            server = copy.deepcopy(state.server)
+            state.onward = prefixed("weights", state.weights) | prefixed("server", server)
 
     def _round(
         self, federation: Federation, state: State, inherited: Mapping[str, Mark], round_config: RoundConfig
     ) -> None:
         record, cycle = state.record, state.record.cycle
         held = {site: record.holdings[site] for site in federation.present}
-        sizes = {site: own.labels if round_config.all_labels else own.training for site, own in held.items()}
+        sizes = {site: h.labels if round_config.all_labels else h.training for site, h in held.items()}
         latest = {**inherited, **_marks(cycle, record.last_rounds)}
         # A run may resume from its checkpoint or from this cycle's start, and the next cycle has a start too.
         needed = latest, _marks(cycle, state.saved_rounds), inherited, record.optimisers
@@ -172,13 +169,8 @@ class FederatedTraining(Algorithm):
             )
         step = f"round {record.rounds + 1} of cycle {cycle}"
         if updates := federation.each(LocalUpdate(self.trainer), requests, step):
-            state.weights = self.aggregation(
-                state.weights,
-                list(updates.values()),
-                [sizes[s] for s in updates],
-                state.server,
-                self._learnable,
-            )
+            sent, counts = list(updates.values()), [sizes[site] for site in updates]
+            state.weights = self.aggregation(state.weights, sent, counts, state.server, self._learnable)
         if not all(np.isfinite(state.weights[name]).all() for name in self._learnable):
             raise FealError(f"{self.aggregation.name} gave NaN or infinite weights in {step}.")
         record.last_rounds |= dict.fromkeys(updates, record.rounds)

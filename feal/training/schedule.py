@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class RoundConfig(BaseModel):
-    """One local update."""
+    """The settings of one local update."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -21,6 +21,8 @@ class RoundConfig(BaseModel):
 
 @dataclass(frozen=True)
 class Schedule:
+    """A cycle's rounds, with the learning rate and the epochs of each."""
+
     rounds: int
     epochs: int
     rate: float

@@ -17,6 +17,8 @@ class Validate(Request):
 
 @dataclass(frozen=True)
 class EarlyStopping(Statistic[Validate]):
+    """It scores the global model after each round, and keeps the best."""
+
     runner: ModelRunner
     metric: str
     patience: int

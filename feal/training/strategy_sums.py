@@ -13,13 +13,15 @@ from feal.query.synthetic_pool import SyntheticPool
 
 
 class SumForStrategy(Request):
-    """Arrays: as in `Acquire`."""
+    """It asks for the strategy's sums. Arrays: as in `Acquire`."""
 
     last: LastCycle
 
 
 @dataclass(frozen=True)
 class StrategySums(Statistic[SumForStrategy]):
+    """The statistic behind `pool.sums`."""
+
     strategy: Strategy
     runner: ModelRunner
 

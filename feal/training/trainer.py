@@ -24,6 +24,8 @@ from feal.training.schedule import RoundConfig
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
+    """A trainer holds the settings of local updates. The sites of one process share one."""
+
     runner: ModelRunner
     objective: Objective
     criterion: Criterion
@@ -37,7 +39,7 @@ class Trainer:
     _examples: WeakKeyDictionary[Labelled, Examples] = field(default_factory=WeakKeyDictionary)
 
     def examples(self, labelled: Labelled) -> Examples:
-        """Kept for as long as the site keeps these labels."""
+        """The tensors are kept for as long as the site keeps these labels."""
         if labelled not in self._examples:
             self._examples[labelled] = Examples(self.runner, labelled.samples, labelled.targets)
         return self._examples[labelled]
@@ -52,7 +54,10 @@ class Trainer:
         seed: int,
         only: Container[str] | None = None,
     ) -> tuple[Arrays, Arrays]:
-        """From the global weights and Adam's moments to the site's own. `only` names those that move."""
+        """Train the global model on this site's labels, and return the new weights and Adam's moments.
+
+        `only` names the parameters to update.
+        """
         runner, examples, rng = self.runner, self.examples(labelled), np.random.default_rng(seed)
         network = runner.load(weights, training=True)
         moving = self._learnt if only is None else {n: p for n, p in self._learnt.items() if n in only}

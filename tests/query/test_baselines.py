@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from feal.query import Pool, clusters, embedding, resolve, select
+from feal.query import Pool, embedding, resolve, select
 from feal.query.strategies import coverage, inconsistency
 
 
@@ -235,7 +235,7 @@ def test_otsu_minimises_the_variance_within_its_parts(seed):
 
 
 def test_sampling_a_large_pool_keeps_its_clusters(monkeypatch):
-    monkeypatch.setattr(clusters, "FITTED_ON", 40)
+    monkeypatch.setattr(embedding, "FITTED_ON", 40)
     monkeypatch.setattr(coverage, "DENSITY_SAMPLE", 10)
     blob, points = blobs([100, 120, 80])
     chosen = select("typiclust", Pool.from_arrays(features=points), 6, max_clusters=3)

@@ -18,7 +18,7 @@ from feal.maths.arrays import summed
 from feal.methods.analytic import personal, ridge
 from feal.storage.site_state import SiteState
 
-SHARED_RIDGE, OWN_RIDGE = 3.0, 7.0
+SHARED_RIDGE, PERSONAL_RIDGE = 3.0, 7.0
 
 
 def three_sites(samples, width):
@@ -26,15 +26,15 @@ def three_sites(samples, width):
     for site in range(3):
         labels = rng.integers(3, size=samples + site)
         x = ridge.with_bias(rng.normal(site, 1 + site, (len(labels), width)) + labels[:, None])
-        scale = personal.own_scale(x.sum(axis=0), (x**2).sum(axis=0))
-        sites.append(personal.PersonalRegression(x, labels, rng.uniform(0.5, 2, 3), scale, OWN_RIDGE))
+        scale = personal.site_scale(x.sum(axis=0), (x**2).sum(axis=0))
+        sites.append(personal.PersonalRegression(x, labels, rng.uniform(0.5, 2, 3), scale, PERSONAL_RIDGE))
     return sites
 
 
 def as_one_regression(sites):
     """Each site's features once in columns that all share, and once in columns of its own."""
     rows = [site.x * site.scale for site in sites]
-    design = np.hstack([np.vstack(rows) / SHARED_RIDGE**0.5, linalg.block_diag(*rows) / OWN_RIDGE**0.5])
+    design = np.hstack([np.vstack(rows) / SHARED_RIDGE**0.5, linalg.block_diag(*rows) / PERSONAL_RIDGE**0.5])
     targets = np.eye(3)[np.concatenate([site.labels for site in sites])]
     return design, targets, np.concatenate([site.weights[site.labels] for site in sites])
 
@@ -53,8 +53,8 @@ def test_the_sites_sums_give_the_pooled_solution_and_its_leave_one_out(size):
     expected = fit(everyone).predict(design)
     found = np.vstack([site.x @ site.solution(spectrum.solution(SHARED_RIDGE)) for site in sites])
     np.testing.assert_allclose(found, expected, atol=1e-7)
-    on_own_class = spectrum.on_own_class(SHARED_RIDGE) + sums["own"]
-    np.testing.assert_allclose(on_own_class, weights @ (expected * targets), atol=1e-7)
+    on_true_class = spectrum.on_true_class(SHARED_RIDGE) + sums["own"]
+    np.testing.assert_allclose(on_true_class, weights @ (expected * targets), atol=1e-7)
 
     refitted = [fit(everyone != row).predict(design[[row]])[0] for row in everyone]
     left_out = np.vstack([site.left_out(spectrum, np.array([SHARED_RIDGE]))[0] for site in sites])

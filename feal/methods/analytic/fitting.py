@@ -1,4 +1,4 @@
-"""The analytic head: exactly the pooled model, from exchanges of sums and with no label held out."""
+"""The analytic head's fit gives exactly the pooled model, from exchanges of sums and with no label held out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from feal.schema import IGNORED
 
 
 class Adopt(Request):
-    """The site completes its own head and keeps it. Arrays: the fits."""
+    """The site completes its personal head and keeps it. Arrays: the fits."""
 
 
 class Fit(NamedTuple):
@@ -38,17 +38,15 @@ def _as_arrays(fits: list[Fit]) -> Arrays:
     arrays: Arrays = {}
     for place, (problem, solved, temperature) in enumerate(fits):
         named = problem.model_dump(exclude={"cycle"}, exclude_none=True) | {"temperature": temperature}
-        arrays |= prefixed(str(place), solved.arrays() | {name: np.array(own) for name, own in named.items()})
+        arrays |= prefixed(str(place), solved.arrays() | {name: np.array(v) for name, v in named.items()})
     return arrays
 
 
 def _from_arrays(cycle: int, arrays: Arrays) -> Iterator[Fit]:
     for place in sorted({name.partition("/")[0] for name in arrays}):
-        own = part(arrays, place)
-        problem = Problem(
-            cycle=cycle, **{name: own[name].tolist() for name in Problem.model_fields if name in own}
-        )
-        yield Fit(problem, Solved.of(own), float(own["temperature"]))
+        fit = part(arrays, place)
+        named = {name: fit[name].tolist() for name in Problem.model_fields if name in fit}
+        yield Fit(Problem(cycle=cycle, **named), Solved.of(fit), float(fit["temperature"]))
 
 
 def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) -> Outputs:
@@ -65,6 +63,8 @@ def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) ->
 
 @dataclass(frozen=True)
 class AnalyticFit(Algorithm):
+    """It chooses the view, λ, the temperature and ω in turn, each by the labels' leave-one-out outputs."""
+
     sums: RidgeSums
     balanced: bool
     omega: OmegaSearch | None
@@ -78,9 +78,8 @@ class AnalyticFit(Algorithm):
         total = Summing(federation)
         counts = total.counts.sum(axis=0)
         with federation.phase("train"):
-            fits = self._tempered(
-                total, self.sums.best_view(total, state.record.cycle, counts, self.balanced)
-            )
+            solved = self.sums.best_view(total, state.record.cycle, counts, self.balanced)
+            fits = self._tempered(total, solved)
             state.weights = self._weights(fits)
             fits = self._at_sites(federation, total, fits)
         if self.omega:
@@ -89,18 +88,17 @@ class AnalyticFit(Algorithm):
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
         """In every role, the same fit on this site's labels alone."""
 
-        def alone(statistic: Statistic[Any], request: Problem) -> Arrays:
+        def here(statistic: Statistic[Any], request: Problem) -> Arrays:
             return statistic.at_site(site, request)
 
         runner = self.sums.design.runner
         counts = runner.target.class_counts(site.labels(fitted.cycle).training.targets).sum(axis=0)
-        solved = self.sums.best_view(
-            alone, fitted.cycle, counts, among=[feature_augmentation.chosen(fitted.weights)]
-        )
-        return runner.copy(self._weights(self._tempered(alone, solved)))
+        view = feature_augmentation.chosen(fitted.weights)
+        solved = self.sums.best_view(here, fitted.cycle, counts, among=[view])
+        return runner.copy(self._weights(self._tempered(here, solved)))
 
     def _tempered(self, total: Total, solved: list[tuple[Problem, Solved]]) -> list[Fit]:
-        return [Fit(*own, self.sums.temperature(total, *own)) for own in solved]
+        return [Fit(*pair, self.sums.temperature(total, *pair)) for pair in solved]
 
     def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
         """The fits that the sites will use, given the shared ones."""
@@ -116,7 +114,7 @@ class AnalyticFit(Algorithm):
 
 
 @dataclass(frozen=True)
-class _OwnHead(Statistic[Adopt]):
+class _PersonalHead(Statistic[Adopt]):
     design: Design
     request = Adopt
 
@@ -124,31 +122,31 @@ class _OwnHead(Statistic[Adopt]):
         return {}
 
     def at_site(self, site: SiteView, request: Adopt) -> Arrays:
-        own = {}
+        weights = {}
         for fit in _from_arrays(request.cycle, request.arrays):
             solution = fit.solved.weights(self.design.regression(site, fit.problem))
             weight = ridge.sharpened(solution, fit.solved.offsets, fit.temperature, fit.known)
-            own[f"{heads.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
-        site.state.save_own(request.cycle, own)
+            weights[f"{heads.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
+        site.state.save_own(request.cycle, weights)
         return {}
 
 
 class PersonalAnalyticFit(AnalyticFit):
-    """After the shared model, which serves outsiders, a second fit in which each site has its own part."""
+    """After the shared model, which serves outsiders, it makes a fit in which each site has a personal part."""
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
-        return [*super().statistics, _OwnHead(self.sums.design)]
+        return [*super().statistics, _PersonalHead(self.sums.design)]
 
     def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
         fits, cycle = [self._personal(total, fit) for fit in fits], federation.record.cycle
         requests = dict.fromkeys(federation.labelled, Adopt(cycle=cycle, arrays=_as_arrays(fits)))
-        federation.each(_OwnHead(self.sums.design), requests, f"the personal heads of cycle {cycle}")
+        federation.each(_PersonalHead(self.sums.design), requests, f"the personal heads of cycle {cycle}")
         return fits
 
     def _personal(self, total: Summing, shared: Fit) -> Fit:
         counts = shared.problem.among(total.counts)
-        changes: dict[str, Any] = {"own_ridge": personal.OWN_RIDGE * shared.solved.ridge}
+        changes: dict[str, Any] = {"own_ridge": personal.PERSONAL_RIDGE * shared.solved.ridge}
         if self.balanced:
             changes["class_weights"] = personal.class_weights(counts).tolist()
         problem = shared.problem.model_copy(update=changes)

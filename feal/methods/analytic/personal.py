@@ -12,7 +12,7 @@ from scipy import linalg
 from feal.maths.arrays import Array, Arrays
 from feal.methods.analytic import ridge
 
-OWN_RIDGE = 10.0
+PERSONAL_RIDGE = 10.0
 """μ, in units of the λ that leave-one-out chose for the plain fit. Under a weaker one, a site learns how
 common its classes are, and loses the recall of those that are rare there."""
 _PRIOR_LABELS = 5
@@ -30,7 +30,7 @@ def class_weights(counts: Array) -> Array:
     return np.asarray(ridge.class_weights(pooled) * pooled / np.where(pooled > 0, levelled, 1))
 
 
-def own_scale(total: Array, squares: Array) -> Array:
+def site_scale(total: Array, squares: Array) -> Array:
     """A site's factor on each feature that the federation has standardised, from Σx and Σx² over its pool.
 
     A pool can be small, so the federation's variance has a say. The origin stays: centring on a pool would
@@ -42,23 +42,23 @@ def own_scale(total: Array, squares: Array) -> Array:
 
 @dataclass(frozen=True)
 class PersonalRegression(ridge.Regression):
-    """With Z = √w·X·scale, Y = √w·one-hot and H = (ZᵀZ + μI)⁻¹Zᵀ, the site's own part is V = H(Y − ZW)."""
+    """With Z = √w·X·scale, Y = √w·one-hot and H = (ZᵀZ + μI)⁻¹Zᵀ, the personal part is V = H(Y − ZW)."""
 
     scale: Array
-    own_ridge: float
+    mu: float
 
     def moments(self) -> Arrays:
-        """`own` is what the own part adds to `Spectrum.on_own_class`."""
+        """The array `own` is what the personal part adds to `Spectrum.on_true_class`."""
         fitted = self._h @ self._y
         return {
-            "gram": self.own_ridge * self._h @ self._z,
-            "cross": self.own_ridge * fitted,
+            "gram": self.mu * self._h @ self._z,
+            "cross": self.mu * fitted,
             "own": np.einsum("dk,dk->k", self._z.T @ self._y, fitted),
         }
 
     def left_out(self, spectrum: ridge.Spectrum, ridges: Array) -> Array:
         z, y, h = self._z, self._y, self._h
-        along = self.own_ridge * h.T @ spectrum.axes
+        along = self.mu * h.T @ spectrum.axes
         shrink = 1 / (spectrum.variances + ridges[:, None])
         residuals = y - z @ (h @ y) - along @ (shrink[..., None] * spectrum.cross)
         unexplained = 1 - np.einsum("nd,dn->n", z, h) - shrink @ (along**2).T
@@ -81,9 +81,9 @@ class PersonalRegression(ridge.Regression):
 
     @cached_property
     def _h(self) -> Array:
-        """By whichever system is the smaller."""
+        """It solves whichever system is the smaller."""
         z = self._z
         tall = z.shape[0] > z.shape[1]
         wide = z.T if tall else z
-        solved = linalg.solve(wide @ wide.T + self.own_ridge * np.eye(len(wide)), wide, assume_a="pos")
+        solved = linalg.solve(wide @ wide.T + self.mu * np.eye(len(wide)), wide, assume_a="pos")
         return np.asarray(solved if tall else solved.T)

@@ -27,13 +27,6 @@ def class_weights(counts: Array) -> Array:
     return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
 
 
-def moments(x: Array, labels: Array, weights: Array) -> Arrays:
-    """Σ w·xxᵀ and Σ w·xyᵀ."""
-    root = np.sqrt(weights[labels])[:, None]
-    scaled = root * x
-    return {"gram": scaled.T @ scaled, "cross": scaled.T @ (root * np.eye(len(weights))[labels])}
-
-
 @dataclass(frozen=True)
 class Spectrum:
     """Σ w·xxᵀ = axes·diag(variances)·axesᵀ, largest first. It serves every λ."""
@@ -57,19 +50,12 @@ class Spectrum:
         """W = (Σ w·xxᵀ + λI)⁻¹·Σ w·xyᵀ, as (D, K)."""
         return np.asarray(self.axes @ (self.cross / (self.variances + ridge)[:, None]))
 
-    def on_own_class(self, ridge: float) -> Array:
+    def on_true_class(self, ridge: float) -> Array:
         """For each class, Σ w·(its output) over its own samples."""
         return np.asarray((1 / (self.variances + ridge)) @ self.cross**2)
 
     def offsets(self, ridge: float) -> Array:
-        return handicaps(self.on_own_class(ridge), mass=self.axes[-1] @ self.cross)
-
-    def left_out(self, x: Array, labels: Array, weights: Array, ridges: Array) -> Array:
-        """What the fit without each sample gives for it, as (ridges, samples, K). `x` is among the fitted."""
-        z, y = x @ self.axes, np.eye(len(weights))[labels]
-        shrink = 1 / (self.variances + ridges[:, None])
-        leverage = (weights[labels] * (shrink @ (z**2).T))[..., None]
-        return np.asarray((z @ (shrink[..., None] * self.cross) - leverage * y) / (1 - leverage))
+        return handicaps(self.on_true_class(ridge), mass=self.axes[-1] @ self.cross)
 
     def head(self, ridge: float, temperature: float, known: Array, prefix: str = "head.") -> Arrays:
         """The weights of `AnalyticHead`. A class that is not `known` is never predicted."""
@@ -83,36 +69,43 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Regression:
-    """A site's part in the fit."""
+    """A site's samples and their weights, which are its part of the fit."""
 
     x: Array
     labels: Array
     weights: Array
 
     def moments(self) -> Arrays:
-        return moments(self.x, self.labels, self.weights)
+        """Σ w·xxᵀ and Σ w·xyᵀ."""
+        root = np.sqrt(self.weights[self.labels])[:, None]
+        scaled = root * self.x
+        return {"gram": scaled.T @ scaled, "cross": scaled.T @ (root * np.eye(len(self.weights))[self.labels])}
 
     def left_out(self, spectrum: Spectrum, ridges: Array) -> Array:
-        return spectrum.left_out(self.x, self.labels, self.weights, ridges)
+        """What the pooled fit without each of these samples gives for it, as (ridges, samples, K)."""
+        z, y = self.x @ spectrum.axes, np.eye(len(self.weights))[self.labels]
+        shrink = 1 / (spectrum.variances + ridges[:, None])
+        leverage = (self.weights[self.labels] * (shrink @ (z**2).T))[..., None]
+        return np.asarray((z @ (shrink[..., None] * spectrum.cross) - leverage * y) / (1 - leverage))
 
     def solution(self, shared: Array) -> Array:
         """The site's weights, given those that all sites share."""
         return shared
 
 
-def handicaps(on_own_class: Array, mass: Array) -> Array:
+def handicaps(on_true_class: Array, mass: Array) -> Array:
     """What to add to each class's output, by how well the fit scores its own samples, which weigh `mass`.
 
     Regression masks a class that lies between the others, as the commonest class usually does.
     """
     known = mass > 0
-    own, offsets = on_own_class[known] / mass[known], np.zeros(len(mass))
-    offsets[known] = HANDICAP * (own.mean() - own)
+    scores, offsets = on_true_class[known] / mass[known], np.zeros(len(mass))
+    offsets[known] = HANDICAP * (scores.mean() - scores)
     return offsets
 
 
 def sharpened(solution: Array, offsets: Array, temperature: float, known: Array) -> Array:
-    """The weights that give logits."""
+    """Turn a solution into the weights that give logits."""
     weight = temperature * solution
     weight[-1] += temperature * offsets + _unknown(known)
     return weight

@@ -25,42 +25,42 @@ Total = Callable[[Statistic[Any], Any], Arrays]
 
 
 class Problem(Request):
-    """Which regression is meant."""
+    """A request that says which regression is meant."""
 
     class_weights: list[float]
     view: int = 0
-    """Among the candidates of `model.views = "auto"`."""
+    """The place among the candidates of `model.views = "auto"`."""
     own_ridge: float | None = None
-    """If it is set, each site has a part of its own under this ridge."""
+    """If it is set, each site has a personal part under this ridge."""
 
     label: int | None = None
     """In multi-label data, each label has a regression of its own, on the samples where it is known."""
 
     def among(self, counts: Array) -> Array:
-        """Of class counts, those of its own outcomes."""
+        """Pick from class counts those of this regression's outcomes."""
         return counts if self.label is None else by_outcome(counts)[..., self.label]
 
     def asking(self, kind: type[Asked], **more: Any) -> Asked:
-        return kind(
-            **self.model_dump(include={"cycle", "class_weights", "view", "own_ridge", "label"}), **more
-        )
+        return kind(**self.model_dump(include=set(Problem.model_fields) - {"arrays"}), **more)
 
 
 class Products(Problem):
-    """Asks for Σ w·xxᵀ and Σ w·xyᵀ."""
+    """It asks for Σ w·xxᵀ and Σ w·xyᵀ."""
 
 
 class LeaveOneOut(Problem):
-    """Asks for the summed leave-one-out error under each ridge. Arrays: the decomposed pooled sums."""
+    """It asks for the summed leave-one-out error under each ridge. Arrays: the decomposed pooled sums."""
 
     ridges: list[float]
 
 
 class Confidence(Problem):
-    """Asks for the leave-one-out losses under each temperature. Arrays: a `Solved`."""
+    """It asks for the leave-one-out losses under each temperature. Arrays: a `Solved`."""
 
 
 class Solved(NamedTuple):
+    """The pooled sums, with the λ and the classes' offsets that were chosen for them."""
+
     spectrum: Spectrum
     ridge: float
     offsets: Array
@@ -88,7 +88,7 @@ class Design:
 
     runner: ModelRunner
     levelled: bool
-    """Whether a site that has a part of its own also levels its own classes."""
+    """Whether a site that has a personal part also levels its classes."""
     _personal: WeakKeyDictionary[Labelled, tuple[str, Regression]] = field(default_factory=WeakKeyDictionary)
 
     @property
@@ -108,8 +108,8 @@ class Design:
         target, found = self.runner.target, []
         for label in range(len(target.classes)) if target.multilabel else [None]:
             problem = Problem(cycle=cycle, class_weights=[], view=view, label=label)
-            if (own := problem.among(counts)).any():
-                weights = ridge.class_weights(own) if balanced else (own > 0).astype(float)
+            if (sizes := problem.among(counts)).any():
+                weights = ridge.class_weights(sizes) if balanced else (sizes > 0).astype(float)
                 found.append(problem.model_copy(update={"class_weights": weights.tolist()}))
         return found
 
@@ -132,7 +132,7 @@ class Design:
             if self.levelled:
                 weights = weights * personal.levelling(np.bincount(targets, minlength=len(weights)))
             sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(site.data.pool, problem.view))
-            x, scale = self.rows(samples, problem.view), personal.own_scale(*np.asarray(sums))
+            x, scale = self.rows(samples, problem.view), personal.site_scale(*np.asarray(sums))
             made = personal.PersonalRegression(x, targets, weights, scale, problem.own_ridge)
             self._personal[labelled] = key, made
         return self._personal[labelled][1]
@@ -145,8 +145,8 @@ class _Products(Statistic[Products]):
 
     def layout(self, request: Products) -> Layout:
         width, classes = self.design.width, self.design.classes
-        own = {} if request.own_ridge is None else floats(own=(classes,))
-        return floats(gram=(width, width), cross=(width, classes)) | own
+        shared = floats(gram=(width, width), cross=(width, classes))
+        return shared if request.own_ridge is None else shared | floats(own=(classes,))
 
     def at_site(self, site: SiteView, request: Products) -> Arrays:
         return self.design.regression(site, request).moments()
@@ -161,9 +161,9 @@ class _SquaredErrors(Statistic[LeaveOneOut]):
         return floats(squared=(len(request.ridges),))
 
     def at_site(self, site: SiteView, request: LeaveOneOut) -> Arrays:
-        own = self.design.regression(site, request)
-        outputs = own.left_out(Spectrum(**request.arrays), np.array(request.ridges))
-        return {"squared": ridge.squared_errors(outputs, own.labels, own.weights)}
+        local = self.design.regression(site, request)
+        outputs = local.left_out(Spectrum(**request.arrays), np.array(request.ridges))
+        return {"squared": ridge.squared_errors(outputs, local.labels, local.weights)}
 
 
 @dataclass(frozen=True)
@@ -176,18 +176,16 @@ class _ConfidenceErrors(Statistic[Confidence]):
         return floats(brier=(classes, len(ridge.TEMPERATURES)), labelled=(classes,), pool=(classes,))
 
     def at_site(self, site: SiteView, request: Confidence) -> Arrays:
-        own, solved = self.design.regression(site, request), Solved.of(request.arrays)
-        weights, blocks = (
-            solved.weights(own),
-            self.design.blocks(site.labels(request.cycle).unasked, request.view),
-        )
+        local, solved = self.design.regression(site, request), Solved.of(request.arrays)
+        blocks = self.design.blocks(site.labels(request.cycle).unasked, request.view)
+        weights, known = solved.weights(local), local.weights > 0
         pool = np.concatenate([np.empty((0, self.design.classes)), *(x @ weights for x in blocks)])
-        return ridge.confidence_errors(
-            solved.left_out(own), own.labels, pool + solved.offsets, own.weights > 0
-        )
+        return ridge.confidence_errors(solved.left_out(local), local.labels, pool + solved.offsets, known)
 
 
 class RidgeSums:
+    """The three statistics of a fit, and the server's steps that ask for them."""
+
     def __init__(self, design: Design) -> None:
         self.design = design
         self.products, self.squared = _Products(design), _SquaredErrors(design)
@@ -203,24 +201,20 @@ class RidgeSums:
         request = problem.asking(LeaveOneOut, ridges=ridges.tolist(), arrays=vars(spectrum))
         errors = total(self.squared, request)["squared"]
         best = float(ridges[errors.argmin()])
-        offsets = ridge.handicaps(spectrum.on_own_class(best) + sums.get("own", 0), mass)
+        offsets = ridge.handicaps(spectrum.on_true_class(best) + sums.get("own", 0), mass)
         return Solved(spectrum, best, offsets), float(errors.min())
 
     def best_view(
         self, total: Total, cycle: int, counts: Array, balanced: bool = True, among: Iterable[int] = ()
     ) -> list[tuple[Problem, Solved]]:
         """The plain fits on the features that have the least leave-one-out error, of all or `among` some."""
-        each = (
-            self.design.problems(cycle, counts, balanced, view)
-            for view in among or range(self.design.candidates)
-        )
-        fits = (
-            [(p, *self.solve(total, p, p.among(counts) * p.class_weights)) for p in problems]
-            for problems in each
-        )
-        return [
-            (problem, solved) for problem, solved, _ in min(fits, key=lambda own: sum(fit[2] for fit in own))
-        ]
+
+        def fits(view: int) -> list[tuple[Problem, Solved, float]]:
+            problems = self.design.problems(cycle, counts, balanced, view)
+            return [(p, *self.solve(total, p, p.among(counts) * p.class_weights)) for p in problems]
+
+        views = map(fits, among or range(self.design.candidates))
+        return [fit[:2] for fit in min(views, key=lambda view: sum(error for *_, error in view))]
 
     def temperature(self, total: Total, problem: Problem, solved: Solved) -> float:
         return ridge.best_temperature(
@@ -235,7 +229,7 @@ class Summing:
         self._federation, held = federation, federation.record.holdings
         self.sites = [site for site in federation.present if held[site].training]
         self.counts = np.array([held[site].training_counts for site in self.sites])
-        """By site and class."""
+        """The training labels, by site and class."""
 
     def __call__(self, statistic: Statistic[Asked], request: Asked) -> Arrays:
         step = f"the fit of cycle {request.cycle}"

@@ -9,6 +9,8 @@ from feal.models import feature_augmentation
 
 
 class ChoosingViews(AlgorithmWrapper):
+    """It chooses the view before a cycle's first round."""
+
     def __init__(self, inner: Algorithm, sums: RidgeSums) -> None:
         super().__init__(inner, sums.products, sums.squared)
         self._sums = sums
@@ -19,7 +21,6 @@ class ChoosingViews(AlgorithmWrapper):
             counts = total.counts.sum(axis=0)
             with federation.phase("train"):
                 (best, _), *_ = self._sums.best_view(total, state.record.cycle, counts)
-            state.weights = state.weights | feature_augmentation.choice(
-                self._sums.design.runner.template.backbone, best.view
-            )
+            backbone = self._sums.design.runner.template.backbone
+            state.weights = state.weights | feature_augmentation.choice(backbone, best.view)
         yield from self._inner.fit(federation, state, previous)

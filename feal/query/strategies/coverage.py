@@ -3,7 +3,7 @@
 import numpy as np
 
 from feal.maths.arrays import Array
-from feal.query.clusters import k_means
+from feal.query.embedding import k_means
 from feal.query.contract import strategy
 from feal.query.embedding import Embedding, far_at_random, farthest_first, residuals
 from feal.query.options import Count, ModelChoice, models

@@ -8,10 +8,10 @@ from scipy.special import log_softmax
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
-from feal.query.clusters import k_means
+from feal.query.embedding import k_means
 from feal.query.contract import strategy
 from feal.query.embedding import Embedding, farthest_first, residuals
-from feal.query.measures import least_confidence
+from feal.maths.dirichlet import least_confidence
 from feal.query.neighbours import unit
 from feal.query.options import Count
 from feal.query.pool import Pool
@@ -91,12 +91,12 @@ def fairfal(
     chosen = np.empty(budget, np.int64)
     for label, quota in zip(*np.unique(turns, return_counts=True), strict=True):
         listed = by_entropy[buckets[by_entropy] == label][: shortlist * int(quota)]
-        own = pool.labels == label
+        members = pool.labels == label
         errors = [
             residuals(pool.probabilities(embedder)[listed]),
-            residuals(pool.probabilities(embedder, labelled=True)[own], pool.labels[own]),
+            residuals(pool.probabilities(embedder, labelled=True)[members], pool.labels[members]),
         ]
-        features = [pool.features("global")[listed], pool.features("global", labelled=True)[own]]
+        features = [pool.features("global")[listed], pool.features("global", labelled=True)[members]]
         points = Embedding.of_gradients([np.vstack(errors)], [np.vstack(features)])
         picks = farthest_first(points[: len(listed)], points[len(listed) :], quota, rng, lambda *_: None)
         chosen[turns == label] = listed[picks]

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
-from feal.query import measures
 from feal.query.contract import Setting, strategy
 from feal.query.options import ModelChoice, models
 from feal.query.pool import Measure, Pool
@@ -35,7 +34,7 @@ def entropy(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelCh
 @strategy(needs="predictions")
 def margin(pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global") -> Array:
     """The smallest gap between the two likeliest classes."""
-    return ranked(_of_ensemble(pool, measures.closeness, model), rng)[:budget]
+    return ranked(_of_ensemble(pool, dirichlet.closeness, model), rng)[:budget]
 
 
 @strategy(needs="predictions")
@@ -43,7 +42,7 @@ def least_confidence(
     pool: Pool, budget: int, rng: np.random.Generator, *, model: ModelChoice = "global"
 ) -> Array:
     """The lowest probability of the predicted class."""
-    return ranked(_of_ensemble(pool, measures.least_confidence, model), rng)[:budget]
+    return ranked(_of_ensemble(pool, dirichlet.least_confidence, model), rng)[:budget]
 
 
 def _needs_spread(setting: Setting) -> str | None:

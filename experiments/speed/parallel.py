@@ -8,7 +8,7 @@ import pandas as pd
 from bench import Bench, require_same, show, timed
 
 from feal import FealError, engines
-from feal.benchmark import words
+from feal.benchmark import arguments
 from feal.progress import silent
 from feal.storage.records import RunFolder
 
@@ -35,7 +35,7 @@ def workers(bench: Bench) -> None:
     settings = bench.settings_for({"model.backbone": "mlp", "query.cycles": cycles, "train.rounds": rounds})
     engines.preflight(bench.experiment(settings), bench.scratch / "cached", silent)
     command = ["benchmark", "--strategies", "feal,random", "--seeds", str(seeds)]
-    command += [f"--set={key}={words.written(value)}" for key, value in settings.items()]
+    command += [f"--set={key}={arguments.written(value)}" for key, value in settings.items()]
     whole, busy, metrics = {}, {}, {}
     for count in 1, 2:
         out = bench.scratch / f"{count}"

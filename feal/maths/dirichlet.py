@@ -94,5 +94,3 @@ def _gamma_entropy(a: Array) -> Array:
     r = 1 / large
     series = 0.5 * np.log(2 * np.pi * np.e * large) - r * (1 / 3 + r * (1 / 12 + r / 90))
     return np.where(a < 1e3, direct, series)
-
-

@@ -17,7 +17,7 @@ DEPTHS = (0.5, 0.75, 1.0)
 
 
 class Maps(nn.Module):
-    """An encoder that gives a list of maps (batch, channels, h, w), each scaled to a mean of 0 and a variance of 1."""
+    """An encoder that gives a list of maps (batch, channels, h, w), each of mean 0 and variance 1."""
 
     def __init__(self, scaling: nn.Module | None, body: nn.Module) -> None:
         super().__init__()

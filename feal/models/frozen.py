@@ -19,7 +19,7 @@ class Encoder:
     """It computes frozen features. A published backbone is not even built if they are all cached."""
 
     def __init__(
-        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing | bool
+        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing | bool = True
     ) -> None:
         if isinstance(preprocessing, bool):
             preprocessing = Schema.model_construct(faithful_inputs=preprocessing).preprocessing  # type: ignore[call-arg]

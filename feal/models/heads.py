@@ -61,14 +61,3 @@ class PerLabel(BaseHead):
 def prefix(label: int | None) -> str:
     """The names of a head's weights, or of one label's head's, begin with this."""
     return "head." if label is None else f"head.labels.{label}."
-
-
-def __getattr__(name: str) -> "Any":  # type: ignore[name-defined]  # noqa: F821
-    if name.startswith("_"):
-        raise AttributeError(name)
-    from feal.methods.analytic.head import AnalyticHead
-    from feal.methods.feal.head import EvidentialHead, Head
-
-    if name not in (moved := dict(Head=Head, Evidential=EvidentialHead, Analytic=AnalyticHead, Softmax=LinearHead)):
-        raise AttributeError(name)
-    return moved[name]

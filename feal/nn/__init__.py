@@ -5,9 +5,8 @@ Classes are on axis 1 throughout: α and logits are (batch, K), or (batch, K, H,
 
 from feal.methods.feal.head import EvidentialHead, Head
 from feal.models.network import Batch, Step
-from feal.nn.outputs import apply_omega, omega_counts, search_omega
+from feal.nn.outputs import aleatoric, apply_omega, epistemic, omega_counts, probabilities, search_omega
 from feal.nn.training import Oversampler, evidential_dice_loss, evidential_loss
-from feal.nn.outputs import aleatoric, epistemic, probabilities
 
 __all__ = [
     "Batch",

@@ -31,7 +31,7 @@ class Embedding:
 
     @classmethod
     def of_features(cls, features: Array) -> "Embedding":
-        """The points are centred, which keeps distances and spares them the cancellation of a large common offset."""
+        """Centring keeps the distances, and spares them the cancellation of a large common offset."""
         points = rescaled(features)
         points -= points.mean(axis=0, dtype=np.float64).astype(np.float32)
         return cls([(None, points)], squared_lengths(points))

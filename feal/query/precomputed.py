@@ -53,7 +53,9 @@ class Precomputed:
 
     def get(self, kind: str, model: str | None = None) -> Array | None:
         substitute = "local" if model == "local-only" else model
-        return next((self.arrays[kind, m] for m in (model, substitute, None) if (kind, m) in self.arrays), None)
+        return next(
+            (self.arrays[kind, m] for m in (model, substitute, None) if (kind, m) in self.arrays), None
+        )
 
     def extent(self, axis: str) -> int:
         return self.extents.get(axis, (0, ""))[0]

@@ -19,10 +19,6 @@ STRETCH = (0.015, *[0.06] * 6, 0.015)
 """How far evenly spaced points of a signal may move, as shares of its length."""
 
 
-def suiting(modality: str) -> list[str]:
-    return [kind for kind, (_, modalities) in _KINDS.items() if modality in modalities]
-
-
 def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str], noise: float = 1) -> Batch:
     """`noise` is the deviation of the kind of that name."""
     if "warp" in kinds:  # It reflects at no extra cost.
@@ -30,7 +26,7 @@ def augment(inputs: Tensor, targets: Tensor, kinds: Sequence[str], noise: float 
         inputs, targets = _warp(inputs, targets, reflected_axes)
         kinds = [kind for kind in kinds if kind not in ("mirror", "flip", "warp")]
     for kind in kinds:
-        change = partial(_noise, deviation=noise) if kind == "noise" else _KINDS[kind][0]
+        change = partial(_noise, deviation=noise) if kind == "noise" else _KINDS[kind]
         inputs, targets = change(inputs, targets)
     return inputs, targets
 
@@ -123,14 +119,14 @@ def _splice(inputs: Tensor, targets: Tensor) -> Batch:
     return torch.where(time < _uniform(inputs, 0.25, 0.75), inputs, inputs[partner]), targets
 
 
-_KINDS: dict[str, tuple[Callable[[Tensor, Tensor], Batch], tuple[str, ...]]] = {
-    "mirror": (_reflect, ("image", "volume")),
-    "flip": (_flip, ("image", "volume")),
-    "warp": (_warp, ("image", "volume")),
-    "colour": (_colour, ("image", "volume")),
-    "brightness": (_brightness, ("image", "volume")),
-    "noise": (_noise, ("image", "volume", "audio", "signal", "table")),
-    "stretch": (_stretch, ("audio", "signal")),
-    "roll": (_roll, ("audio", "signal")),
-    "splice": (_splice, ("audio",)),
+
+
+_KINDS: dict[str, Callable[[Tensor, Tensor], Batch]] = {
+    "mirror": _reflect,
+    "flip": _flip,
+    "colour": _colour,
+    "brightness": _brightness,
+    "stretch": _stretch,
+    "roll": _roll,
+    "splice": _splice,
 }

@@ -67,8 +67,3 @@ def _distillation(network: Network, inputs: Tensor, step: Step) -> Tensor:
     log_p = network.probabilities(mixed).clamp(min=TINY).log()
     divergence = (target.xlogy(target) - target * log_p).mean(dim=1)
     return (torch.lerp(rarity[partner], rarity, beta) * divergence).mean()
-
-
-from feal.methods.hybrid_edl.rivals import focal  # noqa
-
-heads_own = head_loss

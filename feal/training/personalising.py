@@ -64,7 +64,10 @@ class Personalising(AlgorithmWrapper):
     """It has the sites train their personal parts after each fit."""
 
     def __init__(self, inner: Algorithm, trainer: Trainer, schedule: Schedule, part: str) -> None:
-        self._personal, self._schedule = _PersonalPart(trainer, personal_names(trainer.runner.template, part)), schedule
+        self._personal, self._schedule = (
+            _PersonalPart(trainer, personal_names(trainer.runner.template, part)),
+            schedule,
+        )
         super().__init__(inner, self._personal)
 
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:

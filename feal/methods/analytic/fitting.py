@@ -1,4 +1,4 @@
-"""The analytic head's fit gives exactly the pooled model, from exchanges of sums and with no label held out."""
+"""The analytic head's fit gives exactly the pooled model, from exchanges of sums alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -132,7 +132,7 @@ class _PersonalHead(Statistic[Adopt]):
 
 
 class PersonalAnalyticFit(AnalyticFit):
-    """After the shared model, which serves outsiders, it makes a fit in which each site has a personal part."""
+    """After the shared model, which serves outsiders, it fits one with a personal part for each site."""
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
@@ -152,6 +152,3 @@ class PersonalAnalyticFit(AnalyticFit):
         problem = shared.problem.model_copy(update=changes)
         solved, _ = self.sums.solve(total, problem, counts.sum(axis=0) * shared.problem.class_weights)
         return Fit(problem, solved, self.sums.temperature(total, problem, solved))
-
-
-Analytic, PersonalAnalytic = AnalyticFit, PersonalAnalyticFit

@@ -79,7 +79,10 @@ class Regression:
         """Σ w·xxᵀ and Σ w·xyᵀ."""
         root = np.sqrt(self.weights[self.labels])[:, None]
         scaled = root * self.x
-        return {"gram": scaled.T @ scaled, "cross": scaled.T @ (root * np.eye(len(self.weights))[self.labels])}
+        return {
+            "gram": scaled.T @ scaled,
+            "cross": scaled.T @ (root * np.eye(len(self.weights))[self.labels]),
+        }
 
     def left_out(self, spectrum: Spectrum, ridges: Array) -> Array:
         """What the pooled fit without each of these samples gives for it, as (ridges, samples, K)."""

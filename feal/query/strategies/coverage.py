@@ -3,9 +3,8 @@
 import numpy as np
 
 from feal.maths.arrays import Array
-from feal.query.embedding import k_means
 from feal.query.contract import strategy
-from feal.query.embedding import Embedding, far_at_random, farthest_first, residuals
+from feal.query.embedding import Embedding, far_at_random, farthest_first, k_means, residuals
 from feal.query.options import Count, ModelChoice, models
 from feal.query.pool import Pool
 from feal.query.ranking import in_turns, ranked

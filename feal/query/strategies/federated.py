@@ -8,10 +8,9 @@ from scipy.special import log_softmax
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
-from feal.query.embedding import k_means
-from feal.query.contract import strategy
-from feal.query.embedding import Embedding, farthest_first, residuals
 from feal.maths.dirichlet import least_confidence
+from feal.query.contract import strategy
+from feal.query.embedding import Embedding, farthest_first, k_means, residuals
 from feal.query.neighbours import unit
 from feal.query.options import Count
 from feal.query.pool import Pool

@@ -8,8 +8,8 @@ from scipy import linalg
 
 from feal.maths import seeding
 from feal.maths.arrays import Array, Arrays
-from feal.query.contract import strategy
 from feal.maths.dirichlet import least_confidence
+from feal.query.contract import strategy
 from feal.query.neighbours import unit
 from feal.query.pool import Pool
 from feal.query.ranking import ranked

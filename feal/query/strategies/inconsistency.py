@@ -3,8 +3,8 @@
 import numpy as np
 
 from feal.maths.arrays import Array
-from feal.query.embedding import k_means
 from feal.query.contract import strategy
+from feal.query.embedding import k_means
 from feal.query.neighbours import ROWS, unit
 from feal.query.options import Count
 from feal.query.pool import Pool

@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from feal.maths.arrays import Array
-from feal.query.embedding import k_means
-from feal.query.contract import strategy
-from feal.query.herding import CANDIDATES, herd
 from feal.maths.dirichlet import closeness
+from feal.query.contract import strategy
+from feal.query.embedding import k_means
+from feal.query.herding import CANDIDATES, herd
 from feal.query.neighbours import unit
 from feal.query.options import Count
 from feal.query.pool import Pool

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from feal.maths.arrays import Array
-from feal.query.contract import strategy
 from feal.maths.dirichlet import closeness
+from feal.query.contract import strategy
 from feal.query.neighbours import unit
 from feal.query.pool import Pool
 from feal.query.precomputed import MissingArrayError

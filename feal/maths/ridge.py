@@ -1,2 +1,0 @@
-# ruff: noqa
-from feal.methods.analytic.ridge import *

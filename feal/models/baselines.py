@@ -1,2 +1,0 @@
-# ruff: noqa
-from feal.methods.hybrid_edl.rivals import *

@@ -1,1 +1,1 @@
-"""What Python callers use, by way of the names in `feal.__all__`."""
+"""Python callers use this package by way of the names in `feal.__all__`."""

@@ -1,4 +1,4 @@
-"""A run's final model, applied to new inputs. It needs the model file alone."""
+"""A run's final model is applied to new inputs here. It needs only the model file."""
 
 import csv
 import io
@@ -41,7 +41,7 @@ _WILD = f"a value over {MOST_DEVIATIONS:,} deviations from the training mean"
 
 
 class Model:
-    """A trained model with its preprocessing, class names and ω. `feal.load` makes one."""
+    """This is a trained model with its preprocessing, class names and ω. `feal.load` makes one."""
 
     def __init__(self, record: ModelRecord, weights: Arrays, device: str, about_sets: str = "") -> None:
         self._record = record
@@ -53,7 +53,7 @@ class Model:
         """For which samples the prediction sets have their coverage, or why there are none."""
 
     def predict(self, inputs: Inputs) -> pd.DataFrame:
-        """A row for each sample of a file, a folder, a DataFrame of features or an array, in their order.
+        """Give a row for each sample of a file, a folder, a DataFrame of features or an array, in order.
 
         The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
         `abstain`; and with enough test or audit labels, `prediction_set` and its `coverage` (`about_sets`).
@@ -99,7 +99,7 @@ class Model:
                 warn(f"The model abstains on {share}, which hold {fault}: {names}.")
 
     def _outputs(self, samples: Samples, rows: Array) -> tuple[Array, Array]:
-        """α and features. Every batch is filled up, as kernels round differently at different sizes."""
+        """Give α and features. Every batch is filled up, as kernels round differently at different sizes."""
         full = samples.subset(np.resize(rows, self._runner.block_size))
         with np.errstate(over="ignore", invalid="ignore"):
             ((_, raw, features),) = self._runner.outputs(self._network, full)
@@ -136,7 +136,7 @@ class Model:
 
 
 def _joined(names: Iterable[str]) -> str:
-    """With bars between them. A name that holds a bar or a quotation mark is quoted, as in CSV."""
+    """Join names with bars. One that holds a bar or a quotation mark is quoted, as in CSV."""
     csv.writer(line := io.StringIO(), delimiter="|").writerow(names)
     return line.getvalue().removesuffix("\r\n")
 
@@ -147,7 +147,7 @@ def _distance(features: Array, region: Region) -> Array:
 
 
 def _beyond_judging(samples: Samples, schema: Schema) -> tuple[Array, Array]:
-    """Which rows or signals are wholly imputed, and which hold a value far from any in training.
+    """Mark the rows or signals that are wholly imputed, and those with a value far from any in training.
 
     A network grows surer as its input grows, so its own uncertainty would pass the latter.
     """
@@ -168,7 +168,7 @@ def load(
     head: Code = None,
     site: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """The final model of the run in `folder`.
+    """Load the final model of the run in `folder`.
 
     Opening a folder never runs code that it names. If the run used a plug-in as its backbone or head, name
     that again here, as `file.py:name` or as the object itself.

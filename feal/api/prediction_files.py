@@ -1,4 +1,4 @@
-"""The files that `feal predict` writes: a table of predictions, and any masks beside it."""
+"""`feal predict` writes a table of predictions, and any masks beside it."""
 
 import csv
 import re
@@ -19,7 +19,7 @@ _COLUMN = re.compile(r"id|prediction|mask|probability_.*|aleatoric|epistemic|abs
 
 
 def write(model: Model, source: Path, out: Path, progress: Progress) -> str:
-    """`feal predict`: the table as CSV, and any masks beside it as files on their own images' grids."""
+    """Write the table as CSV, and any masks beside it as files on their images' grids."""
     output, files = _output(out, source), dict[Path, bytes]()
 
     def warn(note: str) -> None:
@@ -62,7 +62,7 @@ def _output(out: Path, source: Path) -> outputs.Output:
 
 
 def _earlier_files(out: Path) -> set[Path]:
-    """If `out` has the columns of predictions and no others: itself, and the masks that it lists."""
+    """List `out` and the masks that it names, if it has the columns of predictions and no others."""
     with out.open(encoding="utf-8", errors="replace", newline="") as file:
         if not file.read(100).startswith(("id,prediction,probability_", "id,mask,aleatoric,")):
             return set()
@@ -76,7 +76,7 @@ def _earlier_files(out: Path) -> set[Path]:
 def _mask_files(
     frame: pd.DataFrame, samples: Samples, places: Mapping[str, int], values: list[list[str]], out: Path
 ) -> Iterator[tuple[str, bytes]]:
-    """The path from the table's folder, and the content, of each mask of a batch."""
+    """Give the path from the table's folder, and the content, of each mask of a batch."""
     for sample, mask in zip(frame["id"], frame["mask"], strict=True):
         content, suffix = samples.native(places[sample]).mask_file(mask, values)
         stem = sample.removesuffix(".nii.gz")

@@ -1,4 +1,4 @@
-"""What a run or a comparison returns, and how a notebook shows it."""
+"""A run or a comparison returns a `Result`, which a notebook can show."""
 
 import html
 from dataclasses import dataclass, field
@@ -14,10 +14,10 @@ else:
 
 
 class Report(_Path):
-    """The path of `report.html`."""
+    """A report is the path of `report.html`, which a notebook shows as the page."""
 
     def _repr_html_(self) -> str | None:
-        """In a frame of its own, so that neither page's style nor script reaches the other."""
+        """The page gets a frame, so that neither its style nor its script reaches the notebook."""
         if self.name != "report.html" or not self.is_file():
             return None  # A path derived from this one has its class too.
         page = html.escape(self.read_text(encoding="utf-8"))
@@ -27,6 +27,8 @@ class Report(_Path):
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """A result holds the metrics, the report and the warnings of a run or a comparison."""
+
     out: Path
     """The folder of the run or the comparison."""
     metrics: pd.DataFrame

@@ -1,4 +1,4 @@
-"""Running an experiment, or comparing strategies, from Python."""
+"""These functions run an experiment, or compare strategies, from Python."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -111,7 +111,7 @@ def compare(
 
 
 def _paths(data: object) -> list[str]:
-    """Empty unless the data is a list of paths."""
+    """Give the data's paths, if it is a list of them."""
     if isinstance(data, list) and all(isinstance(item, str | os.PathLike) for item in data):
         return list(map(parsing.path_text, data))
     return []

@@ -1,4 +1,4 @@
-"""The experiment of one call from Python, with the caller's data and objects in it."""
+"""One call from Python puts the caller's data and objects into its experiment, and raises its warnings."""
 
 import inspect
 import os
@@ -19,7 +19,7 @@ PREFIX = "Warning: "
 
 @contextmanager
 def session(described: Described, data: object) -> Iterator[tuple[Experiment, list[str]]]:
-    """The experiment, and its plug-ins' references, to which the caller adds any others that it runs."""
+    """Yield the experiment and its plug-ins' references, to which the caller adds any others that it runs."""
     if not isinstance(described, Experiment | str | os.PathLike | None):
         raise InputError(
             f"The experiment should be an Experiment, a file or a preset, not a {type(described).__name__}. "
@@ -64,7 +64,7 @@ def _plain_messages() -> Iterator[None]:
 
 
 class DataWarnings:
-    """A `Progress` that raises each warning once, as soon as it is known, and passes all events on."""
+    """This `Progress` raises each warning once, as soon as it is known, and passes all events on."""
 
     def __init__(self, show: Progress) -> None:
         self._show = show
@@ -88,7 +88,7 @@ class DataWarnings:
 
 
 def _callers_level() -> int:
-    """The `stacklevel` of the line that called feal."""
+    """Find the `stacklevel` of the line that called feal."""
     frame, depth, outermost = inspect.currentframe(), 0, 0
     while frame:
         if frame.f_globals.get("__name__", "").startswith("feal."):

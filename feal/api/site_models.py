@@ -1,4 +1,4 @@
-"""Which weights and limits a prediction uses: the shared ones, or those of one site."""
+"""A prediction uses either the shared weights and limits, or those of one site."""
 
 import warnings
 from pathlib import Path
@@ -16,6 +16,8 @@ NO_SETS = "There are no prediction sets"
 
 
 class Stored(NamedTuple):
+    """This is a stored model as one site, or none, is to use it."""
+
     run: RunFolder
     record: ModelRecord
     weights: Arrays
@@ -58,7 +60,7 @@ def _folder(run: RunFolder, site: str, member: str | None) -> Path | None:
 
 
 def _personal_weights(run: RunFolder, record: ModelRecord, folder: Path, member: str | None) -> Arrays:
-    """Nothing for a site that had no labels in the model's cycle, or that has joined since."""
+    """A site that had no labels in the model's cycle, or that has joined since, has no personal weights."""
     if member:
         held = run.cycles()[record.cycle - 1].holdings.get(member)
         if held is None:
@@ -98,7 +100,7 @@ def _about_pooled_sets(record: ModelRecord) -> str:
 def _site_sets(
     record: ModelRecord, weights: Arrays, folder: Path | None, site: str
 ) -> tuple[float | None, str]:
-    """The threshold of a site's sets, and what they hold for."""
+    """Give the threshold of a site's sets, and what they hold for."""
     if folder is None:
         return None, f"{NO_SETS}, since none were calibrated at '{site}'."
     if not record.sets_count_patients:

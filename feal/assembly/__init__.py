@@ -1,4 +1,4 @@
-"""The only code that turns settings into objects. Each object gets the few values that it needs."""
+"""Only this package turns settings into objects. Each object gets the few values that it needs."""
 
 from feal.assembly.checks import check_experiment, check_fit
 from feal.assembly.method import Method, assemble

@@ -1,4 +1,4 @@
-"""What is refused before any training: settings that suit neither each other nor the data."""
+"""Settings that suit neither each other nor the data are refused before any training."""
 
 from operator import attrgetter
 
@@ -39,7 +39,7 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
 
 
 def check_fit(experiment: Experiment, schema: Schema, sites: int) -> Method:
-    """The method, unless it does not suit the data that the sites have described. `sites` have a pool."""
+    """Assemble the method, unless it does not suit the described data. `sites` counts those with a pool."""
     check_experiment(experiment, schema.task)
     if sites > 1 and experiment.train.sharing != "local" and experiment.model.baseline in ONE_SITE_ONLY:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Settings that cannot act, and why. They are refused, since a result would be put down to them.
+"""An idle setting cannot act. It is refused, since a result would be put down to it.
 
 A setting that only waits is not idle: a run can gain cycles, sites, another engine or a fault.
 """
@@ -31,7 +31,7 @@ class _NotKnownYet(Exception):
 
 @dataclass(frozen=True)
 class Facts:
-    """What is known besides the settings. A server has the schema alone, and a simulation the data too."""
+    """Facts are what is known besides the settings: at a server the schema, in a simulation the data too."""
 
     schema: Schema | None = None
     dataset: Dataset | None = None
@@ -39,7 +39,7 @@ class Facts:
 
 
 class _Run:
-    """What the rules read."""
+    """The rules read a run's settings and facts through this object."""
 
     def __init__(self, experiment: Experiment, facts: Facts) -> None:
         self.experiment, self._facts, self.real_centres = experiment, facts, facts.real_centres
@@ -70,7 +70,7 @@ class _Run:
 
     @property
     def geometry(self) -> Geometry:
-        """Of the data itself, before any frozen backbone."""
+        """The layout of the data itself, before any frozen backbone."""
         schema = self._facts.schema
         return schema.sample_geometry if schema else self.dataset.geometry
 
@@ -98,6 +98,8 @@ class _Run:
 
 
 class Rule(NamedTuple):
+    """A rule says when some settings are idle, and why."""
+
     keys: str
     """Separated by spaces. A bare name is in the table of the key before it."""
     holds: Callable[[_Run], object]
@@ -254,7 +256,7 @@ TRUE_ANYWAY = {"train.augment": False, "model.pretrained": False, "calibration.f
 
 
 def idle(experiment: Experiment, facts: Facts, varied: frozenset[str] = frozenset()) -> dict[str, str]:
-    """A message for each key that the user chose and that cannot act, as far as the facts go."""
+    """Give a message for each key that the user chose and that cannot act, as far as the facts go."""
     run, chosen = _Run(experiment, facts), _chosen(experiment, varied)
     found: dict[str, str] = {}
     for rule in RULES:
@@ -293,7 +295,7 @@ def _sentence(key: str, value: object, cause: str) -> str:
 
 
 def _chosen(experiment: Experiment, varied: frozenset[str]) -> dict[str, Any]:
-    """The settings whose value is neither the default nor a preset's."""
+    """Give the settings whose value is neither the default nor a preset's."""
     settings, defaults = experiment.settings(), Experiment().settings()
     excused = [TRUE_ANYWAY, experiment.preset_values]
     for name in presets.files():

@@ -1,4 +1,4 @@
-"""An experiment as objects, which the server and the sites build alike."""
+"""The server and the sites turn an experiment into the same objects."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -20,6 +20,8 @@ from feal.training.strategy_sums import StrategySums
 
 @dataclass(frozen=True)
 class Method:
+    """A method holds the objects that fit, score and query for one experiment."""
+
     runner: ModelRunner
     algorithm: Algorithm
     evaluation: Evaluation

@@ -1,4 +1,4 @@
-"""From an experiment's `[model]` table to a network."""
+"""An experiment's `[model]` table is turned into a network here."""
 
 from functools import partial
 
@@ -28,7 +28,7 @@ NO_ENCODER = (
 
 
 def runner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> ModelRunner:
-    """All that a prediction needs. It runs no plug-in but the model's own."""
+    """Make all that a prediction needs. No plug-in is run but the model's backbone and head."""
     target = target_for(schema, experiment.model.patch)
     make = partial(build, experiment.model, target, cached=cached)
     return ModelRunner(target, make, experiment.device, experiment.calibration.rule, experiment.seed)

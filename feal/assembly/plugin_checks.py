@@ -1,4 +1,4 @@
-"""Users' heads, losses and metrics: loaded, and tried on made-up data before any training."""
+"""Users' heads, losses and metrics are loaded, and tried on made-up data before any training."""
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -111,7 +111,7 @@ def try_statistic(strategy: Strategy) -> None:
 
 
 def try_on_labels(strategy: Strategy, options: Mapping[str, Any], runner: ModelRunner) -> None:
-    """On multi-label data. Other faults may be the made-up pool's, so only a call that cannot work counts."""
+    """Try a strategy on multi-label data. Other faults than its refusal may be the made-up pool's."""
     made_up = SyntheticPool(
         classes=len(runner.target.classes), labels=(0, 1), evidential=runner.evidential, multilabel=True
     )
@@ -124,7 +124,7 @@ def try_on_labels(strategy: Strategy, options: Mapping[str, Any], runner: ModelR
 
 
 def metrics(references: Sequence[str], target: Target) -> list[Metric]:
-    """The task's own metrics, and then the user's."""
+    """Make the target's metrics, and then the user's."""
     found = target.metrics()
     names = {name for metric in found for name in _scores(metric, target, SAMPLES)[1]}
     for reference in references:
@@ -146,7 +146,7 @@ def _metric(reference: str, target: Target) -> Metric:
 
 
 def _scores(metric: Metric, target: Target, samples: int) -> tuple[object, dict[str, float]]:
-    """The layout of its tally, and its scores, on made-up predictions that are partly right."""
+    """Give a metric's layout and scores on made-up predictions that are partly right."""
     (alpha, targets), scorer = target.blank(samples), Scorer([metric])
     scorer.add(alpha + np.random.default_rng(0).random(alpha.shape), targets, np.ones(samples, bool))
     return layout_of(scorer.total), metric.value(scorer.total, scorer.total)

@@ -1,4 +1,4 @@
-"""From an experiment's `[train]` and `[calibration]` tables to a way of fitting."""
+"""An experiment's `[train]` and `[calibration]` tables are turned into a way of fitting here."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -125,7 +125,7 @@ def augmentations(experiment: Experiment, target: Target) -> Sequence[str]:
 
 
 def without_usual(experiment: Experiment, target: Target) -> str | None:
-    """Why only a list of kinds can augment this data, if that is so."""
+    """Say why only a list of kinds can augment this data, if that is so."""
     if target.schema.encoded:
         return "a frozen backbone's features are computed once"
     if not target.schema.geometry.usual_augmentations:

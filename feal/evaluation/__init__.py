@@ -1,1 +1,1 @@
-"""Scoring a cycle's model from the sites' sums."""
+"""Evaluation scores a cycle's model from the sites' sums."""

@@ -1,4 +1,4 @@
-"""Where a site's features lie, from a part of its pool. A model abstains on what is far from every site."""
+"""A probe finds the region in which a site's features lie. A model abstains far from every region."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def measure(runner: ModelRunner, network: Network, site: SiteView) -> Arrays:
 
 
 def regions(replies: list[Arrays]) -> list[Region]:
-    """Of the largest sites."""
+    """Give the regions of the largest sites."""
     given = sorted(
         (reply for reply in replies if reply.get("reach", np.zeros(2))[1]), key=lambda r: -r["reach"][1]
     )

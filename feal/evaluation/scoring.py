@@ -1,4 +1,4 @@
-"""Judging a cycle's model: sites tally their test sets, and the server turns the tallies into scores."""
+"""The sites tally their test sets under a cycle's model, and the server turns the tallies into scores."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ SHARED = "shared"
 
 
 class Evaluate(Request):
-    """Tally the test set, without ω and with it. Arrays: the global model."""
+    """The server asks for the test set's tallies, without ω and with it. Arrays: the global model."""
 
     omega: list[float] | None
     novel: list[str]
@@ -41,6 +41,8 @@ class Evaluate(Request):
 
 @dataclass(frozen=True)
 class Evaluation(Statistic[Evaluate]):
+    """This statistic's site half tallies the test set, and its server half computes the scores."""
+
     runner: ModelRunner
     metrics: Sequence[Metric]
     novel: Sequence[str]
@@ -54,7 +56,7 @@ class Evaluation(Statistic[Evaluate]):
     request = Evaluate
 
     def evaluate(self, federation: Federation, weights: Arrays) -> Limits:
-        """Fills in the record's scores and diagnostics."""
+        """Fill in the cycle's scores and diagnostics, and return the delivered model's limits."""
         request = self.request_for(federation.record, weights)
         return self.score(federation, dict.fromkeys(federation.present, request))
 
@@ -69,7 +71,7 @@ class Evaluation(Statistic[Evaluate]):
         )
 
     def score(self, federation: Federation, requests: Mapping[str, Evaluate]) -> Limits:
-        """The same, where each site may be sent a model of its own."""
+        """Do the same, where each site may be sent a different model."""
         record, limits = federation.record, Limits(sets_count_patients=True)
         total: Arrays = {}
         replies: dict[str, Arrays] = {}
@@ -164,7 +166,7 @@ class Evaluation(Statistic[Evaluate]):
         return reply
 
     def _patients(self, patients: Array, leaked: Array) -> Array:
-        """Their number, and the site's part of the room that the pooled prediction sets leave.
+        """Count the patients, and give the site's part of the room that the pooled prediction sets leave.
 
         The `leaked` samples may all be covered only because the model knows their patients, so the room
         grows until the others alone have the coverage.
@@ -184,7 +186,7 @@ class Evaluation(Statistic[Evaluate]):
         return request.regions and not self.runner.target.per_pixel
 
     def _watched(self, request: Evaluate) -> list[str]:
-        """The sets on which the model's uncertainty is tallied."""
+        """Name the sets on which the model's uncertainty is tallied."""
         sets = ["test", "validation", *(f"ood/{name}" for name in request.novel), *[SHARED] * self.personal]
         return [] if self.runner.target.per_pixel else sets
 
@@ -246,7 +248,7 @@ class Evaluation(Statistic[Evaluate]):
 
 
 def _familiar(site: SiteView, request: Evaluate) -> Samples:
-    """What the abstention threshold is read from: if possible, samples that were not trained on."""
+    """Choose the samples that set the abstention threshold: if possible, some that were not trained on."""
     labels = site.labels(request.cycle)
     if len(labels.validation) and not (request.all_labels and len(labels.unasked)):
         return labels.validation.samples
@@ -256,7 +258,7 @@ def _familiar(site: SiteView, request: Evaluate) -> Samples:
 
 
 def _leaked(site: SiteView, cycle: int) -> Array:
-    """For the test and then the audit samples, whether the model may have learnt from their patient."""
+    """Say of each test and then each audit sample whether the model may have learnt from its patient."""
     data, labels = site.data, site.labels(cycle)
     taught = np.append(labels.everything.samples.groups, data.pool.groups[data.shared])
     in_test = np.isin(np.arange(len(data.test)), data.leaked)

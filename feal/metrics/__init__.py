@@ -1,4 +1,4 @@
-"""Metrics as statistics that add up across sites, so that pooled figures need no pooled predictions."""
+"""Metrics are statistics that add up across sites, so pooled scores need no pooled predictions."""
 
 from feal.metrics.metric import CaseMetric, Metric, ScoreKind, Scorer
 

@@ -1,4 +1,4 @@
-"""Accuracy, recall, F1, specificity and calibration error."""
+"""These metrics give accuracy, recall, F1, specificity and calibration error."""
 
 from collections.abc import Sequence
 
@@ -15,13 +15,13 @@ CONFUSION, MOST_CONFUSED = f"{POOLED_ONLY}/confusion", 64
 
 
 def average_recall(hits: Array, samples: Array) -> float:
-    """The mean recall of the classes that are present."""
+    """Give the mean recall of the classes that are present."""
     present = samples > 0
     return float((hits[present] / samples[present]).mean())
 
 
 class Recall(Metric):
-    """`recall` is (hits, samples) × classes."""
+    """This metric gives accuracy, UAR and minority recall. Its tally is (hits, samples) × classes."""
 
     with_interval = "accuracy", "uar"
 
@@ -48,7 +48,7 @@ class Recall(Metric):
 
 
 class ByClass(Metric):
-    """Each class against the rest. `outcomes` is (hits, samples, predictions) × classes."""
+    """This metric scores each class against the rest, from (hits, samples, predictions) × classes."""
 
     def __init__(self, classes: Sequence[str], decide: Decide = likeliest) -> None:
         self._classes, self._decide = classes, decide
@@ -75,7 +75,7 @@ class ByClass(Metric):
 
 
 class CalibrationError(Metric):
-    """`confidence` is (samples, Σ confidence, hits) × bins, which are closed on the right."""
+    """This metric gives ECE, from (samples, Σ confidence, hits) × bins that are closed on the right."""
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         p = dirichlet.mean(outputs)

@@ -1,4 +1,4 @@
-"""95% intervals that count patients, from sums that add up across sites.
+"""The 95% intervals count patients, and come from sums that add up across sites.
 
 A score is a mean of shares: UAR of each class's recall, accuracy and Dice of a single one. A share is the
 patients' summed hits over their summed counts.
@@ -27,13 +27,13 @@ def tally(shares: Array, patients: Array) -> Arrays:
 
 
 def unseen_size(patients: Array) -> float:
-    """How many samples the patient of a random sample has, in the mean."""
+    """Give the mean number of samples that a random sample's patient has."""
     sizes = np.unique(patients, return_counts=True)[1]
     return float(sizes @ sizes / max(sizes.sum(), 1))
 
 
 def of_mean(total: Arrays, used: Array) -> tuple[float, float]:
-    """The interval for the mean of the shares that `used` marks.
+    """Give the interval for the mean of the shares that `used` marks.
 
     The shares' distances to their ends are added as correlated deviations are (Zou and Donner's MOVER).
     """
@@ -53,7 +53,7 @@ def of_mean(total: Arrays, used: Array) -> tuple[float, float]:
 
 
 def _end(sums: Array, unseen: int) -> tuple[Array, Array, Array]:
-    """Each share's end, with its centre and the residual of the patient who is added.
+    """Give each share's end, with its centre and the residual of the patient who is added.
 
     A few patients say little of how much patients differ, so one is added who is all wrong (0) for the lower
     end, or all right (1) for the upper. The end is a quantile of the Beta distribution with the ratio
@@ -71,7 +71,7 @@ def _end(sums: Array, unseen: int) -> tuple[Array, Array, Array]:
 
 
 def _correlation(pairs: Array, centre: Array, residual: Array) -> Array:
-    """Of the shares' errors. The added patient has two shares together as often as the others do."""
+    """Correlate the shares' errors. The added patient has two shares together as often as others do."""
     (hh, hn), (nh, nn) = (np.hsplit(half, 2) for half in np.vsplit(pairs, 2))
     seen = hh - hn * centre - centre[:, None] * nh + np.outer(centre, centre) * nn
     return _normalised(seen + np.outer(residual, residual) * _normalised(nn))

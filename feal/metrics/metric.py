@@ -1,4 +1,4 @@
-"""What a metric is, and the running total of several."""
+"""A `Metric` tallies predictions, and a `Scorer` keeps the running total of several metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -49,29 +49,29 @@ class Metric(ABC):
 
     @abstractmethod
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        """What a batch of α and its targets adds to the totals. No shape depends on the batch's size."""
+        """Give what a batch of α and targets adds to the totals. No shape depends on the batch's size."""
 
     @abstractmethod
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
-        """The scores of one site's `total`, or of the federation's, which is `pooled`."""
+        """Compute the scores of one site's `total`, or of the federation's, which is `pooled`."""
 
     def shares(self, outputs: Array, targets: Array) -> Arrays:
-        """For each score with an interval, samples × (hits, counts) × the shares whose mean it is."""
+        """Give samples × (hits, counts) × shares for each score with an interval, which is their mean."""
         return {}
 
     def averaged(self, name: str, counts: Array) -> Array:
-        """Which shares a score is the mean of, given their summed counts."""
+        """Mark which shares a score is the mean of, given their summed counts."""
         return counts > 0
 
     def intervals(self, pooled: Arrays) -> dict[str, tuple[float, float]]:
-        """At 95%, from a `Scorer`'s total."""
+        """Compute the 95% intervals from a `Scorer`'s total."""
         sums = {name: part(pooled, f"{BY_PATIENT}/{name}") for name in self.with_interval}
         used = {name: self.averaged(name, total["sums"][1]) for name, total in sums.items()}
         return {name: intervals.of_mean(sums[name], used[name]) for name in sums if used[name].any()}
 
 
 class CaseMetric(Metric):
-    """Its `tally` and `shares` take the predicted and true masks of one case: an image or a volume."""
+    """A case metric takes the predicted and true masks of one image or volume at a time."""
 
     def tally_case(self, predicted: Array, truth: Array, spacing: Array) -> Arrays:
         """`spacing` is the millimetres between a whole volume's voxels, or NaN."""
@@ -79,11 +79,11 @@ class CaseMetric(Metric):
 
 
 class SetMetric(Metric):
-    """Its `tally` takes a site's whole test set at once, so it is not for outputs by pixel."""
+    """A set metric takes a site's whole test set at once, so it is not for outputs by pixel."""
 
 
 class Scorer:
-    """Adds up metrics over a test set, whose volumes may span batches."""
+    """A scorer adds up metrics over a test set, whose volumes may span batches."""
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self._total: Arrays = {}
@@ -106,7 +106,7 @@ class Scorer:
         return total
 
     def whole(self) -> tuple[Array, Array] | None:
-        """All α and targets so far, where a metric needs them kept."""
+        """Give all α and targets so far, if a metric needs them kept."""
         if not self._batches:
             return None
         alpha, targets = map(np.concatenate, zip(*self._batches, strict=True))

@@ -1,4 +1,4 @@
-"""Scores of multi-label decisions. α is (samples, 2, labels), and entries that are not known are left out."""
+"""These metrics score multi-label data. α is (samples, 2, labels), and unknown entries are left out."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from feal.schema import IGNORED
 
 
 def confusions(alpha: Array, targets: Array) -> Array:
-    """(true, predicted, labels), with absent before present."""
+    """Count the decisions as (true, predicted, labels), with absent before present."""
     predicted = alpha.argmax(axis=1)
     return np.array(
         [[((targets == y) & (predicted == guess)).sum(axis=0) for guess in (0, 1)] for y in (0, 1)]
@@ -28,7 +28,7 @@ class Decisions(Metric):
         self._labels = labels
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        """(hits, samples) × labels, where the label is present and where it is absent."""
+        """Count (hits, samples) × labels, where the label is present and where it is absent."""
         counts = confusions(outputs, targets)
         hits, samples = counts.diagonal().T, counts.sum(axis=1)
         return {name: np.stack([hits[y], samples[y]]) for y, name in enumerate(("specificity", "recall"))}
@@ -49,7 +49,7 @@ class Decisions(Metric):
         }
 
     def shares(self, outputs: Array, targets: Array) -> Arrays:
-        """UAR's are each label's specificity, and after those each label's recall."""
+        """UAR's shares are each label's specificity, and after those each label's recall."""
         truth, is_right = np.hstack([targets == 0, targets == 1]), outputs.argmax(axis=1) == targets
         by_outcome = np.stack([truth & np.tile(is_right, 2), truth], axis=1)
         return {"accuracy": by_outcome.sum(axis=2, keepdims=True), "uar": by_outcome}
@@ -59,7 +59,7 @@ class Decisions(Metric):
 
 
 class CalibrationOfLabels(CalibrationError):
-    """As if each label of each sample were a sample with two classes."""
+    """This metric gives ECE as if each label of each sample were a sample with two classes."""
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
         known = targets != IGNORED
@@ -67,7 +67,7 @@ class CalibrationOfLabels(CalibrationError):
 
 
 class MeanOverLabels(Metric):
-    """A user's function of one label's 0s and 1s, over the labels that are both present and absent."""
+    """This metric averages a user's function over the labels that are both present and absent."""
 
     def __init__(self, name: str, function: plugins.OfLabels) -> None:
         self._key, self._of_one = f"own/{name}/confusion", plugins.FromConfusion(name, function)

@@ -1,4 +1,4 @@
-"""Out-of-distribution detection from histograms of uncertainty.
+"""Out-of-distribution detection is scored from histograms of uncertainty.
 
 Sites cannot agree on a range beforehand, so each kind of uncertainty has a fixed, order-preserving map onto
 the same fine grid. A bin is under 1% wide, relative to the distance from the uncertainty's bound.
@@ -17,6 +17,8 @@ REACH = 32.0
 
 
 class Scale(NamedTuple):
+    """A scale maps one kind of uncertainty onto the histograms' grid, and back."""
+
     name: str
     to_grid: Callable[[Array], Array]
     from_grid: Callable[[Array], Array]
@@ -27,7 +29,7 @@ class Scale(NamedTuple):
         return np.bincount(np.minimum(position * BINS, BINS - 1).astype(int), minlength=BINS).astype(np.int32)
 
     def quantiles(self, histogram: Array, shares: Array) -> Array:
-        """The upper edge of the bin that holds each quantile."""
+        """Give the upper edge of the bin that holds each quantile."""
         bins = np.searchsorted(histogram.cumsum(), np.maximum(shares * histogram.sum(), 0.5))
         return self.from_grid((bins + 1) / BINS * 2 * REACH - REACH)
 
@@ -45,7 +47,7 @@ def entropy(classes: int) -> Scale:
 
 
 def auroc(familiar: Array, novel: Array) -> tuple[float, float]:
-    """The chance that a novel sample is the more uncertain, and a bound on the error that binning adds.
+    """Give the chance that a novel sample is the more uncertain, and a bound on the error that binning adds.
 
     A pair that shares a bin counts half, so the error is at most half the share of such pairs.
     """

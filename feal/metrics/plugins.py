@@ -1,4 +1,4 @@
-"""Users' own metrics, in the three forms that they take."""
+"""These classes make a metric of each of the three forms that a user's plug-in can take."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,7 +19,7 @@ def _named(name: str, value: Any) -> dict[str, float]:
 
 
 class Tallied(Metric):
-    """An object with `tally(alpha, targets)` and `value(total)`."""
+    """This metric wraps an object with `tally(alpha, targets)` and `value(total)`."""
 
     def __init__(self, name: str, metric: Any) -> None:
         self._name, self._metric = name, metric
@@ -36,7 +36,7 @@ class Tallied(Metric):
 
 
 class FromConfusion(Metric):
-    """The function sees labels rebuilt from the summed confusion matrix, so none has to leave a site."""
+    """This metric gives a function the labels rebuilt from the summed confusion matrix, so none is sent."""
 
     def __init__(self, name: str, function: OfLabels, decide: Decide = likeliest) -> None:
         self._name, self._function, self._decide = name, function, decide
@@ -53,7 +53,7 @@ class FromConfusion(Metric):
 
 
 class MeanOverCases(CaseMetric):
-    """The function sees each case's masks at its site. Cases for which it gives NaN are left out.
+    """This metric gives a function each case's masks at its site, and averages what is not NaN.
 
     Ignored pixels are background in both masks.
     """

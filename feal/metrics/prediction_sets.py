@@ -1,4 +1,4 @@
-"""A site's conformal threshold, from which a class belongs in a prediction set."""
+"""A class belongs in a site's prediction sets from the conformal threshold that is computed here."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from feal.metrics import intervals
 
 
 def threshold(true: Array, patients: Array, coverage: float) -> float | None:
-    """From the probabilities of the true classes, or None where the patients are too few for `coverage`.
+    """Compute it from the true classes' probabilities, unless the patients are too few for `coverage`.
 
     It leaves room for one more patient whose samples are all missed. That must hold both when patients weigh
     the same (Lee, Barber and Willett, 2023) and when samples do. With one sample a patient, both give the

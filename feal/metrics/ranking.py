@@ -1,4 +1,4 @@
-"""How well each class's probability ranks its samples above the others: AUROC and average precision.
+"""AUROC and average precision say how well a class's probability ranks its samples above the others.
 
 A site's own scores are exact. The federation's come from summed histograms. Within a bin, the class's
 members and the others are ranked by their mean positions, since one tie can move a rare class's precision.
@@ -33,7 +33,7 @@ class Ranking(SetMetric):
         return {HISTOGRAMS: histograms, "ranking": sum(exact, np.zeros(3))}
 
     def _ranked(self, p: Array, truth: Array) -> tuple[Array, Array]:
-        """Each class's histograms and exact areas. `truth` holds 1, 0 or `IGNORED`, for samples × classes."""
+        """Give each class's histograms and exact areas. `truth` is samples × classes of 1, 0 or `IGNORED`."""
         classes = p.shape[1]
         bins = min(max(CELLS // classes, FEWEST_BINS), MOST_BINS)
         position = np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5
@@ -56,7 +56,7 @@ class Ranking(SetMetric):
 
 
 class RankingOfLabels(Ranking):
-    """Of multi-label data, where each label's AUROC is a score too."""
+    """This metric ranks multi-label data, where each label's AUROC is a score too."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
@@ -73,13 +73,13 @@ class RankingOfLabels(Ranking):
 
 
 def roc_curve(histograms: Array, rates: Array) -> Array | None:
-    """A class's true-positive rate at these false-positive rates."""
+    """Give a class's true-positive rate at these false-positive rates."""
     false, true = _at_or_above(_ordered(histograms))
     return np.interp(rates, false / false[-1], true / true[-1]) if false[-1] and true[-1] else None
 
 
 def set_threshold(histograms: Array, room: float, coverage: float) -> float | None:
-    """The probability from which a class belongs in a prediction set for the sites' mix, after Lu et al.
+    """Give the probability from which a class is in a prediction set for the sites' mix (Lu et al.).
 
     Of N true classes' probabilities it is the ⌈(N + `room`)·coverage⌉-th largest, rounded down to a bin, or
     None where there are not so many. `room` is for the samples of one more patient at each site.
@@ -93,7 +93,7 @@ def set_threshold(histograms: Array, room: float, coverage: float) -> float | No
 
 
 def _ordered(histograms: Array) -> Array:
-    """Counts, with each bin cut into a lower and an upper level. Equal means stay tied.
+    """Cut each bin's counts into a lower and an upper level. Equal means stay tied.
 
     Where a level holds the class's members alone, each gets a level, as unequal probabilities would.
     """
@@ -113,13 +113,13 @@ def _counts(p: Array, is_member: Array) -> Array:
 
 
 def _at_or_above(counts: Array) -> Array:
-    """For each threshold that a sample reaches, from high to low, after one that none does."""
+    """Count the samples at or above each threshold, from one that none reaches down to the lowest."""
     falling = counts[:, np.flatnonzero(counts[0] | counts[1])[::-1]]
     return np.concatenate([np.zeros((2, 1)), falling.cumsum(axis=1)], axis=1)
 
 
 def _areas(counts: Array) -> Array:
-    """AUROC, average precision and 1; or zeros for a class that is absent, or alone."""
+    """Give AUROC, average precision and 1; or zeros for a class that is absent, or the only one."""
     false, true = _at_or_above(counts)
     if not (false[-1] and true[-1]):
         return np.zeros(3)

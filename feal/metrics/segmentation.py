@@ -1,4 +1,4 @@
-"""Dice and the 95% Hausdorff distance, of an image or of a whole volume."""
+"""These metrics give Dice and the 95% Hausdorff distance of an image or a whole volume."""
 
 from typing import ClassVar
 
@@ -10,20 +10,20 @@ from feal.schema import IGNORED
 
 
 def overlaps(predicted: Array, truth: Array, classes: int) -> Array:
-    """(common, predicted, true) × classes, in pixels."""
+    """Count pixels as (common, predicted, true) × classes."""
     known = truth != IGNORED
     parts = (truth[predicted == truth], predicted[known], truth[known])
     return np.stack([np.bincount(part, minlength=classes) for part in parts])
 
 
 def dice(overlap: Array) -> Array:
-    """Per class, from (..., 3, classes). A class that is in neither mask scores 1."""
+    """Compute each class's Dice from (..., 3, classes). A class that is in neither mask scores 1."""
     common, size = overlap[..., 0, :], overlap[..., 1, :] + overlap[..., 2, :]
     return np.where(size > 0, 2 * common / np.maximum(size, 1), 1.0)
 
 
 def hd95(predicted: Array, truth: Array, spacing: Array | float = 1.0) -> float:
-    """The larger of the two directed 95th percentiles between outlines, in pixels of this `spacing`.
+    """Give the larger directed 95th percentile between two outlines, in pixels of this `spacing`.
 
     It is 0 when both masks are empty, and the image's diagonal when just one is.
     """
@@ -39,7 +39,7 @@ def hd95(predicted: Array, truth: Array, spacing: Array | float = 1.0) -> float:
 
 
 class _OfForeground(CaseMetric):
-    """A mean over cases for each class but the background. Its tally ends in the number of cases."""
+    """Such a metric is a mean over cases for each foreground class. Its tally ends in their number."""
 
     name: ClassVar[str]
 
@@ -57,6 +57,8 @@ class _OfForeground(CaseMetric):
 
 
 class Dice(_OfForeground):
+    """Dice is twice the common area of two masks over the sum of their areas."""
+
     name = "dice"
     with_interval = ("dice",)
 
@@ -71,6 +73,8 @@ class Dice(_OfForeground):
 
 
 class Hausdorff(_OfForeground):
+    """This metric gives HD95 in pixels."""
+
     name = "hd95"
 
     def tally(self, outputs: Array, targets: Array, spacing: Array | float = 1.0) -> Arrays:
@@ -80,7 +84,7 @@ class Hausdorff(_OfForeground):
 
 
 class HausdorffInMillimetres(Hausdorff):
-    """Over the volumes whose files give their spacing."""
+    """This metric gives HD95 over the volumes whose files say their spacing."""
 
     name = "hd95mm"
 

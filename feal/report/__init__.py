@@ -1,4 +1,4 @@
-"""A run's or a benchmark's results, as a page and as a closing table."""
+"""The report shows a run's or a benchmark's results, as a page and as text for a terminal."""
 
 import textwrap
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One table over all the data sets of a benchmark, or over all the sites that it held out in turn."""
+"""These tables span all the data sets of a benchmark, or all the sites that it held out in turn."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ def unseen(run: Run) -> float | None:
 
 @dataclass(frozen=True)
 class _Sweep:
-    """Settings that differ in one key, by its value."""
+    """A sweep holds the settings that differ in one key, by its value."""
 
     groups: Mapping[str, Comparison]
     measure: Measure
@@ -36,7 +36,7 @@ class _Sweep:
         return [group.estimate(name, self.measure) for group in self.groups.values()]
 
     def mean(self, name: str) -> Estimate | None:
-        """Over the settings within each seed that has them all, and then over those seeds."""
+        """Average over the settings within each seed that has them all, and then over those seeds."""
         values = [group.values(name, self.measure) for group in self.groups.values()]
         seeds = sorted(set(values[0]).intersection(*values))
         return (
@@ -46,7 +46,7 @@ class _Sweep:
         )
 
     def ranks(self) -> dict[str, float]:
-        """Of those that have a score in every setting. Ties share their ranks."""
+        """Give the mean rank of each strategy that has a score in every setting. Ties share their ranks."""
         from scipy.stats import rankdata
 
         means = {

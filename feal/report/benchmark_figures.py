@@ -1,4 +1,4 @@
-"""The figures that compare strategies."""
+"""These figures compare a benchmark's strategies."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ LABELS = "Labels, all sites"
 
 @dataclass(frozen=True)
 class Figures:
+    """This draws the figures of one comparison, in which each strategy keeps its look."""
+
     group: Comparison
     looks: Mapping[str, Look]
 

@@ -1,4 +1,4 @@
-"""The page of a benchmark."""
+"""A benchmark's page has a chapter for each setting, and a closer look at one trial."""
 
 from collections import Counter
 from collections.abc import Mapping

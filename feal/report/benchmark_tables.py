@@ -1,4 +1,4 @@
-"""The tables that follow a benchmark's leading one."""
+"""These tables follow a benchmark's leading one."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,7 +88,7 @@ def classes(group: Comparison) -> Iterator[Table]:
 
 
 def best(rows: Sequence[Sequence[Value]], directions: Mapping[int, int]) -> set[tuple[int, int]]:
-    """In each of these columns, the places of the best mean and of any that is printed the same."""
+    """Find the best mean in each of these columns, and any that is printed the same."""
     found = set()
     for c, direction in directions.items():
         means = {

@@ -1,4 +1,4 @@
-"""The look that all figures share. Lengths are in points.
+"""All figures share the look that is set here. Lengths are in points.
 
 Every figure is one narrow panel, so that two fit side by side on a desk and one stays legible on a phone.
 Margins are worked out from the text's length, since matplotlib's layout engines draw everything twice.
@@ -50,6 +50,8 @@ _STYLE = {
 
 
 class Look(NamedTuple):
+    """A look is the colour, marker and dashes of one line."""
+
     color: str
     marker: str = "o"
     linestyle: str = "-"
@@ -85,7 +87,7 @@ def panel(x: str = "", y: str = "") -> Axes:
 
 
 def name_rows(axes: Axes, names: Sequence[str], most: int = 30) -> float:
-    """Name the rows from the top, or every so many of them. Returns the margin that the names need."""
+    """Name the rows from the top, or every so many of them, and return the margin that the names need."""
     places = range(0, len(names), math.ceil(len(names) / most))
     shown = [words.short(names[place], 28) for place in places]
     axes.set_yticks(places, shown, color=INK)

@@ -1,4 +1,4 @@
-"""The kinds of chart that several sections use. Each returns SVG."""
+"""Several topics use these kinds of chart. Each returns SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,8 @@ MOST_WRITTEN = 200
 
 
 class Trace(NamedTuple):
+    """A trace is one line of a chart, with its band."""
+
     name: str
     """Empty for a line that the legend leaves out."""
     look: Look
@@ -64,7 +66,7 @@ def lines(
 
 
 def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bool) -> bytes:
-    """A point and its interval for each name. The point is filled where the row's flag is set."""
+    """Draw a point and its interval for each name. The point is filled where the row's flag is set."""
     axes = canvas.panel(x)
     axes.grid(axis="x")
     if zero:
@@ -79,7 +81,7 @@ def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bo
 
 
 def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str, y: str) -> bytes:
-    """A row for each name, with one share, from 0 to 1, of each series."""
+    """Draw a row for each name, with one share, from 0 to 1, of each series."""
     axes = canvas.panel(x, y)
     axes.grid()
     for _, look, values in series:
@@ -93,7 +95,7 @@ def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str
 def shades(
     values: Array, rows: Sequence[str], columns: Sequence[str], x: str, y: str, style: str, floor: float = 0
 ) -> bytes:
-    """A grid, darker where larger. A name in `columns` may stand for a block of several."""
+    """Draw a grid that is darker where larger. A name in `columns` may stand for a block of several."""
     axes = canvas.panel(x, y)
     block, top = values.shape[1] // len(columns), max(float(values.max()), floor + 1e-9)
     # The square root keeps a rare class visible beside a common one.

@@ -1,4 +1,4 @@
-"""The tables that lead a report, and the text that ends a command."""
+"""These tables lead a report's page, and close a command's output."""
 
 from feal.report import words
 from feal.report.comparison import Comparison, area
@@ -12,7 +12,7 @@ OUTCOMES = ("cannot tell", "better", "worse")
 
 
 def metric_names(run: Run) -> list[str]:
-    """The headline first, and without the scores of single classes where they have a table of their own."""
+    """List the headline first, and leave out the scores of single classes that have a separate table."""
     classes = run.record.agreed.classes
     apart = {f"{kind}_{name}" for kind in run.target.class_scores for name in classes}
     inline = len(classes) in run.target.inline
@@ -63,7 +63,7 @@ def difference_cells(difference: Difference | None) -> list[Value]:
 
 
 def strategies_table(group: Comparison, brief: bool = False) -> Table:
-    """The `brief` one is for a terminal."""
+    """The `brief` table is for a terminal."""
     metric, gains, control = group.metric.title, group.gains(), group.control
     columns = [name_column(group), Heading("Seeds", WHOLE), Heading(f"Final {metric}"), Heading("Area")]
     reading = "Means over seeds, ± their 95% intervals. Area is the mean height of the learning curve."

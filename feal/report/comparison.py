@@ -1,4 +1,4 @@
-"""Strategies or methods compared, seed by seed, within one setting of a benchmark."""
+"""Strategies or methods are compared seed by seed, within one setting of a benchmark."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ def area(run: Run) -> float | None:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A comparison holds the finished trials of one setting, and tests them against each other."""
+
     varied: Mapping[str, str]
     runs: Mapping[str, Mapping[int, Run]]
     """By strategy, the ceiling included, and by seed."""
@@ -71,7 +73,7 @@ class Comparison:
 
     @cached_property
     def finals(self) -> dict[str, Estimate]:
-        """Of the strategies that have scores, the best first. The ceiling is no strategy."""
+        """The final scores of the strategies, the best first. The ceiling is no strategy."""
         found = {name: e for name in self.runs if name != CEILING and (e := self.estimate(name))}
         return dict(sorted(found.items(), key=lambda item: -self.metric.direction * item[1].mean))
 
@@ -85,14 +87,14 @@ class Comparison:
         return [*self.finals, *(name for name in self.runs if name not in self.finals)]
 
     def gains(self, measure: Measure = final) -> dict[str, Difference]:
-        """Over the control. The rivals are one family of tests."""
+        """Test each rival against the control, as one family of tests."""
         reference = self.values(self.control, measure)
         pairs = {name: (self.values(name, measure), reference) for name in self.rivals}
         return statistics.family(pairs, self.metric.direction)
 
     @cached_property
     def pairs(self) -> dict[tuple[str, str], Difference]:
-        """Both ways round. The pairs without the control are a second family, so no tables can disagree."""
+        """Each pair's difference, both ways round. Those without the control are a second family of tests."""
         values = {name: self.values(name) for name in self.rivals}
         among = {(a, b): (values[a], values[b]) for a, b in combinations(values, 2)}
         pairs = statistics.family(among, self.metric.direction)
@@ -100,7 +102,7 @@ class Comparison:
         return pairs | {(b, a): -difference for (a, b), difference in pairs.items()}
 
     def labels_to_reach(self, strategy: str) -> float | None:
-        """For its mean curve to reach the control's mean final score, over the seeds that both finished."""
+        """Find where its mean curve reaches the control's final mean, over the seeds that both finished."""
         reference = self.values(self.control)
         if not (seeds := sorted(reference.keys() & self.values(strategy).keys())):
             return None
@@ -136,7 +138,7 @@ def comparisons(benchmark: Benchmark) -> list[Comparison]:
 
 
 def along(groups: list[Comparison], key: str) -> dict[str, dict[str, Comparison]]:
-    """Where `key` has several values: by the rest of the setting, and by its value."""
+    """Group the comparisons in which `key` has several values, by the rest of the setting and by value."""
     found: dict[str, dict[str, Comparison]] = {}
     for group in (group for group in groups if key in group.varied):
         rest = setting({k: value for k, value in group.varied.items() if k != key})
@@ -145,12 +147,12 @@ def along(groups: list[Comparison], key: str) -> dict[str, dict[str, Comparison]
 
 
 def first_like(group: Comparison, groups: list[Comparison]) -> Comparison:
-    """The first setting on the same data with the same site held out. Any other has other test sets."""
+    """Find the first setting with the same data and held-out site. Any other has other test sets."""
     return next(g for g in groups if all(g.varied.get(k) == group.varied.get(k) for k in (DATA, HOLD_OUT)))
 
 
 def effects(groups: list[Comparison]) -> dict[tuple[str, str], Difference]:
-    """By (setting, strategy): the final score less that strategy's in the first like setting. One family."""
+    """Test each strategy in each setting against itself in the first like setting, as one family."""
     pairs = {
         (group.setting, name): (group.values(name), first.values(name))
         for group in groups

@@ -1,4 +1,4 @@
-"""How far a model's confidence and uncertainty can be trusted."""
+"""These topics show a model's mistakes, and how far its confidence and uncertainty can be trusted."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ CLIPPED = 2
 
 
 def variants(run: Run) -> list[tuple[str, Look, Diagnostics]]:
-    """The last cycle's diagnostics, with the headline's last."""
+    """Give the last cycle's diagnostics, with the headline's last."""
     return [
         ("with ω" if d.calibrated else "without ω", variant_look(run, d.calibrated), d)
         for d in sorted(run.cycles[-1].diagnostics, key=lambda d: d.calibrated)
@@ -31,14 +31,14 @@ def variant_look(run: Run, calibrated: bool) -> Look:
 
 
 def reliability(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
-    """Mean confidence, accuracy and samples, in those of ECE's bins that hold any."""
+    """Give mean confidence, accuracy and samples, in those of ECE's bins that hold any."""
     samples, confidence, hits = np.reshape(diagnostics.confidence, (3, ECE_BINS, -1)).sum(axis=2)
     used = samples > 0
     return confidence[used] / samples[used], hits[used] / samples[used], samples[used]
 
 
 def above_thresholds(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
-    """Thresholds, and the accuracy and the share of the predictions that are more confident than each."""
+    """Give thresholds, and the accuracy and share of the predictions that are more confident than each."""
     samples, _, hits = np.cumsum(np.array(diagnostics.confidence)[:, ::-1], axis=1)[:, ::-1]
     used = samples > 0
     return np.flatnonzero(used) / len(samples), hits[used] / samples[used], samples[used] / samples[0]

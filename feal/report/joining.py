@@ -1,4 +1,4 @@
-"""Was joining worth it? Each site's score and labels in the federation, against its own alone."""
+"""This table compares each site's score and labels in the federation with those of training by itself."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MEAN = "the mean of the sites"
 
 @dataclass(frozen=True)
 class Joining:
-    """Trials whose experiments differ in `train.sharing` alone."""
+    """This holds the trials whose experiments differ only in `train.sharing`."""
 
     name: str
     runs: Mapping[str, BySeed]
@@ -55,7 +55,7 @@ class Joining:
         return statistics.family(pairs, self._example.metric.direction)
 
     def labels(self, site: str) -> tuple[float, float | None]:
-        """What the site spent alone, and how many of its own labels give it that score in the federation."""
+        """Give the labels that a site spent by itself, and those that match its score when federated."""
         seeds = sorted(self._finals("federated", site).keys() & self._finals("local", site).keys())
         local, joined = (self._mean_curve(sharing, site, seeds) for sharing in ("local", "federated"))
         direction = self._example.metric.direction

@@ -1,4 +1,4 @@
-"""The parts of a page, and the files that they become."""
+"""A page has chapters, topics and blocks. It becomes `report.html`, `figures/` and `tables/`."""
 
 import base64
 import re
@@ -24,6 +24,8 @@ KEPT = (
 
 @dataclass(frozen=True)
 class Figure:
+    """A figure is an SVG picture with a caption that says how to read it."""
+
     kind: ClassVar[str] = "figure"
 
     name: str
@@ -34,6 +36,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Gallery:
+    """A gallery shows small pictures of samples."""
+
     kind: ClassVar[str] = "gallery"
 
     title: str
@@ -44,6 +48,8 @@ class Gallery:
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic is a section of the page, with a heading that folds it."""
+
     title: str
     blocks: Sequence[Figure | Table | Gallery]
     lead: str = ""
@@ -55,6 +61,8 @@ class Topic:
 
 @dataclass(frozen=True)
 class Chapter:
+    """A chapter groups topics, as for one setting of a benchmark."""
+
     sections: Sequence[Topic]
     title: str = ""
     verdict: Sequence[str] = ()
@@ -62,6 +70,8 @@ class Chapter:
 
 @dataclass(frozen=True)
 class Page:
+    """A page holds all that a report says."""
+
     title: str
     facts: Sequence[str]
     verdict: Sequence[str]
@@ -74,7 +84,7 @@ class Page:
         return replace(self, chapters=kept)
 
     def exports(self) -> Iterator[tuple[str, Figure | Table]]:
-        """Each with its path in the folder, less the suffix."""
+        """Give each figure and table with its path in the folder, less the suffix."""
         for section in (section for chapter in self.chapters for section in chapter.sections):
             for block in section.blocks:
                 if not isinstance(block, Gallery):
@@ -114,14 +124,14 @@ def save(page: Page, out: Path) -> Path:
 
 
 def written_files(out: Path) -> list[Path]:
-    """The files of the report in `out` that are as feal wrote them."""
+    """List the files of the report in `out` that are as feal wrote them."""
     output = _output(out)
     found = ResultsFolder(out).holding(Holds.REPORT)
     return [file for file in found if output.may_replace(file) and file.stat().st_size]
 
 
 def omits_samples(out: Path) -> bool:
-    """Whether the report in `out` has none of the sections that show samples."""
+    """Say whether the report in `out` has none of the sections that show samples."""
     return not _SAMPLES.search(_html(out))
 
 

@@ -1,4 +1,4 @@
-"""What a run's or a benchmark's folder holds, arranged for reading."""
+"""A run's or a benchmark's folder is read here, and arranged for the report."""
 
 import math
 import re
@@ -29,12 +29,16 @@ MOST_CAVEATS = 3
 
 
 class Curve(NamedTuple):
+    """A curve holds the labels spent and the score reached in each cycle."""
+
     labels: Array
     scores: Array
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run holds the stored record and the finished cycles of one run's folder."""
+
     folder: RunFolder
     record: RunRecord
     cycles: list[CycleRecord]
@@ -82,7 +86,7 @@ class Run:
         return found
 
     def scores(self, site: str = POOLED, cycle: int | None = None, plain: bool = False) -> dict[str, float]:
-        """Every metric, of the last cycle unless one is given, and calibrated if possible unless `plain`."""
+        """Give the last cycle's scores, or those of `cycle`, calibrated if possible, unless `plain`."""
         return self._scores.get((cycle or len(self.cycles), site, self.calibrated and not plain), {})
 
     @property
@@ -94,7 +98,7 @@ class Run:
         return next(filter(self.record.experiment.data.holds_out, self.record.sites), None)
 
     def tested(self, site: str) -> int:
-        """The size of its test set in the last cycle, with its audit."""
+        """Count a site's test and audit samples in the last cycle."""
         held = self.cycles[-1].holdings.get(site)
         return self.record.sites[site].test + (held.audit if held else 0)
 
@@ -117,7 +121,7 @@ class Run:
         return [*self.record.caveats, *[left_out] * bool(self.disputed)]
 
     def intervals(self, cycle: int | None = None) -> dict[str, tuple[float, float]]:
-        """By metric. Those that counted samples are withheld once patients are known to repeat."""
+        """Give each metric's interval. Those that counted samples are withheld once patients repeat."""
         record = self.cycles[(cycle or len(self.cycles)) - 1]
         return {} if record.patients is None and self._patients_repeat else record.intervals
 
@@ -134,7 +138,7 @@ class Run:
         return patients < self.pooled_tested
 
     def site_finals(self) -> dict[str, float]:
-        """Of the sites that were tested in the last cycle, without one that is held out."""
+        """Give the last cycle's headline at each site that was tested, and is not held out."""
         sites = [site for site in self.record.sites if site != self.held_out]
         return {
             site: scores[self.headline] for site in sites if self.headline in (scores := self.scores(site))
@@ -150,13 +154,13 @@ class Run:
         return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
 
     def score_with(self, labels: float) -> float | None:
-        """On the straight lines between the cycles, and None beyond them."""
+        """Read the score off the straight lines between the cycles. Beyond them there is none."""
         spent, scores = self.curve()
         within = len(spent) and spent[0] <= labels <= spent[-1]
         return float(np.interp(labels, spent, scores)) if within else None
 
     def acquired(self) -> Array:
-        """Sites × cycles × classes: the labels, or in segmentation the pixels, that each cycle added."""
+        """Count the labels, or the masks' pixels, that each cycle added, as sites × cycles × classes."""
         sites = list(self.record.sites)
         held = np.zeros((len(sites), len(self.cycles) + 1, len(self.record.agreed.classes)), dtype=np.int64)
         for c, cycle in enumerate(self.cycles, 1):
@@ -168,7 +172,7 @@ class Run:
         return np.diff(held, axis=1)
 
     def cost(self, field: str, counts: Callable[[str], bool] = lambda phase: True) -> float:
-        """Over all cycles, of the phases that count."""
+        """Add up one cost over all cycles, and the phases that count."""
         costs = (cost for cycle in self.cycles for phase, cost in cycle.costs.items() if counts(phase))
         return float(sum(getattr(cost, field) for cost in costs))
 
@@ -181,7 +185,7 @@ def caveats_of(runs: Iterable[Run]) -> list[str]:
 
 
 def dealt_anew(runs: Collection[Run]) -> bool:
-    """Whether each seed dealt the samples to sites anew, so that a site's name means nothing across seeds."""
+    """Say whether each seed dealt the sites anew, so that a site's name means nothing across seeds."""
     by_seed = list({run.record.experiment.seed: run for run in runs}.values())
     if len(by_seed) < 2:
         return False
@@ -197,7 +201,7 @@ def dealt_anew(runs: Collection[Run]) -> bool:
 
 
 def stacked(curves: Sequence[Curve]) -> Curve:
-    """Curves × cycles. One that ended early stays at its last point."""
+    """Stack curves as curves × cycles. One that ended early stays at its last point."""
     length = max(len(curve.labels) for curve in curves)
     padded = [np.pad(np.array(c), ((0, 0), (0, length - len(c.labels))), mode="edge") for c in curves]
     return Curve(*np.stack(padded, axis=1))
@@ -205,6 +209,8 @@ def stacked(curves: Sequence[Curve]) -> Curve:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A benchmark holds the finished trials of a folder, and says which have failed or are pending."""
+
     path: Path
     record: BenchmarkRecord
     finished: dict[str, dict[str, dict[int, Run]]]
@@ -259,7 +265,7 @@ def require_control(name: str, names: Sequence[str]) -> None:
 
 
 def setting(varied: Mapping[str, str]) -> str:
-    """The values that `--vary` gave a trial; empty without it."""
+    """Word the values that `--vary` gave a trial, if any."""
     return ", ".join(f"{key} = {value}" for key, value in sorted(varied.items()))
 
 

@@ -1,4 +1,4 @@
-"""The page of one run."""
+"""A run's page shows its learning, classes, mistakes, uncertainty, last query, cost and settings."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ def page(run: Run) -> Page:
 
 
 def qualified(section: Topic, caveats: Sequence[str]) -> Topic:
-    """A section of scores, with the caveats beside each of its tables and figures."""
+    """Put the caveats beside each table and figure of a topic that shows scores."""
     blocks = [
         replace(block, caveats=[*caveats, *block.caveats])
         if isinstance(block, Table)
@@ -68,7 +68,7 @@ def absences(run: Run) -> list[str]:
 
 
 def details(run: Run) -> list[Topic]:
-    """The sections that a benchmark also shows, for one of its trials."""
+    """Make the topics that a benchmark also shows, for one of its trials."""
     pictures = [samples.outlines(run)] if run.target.per_pixel else []
     scored = _classes(run), diagnostics.mistakes(run), diagnostics.confidence(run)
     return [*pictures, *(qualified(section, run.caveats) for section in scored), samples.last_query(run)]

@@ -1,4 +1,4 @@
-"""What the model made of single samples. This needs the files in a site's own folder."""
+"""These topics show what the model made of single samples, and need the files in the sites' folders."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -30,12 +30,14 @@ OUTLINES = {"truth": ("true", Look("#56b4e9", "")), "predicted": ("predicted", L
 
 
 class View(NamedTuple):
+    """A view is what one site kept about some of its samples for the report."""
+
     arrays: Arrays
     ids: list[str]
 
 
 def read(run: Run, file_of: Callable[[SiteFolder], Path], most: int) -> tuple[dict[str, View], str]:
-    """The first sites' views of one kind, and a sentence on those that are left out."""
+    """Read the first sites' views of one kind, and a sentence on those that are left out."""
     views, damaged = {}, []
     files = {site: file_of(SiteFolder(run.folder.site(site))) for site in run.record.sites}
     for site, file in [(site, file) for site, file in files.items() if file.is_file()][:most]:
@@ -112,7 +114,7 @@ def _plane(aleatoric: Array, epistemic: Array, chosen: Array) -> Figure:
 
 
 def relative_density(alpha: Array, shares: Array) -> Array:
-    """Of Dir(α) at points (..., classes) inside the simplex, over its largest value among them."""
+    """Give Dir(α)'s density at points (..., classes) inside the simplex, over its largest among them."""
     log = np.log(shares) @ (alpha - 1)
     return np.asarray(np.exp(log - log.max()))
 

@@ -1,4 +1,4 @@
-"""Intervals and paired tests over seeds, and summaries of a learning curve."""
+"""These functions give intervals and paired tests over seeds, and summarise a learning curve."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ BySeed = Mapping[int, float]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, and half the width of its 95% t interval. Values that do not vary give no interval."""
+    """An estimate is a mean and half the width of its 95% t interval. Equal values give no interval."""
 
     mean: float
     margin: float | None
@@ -40,7 +40,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference:
-    """One score less another, over the seeds that both have. One seed gives no `p`."""
+    """A difference is one score less another, over the seeds that both have. One seed gives no `p`."""
 
     estimate: Estimate
     seeds: int
@@ -61,7 +61,7 @@ class Difference:
 
     @property
     def seeds_needed(self) -> float | None:
-        """To show a difference of this size and spread, where these seeds cannot. Infinite past `MOST_SEEDS`.
+        """The seeds that would show such a difference, where these cannot. Infinite past `MOST_SEEDS`.
 
         The level is that of the strictest of Holm's steps.
         """
@@ -82,7 +82,7 @@ class Difference:
 
 
 def power(effect: float, seeds: Array, level: float) -> Array:
-    """The chance that a two-sided paired t-test finds a mean of `effect` deviations, on its right side."""
+    """Give the chance that a two-sided paired t-test finds a mean of `effect` deviations, on its side."""
     return np.asarray(1 - nctdtr(seeds - 1, effect * np.sqrt(seeds), stdtrit(seeds - 1, 1 - level / 2)))
 
 
@@ -108,7 +108,7 @@ def _p(gaps: Array) -> float | None:
 
 
 def holm(p: Sequence[float]) -> Array:
-    """Adjusted p-values, in the order given.
+    """Adjust p-values by Holm's method, and return them in the order given.
 
     SciPy has no Holm. statsmodels' runs the garbage collector in each call, which takes seconds over a page
     once torch is loaded.
@@ -119,7 +119,7 @@ def holm(p: Sequence[float]) -> Array:
 
 
 def family(pairs: Mapping[Key, tuple[BySeed, BySeed]], direction: int = 1) -> dict[Key, Difference]:
-    """The difference of each pair that shares a seed, with Holm's correction over those that have a test."""
+    """Test each pair that shares a seed, with Holm's correction over those that have a test."""
     found = {key: difference for key, pair in pairs.items() if (difference := paired(*pair, direction))}
     raw = {key: difference.p for key, difference in found.items() if difference.p is not None}
     adjusted = zip(raw, holm(list(raw.values())), strict=True)
@@ -127,13 +127,13 @@ def family(pairs: Mapping[Key, tuple[BySeed, BySeed]], direction: int = 1) -> di
 
 
 def area(labels: Array, scores: Array) -> float:
-    """Under the curve, divided by its width, which keeps the score's scale. With no width, the last score."""
+    """Give the area under a curve over its width, or with no width its last score."""
     width = labels[-1] - labels[0]
     return float(np.diff(labels) @ (scores[1:] + scores[:-1]) / 2 / width if width else scores[-1])
 
 
 def labels_to_reach(labels: Array, scores: Array, target: float, direction: int = 1) -> float | None:
-    """Where straight lines between the cycles first reach `target`."""
+    """Find where straight lines between the cycles first reach `target`."""
     scores, target = direction * scores, direction * target
     reached = np.flatnonzero(scores >= target - ROUNDING)
     if not len(reached):

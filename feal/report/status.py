@@ -1,4 +1,4 @@
-"""Where a study stands: who is waited for, the score, and the learning curve."""
+"""A study's status says who is waited for, what the score is, and how it has grown."""
 
 from pathlib import Path
 
@@ -20,12 +20,16 @@ MOST_ROWS = 12
 
 
 class SiteStatus(BaseModel):
+    """A site's status counts the samples that wait for its annotators."""
+
     unanswered: int
     to_review: int = 0
     agreement: Agreement = Agreement()
 
 
 class PooledScore(BaseModel):
+    """A pooled score is one metric's value on all test sets, with its interval."""
+
     metric: str
     value: float
     low: float | None
@@ -41,7 +45,7 @@ class PooledScore(BaseModel):
 
 
 class Point(BaseModel):
-    """One cycle on the learning curve."""
+    """A point is one cycle on the learning curve."""
 
     cycle: int
     labels: int
@@ -49,7 +53,7 @@ class Point(BaseModel):
 
 
 class Status(BaseModel):
-    """`feal status --json`. A real centre's folder knows of its own queue alone."""
+    """This is what `feal status --json` prints. A real centre's folder knows only of its queue."""
 
     sites: dict[str, SiteStatus]
     cycles_done: int | None = None
@@ -101,7 +105,7 @@ class Status(BaseModel):
         return f"{samples} of {words.count(self.patients or 0, 'patient')}" if repeat else samples
 
     def chart(self) -> dict[str, object] | None:
-        """The learning curve for the labelling page, of the first score that has an interval."""
+        """Give the labelling page the learning curve of the first score that has an interval."""
         if len(self.curve) < 2:
             return None
         last = self.curve[-1].scores
@@ -150,7 +154,7 @@ def of_run(run: Run) -> Status:
 
 
 def _scores(run: Run, cycle: CycleRecord) -> list[PooledScore]:
-    """The headline first, and then the others that have an interval."""
+    """List the headline first, and then the others that have an interval."""
     values, intervals, found = run.scores(cycle=cycle.cycle), run.intervals(cycle.cycle), []
     for name in filter(values.__contains__, dict.fromkeys([run.target.headline, *cycle.intervals])):
         low, high = intervals.get(name, (None, None))

@@ -1,4 +1,4 @@
-"""One table, as cells for the page, as plain text, as CSV and as LaTeX."""
+"""A table can be written as cells for the page, as plain text, as CSV and as LaTeX."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -23,6 +23,8 @@ _LATEX = str.maketrans(
 
 
 class Heading(NamedTuple):
+    """A heading gives a column's title, and the format of its numbers."""
+
     title: str
     style: str = ".3f"
 
@@ -39,6 +41,8 @@ class Heading(NamedTuple):
 
 
 class ShownCell(NamedTuple):
+    """A shown cell is a value as the page prints, sorts and colours it."""
+
     text: str
     key: float | None
     numeric: bool
@@ -48,6 +52,8 @@ class ShownCell(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """A table holds unrounded values under headings, with a caption that says how to read it."""
+
     kind: ClassVar[str] = "table"
 
     name: str
@@ -95,7 +101,7 @@ class Table:
         return "\n\n".join("\n".join(map(str.rstrip, block)) for block in blocks)
 
     def latex(self) -> str:
-        """A `tabular` for the booktabs package."""
+        """Write a `tabular` for the booktabs package."""
         cells = [[cell.translate(_LATEX) for cell in line] for line in self._shown()]
         for r, c in self.bold:
             cells[r + 1][c] = rf"\textbf{{{cells[r + 1][c]}}}"
@@ -109,7 +115,7 @@ class Table:
         return "\n".join([*lines, r"\bottomrule", *notes, r"\end{tabular}", ""])
 
     def csv(self) -> tuple[list[str], list[list[object]]]:
-        """The header and the unrounded rows. An estimate takes three columns."""
+        """Give the header and the unrounded rows. An estimate takes three columns."""
         rows = [*self.rows, *self.totals]
         header: list[str] = []
         lines: list[list[object]] = [[] for _ in rows]

@@ -1,4 +1,4 @@
-"""What the results allow one to say, in sentences. A verdict's first is its headline."""
+"""A verdict says in sentences what the results allow one to conclude. Its first is its headline."""
 
 from feal.report import status, words
 from feal.report.comparison import Comparison, effects, first_like
@@ -84,7 +84,7 @@ def _findings(group: Comparison) -> list[str]:
 
 
 def _tested(group: Comparison, first: str, others: list[str], sign: int) -> list[str]:
-    """Those that `first` beats (1), loses to (-1), or was tested against with no outcome (0)."""
+    """Name those that `first` beats (1), loses to (-1), or was tested against with no outcome (0)."""
     pairs = {other: group.pairs.get((first, other)) for other in others}
     return [other for other, d in pairs.items() if d and d.p is not None and d.sign == sign]
 
@@ -135,7 +135,7 @@ def _against_rivals(group: Comparison) -> list[str]:
 
 
 def _more_seeds(group: Comparison) -> list[str]:
-    """For the leading rival against the control, or else for the two leaders."""
+    """Say how many seeds would tell the leading rival from the control, or else the two leaders apart."""
     first, second = (group.rivals[0], group.control) if group.control in group.finals else group.rivals[:2]
     if not (difference := group.pairs.get((first, second))) or (needed := difference.seeds_needed) is None:
         return []
@@ -146,7 +146,7 @@ def _more_seeds(group: Comparison) -> list[str]:
 
 
 def of_settings(groups: list[Comparison]) -> list[str]:
-    """What `--vary` changed, for each strategy."""
+    """Say what `--vary` changed, for each strategy."""
     said, found = [], effects(groups)
     firsts = {group.setting: first_like(group, groups).setting for group in groups}
     for first in dict.fromkeys(firsts[other] for other, _ in found):
@@ -160,7 +160,7 @@ def of_settings(groups: list[Comparison]) -> list[str]:
 
 
 def mixture(benchmark: Benchmark) -> list[str]:
-    """A warning where the cycles were not all run by the same revision of the methods."""
+    """Warn if the cycles were not all run by the same revision of the methods."""
     runs = benchmark.runs()
     newest = max((cycle.method for run in runs for cycle in run.cycles), default=0)
     if not (older := [run for run in runs if any(cycle.method < newest for cycle in run.cycles)]):
@@ -174,7 +174,7 @@ def mixture(benchmark: Benchmark) -> list[str]:
 
 
 def shortfall(benchmark: Benchmark) -> list[str]:
-    """The trials that are missing from the statistics."""
+    """Name the trials that are missing from the statistics."""
     said = list(benchmark.failures)
     for cell in benchmark.record.skipped:
         said.append(f"{cell.strategy} with {setting(cell.varied)} was skipped: {cell.reason}")

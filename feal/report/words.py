@@ -1,4 +1,4 @@
-"""Names and numbers as a reader sees them."""
+"""These functions word names and numbers for a reader."""
 
 import re
 import unicodedata
@@ -10,18 +10,18 @@ PLURALS = {"strategy": "strategies", "method": "methods"}
 
 
 def site(name: str) -> str:
-    """A site's name, marked where it could be taken for all sites together."""
+    """Mark a site's name where it could be taken for all sites together."""
     return f"{name} (site)" if re.fullmatch(r"(?i)pooled(, without ω)?( \(site\))*", name) else name
 
 
 def printable(text: str) -> str:
-    """On one line, and without the characters that steer a terminal or that XML forbids."""
+    """Put text on one line, without the characters that steer a terminal or that XML forbids."""
     line = " ".join(text.split())
     return "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in line)
 
 
 def short(text: str, most: int = 22) -> str:
-    """Cut in the middle, since long names tend to differ at one end."""
+    """Cut text in the middle, since long names tend to differ at one end."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
@@ -38,7 +38,7 @@ def listed(names: Iterable[str], most: int = 6, last: str = "and") -> str:
 
 
 def seeds(needed: float) -> str:
-    """To two figures, since it rests on an estimate."""
+    """Round a number of seeds to two figures, since it rests on an estimate."""
     return f"over {MOST_SEEDS:,}" if needed > MOST_SEEDS else f"about {float(f'{needed:.2g}'):,.0f}"
 
 

@@ -1,4 +1,4 @@
-"""The form of a federation's data: its classes, its inputs and their scaling."""
+"""A schema is the form of a federation's data: its classes, its inputs and their scaling."""
 
 from feal.schema.agreement import agree, mask_classes, mask_names, same_scale
 from feal.schema.coding import LabelSet, coding_for

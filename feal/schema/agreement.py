@@ -1,4 +1,4 @@
-"""From the sites' summaries to the federation's schema."""
+"""The server agrees the federation's schema from the sites' summaries."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -63,7 +63,7 @@ def _intensity(sites: Mapping[str, Summary]) -> Levels | None:
 
 
 def same_scale(new: Levels | None, agreed: Levels | None) -> bool:
-    """Whether a site that joins a run means by its pixel values what the others do."""
+    """Say whether a site that joins a run means by its pixel values what the others do."""
     return new in (None, agreed) or {new, agreed} <= {None, *_FULL_RANGES}
 
 
@@ -74,7 +74,7 @@ def _classes(sites: Mapping[str, Summary]) -> list[str]:
 
 
 def mask_classes(values: Iterable[str], background: str) -> list[list[str]]:
-    """The background, then a class for each other value. Masks of 0/1 and of 0/255 mean the same."""
+    """List the background, then a class for each other value. Masks of 0/1 and of 0/255 mean the same."""
     others = sorted(set(values) - {background}, key=natural_order, reverse=background == "255")
     if background == "0" and others == ["1", "255"]:
         return [[background], others]
@@ -88,12 +88,12 @@ def mask_names(values: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _number(same: Sequence[str]) -> str:
-    """The first of a class's values that is not a colour, if there is one."""
+    """Give the first of a class's values that is not a colour, if there is one."""
     return min(same, key=lambda value: value.startswith("#"))
 
 
 def _joined(classes: list[list[str]], background: str) -> list[list[str]]:
-    """The classes of several sites. A palette's colour goes with its index."""
+    """Join the classes of several sites. A palette's colour goes with its index."""
     index_of = {v: _number(same) for same in classes for v in same if same[0][0] == "#" != _number(same)[0]}
     values = {index_of.get(value, value) for same in classes for value in same}
     return [
@@ -121,7 +121,7 @@ def _mask_classes(sites: Mapping[str, Summary]) -> dict[str, Any]:
 
 
 def _standard(parts: Iterable[Moments]) -> tuple[float, float]:
-    """The pooled mean and standard deviation. A constant is left unscaled."""
+    """Give the pooled mean and standard deviation. A constant is left unscaled."""
     parts = [part for part in parts if part.count]
     if not (count := sum(part.count for part in parts)):
         return 0.0, 1.0

@@ -1,4 +1,4 @@
-"""What each site says of its data, and the one form of input and output that all of them then use."""
+"""Each site sends a `Summary` of its data, and all of them then use one `Schema` of input and output."""
 
 from typing import Literal
 
@@ -20,11 +20,13 @@ is not known in multi-label data."""
 
 
 class Record(BaseModel):
+    """A record is frozen, and refuses unknown fields and numbers that are not finite."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Moments(Record):
-    """Of one channel or column: how many values, their sum, and their summed squares about their mean."""
+    """Moments are a channel's or column's number of values, their sum, and their scatter about the mean."""
 
     count: float = Field(default=0, ge=0)
     total: float = 0
@@ -32,6 +34,8 @@ class Moments(Record):
 
 
 class Named(Record):
+    """A named record is equal to another whatever the spelling of their headers."""
+
     name: str
     """The key by which a column is matched."""
     header: str = ""
@@ -46,14 +50,14 @@ class Named(Record):
 
 
 class ColumnSummary(Named):
-    """Holds `moments` for numbers, `categories` for text, and neither where the site has no values."""
+    """A column's summary has `moments` for numbers, `categories` for text, and neither if it is empty."""
 
     moments: Moments | None = None
     categories: list[str] | None = None
 
 
 class Column(Named):
-    """One input, standardised, with gaps at the mean; or, for text, one input per category."""
+    """A column becomes one standardised input with gaps at the mean, or for text one input per category."""
 
     mean: float = 0
     std: float = 1
@@ -61,7 +65,7 @@ class Column(Named):
 
 
 class Sound(Record):
-    """How a recording becomes a spectrogram."""
+    """These settings turn a recording into a spectrogram."""
 
     sample_rate: int
     seconds: float
@@ -69,7 +73,7 @@ class Sound(Record):
 
 
 class Encoded(Record):
-    """What a frozen backbone takes in. In classification, a table's columns are its features."""
+    """This is a frozen backbone's input. In classification, the schema's columns are then its features."""
 
     modality: Modality
     shape: tuple[int, ...]
@@ -82,7 +86,7 @@ class Encoded(Record):
 
 
 class Preprocessing(Record):
-    """This says how the input of a published backbone is prepared."""
+    """These settings prepare the input of a published backbone."""
 
     whole_patches: bool = True
     """Whether an image is resized so that the backbone's patches divide it."""
@@ -91,6 +95,8 @@ class Preprocessing(Record):
 
 
 class Form(Record):
+    """A form holds what a site's summary and the federation's schema have in common."""
+
     task: TaskName
     modality: Modality
     shape: tuple[int, ...]
@@ -118,7 +124,7 @@ class Form(Record):
 
 
 class Summary(Form):
-    """All that the server learns of a site's data. Sums are over the training pool alone."""
+    """A summary is all that the server learns of a site's data. Its sums are over the training pool."""
 
     channels: list[Moments] = Field(default_factory=list)
     enlarged_channels: list[Moments] = Field(default_factory=list)
@@ -127,7 +133,7 @@ class Summary(Form):
 
 
 class Schema(Form):
-    """Enough to turn new input into the model's input, with no training data."""
+    """A schema holds enough to turn new input into the model's input, with no training data."""
 
     mean: list[float] = Field(default_factory=list)
     std: list[float] = Field(default_factory=list)
@@ -145,7 +151,7 @@ class Schema(Form):
         return Preprocessing(whole_patches=False, torchvision_scaling=imagenet)
 
     def extends(self, earlier: "Schema") -> bool:
-        """Whether it is the same but for classes, or a class's mask values, added at the end."""
+        """Say whether it is the same but for classes, or a class's mask values, added at the end."""
         values = [now[: len(then)] for now, then in zip(self.mask_values, earlier.mask_values, strict=False)]
         return earlier == self.model_copy(
             update={"classes": self.classes[: len(earlier.classes)], "mask_values": values}

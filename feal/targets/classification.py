@@ -17,6 +17,8 @@ SMALLEST_FOR_CNN = 16
 
 
 class Classification(Target):
+    """A target is a class's index, and α is (samples, classes)."""
+
     stored_as: ClassVar[TaskName] = "classification"
     one_class = True
     control: ClassVar[Control] = "choice"

@@ -15,6 +15,8 @@ PENALISED_SIDE = 40
 
 
 class Segmentation(Target):
+    """A target is a mask of class indices, and α is (samples, classes, H, W)."""
+
     stored_as, per_pixel, control = "segmentation", True, "brush"
     loss, regulariser = "dice", 1e-3
     allowed: ClassVar[Mapping[str, tuple[object, ...]]] = {

@@ -1,4 +1,4 @@
-"""`feal export`: a model as one ONNX file, and a card that says what it is."""
+"""`feal export` writes a model as one ONNX file, with a card that says what it is."""
 
 import contextlib
 import json
@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from feal.api.export import card, inputs
+from feal.api.export.graph import Standalone
 from feal.api.prediction import Model
 from feal.errors import InputError, clause
-from feal.api.export import card
-from feal.api.export import inputs
-from feal.api.export.graph import Standalone
 from feal.storage import outputs
 
 LARGEST = (2 << 30) - (16 << 20)
@@ -27,7 +26,7 @@ TOLERANCE = 1e-3
 
 
 def write(model: Model, folder: Path, out: Path, site: str | None) -> Path:
-    """Returns the card's path."""
+    """Write the model and its card, and return the card's path."""
     notes = out.with_suffix(".md")
     if out.suffix != ".onnx" or out.is_dir():
         raise InputError(f"--out should name a file that ends in .onnx, but is {out}.")

@@ -1,4 +1,4 @@
-"""A model card: the data, the labels, the scores at each site, and the limits. It holds no sample."""
+"""A model card gives the data, the labels, each site's scores, and the limits. It holds no sample."""
 
 import json
 import textwrap
@@ -89,5 +89,5 @@ def _of_run(run: Run) -> dict[str, str]:
 
 
 def _verbatim(lines: str) -> str:
-    """Indented, so that a user's names stay text."""
+    """Indent lines, so that a user's names stay text."""
     return textwrap.indent(lines, "    ")

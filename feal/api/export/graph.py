@@ -1,4 +1,4 @@
-"""All that lies between a sample and its probabilities, as one torch module."""
+"""An exported graph holds all that lies between a sample and its probabilities."""
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from feal.storage.records import ModelRecord
 
 
 class Standalone(nn.Module):
+    """This module prepares a batch, runs the network and applies ω."""
+
     omega: Tensor
 
     def __init__(self, record: ModelRecord, runner: ModelRunner, network: Network) -> None:
@@ -48,7 +50,7 @@ class Standalone(nn.Module):
 
 
 class _InFloat32(BaseHead):
-    """A head whose α stays in float32, since ONNX's runtimes lack many operations in float64."""
+    """This head keeps α in float32, since ONNX's runtimes lack many operations in float64."""
 
     def __init__(self, head: BaseHead) -> None:
         super().__init__()
@@ -63,7 +65,7 @@ class _InFloat32(BaseHead):
 
 
 class _Frozen(nn.Module):
-    """Only the views that were chosen are computed. They fill every candidate's place."""
+    """This module computes a frozen backbone's chosen views, which fill every candidate's place."""
 
     def __init__(self, record: ModelRecord, chosen: int) -> None:
         super().__init__()
@@ -83,7 +85,7 @@ class _Frozen(nn.Module):
 
 
 class _Columns(nn.Module):
-    """As `feal.data.inputs.Features.batch`."""
+    """This module encodes and standardises a table's rows, as `Features.batch` does."""
 
     source: Tensor
     mean: Tensor
@@ -109,6 +111,8 @@ class _Columns(nn.Module):
 
 
 class _Channels(nn.Module):
+    """This module standardises each channel of a signal or a spectrogram."""
+
     mean: Tensor
     std: Tensor
 

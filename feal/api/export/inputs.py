@@ -1,4 +1,4 @@
-"""What an exported model takes in: the facts for the file's metadata, and the recipes that use them."""
+"""An exported model's input is described in the file's metadata, and prepared by recipes that read it."""
 
 from importlib import resources
 from typing import Any
@@ -58,7 +58,7 @@ def describe(record: ModelRecord) -> dict[str, Any]:
 
 
 def programs(record: ModelRecord) -> dict[str, str]:
-    """Each recipe that suits the model, by an example of its call. Grey images may be a scan's slices."""
+    """Give each recipe that suits the model, by an example of its call. Grey images may be slices."""
     given = record.agreed.sample_geometry
     names = [_RECIPES[given.modality], *["nifti"] * (given.is_flat and not given.is_colour)]
     folder = resources.files("feal.api.export.recipes")

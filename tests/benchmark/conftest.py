@@ -38,7 +38,6 @@ def least_evidence(pool, budget, rng):
         os._exit(1)
     if (MARKERS / "edit").exists():
         Path(__file__).write_text(Path(__file__).read_text() + "# Edited.")
-    (MARKERS / "ran-from").write_text(__file__)
     try:
         (MARKERS / "hang").rename(MARKERS / f"hanging-{{os.getpid()}}")
     except FileNotFoundError:

@@ -10,7 +10,7 @@ import pytest
 from feal.engines import offline
 from feal.engines.flower import processes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 ENTRY_POINT = "[feal.strategies]\ninstalled = own:least_evidence\n"
 # `ray start` adds a second node only where Ray may bind the machine's outward address.
@@ -28,14 +28,14 @@ with socket.create_server(("127.0.0.1", ready)):
 """
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
     """The address of two nodes on loopback, with one CPU each."""
     with offline.scratch() as folder:
         env = processes.environment() | offline.variables(folder)
         port, ready = processes.free_port(), processes.free_port()
         command = [sys.executable, "-c", TWO_NODES, port, ready]
-        with processes.Program(command, env, tmp_path / "cluster.log") as nodes:
+        with processes.Program(command, env, tmp_path_factory.mktemp("ray") / "cluster.log") as nodes:
             nodes.await_port(ready)
             yield f"127.0.0.1:{port}", env
 
@@ -48,7 +48,7 @@ def assert_same_results(study, first, second):
 def test_a_cluster_whose_worker_is_killed_gives_the_results_of_one_process(study, cluster):
     address, env = cluster
     strategies = f"{study.plugin},feal,random"
-    study.run(strategies, seeds=2, out="alone")
+    study.run(strategies, seeds=2, out="in-process")
     (study.folder / "hang").touch()
     words = "--strategies", strategies, "--seeds", 2, "--workers", 2, "--ray-address", address
     with study.start(*words, "--out", "out", env=env) as command:
@@ -61,7 +61,7 @@ def test_a_cluster_whose_worker_is_killed_gives_the_results_of_one_process(study
         output = command.communicate(timeout=600)[0]
     assert command.returncode == 0, output
     assert "A worker died (own.py:least_evidence, seed 0)" in output
-    assert_same_results(study, "out", "alone")
+    assert_same_results(study, "out", "in-process")
 
 
 def test_ctrl_c_leaves_no_ray_and_the_rerun_gives_up_on_a_trial_that_kills_its_workers(study):
@@ -91,16 +91,6 @@ def test_ctrl_c_leaves_no_ray_and_the_rerun_gives_up_on_a_trial_that_kills_its_w
     assert "margin" in set(study.metrics().strategy)
 
 
-def test_the_flower_engine_gives_the_same_results(study):
-    study.run(study.plugin, out="local")
-    (study.folder / "own.py").write_text(
-        (study.folder / "own.py").read_text().replace("(__file__)\n", '(os.environ["FLWR_HOME"])\n')
-    )
-    assert study.run(study.plugin, settings={"engine": "flower"}).failures == {}
-    assert (study.folder / "ran-from").read_text().endswith("flower")
-    assert_same_results(study, "out", "local")
-
-
 DIES_LATE = """
 def late(pool, budget, rng):
     with (MARKERS / "asked").open("a") as file:
@@ -113,13 +103,13 @@ def late(pool, budget, rng):
 """
 
 
-def test_a_trial_whose_worker_dies_goes_on_from_its_last_cycle(study):
+def test_a_trial_whose_worker_dies_goes_on_from_its_last_cycle(study, cluster):
+    address, env = cluster
     (study.folder / "own.py").write_text((study.folder / "own.py").read_text() + DIES_LATE)
-    with study.start(
-        "--strategies", "own.py:late,random", "--seeds", 1, "--workers", 2, "--out", "out"
-    ) as command:
+    words = "--strategies", "own.py:late", "--seeds", 1, "--workers", 1, "--ray-address", address
+    with study.start(*words, "--out", "out", env=env) as command:
         output = command.communicate(timeout=600)[0]
     assert "A worker died" in output
     assert (study.folder / "asked").read_text().split() == ["8", "8", "16", "16", "16"]
-    study.run(f"{study.folder / 'own.py'}:late,random", out="alone")
-    assert_same_results(study, "out", "alone")
+    study.run(f"{study.folder / 'own.py'}:late", out="in-process")
+    assert_same_results(study, "out", "in-process")

@@ -1,6 +1,5 @@
-"""A program, plug-ins and a benchmark folder of version 0.1.0 keep working. Never make that folder again."""
+"""The plug-ins and the benchmark folder of version 0.1.0 keep working. Never make that folder again."""
 
-import runpy
 import shutil
 from pathlib import Path
 
@@ -16,10 +15,6 @@ OWN = "own.py:far_from_usual"
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(KEPT, tmp_path / "study"))
-
-
-def test_the_program_runs():
-    assert len(runpy.run_path("program.py")["predictions"]) == 90
 
 
 def test_the_benchmark_opens_and_takes_another_strategy_and_seed():

@@ -142,10 +142,10 @@ class Shell:
         """The programs' folder of a new virtual environment that has every library, but not feal."""
         self.run(sys.executable, "-m", "venv", "--without-pip", folder)
         libraries = Path(sysconfig.get_path("purelib"))
-        own = folder / libraries.relative_to(sys.prefix)
+        copies = folder / libraries.relative_to(sys.prefix)
         for entry in libraries.iterdir():
             if "feal" not in entry.name and entry.name != "__pycache__":
-                (own / entry.name).symlink_to(entry)
+                (copies / entry.name).symlink_to(entry)
         scripts = Path(sysconfig.get_path("scripts"))
         for script in [scripts / "pip", *scripts.glob("flwr*"), *scripts.glob("flower-*")]:
             copy = folder / "bin" / script.name

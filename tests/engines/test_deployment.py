@@ -3,8 +3,6 @@
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 import tomllib
 from contextlib import closing
 from pathlib import Path
@@ -40,13 +38,13 @@ def test_the_example_reader_returns_the_table_that_went_into_the_database(tmp_pa
     pd.testing.assert_frame_equal(read, table.reset_index(drop=True))
 
 
-def test_the_kits_script_makes_a_private_key_and_a_certificate_for_the_host(tmp_path):
-    subprocess.run([sys.executable, KIT / "keys.py", "server", tmp_path, "study.example.org"], check=True)
-    root, own = (
+def test_the_server_gets_a_private_key_and_a_certificate_for_the_host(tmp_path):
+    CliRunner().invoke(app, ["centre", "keys", "server", str(tmp_path), "study.example.org"])
+    root, leaf = (
         x509.load_pem_x509_certificate((tmp_path / f"{n}.crt").read_bytes()) for n in ("ca", "server")
     )
-    own.verify_directly_issued_by(root)
-    names = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    leaf.verify_directly_issued_by(root)
+    names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     assert names.get_values_for_type(x509.DNSName) == ["study.example.org"]
     assert list(map(str, names.get_values_for_type(x509.IPAddress))) == ["127.0.0.1", "::1"]
     assert (tmp_path / "server.key").stat().st_mode & 0o077 == 0

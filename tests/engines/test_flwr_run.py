@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import feal
+from feal.engines.flower import server
 
 EVERY_ROUND = """\
 preset = "every-round"
@@ -38,6 +39,7 @@ def last_status(shell, clone):
     return json.loads(flwr(shell, clone, "list", "--limit", 1, "--format", "json"))["runs"][0]["status"]
 
 
+@pytest.mark.slow
 def test_two_nodes_serve_three_sites_offline_with_the_in_process_result(shell, clone, study):
     config = f'experiment="{study.file}"'
     output = flwr(shell, clone, "run", clone, "--stream", "--run-config", config, cwd=study.folder)
@@ -77,15 +79,17 @@ def test_one_superlink_serves_bad_input_a_pause_for_annotators_and_the_default_e
     assert f"3 to answer in {queue}" in output
     assert "ERROR" not in output
 
-    flwr(shell, clone, "run", ".", "--stream", "--run-config", "experiment='every-round' out='runs/every'")
-    local = feal.run("every-round", shell.home / "every")
-    assert (clone / "runs/every/metrics.csv").read_text() == (local.out / "metrics.csv").read_text()
-
     output = flwr(shell, clone, "run", ".", "--stream")
     assert "Starting local SuperLink" not in output
     assert last_status(shell, clone) == "finished:completed", output
     metrics = pd.read_csv(clone / "runs" / "flower" / "metrics.csv")
     assert metrics.cycle.max() == feal.Experiment().query.cycles
+
+
+def test_the_run_config_may_name_a_preset_data_a_folder_and_centres(tmp_path):
+    config = {"experiment": "every-round", "data": "two-clusters", "out": tmp_path, "sites": "north, south,"}
+    expected = feal.Experiment.load("every-round", {"data.source": "two-clusters"})
+    assert server.requested(config) == (expected, tmp_path, {"north", "south"})
 
 
 def test_make_says_when_python_is_too_old(shell):

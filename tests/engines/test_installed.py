@@ -4,6 +4,10 @@ import json
 import zipfile
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 TOP_LEVEL = """\
 import importlib.metadata, json
 files = importlib.metadata.files("feal")

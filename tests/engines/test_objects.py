@@ -1,8 +1,10 @@
-"""A script's own objects and arrays, and a plug-in of every kind, in the other processes of both engines."""
+"""A script's objects and arrays, and a plug-in of every kind, reach Flower's and Ray's workers."""
 
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 HELPERS = """
 def by_evidence(pool): return pool.alpha().sum(1).argsort()
@@ -22,14 +24,14 @@ class Body(torch.nn.Linear):
 
 torch.manual_seed(0)
 settings = {"train.rounds": 2, "query.cycles": 2, "query.budget": 8, "device": "cpu"}
-own = {"model.backbone": Body(4, 5), "query.strategy": f"{sys.argv[1]}/federation_wide.py:far_from_all"}
+plugins = {"model.backbone": Body(4, 5), "query.strategy": f"{sys.argv[1]}/federation_wide.py:far_from_all"}
 examples = sys.argv[1]
-own |= {
+plugins |= {
     "model.head": f"{examples}/head.py:CosineHead",
     "train.loss": f"{examples}/loss.py:remembering",
     "metrics": [f"{examples}/metrics.py:kappa", f"{examples}/metrics.py:Brier", agreement],
 }
-experiment = feal.Experiment.load(None, settings | own)
+experiment = feal.Experiment.load(None, settings | plugins)
 local = feal.run(experiment, "local", data=data).metrics
 
 seen = []
@@ -37,7 +39,7 @@ flower = feal.run(experiment.updated({"engine": "flower"}), "flower", data=data,
 pd.testing.assert_frame_equal(flower.metrics, local)
 pd.testing.assert_frame_equal(pd.concat(seen, ignore_index=True), local)
 
-strategies = [own["query.strategy"], lambda pool, budget, rng: by_evidence(pool)[:budget]]
+strategies = [plugins["query.strategy"], lambda pool, budget, rng: by_evidence(pool)[:budget]]
 ray = feal.compare(experiment, "ray", data=data, strategies=strategies, seeds=1, workers=2)
 pd.testing.assert_frame_equal(ray.metrics.query("strategy != 'lambda'"), local)
 assert len(ray.metrics) == 2 * len(local)
@@ -45,6 +47,7 @@ assert {"kappa", "agreement"} < set(local.metric)
 """
 
 
+@pytest.mark.slow
 def test_flower_and_ray_workers_give_the_in_process_result(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/script.py").write_text(SCRIPT)

@@ -5,8 +5,10 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing, suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 import httpx
 import made_up
@@ -14,14 +16,17 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+import uvicorn
 from faults import study
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import feal
+from feal.cli import studies
+from feal.cli.commands import app
 from feal.storage.folders import RunFolder
 
-pytestmark = pytest.mark.xdist_group("desk")
+pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=90_000)
 HUMAN = {"query.oracle": "human", "query.budget": 3}
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -36,7 +41,31 @@ def browser():
 
 
 @pytest.fixture
-def serve():
+def serve(monkeypatch):
+    """Runs the command in a thread, which saves importing torch anew, and returns the page's address."""
+    said, servers = SimpleQueue(), []
+
+    class Stoppable(uvicorn.Server):
+        async def startup(self, sockets):
+            await super().startup(sockets)
+            servers.append((self, threading.current_thread()))
+            said.put("Listening.")
+
+    def start(folder, *words):
+        command = ["annotate", str(folder), *words]
+        threading.Thread(target=app, args=[command], kwargs={"standalone_mode": False}, daemon=True).start()
+        return re.search(r"http://\S+", " ".join(iter(lambda: said.get(timeout=90), "Listening.")))[0]
+
+    monkeypatch.setattr(uvicorn, "Server", Stoppable)
+    monkeypatch.setattr(studies, "print", lambda text, flush: said.put(text), raising=False)
+    yield start
+    for server, thread in servers:
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def serve_in_a_process():
     started = []
 
     def start(folder, *words):
@@ -99,13 +128,14 @@ def pictures(tmp_path):
     return tmp_path / "open.csv", dict(zip(rows.path, rows.label, strict=True))
 
 
+@pytest.mark.slow
 def test_two_cycles_by_keyboard_through_a_reload_and_a_kill_equal_the_same_by_csv(
-    pictures, serve, visit, tmp_path
+    pictures, serve_in_a_process, serve, visit, tmp_path
 ):
     (source, truth), settings = pictures, {"query.audit": 1, "query.suggest": True}
     run = begin(source, tmp_path / "run", settings)
     classes = run.run().agreed.classes
-    server, address = serve(run.path, "--annotator", "first")
+    server, address = serve_in_a_process(run.path, "--annotator", "first")
     page = visit(address)
     first = shown(page)
     press(page, str(2 - classes.index(truth[first])))
@@ -118,7 +148,7 @@ def test_two_cycles_by_keyboard_through_a_reload_and_a_kill_equal_the_same_by_cs
     server.kill()
     server.wait()
     expect(label(page, truth, classes).locator("#problem")).to_contain_text("Not saved")
-    page = visit(serve(run.path, "--annotator", "first")[1])
+    page = visit(serve(run.path, "--annotator", "first"))
     assert shown(page) == third
     for cycle in 1, 2:
         if cycle == 2:
@@ -148,13 +178,14 @@ def test_two_cycles_by_keyboard_through_a_reload_and_a_kill_equal_the_same_by_cs
     assert (pd.Timestamp.now("UTC") - pd.to_datetime(saved.time) < pd.Timedelta(hours=1)).all()
 
 
+@pytest.mark.slow
 def test_two_annotators_at_once_lose_nothing_and_their_disagreement_is_reviewed(
     pictures, serve, visit, tmp_path
 ):
     source, truth = pictures
     run = begin(source, tmp_path / "run", {"data.only_sites": ["s0"]})
     classes, disputed = run.run().agreed.classes, None
-    one, two = (visit(serve(run.site("s0"), "--annotator", name)[1]) for name in ("one", "two"))
+    one, two = (visit(serve(run.site("s0"), "--annotator", name)) for name in ("one", "two"))
     assert (disputed := shown(one)) == shown(two)
     press(one, "1"), press(two, "2")
     label(one, truth, classes)
@@ -173,6 +204,7 @@ def test_two_annotators_at_once_lose_nothing_and_their_disagreement_is_reviewed(
     assert pd.read_csv(run.site("s0") / "labels.csv").set_index("id").label[disputed] == classes[1]
 
 
+@pytest.mark.slow
 def test_a_mask_is_drawn_kept_through_a_reload_and_trained_on(serve, visit, tmp_path):
     pd.read_csv(made_up.pictures(tmp_path, count=6, size=40))[["path"]].to_csv(
         tmp_path / "open.csv", index=False
@@ -180,7 +212,7 @@ def test_a_mask_is_drawn_kept_through_a_reload_and_trained_on(serve, visit, tmp_
     settings = {"data.task": "segmentation", "data.classes": ["skin", "rim", "cup"], "data.sites": 1}
     settings |= {"query.budget": 1, "query.suggest": True}
     run = begin(tmp_path / "open.csv", tmp_path / "run", settings)
-    page = visit(serve(run.path)[1])
+    page = visit(serve(run.path))
 
     def drag(*points):
         box = page.locator("canvas").bounding_box()
@@ -207,6 +239,7 @@ def test_a_mask_is_drawn_kept_through_a_reload_and_trained_on(serve, visit, tmp_
     assert run.cycles()[0].fitted_counts() == np.bincount(expected.astype(int).ravel()).tolist()
 
 
+@pytest.mark.slow
 def test_a_volume_is_scrolled_through_and_its_mask_lands_on_its_own_grid(serve, visit, tmp_path):
     pd.read_csv(made_up.scans(tmp_path, count=3))[["path"]].to_csv(tmp_path / "open.csv", index=False)
     settings = {
@@ -218,7 +251,7 @@ def test_a_volume_is_scrolled_through_and_its_mask_lands_on_its_own_grid(serve, 
     run = begin(
         tmp_path / "open.csv", tmp_path / "run", settings | {"query.budget": 1, "query.suggest": True}
     )
-    page = visit(serve(run.path)[1])
+    page = visit(serve(run.path))
     scan = nibabel.load(tmp_path / shown(page))
 
     def paint(number):
@@ -245,6 +278,7 @@ def test_a_volume_is_scrolled_through_and_its_mask_lands_on_its_own_grid(serve, 
     assert run.cycles()[0].fitted_counts()[1] == 2
 
 
+@pytest.mark.slow
 def test_several_labels_are_marked_and_saved_together(serve, visit, tmp_path):
     pd.read_csv(made_up.pictures(tmp_path, count=6))[["path"]].to_csv(
         source := tmp_path / "open.csv", index=False
@@ -256,7 +290,7 @@ def test_several_labels_are_marked_and_saved_together(serve, visit, tmp_path):
         "query.suggest": True,
     }
     run = begin(source, tmp_path / "run", settings)
-    page = visit(serve(run.path)[1])
+    page = visit(serve(run.path))
     for key in "3", "1", "2", "2", "Enter", "ArrowLeft":
         press(page, key)
     assert page.locator(".state").all_inner_texts() == ["present", "not sure", "present"]
@@ -275,7 +309,7 @@ def test_a_row_is_a_table_and_users_text_stays_text(serve, visit, tmp_path):
     run = begin(
         study.write(tmp_path / "open.csv", rows), tmp_path / "run", {"data.classes": [MARKUP, "skip"]}
     )
-    page = visit(serve(run.path, "--annotator", MARKUP)[1])
+    page = visit(serve(run.path, "--annotator", MARKUP))
     row = next(row for row in rows if row["id"] == shown(page))
     cells = dict(zip(*(page.locator(tag).all_inner_texts() for tag in ("th", "td")), strict=True))
     assert cells == {key: str(row[key]) for key in (MARKUP, "x0", "x1", "x2", "x3")}
@@ -287,9 +321,9 @@ def test_a_row_is_a_table_and_users_text_stays_text(serve, visit, tmp_path):
 
 def test_the_server_answers_its_own_page_about_queued_samples_only(pictures, serve, tmp_path):
     run = begin(pictures[0], tmp_path / "run", {})
-    address = serve(run.path, "--site", "s0")[1]
-    own, other = (study.read(run.site(site) / "queue/cycle-1.csv")[0]["ticket"] for site in ("s0", "s1"))
-    sample, reply = f"{address}sites/0/samples/{own}", {"annotator": "a", "label": "red"}
+    address = serve(run.path, "--site", "s0")
+    ours, other = (study.read(run.site(site) / "queue/cycle-1.csv")[0]["ticket"] for site in ("s0", "s1"))
+    sample, reply = f"{address}sites/0/samples/{ours}", {"annotator": "a", "label": "red"}
     with httpx.Client(trust_env=False) as client:
         assert client.get(f"{sample}/picture").headers["content-type"] == "image/png"
         for refused in (
@@ -312,13 +346,14 @@ def test_the_server_answers_its_own_page_about_queued_samples_only(pictures, ser
         )
 
 
+@pytest.mark.slow
 def test_a_waiting_study_of_format_1_is_answered_in_the_page_and_extended(serve, visit, tmp_path):
     folder = Path(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "study"))
     run = RunFolder(folder / "run")
     run.run_file.write_text(run.run_file.read_text().replace("/tmp/study", str(folder)))
     truth = pd.read_csv(Path(__file__).parents[1] / "format_1/table.csv").set_index("id").label
     before, classes = (run.site("s0") / "labels.csv").read_text(), run.run().agreed.classes
-    page = visit(serve(run.path)[1])
+    page = visit(serve(run.path))
     for _ in run.run().sites:
         for _ in range(4):
             label(page, truth, classes)

@@ -1,1 +1,1 @@
-"""What passes between the coordinator and the sites, and how it gets there."""
+"""What passes between the server and the sites, and how it gets there."""

@@ -1,4 +1,4 @@
-"""Requests to the sites, with retries, a quorum, and an account of time and bytes."""
+"""The server's side of every exchange: retries, checks, a quorum, and an account of time and bytes."""
 
 import math
 import time
@@ -11,25 +11,29 @@ import numpy as np
 from feal.config.sections import FaultsConfig
 from feal.errors import FealError, InputError
 from feal.federation.messages import Computed, Failure, Message, Transport
-from feal.federation.statistic import Asked, Statistic, departure
+from feal.federation.statistic import Asked, Layout, Statistic
+from feal.federation.replies import malformed, not_finite
 from feal.maths.arrays import Arrays, add_to
 from feal.progress import Event, Progress
 from feal.storage.records import Cost, CycleRecord
 
-Reply = TypeVar("Reply", bound=Message)
 OPENING = "the opening"
 REPLY_BYTES = 128 << 20
 """Sites are asked a few at a time, where their replies together would be larger than this."""
 
 
 class Sum(NamedTuple):
+    """A statistic's total over the sites that answered."""
+
     total: Arrays
     sites: list[str]
-    """Those that answered."""
 
 
 class Federation:
-    """Costs, absences and notes go into `record`, which the cycle loop replaces for each cycle."""
+    """The sites as the server sees them. Every reply comes in by `_receive`.
+
+    Costs, absences and notes go into `record`, which the cycle loop replaces for each cycle.
+    """
 
     def __init__(self, transport: Transport, faults: FaultsConfig, progress: Progress) -> None:
         self.transport, self.progress = transport, progress
@@ -56,7 +60,7 @@ class Federation:
 
     @property
     def labelled(self) -> list[str]:
-        """Those of the present sites that have labels."""
+        """The present sites that have labels."""
         return [site for site in self.present if self.record.holdings[site].labels]
 
     @contextmanager
@@ -83,65 +87,60 @@ class Federation:
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
     ) -> dict[str, Arrays]:
         """A statistic from each site, for what needs them apart. The requests share one layout."""
-        layout = statistic.layout(next(iter(requests.values()))) if requests else {}
-        replies = self.ask(requests, Computed, step, lambda reply: departure(reply.arrays, layout))
+        replies, absent = self._receive(requests, _layout(statistic, requests))
+        self.excuse(absent, step)
         return {site: reply.arrays for site, reply in replies.items()}
 
     def stream(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
     ) -> Iterator[tuple[str, Arrays]]:
-        """The same, one site after another, so that the caller need not hold all replies at once."""
-        layout, sites = statistic.layout(next(iter(requests.values()))) if requests else {}, sorted(requests)
+        """A statistic from one site after another, so that the caller need not hold all replies at once."""
+        layout, sites = _layout(statistic, requests), sorted(requests)
         size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
         at_once = max(1, REPLY_BYTES // max(size, 1))
         absent: dict[str, str] = {}
         for start in range(0, len(sites), at_once):
-            some = {site: requests[site] for site in sites[start : start + at_once]}
-            replies, failures = self._gather(some, Computed, lambda r: departure(r.arrays, layout))
+            replies, failures = self._receive({s: requests[s] for s in sites[start : start + at_once]}, layout)
             absent |= failures
             for site in list(replies):
                 yield site, replies.pop(site).arrays
         self.excuse(absent, step)
 
-    def ask(
-        self,
-        requests: Mapping[str, Message],
-        expected: type[Reply] | tuple[type[Reply], ...],
-        step: str,
-        fault: Callable[[Reply], str | None] = lambda _: None,
-        everyone: bool = False,
-    ) -> dict[str, Reply]:
-        """Sound replies in site-name order. `fault` says what is wrong with a reply, if anything is."""
-        replies, absent = self._gather(requests, expected, fault)
+    def ask(self, requests: Mapping[str, Message], step: str, everyone: bool = False) -> dict[str, Message]:
+        """The replies to requests that ask for no arrays. With `everyone`, no site may be absent."""
+        replies, absent = self._receive(requests, {})
         self.excuse(absent, step, tolerated=not everyone)
         return replies
 
-    def _gather(
-        self,
-        requests: Mapping[str, Message],
-        expected: type[Reply] | tuple[type[Reply], ...],
-        fault: Callable[[Reply], str | None],
-    ) -> tuple[dict[str, Reply], dict[str, str]]:
-        """The replies, and why each other site has none after all retries."""
-        replies: dict[str, Reply] = {}
-        failures: dict[str, str] = {}
+    def tell(self, requests: Mapping[str, Message]) -> None:
+        """Send requests once, where a site may miss them without harm. No reply is read."""
+        self.transport.exchange(requests)
+
+    def flush(self) -> None:
+        """Return once what the sites have done so far would survive a crash."""
+        self.transport.flush()
+
+    def _receive(
+        self, requests: Mapping[str, Message], layout: Layout
+    ) -> tuple[dict[str, Message], dict[str, str]]:
+        """The sound replies in site-name order, and why each other site has none after all retries."""
+        replies: dict[str, Message] = {}
+        absent: dict[str, str] = {}
         for _ in range(self._faults.retries + 1):
             if not (pending := {site: request for site, request in requests.items() if site not in replies}):
                 break
-            received = self._exchange(pending)
-            for site in pending:
-                reply = received.get(site, Failure(reason="it did not answer"))
-                if isinstance(reply, Failure) and reply.bad_input:
-                    raise InputError(f"At site '{site}': {reply.reason}")
-                if not isinstance(reply, expected):
-                    failures[site] = (
-                        reply.reason if isinstance(reply, Failure) else "it sent the wrong kind of reply"
-                    )
-                elif problem := _not_finite(reply.arrays) or fault(reply):
-                    failures[site] = problem
+            received, absent = self._exchange(pending), {}
+            for site, request in pending.items():
+                reply = received.get(site) or Failure(reason="it did not answer")
+                if isinstance(reply, Failure):
+                    if reply.bad_input:
+                        raise InputError(f"At site '{site}': {reply.reason}")
+                    absent[site] = reply.reason
+                elif fault := malformed(request, reply, layout) or not_finite(reply):
+                    absent[site] = fault
                 else:
                     replies[site] = reply
-        return dict(sorted(replies.items())), {s: why for s, why in failures.items() if s not in replies}
+        return dict(sorted(replies.items())), absent
 
     def excuse(self, absent: Mapping[str, str], step: str, tolerated: bool = True) -> None:
         """Go on without these sites if the quorum allows, and stop otherwise."""
@@ -170,10 +169,5 @@ class Federation:
         return replies
 
 
-def _not_finite(arrays: Arrays) -> str | None:
-    for name, array in arrays.items():
-        if array.dtype.kind not in "biuf":
-            return f"it sent {name} as {array.dtype}"
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            return f"it sent NaN or infinity in {name}; a lower train.learning_rate may help"
-    return None
+def _layout(statistic: Statistic[Asked], requests: Mapping[str, Asked]) -> Layout:
+    return statistic.layout(next(iter(requests.values()))) if requests else {}

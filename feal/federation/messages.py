@@ -1,4 +1,4 @@
-"""What passes between the coordinator and a site. Each algorithm declares its own requests beside these.
+"""What passes between the server and a site. Each algorithm declares its requests beside these.
 
 A message is JSON fields plus named arrays. Replies hold weights, counts and sums: never a sample, an id or
 a per-sample value. Every request can be sent twice with the effect of once.
@@ -9,12 +9,15 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from feal.errors import FealError, InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema, Summary
 from feal.storage.records import LabelCounts
 
 
 class Message(BaseModel):
+    """A request or a reply."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
     arrays: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
@@ -25,10 +28,12 @@ class Message(BaseModel):
 
 
 class Describe(Message):
-    """Opens or resumes a run."""
+    """The server opens or resumes a run."""
 
 
 class Description(Message):
+    """A site says what data it has."""
+
     title: str
     summary: Summary
     fingerprint: str
@@ -48,7 +53,7 @@ class Amend(Message):
 
 
 class Request(Message):
-    """Asks for a statistic, or for a step, of one cycle."""
+    """The server asks for a statistic, or for a step, of one cycle."""
 
     cycle: int
 
@@ -63,7 +68,7 @@ class LastCycle(BaseModel):
 
 
 class Survey(Request):
-    """Asks what the coordinator must know of a pool before it sets budgets. Arrays: as in `Acquire`."""
+    """The server asks what it must know of a pool to set budgets. Arrays: as in `Acquire`."""
 
     last: LastCycle
     thresholds: list[float]
@@ -71,7 +76,7 @@ class Survey(Request):
 
 
 class Surveyed(Message):
-    """The strategy's own statistic, and how many samples, up to `most`, are over each threshold."""
+    """The strategy's statistic, and how many samples, up to `most`, are over each threshold."""
 
     statistic: float | None
     counts: list[int]
@@ -80,7 +85,7 @@ class Surveyed(Message):
 class Acquire(Request):
     """Choose and annotate the labels that `cycle` adds.
 
-    Arrays: the previous cycle's global model under `model/`, and the strategy's own sums under `sums/`.
+    Arrays: the previous cycle's global model under `model/`, and the strategy's sums under `sums/`.
     """
 
     budget: int
@@ -117,6 +122,11 @@ class Failure(Message):
     reason: str
     bad_input: bool = False
 
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        reason = str(error) if isinstance(error, FealError) else f"{type(error).__name__}: {error}"
+        return cls(reason=reason, bad_input=isinstance(error, InputError))
+
 
 class Transport(Protocol):
     """An engine's way of reaching the sites."""
@@ -145,4 +155,4 @@ def decode(kind: str, fields: str, arrays: Arrays) -> Message:
 
 
 def _descendants(kind: type[Message]) -> list[type[Message]]:
-    return [own for child in kind.__subclasses__() for own in (child, *_descendants(child))]
+    return [found for child in kind.__subclasses__() for found in (child, *_descendants(child))]

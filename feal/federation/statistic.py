@@ -26,22 +26,22 @@ class SiteView(Protocol):
     state: SiteState
 
     def labels(self, cycle: int) -> SiteLabels:
-        """Its labels as they stood in a cycle."""
+        """The site's labels as they stood in a cycle."""
 
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         """The pool from which a cycle's batch is chosen, as a strategy sees it. Arrays: as in `Acquire`."""
 
     def novel_sets(self) -> Mapping[str, Samples]:
-        """Those of the out-of-distribution sets that it has."""
+        """The out-of-distribution sets that the site has."""
 
     def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
-        """Write a finished model's predictions for the whole test set into its own folder."""
+        """Write a finished model's predictions for the whole test set into its folder."""
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
-        """Likewise for a few test images with their masks."""
+        """Write its masks for a few test images into its folder."""
 
     def seed(self, *purpose: str | int) -> int:
-        """A seed of its own for one purpose."""
+        """The site's seed for one purpose."""
 
 
 class Statistic(ABC, Generic[Asked]):
@@ -73,9 +73,9 @@ def zeros(layout: Layout) -> Arrays:
 def departure(arrays: Arrays, layout: Layout) -> str | None:
     """How arrays differ from their layout, if they do."""
     if odd := sorted(arrays.keys() ^ layout.keys()):
-        return f"it sent {'an unknown array' if odd[0] in arrays else 'no array'} {odd[0]}"
+        return f"the reply has {'an unknown array' if odd[0] in arrays else 'no array'} {odd[0]}"
     for name, array in arrays.items():
         shape, dtype = layout[name]
         if (array.shape, array.dtype) != (shape, dtype):
-            return f"it sent {name} as {array.dtype} {array.shape}, not {dtype} {shape}"
+            return f"the reply has {name} as {array.dtype} {array.shape}, not {dtype} {shape}"
     return None

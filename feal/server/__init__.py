@@ -1,4 +1,4 @@
-"""The server's side of a run."""
+"""The server's side of a run. It holds no data, and sees the sites' replies alone."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +11,7 @@ from feal.storage import migrate, store
 from feal.storage.folders import RunFolder
 
 
-def meant(experiment: Experiment, out: Path) -> Experiment:
+def as_resumed(experiment: Experiment, out: Path) -> Experiment:
     """The experiment, with the defaults and the preset that the run in `out` began with, if there is one."""
     if RunFolder(out).run_file.is_file():
         with suppress(store.DamagedFile):  # Opening the run says what to do about that.
@@ -19,12 +19,12 @@ def meant(experiment: Experiment, out: Path) -> Experiment:
     return experiment
 
 
-def coordinate(
+def serve(
     experiment: Experiment, out: Path, transport: Transport, progress: Progress, until: int | None = None
 ) -> None:
     """Run or resume an experiment in `out`, to its end or to cycle `until`."""
-    step = local_only.side_by_side if experiment.train.sharing == "local" else cycles.together
+    step = local_only.run_cycle if experiment.train.sharing == "local" else cycles.run_cycle
     cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, step)
 
 
-serve, as_resumed = coordinate, meant
+coordinate, meant = serve, as_resumed

@@ -36,10 +36,10 @@ def adaptive(total: int, counts_above: Array, lowest: Array, highest: Array) -> 
     merit = np.empty(len(owners))
     for site, counts in enumerate(counts_above):
         # Between two thresholds a site's samples are taken to be evenly spread.
-        own = owners == site
+        mine = owners == site
         edges = np.concatenate([[0], counts, [max(highest[site], counts[-1]) + 1]])
-        level = np.searchsorted(edges, ranks[own], side="right") - 1
-        merit[own] = -level - (ranks[own] + 0.5 - edges[level]) / (edges[level + 1] - edges[level])
+        level = np.searchsorted(edges, ranks[mine], side="right") - 1
+        merit[mine] = -level - (ranks[mine] + 0.5 - edges[level]) / (edges[level + 1] - edges[level])
     return _grant(total, owners, ranks, merit, lowest)
 
 

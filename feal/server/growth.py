@@ -1,8 +1,9 @@
-"""A run that goes on with more cycles, another budget, or new samples, classes or sites."""
+"""A run may go on with more cycles, another budget, or new samples, classes or sites."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from feal.targets import target_for
 from feal.config import Experiment
 from feal.config.changes import changed
 from feal.errors import InputError
@@ -17,7 +18,10 @@ from feal.training.algorithm import Previous
 def grown(
     stored: RunRecord, experiment: Experiment, replies: Mapping[str, Description], finished: int
 ) -> RunRecord:
-    """A class or a site joins the next cycle to be trained. All else begins with the next query."""
+    """The stored run with all that has changed since.
+
+    A class or a site joins the next cycle to be trained. All else begins with the next query.
+    """
     if experiment.query.cycles < finished:
         raise InputError(f"query.cycles is {experiment.query.cycles}, but the run has finished {finished}.")
     trained, queried = finished + 1, max(finished, *(reply.drawn for reply in replies.values())) + 1
@@ -57,7 +61,7 @@ def _settings(old: Experiment, new: Experiment, cycle: int) -> Iterator[Change]:
 
 
 def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, Description]) -> Schema:
-    """New classes come last, so that the others keep their places. The scaling stays as it was agreed."""
+    """Add the new classes last, so that the others keep their places. The scaling stays as it was agreed."""
     listed = {name_key(str(name)) for name in experiment.data.classes or agreed.classes}
     if gone := [name for name in agreed.classes if name_key(name) not in listed]:
         raise InputError(f"data.classes no longer has '{gone[0]}'. A run can gain a class, but not lose one.")
@@ -66,22 +70,18 @@ def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, 
         if summary.mask_values and not experiment.data.mask_values:
             _add_mask_values(summary, classes, values, are_named=bool(experiment.data.classes))
         for place, name in enumerate(summary.classes):
-            own = summary.mask_values[place] if place < len(summary.mask_values) else [str(len(classes))]
+            found = summary.mask_values[place] if place < len(summary.mask_values) else [str(len(classes))]
             if name_key(name) in map(name_key, classes):
                 continue
-            if agreed.task == "multilabel":
-                raise InputError(
-                    f"'{name}' is a new label, and the earlier answers do not say whether it is present. "
-                    f"Start a new run, in which those answers end in |{name}?."
-                )
-            if values and set(own) & {value for same in values for value in same}:
+            target_for(agreed).require_room_for(name)
+            if values and set(found) & {value for same in values for value in same}:
                 if experiment.data.classes:
                     raise InputError(
                         f"The new class '{name}' needs a mask value of its own, after the others."
                     )
                 continue  # The same value under another name, as where a site has masks of one class alone.
             classes.append(name)
-            values += [own] if values else []
+            values += [found] if values else []
     return agreed.model_copy(update={"classes": classes, "mask_values": values})
 
 
@@ -107,25 +107,25 @@ def _add_mask_values(summary: Summary, classes: list[str], values: list[list[str
 
 
 def _require_like(agreed: Schema, name: str, reply: Description) -> None:
-    own = reply.summary
-    shared = {column.name for column in agreed.columns} & {column.name for column in own.columns}
+    summary = reply.summary
+    shared = {column.name for column in agreed.columns} & {column.name for column in summary.columns}
     same = all(
-        getattr(own, field) == getattr(agreed, field) for field in ("task", "modality", "sound", "encoded")
+        getattr(summary, field) == getattr(agreed, field) for field in ("task", "modality", "sound", "encoded")
     )
-    fits = own.shape[0] == agreed.shape[0] or (own.modality == "image" and own.shape[0] == 1)
+    fits = summary.shape[0] == agreed.shape[0] or (summary.modality == "image" and summary.shape[0] == 1)
     if not (same and (2 * len(shared) >= len(agreed.columns) if agreed.columns else fits)):
         raise InputError(f"The new site '{name}' has another kind of data than the run, or other columns.")
     is_text = {column.name: column.categories is not None for column in agreed.columns}
-    for column in own.columns:
+    for column in summary.columns:
         has_text, has_numbers = column.categories is not None, column.moments is not None
         if column.name in is_text and (has_numbers if is_text[column.name] else has_text):
             raise InputError(
                 f"Column '{column.title}' holds {'text' if has_text else 'numbers'} at the new site "
                 f"'{name}', but not in the run. Write it as the other sites do."
             )
-    if not same_scale(own.intensity, agreed.intensity):
+    if not same_scale(summary.intensity, agreed.intensity):
         raise InputError(
-            f"The images of the new site '{name}' range over {own.intensity}, but the run's over "
+            f"The images of the new site '{name}' range over {summary.intensity}, but the run's over "
             f"{agreed.intensity or 'their number type'}. Save them with 8 bits, on the run's scale."
         )
 

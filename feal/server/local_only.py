@@ -1,8 +1,10 @@
-"""`train.sharing = "local"`: each site has a run of its own, and their scores are gathered in each cycle."""
+"""Under `train.sharing = "local"`, each site has a separate run, and each cycle gathers their scores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from feal.server.server import Server
+from feal.storage import migrate
 from feal.assembly import Method
 from feal.errors import WaitingForLabels
 from feal.federation.federation import Federation
@@ -43,40 +45,37 @@ class _OneSite:
         self.transport.flush()
 
 
-def side_by_side(
-    run: RunRecord, method: Method, folder: RunFolder, federation: Federation, previous: Previous | None
-) -> Arrays:
-    """No model is shared, so the cycle's model file holds no weights."""
-    cycle = previous.record.cycle + 1 if previous else 1
-    _advance(run, folder, federation, cycle)
-    own = {site: cycles.recorded(folder.local_only(site), cycle) for site in federation.members}
-    record = federation.record = _joined(cycle, own)
+def run_cycle(server: Server, cycle: int, previous: Previous | None) -> Arrays:
+    """Run a cycle at each site, and score them together. No model is shared, so there are no weights."""
+    run, method, folder, federation = server.run, server.method, server.folder, server.federation
+    _advance(server, cycle)
+    parts = {site: folder.local_only(site).cycle(cycle) for site in federation.members}
+    record = federation.record = _joined(cycle, parts)
     requests = {
-        site: method.evaluation.request_for(own[site], folder.local_only(site).model()[1], regions=False)
-        for site in own
+        site: method.evaluation.request_for(part, folder.local_only(site).model()[1], regions=False)
+        for site, part in parts.items()
     }
     with federation.phase("evaluate"):
         method.evaluation.score(federation, requests)
-    # A site's unfamiliar inputs are to be told by its own model, and not by those of the others.
+    # A site's unfamiliar inputs are to be told by its model, and not by those of the others.
     novel = {f"auroc_{name}" for name in run.experiment.data.ood}
     record.scores = [score for score in record.scores if not (score.site and score.metric in novel)]
-    record.scores += [s for part in own.values() for s in part.scores if s.site and s.metric in novel]
-    cycles.save(run, folder, record, {}, Limits())
+    record.scores += [s for part in parts.values() for s in part.scores if s.site and s.metric in novel]
+    server.save_cycle({}, Limits())
     return {}
 
 
-def _advance(run: RunRecord, folder: RunFolder, federation: Federation, cycle: int) -> None:
-    """Sites that wait for their annotators do not hold up the others."""
-    experiment, waiting = run.experiment, []
+def _advance(server: Server, cycle: int) -> None:
+    """Bring each site's run to the end of a cycle. Those that wait for annotators hold up no other."""
+    federation, waiting = server.federation, []
     for place, site in enumerate(federation.members):
-        text = f"Cycle {cycle} of {experiment.query.cycles}: site '{site}' alone"
-        done = cycle - 1 + place / len(federation.members)
-        federation.progress(Event(text=text, done=done, total=experiment.query.cycles))
-        own, transport = folder.local_only(site), _OneSite(federation.transport, site, run.agreed)
-        if own.model_file.exists() and own.model()[0].cycle > cycle:
-            own.model_file.unlink()  # The whole run is being trained again.
+        server.show(cycle, f"site '{site}' alone", place / len(federation.members))
+        folder = server.folder.local_only(site)
+        transport = _OneSite(federation.transport, site, server.run.agreed)
+        if folder.model_file.exists() and folder.model()[0].cycle > cycle:
+            folder.model_file.unlink()  # The whole run is being trained again.
         try:
-            cycles.run_cycles(experiment, own, transport, silent, cycle, cycles.together)
+            cycles.run_cycles(server.run.experiment, folder, transport, silent, cycle)
         except WaitingForLabels as error:
             waiting.append(str(error).splitlines())
     if waiting:
@@ -84,9 +83,9 @@ def _advance(run: RunRecord, folder: RunFolder, federation: Federation, cycle: i
         raise WaitingForLabels("\n".join([first, *(line for lines in waiting for line in lines[1:-1]), last]))
 
 
-def _joined(cycle: int, own: Mapping[str, CycleRecord]) -> CycleRecord:
-    record = CycleRecord(cycle=cycle, method=records.METHOD, present=list(own))
-    for part in own.values():
+def _joined(cycle: int, parts: Mapping[str, CycleRecord]) -> CycleRecord:
+    record = CycleRecord(cycle=cycle, method=migrate.METHOD, present=list(parts))
+    for part in parts.values():
         record.holdings |= part.holdings
         record.optimisers |= part.optimisers
         record.rounds = max(record.rounds, part.rounds)

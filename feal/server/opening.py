@@ -1,4 +1,4 @@
-"""Starting a run in a folder, or making sure that the run already there is this one."""
+"""The server starts a run in a folder, or makes sure that the run already there is this one."""
 
 import platform
 from collections.abc import Mapping
@@ -9,31 +9,20 @@ from feal.assembly import check_fit
 from feal.config import Experiment
 from feal.config.changes import differences, plugin_digests
 from feal.errors import InputError
-from feal.federation import messages
+from feal.federation.messages import Describe, Description
+from feal.federation.replies import of_kind
 from feal.federation.federation import OPENING, Federation
 from feal.progress import Event
 from feal.schema import agree
 from feal.server import growth
-from feal.storage import store
-from feal.storage.folders import RunFolder
+from feal.storage import migrate, records, store
+from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import RunRecord
 
-LIBRARIES = (
-    "feal",
-    "flwr",
-    "ray",
-    "torch",
-    "torchvision",
-    "timm",
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "pandas",
-)
+LIBRARIES = "feal", "flwr", "ray", "torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", "pandas"
 NO_SCORE = (
     "No site has test labels, so this study will have no score. For one, start it with query.audit, which "
-    "has a "
-    "random sample annotated before the first query."
+    "has a random sample annotated before the first query."
 )
 
 
@@ -43,14 +32,14 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         federation.roll = list(stored.sites)
         away = [name for name in stored.sites if name not in federation.members]
         federation.excuse(dict.fromkeys(away, "it is not connected"), OPENING)
-    requests = dict.fromkeys(federation.members, messages.Describe())
-    replies = federation.ask(requests, messages.Description, OPENING, everyone=stored is None)
+    requests = dict.fromkeys(federation.members, Describe())
+    replies = of_kind(Description, federation.ask(requests, OPENING, everyone=stored is None))
     sites = growth.site_records(replies)
     if stored:
         check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
         federation.members = list(sites)
         store.sweep(folder.path)
-        run = growth.grown(stored, experiment, replies, len(list(folder.path.glob("cycles/*.json"))))
+        run = growth.grown(stored, experiment, replies, len(list(folder.cycle_file)))
         return _resumed(stored, _with_warnings(run, replies), folder, federation)
     run = RunRecord(
         experiment=experiment,
@@ -64,16 +53,16 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
     run = _with_warnings(run, replies)
     learning = sum(site.pool > 0 for site in sites.values())
     run.probabilities_only = not check_fit(experiment, run.agreed, learning).runner.evidential
-    store.write_json(folder.run_file, run.model_dump(mode="json"))
+    records.write(folder.run_file, run)
     for warning in run.warnings:
         federation.progress(Event(text=f"Warning: {warning}"))
     return run
 
 
-def _with_warnings(run: RunRecord, replies: Mapping[str, messages.Description]) -> RunRecord:
-    """What the sites say of their data now. While one is away, all that was said before stands too."""
+def _with_warnings(run: RunRecord, replies: Mapping[str, Description]) -> RunRecord:
+    """Enter what the sites say of their data now. While one is away, all that was said before stands too."""
     earlier = [] if replies.keys() >= run.sites.keys() else [run]
-    sources: list[RunRecord | messages.Description] = [*earlier, *replies.values()]
+    sources: list[RunRecord | Description] = [*earlier, *replies.values()]
     warnings = [text for source in sources for text in source.warnings if text != NO_SCORE]
     caveats = [text for source in sources for text in source.caveats]
     query = run.experiment.query
@@ -92,7 +81,7 @@ def _resumed(stored: RunRecord, run: RunRecord, folder: RunFolder, federation: F
             folder.checkpoint_file.unlink(missing_ok=True)
     has_grown = news or run.experiment.query != stored.experiment.query or run.agreed != stored.agreed
     if has_grown or (run.warnings, run.caveats) != (stored.warnings, stored.caveats):
-        store.write_json(folder.run_file, run.model_dump(mode="json"))
+        records.write(folder.run_file, run)
     for warning in run.warnings:
         if warning in run.caveats or warning not in stored.warnings:
             federation.progress(Event(text=f"Warning: {warning}"))
@@ -131,9 +120,10 @@ def require_empty(path: Path) -> None:
 
 
 def _is_debris(path: Path) -> bool:
-    """Hidden files, and what sites leave behind when a run fails before it has begun."""
-    if path.name == "sites" and path.is_dir():
-        return all(f.is_dir() or f.name.startswith(".") or f.name == "error.log" for f in path.rglob("*"))
+    """Whether it is hidden, or is what sites leave behind when a run fails before it has begun."""
+    if path == RunFolder(path.parent).sites and path.is_dir():
+        left = (file.name for file in path.rglob("*") if not file.is_dir())
+        return all(name.startswith(".") or name == SiteFolder.error_log.name for name in left)
     return path.name.startswith(".")
 
 
@@ -153,13 +143,7 @@ def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, ab
 
 def rereading(stored: RunRecord | None) -> str:
     """What to add when the data of a stored run is not as it was."""
-    if stored is None or stored.agreed.faithful_inputs:
-        return ""
-    return (
-        " If the files have not changed, then feal 0.1, which began this run, misread them: `feal inspect` "
-        "shows how they are read now. The run's labels, report and model still open, but it cannot go on. "
-        "To add samples to such a run, first run it once on its own data."
-    )
+    return migrate.rereading(stored.agreed) if stored else ""
 
 
 def _versions() -> dict[str, str]:

@@ -1,34 +1,42 @@
 """How a site chooses a cycle's samples and has them labelled."""
 
-from typing import TYPE_CHECKING
+import math
 
 import numpy as np
+from torch.nn import functional
 
 from feal import query
-from feal.annotation import readers, roles
-from feal.annotation.labels import SiteLabels
+from feal.annotation import answers
+from feal.annotation.labels import SiteLabels, assign_roles, draw_audit
 from feal.annotation.ledger import AUDIT
 from feal.annotation.oracle import Suggestion
 from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays, part
 from feal.progress import Event, Progress, silent
 from feal.site import diagnostics
-from feal.site.first_batch import covering_first
-from feal.site.rows import mark
-from feal.site.source import Models
-from feal.training.algorithm import Fitted
-
-if TYPE_CHECKING:
-    from feal.site.site import Site
+from feal.site.models import LocalModel, SiteModels
+from feal.site.workspace import Workspace
+from feal.storage import tables
+from feal.data import Samples
+from feal.data.embedding import Embedded
+from feal.query.herding import CANDIDATES, covering
+from feal.schema import Schema
 
 NO_ROWS = np.empty(0, np.intp)
+MOST_PICKS = 1000
+"""A larger batch covers the pool by its size, and the rest of it stays random."""
+COARSE_VALUES = 64
+"""For a covering batch, each channel of an image or signal is averaged down to this many values."""
+BATCH = 32
 
 
 class Acquisition:
-    def __init__(self, site: "Site") -> None:
-        self._site = site
+    """A site's part in a query. It draws each cycle's batch once, and writes it in the ledger."""
+
+    def __init__(self, site: Workspace, local_model: LocalModel) -> None:
+        self._site, self._local_model = site, local_model
         self.progress: Progress = silent
-        self._prepared: dict[int, tuple[Models, query.Pool]] = {}
+        self._prepared: dict[int, tuple[SiteModels, query.Pool]] = {}
 
     def survey(self, request: Survey) -> Surveyed:
         _, pool = self.prepare(request.cycle, request.arrays, request.last)
@@ -50,13 +58,13 @@ class Acquisition:
         if cycle not in ledger.drawn():
             self._draw(request)
         batch = [entry for entry in ledger.entries(cycle) if entry.cycle == cycle]
-        refused = site.oracle.consult(batch, lambda rows: self._opinion(request, rows))
+        refused = site.oracle.consult(batch, lambda rows: self._suggestions(request, rows))
         self._prepared = {}
         site.forget_labels()
         ledger.export()
         # Annotators' labels are not in the data, so people will join them to its rows.
         if site.experiment.query.oracle == "human":
-            mark(site.folder / "labels.csv", site.data.renumbered)
+            tables.mark_rows(site.files.labels, site.data.renumbered)
         unanswered = sum(
             not entry.answered for entry in ledger.entries(ledger.latest_cycle()) if entry.cycle == cycle
         )
@@ -67,7 +75,7 @@ class Acquisition:
     def _counts(self, labels: SiteLabels) -> Acquired:
         count = self._site.method.runner.target.class_counts
         unlabelled = {entry.id for entry in labels.entries if entry.role == AUDIT and entry.label is None}
-        disputed = unlabelled and unlabelled.intersection(readers.disputed(self._site.ledger.answers()))
+        disputed = unlabelled and unlabelled.intersection(answers.disputed(self._site.ledger.answers()))
         return Acquired(
             labels=len(labels.training) + len(labels.validation),
             training=len(labels.training),
@@ -87,18 +95,18 @@ class Acquisition:
         elif site.labels(cycle - 1).entries and request.last:
             self._ask(cycle, self._choose(request, request.last))
         else:
-            audit = roles.audit(site.data.pool.groups, site.experiment.query.audit, site.rng("audit"))
+            audit = draw_audit(site.data.pool.groups, site.experiment.query.audit, site.rng("audit"))
             self._ask(cycle, self._first(request, audit), audit)
 
     def _first(self, request: Acquire, audit: Array) -> Array:
-        """Rows of the pool. A site's first batch is the labels that it has already, filled up."""
+        """The pool's rows of a site's first batch: the labels that it has already, filled up."""
         site, cycle = self._site, request.cycle
         known, free = site.oracle.already_labelled(), np.setdiff1d(site.labels(cycle - 1).unasked_rows, audit)
         known = np.intersect1d(known, free)
         others = site.rng(cycle, "first labels").permutation(np.setdiff1d(free, known))
         wanted = max(request.budget - len(known), 0)
         if site.experiment.query.first == "coverage":
-            others = covering_first(site.data.pool, others, known, wanted, site.schema)
+            others = _covering_first(site.data.pool, others, known, wanted, site.schema)
         return np.concatenate([known, others[:wanted]])
 
     def _choose(self, request: Acquire, last: LastCycle) -> Array:
@@ -117,17 +125,17 @@ class Acquisition:
         before = [entry for entry in site.labels(cycle - 1).entries if entry.role != AUDIT]
         groups, earlier = pool.groups[[*site.oracle.rows(before), *rows]], [entry.role for entry in before]
         share, rng = site.method.algorithm.validation_share, site.rng(cycle, "roles")
-        assigned = roles.assign(groups, earlier, share, rng, site.experiment.train.restart)
+        assigned = assign_roles(groups, earlier, share, rng, site.experiment.train.restart)
         moved = {e.id: role for e, role in zip(before, assigned, strict=False) if role != e.role}
         batch = dict(zip(pool.subset(rows).ids, assigned[len(earlier) :], strict=True))
         site.ledger.ask(cycle, dict.fromkeys(pool.subset(audit).ids, AUDIT) | batch, moved)
 
-    def prepare(self, cycle: int, arrays: Arrays, last: LastCycle) -> tuple[Models, query.Pool]:
+    def prepare(self, cycle: int, arrays: Arrays, last: LastCycle) -> tuple[SiteModels, query.Pool]:
         """The pool from which `cycle`'s batch is chosen. A survey's predictions serve the selection too."""
         if cycle not in self._prepared:
-            own = self._site.method.runner.widened(self._site.state.personal(cycle - 1))
-            weights = part(arrays, "model") | own
-            models = Models(self._site, Fitted(cycle - 1, weights, last))
+            personal = self._site.method.runner.widened(self._site.state.personal(cycle - 1))
+            fitted = Fitted(cycle - 1, part(arrays, "model") | personal, last)
+            models = SiteModels(self._site, fitted, self._local_model)
             self._prepared = {cycle: (models, models.pool(self._show))}
         models, pool = self._prepared[cycle]
         pool.statistic, pool.sums = last.statistic, {n: a.copy() for n, a in part(arrays, "sums").items()}
@@ -136,16 +144,65 @@ class Acquisition:
     def _show(self, done: int, total: int) -> None:
         self.progress(Event(text=f"Choosing at {self._site.name}", done=done, total=total, work="query"))
 
-    def _opinion(self, request: Acquire, rows: Array) -> list[Suggestion] | None:
+    def _suggestions(self, request: Acquire, rows: Array) -> list[Suggestion] | None:
         """What annotators may be told of each sample."""
         if request.last is None or not len(rows):
             return None
         models, _ = self.prepare(request.cycle, request.arrays, request.last)
-        network, suggestions = models.network("global"), []
+        network, decide, suggestions = models.network("global"), self._site.method.runner.target.decide, []
         for alpha, features in models.outputs_on(self._site.data.pool.subset(rows)):
             doubts = network.uncertainty(alpha, features)
             suggestions += [
                 Suggestion(float(doubt), guess)
-                for doubt, guess in zip(doubts, alpha.argmax(axis=1), strict=True)
+                for doubt, guess in zip(doubts, decide(alpha), strict=True)
             ]
         return suggestions
+
+    def audit_leaks(self) -> list[str]:
+        """Say why the audit flatters the model, if it does. The words go to the server, so they hold no id.
+
+        An audit takes whole patients, but only those known when it is drawn, and only within its site.
+        """
+        site, pool, experiment = self._site, self._site.data.pool, self._site.experiment
+        if not experiment.query.audit:
+            return []
+        row_of = {sample: row for row, sample in enumerate(pool.ids)}
+        entries = [entry for entry in site.ledger.entries(site.ledger.latest_cycle()) if entry.id in row_of]
+        audit = np.array([row_of[entry.id] for entry in entries if entry.role == AUDIT], np.intp)
+        trained = [row_of[entry.id] for entry in entries if entry.role != AUDIT]
+        if not entries and len(site.data.shared):
+            audit = draw_audit(pool.groups, experiment.query.audit, site.rng("audit"))
+        leaking = np.isin(pool.groups[audit], pool.groups[trained])
+        if experiment.train.sharing != "local":
+            leaking |= np.isin(audit, site.data.shared)
+        if not leaking.any():
+            return []
+        return [
+            f"The audit at site '{site.name}' leaks: {leaking.sum()} of its {len(audit)} samples share a group "
+            "or their content with a training sample. Scores will flatter the model."
+        ]
+
+
+def _covering_first(pool: Samples, shuffled: Array, known: Array, budget: int, schema: Schema) -> Array:
+    """Bring forward those of the `shuffled` rows that best stand for what the `known` rows do not.
+
+    No model has a say in it, so all methods of a benchmark share the batch.
+    """
+    if not 0 < budget < len(shuffled):
+        return shuffled
+    candidates = shuffled[:CANDIDATES]
+    points = _points(pool, np.concatenate([candidates, known[:CANDIDATES]]), schema)
+    picks = covering(points[: len(candidates)], points[len(candidates) :], min(budget, MOST_PICKS))
+    return np.concatenate([shuffled[picks], np.delete(shuffled, picks)])
+
+
+def _points(pool: Samples, rows: Array, schema: Schema) -> Array:
+    if isinstance(pool.inputs, Embedded):
+        features = pool.inputs.upright[pool.rows[rows]]
+        spread = features.std(axis=0, dtype=np.float64)
+        return np.asarray(features / np.where(spread > 0, spread, 1), np.float32)
+    batches = (pool.batch(rows[start : start + BATCH], schema) for start in range(0, len(rows), BATCH))
+    if axes := schema.shape[1:]:
+        size = [min(side, math.ceil(COARSE_VALUES ** (1 / len(axes)))) for side in axes]
+        batches = (functional.interpolate(batch, size, mode="area") for batch in batches)
+    return np.concatenate([batch.flatten(1).numpy() for batch in batches])

@@ -1,4 +1,4 @@
-"""Per-sample pictures for the report. They are written in the site's own folder and are never sent."""
+"""Per-sample pictures for the report. They are written in the site's folder and are never sent."""
 
 from collections.abc import Container
 from pathlib import Path
@@ -10,15 +10,15 @@ from feal.data.media import whole
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
 from feal.models import Network
-from feal.site.source import Models
+from feal.site.models import SiteModels
 from feal.site.workspace import Workspace
 from feal.storage import store
 
 THUMBNAILS, OUTLINES = 12, 3
 
 
-def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chosen: Array) -> None:
-    """The global model's view of the first samples chosen for `cycle`, and of a random part of the rest."""
+def save_query(site: Workspace, cycle: int, models: SiteModels, pool: Samples, chosen: Array) -> None:
+    """Save the global model's view of the first samples chosen, and of a random part of the rest."""
     per_pixel, rng = site.method.runner.target.per_pixel, site.rng(cycle, "views")
     limit = site.method.runner.target.shown
     rest = rng.permutation(np.delete(np.arange(len(pool)), chosen))[:limit]
@@ -37,11 +37,11 @@ def save_query(site: Workspace, cycle: int, models: Models, pool: Samples, chose
     if (thumbnails := pool.thumbnails(chosen[:THUMBNAILS])) is not None:
         arrays["thumbnails"] = thumbnails
     header = {"ids": shown.ids[: len(chosen)], "others": shown.ids[len(chosen) :]}
-    store.write_arrays(site.folder / f"views/query-{cycle}.safetensors", arrays, header)
+    store.write_arrays(site.files.query_view(cycle), arrays, header)
 
 
 def save_outlines(site: Workspace, network: Network, omega: list[float] | None) -> None:
-    """A few test images, evenly spaced among those that show something, with masks and uncertainty maps."""
+    """Save masks and uncertainty maps of a few test images, evenly spaced among those that show something."""
     runner, data = site.method.runner, site.data
     if not runner.target.per_pixel or not len(data.test):
         return
@@ -60,33 +60,18 @@ def save_outlines(site: Workspace, network: Network, omega: list[float] | None) 
     arrays = {
         "images": np.rint(255 * images.transpose(0, 2, 3, 1)).astype(np.uint8),
         "truth": truths,
-        "predicted": alpha.argmax(axis=1).astype(np.uint8),
+        "predicted": runner.target.decide(alpha).astype(np.uint8),
         "aleatoric": dirichlet.aleatoric(alpha).astype(np.float32),
         "epistemic": dirichlet.epistemic(alpha).astype(np.float32),
     }
     if not runner.evidential:
         del arrays["epistemic"]
         arrays["aleatoric"] = dirichlet.entropy(alpha).astype(np.float32)
-    store.write_arrays(site.folder / "views/outlines.safetensors", arrays, {"ids": samples.ids})
-
-
-def erase(site: Path, samples: Container[str]) -> None:
-    """Take these samples' rows out of each view, and any rows of which it does not say whose they are."""
-    for file in [*site.glob("views/query-*.safetensors"), *site.glob("views/outlines.safetensors")]:
-        try:
-            arrays, header = store.read_arrays(file)
-        except store.DamagedFile:
-            arrays, header = {}, {"ids": []}
-        rows = np.flatnonzero([name not in samples for name in (*header["ids"], *header.get("others", ()))])
-        kept = {key: [name for name in names if name not in samples] for key, names in header.items()}
-        if not kept["ids"]:
-            file.unlink()
-        elif len(rows) < max(map(len, arrays.values())):
-            store.write_arrays(file, {key: own[rows[rows < len(own)]] for key, own in arrays.items()}, kept)
+    store.write_arrays(site.files.outlines_view, arrays, {"ids": samples.ids})
 
 
 def _plane(image: Array, truth: Array, alpha: Array) -> tuple[Array, Array, Array]:
-    """Of a volume, one slice."""
+    """Reduce a volume to one slice."""
     if truth.ndim == 2:
         return image, truth, alpha
     index = whole.shown_slice(len(truth), truth)

@@ -14,11 +14,10 @@ TAIL_BYTES = 1 << 16
 
 
 def save(file: Path, cycle: int, ids: list[str], target: Target, alpha: Array, targets: Array) -> None:
-    """A cycle that is evaluated again replaces its own rows and all later ones."""
-    outcomes, coding = dirichlet.mean(alpha), coding_for(target.schema)
-    p = target.by_class(outcomes)
+    """Add a cycle's rows. A cycle that is evaluated again replaces its rows and all later ones."""
+    p, coding = target.by_class(dirichlet.mean(alpha)), target.coding
     header = ["cycle", "id", "label", "prediction", *(f"probability_{name}" for name in target.classes)]
-    samples = zip(ids, targets.tolist(), outcomes.argmax(axis=1).tolist(), strict=True)
+    samples = zip(ids, targets.tolist(), target.decide(alpha).tolist(), strict=True)
     rows = (
         (cycle, name, coding.text(label), coding.text(guess), *p[row].tolist())
         for row, (name, label, guess) in enumerate(samples)

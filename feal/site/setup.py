@@ -1,15 +1,16 @@
-"""From an experiment to sites with their data: all of a simulation's, or a real centre's one."""
+"""An experiment's sites are made here, with their data: all of a simulation's, or a real centre's one."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
+from feal.targets import TARGETS
 from feal import data
 from feal.assembly import check_experiment
 from feal.assembly.networks import NO_ENCODER
@@ -22,23 +23,25 @@ from feal.models import feature_augmentation, frozen_maps, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Encoded, Schema, name_key
-from feal.site import erased
+from feal.data import cache
+from feal.data.splitting import roster as rosters
 from feal.site.site import Site
 from feal.storage import store
-from feal.storage.folders import RunFolder
+from feal.storage.folders import RunFolder, SiteFolder
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
     folder, config = RunFolder(out), experiment.data
     stored = _stored(folder.run_file)
+    agreed = _schema(stored.get("agreed"))
     split = partial(_federate, experiment, list(stored.get("sites", ())))
-    dataset = _load(experiment, progress, split, list(out.glob("sites/*")), _schema(stored.get("agreed")))
+    dataset = _load(experiment, progress, split, list(folder.sites.glob("*")), agreed)
     shares = split(dataset)
     learning = [name for name in shares if not config.holds_out(name)]
     if experiment.train.sharing == "central":
         shares = data.centralised(shares)
-    shares = _continued(shares, experiment, folder.site, _schema(stored.get("agreed")))
-    whole = cache(partial(_novel_sets, experiment))
+    shares = _continued(shares, experiment, folder.site, agreed)
+    whole = lru_cache(partial(_novel_sets, experiment))
 
     def share_of(name: str, schema: Schema) -> dict[str, data.Samples]:
         """Each site scores a part of every out-of-distribution set, and the parts are pooled."""
@@ -50,7 +53,7 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
         }
 
     return {
-        name: Site(name, experiment, dataset.title, share, partial(share_of, name), RunFolder(out).site(name))
+        name: Site(name, experiment, dataset.title, share, partial(share_of, name), folder.site(name))
         for name, share in shares.items()
     }
 
@@ -61,20 +64,20 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
             'train.sharing = "central" would take the samples away, so a real centre refuses it.'
         )
     experiment = experiment.updated({"data.source": source})
-    agreed = _schema(_stored(state / "schema.json"))
+    agreed = _schema(_stored(SiteFolder(state).schema_file))
 
     def split(dataset: data.Dataset) -> dict[str, data.SiteData]:
         return {name: data.as_one_site(dataset, experiment.data, experiment.seed, name)}
 
     dataset = _load(experiment, silent, split, [state], agreed)
-    (own,) = _continued(split(dataset), experiment, lambda _: state, agreed).values()
+    (share,) = _continued(split(dataset), experiment, lambda _: state, agreed).values()
     return Site(
-        name, experiment, dataset.title, own, lambda s: _novel_sets(experiment, s.model_dump_json()), state
+        name, experiment, dataset.title, share, lambda s: _novel_sets(experiment, s.model_dump_json()), state
     )
 
 
 def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -> dict[str, data.SiteData]:
-    """Sites keep the `names` that the run has for them, though new samples may spell them otherwise."""
+    """Split the data. Sites keep the `names` that the run has for them, though new samples may spell them otherwise."""
     if names and "site" in dataset.table:
         spelt = {name_key(name): name for name in names}
         sites = {site: spelt.get(name_key(site), site) for site in dataset.table["site"].unique()}
@@ -83,12 +86,13 @@ def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -
 
 
 def _answerable(dataset: data.Dataset, experiment: Experiment) -> data.Dataset:
-    """Without the samples that are marked as unlabelled, for which a simulated annotator has no answer."""
+    """Leave out the samples that are marked as unlabelled, for which a simulated annotator has no answer."""
     if experiment.query.oracle == "human" or dataset.guesses.get(MINUS_ONE_IS_A_CLASS, True):
         return dataset
     labelled = dataset.column("label") != ""
+    lacking = sum(~labelled)
     note = (
-        f"A simulation cannot ask for labels that the data lacks, so {sum(~labelled)} samples are left out."
+        f"A simulation cannot ask for labels that the data lacks, so {lacking} samples are left out."
     )
     return replace(dataset, table=dataset.table[labelled], warnings=[*dataset.warnings, note])
 
@@ -106,7 +110,7 @@ def _continued(
 def new_inputs(
     source: data.NewInput, experiment: Experiment, schema: Schema, progress: Progress = silent
 ) -> data.Dataset:
-    """Samples from outside the run, brought to the form that its model takes."""
+    """Read samples from outside the run, and bring them to the form that its model takes."""
     dataset = data.load_like(source, schema, experiment.data)
     return _embedded(dataset, experiment, progress, schema.faithful_inputs, schema)
 
@@ -119,7 +123,7 @@ def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
 
 
 def _stored(record: Path) -> dict[str, Any]:
-    """Nothing, for a new run. A damaged record is reported by whoever needs the whole of it."""
+    """Read a record if there is one. A damaged record is reported by whoever needs the whole of it."""
     with suppress(OSError, store.DamagedFile):
         return store.read_json(record)
     return {}
@@ -142,10 +146,28 @@ def _load(
     read = partial(
         data.load_study, experiment.data, split, known, agreed, _steps(progress, "Decoding the data")
     )
-    dataset, blank = erased.load(read, known)
+    dataset, blank = _without_caching_erased(read, known)
     progress(Event(text=dataset.reading))
     check_experiment(experiment, dataset.task)
     return _embedded(dataset, experiment, progress, agreed.faithful_inputs if agreed else True, blank=blank)
+
+
+def _without_caching_erased(
+    read: Callable[[], data.Dataset], known: list[data.Roster]
+) -> tuple[data.Dataset, list[int]]:
+    """Read the data, and find the rows of its inputs that belong to erased samples alone.
+
+    While the originals of erased samples are in the data, it is decoded anew each time and not kept.
+    """
+    if not (erased := [roster.left_out[-len(roster.erased) :] for roster in known if roster.erased]):
+        return read(), []
+    with cache.provisional(known[0].fingerprint) as keep:
+        dataset = read()
+        contents = rosters.contents(dataset, known[0].columns, np.arange(len(dataset.digests)))
+        if not (is_erased := np.isin(contents, np.concatenate(erased))).any():
+            keep()
+    has_twin = np.isin(contents, np.concatenate([roster.contents for roster in known]))
+    return dataset, np.flatnonzero(is_erased & ~has_twin).tolist()
 
 
 def _embedded(
@@ -158,7 +180,7 @@ def _embedded(
 ) -> data.Dataset:
     if not experiment.model.frozen or dataset.modality in ("table", "signal"):
         return dataset
-    if (like or dataset).task == "segmentation":
+    if TARGETS[(like or dataset).task].per_pixel:
         return _with_encoder(dataset, experiment, like)
     encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
     weights.require_same(like.encoded if like else None, encoder.weights)
@@ -167,7 +189,7 @@ def _embedded(
 
 
 def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | None) -> data.Dataset:
-    """They stay images, since the decoder sees them too. The sites only have to agree on the weights."""
+    """Note the frozen backbone's weights. The inputs stay images, since the decoder sees them too."""
     model, pictures = experiment.model, dataset.inputs
     assert isinstance(pictures, Pictures)
     if pictures.modality == "volume":

@@ -1,8 +1,8 @@
-"""One site's answers to the coordinator's requests."""
+"""A site answers the server's requests from its data and its folder."""
 
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -11,63 +11,57 @@ from feal.data import Samples, SiteData
 from feal.errors import FealError, InputError
 from feal.federation import messages
 from feal.federation.messages import LastCycle, Message
+from feal.federation.statistic import Layout
 from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
-from feal.site import diagnostics, leaks, predictions, rows
+from feal.site import diagnostics, predictions
 from feal.site.acquisition import Acquisition
+from feal.site.replies import respond
 from feal.site.workspace import Workspace
-from feal.storage import store
+from feal.storage import store, tables
 
 NovelSets = Callable[[Schema], Mapping[str, Samples]]
-"""Reads the site's out-of-distribution sets, once the model's input is known."""
+"""A function that reads the site's out-of-distribution sets, once the model's input is known."""
 
 
 class Site(Workspace):
-    """It is the `SiteView` of every statistic that it serves."""
+    """One member of the federation. It is the `SiteView` of every statistic that it serves."""
 
     def __init__(
         self, name: str, experiment: Experiment, title: str, data: SiteData, novel: NovelSets, folder: Path
     ) -> None:
         super().__init__(name, experiment, data, folder)
         self._title, self.novel = title, novel
-        self.acquisition = Acquisition(self)
+        self.acquisition = Acquisition(self, lambda *which: self.method.algorithm.model(self, *which))
 
     def handle(self, request: Message) -> Message:
-        """Never raises: whatever goes wrong is the reply."""
+        """The reply that leaves a site which is already open."""
+        return respond(request, lambda: nullcontext(self))
+
+    def answer(self, request: Message) -> Message:
+        """Do what is asked. The result may leave by `respond` alone."""
         try:
             device = runtime.choose_device(self.experiment.device)
             with runtime.threads(self.experiment.threads), runtime.repeatable(device):
                 return self._answer(request)
-        except FealError as error:
-            return messages.Failure(reason=str(error), bad_input=isinstance(error, InputError))
+        except FealError:
+            raise
         except Exception as error:
-            log = self.folder / "error.log"
+            log = self.files.error_log
             with suppress(FealError):
                 store.write_bytes(log, traceback.format_exc().encode())
-            return messages.Failure(reason=f"{type(error).__name__}: {error} (traceback in {log})")
+            raise FealError(f"{type(error).__name__}: {error} (traceback in {log})") from error
+
+    def layout(self, request: Message) -> Layout:
+        if isinstance(request, messages.Describe | messages.Conclude):
+            return {}  # These may come before the site knows the agreed form, and so its method.
+        statistic = self.method.statistics.get(type(request))
+        return statistic.layout(request) if statistic else {}
 
     def flush(self) -> None:
         self.state.flush()
-
-    def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
-        return self.acquisition.prepare(cycle, arrays, last)[1]
-
-    def novel_sets(self) -> Mapping[str, Samples]:
-        return self._novel_sets
-
-    def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
-        rows.mark(file := self.folder / "predictions.csv", {})
-        predictions.save(file, cycle, ids, self.method.runner.target, alpha, targets)
-        rows.mark(file, self.data.renumbered)
-
-    def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
-        diagnostics.save_outlines(self, network, omega)
-
-    @cached_property
-    def _novel_sets(self) -> Mapping[str, Samples]:
-        return self.novel(self.schema)
 
     def _answer(self, request: Message) -> Message:
         match request:
@@ -93,9 +87,9 @@ class Site(Workspace):
 
     def _description(self) -> Message:
         summary = self.data.summary()
-        if summary.encoded and (self.folder / "schema.json").exists():
+        if summary.encoded and self.files.schema_file.exists():
             weights.require_same(self.schema.encoded, summary.encoded.weights)
-        audit = leaks.of_audit(self)
+        leaks = self.acquisition.audit_leaks()
         return messages.Description(
             title=self._title,
             summary=summary,
@@ -104,6 +98,24 @@ class Site(Workspace):
             test=len(self.data.test),
             parts=self.data.parts,
             drawn=self.ledger.latest_cycle(),
-            warnings=self.data.warnings + audit,
-            caveats=self.data.caveats + audit,
+            warnings=self.data.warnings + leaks,
+            caveats=self.data.caveats + leaks,
         )
+
+    def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
+        return self.acquisition.prepare(cycle, arrays, last)[1]
+
+    def novel_sets(self) -> Mapping[str, Samples]:
+        return self._novel_sets
+
+    @cached_property
+    def _novel_sets(self) -> Mapping[str, Samples]:
+        return self.novel(self.schema)
+
+    def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
+        tables.mark_rows(file := self.files.predictions, {})
+        predictions.save(file, cycle, ids, self.method.runner.target, alpha, targets)
+        tables.mark_rows(file, self.data.renumbered)
+
+    def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
+        diagnostics.save_outlines(self, network, omega)

@@ -15,31 +15,31 @@ from feal.data import Roster, SiteData
 from feal.errors import FealError, InputError
 from feal.maths import seeding
 from feal.schema import Schema
-from feal.site import rows
-from feal.storage import records, store
+from feal.storage import records, store, tables
+from feal.storage.folders import SiteFolder
 from feal.storage.site_state import SiteState
 
 
 class Workspace:
-    """All that lasts is in `folder`, so any process may serve the site's next message."""
+    """A site's data, labels and state. All that lasts is in `folder`, so any process may serve it next."""
 
     def __init__(self, name: str, experiment: Experiment, data: SiteData, folder: Path) -> None:
         self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
-        self.ledger = Ledger(folder / "ledger.sqlite")
-        self.state = SiteState(folder)
+        self.files = SiteFolder(folder)
+        self.ledger, self.state = Ledger(self.files.ledger), SiteState(folder)
         self._labels: dict[int, SiteLabels] = {}
         self._enrolled = False
 
     def adopt(self, schema: Schema) -> None:
         """Take on the classes and preprocessing that the federation has agreed. Classes may be added."""
-        if (file := self.folder / "schema.json").exists():
+        if self.files.schema_file.exists():
             if self.schema == schema:
                 return
             if not schema.extends(self.schema):
                 raise InputError(
                     "The site's folder belongs to a run with other classes or inputs. Use a new folder."
                 )
-        store.write_json(file, schema.model_dump(mode="json"))
+        records.write(self.files.schema_file, schema)
         for name in "schema", "method", "oracle":
             vars(self).pop(name, None)
         self.forget_labels()
@@ -54,16 +54,18 @@ class Workspace:
                 "A sample was erased after this run had read its data. Run the same command again."
             )
         if roster != stored:
-            rows.mark(self.folder / "predictions.csv", roster.renumbered)
+            tables.mark_rows(self.files.predictions, roster.renumbered)
             roster.save(self.folder)
+        for obsolete in self.files.probe:
+            obsolete.unlink()
         self._enrolled = True
 
     @cached_property
     def schema(self) -> Schema:
-        file = self.folder / "schema.json"
         try:
-            return records.parse(Schema, store.read_json(file), file)
+            return self.files.schema()
         except (FileNotFoundError, store.DamagedFile) as error:
+            file = self.files.schema_file
             raise store.DamagedFile(f"{file} is missing or damaged. Restore it from a backup.") from error
 
     @cached_property
@@ -76,7 +78,7 @@ class Workspace:
         return oracle_for(config, seed, self.data, self.schema, self.ledger, self.folder)
 
     def labels(self, cycle: int) -> SiteLabels:
-        """Kept until another cycle's is asked for, so a cycle's labels must be settled first."""
+        """The labels as they stood in a cycle. They are cached, so the cycle's must be settled first."""
         if cycle not in self._labels:
             entries = self.ledger.entries(cycle)
             self._labels = {cycle: SiteLabels(self.data.pool, entries, self.oracle)}

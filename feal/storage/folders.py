@@ -19,12 +19,12 @@ from feal.storage.records import BenchmarkRecord, CycleRecord, ModelRecord, RunR
 
 _BLANKS = {"{n}": r"\d+", "{ticket}": "[a-z]{12}", "{digest}": "[0-9a-f]{16}", "{name}": "[^/]+"}
 _BLANK = re.compile(r"({\w+})")
-_HIDDEN = re.compile(r"\.((\w+\.)?lock|[0-9a-f]{32}\.partial|.+\.feal|erasing\.json)")
-"""Locks, half-written files, receipts and an erasure's journal, which may lie in any folder."""
+_HIDDEN = re.compile(r"\.((\w+\.)?lock|[0-9a-f]{32}\.partial|.+\.feal)")
+"""Locks, half-written files and receipts, which may lie in any folder."""
 
 
 class Holds(Enum):
-    """How a file holds samples. An erasure clears the kinds in this order."""
+    """How a file holds samples. An erasure clears the kinds in this order, as `site/traces.py` says."""
 
     NO_SAMPLE = auto()
     PREVIEWS = auto()
@@ -93,7 +93,7 @@ class File(Declaration):
         return folder.path / self.pattern if folder else self
 
 
-class Series(Declaration):
+class FileSeries(Declaration):
     """A declaration that is `Files` on each folder."""
 
     def __get__(self, folder: "Folder", kind: type) -> Files:
@@ -105,6 +105,8 @@ class Folder:
     """A folder whose class declares its files."""
 
     path: Path
+
+    journal = File(".erasing.json", Holds.NO_SAMPLE)  # The erasure that writes it removes it too.
 
     def declared(self) -> list[Files]:
         members = (member for kind in type(self).__mro__ for member in vars(kind).values())
@@ -139,31 +141,31 @@ class SiteFolder(Folder):
 
     ledger = File("ledger.sqlite", Holds.LEDGER)
     labels = File("labels.csv", Holds.TABLE_ROWS)
-    edited_labels = Series("earlier/labels-{name}.csv", Holds.TABLE_ROWS, editable=True)
-    mask = Series("masks/{digest}-{name}", Holds.MASK)
+    edited_labels = FileSeries("earlier/labels-{name}.csv", Holds.TABLE_ROWS, editable=True)
+    mask = FileSeries("masks/{digest}-{name}", Holds.MASK)
     readers = File("readers.json", Holds.DISPUTES)
 
     predictions = File("predictions.csv", Holds.TABLE_ROWS)
-    query_view = Series("views/query-{n}.safetensors", Holds.ARRAY_ROWS)
+    query_view = FileSeries("views/query-{n}.safetensors", Holds.ARRAY_ROWS)
     outlines_view = File("views/outlines.safetensors", Holds.ARRAY_ROWS)
 
-    training_state = Series("state/local-{n}-{n}.safetensors", Holds.NO_SAMPLE)
-    global_model = Series("state/global-{n}.safetensors", Holds.NO_SAMPLE)
-    personal_model = Series("state/personal-{n}.safetensors", Holds.NO_SAMPLE)
-    set_threshold = Series("state/sets-{n}.json", Holds.NO_SAMPLE)
-    probe = Series("state/probe-{n}.safetensors", Holds.ANY_SAMPLE)  # Only formats 1 and 2 wrote these.
+    training_state = FileSeries("state/local-{n}-{n}.safetensors", Holds.NO_SAMPLE)
+    global_model = FileSeries("state/global-{n}.safetensors", Holds.NO_SAMPLE)
+    personal_model = FileSeries("state/personal-{n}.safetensors", Holds.NO_SAMPLE)
+    set_threshold = FileSeries("state/sets-{n}.json", Holds.NO_SAMPLE)
+    probe = FileSeries("state/probe-{n}.safetensors", Holds.ANY_SAMPLE)  # Only formats 1 and 2 wrote these.
 
-    previews = Series("cards/cycle-{n}.json", Holds.PREVIEWS)
-    picture = Series("cards/{ticket}.png", Holds.ONE_SAMPLE)
-    clip = Series("cards/{ticket}.wav", Holds.ONE_SAMPLE)
-    slices = Series("cards/{ticket}.safetensors", Holds.ONE_SAMPLE)
-    suggested_mask = Series("cards/{ticket}.guess.safetensors", Holds.ONE_SAMPLE)
+    previews = FileSeries("cards/cycle-{n}.json", Holds.PREVIEWS)
+    picture = FileSeries("cards/{ticket}.png", Holds.ONE_SAMPLE)
+    clip = FileSeries("cards/{ticket}.wav", Holds.ONE_SAMPLE)
+    slices = FileSeries("cards/{ticket}.safetensors", Holds.ONE_SAMPLE)
+    suggested_mask = FileSeries("cards/{ticket}.guess.safetensors", Holds.ONE_SAMPLE)
 
     answers = File("queue/answers.sqlite", Holds.ANSWERS)
-    queue_table = Series("queue/cycle-{n}.csv", Holds.TABLE_ROWS, editable=True)
-    queue_tasks = Series("queue/cycle-{n}.tasks.json", Holds.TASKS, editable=True)
+    queue_table = FileSeries("queue/cycle-{n}.csv", Holds.TABLE_ROWS, editable=True)
+    queue_tasks = FileSeries("queue/cycle-{n}.tasks.json", Holds.TASKS, editable=True)
     review = File("queue/review.csv", Holds.TABLE_ROWS, editable=True)
-    edited_review = Series("queue/earlier/review-{name}.csv", Holds.TABLE_ROWS, editable=True)
+    edited_review = FileSeries("queue/earlier/review-{name}.csv", Holds.TABLE_ROWS, editable=True)
     problems = File("queue/problems.txt", Holds.ANY_SAMPLE, editable=True)
     readme = File("queue/README.txt", Holds.NO_SAMPLE, editable=True)
     label_studio = File("queue/label-studio.xml", Holds.NO_SAMPLE, editable=True)
@@ -202,9 +204,9 @@ class ResultsFolder(Folder):
     metrics = File("metrics.csv", Holds.NO_SAMPLE)
     costs = File("costs.csv", Holds.NO_SAMPLE)
     report = File("report.html", Holds.REPORT, editable=True)
-    figure = Series("figures/{name}.svg", Holds.REPORT, editable=True)
-    table = Series("tables/{name}.csv", Holds.REPORT, editable=True)
-    latex_table = Series("tables/{name}.tex", Holds.REPORT, editable=True)
+    figure = FileSeries("figures/{name}.svg", Holds.REPORT, editable=True)
+    table = FileSeries("tables/{name}.csv", Holds.REPORT, editable=True)
+    latex_table = FileSeries("tables/{name}.tex", Holds.REPORT, editable=True)
 
 
 @dataclass(frozen=True)
@@ -215,9 +217,9 @@ class RunFolder(ResultsFolder):
     """For a site's local-only run, the run that it is a part of."""
 
     run_file = File("run.json", Holds.NO_SAMPLE)
-    cycle_file = Series("cycles/{n}.json", Holds.NO_SAMPLE)
+    cycle_file = FileSeries("cycles/{n}.json", Holds.NO_SAMPLE)
     model_file = File("model.safetensors", Holds.NO_SAMPLE)
-    onward_file = Series("onward-{n}.safetensors", Holds.NO_SAMPLE)
+    onward_file = FileSeries("onward-{n}.safetensors", Holds.NO_SAMPLE)
     omega = File("omega.csv", Holds.NO_SAMPLE)
     waiting_file = File("waiting.json", Holds.NO_SAMPLE)
     # It names no sample, but an unfinished cycle must not go on from what an erased one taught it.

@@ -1,7 +1,8 @@
-"""Stored runs go on under the settings that they began with, whatever has changed in feal since.
+"""What earlier releases stored is turned into today's form here, as it is opened.
 
-A record keeps which keys its user gave, so a new default or a changed preset needs nothing here for the
-runs of format 3. An `Upgrade` holds what cannot be read from the record itself.
+Format 1 is release 0.1's, and format 2 is release 0.2's. A stored run goes on under the settings that it began
+with. A record of format 3 keeps which keys its user gave, so a new default or a changed preset needs nothing
+here. An `Upgrade` holds what cannot be read from the record itself.
 """
 
 import re
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ModelWrapValidatorHandler, computed_field, model
 
 from feal.config import Experiment, parsing
 from feal.config.origin import Origin
+from feal.schema import Schema
 
 Settings = Mapping[str, Any]
 """Values by dotted key."""
@@ -62,6 +64,12 @@ UPGRADES = (
         meanings=[_augmentation, _dropquery],
     ),
 )
+METHOD = 2
+"""The revision of the methods. It rises when a correction changes what an unchanged experiment computes."""
+_CORRECTIONS = {
+    1: "This run was begun by feal 0.1. From cycle {cycle} on it uses the corrected local model, ω and "
+    "minority_recall, so its earlier cycles are not quite comparable. See CHANGELOG.md."
+}
 UNRECORDED = Origin(given=None, revision=2)
 """The origin of an experiment in formats 1 and 2."""
 _FLATTERING = re.compile(r"^The split leaks|is held out, but")
@@ -80,6 +88,27 @@ def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
     settings = experiment.settings() | {key: value for key, value in kept.items() if not now.gives(key)}
     origin = then if then.given is None else now.model_copy(update={"revision": then.revision})
     return experiment.updated(_reworded(settings, then)).coming_from(origin)
+
+
+def corrections(method: int) -> list[str]:
+    """What to tell of a run that goes on from this revision of the methods. Each text takes `{cycle}`."""
+    return [text for revision, text in _CORRECTIONS.items() if revision >= method]
+
+
+def asked(recorded: int | None, remaining: int, pool: int) -> int:
+    """How many samples a site has asked for. Format 1 did not record it, and its pools never changed."""
+    return pool - remaining if recorded is None else recorded
+
+
+def rereading(agreed: Schema) -> str:
+    """What to add when the data of the run with this schema is not as it was."""
+    if agreed.faithful_inputs:
+        return ""
+    return (
+        " If the files have not changed, then feal 0.1, which began this run, misread them: `feal inspect` "
+        "shows how they are read now. The run's labels, report and model still open, but it cannot go on. "
+        "To add samples to such a run, first run it once on its own data."
+    )
 
 
 def _since(origin: Origin) -> list[Upgrade]:

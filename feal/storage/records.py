@@ -21,13 +21,12 @@ COST_COLUMNS = (
     "bytes_from_sites",
 )
 
-METHOD = 2
-"""Rises when a correction changes what an unchanged experiment computes."""
-
 Record = TypeVar("Record", bound=BaseModel)
 
 
 class SiteRecord(BaseModel):
+    """What the server knows of a site's data: one hash of it, and two sizes."""
+
     fingerprint: str
     pool: int
     test: int
@@ -64,7 +63,7 @@ class RunRecord(WithExperiment):
 
 
 class Score(BaseModel):
-    """`site` is empty for the pooled test set."""
+    """One metric's value. `site` is empty for the pooled test set."""
 
     site: str
     calibrated: bool
@@ -73,6 +72,8 @@ class Score(BaseModel):
 
 
 class Cost(BaseModel):
+    """The time and traffic of one phase of a cycle."""
+
     seconds: float = 0
     exchanges: int = 0
     bytes_to_sites: int = 0
@@ -112,11 +113,11 @@ class LabelCounts(BaseModel):
     disputed: int = 0
     """Audit samples on which readers disagree. They are left out of the score until they are reviewed."""
     asked: int | None = None
-    """With those that were skipped."""
+    """All samples that were asked for, with those that were skipped."""
 
 
 class CycleRecord(BaseModel):
-    """`cycles/N.json`. A checkpoint holds one that is partly filled."""
+    """`cycles/N.json`: all that the server learnt in a cycle. A checkpoint holds one that is partly filled."""
 
     cycle: int
     holdings: dict[str, LabelCounts] = Field(default_factory=dict)
@@ -149,18 +150,15 @@ class CycleRecord(BaseModel):
         return sum(holdings.labels + holdings.audit for holdings in self.holdings.values())
 
     def widened(self, classes: int) -> "CycleRecord":
-        """As if the classes that were added later had been there, without a label."""
+        """The record as if the classes that were added later had been there, without a label."""
 
         def padded(values: list[Any], filler: float) -> list[Any]:
             return values + [filler] * (classes - len(values))
 
+        by_class = "training_counts", "validation_counts"
         holdings = {
-            site: own.model_copy(
-                update={
-                    name: padded(getattr(own, name), 0) for name in ("training_counts", "validation_counts")
-                }
-            )
-            for site, own in self.holdings.items()
+            site: counts.model_copy(update={name: padded(getattr(counts, name), 0) for name in by_class})
+            for site, counts in self.holdings.items()
         }
         return self.model_copy(update={"holdings": holdings, "omega": self.omega and padded(self.omega, 1.0)})
 
@@ -189,7 +187,7 @@ class Limits(BaseModel):
 
     abstain_above: float | None = None
     shared_abstain_above: float | None = None
-    """The same for the shared model, where the other limits are those of the sites' own."""
+    """The same for the shared model, where the other limits are those of personal models."""
     regions: list[Region] = Field(default_factory=list)
     set_from: float | None = None
     """A prediction set holds the classes with at least this probability."""
@@ -246,7 +244,7 @@ CEILING = "all-labels"
 
 
 class TrialRecord(BaseModel):
-    """`strategy` is its label, or `CEILING`; `folder` is a run's, relative to the benchmark's."""
+    """One run of a benchmark. `strategy` is its label or `CEILING`, and `folder` is a relative path."""
 
     strategy: str
     seed: int
@@ -267,7 +265,7 @@ class SkippedCell(BaseModel):
 
 
 class BenchmarkRecord(WithExperiment):
-    """`benchmark.json`."""
+    """`benchmark.json`: a benchmark's experiment and trials."""
 
     trials: list[TrialRecord]
     skipped: list[SkippedCell] = Field(default_factory=list)

@@ -27,7 +27,7 @@ class SetThreshold(BaseModel):
 
 
 def checksum(weights: Arrays, omega: list[float] | None, coverage: float) -> int:
-    """Tells a model from one that was trained again, or in another run."""
+    """A number that tells a model from one that was trained again, or in another run."""
     value = zlib.crc32(json.dumps([omega, coverage]).encode())
     for name in sorted(weights):
         value = zlib.crc32(weights[name].tobytes(), value)
@@ -99,7 +99,6 @@ class SiteState:
         files = self._folder.set_threshold
         records.write(files(cycle), found)
         _discard(files, keep={files(cycle - 1), files(cycle)})
-        self.forget_probes()
 
     def set_threshold(self, cycle: int, model: int) -> SetThreshold | None:
         """The threshold, if the site has evaluated the model with this `checksum`."""
@@ -107,9 +106,6 @@ class SiteState:
             return None
         found = records.read(SetThreshold, file)
         return found if found.model == model else None
-
-    def forget_probes(self) -> None:
-        _discard(self._folder.probe, keep=set())
 
 
 def _read(file: Path) -> Arrays:

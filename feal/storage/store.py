@@ -27,7 +27,7 @@ FORMAT = 3
 
 
 class DamagedFile(FealError):
-    """A file of ours exists but cannot be read."""
+    """A file that feal wrote exists but cannot be read."""
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -42,13 +42,17 @@ def write_bytes(path: Path, content: bytes) -> None:
         scratch.replace(path)
         _settle(path.parent)
     except OSError as error:
-        raise FealError(
-            f"Could not write {path}: {error.strerror}. Nothing saved earlier is lost; "
-            "mend this and run the same command again."
-        ) from error
+        raise unwritable(path, error) from error
     finally:
         with suppress(OSError):
             scratch.unlink(missing_ok=True)
+
+
+def unwritable(path: Path, error: OSError) -> FealError:
+    return FealError(
+        f"Could not write {path}: {error.strerror}. Nothing saved earlier is lost; "
+        "mend this and run the same command again."
+    )
 
 
 def _settle(folder: Path) -> None:
@@ -109,9 +113,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
-    """Rows in which no user's text can become a spreadsheet formula."""
+    """Encode rows so that no user's text can become a spreadsheet formula."""
     lines: list[str] = []
-    # A bare carriage return in a cell is quoted only while the writer ends its own lines with one.
+    # A bare carriage return in a cell is quoted only while the writer ends its lines with one.
     writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     writer.writerows(map(_cell, row) for row in rows)
     return "".join(line[:-2] + "\n" for line in lines).encode()
@@ -175,7 +179,7 @@ def exclusive(folder: Path, wait: float = 0, name: str = LOCK) -> Iterator[None]
 
 @contextmanager
 def reserved(folder: Path, wait: float = 0, name: str = LOCK) -> Iterator[None]:
-    """As `exclusive`, but code within the block may take the same lock again."""
+    """Hold a folder as `exclusive` does, but let code within the block take the same lock again."""
     with exclusive(folder, wait, name):
         token = _reserved.set(folder / name)
         try:

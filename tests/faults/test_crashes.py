@@ -15,7 +15,7 @@ from faults import crashes, study
 
 from feal.annotation.ledger import Ledger
 from feal.errors import FealError, InputError
-from feal.server import cycles
+from feal.server import server
 from feal.training.rounds import Train
 
 EVERY_ROUND = {"faults.checkpoint_seconds": 0}
@@ -75,7 +75,7 @@ def test_early_stopping_does_stop_in_that_case(two_sites, tmp_path):
 
 @pytest.fixture
 def a_second_a_round(monkeypatch):
-    monkeypatch.setattr(cycles, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=itertools.count().__next__))
 
 
 @pytest.mark.usefixtures("a_second_a_round")

@@ -17,7 +17,8 @@ from feal.benchmark import folders
 from feal.data import sheet
 from feal.engines.flower.deployment import keys, launch, rehearsal
 from feal.progress import silent
-from feal.storage import contents, store
+from feal.storage import store
+from feal.storage.folders import RunFolder
 from feal.storage.outputs import Output
 
 
@@ -103,7 +104,7 @@ def test_a_report_keeps_the_files_that_are_in_its_way(outlined, tmp_path):
 
 def test_a_trial_that_starts_again_loses_only_its_records(outlined, tmp_path):
     run = shutil.copytree(outlined / "run", tmp_path / "seed-0")
-    assert [file for file in study.contents(run) if not contents.is_record(file, run)] == []
+    assert [file for file in study.contents(run) if not RunFolder(run).is_record(file)] == []
     packed, experiment = folders.pack(run), feal.load(run)._record.experiment
     theirs = {run / "notes.txt": b"a", run / "sites/s0/state/model-copy.safetensors": b"b"}
     for file, content in theirs.items():

@@ -1,7 +1,6 @@
 """A site's models, run over its pool when a query strategy asks."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,15 +11,17 @@ from feal.maths import seeding
 from feal.maths.arrays import Array
 from feal.models import Network, runtime
 from feal.training.algorithm import Fitted
+from feal.site.workspace import Workspace
 
-if TYPE_CHECKING:
-    from feal.site.site import Site
+LocalModel = Callable[[str, Fitted], Network]
+"""A function that trains the site's "local", "local-only" or "student" model."""
 
 
-class Models:
-    """The `query.Source` of a site, at the end of a cycle."""
+class SiteModels:
+    """The models that a site has at the end of a cycle. They are its pool's `query.Source`."""
 
-    def __init__(self, site: "Site", fitted: Fitted) -> None:
+    def __init__(self, site: Workspace, fitted: Fitted, local_model: LocalModel) -> None:
+        self._local_model = local_model
         self._site, self._fitted, self._runner = site, fitted, site.method.runner
         labels = site.labels(fitted.cycle)
         self._labelled, self._unasked = labels.fitted(fitted.last.all_labels), labels.unasked
@@ -47,7 +48,7 @@ class Models:
         return self.outputs_on(self._labelled.samples if labelled else self._unasked, model)
 
     def outputs_on(self, samples: Samples, model: str = "global") -> Iterator[tuple[Array, Array]]:
-        """Every model gets the same ω, or a comparison of two would mostly measure ω."""
+        """Give α and features. Every model gets the same ω, or a comparison of two would mostly measure ω."""
         for _, alpha, features in self._runner.outputs(self.network(model), samples):
             yield self._runner.calibrated(alpha, self._omega), features
 
@@ -81,9 +82,9 @@ class Models:
     def _make(self, model: str) -> Network:
         runner, cycle = self._runner, self._fitted.cycle
         if model == "previous":
-            memory = self._site.state
-            shared = memory.saved_global(cycle - 1) or runner.initial_network(cycle).weights()
-            return runner.copy(shared | memory.personal(cycle - 1))
+            state = self._site.state
+            shared = state.saved_global(cycle - 1) or runner.initial_network(cycle).weights()
+            return runner.copy(shared | state.personal(cycle - 1))
         if model == "global" or not len(self._labelled):
             return runner.copy(self._fitted.weights)
-        return self._site.method.algorithm.model(self._site, model, self._fitted)
+        return self._local_model(model, self._fitted)

@@ -1,0 +1,60 @@
+"""What a reply must look like. A site checks it before it leaves, and the server again when it arrives."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from feal.federation import messages
+from feal.federation.messages import Message
+from feal.federation.statistic import Layout, departure
+from feal.targets import target_for
+
+Reply = TypeVar("Reply", bound=Message)
+
+
+def malformed(request: Message, reply: Message, layout: Layout) -> str | None:
+    """Say how a reply departs from the kind, the fields or the `layout` of arrays that its request asks for."""
+    match request, reply:
+        case messages.Acquire(), messages.Acquired():
+            if not _adds_up(request, reply):
+                return "its counts are malformed"
+        case messages.Survey(), messages.Surveyed():
+            if len(reply.counts) != len(request.thresholds) or (np.diff([0, *reply.counts]) < 0).any():
+                return "its survey is malformed"
+        case messages.Acquire(), messages.Waiting():
+            pass
+        case messages.Describe(), messages.Description():
+            pass
+        case _, messages.Computed() if not isinstance(request, _ASK_FOR_FIELDS):
+            pass
+        case _:
+            return "it gave the wrong kind of reply"
+    return departure(reply.arrays, layout)
+
+
+_ASK_FOR_FIELDS = messages.Describe, messages.Survey, messages.Acquire
+
+
+def _adds_up(request: messages.Acquire, reply: messages.Acquired) -> bool:
+    target = target_for(request.agreed)
+    width = target.class_counts(target.blank()[1]).shape[1]
+    return (
+        all(len(c) == width and min(c) >= 0 for c in (reply.training_counts, reply.validation_counts))
+        and 0 <= reply.training <= min(reply.labels, sum(reply.training_counts))
+        and reply.remaining >= 0
+    )
+
+
+def not_finite(reply: Message) -> str | None:
+    """Say where a well-formed reply holds NaN or infinity."""
+    if isinstance(reply, messages.Surveyed) and not np.isfinite(reply.statistic or 0):
+        return "its survey is malformed"
+    for name, array in reply.arrays.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            return f"it sent NaN or infinity in {name}; a lower train.learning_rate may help"
+    return None
+
+
+def of_kind(kind: type[Reply], replies: Mapping[str, Message]) -> dict[str, Reply]:
+    return {site: reply for site, reply in replies.items() if isinstance(reply, kind)}

@@ -2,17 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
-
-import numpy as np
+from typing import NamedTuple
 
 from feal.config.sections import FaultsConfig
 from feal.errors import FealError, InputError
-from feal.federation.messages import Computed, Failure, Message, Transport
-from feal.federation.statistic import Asked, Layout, Statistic
+from feal.federation.messages import Failure, Message, Transport
 from feal.federation.replies import malformed, not_finite
+from feal.federation.statistic import Asked, Layout, Statistic
 from feal.maths.arrays import Arrays, add_to
 from feal.progress import Event, Progress
 from feal.storage.records import Cost, CycleRecord
@@ -100,7 +98,9 @@ class Federation:
         at_once = max(1, REPLY_BYTES // max(size, 1))
         absent: dict[str, str] = {}
         for start in range(0, len(sites), at_once):
-            replies, failures = self._receive({s: requests[s] for s in sites[start : start + at_once]}, layout)
+            replies, failures = self._receive(
+                {s: requests[s] for s in sites[start : start + at_once]}, layout
+            )
             absent |= failures
             for site in list(replies):
                 yield site, replies.pop(site).arrays

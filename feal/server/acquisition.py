@@ -14,7 +14,7 @@ from feal.server.server import Server
 from feal.storage import migrate, store
 from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import CycleRecord
-from feal.training.algorithm import Previous
+from feal.methods.algorithm import Previous
 from feal.training.strategy_sums import SumForStrategy
 
 
@@ -59,7 +59,9 @@ def read_reviews(server: Server) -> bool:
         raise _instructions(waiting, server.folder, record.cycle)
     before = dict(record.holdings)
     for site, reply in replies.items():
-        record.holdings[site] = before[site].model_copy(update=reply.model_dump(include={"audit", "disputed"}))
+        record.holdings[site] = before[site].model_copy(
+            update=reply.model_dump(include={"audit", "disputed"})
+        )
     return record.holdings != before
 
 
@@ -86,12 +88,14 @@ def _briefing(server: Server, previous: Previous) -> tuple[LastCycle, Arrays, Ar
     replies = of_kind(Surveyed, federation.ask(dict.fromkeys(sites, survey), f"the survey of cycle {cycle}"))
     if statistics := [reply.statistic for reply in replies.values() if reply.statistic is not None]:
         last = last.model_copy(update={"statistic": float(np.mean(statistics))})
-    return last, arrays, np.array([replies[s].counts if s in replies else [0] * len(thresholds) for s in sites])
+    return (
+        last,
+        arrays,
+        np.array([replies[s].counts if s in replies else [0] * len(thresholds) for s in sites]),
+    )
 
 
-def _budgets(
-    server: Server, previous: CycleRecord | None, counts_above: Array
-) -> dict[str, int]:
+def _budgets(server: Server, previous: CycleRecord | None, counts_above: Array) -> dict[str, int]:
     run, federation = server.run, server.federation
     config, cycle, sites = run.experiment.query, federation.record.cycle, federation.members
     pools = np.array([run.sites[site].pool for site in sites])

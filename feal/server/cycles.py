@@ -14,7 +14,7 @@ from feal.server.server import Server
 from feal.storage import migrate, store, tables
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord
-from feal.training.algorithm import Previous
+from feal.methods.algorithm import Previous
 
 FITTING_SHARE = 0.95
 """The share of a cycle's time that the progress bar gives to fitting."""
@@ -62,7 +62,7 @@ def run_cycles(
         federation = Federation(transport, experiment.faults, progress)
         run = opening.open_run(experiment, folder, federation)
         server = Server(run, assemble(experiment, run.agreed), folder, federation)
-        cycles = experiment.query.cycles
+        cycles, runner = experiment.query.cycles, server.method.runner
         last = min(until or cycles, cycles)
 
         record, weights = server.latest()
@@ -77,7 +77,7 @@ def run_cycles(
             record = folder.cycle(cycles - 1) if cycles > 1 else None
 
         for cycle in range(record.cycle + 1 if record else 1, last + 1):
-            previous = record and growth.widened(server.previous(record, weights), server.method.runner)
+            previous = growth.widened(server.previous(record, weights), runner) if record else None
             weights, record = step(server, cycle, previous), federation.record
             tables.write(folder, run, [record])
             progress(Event(text=server.summary(), finished=cycle))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from feal.targets import target_for
 from feal.config import Experiment
 from feal.config.changes import changed
 from feal.errors import InputError
@@ -12,7 +11,8 @@ from feal.maths.arrays import part, prefixed
 from feal.models import ModelRunner
 from feal.schema import Schema, Summary, mask_names, name_key, same_scale
 from feal.storage.records import Change, RunRecord, SiteRecord
-from feal.training.algorithm import Previous
+from feal.targets import target_for
+from feal.methods.algorithm import Previous
 
 
 def grown(
@@ -110,9 +110,10 @@ def _require_like(agreed: Schema, name: str, reply: Description) -> None:
     summary = reply.summary
     shared = {column.name for column in agreed.columns} & {column.name for column in summary.columns}
     same = all(
-        getattr(summary, field) == getattr(agreed, field) for field in ("task", "modality", "sound", "encoded")
+        getattr(summary, field) == getattr(agreed, field)
+        for field in ("task", "modality", "sound", "encoded")
     )
-    fits = summary.shape[0] == agreed.shape[0] or (summary.modality == "image" and summary.shape[0] == 1)
+    fits = agreed.geometry.takes_channels(summary.geometry.channels)
     if not (same and (2 * len(shared) >= len(agreed.columns) if agreed.columns else fits)):
         raise InputError(f"The new site '{name}' has another kind of data than the run, or other columns.")
     is_text = {column.name: column.categories is not None for column in agreed.columns}

@@ -3,20 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from feal.server.server import Server
-from feal.storage import migrate
-from feal.assembly import Method
 from feal.errors import WaitingForLabels
-from feal.federation.federation import Federation
 from feal.federation.messages import Conclude, Description, Message, Transport
 from feal.maths.arrays import Arrays
-from feal.progress import Event, silent
+from feal.progress import silent
 from feal.schema import Schema
 from feal.server import cycles
-from feal.storage import records
-from feal.storage.folders import RunFolder
-from feal.storage.records import Cost, CycleRecord, Limits, RunRecord
-from feal.training.algorithm import Previous
+from feal.server.server import Server
+from feal.storage import migrate
+from feal.storage.records import Cost, CycleRecord, Limits
+from feal.methods.algorithm import Previous
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from feal.assembly import check_fit
 from feal.config import Experiment
 from feal.config.changes import differences, plugin_digests
 from feal.errors import InputError
+from feal.federation.federation import OPENING, Federation
 from feal.federation.messages import Describe, Description
 from feal.federation.replies import of_kind
-from feal.federation.federation import OPENING, Federation
 from feal.progress import Event
 from feal.schema import agree
 from feal.server import growth

@@ -13,8 +13,8 @@ from feal.progress import Event
 from feal.storage import records, store, tables
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord, Limits, ModelRecord, RunRecord
-from feal.training.algorithm import Previous
-from feal.training.state import State
+from feal.methods.algorithm import Previous
+from feal.methods.algorithm import State
 
 
 @dataclass
@@ -36,7 +36,9 @@ class Server:
     def summary(self) -> str:
         """The current cycle's result in one line."""
         record, target = self.federation.record, self.method.runner.target
-        pooled = [score.value for score in record.scores if not score.site and score.metric == target.headline]
+        pooled = [
+            score.value for score in record.scores if not score.site and score.metric == target.headline
+        ]
         result = f"pooled {target.headline_title} {pooled[-1]:.3f}" if pooled else "no test set"
         result += " (flattered by a leak)" if pooled and self.run.caveats else ""
         return f"Cycle {record.cycle} of {self.run.experiment.query.cycles}: {record.labels} labels, {result}"
@@ -49,7 +51,9 @@ class Server:
             model, weights = self.folder.model()
             for file in map(self.folder.cycle_file, range(1, model.cycle + 1)):
                 if not file.is_file():
-                    self.federation.progress(Event(text=f"{file} is missing. Training again on the same labels."))
+                    self.federation.progress(
+                        Event(text=f"{file} is missing. Training again on the same labels.")
+                    )
                     return None, {}
             return self.folder.cycle(model.cycle), weights
 
@@ -57,7 +61,9 @@ class Server:
         """A finished cycle, with what it hands on to the next."""
         file = self.folder.onward_file(record.cycle)
         try:
-            return Previous(record, weights, store.read_arrays(file)[0] if weights and record.optimisers else {})
+            return Previous(
+                record, weights, store.read_arrays(file)[0] if weights and record.optimisers else {}
+            )
         except (FileNotFoundError, store.DamagedFile) as error:
             raise store.DamagedFile(
                 f"{file} is missing or damaged. No label is lost: delete the run's model.safetensors, and it "
@@ -92,7 +98,11 @@ class Server:
             store.write_arrays(folder.onward_file(record.cycle), onward)
         records.write(folder.cycle_file(record.cycle), record)
         model = ModelRecord(
-            cycle=record.cycle, experiment=run.experiment, agreed=run.agreed, omega=record.omega, **dict(limits)
+            cycle=record.cycle,
+            experiment=run.experiment,
+            agreed=run.agreed,
+            omega=record.omega,
+            **dict(limits),
         )
         folder.save_model(model, weights)
         self._drop_scaffolding(record.cycle)

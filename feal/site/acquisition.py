@@ -5,22 +5,23 @@ import math
 import numpy as np
 from torch.nn import functional
 
+from feal.methods.algorithm import Fitted
 from feal import query
 from feal.annotation import answers
 from feal.annotation.labels import SiteLabels, assign_roles, draw_audit
 from feal.annotation.ledger import AUDIT
 from feal.annotation.oracle import Suggestion
+from feal.data import Samples
+from feal.data.embedding import Embedded
 from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays, part
 from feal.progress import Event, Progress, silent
+from feal.query.herding import CANDIDATES, covering
+from feal.schema import Schema
 from feal.site import diagnostics
 from feal.site.models import LocalModel, SiteModels
 from feal.site.workspace import Workspace
 from feal.storage import tables
-from feal.data import Samples
-from feal.data.embedding import Embedded
-from feal.query.herding import CANDIDATES, covering
-from feal.schema import Schema
 
 NO_ROWS = np.empty(0, np.intp)
 MOST_PICKS = 1000
@@ -153,8 +154,7 @@ class Acquisition:
         for alpha, features in models.outputs_on(self._site.data.pool.subset(rows)):
             doubts = network.uncertainty(alpha, features)
             suggestions += [
-                Suggestion(float(doubt), guess)
-                for doubt, guess in zip(doubts, decide(alpha), strict=True)
+                Suggestion(float(doubt), guess) for doubt, guess in zip(doubts, decide(alpha), strict=True)
             ]
         return suggestions
 

@@ -1,12 +1,9 @@
 """Per-sample pictures for the report. They are written in the site's folder and are never sent."""
 
-from collections.abc import Container
-from pathlib import Path
-
 import numpy as np
 
 from feal.data import Samples
-from feal.data.media import whole
+from feal.data.media import native
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
 from feal.models import Network
@@ -74,5 +71,5 @@ def _plane(image: Array, truth: Array, alpha: Array) -> tuple[Array, Array, Arra
     """Reduce a volume to one slice."""
     if truth.ndim == 2:
         return image, truth, alpha
-    index = whole.shown_slice(len(truth), truth)
+    index = native.shown_slice(len(truth), truth)
     return image[:, index], truth[index], alpha[:, index].copy()

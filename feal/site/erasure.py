@@ -99,7 +99,9 @@ def _planned(folder: Path, runs: list[Path], subject: Subject, say: Callable[[st
     name, rosters = subject.name, [_rosters(run, subject.site) for run in runs]
     if not (found := [traces for sites in rosters for traces in _find(sites, subject)]):
         hint = _hint([roster for sites in rosters for _, roster in sites.values()], name)
-        raise InputError(f"'{name}' is not in {folder} as a {subject.kind or 'sample, scan or patient'}.{hint}")
+        raise InputError(
+            f"'{name}' is not in {folder} as a {subject.kind or 'sample, scan or patient'}.{hint}"
+        )
     if present := sorted({sample for traces in found for sample in traces.described()}):
         count = f"{len(present)} samples" if len(present) > 1 else "the sample"
         say(f"Erasing {count} {', '.join(present[:SHOWN])}{', …' if present[SHOWN:] else '.'}")

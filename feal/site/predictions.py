@@ -6,7 +6,6 @@ from pathlib import Path
 
 from feal.maths import dirichlet
 from feal.maths.arrays import Array
-from feal.schema import coding_for
 from feal.storage import store, tables
 from feal.targets import Target
 

@@ -10,24 +10,23 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from feal.targets import TARGETS
 from feal import data
 from feal.assembly import check_experiment
 from feal.assembly.networks import NO_ENCODER
 from feal.config import Experiment
+from feal.data import cache
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
-from feal.data.label_texts import MINUS_ONE_IS_A_CLASS
+from feal.data.splitting import roster as rosters
 from feal.errors import InputError
 from feal.models import feature_augmentation, frozen_maps, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
-from feal.schema import Encoded, Schema, name_key
-from feal.data import cache
-from feal.data.splitting import roster as rosters
+from feal.schema import Encoded, Preprocessing, Schema, name_key
 from feal.site.site import Site
-from feal.storage import store
+from feal.storage import migrate, store
 from feal.storage.folders import RunFolder, SiteFolder
+from feal.targets import TARGETS
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
@@ -87,13 +86,11 @@ def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -
 
 def _answerable(dataset: data.Dataset, experiment: Experiment) -> data.Dataset:
     """Leave out the samples that are marked as unlabelled, for which a simulated annotator has no answer."""
-    if experiment.query.oracle == "human" or dataset.guesses.get(MINUS_ONE_IS_A_CLASS, True):
+    if experiment.query.oracle == "human" or dataset.guesses.get(data.MINUS_ONE_IS_A_CLASS, True):
         return dataset
     labelled = dataset.column("label") != ""
     lacking = sum(~labelled)
-    note = (
-        f"A simulation cannot ask for labels that the data lacks, so {lacking} samples are left out."
-    )
+    note = f"A simulation cannot ask for labels that the data lacks, so {lacking} samples are left out."
     return replace(dataset, table=dataset.table[labelled], warnings=[*dataset.warnings, note])
 
 
@@ -112,7 +109,7 @@ def new_inputs(
 ) -> data.Dataset:
     """Read samples from outside the run, and bring them to the form that its model takes."""
     dataset = data.load_like(source, schema, experiment.data)
-    return _embedded(dataset, experiment, progress, schema.faithful_inputs, schema)
+    return _embedded(dataset, experiment, progress, schema.preprocessing, schema)
 
 
 def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
@@ -131,7 +128,7 @@ def _stored(record: Path) -> dict[str, Any]:
 
 def _schema(stored: object) -> Schema | None:
     with suppress(ValidationError):
-        return Schema.model_validate(stored)
+        return Schema.model_validate(migrate.schema(stored))
     return None
 
 
@@ -149,7 +146,8 @@ def _load(
     dataset, blank = _without_caching_erased(read, known)
     progress(Event(text=dataset.reading))
     check_experiment(experiment, dataset.task)
-    return _embedded(dataset, experiment, progress, agreed.faithful_inputs if agreed else True, blank=blank)
+    preprocessing = agreed.preprocessing if agreed else Preprocessing()
+    return _embedded(dataset, experiment, progress, preprocessing, blank=blank)
 
 
 def _without_caching_erased(
@@ -174,15 +172,15 @@ def _embedded(
     dataset: data.Dataset,
     experiment: Experiment,
     progress: Progress,
-    faithful: bool,
+    preprocessing: Preprocessing,
     like: Schema | None = None,
     blank: Sequence[int] = (),
 ) -> data.Dataset:
-    if not experiment.model.frozen or dataset.modality in ("table", "signal"):
+    if not experiment.model.frozen or not dataset.geometry.is_picture:
         return dataset
     if TARGETS[(like or dataset).task].per_pixel:
         return _with_encoder(dataset, experiment, like)
-    encoder = Encoder(experiment, dataset.shape, dataset.modality == "audio", faithful)
+    encoder = Encoder(experiment, dataset.shape, not dataset.geometry.has_pixels, preprocessing)
     weights.require_same(like.encoded if like else None, encoder.weights)
     settings = feature_augmentation.settings(experiment.model, dataset.modality)
     return embedded(dataset, encoder, settings, _steps(progress, "Computing the backbone's features"), blank)
@@ -192,7 +190,7 @@ def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | 
     """Note the frozen backbone's weights. The inputs stay images, since the decoder sees them too."""
     model, pictures = experiment.model, dataset.inputs
     assert isinstance(pictures, Pictures)
-    if pictures.modality == "volume":
+    if not dataset.geometry.is_flat:
         raise InputError(NO_ENCODER)
     digest = frozen_maps.weights_digest(model.backbone, model.pretrained, (like or pictures).shape)
     weights.require_same(like.encoded if like else None, digest)

@@ -18,7 +18,7 @@ from feal.annotation.previews import CyclePreviews
 from feal.annotation.spreadsheet import Spreadsheet
 from feal.data import Roster, files
 from feal.data.splitting.roster import ticket
-from feal.data.tables.grids import Grid
+from feal.data.tables.rows import FileRows
 from feal.errors import InputError
 from feal.schema import name_key
 from feal.storage import records, store
@@ -141,7 +141,7 @@ class Traces:
         self._roster.without(self.samples).save(self.site.path)
 
     def _rows(self, sheet: Spreadsheet) -> set[int]:
-        """Find the samples' rows by the ticket, or else by any spelling of the id that is not another sample's id."""
+        """Find the rows by the ticket, or else by any spelling of the id that is not another sample's id."""
         keys, others = set(map(name_key, self.samples)), set(self._others.values())
         return {
             row
@@ -177,7 +177,7 @@ class Mentions:
             return self.in_text(file.name)
         with suppress(InputError, OSError):
             if files.has_suffix(file, (".xlsx", ".parquet")):
-                return any(self.in_text("\t".join(cells)) for _, cells in Grid(file))
+                return any(self.in_text("\t".join(cells)) for _, cells in FileRows(file))
             if file.stat().st_size <= LARGEST and (encoding := encoding_of(content := file.read_bytes())):
                 return b"data:image/" in content or self.in_text(content.decode(encoding, "replace"))
         return True

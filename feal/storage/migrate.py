@@ -1,8 +1,8 @@
 """What earlier releases stored is turned into today's form here, as it is opened.
 
-Format 1 is release 0.1's, and format 2 is release 0.2's. A stored run goes on under the settings that it began
-with. A record of format 3 keeps which keys its user gave, so a new default or a changed preset needs nothing
-here. An `Upgrade` holds what cannot be read from the record itself.
+Format 1 is release 0.1's, and format 2 is release 0.2's. A stored run goes on under the settings that it
+began with. A record of format 3 keeps which keys its user gave, so a new default or a changed preset needs
+nothing here. An `Upgrade` holds what cannot be read from the record itself.
 """
 
 import re
@@ -14,7 +14,7 @@ from pydantic import BaseModel, ModelWrapValidatorHandler, computed_field, model
 
 from feal.config import Experiment, parsing
 from feal.config.origin import Origin
-from feal.schema import Schema
+from feal.schema import Preprocessing, Schema
 
 Settings = Mapping[str, Any]
 """Values by dotted key."""
@@ -70,6 +70,10 @@ _CORRECTIONS = {
     1: "This run was begun by feal 0.1. From cycle {cycle} on it uses the corrected local model, ω and "
     "minority_recall, so its earlier cycles are not quite comparable. See CHANGELOG.md."
 }
+AS_IN_0_1 = Preprocessing(
+    whole_patches=False, torchvision_scaling=([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+)
+"""Release 0.1 did not resize images to whole patches, and scaled them as for ImageNet."""
 UNRECORDED = Origin(given=None, revision=2)
 """The origin of an experiment in formats 1 and 2."""
 _FLATTERING = re.compile(r"^The split leaks|is held out, but")
@@ -90,6 +94,14 @@ def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
     return experiment.updated(_reworded(settings, then)).coming_from(origin)
 
 
+def schema(content: Any) -> Any:
+    """Give a stored schema its `preprocessing`. Format 2 had a flag for it, and format 1 had nothing."""
+    if not isinstance(content, dict) or "preprocessing" in content or "faithful_inputs" in Schema.model_fields:
+        return content
+    content = dict(content)
+    return content if content.pop("faithful_inputs", False) else content | {"preprocessing": AS_IN_0_1}
+
+
 def corrections(method: int) -> list[str]:
     """What to tell of a run that goes on from this revision of the methods. Each text takes `{cycle}`."""
     return [text for revision, text in _CORRECTIONS.items() if revision >= method]
@@ -102,7 +114,7 @@ def asked(recorded: int | None, remaining: int, pool: int) -> int:
 
 def rereading(agreed: Schema) -> str:
     """What to add when the data of the run with this schema is not as it was."""
-    if agreed.faithful_inputs:
+    if agreed.preprocessing != AS_IN_0_1:
         return ""
     return (
         " If the files have not changed, then feal 0.1, which began this run, misread them: `feal inspect` "
@@ -145,10 +157,11 @@ class WithExperiment(BaseModel):
         if not isinstance(content, dict) or not isinstance(tree := content.get("experiment"), dict):
             return handler(content)
         origin = Origin.model_validate(content.get("origin", UNRECORDED))
-        if "warnings" in content and "caveats" not in content:
-            content = content | {
-                "caveats": [text for text in content["warnings"] if _FLATTERING.search(text)]
-            }
+        content = dict(content)
+        if "agreed" in content:
+            content["agreed"] = schema(content["agreed"])
+        if "warnings" in content:
+            content.setdefault("caveats", [text for text in content["warnings"] if _FLATTERING.search(text)])
         record = handler(content | {"experiment": _upgraded(tree, origin) if _since(origin) else tree})
         record.experiment = record.experiment.coming_from(origin)
         return record

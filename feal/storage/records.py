@@ -117,7 +117,7 @@ class LabelCounts(BaseModel):
 
 
 class CycleRecord(BaseModel):
-    """`cycles/N.json`: all that the server learnt in a cycle. A checkpoint holds one that is partly filled."""
+    """`cycles/N.json`: all that the server learnt in a cycle. A checkpoint holds a partial one."""
 
     cycle: int
     holdings: dict[str, LabelCounts] = Field(default_factory=dict)

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from feal.errors import FealError
 from feal.storage import records, store
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord, RunRecord

@@ -65,13 +65,9 @@ def test_sorted_rows_and_a_further_column_change_nothing(tmp_path, dropped):
     whole = own.run(3, tmp_path / "whole")
     own.run(2)
     own.rows = [row | {"weight": i % 7} for i, row in enumerate(sorted(own.rows, key=lambda row: row["x1"]))]
-    grown = own.run(3)
-    for name in (name for name in grown if dropped and name.endswith("labels.csv")):
-        lines = [line.rpartition(",") for line in grown[name].splitlines()]
-        assert lines[0][2] == "row"
-        assert all(own.rows[int(row) - 1]["label"] == start.split(",")[1] for start, _, row in lines[1:])
-        grown[name] = "".join(f"{start}\n" for start, _, _ in lines)
-    assert grown == whole
+    assert own.run(3) == whole
+    for file in own.out.glob("sites/*/predictions.csv") if dropped else ():
+        assert all(own.rows[int(line["row"]) - 1]["label"] == line["label"] for line in study.read(file))
     assert own.changes() == [(3, "cycles")]
 
 

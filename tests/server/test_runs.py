@@ -71,7 +71,7 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
     held = pd.read_csv(source).merge(labels[labels.role == "validation"][["id"]])
     plain, truth = probabilities(folder, held) / omega, held.label.str[1].astype(int)
     counts = labels[labels.role == "train"].label.value_counts().sort_index().to_numpy()
-    expected = calibration.search(
+    expected = omega.search(
         lambda candidates: np.array(
             [sk.balanced_accuracy_score(truth, (plain * w).argmax(1)) for w in candidates.listed()]
         ),
@@ -189,14 +189,13 @@ def test_missing_classes_and_awkward_names_are_taken_in_stride(table, tmp_path):
 def test_early_stopping_ends_training_and_keeps_an_earlier_model(tmp_path):
     settings = {
         "train.stop_on": "loss",
-        "train.patience": 3,
         "train.schedule": "constant",
         "query.cycles": 1,
         "query.budget": 30,
         "calibration.finish": 0,
     }
     source = made_up.table(tmp_path, apart=1)
-    stopped = run(source, tmp_path / "stopped", settings | {"train.rounds": 200})
+    stopped = run(source, tmp_path / "stopped", settings | {"train.rounds": 200, "train.patience": 3})
     rounds = stopped.cycles()[0].rounds
     assert rounds < 200
     fixed = run(source, tmp_path / "fixed", settings | {"train.stop_on": "none", "train.rounds": rounds - 3})

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from feal.errors import FealError, InputError
+from feal.federation.packing import packed, unpacked
 from feal.maths.arrays import Arrays
 from feal.schema import Schema, Summary
 from feal.storage.records import LabelCounts
@@ -24,7 +25,7 @@ class Message(BaseModel):
 
     def size(self) -> int:
         """Bytes of content, without any transport's framing."""
-        return len(self.model_dump_json()) + sum(array.nbytes for array in self.arrays.values())
+        return len(self.model_dump_json()) + sum(array.nbytes for array in packed(self.arrays).values())
 
 
 class Describe(Message):
@@ -143,7 +144,7 @@ class Transport(Protocol):
 
 def encode(message: Message) -> tuple[str, str, Arrays]:
     """A message as its kind, its JSON fields and its arrays."""
-    return type(message).__name__, message.model_dump_json(), message.arrays
+    return type(message).__name__, message.model_dump_json(), packed(message.arrays)
 
 
 def decode(kind: str, fields: str, arrays: Arrays) -> Message:
@@ -151,7 +152,7 @@ def decode(kind: str, fields: str, arrays: Arrays) -> Message:
     kinds = {cls.__name__: cls for cls in _descendants(Message)}
     if kind not in kinds:
         raise ValueError(f"unknown kind of message '{kind}'")
-    return kinds[kind].model_validate_json(fields).model_copy(update={"arrays": arrays})
+    return kinds[kind].model_validate_json(fields).model_copy(update={"arrays": unpacked(arrays)})
 
 
 def _descendants(kind: type[Message]) -> list[type[Message]]:

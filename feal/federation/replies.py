@@ -11,29 +11,25 @@ from feal.federation.statistic import Layout, departure
 from feal.targets import target_for
 
 Reply = TypeVar("Reply", bound=Message)
+_KINDS: dict[type[Message], tuple[type[Message], ...]] = {
+    messages.Describe: (messages.Description,),
+    messages.Survey: (messages.Surveyed,),
+    messages.Acquire: (messages.Acquired, messages.Waiting),
+}
+"""The kinds of reply to each request. Any other request is answered by `Computed`."""
 
 
 def malformed(request: Message, reply: Message, layout: Layout) -> str | None:
-    """Say how a reply departs from the kind, the fields or the `layout` of arrays that its request asks for."""
+    """Say how a reply departs from the kind, the fields or the `layout` of arrays that was asked for."""
+    if not isinstance(reply, _KINDS.get(type(request), messages.Computed)):
+        return "it gave the wrong kind of reply"
     match request, reply:
-        case messages.Acquire(), messages.Acquired():
-            if not _adds_up(request, reply):
-                return "its counts are malformed"
-        case messages.Survey(), messages.Surveyed():
-            if len(reply.counts) != len(request.thresholds) or (np.diff([0, *reply.counts]) < 0).any():
+        case messages.Acquire(), messages.Acquired() if not _adds_up(request, reply):
+            return "its counts are malformed"
+        case messages.Survey(thresholds=thresholds), messages.Surveyed(counts=counts):
+            if len(counts) != len(thresholds) or (np.diff([0, *counts]) < 0).any():
                 return "its survey is malformed"
-        case messages.Acquire(), messages.Waiting():
-            pass
-        case messages.Describe(), messages.Description():
-            pass
-        case _, messages.Computed() if not isinstance(request, _ASK_FOR_FIELDS):
-            pass
-        case _:
-            return "it gave the wrong kind of reply"
     return departure(reply.arrays, layout)
-
-
-_ASK_FOR_FIELDS = messages.Describe, messages.Survey, messages.Acquire
 
 
 def _adds_up(request: messages.Acquire, reply: messages.Acquired) -> bool:

@@ -9,12 +9,12 @@ from feal.errors import FealError, InputError, WaitingForLabels
 from feal.federation.messages import Acquire, Acquired, Amend, LastCycle, Survey, Surveyed, Waiting
 from feal.federation.replies import of_kind
 from feal.maths.arrays import Array, Arrays, prefixed
+from feal.methods.algorithm import Previous
 from feal.server import allocation
 from feal.server.server import Server
 from feal.storage import migrate, store
 from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import CycleRecord
-from feal.methods.algorithm import Previous
 from feal.training.strategy_sums import SumForStrategy
 
 

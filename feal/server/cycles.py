@@ -7,6 +7,7 @@ from feal.config import Experiment
 from feal.federation.federation import Federation
 from feal.federation.messages import Transport
 from feal.maths.arrays import Arrays
+from feal.methods.algorithm import Previous
 from feal.models import runtime
 from feal.progress import Event, Progress
 from feal.server import acquisition, growth, opening
@@ -14,7 +15,6 @@ from feal.server.server import Server
 from feal.storage import migrate, store, tables
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord
-from feal.methods.algorithm import Previous
 
 FITTING_SHARE = 0.95
 """The share of a cycle's time that the progress bar gives to fitting."""

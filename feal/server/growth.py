@@ -8,11 +8,11 @@ from feal.config.changes import changed
 from feal.errors import InputError
 from feal.federation.messages import Description
 from feal.maths.arrays import part, prefixed
+from feal.methods.algorithm import Previous
 from feal.models import ModelRunner
 from feal.schema import Schema, Summary, mask_names, name_key, same_scale
 from feal.storage.records import Change, RunRecord, SiteRecord
 from feal.targets import target_for
-from feal.methods.algorithm import Previous
 
 
 def grown(

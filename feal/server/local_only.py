@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from feal.errors import WaitingForLabels
 from feal.federation.messages import Conclude, Description, Message, Transport
 from feal.maths.arrays import Arrays
+from feal.methods.algorithm import Previous
 from feal.progress import silent
 from feal.schema import Schema
 from feal.server import cycles
 from feal.server.server import Server
 from feal.storage import migrate
 from feal.storage.records import Cost, CycleRecord, Limits
-from feal.methods.algorithm import Previous
 
 
 @dataclass(frozen=True)

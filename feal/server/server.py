@@ -9,12 +9,11 @@ from feal.assembly import Method
 from feal.federation.federation import Federation
 from feal.federation.messages import Conclude
 from feal.maths.arrays import Arrays
+from feal.methods.algorithm import Previous, State
 from feal.progress import Event
 from feal.storage import records, store, tables
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord, Limits, ModelRecord, RunRecord
-from feal.methods.algorithm import Previous
-from feal.methods.algorithm import State
 
 
 @dataclass

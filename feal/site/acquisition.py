@@ -5,7 +5,6 @@ import math
 import numpy as np
 from torch.nn import functional
 
-from feal.methods.algorithm import Fitted
 from feal import query
 from feal.annotation import answers
 from feal.annotation.labels import SiteLabels, assign_roles, draw_audit
@@ -15,6 +14,7 @@ from feal.data import Samples
 from feal.data.embedding import Embedded
 from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays, part
+from feal.methods.algorithm import Fitted
 from feal.progress import Event, Progress, silent
 from feal.query.herding import CANDIDATES, covering
 from feal.schema import Schema
@@ -178,8 +178,8 @@ class Acquisition:
         if not leaking.any():
             return []
         return [
-            f"The audit at site '{site.name}' leaks: {leaking.sum()} of its {len(audit)} samples share a group "
-            "or their content with a training sample. Scores will flatter the model."
+            f"The audit at site '{site.name}' leaks: {leaking.sum()} of its {len(audit)} samples share a "
+            "group or their content with a training sample. Scores will flatter the model."
         ]
 
 

@@ -9,9 +9,9 @@ from feal import query
 from feal.data import Samples
 from feal.maths import seeding
 from feal.maths.arrays import Array
+from feal.methods.algorithm import Fitted
 from feal.models import Network, runtime
 from feal.site.workspace import Workspace
-from feal.methods.algorithm import Fitted
 
 LocalModel = Callable[[str, Fitted], Network]
 """A function that trains the site's "local", "local-only" or "student" model."""

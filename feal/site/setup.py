@@ -76,7 +76,7 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
 
 
 def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -> dict[str, data.SiteData]:
-    """Split the data. Sites keep the `names` that the run has for them, though new samples may spell them otherwise."""
+    """Split the data. Sites keep the run's `names` for them, though new samples may spell them otherwise."""
     if names and "site" in dataset.table:
         spelt = {name_key(name): name for name in names}
         sites = {site: spelt.get(name_key(site), site) for site in dataset.table["site"].unique()}

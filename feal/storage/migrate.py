@@ -96,7 +96,11 @@ def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
 
 def schema(content: Any) -> Any:
     """Give a stored schema its `preprocessing`. Format 2 had a flag for it, and format 1 had nothing."""
-    if not isinstance(content, dict) or "preprocessing" in content or "faithful_inputs" in Schema.model_fields:
+    if (
+        not isinstance(content, dict)
+        or "preprocessing" in content
+        or "faithful_inputs" in Schema.model_fields
+    ):
         return content
     content = dict(content)
     return content if content.pop("faithful_inputs", False) else content | {"preprocessing": AS_IN_0_1}

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 import feal
 from feal import query
 from feal.data import cache
-from feal.maths import calibration
+from feal.methods.hybrid_edl.omega import search
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
     held = pd.read_csv(source).merge(labels[labels.role == "validation"][["id"]])
     plain, truth = probabilities(folder, held) / omega, held.label.str[1].astype(int)
     counts = labels[labels.role == "train"].label.value_counts().sort_index().to_numpy()
-    expected = omega.search(
+    expected = search(
         lambda candidates: np.array(
             [sk.balanced_accuracy_score(truth, (plain * w).argmax(1)) for w in candidates.listed()]
         ),

@@ -129,13 +129,13 @@ def test_keys_and_rehearsals_leave_a_real_federation_alone(tmp_path, monkeypatch
 
 
 def test_a_rehearsal_renews_its_own_settings_and_no_edited_ones(tmp_path):
-    rehearsal.Federation(tmp_path, 1, None)
+    rehearsal.Rehearsal(tmp_path, 1, None)
     without_receipts(tmp_path / "server")
-    rehearsal.Federation(tmp_path, 2, None)
+    rehearsal.Rehearsal(tmp_path, 2, None)
     text = (file := tmp_path / "server/flower/config.toml").read_text()
     assert ':2"' in text
     file.write_text(text + "[superlink.mine]\n")
-    refused(tmp_path, lambda: rehearsal.Federation(tmp_path, 3, None), "config.toml")
+    refused(tmp_path, lambda: rehearsal.Rehearsal(tmp_path, 3, None), "config.toml")
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

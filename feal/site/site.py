@@ -65,6 +65,8 @@ class Site(Workspace):
 
     def _answer(self, request: Message) -> Message:
         match request:
+            case messages.Failure():  # The request could not be decoded.
+                raise FealError(request.reason)
             case messages.Describe():
                 return self._description()
             case messages.Amend():

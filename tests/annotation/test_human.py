@@ -336,6 +336,7 @@ def test_answers_that_come_a_cycle_late_are_taken_and_the_run_can_be_replayed(cl
     assert clinic.run() == 0
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_write_loses_no_answer_and_changes_no_question(clinic, tmp_path):
     clinic.fill()
     copies = crashes.at_every_write(clinic.run, clinic.out, tmp_path)

@@ -33,6 +33,7 @@ def command(study, name, *words, out="out"):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
 
 
+@pytest.mark.slow
 def test_each_method_is_the_run_of_that_name_and_like_ones_share_a_first_cycle(study):
     add(study, METHODS)
     said = command(study, "benchmark", "--seeds", 2, "--workers", 1, "--control", "soft")

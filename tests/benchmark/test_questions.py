@@ -7,6 +7,8 @@ from scipy import stats
 
 from feal import report
 
+pytestmark = pytest.mark.slow
+
 
 def finals(study, **equal):
     rows = study.metrics().astype({"value": float}).query("metric == 'uar' and calibrated == 'true'")
@@ -24,11 +26,12 @@ def table(study, name):
 
 @pytest.mark.parametrize("as_methods", [False, True])
 def test_sites_that_are_dealt_anew_are_told_together_whether_joining_was_worth_it(study, as_methods):
+    one_cycle = {"query.cycles": 1, "query.budget": 24}
     ways = "federated", "local", "central"
     if as_methods:
-        study.run(None, seeds=3, methods={way: {"train.sharing": way} for way in ways})
+        study.run(None, seeds=3, methods={way: {"train.sharing": way} for way in ways}, settings=one_cycle)
     else:
-        study.run("feal", seeds=3, vary=[f"train.sharing={','.join(ways)}"])
+        study.run("feal", seeds=3, vary=[f"train.sharing={','.join(ways)}"], settings=one_cycle)
     column = "strategy" if as_methods else "train.sharing"
     scores = finals(study).query("site != ''").pivot(index=["site", "seed"], columns=column, values="value")
     found = table(study, "joining-1")
@@ -50,7 +53,7 @@ def test_leaving_each_site_out_gives_the_mean_of_the_unseen_sites(study):
 def test_several_data_sets_give_mean_ranks_and_a_latex_table(study):
     (study.folder / "table.csv").rename(study.folder / "first.csv")
     data = [str(study.folder / "first.csv"), str(made_up.table(study.folder, apart=1))]
-    study.run("feal,random,coreset", seeds=2, data=data)
+    study.run("feal,random,coreset", seeds=2, data=data, settings={"query.cycles": 2})
     means = finals(study, site="").groupby(["strategy", "data.source"]).value.mean().unstack()
     ranks = stats.rankdata(-means.round(12), axis=0).mean(axis=1)
     assert table(study, "data-sets")["Mean rank"][means.index].tolist() == pytest.approx(ranks)

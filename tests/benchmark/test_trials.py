@@ -45,6 +45,7 @@ def test_a_trial_equals_a_plain_run(study, strategy):
         assert not (trial.site(site) / "state").exists()
 
 
+@pytest.mark.slow
 def test_the_first_cycle_is_trained_once_and_a_rerun_adds_only_what_is_missing(study, trained):
     def cycles_trained(*arguments):
         trained.clear()

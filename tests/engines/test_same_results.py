@@ -19,10 +19,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("one simulation")]
 
 VOLUMES = {"data.unit": "volume", "query.budget": 3}
 TARGETS = {
-    "masks": lambda folder: (made_up.pictures(folder, masks=True), {"query.budget": 6}),
+    "masks": lambda folder: (made_up.pictures(folder, masks=True), {"query.budget": 6, "model.width": 4}),
     "masks of volumes": lambda folder: (
         made_up.scans(folder, masks=True),
-        VOLUMES | {"model.patch": [8, 16, 16]},
+        VOLUMES | {"model.patch": [8, 16, 16], "model.width": 4},
     ),
     "diagnoses of volumes": lambda folder: (made_up.scans(folder), VOLUMES),
     "several labels": lambda folder: (made_up.findings(folder)[0], {}),

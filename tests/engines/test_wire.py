@@ -6,7 +6,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 
 from feal.engines.flower import wire
-from feal.engines.flower.relay import Ending, SimulationBroken
+from feal.engines.flower.relay import SimulationBroken, Update
 from feal.engines.flower.simulation import federation
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.evaluation.scoring import Evaluate
@@ -58,9 +58,9 @@ def test_a_malformed_reply_is_a_failure_of_that_site_alone(damage):
 
 @pytest.mark.parametrize("kind", [FealError, InputError, WaitingForLabels, SimulationBroken])
 def test_an_error_is_raised_again_in_the_calling_process(kind):
-    ending = Ending.model_validate_json(Ending.of(kind("It went wrong.")).model_dump_json())
+    ending = Update.model_validate_json(Update.failure(kind("It went wrong.")).model_dump_json())
     with pytest.raises(kind) as raised:
-        ending.conclude()
+        ending.raise_error()
     assert (type(raised.value), str(raised.value)) == (kind, str(kind("It went wrong.")))
 
 

@@ -16,12 +16,20 @@ from feal.maths.arrays import Array, Arrays
 MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 USUAL: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
+Tensors = list[Tensor]
+
+
+def adam_step(
+    values: Tensors, gradients: Tensors, means: Tensors, squares: Tensors, steps: Tensors, rate: float, decay: float
+) -> None:
+    adam(values, gradients, means, squares, [], steps, lr=rate, weight_decay=decay, fused=True, **USUAL)
+
 
 class Adam:
     """An optimiser that goes on from saved moments, or from none."""
 
     def __init__(self, parameters: Mapping[str, Tensor], moments: Arrays, rate: float, decay: float) -> None:
-        self._settings: dict[str, Any] = USUAL | {"lr": rate, "weight_decay": decay}
+        self._rate, self._decay = rate, decay
         self._states = {
             name: (parameter, *(_moment(kind, parameter, moments.get(f"{kind}/{name}")) for kind in MOMENTS))
             for name, parameter in parameters.items()
@@ -34,7 +42,7 @@ class Adam:
         ]
         parameters, means, squares, steps, gradients = map(list, zip(*moved, strict=True))
         with torch.no_grad():
-            adam(parameters, gradients, means, squares, [], steps, fused=True, **self._settings)
+            adam_step(parameters, gradients, means, squares, steps, self._rate, self._decay)
         for parameter in parameters:
             parameter.grad = None
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
+from itertools import repeat
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -59,30 +60,33 @@ class Trainer:
         `only` names the parameters to update.
         """
         runner, examples, rng = self.runner, self.examples(labelled), np.random.default_rng(seed)
-        network = runner.load(weights, training=True)
-        moving = self._learnt if only is None else {n: p for n, p in self._learnt.items() if n in only}
-        optimiser = Adam(moving, moments, round_config.rate, self.weight_decay)
         sent = cache(lambda: runner.copy(weights).members())
+
+        def steps(member: int) -> Iterator[tuple[Batch, Step]]:
+            for _ in range(round_config.epochs):
+                order = self.order(examples.strata, rng, member)
+                step = self.step(examples, order, round_config.age, lambda: sent()[member], pool, rng)
+                yield from zip(self._batches(examples, order), repeat(step))
+
+        if only is None and self._dense:
+            with runtime.seeded(seed):
+                return self._dense.fit(weights, moments, steps(0), round_config.rate, self.weight_decay)
+        network = runner.load(weights, training=True)
+        moving = {name: p for name, p in self._learnt.items() if only is None or name in only}
+        optimiser = Adam(moving, moments, round_config.rate, self.weight_decay)
         with runtime.seeded(seed, runner.device):
             for number, member in enumerate(network.members()):
-                for _ in range(round_config.epochs):
-                    order = self.order(examples.strata, rng, number)
-                    step = self.step(
-                        examples, order, round_config.age, partial(_nth, sent, number), pool, rng
-                    )
-                    for batch in self._batches(examples, order):
-                        self._differentiate(member, batch, step)
-                        optimiser.step()
+                for batch, step in steps(number):
+                    self.objective(member, batch, step).backward()
+                    optimiser.step()
         if only is not None:
             network.zero_grad()
         network.finish(examples.batch(rows) for rows in runner.blocks(len(examples)))
         return network.weights(), optimiser.moments()
 
     @cached_property
-    def _differentiate(self) -> Callable[[Network, Batch, Step], None]:
-        if self.objective == Supervised(head_loss) and (dense := Dense.of(self.runner.shared)):
-            return dense
-        return lambda *arguments: torch.autograd.backward(self.objective(*arguments))
+    def _dense(self) -> Dense | None:
+        return Dense.of(self.runner.shared) if self.objective == Supervised(head_loss) else None
 
     @cached_property
     def _learnt(self) -> dict[str, Tensor]:
@@ -114,7 +118,3 @@ class Trainer:
 
         shares = examples.shares(order), examples.label_shares
         return Step(age, *shares, global_network, unlabelled, rng, self.regulariser, self.runner.target)
-
-
-def _nth(networks: Callable[[], list[Network]], number: int) -> Network:
-    return networks()[number]

@@ -22,7 +22,7 @@ def balanced(strata: Array, rng: np.random.Generator, cap: float = math.inf) -> 
     size = int(min(max(map(len, members)), cap * len(strata) / len(members)))
     drawn = []
     for rows in members:
-        drawn.append(rows[rng.permutation(len(rows))[:size]])
+        drawn.append(rng.permutation(rows)[:size])
         if len(rows) < size:
             drawn.append(rows[rng.integers(len(rows), size=size - len(rows))])
     return rng.permutation(np.concatenate(drawn))

@@ -3,7 +3,7 @@
 For a small network on a CPU, autograd's many small operations cost more than the arithmetic does.
 
     closed_form.py    the loss and its gradient by the logits, in NumPy
-    dense.py          that gradient carried back through an MLP, with no graph at all
+    dense.py          a whole update of an MLP by that gradient, with no graph at all
 
 Both serve only the head that `evidential_head` makes, so `ENABLED` switches both.
 """

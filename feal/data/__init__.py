@@ -6,12 +6,12 @@ from feal.data.labels.notations import MINUS_ONE_IS_A_CLASS
 from feal.data.loading import load
 from feal.data.media.native import read_mask
 from feal.data.new_input import NewInput, as_array, load_like
-from feal.data.rereading import load_study
 from feal.data.samples import Samples, Truth
-from feal.data.splitting.growth import continued
 from feal.data.splitting.roster import Roster
 from feal.data.splitting.site_data import SiteData
 from feal.data.splitting.sites import as_one_site, centralised, federate
+from feal.data.studies import load_study
+from feal.data.studies.growth import continued
 
 __all__ = [
     "MINUS_ONE_IS_A_CLASS",

@@ -1,10 +1,10 @@
 """What every layout is read into: one table of samples, beside their decoded inputs."""
 
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from feal.data.inputs import Features, Inputs, Pictures
 from feal.data.media.intensity import IntensityScale
 from feal.data.media.masks import Legend, Mask
 from feal.data.media.survey import ImageSurvey
+from feal.data.sample_table import name_digests
 from feal.data.samples import Samples
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -24,36 +25,6 @@ from feal.schema import Levels, Modality, Schema, TaskName
 from feal.schema.geometry import GEOMETRIES, Geometry, Slice, Volume
 
 OnProgress = Callable[[int, int], None]
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "pool", "unlabelled", "unlabeled"], "train"),
-    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-
-
-def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
-    """A row for each sample, whose index is the sample's place in the decoded arrays.
-
-    Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
-    `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
-    `more_paths` and `more_masks`, tuples of further channels and of masks to merge with the first;
-    `origin`, the site as typed, within which ids are unique; `patient`, the group as typed; and `file` and
-    `row`, for messages.
-    """
-    return pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None}, dtype=object)
-
-
-def name_digests(names: Sequence[str] | Array) -> Array:
-    """64 bits for each name, and 0 for a blank."""
-    codes, distinct = pd.factorize(np.asarray(names, object))
-    digests = (hashlib.sha256(name.encode()).digest()[:8] if name else bytes(8) for name in distinct)
-    return np.asarray(np.frombuffer(b"".join(digests), "<u8")[codes])
-
-
-def where(table: pd.DataFrame, place: int) -> str:
-    """The start of a message about one sample."""
-    sample = table.iloc[place]
-    return f"{sample['file']}, row {sample['row']}" if "row" in table else f"Sample '{sample['id']}'"
 
 
 class Derived(BaseModel):
@@ -116,6 +87,9 @@ class ReadRequest:
     @property
     def wants_volumes(self) -> bool:
         return isinstance(self.model_input, Volume) if self.like else self.config.unit == "volume"
+
+    def with_settings(self, **settings: object) -> "ReadRequest":
+        return replace(self, config=self.config.model_copy(update=settings))
 
     def report(self, done: int, total: int) -> None:
         if self.on_progress:
@@ -281,6 +255,14 @@ class Dataset:
         edges = (np.tile(places, len(firsts)), np.concatenate(firsts))
         graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(self), len(self)))
         return np.asarray(pd.factorize(csgraph.connected_components(graph, directed=False)[1])[0], np.int64)
+
+    def warned(self, notes: Iterable[str]) -> "Dataset":
+        return replace(self, warnings=[*self.warnings, *notes])
+
+    def noting(self, read: Iterable[Path] = (), **taken: str) -> "Dataset":
+        """Add to the account further files that were read, and what gave a role."""
+        files = [*self.account.files, *map(str, read)]
+        return replace(self, account=replace(self.account, taken=self.account.taken | taken, files=files))
 
     def samples(self, places: Array, ids: Array) -> Samples:
         scans = self.column("volume")[places] if isinstance(self.geometry, Slice) else places

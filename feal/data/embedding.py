@@ -76,13 +76,11 @@ def embedded(
         )
     groups = [views_of(setting, pictures.shape) for setting in settings]
     needed = list(dict.fromkeys(view for group in groups for view in group))
-    subject, count = (
-        ["embedded", encoder.key, pictures.shape, cache.digest(dataset.digests, *erased)],
-        len(pictures.values),
-    )
+    subject = ["embedded", encoder.key, pictures.shape, cache.digest(dataset.digests, *erased)]
+    count = len(pictures.values)
 
     def encode(view: str, writer: cache.Writer) -> dict[str, Any]:
-        size = 1 if pictures.modality == "volume" else BATCH
+        size = 1 if dataset.geometry.is_large else BATCH
         for start in range(0, count, size):
             features = _batch(pictures, start, size, view, encoder)
             features[np.isin(start + np.arange(len(features)), erased)] = 0

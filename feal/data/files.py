@@ -1,5 +1,6 @@
 """Finding a data set's files among whatever else operating systems leave in folders."""
 
+import importlib
 import os
 import posixpath
 import re
@@ -7,7 +8,10 @@ import unicodedata
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
+
+from feal.errors import InputError
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".gif", ".webp", ".ppm", ".pgm")
 VOLUMES = (".nii", ".nii.gz")
@@ -17,6 +21,7 @@ MEDIA = IMAGES + VOLUMES + AUDIO + DICOM
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")
 GZIPPED = (".csv.gz", ".tsv.gz")
 TABLES = (*SPREADSHEETS, *GZIPPED, ".tab", ".parquet")
+_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
 def has_suffix(name: str | Path, suffixes: tuple[str, ...]) -> bool:
@@ -64,14 +69,17 @@ def unzipped(path: Path) -> Path:
     return path.with_suffix("") if has_suffix(path, GZIPPED) else path
 
 
+def library(name: str, path: str | Path) -> Any:
+    """Import the optional package that reads this file."""
+    try:
+        return importlib.import_module(name)
+    except (ImportError, OSError):
+        package = name.partition(".")[0]
+        raise InputError(f"Reading {path} needs {package}: pip install {package}.") from None
+
+
 def is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in (
-        "__MACOSX",
-        "__pycache__",
-        "@eaDir",
-        "Thumbs.db",
-        "desktop.ini",
-    )
+    return name.startswith((".", "~$")) or name in _LITTER
 
 
 def children(folder: Path) -> list[Path]:

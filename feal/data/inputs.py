@@ -1,9 +1,10 @@
 """Decoded samples of each kind, and how they become a model's input under a schema."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,22 +20,26 @@ THUMBNAIL = 96
 BLOCK_VALUES = 1 << 21
 
 
-class Inputs(Protocol):
-    """`rows` are places in `values`, which is usually a file mapped into memory."""
+@dataclass(frozen=True)
+class Inputs(ABC):
+    """The decoded samples of a data set. `rows` are places in `values`, usually a file mapped into memory."""
+
+    values: Array
 
     @property
-    def values(self) -> Array: ...
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
 
     @property
+    @abstractmethod
     def modality(self) -> Modality: ...
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
+    @abstractmethod
     def batch(self, rows: Array, schema: Schema) -> Array: ...
 
+    @abstractmethod
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
-        """The fields of a `Summary` that describe the input."""
+        """Give the fields of a `Summary` that describe the input."""
 
 
 def blocks(rows: Array, width: int) -> list[Array]:
@@ -71,11 +76,9 @@ def _standardised(values: Array, schema: Schema) -> Array:
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """Images or volumes, or spectrograms where there is a `sound`."""
+class Pictures(Inputs):
+    """Images, volumes and spectrograms are held as uint8, (N, C, H, W) or (N, C, slices, H, W)."""
 
-    values: Array
-    """uint8, (N, C, H, W) or (N, C, slices, H, W)."""
     sound: Sound | None = None
     encoded: Encoded | None = None
     """The frozen encoder that a segmentation model passes them through."""
@@ -86,10 +89,6 @@ class Pictures:
     @property
     def modality(self) -> Modality:
         return "audio" if self.sound else "volume" if self.values.ndim == 5 else "image"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape[1:]
 
     def scaled(self, rows: Array, shape: tuple[int, ...]) -> Array:
         """In [0, 1]. The shape differs from the stored one only where other sites' images do."""
@@ -136,14 +135,10 @@ class Pictures:
 
 
 @dataclass(frozen=True)
-class Signals:
-    values: Array
-    """float32, (N, C, L). A shorter series ends in NaN."""
-    modality: Modality = "signal"
+class Signals(Inputs):
+    """Signals are held as float32, (N, C, L). A shorter series ends in NaN."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape[1:]
+    modality: ClassVar[Modality] = "signal"
 
     def batch(self, rows: Array, schema: Schema) -> Array:
         series = self.values[rows]
@@ -181,9 +176,9 @@ class _Plan:
 
 
 @dataclass(frozen=True)
-class Features:
-    values: Array
-    """float32, (N, columns), NaN where missing. Text is held as places in its column's `categories`."""
+class Features(Inputs):
+    """Rows are held as float32, (N, columns): NaN where missing, and text as a place in `categories`."""
+
     names: list[str]
     categories: dict[str, list[str]] = field(default_factory=dict)
     encoded: Encoded | None = None
@@ -193,16 +188,12 @@ class Features:
     """The `categories` as typed."""
     decimals: list[str] = field(default_factory=list)
     """The decimal marks by which a table's numbers were read."""
-    modality: Modality = "table"
+    modality: ClassVar[Modality] = "table"
     _plans: list[_Plan] = field(default_factory=list, repr=False)
 
     @classmethod
     def unnamed(cls, values: Array, encoded: Encoded | None = None) -> "Features":
         return cls(values, [str(i) for i in range(values.shape[1])], encoded=encoded)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape[1:]
 
     def batch(self, rows: Array, schema: Schema) -> Array:
         plan = next((plan for plan in self._plans if plan.schema is schema), None) or self._plan(schema)

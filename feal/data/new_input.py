@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from feal.config.data import DataConfig
-from feal.data import cache, layouts, provenance
+from feal.data import cache, layouts
 from feal.data.dataset import Dataset, OnProgress, ReadRequest
 from feal.data.inputs import Features
 from feal.data.layouts import arrays, series, tabular
@@ -17,12 +17,13 @@ from feal.data.media import images
 from feal.data.memory import parts, pil
 from feal.data.tables.reader import header_key
 from feal.data.tables.roles import id_columns
-from feal.errors import InputError
+from feal.errors import InputError, abridged, listed
 from feal.maths.arrays import Array
 from feal.schema import Column, Schema
+from feal.schema.geometry import GEOMETRIES
 
 NewInput: TypeAlias = str | Path | pd.DataFrame | Array
-_KINDS = provenance.KINDS | {"audio": "audio", "table": "rows of features"}
+_KINDS = {"audio": "audio", "table": "rows of features"}
 _CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity"}
 IN_MEMORY = "The input"
 
@@ -78,12 +79,10 @@ def _require_fit(name: str, dataset: Dataset, request: ReadRequest, columns: lis
     wanted = request.model_input
     assert wanted is not None
     if dataset.modality != wanted.modality:
-        raise InputError(
-            f"{name} holds {_KINDS[dataset.modality]}, but the model takes {_KINDS[wanted.modality]}."
-        )
+        holds, takes = (_KINDS.get(k, GEOMETRIES[k].plural) for k in (dataset.modality, wanted.modality))
+        raise InputError(f"{name} holds {holds}, but the model takes {takes}.")
     if isinstance(dataset.inputs, Features) and dataset.inputs.names != columns:
-        listed = ", ".join(columns[:10])
-        takes = f"{len(columns)}" if columns[0].isdigit() else f"a table with the columns {listed}"
+        takes = f"{len(columns)}" if columns[0].isdigit() else f"a table with the columns {abridged(columns)}"
         raise InputError(f"{name} has {dataset.shape[0]} unnamed features, but the model takes {takes}.")
     if not columns and dataset.shape[0] != wanted.shape[0]:
         raise InputError(f"{name} has {dataset.shape[0]} channels, but the model takes {wanted.shape[0]}.")
@@ -105,8 +104,8 @@ def _surprise(features: Features, place: int, rows: Array, column: Column) -> st
     unknown = [i for i in np.argsort(-counts, kind="stable") if words[i] not in column.categories]
     if not unknown:
         return None
-    found = provenance.listed([f"'{typed[i][:60]}' ({counts[i]})" for i in unknown])
-    known = provenance.listed([f"'{word}'" for word in column.categories])
+    found = listed(f"'{typed[i][:60]}' ({counts[i]})" for i in unknown)
+    known = listed(f"'{word}'" for word in column.categories)
     return (
         f"{subject} has values that the model does not know in {counts[unknown].sum()} of {len(rows)} rows: "
         f"{found}. They count as missing. It knows {known}, in any letter case."
@@ -115,9 +114,9 @@ def _surprise(features: Features, place: int, rows: Array, column: Column) -> st
 
 def as_array(given: Any, schema: Schema) -> Array:
     """Of a tensor, a list, or PIL images, which are sized one by one as their files would be."""
-    wanted = schema.encoded or schema
+    wanted = schema.sample_geometry
     listed = [given] if isinstance(given, Image.Image) else given
-    if wanted.modality == "image" and pil.are_pictures(listed) and not any(map(pil.is_deep, listed)):
+    if wanted.is_flat and pil.are_pictures(listed) and not any(map(pil.is_deep, listed)):
         upright = map(ImageOps.exif_transpose, listed)
         return np.stack([images.fit(image, wanted.shape).transpose(1, 2, 0) for image in upright])
     return parts.as_array(given, IN_MEMORY)
@@ -145,8 +144,7 @@ def _with_levels(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
     """A level of the index may be one of the model's columns."""
     frame = frame.set_axis([str(column) for column in frame.columns], axis=1)
     wanted = set(request.config.features or ()) - set(map(header_key, frame.columns))
-    levels = {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
-    used = {name: place for name, place in levels.items() if header_key(name) in wanted}
+    used = {name: place for name, place in parts.index_levels(frame).items() if header_key(name) in wanted}
     return frame.assign(**{name: frame.index.get_level_values(place) for name, place in used.items()})
 
 
@@ -154,14 +152,10 @@ def _index_ids(frame: pd.DataFrame, request: ReadRequest) -> list[str] | None:
     """The labels of an index that is the caller's own, unless a column names the rows."""
     index, wanted = frame.index, request.model_input
     keys = set(map(header_key, id_columns(request)))
-    if (
-        not wanted
-        or wanted.modality in ("image", "volume", "audio")
-        or keys & {header_key(str(c)) for c in frame}
-    ):
+    if not wanted or wanted.is_picture or keys & {header_key(str(c)) for c in frame}:
         return None
     if index.name is None and index.equals(pd.RangeIndex(len(frame))):
         return None
     if levels := [name for name in index.names if header_key(str(name)) in keys]:
         index = index.get_level_values(levels[0])
-    return ["/".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in index]
+    return parts.index_labels(index)

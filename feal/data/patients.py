@@ -81,8 +81,7 @@ def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
             f"Patients are taken from {chosen.source}, since those repeat. If that is wrong, name their "
             "column in data.group, or set it to none."
         )
-    account = replace(dataset.account, taken=taken | {"group": source})
-    return replace(dataset, table=table, warnings=notes, account=account)
+    return replace(dataset, table=table, warnings=notes).noting(group=source)
 
 
 def _key(text: str) -> str:

@@ -8,22 +8,20 @@ import pandas as pd
 from feal.config.data import DataConfig
 from feal.data import files, unsupported
 from feal.data.dataset import Dataset
+from feal.errors import listed
+from feal.schema.geometry import Slice
 
-KINDS = {"image": "images", "volume": "volumes", "audio": "clips", "signal": "signals", "table": "rows"}
 MOST_NAMED = 6
 
 
 def line(dataset: Dataset, config: DataConfig) -> str:
     table, account = dataset.table, dataset.account
-    samples = f"{len(table):,} {KINDS[dataset.modality]}"
-    if "volume" in table:
-        samples = f"{len(table):,} slices of {table['volume'].nunique():,} volumes"
-    if dataset.modality == "table":
-        samples += f" of {dataset.shape[0]:,} features"
-    elif dataset.modality == "volume":
-        samples += f" at {'×'.join(map(str, dataset.shape[1:]))} voxels"
-    if dataset.modality in ("image", "volume") and (dataset.shape[0] not in (1, 3) or "more_paths" in table):
-        samples += f" with {dataset.shape[0]} channels"
+    geometry = dataset.geometry
+    samples = geometry.counted(len(table))
+    if isinstance(geometry, Slice):
+        samples += f" of {table['volume'].nunique():,} volumes"
+    if geometry.has_pixels and (geometry.channels not in (1, 3) or "more_paths" in table):
+        samples += f" with {geometry.channels} channels"
 
     def source(role: str, otherwise: str) -> str:
         is_used = role in table and (table[role] != "").any()
@@ -39,11 +37,6 @@ def line(dataset: Dataset, config: DataConfig) -> str:
         "unused": ", ".join(account.unused) or "nothing",
     }
     return " ".join("; ".join(f"{name}: {text}" for name, text in parts.items() if text).split()) + "."
-
-
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
-    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:

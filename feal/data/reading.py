@@ -1,4 +1,6 @@
 """Moved."""
 
-from feal.data.provenance import KINDS as KINDS
-from feal.data.provenance import listed as listed
+from feal.errors import listed as listed
+from feal.schema.geometry import GEOMETRIES
+
+KINDS = {name: kind.plural for name, kind in GEOMETRIES.items()}

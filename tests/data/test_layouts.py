@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from feal import data
-from feal.data import sheet
+from feal.data import inspection
 from feal.errors import InputError
 
 SPOT = np.pad(np.full((4, 4), 255, np.uint8), 2)
@@ -198,7 +198,7 @@ def test_the_sheet_outlines_masks(lay, simulate, tmp_path):
 
     folder = lay("images/{i}.png", "*masks/{i}.png", "plain/{c}/{i}.png")
     for source, outlined in ((folder, True), (folder / "plain", False), ("two-clusters", False)):
-        sheet.draw(simulate(source).dataset, tmp_path / ".sheet.png")
+        inspection.draw(simulate(source).dataset, tmp_path / ".sheet.png")
         pixels = np.asarray(Image.open(tmp_path / ".sheet.png").convert("RGB")).astype(int)
         assert ((pixels[..., 0] - pixels[..., 1] > 120).sum() > 100) == outlined
 

@@ -81,10 +81,10 @@ def test_bars_may_be_declared_part_of_a_class(save, whole):
     assert whole(save("t.csv", "x,label\n1,a|b\n2,a\n"), task="classification").labels == ["a|b", "a"]
 
 
-def test_dealing_data_that_names_its_sites_warns(save, simulate, frame):
+def test_data_that_names_its_sites_is_dealt_anew_only_without_them(save, simulate, frame):
     path = save("t.csv", frame.assign(site=["p", "q"] * 60).to_csv(index=False))
-    assert "data.site=none" in simulate(path, sites=3).warnings
-    assert simulate(path, sites=3, site="none").warnings == ""
+    assert list(simulate(path).sites) == ["p", "q"]
+    assert list(simulate(path, sites=3, site="none").sites) == ["site-1", "site-2", "site-3"]
 
 
 @pytest.mark.parametrize(

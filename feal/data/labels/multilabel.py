@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data.dataset import Dataset, where
-from feal.errors import InputError
+from feal.data.dataset import Dataset
+from feal.data.sample_table import put, where
+from feal.errors import InputError, abridged
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, MAX_CLASSES, merged_names, name_key, plain_name
 from feal.targets import LabelSet
@@ -59,7 +60,7 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
         try:
             targets[code] = coding.target(typed[code])
         except InputError as error:
-            raise InputError(f"{where(table, int(np.argmax(codes == code)))}: {error}") from None
+            raise InputError(f"{where(table, codes == code)}: {error}") from None
     targets = targets[codes]
     if "blanks" in table:
         marks, typed = pd.factorize(table.pop("blanks").to_numpy(object))
@@ -68,7 +69,7 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
     elif config.blank == "absent":
         targets[dataset.column("label") == ""] = 0
     texts = np.array(of_flags(targets, coding.classes, config.source), object)
-    table["label"] = pd.Series(texts, table.index, object)
+    put(table, "label", texts)
     if (blank := texts == "").any():
         if dataset.classes and not listed:
             table = table[~blank]
@@ -77,8 +78,7 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
             notes.append(f"{blank.sum()} of {len(table)} samples have no label.")
         else:
             raise InputError(
-                f"{where(table, int(blank.argmax()))} has an empty label. If it has no finding, write none. "
-                + _UNLABELLED
+                f"{where(table, blank)} has an empty label. If it has no finding, write none. " + _UNLABELLED
             )
     notes += _one_sided(targets[texts != ""], coding.classes, config.source)
     return replace(dataset, table=table, warnings=notes, classes=coding.classes, multilabel=True)
@@ -148,22 +148,5 @@ def _one_sided(targets: Array, names: list[str], source: str) -> list[str]:
             "write 0 for absent."
         )
     lacking = np.flatnonzero(never_absent | ~(targets == 1).any(axis=0)) if len(targets) else np.empty(0, int)
-    shown = ", ".join(f"'{names[place]}'" for place in lacking[:10]) + ", …" * (len(lacking) > 10)
+    shown = abridged(f"'{names[place]}'" for place in lacking)
     return [f"Labels that are never present, or never absent, cannot be learnt: {shown}."] * bool(shown)
-
-
-def rarest(labels: Array, classes: list[str]) -> Array:
-    """For each sample, the index of its label that the fewest have, or a further one. Most sets of labels
-    occur too seldom to stratify by."""
-    codes, texts = pd.factorize(labels)
-    present = LabelSet(classes).targets(texts) == 1
-    sizes = np.bincount(codes) @ present
-    rarity = np.column_stack([np.where(present, sizes, np.inf), np.full(len(texts), len(labels) + 1)])
-    return np.asarray(rarity.argmin(axis=1)[codes])
-
-
-def members(labels: Array, classes: list[str]) -> dict[str, Array]:
-    """The places of the samples that have each label."""
-    codes, texts = pd.factorize(labels)
-    present = LabelSet(classes).targets(texts) == 1
-    return {name: np.flatnonzero(column[codes]) for name, column in zip(classes, present.T, strict=True)}

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data.dataset import Dataset, where
+from feal.data.dataset import Dataset
 from feal.data.labels import multilabel
+from feal.data.sample_table import where
 from feal.errors import InputError
 from feal.schema import name_key
 from feal.targets.multilabel import NONE
@@ -35,7 +36,7 @@ def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dat
         sets = {} if config.task == "classification" else _sets(texts, config, listed, notes)
     except _Unclear as error:
         raise InputError(
-            f"{where(dataset.table, int(np.argmax(dataset.column('label') == error.args[0])))}: the label "
+            f"{where(dataset.table, dataset.column('label') == error.args[0])}: the label "
             f"{error.args[0][:60]} is a list or dict that does not plainly name classes. Write a manifest "
             "with one class in each row, or several as a|b."
         ) from None

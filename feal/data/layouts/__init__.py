@@ -12,9 +12,9 @@ from feal.config.data import BUILT_IN
 from feal.data import files, provenance, unsupported
 from feal.data.dataset import Dataset, ReadRequest
 from feal.data.layouts import (
-    annotation_files,
     archives,
     built_in,
+    class_checks,
     folders,
     joins,
     listings,
@@ -32,9 +32,8 @@ _MAY_BE_TABLE = re.compile(r"(?i)[^./]+|[^/]*(label|meta|truth|annot)[^/]*\.(txt
 def read(request: ReadRequest) -> Dataset:
     source = request.config.source
     if source in BUILT_IN:
-        dataset = built_in.read(source, request)
         note = f"'{source}' is the built-in data set. To read the one in this folder, write ./{source}."
-        return replace(dataset, warnings=dataset.warnings + [note] * Path(source).exists())
+        return built_in.read(source, request).warned([note] * Path(source).exists())
     if objects.is_reference(source):
         return cast(Dataset, objects.find(source)(request))
     if plugins.is_plugin(source):
@@ -74,8 +73,7 @@ def _accounted(folder: Path, request: ReadRequest) -> Dataset:
         unused = provenance.unused_files(folder, files.walk(folder), dataset)
         account = replace(dataset.account, unused=[*dataset.account.unused, *provenance.summarised(unused)])
         is_listed = "row" in dataset.table
-        notes = dataset.warnings + ([] if is_listed else provenance.unread_media(unused))
-        return replace(dataset, account=account, warnings=notes)
+        return replace(dataset, account=account).warned([] if is_listed else provenance.unread_media(unused))
     return dataset
 
 
@@ -109,12 +107,11 @@ def _folder(folder: Path, request: ReadRequest) -> Dataset:
         unsupported.refuse_commonest(folder, unread)
     if media:
         others = [name for name in names if _MAY_BE_TABLE.fullmatch(name)][:20]
-        found = published.by_names(folder, media, request)
-        if found:
+        if found := published.by_names(folder, media, request):
             return found
-        with annotation_files.named_in_refusals(folder, names, media, request):
+        with class_checks.named_in_refusals(folder, names, media, request):
             dataset = listings.read(folder, media, _tables(names, others), request)
-        annotation_files.refuse_unread(folder, names, dataset, request)
+        class_checks.refuse_unread(folder, names, dataset, request)
         return dataset
     for depth in (0, 1):
         if tables := _tables([name for name in names if name.count("/") == depth]):

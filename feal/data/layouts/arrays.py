@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from feal.data import cache, limits
-from feal.data.dataset import Account, Dataset, Masks, ReadRequest, sample_table
+from feal.data.dataset import Account, Dataset, Masks, ReadRequest
 from feal.data.inputs import Features, Inputs, Pictures, Signals
 from feal.data.labels import multilabel
 from feal.data.layouts.series import filled
@@ -21,6 +21,7 @@ from feal.data.media.intensity import IntensityScale
 from feal.data.media.mask_tally import Tally
 from feal.data.media.native import NativeVolume
 from feal.data.media.survey import ImageSurvey
+from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array

@@ -8,10 +8,11 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
+from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import class_checks, naming, pairing
 from feal.data.layouts.pairing import Pairs
 from feal.data.media import decoding
+from feal.data.sample_table import sample_table
 from feal.errors import InputError
 from feal.schema import name_key
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from feal.data.dataset import ReadRequest
 from feal.data.layouts import tabular
 from feal.data.tables import identifiers, one_hot, roles
-from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_table
+from feal.data.tables.reader import Table, header_key, read_table
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -16,7 +16,7 @@ MOST_TRIED = 10
 
 def completed(source: tabular.TableSource, others: list[Path], request: ReadRequest) -> tabular.TableSource:
     for path in others[:MOST_TRIED]:
-        head = next(source.chunks(CHUNK_CELLS))
+        head = source.head
         try:
             other = read_table(path, roles.expected_names(request.config))
         except InputError:
@@ -55,14 +55,9 @@ def _added(head: Table, other: Table, source: tabular.TableSource, request: Read
     config = request.config
     named = [*request.label_columns, *(getattr(config, role) for role in ("label", "site", "split", "group"))]
     added = [other.find(name) for name in named if name not in ("auto", "none")]
-    plain = config.model_copy(update=dict.fromkeys(roles.USUAL, "auto"))
+    plain = replace(request, label_columns=()).with_settings(**dict.fromkeys(roles.USUAL, "auto"))
     try:
-        ours, theirs = (
-            roles.Roles(
-                table, replace(request, config=plain, label_columns=()), source.finder, is_among_files=True
-            )
-            for table in (head, other)
-        )
+        ours, theirs = (roles.Roles(t, plain, source.finder, is_among_files=True) for t in (head, other))
     except InputError:
         return [name for name in added if name and not head.find(name)]  # It has rivals for some role.
     if config.label == "auto" and not request.label_columns and not ours.has_labels:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from feal.data import files, provenance
+from feal.data import files
 from feal.data.dataset import Dataset, ReadRequest
 from feal.data.layouts import folders, joins, manifests, naming, tabular, toolkits
 from feal.data.tables import roles
 from feal.data.tables.reader import CHUNK_CELLS, Table
-from feal.errors import InputError
+from feal.errors import InputError, listed
 from feal.schema import name_key
 
 MOST_TABLES = 1000
@@ -25,7 +25,6 @@ class _Listing:
 
     path: Path
     source: tabular.TableSource
-    head: Table
     column: str
     found: dict[int, str]
     """The files of some of its rows."""
@@ -34,6 +33,10 @@ class _Listing:
     label: str | None
     fault: InputError | None
     """Why it gives neither labels nor masks, if so."""
+
+    @property
+    def head(self) -> Table:
+        return self.source.head
 
     def repeats_folders(self, columns: list[str]) -> bool:
         """Whether one of these columns says just what the files' folders do."""
@@ -93,8 +96,7 @@ def _completed(
     source = joins.completed(listing.source, others, request)
     if source is listing.source:
         return listing
-    head = next(source.chunks(CHUNK_CELLS))
-    return _examined(listing.path, source, head, listing.column, listing.is_manifest, request)
+    return _examined(listing.path, source, listing.column, listing.is_manifest, request)
 
 
 def _patient_column(listing: _Listing, request: ReadRequest) -> str | None:
@@ -121,13 +123,7 @@ def _with_patients(tree: folders.Tree, listings: list[_Listing], request: ReadRe
     if not patients:
         return tree.read(request)
     tree.columns["group"] = [patients.get(str(tree.root / name), "") for name in tree.pairs.masks]
-    dataset = tree.read(request)
-    account = replace(
-        dataset.account,
-        taken=dataset.account.taken | {"group": source},
-        files=[str(listing.path) for listing in listings],
-    )
-    return replace(dataset, account=account)
+    return tree.read(request).noting((listing.path for listing in listings), group=source)
 
 
 def _shallowest(root: Path, tables: list[str], request: ReadRequest) -> list[_Listing]:
@@ -147,25 +143,22 @@ def _shallowest(root: Path, tables: list[str], request: ReadRequest) -> list[_Li
 def _listing(
     root: Path, path: Path, finders: dict[Path, files.Finder], request: ReadRequest
 ) -> _Listing | None:
-    config = request.config.model_copy(update=dict.fromkeys(roles.USUAL.keys() - {"path"}, "none"))
+    for_paths = replace(request, like=None).with_settings(
+        **dict.fromkeys(roles.USUAL.keys() - {"path"}, "none")
+    )
     is_usual = files.has_suffix(files.unzipped(path), files.SPREADSHEETS)
     best = None
     for folder in dict.fromkeys([path.parent, root]):
         finder = finders.setdefault(folder, files.Finder(folder, roles.NAMED_FILES))
         source = replace(tabular.source_of(path, request), finder=finder, is_among_files=True)
         try:
-            head = next(source.chunks(CHUNK_CELLS))
-            column = roles.Roles(
-                head, replace(request, config=config, like=None), finder, is_among_files=True
-            )
+            column = roles.Roles(source.head, for_paths, finder, is_among_files=True)
         except InputError:
             if is_usual and path.stem.casefold() in ("labels", "metadata") and path.parent == root:
                 raise
             return None
         if "path" in column.named:
-            examined = _examined(
-                path, source, head, column.named["path"], column.is_manifest and is_usual, request
-            )
+            examined = _examined(path, source, column.named["path"], column.is_manifest and is_usual, request)
             best = examined if best is None or len(examined.found) > len(best.found) else best
             if examined.found:
                 break
@@ -175,9 +168,9 @@ def _listing(
 
 
 def _examined(
-    path: Path, source: tabular.TableSource, head: Table, column: str, plain: bool, request: ReadRequest
+    path: Path, source: tabular.TableSource, column: str, plain: bool, request: ReadRequest
 ) -> _Listing:
-    label = fault = None
+    head, label, fault = source.head, None, None
     try:
         columns = roles.Roles(head, request, source.finder, is_among_files=True)
         label = columns.named.get("label")
@@ -193,14 +186,14 @@ def _examined(
             and len(paths := manifests.narrowed(source.finder.matches(cells[row]), "path", hints)) == 1
         ):
             found[row] = paths[0]
-    return _Listing(path, source, head, column, found, plain, label, fault)
+    return _Listing(path, source, column, found, plain, label, fault)
 
 
 def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) -> InputError:
     if listings and listings[0].fault:
         others = [name for name in tables if Path(name).name != listings[0].path.name]
         remedy = (
-            f" If {provenance.listed(others)} has the labels, join it to this table, and save the result as "
+            f" If {listed(others)} has the labels, join it to this table, and save the result as "
             "manifest.csv with a row for each file."
         )
         return type(error)(f"{listings[0].fault}".rstrip() + remedy * bool(others))
@@ -241,9 +234,7 @@ def _passed_over(
         notes += [
             "A table names the files, but the classes are the folders. If it has the labels, set data.label."
         ]
-    for path in (
-        [] if listings or not classes else [listing for listing in tables if listing.parent == tree.root][:10]
-    ):
+    for path in [] if listings or not classes else [path for path in tables if path.parent == tree.root][:10]:
         if (labels := _labels_in(path, request)) and not labels & classes:
             if len(labels) != len(classes) and request.config.classes is None:
                 raise InputError(
@@ -256,7 +247,7 @@ def _passed_over(
 
 def _labels_in(path: Path, request: ReadRequest) -> set[str]:
     try:
-        head = next(tabular.source_of(path, request).chunks(CHUNK_CELLS))
+        head = tabular.source_of(path, request).head
     except InputError:
         return set()
     # A table of a few rows describes the classes; it does not label samples.

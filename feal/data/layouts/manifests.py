@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from feal.data import files
-from feal.data.dataset import ReadRequest, where
+from feal.data.dataset import ReadRequest
 from feal.data.layouts import naming
+from feal.data.sample_table import where
 from feal.data.tables.identifiers import PREFIX
 from feal.data.tables.reader import Table
 from feal.data.tables.roles import SEVERAL_FILES

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from feal.data import files
-from feal.data.dataset import SPLIT_WORDS
+from feal.data.sample_table import SPLIT_WORDS
 from feal.data.tables.reader import header_key
 
 UNLABELLED = ("unlabelled", "unlabeled")

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from feal.data import cache, files
-from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
+from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import folders, pairing, tabular
 from feal.data.media import decoding
+from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
 from feal.data.tables.reader import Table, read_table
 from feal.data.tables.rows import FileRows
@@ -50,8 +51,7 @@ def by_names(folder: Path, names: list[str], request: ReadRequest) -> Dataset | 
     parents = {(folder / name).parent.name for name in names}
     if parents <= PROSTATE_SITES and request.config.mask_values is None:
         # Two of the six centres mark the gland's zones apart, as 1 and 2.
-        config = request.config.model_copy(update={"mask_values": [0, [1, 2]]})
-        return folders.tree_of(folder, names, request).read(replace(request, config=config))
+        return folders.tree_of(folder, names, request).read(request.with_settings(mask_values=[0, [1, 2]]))
     return None
 
 
@@ -62,8 +62,9 @@ def heart_disease(paths: list[Path], request: ReadRequest) -> Dataset:
         )
         for path in paths
     ]
-    codes = [*request.config.categorical, "cp", "restecg", "slope", "thal"]
-    request = replace(request, config=request.config.model_copy(update={"categorical": codes}))
+    request = request.with_settings(
+        categorical=[*request.config.categorical, "cp", "restecg", "slope", "thal"]
+    )
     return tabular.read("heart disease", sources, list(map(str, paths)), cache.stamp(paths), request)
 
 
@@ -88,6 +89,10 @@ def _named(table: Table, column: str, names: tuple[str, ...]) -> list[str]:
     return [lookup[cell] for cell in cells]
 
 
+def _from_columns(**columns: str) -> dict[str, str]:
+    return {role: f"column '{name}'" for role, name in columns.items()}
+
+
 def _isic(folder: Path, table: Table, request: ReadRequest) -> Dataset:
     # FLamby's smaller, colour-corrected copies sort after the originals, and are taken if they are there.
     pictures = max(folder.glob("ISIC_2019_Training_Input*/"))
@@ -105,12 +110,7 @@ def _isic(folder: Path, table: Table, request: ReadRequest) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    taken = {
-        "label": "column 'target'",
-        "site": "column 'center'",
-        "split": "column 'fold'",
-        "group": "lesions",
-    }
+    taken = _from_columns(label="target", site="center", split="fold") | {"group": "lesions"}
     account = Account("of Fed-ISIC", taken, files=[str(folder / "ISIC_2019_Training_Metadata.csv")])
     return decoding.read("Fed-ISIC", samples, request, [], account)
 
@@ -130,7 +130,7 @@ def _camelyon(folder: Path, table: Table, request: ReadRequest) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    taken = {"label": "column 'tumor'", "site": "column 'center'", "group": "column 'patient'"}
+    taken = _from_columns(label="tumor", site="center", group="patient")
     return decoding.read("Fed-Camelyon", samples, request, [], Account("of Fed-Camelyon", taken))
 
 

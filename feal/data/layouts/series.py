@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from feal.data import cache
-from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
+from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.inputs import Signals
+from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
 from feal.data.tables.reader import header_key
 from feal.data.tables.roles import USUAL, id_columns

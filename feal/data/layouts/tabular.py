@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from feal.config import plugins
-from feal.data import cache, files, provenance
-from feal.data.dataset import Account, Dataset, ReadRequest, sample_table
+from feal.data import cache, files
+from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.inputs import Features
-from feal.data.layouts import colour_maps, manifests, naming
+from feal.data.layouts import manifests, naming, toolkits
 from feal.data.media import decoding
+from feal.data.sample_table import sample_table
 from feal.data.tables import features, one_hot, roles
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
-from feal.errors import InputError
+from feal.errors import InputError, listed
 from feal.maths.arrays import Array
 from feal.schema import name_key
 
@@ -37,6 +39,11 @@ class TableSource:
     """Whether it was found in a folder of images or recordings, which its ids may therefore name."""
     joined: tuple[Path, ...] = ()
     """The tables that gave it further columns."""
+
+    @cached_property
+    def head(self) -> Table:
+        """The first rows, from which the columns' roles are told."""
+        return next(self.chunks(CHUNK_CELLS))
 
 
 def source_of(path: Path, request: ReadRequest) -> TableSource:
@@ -119,30 +126,29 @@ def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
 def read(
     title: str, sources: list[TableSource], subject: list[str], version: str, request: ReadRequest
 ) -> Dataset:
-    heads = [next(source.chunks(CHUNK_CELLS)) for source in sources]
+    heads = [source.head for source in sources]
     if empty := [head for head in heads if not len(head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
     config = request.config
     found = [roles.Roles(h, request, s.finder, s.is_among_files) for h, s in zip(heads, sources, strict=True)]
     # A competition keeps its test labels, so its table of test samples is of no use.
     kept = [
-        role_set.has_labels or naming.side(s.name)[0] != "test"
-        for role_set, s in zip(found, sources, strict=True)
+        each.has_labels or naming.side(s.name)[0] != "test" for each, s in zip(found, sources, strict=True)
     ]
-    if any(role_set.has_labels for role_set in found) and not all(kept):
+    if any(each.has_labels for each in found) and not all(kept):
         return read_sources([source for source, keep in zip(sources, kept, strict=True) if keep], request)
     needs_labels = config.classes is None and config.label != "none" and config.task != "segmentation"
-    if needs_labels and (unlabelled := [role_set for role_set in found if not role_set.has_labels]):
+    if needs_labels and (unlabelled := [each for each in found if not each.has_labels]):
         raise unlabelled[0].no_labels()
-    notes = list(dict.fromkeys(note for role_set in found for note in role_set.notes))
-    labels = _label_names(heads, found) if request.multilabel else None
-    if all("path" in role_set.named for role_set in found):
-        table = manifests.without_repeats(_listed(sources, found, lambda _: None, of_files=True))
+    notes = list(dict.fromkeys(note for each in found for note in each.notes))
+    labels = _label_names(found) if request.multilabel else None
+    if all("path" in each.named for each in found):
+        table = manifests.without_repeats(_samples(sources, found, lambda _: None, of_files=True))
         if config.infer and not request.like:
             table = manifests.one_row_each(table, heads[0], request, notes)
-        account = _account(sources, heads, found, [])
+        account = _account(sources, found, [])
         if "mask" in table and sources[0].path and config.task != "classification" and not request.like:
-            request, maps = colour_maps.applied(sources[0].path.parent, request)
+            request, maps = toolkits.with_colour_map(sources[0].path.parent, request)
             account = replace(account, files=[*account.files, *map(str, maps)])
             labels = list(map(str, request.config.classes or ())) if maps else labels
         dataset = decoding.read(title, table, request, notes, account)
@@ -150,13 +156,10 @@ def read(
     if request.like and request.model_input and request.model_input.modality != "table":
         raise InputError(f"{heads[0].source} has no column of files for the model. Name it with data.path.")
 
-    def build(writer: cache.Writer) -> dict[str, Any]:
-        return _features(sources, heads, found, request, writer)
-
     like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    named = [[role_set.named, role_set.maybe_patients, role_set.class_columns] for role_set in found]
+    named = [[each.named, each.maybe_patients, each.class_columns] for each in found]
     settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, named, labels]
-    entry = cache.entry(["table", subject, settings], version, build)
+    entry = cache.entry(["table", subject, settings], version, partial(_features, sources, found, request))
     facts = entry.facts
     headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}
     typed = [headers.get(key, "") for key in facts["names"]]
@@ -168,45 +171,37 @@ def read(
         spellings=facts["typed"],
         decimals=facts.get("decimals", []),
     )
-    table, account = sample_table(**facts["samples"]), _account(sources, heads, found, typed)
+    table, account = sample_table(**facts["samples"]), _account(sources, found, typed)
     notes += facts["notes"]
     return Dataset(title, table, inputs, entry.arrays["digests"], None, notes, labels, account=account)
 
 
-def _label_names(heads: list[Table], found: list[roles.Roles]) -> list[str] | None:
+def _label_names(found: list[roles.Roles]) -> list[str] | None:
     """Where each label has a column. A table that lacked one would pass for saying that it is absent."""
-    named = {
-        head.source: one_hot.names_of(role_set.class_columns)
-        for head, role_set in zip(heads, found, strict=True)
-        if role_set.has_labels
-    }
+    named = {table.head.source: one_hot.names_of(table.class_columns) for table in found if table.has_labels}
     if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
-        raise InputError(
-            f"{provenance.listed(list(named))} have different label columns. Give them the same."
-        )
+        raise InputError(f"{listed(named)} have different label columns. Give them the same.")
     return next(iter(named.values()), None) or None
 
 
-def _account(
-    sources: list[TableSource], heads: list[Table], found: list[roles.Roles], used: list[str]
-) -> Account:
+def _account(sources: list[TableSource], found: list[roles.Roles], used: list[str]) -> Account:
     taken = dict.fromkeys(("site", "split"), "the tables' names")
-    taken |= {role: text for role_set in found for role, text in role_set.taken().items()}
-    place = provenance.listed([source.path.name if source.path else source.name for source in sources])
+    taken |= {role: text for each in found for role, text in each.taken().items()}
+    place = listed(source.path.name if source.path else source.name for source in sources)
     if joined := list(dict.fromkeys(path for source in sources for path in source.joined)):
-        place += f" joined with {provenance.listed([path.name for path in joined])}"
+        place += f" joined with {listed(path.name for path in joined)}"
     read = [str(path) for path in (*joined, *(source.path for source in sources if source.joined))]
     known = {
         *used,
-        *(name for role_set in found for name in (*role_set.named.values(), *role_set.class_columns)),
+        *(name for each in found for name in (*each.named.values(), *each.class_columns)),
     }
-    known.update(name for role_set in found for name in role_set.maybe_patients)
-    unused = list(dict.fromkeys(f"'{name}'" for head in heads for name in head.header if name not in known))
-    columns = [f"column{'s' * (len(unused) > 1)} {provenance.listed(unused)}"] if unused else []
+    known.update(name for each in found for name in each.maybe_patients)
+    unused = list(dict.fromkeys(f"'{name}'" for s in sources for name in s.head.header if name not in known))
+    columns = [f"column{'s' * (len(unused) > 1)} {listed(unused)}"] if unused else []
     return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns, read)
 
 
-def _listed(
+def _samples(
     sources: list[TableSource],
     found: list[roles.Roles],
     each: Callable[[Table], None],
@@ -214,19 +209,19 @@ def _listed(
 ) -> pd.DataFrame:
     """The samples of all tables, with `each` called on every piece."""
     parts, counts = [], Counter[str]()
-    for source, role_set, said in zip(
+    for source, columns, said in zip(
         sources, found, naming.sites_and_splits([s.name for s in sources]), strict=True
     ):
         for table in source.chunks(CHUNK_CELLS):
             each(table)
-            part = role_set.samples(table, counts[source.name] + 1)
+            part = columns.samples(table, counts[source.name] + 1)
             counts[source.name] += len(table)
             if len(sources) > 1:
-                if said["split"] and not {"id", "path"} & role_set.named.keys():
+                if said["split"] and not {"id", "path"} & columns.named.keys():
                     part["id"] = said["split"] + "/" + part["id"]
                 part = part.assign(**{role: name for role, name in said.items() if name and role not in part})
             parts.append(
-                manifests.resolved(part, source.finder, source.name, role_set.named["path"])
+                manifests.resolved(part, source.finder, source.name, columns.named["path"])
                 if of_files
                 else part
             )
@@ -238,15 +233,10 @@ def _listed(
 
 
 def _features(
-    sources: list[TableSource],
-    heads: list[Table],
-    found: list[roles.Roles],
-    request: ReadRequest,
-    writer: cache.Writer,
+    sources: list[TableSource], found: list[roles.Roles], request: ReadRequest, writer: cache.Writer
 ) -> dict[str, Any]:
-    config = request.config
-    reserved = {key for role_set in found for key in role_set.reserved}
-    like = request.like
+    config, like, heads = request.config, request.like, [source.head for source in sources]
+    reserved = {key for each in found for key in each.reserved}
     coders, notes = (
         (features.match(heads, like, config), []) if like else features.choose(heads, reserved, config)
     )
@@ -257,7 +247,7 @@ def _features(
         writer.add_inputs(np.stack([coder.encode(table, marks[table.source]) for coder in coders], axis=1))
         short.append(table.short_rows)
 
-    samples = _listed(sources, found, encode)
+    samples = _samples(sources, found, encode)
     if like:
         notes += features.lacking(heads, like, samples["file"].value_counts().to_dict())
     if sum(short):

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from feal.data import files
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Sound
@@ -22,10 +23,7 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
     """Mono samples from `start` to `end` seconds, cut or repeated to the clip's length."""
     from scipy.signal import resample_poly
 
-    try:
-        import soundfile
-    except (ImportError, OSError):
-        raise InputError(f"Reading {path} needs soundfile: pip install soundfile.") from None
+    soundfile = files.library("soundfile", path)
     try:
         with soundfile.SoundFile(path) as file:
             rate = file.samplerate

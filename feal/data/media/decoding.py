@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 from feal.data import cache, files, limits, unsupported
-from feal.data.dataset import Account, Dataset, Masks, ReadRequest, where
+from feal.data.dataset import Account, Dataset, Masks, ReadRequest
 from feal.data.inputs import Pictures
 from feal.data.media import audio, dicom, file_warnings, images, masks, volumes
 from feal.data.media.cases import Case, CaseReader
 from feal.data.media.mask_tally import Tally
 from feal.data.media.native import NativeImage, NativeVolume
 from feal.data.media.survey import CaseFacts, ImageSurvey
+from feal.data.sample_table import put, where
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 from feal.schema import IGNORED, Sound
@@ -46,7 +47,7 @@ def read(
     if config.task == "classification" or config.mask == "none" or request.like:
         table = table.drop(columns=["mask", "more_masks"], errors="ignore")
     elif config.task == "segmentation" and "mask" not in table:
-        table["mask"] = pd.Series("", table.index, object)
+        put(table, "mask", "")
     is_whole = request.wants_volumes
     decoder = (_VolumeDecoder if is_whole else _Decoder)(table, request, shuffle)
     survey = decoder.survey(version := decoder.version())
@@ -55,7 +56,7 @@ def read(
     arrays, facts = entry.arrays, entry.facts
     # An id that all files share was put there by an anonymiser.
     if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
-        table["group"] = pd.Series(facts["patients"], table.index, object)
+        put(table, "group", facts["patients"])
         account = replace(account, taken=account.taken | {"group": "DICOM's patient ids"})
     stacked = (np.array(facts["slices"]) > 1) | (decoder.kind == files.VOLUMES and not is_whole)
     if stacked.any():
@@ -67,7 +68,7 @@ def read(
     if "mask" in table:
         stored = Masks.cached(entry, decoder.legend)
         notes = [*notes, *facts["mask_notes"]]
-        table["label"] = pd.Series(np.where(table["mask"] == "", "", "mask"), table.index, object)
+        put(table, "label", np.where(table["mask"] == "", "", "mask"))
         if stacked.any() and not config.empty_slices:
             table = table[(table["mask"] == "") | _has_foreground(stored)[table.index]]
     notes = [*notes, *file_warnings.notes(facts["remarks"])]

@@ -52,7 +52,11 @@ def patient(path: str) -> str:
     """A digest of the patient's id, or nothing."""
     with _opened(_members(path)[0] if Path(path).is_dir() else path) as header:
         name = str(header.get("PatientID") or "")
-    return name and hashlib.sha256(name.encode()).hexdigest()[:16]
+    return name and patient_digest(name)
+
+
+def patient_digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
 def frames(path: str | Path, window: Levels | None) -> Array:

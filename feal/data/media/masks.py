@@ -14,7 +14,7 @@ from PIL import Image, ImageColor
 from feal.config.data import DataConfig
 from feal.data.limits import MAX_MASK_VALUES
 from feal.data.media import images
-from feal.errors import InputError
+from feal.errors import InputError, abridged
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Schema, natural_order
 
@@ -39,9 +39,9 @@ class Mask:
         planes = numbers.reshape(-1, *numbers.shape[-2:])  # One at a time, as a scan can be large.
         found = np.unique(np.concatenate([np.unique(plane) for plane in planes]))
         if len(found) > MAX_MASK_VALUES or not np.array_equal(found, np.rint(found)) or np.isinf(found).any():
-            shown = ", ".join(f"{value:g}" if value < _COLOUR else _written(value) for value in found[:12])
+            shown = abridged((f"{v:g}" if v < _COLOUR else _written(v) for v in found[:13]), 12)
             raise InputError(
-                f"The mask {name} holds {len(found)} values ({shown}{', …' * (len(found) > 12)}). "
+                f"The mask {name} holds {len(found)} values ({shown}). "
                 f"Save it without loss, with one whole value for each of at most {MAX_MASK_VALUES} classes."
             )
         places = np.stack([np.searchsorted(found, plane).astype(np.uint8) for plane in planes])
@@ -225,8 +225,7 @@ def background_of(values: list[str], along_border: Array) -> str:
 
 
 def listed_values(values: Iterable[str]) -> str:
-    ordered = sorted(values, key=natural_order)
-    return ", ".join(ordered[:20]) + ", …" * (len(ordered) > 20)
+    return abridged(sorted(values, key=natural_order), 20)
 
 
 def to_classes(mask: Mask, schema: Schema) -> Array:

@@ -26,10 +26,7 @@ _TOLERANCE = 0.25
 
 @contextmanager
 def _opened(path: str, most_channels: int = MAX_CHANNELS) -> Iterator[Any]:
-    try:
-        import nibabel
-    except ImportError:
-        raise InputError(f"Reading {path} needs nibabel: pip install nibabel.") from None
+    nibabel = files.library("nibabel", path)
     faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
     try:
         series: Any = dicom.Series.of(path) if files.is_series(path) else None

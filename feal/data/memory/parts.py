@@ -213,10 +213,10 @@ def _named_columns(
     others = {role: columns[key] for role, key in roles.items()}
     spare = [key for key in columns if key not in (*roles.values(), *wide)]
     others |= {identifiers.PREFIX + key: columns[key] for key in spare if identifiers.is_named_as_ids(key)}
-    piece = _arrays(columns[inputs[0]], others, name, known, config)
+    part = _arrays(columns[inputs[0]], others, name, known, config)
     if unused := [key for key in columns if key not in (*roles.values(), *inputs, *config.ignore)]:
-        piece.notes.append(f"The model learns from '{inputs[0]}', and not from {', '.join(unused[:10])}.")
-    return piece
+        part.notes.append(f"The model learns from '{inputs[0]}', and not from {', '.join(unused[:10])}.")
+    return part
 
 
 def column_for(role: str, config: DataConfig) -> str:
@@ -231,28 +231,33 @@ def role_column(role: str, columns: Iterable[str], config: DataConfig) -> str | 
     return next((by_key[key] for key in map(header_key, names) if key in by_key), None)
 
 
-def joined_frames(pieces: list[Part], config: DataConfig) -> tuple[pd.DataFrame, list[str], list[str]]:
+def joined_frames(parts: list[Part], config: DataConfig) -> tuple[pd.DataFrame, list[str], list[str]]:
     """The table, its columns of pandas' categorical type, and notes."""
-    parts: list[pd.DataFrame] = []
+    frames: list[pd.DataFrame] = []
     notes: list[str] = []
-    for piece in pieces:
-        assert piece.frame is not None
-        frame = _with_index(piece.frame, piece, config, notes)
-        for role, key in piece.known.items():
-            replaced = [
-                column
-                for column in frame.columns
-                if header_key(column) == header_key(column_for(role, config))
-            ]
-            frame = frame.drop(columns=replaced).assign(**{column_for(role, config): key})
-        parts.append(frame)
-    categorical = [name for part in parts for name, kind in part.dtypes.items() if kind == "category"]
-    return pd.concat(parts, ignore_index=True), list(dict.fromkeys(map(str, categorical))), notes
+    for part in parts:
+        assert part.frame is not None
+        frame = _with_index(part.frame, part, config, notes)
+        for role, key in part.known.items():
+            column = column_for(role, config)
+            replaced = [name for name in frame.columns if header_key(name) == header_key(column)]
+            frame = frame.drop(columns=replaced).assign(**{column: key})
+        frames.append(frame)
+    categorical = [name for frame in frames for name, kind in frame.dtypes.items() if kind == "category"]
+    return pd.concat(frames, ignore_index=True), list(dict.fromkeys(map(str, categorical))), notes
 
 
-def _with_index(frame: pd.DataFrame, piece: Part, config: DataConfig, notes: list[str]) -> pd.DataFrame:
+def index_levels(frame: pd.DataFrame) -> dict[str, int]:
+    return {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
+
+
+def index_labels(index: "pd.Index[Any]") -> list[str]:
+    return ["/".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in index]
+
+
+def _with_index(frame: pd.DataFrame, part: Part, config: DataConfig, notes: list[str]) -> pd.DataFrame:
     """Levels of the index that are named as a role become columns, and the others are the ids."""
-    levels = {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
+    levels = index_levels(frame)
     with_role = {name for role in roles.USUAL if (name := role_column(role, levels, config))}
     with_role |= {name for name in levels if re.search(r"(?i)(\b|_)id$", name) and not frame.index.is_unique}
     frame = frame.assign(
@@ -260,10 +265,10 @@ def _with_index(frame: pd.DataFrame, piece: Part, config: DataConfig, notes: lis
     )
     if role_column("id", frame.columns, config) or config.id != "auto":
         return frame
-    ids = pd.Series(["/".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in frame.index])
-    site = None if "site" in piece.known else role_column("site", frame.columns, config)
+    ids = pd.Series(index_labels(frame.index))
+    site = None if "site" in part.known else role_column("site", frame.columns, config)
     if pd.DataFrame({"id": ids, "site": frame[site].to_numpy() if site else ""}).duplicated().any():
-        notes.append(f"The index of {piece.name} repeats, so rows are named by their place, from 0.")
+        notes.append(f"The index of {part.name} repeats, so rows are named by their place, from 0.")
         ids = pd.Series(range(len(frame))).astype(str)
-    split = piece.known.get("split")
+    split = part.known.get("split")
     return frame.assign(id=(f"{split}/" + ids if split else ids).to_numpy())

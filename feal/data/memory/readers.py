@@ -10,10 +10,11 @@ import pandas as pd
 from feal.config import objects
 from feal.config.data import DataConfig
 from feal.data import cache
-from feal.data.dataset import SPLIT_WORDS, Dataset, ReadRequest
+from feal.data.dataset import Dataset, ReadRequest
 from feal.data.layouts import arrays, naming, tabular
 from feal.data.memory import pil
 from feal.data.memory.parts import Part, joined_frames, part_of
+from feal.data.sample_table import SPLIT_WORDS
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 
@@ -32,10 +33,8 @@ class HeldTable:
 
     def __call__(self, request: ReadRequest) -> Dataset:
         _refuse_splits_as_sites(self.sites, request.config)
-        config = request.config.model_copy(
-            update={"categorical": request.config.categorical + self.categorical}
-        )
-        dataset = tabular.read_frame(self.frame, NAME, TITLE, self.folder, replace(request, config=config))
+        request = request.with_settings(categorical=request.config.categorical + self.categorical)
+        dataset = tabular.read_frame(self.frame, NAME, TITLE, self.folder, request)
         return replace(dataset, warnings=self.notes + dataset.warnings)
 
 
@@ -62,23 +61,23 @@ class HeldArrays:
 
 def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
     """A data set's items are read here, once. `objects.refer` makes the result a `data.source`."""
-    pieces = list(_pieces(data, NAME, {}, config))
-    if not pieces:
+    given = list(_parts(data, NAME, {}, config))
+    if not given:
         raise InputError("data is an empty dict. Give it each site's samples under the site's name.")
-    notes = list(dict.fromkeys(note for piece in pieces for note in piece.notes))
-    sites = list(dict.fromkeys(piece.known["site"] for piece in pieces if "site" in piece.known))
-    if all(piece.frame is not None for piece in pieces):
-        frame, categorical, more = joined_frames(pieces, config)
+    notes = list(dict.fromkeys(note for part in given for note in part.notes))
+    sites = list(dict.fromkeys(part.known["site"] for part in given if "site" in part.known))
+    if all(part.frame is not None for part in given):
+        frame, categorical, more = joined_frames(given, config)
         return HeldTable(frame, categorical, Path.cwd(), notes + more, sites)
-    _require_alike(pieces)
-    if is_pil := all(piece.from_pictures for piece in pieces):
-        pil.unify([piece.arrays for piece in pieces], config.image_size)
-    parts = {piece.name: _columns(piece) for piece in pieces}
-    originals = {piece.name: piece.originals for piece in pieces if is_pil}
+    _require_alike(given)
+    if is_pil := all(part.from_pictures for part in given):
+        pil.unify([part.arrays for part in given], config.image_size)
+    parts = {part.name: _columns(part) for part in given}
+    originals = {part.name: part.originals for part in given if is_pil}
     return HeldArrays(parts, "images" * is_pil, notes, sites, originals)
 
 
-def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Part]:
+def _parts(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Part]:
     """A dict's keys are sites, unless all are words such as `train` and `test`."""
     if not isinstance(data, Mapping):
         yield part_of(data, name, known, config)
@@ -87,7 +86,7 @@ def _pieces(data: object, name: str, known: dict[str, str], config: DataConfig) 
     if role in known:
         raise InputError(f"{name} is a dict of {list(data)[:5]}. Give (x, y), a DataFrame or a data set.")
     for key, inner in data.items():
-        yield from _pieces(inner, f"{name}[{key!r}]", known | {role: str(key)}, config)
+        yield from _parts(inner, f"{name}[{key!r}]", known | {role: str(key)}, config)
 
 
 def _refuse_splits_as_sites(keys: list[str], config: DataConfig) -> None:
@@ -103,27 +102,27 @@ def _refuse_splits_as_sites(keys: list[str], config: DataConfig) -> None:
             )
 
 
-def _require_alike(pieces: list[Part]) -> None:
-    def form(piece: Part) -> str:
-        if piece.frame is not None:
+def _require_alike(given: list[Part]) -> None:
+    def form(part: Part) -> str:
+        if part.frame is not None:
             return "a table"
-        masks = " with masks" * ("mask" in piece.arrays)
-        if piece.from_pictures:
+        masks = " with masks" * ("mask" in part.arrays)
+        if part.from_pictures:
             return f"PIL images{masks}"
-        inputs = piece.arrays["inputs"]
+        inputs = part.arrays["inputs"]
         # An image's type says which value is white.
         kind = "floats" if inputs.dtype.kind == "f" else inputs.dtype.name
         return f"samples of shape {inputs.shape[1:]}{f' as {kind}' * (inputs.ndim > 2)}{masks}"
 
-    if odd := next((piece for piece in pieces if form(piece) != form(pieces[0])), None):
+    if odd := next((part for part in given if form(part) != form(given[0])), None):
         raise InputError(
-            f"{pieces[0].name} holds {form(pieces[0])}, but {odd.name} holds {form(odd)}. Give them alike."
+            f"{given[0].name} holds {form(given[0])}, but {odd.name} holds {form(odd)}. Give them alike."
         )
 
 
-def _columns(piece: Part) -> dict[str, Array]:
-    """A sample without an id is known by its place in the piece, from 0."""
-    count, split = len(piece.arrays["inputs"]), piece.known.get("split", "")
+def _columns(part: Part) -> dict[str, Array]:
+    """A sample without an id is known by its place in the part, from 0."""
+    count, split = len(part.arrays["inputs"]), part.known.get("split", "")
     ids = np.array([f"{split}/{place}" if split else str(place) for place in range(count)])
-    keys = {role: np.full(count, key) for role, key in piece.known.items()}
-    return {"id": ids, "split": np.full(count, "")} | piece.arrays | keys
+    keys = {role: np.full(count, key) for role, key in part.known.items()}
+    return {"id": ids, "split": np.full(count, "")} | part.arrays | keys

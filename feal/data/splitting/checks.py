@@ -1,12 +1,12 @@
 """What is wrong with a federation's split as it stands. All that is said holds counts, and never ids."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
+from feal.data.labels import labels_of
 from feal.data.splitting.site_data import SiteData
 from feal.maths.arrays import Array
 
@@ -30,7 +30,7 @@ def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteDat
                 f"Site '{name}' is held out, but the split leaks: {count} of its samples share a group or "
                 "their content with another site's training samples. Its scores will flatter the model."
             )
-    unseen = _unseen_classes(dataset, pool, np.concatenate(list(tests.values())))
+    unseen = labels_of(dataset).unseen(pool, np.concatenate(list(tests.values())))
     holders = np.bincount(np.concatenate([np.unique(units[places]) for places in pools.values()]))
 
     def with_findings(name: str, site: SiteData) -> SiteData:
@@ -50,17 +50,3 @@ def _leaks(dataset: Dataset, pool: Array, test: Array, remedy: str) -> list[str]
         for tie, keys in {"share a group with": dataset.patients, "are identical to": dataset.copies}.items()
         if (count := int((np.isin(keys[test], keys[pool]) & (keys[test] != 0)).sum()))
     ]
-
-
-def _unseen_classes(dataset: Dataset, pool: Array, test: Array) -> list[str]:
-    labels = dataset.column("label")
-    taught = set(labels[pool])
-    if "" in taught or not taught or dataset.multilabel:
-        return []
-    unseen = Counter(label for label in labels[test] if label not in taught)
-    listed = ", ".join(f"'{name}'" for name in sorted(unseen)[:10]) + ", …" * (len(unseen) > 10)
-    note = (
-        f"{unseen.total()} test samples are of a class that the training pool lacks: {listed}. "
-        "Check its spelling, or set data.split=none."
-    )
-    return [note] if unseen else []

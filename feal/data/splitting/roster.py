@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 from feal.data import cache
-from feal.data.dataset import Dataset, Derived, name_digests
+from feal.data.dataset import Dataset, Derived
 from feal.data.inputs import Features
+from feal.data.media import dicom
+from feal.data.sample_table import name_digests
 from feal.maths.arrays import Array
 from feal.schema import name_key, plain_name
 from feal.storage import store
@@ -116,9 +118,7 @@ class Roster:
     def named(self, name: str) -> dict[Kind, list[str]]:
         """The ids of the samples that `name` could mean. `row` is one that the data now gives that name."""
         scans = np.array([(m := _SLICE.fullmatch(sample)) and m[1] for sample in self.ids], object)
-        # The reader of DICOM keeps only this digest of a patient's id.
-        in_dicom = hashlib.sha256(name.encode()).hexdigest()[:16]
-        digests = name_digests([patient_key(name), in_dicom])
+        digests = name_digests([patient_key(name), dicom.patient_digest(name)])
         chosen: dict[Kind, Array] = {
             "sample": self.ids == name,
             "row": (self.ids_now == name) & (self.ids != name),
@@ -184,16 +184,12 @@ def contents(dataset: Dataset, columns: list[str], rows: Array) -> Array:
 
 def labels(dataset: Dataset, places: Array) -> Array:
     """A digest of each label, however it is spelt, or of each mask, whatever values other masks hold."""
-    return _labels(dataset, places, name_key, dataset.masks.value_digests if dataset.masks else None)
+    return label_digests(dataset, places, name_key, dataset.masks.value_digests if dataset.masks else None)
 
 
-def labels_of_format_2(dataset: Dataset, places: Array, spellings: Mapping[str, str]) -> Array:
-    """These digests are of a label as it was spelt. `spellings` has, by key, those that it may have had."""
-    masks = dataset.masks.digests if dataset.masks else None
-    return _labels(dataset, places, lambda label: spellings.get(name_key(label), label), masks)
-
-
-def _labels(dataset: Dataset, places: Array, spelling: Callable[[str], str], masks: Array | None) -> Array:
+def label_digests(
+    dataset: Dataset, places: Array, spelling: Callable[[str], str], masks: Array | None
+) -> Array:
     codes, names = pd.factorize(dataset.column("label")[places])
     found = _checksums(map(spelling, names))[codes]
     if masks is not None:

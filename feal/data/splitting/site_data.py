@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from feal.data import cache
 from feal.data.dataset import Dataset, Derived
 from feal.data.inputs import Features, Pictures
+from feal.data.labels import labels_of
 from feal.data.samples import Samples, Truth
 from feal.data.splitting import roster
 from feal.data.splitting.roster import Roster
 from feal.maths.arrays import Array
-from feal.schema import Summary, mask_names, merged_names
+from feal.schema import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,16 +101,13 @@ class SiteData:
     @cached_property
     def _summary(self) -> Summary:
         dataset, shown = self.dataset, self.pool.shown
-        values = dataset.masks.classes if dataset.masks else []
-        found = (
-            mask_names(values) if dataset.masks else class_names(self.pool_truth.names, self.test_truth.names)
-        )
+        pool_first = self.places[np.argsort(self.is_test, kind="stable")]
         return Summary(
             task=dataset.task,
             modality=dataset.modality,
             shape=dataset.shape,
-            classes=dataset.classes or found,
-            mask_values=values,
+            classes=labels_of(dataset).classes(pool_first),
+            mask_values=dataset.masks.classes if dataset.masks else [],
             ignore_value=dataset.masks.ignored if dataset.masks else None,
             intensity=shown.intensity if shown else None,
             **{"sound": shown and shown.sound} | dataset.inputs.summary(self.pool.rows, self.pool.groups),
@@ -131,10 +128,6 @@ class SiteData:
             if dataset.masks:
                 parts += [dataset.masks.digests[samples.rows], dataset.masks.stored.values]
         return cache.digest(*parts)
-
-
-def class_names(*labels: Array) -> list[str]:
-    return list(merged_names(name for part in labels for name in pd.unique(part) if name).values())
 
 
 def derived_from(dataset: Dataset, earlier: Derived | None = None) -> Derived:

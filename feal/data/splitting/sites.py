@@ -8,10 +8,10 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
-from feal.data.labels import multilabel
+from feal.data.labels import labels_of
 from feal.data.splitting import partition
 from feal.data.splitting.checks import checked
-from feal.data.splitting.site_data import SiteData, class_names, site_data
+from feal.data.splitting.site_data import SiteData, site_data
 from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
 from feal.maths.arrays import Array
@@ -63,7 +63,7 @@ class _Splitter:
     def __init__(self, dataset: Dataset, config: DataConfig, seed: int, places: dict[str, Array]) -> None:
         self._dataset, self._config, self._seed, self._places = dataset, config, seed, places
         self._labels = dataset.column("label")
-        self._codes = pd.factorize(self._labels)[0]
+        self._kind = labels_of(dataset)
         self._notes = list(dataset.warnings)
         is_given = "split" in dataset.table and config.split != "none"
         self._is_test = dataset.column("split") == "test" if is_given else self._draw()
@@ -80,11 +80,6 @@ class _Splitter:
                     f"{subject} has only test samples. Set data.split=none to draw a new split{remedy}."
                 )
 
-    def _strata(self, places: Array) -> Array:
-        if self._dataset.multilabel:
-            return multilabel.rarest(self._labels[places], self._dataset.classes or [])
-        return np.asarray(self._codes[places])
-
     def _training_places(self) -> dict[str, Array]:
         return {name: members for name, members in self._places.items() if not self._config.holds_out(name)}
 
@@ -98,7 +93,7 @@ class _Splitter:
         is_test, is_open = np.zeros(len(units), bool), np.bincount(units, self._labels == "") == 0
         for name, members in self._training_places().items():
             rng = seeding.generator(self._seed, name, "split")
-            classes = pd.factorize(self._strata(members))[0]
+            classes = pd.factorize(self._kind.strata(members))[0]
             drawn = partition.draw_test(
                 units[members], classes, is_open[units[members]], self._config.test, rng
             )
@@ -120,7 +115,7 @@ class _Splitter:
         if is_ratio and not isinstance(imbalance, list):
             self._thin_to(imbalance, pools)
             return
-        shares = partition.class_shares(imbalance, dataset.classes or class_names(self._labels), self._seed)
+        shares = partition.class_shares(imbalance, self._kind.classes(), self._seed)
         for name, pool in pools.items():
             rng = seeding.generator(self._seed, name, "imbalance")
             self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
@@ -145,7 +140,7 @@ class _Splitter:
 
     def deal(self) -> None:
         kept = np.flatnonzero(self._kept)
-        units, classes = self._dataset.units[kept], self._strata(kept)
+        units, classes = self._dataset.units[kept], self._kind.strata(kept)
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
         self._places = {
             name: kept[members] for name, members in zip(names, partition.members(sites), strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from feal.data.inputs import Features, blocks
+from feal.errors import listed
 from feal.maths.arrays import Array
 
 ROWS_COMPARED = 5000
@@ -35,9 +36,8 @@ def warnings(features: Features, table: pd.DataFrame) -> list[str]:
 
 
 def _columns(features: Features, places: list[int]) -> str:
-    listed = ", ".join(f"'{features.headers[place]}'" for place in places[:10])
-    more = f" and {len(places) - 10} more" * (len(places) > 10)
-    return f"Column{'s' * (len(places) > 1)} {listed}{more}"
+    names = listed((f"'{features.headers[place]}'" for place in places), 10)
+    return f"Column{'s' * (len(places) > 1)} {names}"
 
 
 def _giving_away(features: Features, labels: "pd.Series[str]", columns: Array) -> list[int]:

@@ -8,7 +8,7 @@ from feal.config.data import DataConfig
 from feal.data.tables import columns, numbers
 from feal.data.tables.columns import Coder
 from feal.data.tables.reader import Table, header_key
-from feal.errors import InputError, did_you_mean
+from feal.errors import InputError, abridged, did_you_mean
 from feal.schema import Schema, natural_order
 
 _AT_MOST_ONE_POINT = re.compile(r"[^.,]*+(?:\.[^.,\0]*+(?:\0[^.,]*+|$))*+")
@@ -52,14 +52,14 @@ def match(heads: list[Table], schema: Schema, config: DataConfig) -> list[Coder]
     """Coders for a trained model's columns."""
     for head in heads:
         if 2 * len(absent := _absent(head, schema)) > len(schema.columns):
-            raise InputError(f"{head.source} lacks most of the model's columns: {_listed(absent)}.")
+            raise InputError(f"{head.source} lacks most of the model's columns: {abridged(absent)}.")
     return [Coder(c.name, c.categories is not None, config.missing) for c in schema.columns]
 
 
 def lacking(heads: list[Table], schema: Schema, rows: Mapping[Any, int]) -> list[str]:
     """Warnings of the model's columns that these tables lack. `rows` counts each one's, by its source."""
     return [
-        f"{head.source} lacks the columns {_listed(absent)}, "
+        f"{head.source} lacks the columns {abridged(absent)}, "
         f"which are imputed in all {rows[head.source]} rows."
         for head in heads
         if (absent := _absent(head, schema))
@@ -68,10 +68,6 @@ def lacking(heads: list[Table], schema: Schema, rows: Mapping[Any, int]) -> list
 
 def _absent(head: Table, schema: Schema) -> list[str]:
     return [column.title for column in schema.columns if column.name not in head.keys]
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:10]) + ", …" * (len(names) > 10)
 
 
 def decimal_marks(head: Table, coders: list[Coder], config: DataConfig) -> set[str]:

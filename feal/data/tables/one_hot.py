@@ -8,7 +8,7 @@ import numpy as np
 
 from feal.data.labels import multilabel
 from feal.data.tables.reader import Table, header_key
-from feal.errors import InputError
+from feal.errors import InputError, abridged
 from feal.schema import IGNORED, name_key
 
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
@@ -47,7 +47,7 @@ def find(
 def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
     marked = _marked(table, columns)
     counts = marked.sum(axis=0)
-    listed = ", ".join(columns[:5]) + ", …" * (len(columns) > 5)
+    listed = abridged(columns, 5)
     if (several := np.flatnonzero(counts > 1)).size:
         raise InputError(
             f"{table.where(several[0])} is marked in several of the columns {listed}. {_SEVERAL} Otherwise "

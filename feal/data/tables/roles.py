@@ -8,8 +8,9 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data import files, unsupported
-from feal.data.dataset import SPLIT_WORDS, ReadRequest, sample_table
+from feal.data.dataset import ReadRequest
 from feal.data.labels import multilabel
+from feal.data.sample_table import SPLIT_WORDS, sample_table
 from feal.data.tables import identifiers, numbers, one_hot
 from feal.data.tables.columns import why_not_feature
 from feal.data.tables.reader import Table, header_key
@@ -64,7 +65,7 @@ class Roles:
         config, self._is_new_input = request.config, request.like is not None
         self.named: dict[str, str] = {}
         self.notes: list[str] = []
-        self._head, self._finder, self._config, self._several = head, finder, config, request.multilabel
+        self.head, self._finder, self._config, self._several = head, finder, config, request.multilabel
         listed = request.label_columns if config.label == "auto" else ()
         self.class_columns = [self._named("label", name) for name in listed]
         for role in USUAL:
@@ -99,24 +100,24 @@ class Roles:
             self._note_unused_files()
 
     def _named(self, role: str, name: str) -> str:
-        if not (found := self._head.find(name)):
-            hint = did_you_mean(name, self._head.header)
-            raise InputError(f"{self._head.source} has no column '{name}', which data.{role} names. {hint}")
+        if not (found := self.head.find(name)):
+            hint = did_you_mean(name, self.head.header)
+            raise InputError(f"{self.head.source} has no column '{name}', which data.{role} names. {hint}")
         return found
 
     @property
     def has_labels(self) -> bool:
         return bool({"label", "mask"} & self.named.keys() or self.class_columns)
 
+    def _take(self, name: str) -> None:
+        self.reserved.add(header_key(name))
+        self._taken.add(header_key(name))
+
     def _free(self) -> list[str]:
-        return [
-            name
-            for key, name in zip(self._head.keys, self._head.header, strict=True)
-            if key not in self._taken
-        ]
+        return [name for name in self.head.header if header_key(name) not in self._taken]
 
     def _detect_patients(self) -> None:
-        head, ignored = self._head, set(map(header_key, self._config.ignore))
+        head, ignored = self.head, set(map(header_key, self._config.ignore))
         # A column that is ignored as a feature may still tell patients apart.
         names = [*self._free(), *(name for name in head.header if header_key(name) in ignored)]
         for name in [name for name in names if name not in (*self.named.values(), *self.class_columns)]:
@@ -130,7 +131,7 @@ class Roles:
     def _note_unused_files(self) -> None:
         """A table of features may only be the index of the recordings or scans that were meant."""
         for name in self._free()[:MOST_SEARCHED] if not self._config.features else ():
-            cell = self._head.column(name)[0] if len(self._head) else ""
+            cell = self.head.column(name)[0] if len(self.head) else ""
             if not _could_be_path(cell) or numbers.marks_of(cell):
                 continue
             if found := self._finder.with_suffix(cell):
@@ -142,14 +143,14 @@ class Roles:
     def _detect_lists(self) -> None:
         """A column of `a|b`. Unless such labels were asked for, it could as well list a patient's drugs."""
         names = [name for name in self._free() if self._several or header_key(name) in _FINDINGS]
-        lists = [name for name in names if any(map(multilabel.is_list, set(self._head.column(name))))]
+        lists = [name for name in names if any(map(multilabel.is_list, set(self.head.column(name))))]
         if len(lists) == 1 and (self._several or self._config.classes is None):
             self.named["label"] = lists[0]
             self.reserved.add(header_key(lists[0]))
 
     def _detect_ids_of_files(self, is_among_files: bool) -> None:
         """A table that was given on its own is searched for only if it has nothing else to learn from."""
-        head, free = self._head, self._free()[:MOST_SEARCHED]
+        head, free = self.head, self._free()[:MOST_SEARCHED]
         ids = [name for name in free if _could_be_ids(head.column(name))]
         if not is_among_files and len(ids) < len(free):
             is_labelled = "label" in self.named or self._config.label != "auto"
@@ -177,16 +178,16 @@ class Roles:
         return share if share > 0.1 else 0
 
     def _detect(self, role: str, used: bool) -> None:
-        found = filter(None, map(self._head.find, USUAL[role]))
+        found = filter(None, map(self.head.find, USUAL[role]))
         usual = [name for name in found if header_key(name) not in self._taken]
         if role == "label" and len(usual) > 1:
             usual = [name for name in usual if header_key(name) != "y"]
         elif role == "path":
-            usual = [name for name in usual if self._names_files(self._head.column(name))]
+            usual = [name for name in usual if self._names_files(self.head.column(name))]
             usual = usual or [
                 name
                 for name in self._free()
-                if _has_suffixes(self._head.column(name)) and not (used and self._is_lost_upload(name))
+                if _has_suffixes(self.head.column(name)) and not (used and self._is_lost_upload(name))
             ]
         elif role in ("mask", "split"):
             usual = [name for name in usual if self._fits(role, name)]
@@ -197,7 +198,7 @@ class Roles:
             if role in ("label", "site", "path") and header_key(usual[0]) != role:
                 remedy = f" {SEVERAL_FILES}" * (role == "path")
                 raise InputError(
-                    f"{self._head.source} has {rivals}. Choose between them with data.{role}.{remedy}"
+                    f"{self.head.source} has {rivals}. Choose between them with data.{role}.{remedy}"
                 )
             if role != "group" or not (
                 self._config.infer and any(map(identifiers.names_patients, usual[1:]))
@@ -205,18 +206,16 @@ class Roles:
                 self.notes.append(
                     f"Of the columns {rivals}, the first is the {role}; data.{role} can choose."
                 )
-        self.reserved.add(header_key(usual[0]))
-        self._taken.add(header_key(usual[0]))
+        self._take(usual[0])
         if used:
             self.named[role] = usual[0]
 
     def _is_lost_upload(self, name: str) -> bool:
         """Whether it is a form's optional upload field, whose files were not exported with the table."""
-        cells = self._head.column(name)
+        cells = self.head.column(name)
         if all(cells) or len(self._free()) < 3 or any(map(self._finder.matches, filter(None, cells[:200]))):
             return False
-        self.reserved.add(header_key(name))
-        self._taken.add(header_key(name))
+        self._take(name)
         self.notes.append(
             f"Column '{name}' names files that are not there, so it is left out and the table is read as "
             "features. To learn from the files, put them beside the table and name the column in data.path."
@@ -224,7 +223,7 @@ class Roles:
         return True
 
     def _fits(self, role: str, name: str) -> bool:
-        cells = [cell for cell in self._head.column(name) if cell]
+        cells = [cell for cell in self.head.column(name) if cell]
         if role == "mask":
             return not cells or _has_suffixes(cells)
         return header_key(name) == role or (bool(cells) and all(c.casefold() in SPLIT_WORDS for c in cells))
@@ -235,8 +234,8 @@ class Roles:
 
     def no_labels(self) -> InputError:
         return InputError(
-            f"{self._head.source} has no column of labels. Name it with data.label, or, if the data is "
-            f"unlabelled, list the classes in data.classes. {did_you_mean('label', self._head.header)}"
+            f"{self.head.source} has no column of labels. Name it with data.label, or, if the data is "
+            f"unlabelled, list the classes in data.classes. {did_you_mean('label', self.head.header)}"
         )
 
     def taken(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import IO, Any
 
+from feal.data import files
 from feal.data.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS, MAX_XLSX_BYTES
 from feal.errors import InputError, clause
 from feal.text import encoding_of
@@ -131,10 +132,7 @@ def _agreement(lines: list[str], separator: str) -> float:
 
 
 def _excel_rows(path: Path) -> Iterator[Row]:
-    try:
-        import openpyxl
-    except ImportError:
-        raise InputError(f"Reading {path} needs openpyxl: pip install openpyxl.") from None
+    openpyxl = files.library("openpyxl", path)
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_XLSX_BYTES:
@@ -172,11 +170,7 @@ def _shown(value: object, number_format: str | None) -> str:
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
     """The header is row 0, so that the others have their own numbers."""
-    try:
-        import pyarrow as pa
-        from pyarrow import parquet
-    except ImportError:
-        raise InputError(f"Reading {path} needs pyarrow: pip install pyarrow.") from None
+    pa, parquet = files.library("pyarrow", path), files.library("pyarrow.parquet", path)
     try:
         with parquet.ParquetFile(path) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from feal.data import duplicates, provenance
+from feal.data import duplicates
 from feal.data.dataset import Dataset
 from feal.data.splitting import roster as rosters
 from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
-from feal.errors import InputError
+from feal.data.studies import format_2
+from feal.errors import InputError, listed
 from feal.maths.arrays import Array
-from feal.schema import name_key, natural_order
+from feal.schema import natural_order
 
 MISSING = -1
 
@@ -41,7 +42,7 @@ class Matching:
         self._everyone = np.arange(len(dataset))
         self._contents = rosters.contents(dataset, next(iter(known.values())).columns, dataset.rows)
         self.labels = rosters.labels(dataset, self._everyone)
-        self._spellings = {name_key(name): name for name in classes}
+        self._classes = classes
         self.are_numbered = are_numbered(dataset)
         self.new = np.ones(len(dataset), bool)
         sizes = [len(roster.ids) for roster in known.values()]
@@ -129,7 +130,7 @@ class Matching:
         }
         rows = roster.renumbered
         said = [
-            f"{kind}: {provenance.listed([_with_row(sample, rows) for sample in roster.ids[chosen]])}"
+            f"{kind}: {listed(_with_row(sample, rows) for sample in roster.ids[chosen])}"
             for kind, chosen in faults.items()
             if chosen.any()
         ]
@@ -142,10 +143,5 @@ class Matching:
     def _same_labels(self, roster: Roster, places: Array) -> Array:
         if roster.derived:
             return np.asarray(roster.labels == self.labels[places])
-        if self._dataset.masks and (self.new.any() or any(other.erased for other in self._known.values())):
-            # Format 2's digest of a mask depends on the other masks, so it can tell nothing now.
-            return np.asarray(self.labels[places] != UNLABELLED)
-        digests = [
-            rosters.labels_of_format_2(self._dataset, places, names) for names in ({}, self._spellings)
-        ]
-        return np.asarray((roster.labels == np.stack(digests)).any(axis=0))
+        has_changed = bool(self.new.any()) or any(other.erased for other in self._known.values())
+        return format_2.same_labels(roster, self._dataset, places, self._classes, has_changed)

@@ -1,0 +1,45 @@
+"""This package keeps a study's samples the same from its first run on, while the data is sorted or grows."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from feal.config.data import DataConfig
+from feal.data import loading
+from feal.data.dataset import Dataset, OnProgress, ReadRequest
+from feal.data.splitting.roster import Roster
+from feal.data.splitting.site_data import SiteData, derived_from
+from feal.data.studies import format_2
+from feal.data.studies.rereading import Rereader
+from feal.schema import Schema
+
+Split = Callable[[Dataset], Mapping[str, SiteData]]
+
+
+def load_study(
+    config: DataConfig,
+    split: Split,
+    known: Sequence[Roster] = (),
+    agreed: Schema | None = None,
+    on_progress: OnProgress | None = None,
+) -> Dataset:
+    """`split` makes a new study's sites. `known` and `agreed` are what a stored one has."""
+    if not known:
+        return _first(config, split, on_progress)
+    reader = Rereader(config, known, on_progress)
+    if derived := next((roster.derived for roster in known if roster.derived), None):
+        return reader.as_recorded(derived)
+    return format_2.reread(reader, agreed)
+
+
+def _first(config: DataConfig, split: Split, on_progress: OnProgress | None) -> Dataset:
+    """The intensity scale is that of the pools. No split depends on it, so one can be made before it."""
+    dataset = loading.load(config, on_progress)
+    derived, survey = derived_from(dataset), dataset.survey
+    if not (survey and derived.intensity) or config.intensity or config.intensity_from == "all":
+        return dataset
+    pools = np.concatenate([site.pool.rows for site in split(dataset).values()])
+    intensity = survey.scale(ReadRequest(config).scale, pools).levels
+    if intensity == derived.intensity or not len(pools):
+        return dataset
+    return loading.load(config, on_progress, derived.model_copy(update={"intensity": intensity}))

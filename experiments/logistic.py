@@ -17,10 +17,10 @@ from sklearn.metrics import recall_score
 
 from feal import Experiment, data
 from feal.maths.arrays import Array
+from feal.methods.hybrid_edl.oversampling import balanced
 from feal.models import runtime
 from feal.schema import agree
 from feal.training.augment import augment
-from feal.training.orders import balanced
 
 HERE = Path(__file__).parent
 INVERSE_PENALTY = 0.1

@@ -1,7 +1,7 @@
 """Data in any layout, as one table of samples; and that table as the sites of a federation."""
 
 from feal.data.dataset import Dataset
-from feal.data.inspection import describe
+from feal.data.inspection import describe, draw_sheet
 from feal.data.labels.notations import MINUS_ONE_IS_A_CLASS
 from feal.data.loading import load
 from feal.data.media.native import read_mask
@@ -26,6 +26,7 @@ __all__ = [
     "centralised",
     "continued",
     "describe",
+    "draw_sheet",
     "federate",
     "load",
     "load_like",

@@ -55,7 +55,7 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
     }
 
 
-def draw(dataset: Dataset, path: Path) -> None:
+def draw_sheet(dataset: Dataset, path: Path) -> None:
     """A row for each class. Of a table, each class's spread in the first few features."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure

@@ -50,10 +50,6 @@ class Samples:
         return [path or None for path in self.files]
 
     @property
-    def volumes(self) -> Array | None:
-        return self.scans if self.geometry.plural == "slices" else None
-
-    @property
     def ends_scan(self) -> Array:
         """Whether each sample is the last of those that are scored together: a scan's slices, or itself."""
         return np.asarray(np.diff(self.scans, append=-1) != 0)

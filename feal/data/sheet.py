@@ -1,3 +1,7 @@
 """Moved."""
 
-from feal.data.inspection import draw as draw
+from feal.data.inspection import _is_sheet, draw_sheet
+
+__all__ = ["_is_sheet", "draw"]
+
+draw = draw_sheet

@@ -198,7 +198,7 @@ def test_the_sheet_outlines_masks(lay, simulate, tmp_path):
 
     folder = lay("images/{i}.png", "*masks/{i}.png", "plain/{c}/{i}.png")
     for source, outlined in ((folder, True), (folder / "plain", False), ("two-clusters", False)):
-        inspection.draw(simulate(source).dataset, tmp_path / ".sheet.png")
+        inspection.draw_sheet(simulate(source).dataset, tmp_path / ".sheet.png")
         pixels = np.asarray(Image.open(tmp_path / ".sheet.png").convert("RGB")).astype(int)
         assert ((pixels[..., 0] - pixels[..., 1] > 120).sum() > 100) == outlined
 

@@ -95,6 +95,3 @@ def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputEr
     return InputError(
         f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. Check that they are a pair."
     )
-
-
-same_aspect = images.same_aspect

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from feal.data.tables.rows import FileRows
-
-Grid = FileRows

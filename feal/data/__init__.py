@@ -1,4 +1,4 @@
-"""Data in any layout, as one table of samples; and that table as the sites of a federation."""
+"""This package reads data in any layout as one table of samples, and splits that into sites."""
 
 from feal.data.dataset import Dataset
 from feal.data.inspection import describe, draw_sheet

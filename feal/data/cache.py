@@ -1,4 +1,4 @@
-"""Decoded arrays on disk, written once and then mapped into memory by every process that needs them."""
+"""The cache keeps decoded arrays on disk, written once and mapped into memory by every process."""
 
 import hashlib
 import json
@@ -72,7 +72,7 @@ def provisional(subject: object) -> Iterator[Callable[[], None]]:
 
 
 def slots(cache: Path) -> list[Path]:
-    """Only folders of the names that feal gives: FEAL_CACHE may be a folder with other uses."""
+    """List the cache's folders, but only by the names that feal gives: FEAL_CACHE may have other uses."""
     named = (path for path in cache.glob("decoded/*") if re.fullmatch(r"[0-9a-f]{32}", path.name))
     return [path for path in named if path.is_dir() and not path.is_symlink()]
 
@@ -90,7 +90,7 @@ def _empty(folder: Path) -> None:
 
 
 def digest(*parts: object) -> str:
-    """Of arrays and of anything that JSON can hold."""
+    """Hash arrays, and anything that JSON can hold."""
     whole = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray) and part.dtype != object:
@@ -101,7 +101,7 @@ def digest(*parts: object) -> str:
 
 
 def row_digests(block: Array) -> Array:
-    """64 bits for each sample, equal for identical ones."""
+    """Hash each sample to 64 bits."""
     rows = np.ascontiguousarray(block).reshape(len(block), math.prod(block.shape[1:]))
     return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<u8")
 
@@ -112,7 +112,7 @@ def file_digest(path: str) -> Array:
 
 
 def stamp(paths: Iterable[str | Path]) -> str:
-    """Changes whenever one of the files does."""
+    """Return a digest that changes whenever one of the files does."""
     return digest([marks(status) for status in map(os.stat, paths)])
 
 
@@ -121,7 +121,7 @@ def marks(status: os.stat_result) -> tuple[int, ...]:
 
 
 class Writer:
-    """Grows arrays along their first axis, so that none has to fit in memory."""
+    """A writer grows arrays along their first axis, so that none has to fit in memory."""
 
     def __init__(self, folder: Path, files: ExitStack) -> None:
         self._folder, self._files = folder, files
@@ -147,17 +147,19 @@ class Writer:
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """An entry holds the arrays that a reader wrote and the facts that it returned."""
+
     arrays: Arrays
     facts: dict[str, Any]
 
 
 def slot(subject: object) -> Path:
-    """The folder for all that is kept about `subject`."""
+    """Return the folder for all that is kept about `subject`."""
     return (_scratch.get() or root()) / "decoded" / digest(DECODING, subject)
 
 
 def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any]]) -> CacheEntry:
-    """What `build` wrote and returned for `subject`. A new `version` of a subject replaces the old."""
+    """Return what `build` wrote for `subject`, building it once. A new `version` replaces the old."""
     folder = slot(subject)
     if apart := _provisional.get():
         with suppress(OSError, ValueError, KeyError, FealError):

@@ -1,4 +1,4 @@
-"""What every layout is read into: one table of samples, beside their decoded inputs."""
+"""Every layout is read into a `Dataset`: one table of samples, beside their decoded inputs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,7 @@ class Derived(BaseModel):
 
 @dataclass(frozen=True)
 class ReadRequest:
-    """What a reader is asked for. With `like`, it reads new input for a model of that schema."""
+    """A request tells a reader what to read. With `like`, that is new input for a model of that schema."""
 
     config: DataConfig
     on_progress: OnProgress | None = None
@@ -98,6 +98,8 @@ class ReadRequest:
 
 @dataclass(frozen=True)
 class Masks:
+    """A data set's masks are stored as the values in their files, beside the class of each value."""
+
     stored: Mask
     """(N, H, W); meaningless where a sample has no mask."""
     digests: Array
@@ -114,14 +116,14 @@ class Masks:
         return cls(stored, *digests, entry.facts["classes"], legend.ignored)
 
     def at(self, row: int) -> Array:
-        """A stored mask as class indices."""
+        """Return a stored mask as class indices."""
         table = Legend(self.classes, self.ignored).table(self.stored.values)
         return np.asarray(table[self.stored.places[row]])
 
 
 @dataclass(frozen=True)
 class Account:
-    """A reader's own words for what it took, from which `Dataset.reading` is made."""
+    """An account says in words what a reader took for what. `Dataset.reading` is made from it."""
 
     samples: str = ""
     """Where they are, as in `in folders`."""
@@ -129,22 +131,24 @@ class Account:
     """What gave the `label`, `site`, `split` and `group`."""
     unused: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
-    """Those that were read, but that no sample names."""
+    """The files that were read, but that no sample names."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
+    """A data set holds all samples of all sites, before they are split."""
+
     title: str
     table: pd.DataFrame
     inputs: Inputs
     digests: Array
-    """Of each row of `inputs`."""
+    """A digest of each row of `inputs`."""
     masks: Masks | None = None
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list, kw_only=True)
     """Why any split of this data flatters a model."""
     classes: list[str] | None = None
-    """Where the experiment or the layout fixes them."""
+    """The classes, if the experiment or the layout fixes them."""
     multilabel: bool = False
     """Whether each label is a `LabelSet`'s text."""
     named_task: TaskName | None = field(default=None, kw_only=True)
@@ -162,7 +166,7 @@ class Dataset:
     guesses: dict[str, bool] = field(default_factory=dict)
     """What the labels as a whole seem to imply. A study's first guess holds, so add with `setdefault`."""
     duplicates: str = "auto"
-    """As `data.duplicates`."""
+    """The value of `data.duplicates`."""
     earlier_groups: Array | None = None
     """For each sample, a digest of the group that a run has known it to have, or 0."""
 
@@ -218,7 +222,7 @@ class Dataset:
 
     @cached_property
     def patients(self) -> Array:
-        """The same, where a scan without a group stands for a patient."""
+        """A digest of each sample's group, or else of its scan, which then stands for a patient."""
         return np.where(self.groups == 0, name_digests(self.column("volume")), self.groups)
 
     @cached_property
@@ -238,7 +242,7 @@ class Dataset:
         return copies
 
     def expected_rows(self, places: Array) -> Array:
-        """How often chance would give each of these samples. It never repeats an image or a recording."""
+        """Estimate how often chance would give each sample. It never repeats an image or a recording."""
         if not self.is_table:
             return np.zeros(len(places))
         return duplicates.expected_rows(self.inputs.values, self.rows, self.column("site"), places)
@@ -278,7 +282,7 @@ class Dataset:
         )
 
     def unique_ids(self, places: Array) -> Array:
-        """Ids as typed, with their site before them if several sites use the same ones."""
+        """Return the ids as typed, with their site before them if several sites use the same ones."""
         ids = self.column("id")[places]
         if "origin" not in self.table or len(pd.unique(ids)) == len(ids):
             return ids

@@ -1,4 +1,4 @@
-"""When identical samples are copies of one sample, and when they are different people who are alike."""
+"""This module tells copies of one sample from the identical samples of different people."""
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ _FINE_MEASUREMENT = 0.01
 
 
 def expected_rows(values: Array, rows: Array, sites: Array, places: Array) -> Array:
-    """How often each sample at `places` would occur at its site if the columns were independent.
+    """Estimate how often each sample at `places` would occur at its site if columns were independent.
 
     `rows` are all samples' rows of `values`. Sites are judged apart, as real centres would judge them.
     """
@@ -36,12 +36,12 @@ def expected_rows(values: Array, rows: Array, sites: Array, places: Array) -> Ar
 
 
 def repeated(contents: Array) -> Array:
-    """The places of the contents that occur more than once."""
+    """Return the places of the contents that occur more than once."""
     return np.flatnonzero(pd.Index(contents).duplicated(keep=False))
 
 
 def by_chance(contents: Array, patients: Array, expected: Array) -> Array:
-    """Which of a table's repeated rows are alike by chance. A patient of 0 is not known."""
+    """Mark the repeated rows of a table that are alike by chance. A patient of 0 is not known."""
     codes = pd.factorize(contents)[0]
     sharing = _patients_sharing(codes, patients)
     limit = np.where(sharing > 1, RARE_AMONG_PATIENTS, RARE)
@@ -49,7 +49,7 @@ def by_chance(contents: Array, patients: Array, expected: Array) -> Array:
 
 
 def placeholders(contents: Array, patients: Array) -> Array:
-    """Which images, recordings or signals many patients have beside samples of their own."""
+    """Mark the images, recordings or signals that many patients have beside other samples."""
     codes, people = pd.factorize(contents)[0], pd.factorize(patients)[0]
     has_others = pd.Series(codes).groupby(people).transform("nunique").to_numpy() > 1
     return np.asarray(_patients_sharing(codes, patients * has_others)[codes] > MOST_PATIENTS)

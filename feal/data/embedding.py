@@ -1,4 +1,4 @@
-"""Images as the features of a frozen backbone, computed once for each view and cached."""
+"""This module turns images into a frozen backbone's features, which are cached for each view."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,14 +30,18 @@ VIEWS: dict[str, Callable[["Tensor"], "Tensor"]] = {
 
 @dataclass(frozen=True)
 class Embedded(Features):
+    """These rows are the features that a frozen backbone gave for images."""
+
     upright: Array = field(kw_only=True)
     """The features of the images as they are, whichever views `values` averages."""
 
 
 class FrozenBackbone(Protocol):
+    """A frozen backbone turns a batch of images into features."""
+
     @property
     def key(self) -> str:
-        """Changes whenever the features would."""
+        """A text that changes whenever the features would."""
 
     @property
     def weights(self) -> str:
@@ -47,7 +51,7 @@ class FrozenBackbone(Protocol):
 
 
 def views_of(setting: str, shape: tuple[int, ...]) -> list[str]:
-    """What a value of `model.views` averages over.
+    """List the views that a value of `model.views` averages over.
 
     A pretrained network hardly tells left from right, so a square's four symmetries that differ by more
     than a mirror serve for all eight. An oblong has only four.
@@ -65,7 +69,7 @@ def embedded(
     on_progress: OnProgress | None = None,
     erased: Sequence[int] = (),
 ) -> Dataset:
-    """The same samples as rows of features: side by side, a mean over the views of each of `settings`.
+    """Turn samples into rows of features: side by side, a mean over the views of each of `settings`.
 
     The rows `erased` are zero, so that the cache holds nothing of them.
     """

@@ -1,4 +1,4 @@
-"""Finding a data set's files among whatever else operating systems leave in folders."""
+"""This module finds a data set's files among whatever else operating systems leave in folders."""
 
 import importlib
 import os
@@ -38,7 +38,7 @@ def is_dicom(path: str | Path) -> bool:
 
 
 def is_series(path: str | Path) -> bool:
-    """Whether it is a folder that stands for a volume."""
+    """Tell whether a path is a folder of DICOM slices, which stands for a volume."""
     is_folder = not has_suffix(path, MEDIA) and Path(path).is_absolute() and os.path.isdir(path)  # noqa: PTH112
     return is_folder and any(map(is_dicom, children(Path(path))))
 
@@ -54,18 +54,18 @@ def is_volume(name: str) -> bool:
 
 
 def has_part(name: str, part: str) -> bool:
-    """Whether a path holds `part`, not run together with more letters: `t1` is not in `t1ce`."""
+    """Tell whether a path holds `part`, not run together with more letters: `t1` is not in `t1ce`."""
     return bool(re.search(rf"(?i)(?<![a-z]){re.escape(part.strip('/'))}(?![a-z])", name))
 
 
 def stem(name: str) -> str:
-    """The last part of a path without its media suffix, `.nii.gz` included."""
+    """Return the last part of a path without its media suffix, `.nii.gz` included."""
     name = name.rpartition("/")[2]
     return next((name[: -len(suffix)] for suffix in MEDIA if name.lower().endswith(suffix)), name)
 
 
 def unzipped(path: Path) -> Path:
-    """The name that a gzipped table would have when unpacked."""
+    """Return the name that a gzipped table would have when unpacked."""
     return path.with_suffix("") if has_suffix(path, GZIPPED) else path
 
 
@@ -87,7 +87,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def walk(root: Path, suffixes: tuple[str, ...] = ("",)) -> list[str]:
-    """Files at any depth, as sorted paths from `root` with forward slashes. Links are followed."""
+    """List the files at any depth, as sorted paths from `root` with forward slashes. Links are followed."""
     found: list[str] = []
     pending = [(str(root), "", frozenset([root.resolve()]))]
     while pending:
@@ -108,25 +108,25 @@ def _folded(path: str) -> str:
 
 
 class Finder:
-    """Finds the file that a manifest's cell means, though it was typed on another system."""
+    """A finder locates the file that a manifest's cell means, though it was typed on another system."""
 
     def __init__(self, root: Path, suffixes: tuple[str, ...] = MEDIA) -> None:
         self.root, self._start, self._suffixes = root, str(root), suffixes
 
     def find(self, cell: str) -> str:
-        """An absolute path, which may not exist if nothing fits."""
+        """Return an absolute path, which may not exist if nothing fits."""
         matches = self.matches(cell)
         return matches[0] if len(matches) == 1 else self._direct(cell)
 
     def with_suffix(self, cell: str) -> str | None:
-        """The file that a cell names but for its suffix, without searching for it."""
+        """Return the file that a cell names but for its suffix, without searching for it."""
         return next(filter(os.path.isfile, (self._direct(cell + suffix) for suffix in self._suffixes)), None)
 
     def _direct(self, cell: str) -> str:
         return os.path.normpath(os.path.join(self._start, cell.replace("\\", "/")))  # noqa: PTH118
 
     def matches(self, cell: str) -> list[str]:
-        """The files whose path ends as the cell does, suffix or not; or with which the cell ends."""
+        """Return the files whose path ends as the cell does, suffix or not; or with which the cell ends."""
         direct = self._direct(cell)
         for form in (None, "NFC", "NFD"):
             spelling = unicodedata.normalize(form, direct) if form else direct
@@ -164,7 +164,7 @@ class Finder:
 
     @cached_property
     def _by_id(self) -> dict[str, list[str]]:
-        """By a number that a spreadsheet stripped of its zeros, or by the folder that holds a case's file."""
+        """The files by a number that a spreadsheet stripped of its zeros, or by their case's folder."""
         index: dict[str, list[str]] = {}
         for path in self._names:
             index.setdefault(_number(stem(path)), []).append(path)

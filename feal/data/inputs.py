@@ -1,4 +1,4 @@
-"""Decoded samples of each kind, and how they become a model's input under a schema."""
+"""These classes hold decoded samples of each kind, and turn them into a model's input under a schema."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ BLOCK_VALUES = 1 << 21
 
 @dataclass(frozen=True)
 class Inputs(ABC):
-    """The decoded samples of a data set. `rows` are places in `values`, usually a file mapped into memory."""
+    """Inputs hold a data set's decoded samples. `rows` are places in `values`, usually a mapped file."""
 
     values: Array
 
@@ -48,7 +48,7 @@ def blocks(rows: Array, width: int) -> list[Array]:
 
 
 class _Sums:
-    """Moments of each column of the blocks added, leaving out NaN, by Chan's update."""
+    """These sums give each column's moments over the blocks added, without NaN, by Chan's update."""
 
     def __init__(self, width: int) -> None:
         self.count, self.total, self.scatter = np.zeros((3, width))
@@ -91,7 +91,7 @@ class Pictures(Inputs):
         return "audio" if self.sound else "volume" if self.values.ndim == 5 else "image"
 
     def scaled(self, rows: Array, shape: tuple[int, ...]) -> Array:
-        """In [0, 1]. The shape differs from the stored one only where other sites' images do."""
+        """Return pixels in [0, 1], resized only where other sites' images differ from these."""
         pixels = resize(self.values[rows], shape[1:])
         scaled = np.broadcast_to(pixels, (len(rows), *shape)).astype(np.float32, order="C")
         scaled /= 255
@@ -155,7 +155,7 @@ class Signals(Inputs):
 
 
 def _stretched(series: Array, length: int) -> Array:
-    """Each series, from its first point to its last, resampled linearly to `length` points."""
+    """Resample each series linearly, from its first point to its last, to `length` points."""
     last = (~np.isnan(series[:, :1])).sum(2, keepdims=True) - 1
     at = np.arange(length) * last / max(1, length - 1)
     below = at.astype(np.intp)
@@ -165,7 +165,7 @@ def _stretched(series: Array, length: int) -> Array:
 
 @dataclass(frozen=True)
 class _Plan:
-    """For each of a model's inputs: the stored column, and its mean and scale or the code that it flags."""
+    """A plan gives, for each of a model's inputs, the stored column and its scaling or the code it flags."""
 
     schema: Schema
     source: Array | slice

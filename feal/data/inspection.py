@@ -1,4 +1,4 @@
-"""What `feal inspect` reports."""
+"""`feal inspect` shows a data set's sites and classes, and draws a sheet of its samples."""
 
 import io
 from pathlib import Path
@@ -29,7 +29,7 @@ COLOURS = ("#ff3b30", "#00e5ff", "#ffd60a", "#34ff59", "#ff66ff", "#ff9500")
 
 
 def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
-    """What `feal inspect --json` prints. In segmentation, a class counts the samples that show it."""
+    """Return what `feal inspect --json` prints. In segmentation, a class counts the samples that show it."""
     sites = federate(dataset, config, seed)
     labels = labels_of(dataset)
     classes = labels.classes()
@@ -56,7 +56,7 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
 
 
 def draw_sheet(dataset: Dataset, path: Path) -> None:
-    """A row for each class. Of a table, each class's spread in the first few features."""
+    """Draw a few samples of each class as the model gets them, or a table's first few features."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -87,14 +87,14 @@ def draw_sheet(dataset: Dataset, path: Path) -> None:
 
 
 def _is_sheet(file: Path) -> bool:
-    """Whether it was drawn by matplotlib, at just the width and resolution of a sheet."""
+    """Tell whether it was drawn by matplotlib, at just the width and resolution of a sheet."""
     with Image.open(file) as picture:
         width, dpi = picture.width, round(picture.info.get("dpi", [0])[0])
         return (width, dpi) == (int(INCHES * DPI), DPI) and "Matplotlib" in picture.info.get("Software", "")
 
 
 def _spaced(places: Array, count: int) -> Array:
-    """The middles of equal stretches, since a volume's first and last slices show little."""
+    """Take the middles of equal stretches, since a volume's first and last slices show little."""
     count = min(count, len(places))
     return np.asarray(places[((np.arange(count) + 0.5) * len(places) / max(1, count)).astype(int)])
 

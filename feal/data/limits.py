@@ -1,4 +1,4 @@
-"""Sizes past which input is refused before it can exhaust memory or time. docs/data.md lists them."""
+"""Input past these sizes is refused before it can exhaust memory or time. docs/data.md lists them."""
 
 import math
 import shutil

@@ -1,4 +1,4 @@
-"""Loading a data set: its layout's reader, then the checks and tidying that all layouts share."""
+"""A data set is loaded by its layout's reader, and then checked and tidied alike for all layouts."""
 
 from dataclasses import replace
 

@@ -31,7 +31,7 @@ IN_MEMORY = "The input"
 def load_like(
     source: NewInput, schema: Schema, config: DataConfig, on_progress: OnProgress | None = None
 ) -> Dataset:
-    """New input for a trained model, in the order given and with any labels ignored.
+    """Read new input for a trained model, in the order given and with any labels ignored.
 
     `config` is the training data's. Of it, the way to read numbers and pixels carries over, and so do the
     names of the columns of ids and files, where the input has them.
@@ -89,7 +89,7 @@ def _require_fit(name: str, dataset: Dataset, request: ReadRequest, columns: lis
 
 
 def _surprise(features: Features, place: int, rows: Array, column: Column) -> str | None:
-    """A warning about a column that is empty, or holds words that the model has no input for."""
+    """Warn of a column that is empty, or holds words that the model has no input for."""
     values = features.values[rows, place]
     values = values[~np.isnan(values)]
     subject = f"Column '{column.title}'"
@@ -113,7 +113,7 @@ def _surprise(features: Features, place: int, rows: Array, column: Column) -> st
 
 
 def as_array(given: Any, schema: Schema) -> Array:
-    """Of a tensor, a list, or PIL images, which are sized one by one as their files would be."""
+    """Convert a tensor, a list, or PIL images, which are sized one by one as their files would be."""
     wanted = schema.sample_geometry
     listed = [given] if isinstance(given, Image.Image) else given
     if wanted.is_flat and pil.are_pictures(listed) and not any(map(pil.is_deep, listed)):
@@ -149,7 +149,7 @@ def _with_levels(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
 
 
 def _index_ids(frame: pd.DataFrame, request: ReadRequest) -> list[str] | None:
-    """The labels of an index that is the caller's own, unless a column names the rows."""
+    """Take the labels of an index that the caller has set, unless a column names the rows."""
     index, wanted = frame.index, request.model_input
     keys = set(map(header_key, id_columns(request)))
     if not wanted or wanted.is_picture or keys & {header_key(str(c)) for c in frame}:

@@ -1,4 +1,4 @@
-"""Which samples are of one patient: the sample table's `group`, from wherever the data says it."""
+"""This module finds which samples are of one patient, from wherever the data says it."""
 
 import os
 import re
@@ -38,6 +38,8 @@ _GUESSES_IN_PATH = (
 
 @dataclass(frozen=True)
 class _Candidate:
+    """A candidate is one source of ids that may name the patients."""
+
     source: str
     ids: Texts
     is_guess: bool = False
@@ -50,7 +52,7 @@ class _Candidate:
 
 
 def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
-    """With the column `patient`, an id as typed, and `group`, which also tells apart two sites' patient 1."""
+    """Add the column `patient`, an id as typed, and `group`, which tells apart two sites' patient 1."""
     table, notes, taken = dataset.table.copy(), list(dataset.warnings), dataset.account.taken
     chosen = None
     if "group" in table and config.group != "none":
@@ -95,7 +97,7 @@ def _keys(typed: Texts) -> Texts:
 
 
 def _files(table: pd.DataFrame) -> "pd.Series[bool]":
-    """Marks one sample of each volume, and every other sample."""
+    """Mark one sample of each volume, and every other sample."""
     return ~table["volume"].duplicated() if "volume" in table else pd.Series(True, table.index)
 
 
@@ -104,7 +106,7 @@ def _sizes(ids: Texts, table: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _ties(ids: Texts, table: pd.DataFrame) -> int:
-    """How many samples repeat an earlier one's id."""
+    """Count how many samples repeat an earlier one's id."""
     return int((_sizes(ids, table) - 1).sum())
 
 
@@ -132,7 +134,7 @@ def _without_placeholders(ids: Texts, table: pd.DataFrame, config: DataConfig, n
 def _best(
     given: _Candidate | None, table: pd.DataFrame, id_source: str, config: DataConfig, notes: list[str]
 ) -> _Candidate | None:
-    """What plainly names patients, and of that the coarsest, such as patients before their lesions."""
+    """Choose the coarsest of what plainly names patients, such as patients before their lesions."""
     plain, guesses = [given] if given else [], []
     for name in (name for name in table.columns if name.startswith(identifiers.PREFIX)):
         header, ids = name.removeprefix(identifiers.PREFIX), _keys(table[name])
@@ -158,7 +160,7 @@ def _best(
 
 
 def _is_better(ids: Texts, other: Texts, table: pd.DataFrame) -> bool:
-    """Whether `ids` keep together all that `other` does and more, or `other` is too few to be patients."""
+    """Tell whether `ids` keep together more than all that `other` does, or `other` is too few."""
     if not _ties(other, table):
         return _ties(ids, table) > 0
     if len(_sizes(ids, table)) < FEWEST:
@@ -169,7 +171,7 @@ def _is_better(ids: Texts, other: Texts, table: pd.DataFrame) -> bool:
 
 
 def _could_be_patients(ids: Texts, table: pd.DataFrame, header: str = "") -> bool:
-    """Ids that repeat within a site, and are too many to stand for kinds of sample."""
+    """Tell whether ids repeat within a site, and are too many to stand for kinds of sample."""
     sizes = _sizes(ids, table)
     if len(sizes) < FEWEST or sizes.max() == 1 or _is_class_or_site(ids, table):
         return False
@@ -178,7 +180,7 @@ def _could_be_patients(ids: Texts, table: pd.DataFrame, header: str = "") -> boo
 
 
 def _inner_paths(table: pd.DataFrame) -> Texts:
-    """From the folder that holds them all, in lower case."""
+    """Return the paths from the folder that holds them all, in lower case."""
     if "path" not in table:
         return pd.Series("", table.index, object)
     start = os.path.commonprefix(list(table["path"])).rfind(os.sep) + 1  # noqa: RUF071
@@ -193,7 +195,7 @@ def _found(pattern: re.Pattern[str], paths: Texts) -> Texts:
 
 
 def _guesses_in(paths: Texts, table: pd.DataFrame) -> Iterator[_Candidate]:
-    """Numbers that several files share, as in `case_7/`, `7_left.png`, `7_2.png` or `7/`."""
+    """Yield numbers that several files share, as in `case_7/`, `7_left.png`, `7_2.png` or `7/`."""
     if "path" not in table:
         return
     for pattern in _GUESSES_IN_PATH:
@@ -216,7 +218,7 @@ def _is_class_or_site(ids: Texts, table: pd.DataFrame) -> bool:
 
 
 def _typed_ids(table: pd.DataFrame) -> Texts:
-    """Without the numbers of slices."""
+    """Return the ids without the numbers of slices."""
     return table["id"].str.replace(r"#\d{3,}$", "", regex=True) if "volume" in table else table["id"]
 
 
@@ -225,7 +227,7 @@ def _repeats(table: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def _numbered_repeats(table: pd.DataFrame, dataset: Dataset) -> Texts:
-    """Names a patient's rows `7`, `7#2` and so on. Mere copies keep their id, and so are refused."""
+    """Name a patient's rows `7`, `7#2` and so on. Mere copies keep their id, and so are refused."""
     if not (repeats := _repeats(table)).any():
         return table["id"]
     keys = [name for name in ("origin", "id") if name in table]
@@ -240,7 +242,7 @@ def _numbered_repeats(table: pd.DataFrame, dataset: Dataset) -> Texts:
 
 
 def _local_ids(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> "pd.Series[bool]":
-    """The samples of the sites that number their own patients.
+    """Mark the samples of the sites that number their own patients.
 
     To take two patients for one is harmless, and the reverse leaks. So ids count within a site only where
     most of them recur elsewhere, and the labels show that they are not the same people.
@@ -270,7 +272,7 @@ def _local_ids(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> "pd
 
 
 def _are_unrelated(patients: Texts, sites: Texts, labels: Texts) -> bool:
-    """Whether an id's labels at two sites agree no better than chance, by Fleiss's κ."""
+    """Tell whether an id's labels at two sites agree no better than chance, by Fleiss's κ."""
     rows = pd.DataFrame({"patient": patients, "site": sites, "label": labels})
     shares = rows.groupby(["patient", "site"])["label"].value_counts(normalize=True)
     visits = rows.groupby("patient")["site"].nunique()

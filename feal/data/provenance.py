@@ -1,4 +1,4 @@
-"""One line on how the data was read, so that a wrong reading is seen before anything is learnt from it."""
+"""One line tells how the data was read, so that a wrong reading is seen before anything is learnt."""
 
 from collections import Counter
 from pathlib import Path
@@ -40,7 +40,7 @@ def line(dataset: Dataset, config: DataConfig) -> str:
 
 
 def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:
-    """Of the files `names` under `root`, those that gave the data set nothing."""
+    """List those of the files `names` under `root` that gave the data set nothing."""
     used = set(dataset.account.files)
     for column in {"path", "mask", "file", "more_paths", "more_masks"}.intersection(dataset.table):
         cells = pd.unique(dataset.table[column].to_numpy(object))
@@ -51,7 +51,7 @@ def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:
 
 
 def summarised(names: list[str]) -> list[str]:
-    """The top folders with the most of these files, and then the loose ones."""
+    """Return the top folders with the most of these files, and then the loose ones."""
     counts = Counter(name.partition("/")[0] for name in names if "/" in name)
     only = {name.partition("/")[0]: name for name in names}
     folders = [
@@ -64,7 +64,7 @@ def summarised(names: list[str]) -> list[str]:
 
 
 def unread_media(names: list[str]) -> list[str]:
-    """A warning where samples may be missing for their format."""
+    """Warn where samples may be missing because of their format."""
     counts = Counter(
         Path(name).suffix.lower() for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)
     )

@@ -20,7 +20,7 @@ SPLIT_WORDS = {
 
 
 def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
-    """A row for each sample, whose index is the sample's place in the decoded arrays.
+    """Make a table with a row for each sample, whose index is its place in the decoded arrays.
 
     Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
     `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
@@ -32,7 +32,7 @@ def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
 
 
 def name_digests(names: Sequence[str] | Array) -> Array:
-    """64 bits for each name, and 0 for a blank."""
+    """Hash each name to 64 bits, and a blank to 0."""
     codes, distinct = pd.factorize(np.asarray(names, object))
     digests = (hashlib.sha256(name.encode()).digest()[:8] if name else bytes(8) for name in distinct)
     return np.asarray(np.frombuffer(b"".join(digests), "<u8")[codes])

@@ -1,4 +1,4 @@
-"""A set of samples, and, kept apart so that no strategy can see it, the truth about them."""
+"""Samples and the truth about them are kept apart, so that no strategy can see a label."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +26,8 @@ def _places(indices: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
+    """A set of samples gives their inputs, ids and groups, but never their labels."""
+
     inputs: Inputs
     shown: Pictures | None
     rows: Array
@@ -55,23 +57,23 @@ class Samples:
         return np.asarray(np.diff(self.scans, append=-1) != 0)
 
     def native(self, index: int) -> NativeImage:
-        """An image, a slice or a volume on its file's grid."""
+        """Return an image, a slice or a volume on its file's grid."""
         return kind_for(self.geometry)(self.files[index], slice_of(self.names[index]))
 
     def batch(self, indices: Array, schema: Schema) -> "Tensor":
-        """float32. Images are in [0, 1]; all else is imputed, encoded and standardised."""
+        """Return float32 inputs. Images are in [0, 1]; all else is imputed, encoded and standardised."""
         import torch
 
         return torch.from_numpy(self.inputs.batch(self.rows[_places(indices)], schema))
 
     def spacings(self, indices: Array, schema: Schema) -> Array:
-        """Millimetres between voxels on the model's grid, as (N, 3); NaN where that is not known."""
+        """Return the millimetres between voxels on the model's grid, as (N, 3); NaN where not known."""
         if not self.shown or self.shown.millimetres is None:
             return np.full((len(indices), 3), np.nan)
         return np.asarray(self.shown.millimetres[self.rows[_places(indices)]] / schema.shape[-3:])
 
     def thumbnails(self, indices: Array) -> Array | None:
-        """uint8, (N, H, W, C), at most 96 pixels a side."""
+        """Return uint8, (N, H, W, C), at most 96 pixels a side."""
         return self.shown.thumbnails(self.rows[_places(indices)]) if self.shown else None
 
     def subset(self, indices: Array) -> "Samples":
@@ -82,6 +84,8 @@ class Samples:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Truth:
+    """The truth holds the labels or masks that the data itself has for a set of samples."""
+
     names: Array
     """Each sample's label, or "" for none."""
     rows: Array
@@ -92,11 +96,11 @@ class Truth:
 
     @cached_property
     def labels(self) -> list[str | None]:
-        """In segmentation, "mask" where there is one."""
+        """Each sample's label or None. In segmentation it is "mask" where there is one."""
         return [name or None for name in self.names]
 
     def targets(self, indices: Array, schema: Schema) -> Array:
-        """int64 class indices, (N,); uint8 masks of them, (N, H, W); or uint8 flags, (N, labels)."""
+        """Return int64 classes, (N,); uint8 masks of them, (N, H, W); or uint8 flags, (N, labels)."""
         at = _places(indices)
         codes, names = pd.factorize(self.names[at])
         if "" in names:

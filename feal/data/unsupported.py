@@ -1,4 +1,4 @@
-"""Formats that feal does not read, refused by their names."""
+"""feal does not read these formats. It refuses them by name, and says how to convert them."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -48,7 +48,7 @@ _OPENINGS = {b"\n@relation": "ARFF", b"\n@problemname": "sktime's .ts format"}
 
 
 def refuse(path: Path) -> None:
-    """Raises if the file's suffix, or else its start, shows a format that is not read."""
+    """Refuse a file whose suffix, or else whose start, shows a format that is not read."""
     if files.has_suffix(path, files.MEDIA + files.GZIPPED):
         return
     if files.has_suffix(path, ARCHIVES):
@@ -58,13 +58,13 @@ def refuse(path: Path) -> None:
 
 
 def fault(path: str) -> str | None:
-    """The end of a sentence about files like this one, if their suffix is of a format that is not read."""
+    """End a sentence about files like this one, if their suffix is of a format that is not read."""
     name = _BY_SUFFIX.get(Path(path).suffix.lower())
     return name and f"files in {name}, which feal does not read. {(_MEDIA | _OTHERS)[name][1]}."
 
 
 def refuse_commonest(root: Path, names: Iterable[str]) -> None:
-    """The same for a folder's files, so that a stray one does not speak for the rest."""
+    """Refuse a folder by its commonest files, so that a stray one does not speak for the rest."""
     by_suffix: dict[str, list[str]] = {}
     for name in names:
         by_suffix.setdefault(Path(name).suffix.lower(), []).append(name)

@@ -1,4 +1,4 @@
-"""Multi-label data: its labels from a column of `a|b` or a matrix of flags, and the checks on them."""
+"""This module reads and checks multi-label data, from a column of `a|b` or a matrix of flags."""
 
 import re
 from dataclasses import replace
@@ -29,7 +29,7 @@ def are_meant(labels: Array, config: DataConfig, classes: list[str] | None) -> b
 
 
 def of_flags(flags: Array, names: list[str], source: str) -> list[str]:
-    """Each row of 1, 0 and `IGNORED` as text. A row of which nothing is known has no label."""
+    """Write each row of 1, 0 and `IGNORED` as text. A row of which nothing is known has no label."""
     coding = _coding(names, source)
     rows, codes = np.unique(flags, axis=0, return_inverse=True)
     texts = ["" if (row == IGNORED).all() else coding.text(row) for row in rows]
@@ -41,7 +41,7 @@ def without_none(names: list[str]) -> list[str]:
 
 
 def lists_of_others(names: list[str]) -> str | None:
-    """A sentence on classes such as `a, b` beside `a` and `b`."""
+    """Warn of classes such as `a, b` beside `a` and `b`."""
     parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]
     single = {word for words in parts if len(words) == 1 for word in words}
     if (count := sum(len(words) > 1 and words <= single for words in parts)) < 2:
@@ -50,7 +50,7 @@ def lists_of_others(names: list[str]) -> str | None:
 
 
 def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dataset:
-    """With one spelling for each set of labels. `listed` is `data.classes`."""
+    """Give each set of labels one spelling. `listed` is `data.classes`."""
     table, notes = dataset.table.copy(), list(dataset.warnings)
     cells = dataset.column("label") if config.label != "none" else np.full(len(table), "", object)
     codes, typed = pd.factorize(np.where(cells == "?", "", cells))
@@ -87,7 +87,7 @@ def tidied(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Da
 def _read_blanks(
     targets: Array, blank: Array, names: list[str], config: DataConfig, guesses: dict[str, bool]
 ) -> list[str]:
-    """Sets the `blank` entries of `targets` to absent, if that is what they mean. Both are (N, labels)."""
+    """Set the `blank` entries of `targets` to absent, if that is what they mean. Both are (N, labels)."""
     if not blank.any():
         return []
     start = f"{blank.sum():,} of {blank.size:,} label entries are blank"

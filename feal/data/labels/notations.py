@@ -1,4 +1,4 @@
-"""Labels that programs write in other forms: lists and dicts as text, and -1 for no label."""
+"""This module reads labels as programs write them: lists and dicts as text, and -1 for no label."""
 
 import ast
 import json
@@ -25,7 +25,7 @@ _FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes
 
 
 def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dataset:
-    """With each label as a class's name, as `a|b`, or empty. What `data.classes` lists stays as it is."""
+    """Rewrite each label as a class's name, as `a|b`, or as empty. What `data.classes` lists stays."""
     if not config.infer or config.label == "none" or dataset.masks or dataset.multilabel:
         return dataset
     codes, typed = pd.factorize(dataset.column("label"))
@@ -65,13 +65,13 @@ def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dat
 
 
 class _Unclear(Exception):
-    """Holds a label that cannot be read."""
+    """This error holds a label that cannot be read."""
 
 
 def _unlabelled(
     texts: list[str], every: list[str], listed: list[str] | None, guesses: dict[str, bool]
 ) -> list[str]:
-    """The spellings of -1, unless it is one of the classes -1 and 1, or a step on a scale that has -2."""
+    """List the spellings of -1, unless it is one of the classes -1 and 1, or on a scale that has -2."""
     others = set(map(name_key, listed or every)) - {"", "?", "-1"}
     is_class = not listed and (others == {"1"} or any(re.match(r"-\d", key) for key in others))
     marks = [text for text in texts if name_key(text) == "-1"]
@@ -81,7 +81,7 @@ def _unlabelled(
 def _sets(
     texts: list[str], config: DataConfig, listed: list[str] | None, notes: list[str]
 ) -> dict[str, list[str]]:
-    """The names in each text that lists some."""
+    """Return the names in each text that lists some."""
     bracketed = list(filter(_BRACKETED.fullmatch, texts))
     if dicts := {text: _dict(text) for text in bracketed if text[0] == "{" and ":" in text}:
         return _of_dicts(dicts, notes) | {text: [] for text in bracketed if not _items(text)}
@@ -114,7 +114,7 @@ def _are_lists(lists: list[list[str]], config: DataConfig, listed: list[str] | N
 
 
 def _items(text: str) -> list[str]:
-    """Of a list as Python, JSON or NumPy writes it. NumPy leaves out the commas."""
+    """Split a list as Python, JSON or NumPy writes it. NumPy leaves out the commas."""
     inner = re.sub(r"np\.\w+\((.*?)\)", r"\1", text[1:-1])
     if re.search(r"[\[{]", re.sub(r"'[^']*'|\"[^\"]*\"", "", inner)):
         raise _Unclear(text)

@@ -1,4 +1,4 @@
-"""The ways in which data comes. Each reader gives a `Dataset`; `read` finds the one that fits."""
+"""Each module here reads one layout of data into a `Dataset`, and `read` finds the one that fits."""
 
 import re
 from collections.abc import Sequence
@@ -67,7 +67,7 @@ def _file(path: Path, request: ReadRequest) -> Dataset:
 
 
 def _accounted(folder: Path, request: ReadRequest) -> Dataset:
-    """The folder's data, with an account of the files that it does not use."""
+    """Read a folder, and give an account of the files that it does not use."""
     dataset = _folder(folder, request)
     with suppress(PermissionError):
         unused = provenance.unused_files(folder, files.walk(folder), dataset)
@@ -130,7 +130,7 @@ def _folder(folder: Path, request: ReadRequest) -> Dataset:
 
 
 def _tables(names: list[str], others: Sequence[str] = ()) -> list[str]:
-    """The tables among some files, each in one format, and without a competition's form for answers."""
+    """Pick the tables among some files, each in one format, without a competition's form for answers."""
     tables = [name for name in names if files.has_suffix(name, files.TABLES) or name in others]
     formats_of: dict[str, list[str]] = {}
     for name in [name for name in tables if "submission" not in name.casefold()] or tables:

@@ -1,4 +1,4 @@
-"""NumPy archives: MedMNIST's, and plain ones with inputs and labels under the usual names."""
+"""This module reads NumPy archives: MedMNIST's, and plain ones whose arrays have the usual names."""
 
 import math
 import re
@@ -35,7 +35,7 @@ BLOCK_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class _Member:
-    """An array in a file, read a block at a time."""
+    """A member is an array in a file, which is read a block at a time."""
 
     path: Path
     member: str | None
@@ -106,7 +106,7 @@ def _member(path: Path, member: str | None) -> _Member:
 
 
 def _parts(path: Path, request: ReadRequest) -> dict[str, dict[str, _Member]]:
-    """The arrays of each split, by role."""
+    """Return the arrays of each split, by role."""
     if path.suffix.lower() == ".npy":
         return {"": {"inputs": _member(path, None)}}
     with _faults(path), zipfile.ZipFile(path) as archive:

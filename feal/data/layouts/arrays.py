@@ -1,4 +1,4 @@
-"""Arrays of images, volumes, signals or features as a data set."""
+"""This module reads arrays of images, volumes, signals or features as a data set."""
 
 import math
 from collections import Counter
@@ -37,6 +37,8 @@ _INPUTS: dict[str, Callable[[Array], Inputs]] = {
 
 
 class StoredArray(Protocol):
+    """A stored array can be read a block of samples at a time."""
+
     @property
     def shape(self) -> tuple[int, ...]: ...
 
@@ -51,6 +53,8 @@ Parts = Mapping[str, Mapping[str, StoredArray]]
 
 @dataclass(frozen=True)
 class InMemory:
+    """An array in memory is read as one block."""
+
     values: Array
 
     @property
@@ -280,7 +284,7 @@ def _whole(array: StoredArray) -> Array:
 
 
 def _label_names(source: str, parts: Parts, request: ReadRequest) -> list[str] | None:
-    """Where the labels are a matrix of flags that is not one-hot, as ChestMNIST's are."""
+    """Name the labels, if they are a matrix of flags that is not one-hot, as ChestMNIST's are."""
     matrices = [_whole(part["label"]) for part in parts.values() if "label" in part]
     matrices = [matrix for matrix in matrices if matrix.shape[1] > 1 and matrix.dtype.kind in "biuf"]
     is_detected = request.config.task == "auto" and not all(map(_is_one_hot, matrices))
@@ -290,8 +294,8 @@ def _label_names(source: str, parts: Parts, request: ReadRequest) -> list[str] |
     for matrix in matrices:
         if matrix.shape[1] != len(names) or not (np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix)).all():
             raise InputError(
-                f"{source} gives each sample {matrix.shape[1]} values of 'label'. feal takes one class, or for "
-                f"each of {len(names)} labels 1, 0, or -1 or NaN where it is not known."
+                f"{source} gives each sample {matrix.shape[1]} values of 'label'. feal takes one class, or "
+                f"for each of {len(names)} labels 1, 0, or -1 or NaN where it is not known."
             )
     return names
 

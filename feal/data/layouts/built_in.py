@@ -1,4 +1,4 @@
-"""Data sets that are asked for by name."""
+"""The built-in data sets are asked for by name."""
 
 import importlib.util
 import tarfile
@@ -52,7 +52,7 @@ def _in_memory(title: str, parts: dict[str, dict[str, Array]], request: ReadRequ
 
 
 def _digits(request: ReadRequest) -> Dataset:
-    """scikit-learn's digits, dealt to sites that each see them at another angle.
+    """Deal scikit-learn's digits to sites that each see them at another angle.
 
     The deal ignores the seed: the angle is part of the data, which must be the same for every trial.
     """
@@ -83,7 +83,7 @@ def _rotated(pictures: Array, degrees: float) -> Array:
 
 
 def _two_clusters() -> dict[str, Array]:
-    """Hybrid-EDL's study: two linearly separable clusters in the plane, of 800 and 200 points."""
+    """Draw Hybrid-EDL's study: two linearly separable clusters in the plane, of 800 and 200 points."""
     labels = np.repeat([0, 1], [800, 200])
     noise = seeding.generator(0, "two-clusters").normal(0, 0.5, (len(labels), 2))
     return {"inputs": noise + np.array([[-2.0, 0], [2, 0]])[labels], "label": labels}

@@ -1,4 +1,4 @@
-"""Folders that would be taken for classes, but plainly are something else."""
+"""These checks refuse to take folders for classes that are cases, masks, or at odds with annotation files."""
 
 import re
 from collections import defaultdict
@@ -86,7 +86,7 @@ def _masks_of_another(root: Path, members: dict[str, dict[str, str]]) -> str | N
 
 @contextmanager
 def named_in_refusals(root: Path, names: list[str], media: list[str], request: ReadRequest) -> Iterator[None]:
-    """Where the folders and tables give no labels, says which file seems to have them."""
+    """Where the folders and tables give no labels, say which annotation file seems to have them."""
     try:
         yield
     except NoClassesError as error:
@@ -97,7 +97,7 @@ def named_in_refusals(root: Path, names: list[str], media: list[str], request: R
 
 
 def refuse_unread(root: Path, names: list[str], dataset: Dataset, request: ReadRequest) -> None:
-    """Refuses to take folders for the classes where an annotation file gives the images other labels."""
+    """Refuse to take folders for the classes where an annotation file gives the images other labels."""
     config = request.config
     is_chosen = config.classes is not None or config.label == "none" or config.path == "none"
     if is_chosen or request.like or not config.infer or dataset.masks or "row" in dataset.table:
@@ -119,7 +119,7 @@ def _remedy(name: str) -> str:
 
 
 def _listing(root: Path, names: list[str], media: list[str], classes: list[str]) -> str | None:
-    """A file that names some of the images and speaks of labels, but not of all these classes."""
+    """Find a file that names some of the images and speaks of labels, but not of all these classes."""
     found = sorted((name for name in names if files.has_suffix(name, _SUFFIXES)), key=lambda n: n.count("/"))
     stems = {files.stem(name) for name in media}
     some = [Path(name).name for name in media[:: 1 + len(media) // 20]]
@@ -135,7 +135,7 @@ def _listing(root: Path, names: list[str], media: list[str], classes: list[str])
 
 
 def _beside_each(names: list[str], media: list[str]) -> str | None:
-    """One of the files that most images have under their own name, as in YOLO's and VOC's layouts."""
+    """Find one of the files that most images have under their name, as in YOLO's and VOC's layouts."""
     stems = {files.stem(name) for name in media}
     beside = [
         name for name in names if files.has_suffix(name, (*_SUFFIXES, ".txt")) and Path(name).stem in stems

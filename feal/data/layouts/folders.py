@@ -1,4 +1,4 @@
-"""Folders of images or recordings, whose names give each file's site, split, case and class."""
+"""This module reads folders whose names give each file's site, split, case and class."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ MANY_FOLDERS = 20
 
 @dataclass
 class Tree:
-    """What a folder's names say, before any file is decoded."""
+    """A tree holds what a folder's names say, before any file is decoded."""
 
     root: Path
     pairs: Pairs
@@ -51,7 +51,7 @@ class Tree:
 
 
 def tree_of(root: Path, names: list[str], request: ReadRequest) -> Tree:
-    """`names` are paths from `root`."""
+    """Work out what the folders say of the files `names`, which are paths from `root`."""
     config = request.config
     if request.like:
         return Tree(root, _new_input(root, names, request), segmented=False)
@@ -104,7 +104,7 @@ def _all_in_image_folders(names: list[str]) -> bool:
 
 
 def _places(names: list[str], skip_images: bool) -> dict[str, tuple[str, list[str]]]:
-    """Each file's split, and its other folders."""
+    """Return each file's split, and its other folders."""
     folders = {name.rpartition("/")[0]: name.split("/")[:-1] for name in names}
     sides = [{naming.side(part)[0] for part in parts} - {""} for parts in folders.values()]
     # `stress_test` is a class, unless it has its `stress_train`.
@@ -168,7 +168,7 @@ def _are_cases(folders: list[str], names: list[str]) -> bool:
 
 
 def _without_patients(tree: Tree, levels: list[list[str]], config: DataConfig) -> list[list[str]]:
-    """Takes the folders of patients for the groups, and leaves them out, with those of their visits."""
+    """Take the folders of patients for the groups, and leave them out, with those of their visits."""
     classes = {name_key(str(name)) for name in config.classes or ()}
     for depth in range(min(map(len, levels))):
         names = {parts[depth] for parts in levels}

@@ -1,4 +1,4 @@
-"""A table that lists files, with the labels, patients and split that other tables hold for its rows."""
+"""This module joins a table of files with the labels, patients and split that other tables hold."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,7 +38,7 @@ def _rows(table: Table, keys: list[str]) -> list[tuple[str, ...]]:
 
 
 def _keys(head: Table, other: Table) -> list[str]:
-    """The shared columns of ids, if they tell the other table's rows apart and find most of this one's."""
+    """Return the shared columns of ids, if they tell the other's rows apart and find most of this one's."""
     usual = set(map(header_key, (*roles.USUAL["path"], *roles.USUAL["group"], "study", "case", "name")))
     shared = [name for name in head.header if other.find(name)]
     if not (
@@ -51,7 +51,7 @@ def _keys(head: Table, other: Table) -> list[str]:
 
 
 def _added(head: Table, other: Table, source: tabular.TableSource, request: ReadRequest) -> list[str]:
-    """The other table's columns for the roles that this one lacks."""
+    """Return the other table's columns for the roles that this one lacks."""
     config = request.config
     named = [*request.label_columns, *(getattr(config, role) for role in ("label", "site", "split", "group"))]
     added = [other.find(name) for name in named if name not in ("auto", "none")]

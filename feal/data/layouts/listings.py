@@ -1,4 +1,4 @@
-"""A folder that holds tables beside its images or recordings: which of the two gives the labels."""
+"""Where tables lie beside images or recordings, this module decides which of the two gives the labels."""
 
 import re
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _ESCAPE = "To read the folders without the table, set data.path=none."
 
 @dataclass(frozen=True)
 class _Listing:
-    """A table with a column that names files."""
+    """A listing is a table with a column that names files."""
 
     path: Path
     source: tabular.TableSource
@@ -39,7 +39,7 @@ class _Listing:
         return self.source.head
 
     def repeats_folders(self, columns: list[str]) -> bool:
-        """Whether one of these columns says just what the files' folders do."""
+        """Tell whether one of these columns says just what the files' folders do."""
         parents = [Path(path).parent.name for path in self.found.values()]
         for cells in map(self.head.column, columns):
             pairs = set(zip(parents, (name_key(cells[row]) for row in self.found), strict=True))
@@ -87,7 +87,7 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
 def _completed(
     listing: _Listing, listings: list[_Listing], tables: list[Path], request: ReadRequest
 ) -> _Listing:
-    """With the labels, patients and split that the other tables in its folder have for its rows."""
+    """Add the labels, patients and split that the other tables in its folder have for its rows."""
     # Two tables that both list files and label them are parts of the data, and one with labels leads.
     rivals = [other.path for other in listings if not other.fault]
     others = [
@@ -208,7 +208,7 @@ def _with_table(error: InputError, listings: list[_Listing], tables: list[str]) 
 def _passed_over(
     tree: folders.Tree, listings: list[_Listing], tables: list[Path], request: ReadRequest
 ) -> list[str]:
-    """Refuses class folders where a table seems to hold other labels, and warns where it might."""
+    """Refuse class folders where a table seems to hold other labels, and warn where it might."""
     notes = []
     classes = {name_key(label) for label in tree.columns["label"]} - {""}
     for listing in listings:

@@ -1,4 +1,4 @@
-"""From the cells of a manifest to the files that they mean."""
+"""This module finds the files that a manifest's cells mean, and merges its rows for one file."""
 
 import filecmp
 import re
@@ -24,7 +24,7 @@ _BOX = re.compile(r"(?i)bbox|[xy]_?(min|max)|polygon")
 
 
 def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
-    """Of files with one name, those that best fit `hints`: a row's label, site, split and table."""
+    """Keep those files of one name that best fit `hints`: a row's label, site, split and table."""
     if len(paths) < 2:
         return paths
     said = {naming.side(word)[0] or word for hint in hints for word in naming.split_up(hint)}
@@ -47,7 +47,7 @@ def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
 
 
 def resolved(table: pd.DataFrame, finder: files.Finder, name: str, column: str) -> pd.DataFrame:
-    """The samples of the table called `name`, with absolute paths in place of the cells of `column`."""
+    """Put absolute paths in place of the cells of `column`, in the table called `name`."""
     _require_files(table, finder, column)
     if (blank := np.flatnonzero(table["path"] == "")).size:
         raise InputError(

@@ -68,7 +68,7 @@ def mentions(words: re.Pattern[str], name: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def side(name: str) -> tuple[str, str]:
-    """The split that a name speaks of, or "", and what else it says: nothing in `train_images`."""
+    """Return the split that a name speaks of, or "", and what else it says: nothing in `train_images`."""
     if name.casefold() in _SIDES:
         return _SIDES[name.casefold()], ""
     if nnunet := re.fullmatch(r"(?:images|labels)(tr|ts)", name.casefold()):
@@ -82,7 +82,7 @@ def side(name: str) -> tuple[str, str]:
 
 
 def are_numbered(names: Collection[str]) -> bool:
-    """Whether several names could be those of cases: each has a digit, and none says that it is a site."""
+    """Tell whether names could be those of cases: each has a digit, and none says that it is a site."""
     return len(names) > 1 and all(re.search(r"\d", name) and not _SITE.search(name) for name in names)
 
 
@@ -104,7 +104,7 @@ def are_sites(names: Collection[str]) -> bool:
 
 
 def are_parts(names: Collection[str]) -> bool:
-    """Whether the names differ only in a number, as those of one download's parts do."""
+    """Tell whether the names differ only in a number, as those of one download's parts do."""
     stems = {tuple(word for word in split_up(name) if not word.isdigit()) for name in names}
     return len(names) > 1 and len(stems) == 1 and any(map(_PART.fullmatch, stems.pop()[-1:]))
 
@@ -125,7 +125,7 @@ def table_names(paths: list[Path]) -> list[str]:
 
 
 def sites_and_splits(names: list[str]) -> list[dict[str, str]]:
-    """What the names of several tables say: `north`, `north_test` or `train_labels`."""
+    """Read what the names of several tables say: `north`, `north_test` or `train_labels`."""
     said, has_tests = [], any(side(name)[0] == "test" for name in names)
     for name in names:
         site, _, last = name.replace("-", "_").rpartition("_")

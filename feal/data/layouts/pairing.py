@@ -1,4 +1,4 @@
-"""Which of a folder's files are masks, and which image each belongs to."""
+"""This module tells which of a folder's files are masks, and which image each belongs to."""
 
 import re
 from collections import defaultdict
@@ -56,7 +56,7 @@ class _File:
 
 @dataclass
 class Pairs:
-    """Samples by the name of their first file."""
+    """Pairs give each sample's masks and further channels, by the name of its first file."""
 
     masks: dict[str, list[str]]
     channels: dict[str, list[str]] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Pairs:
 
 
 def pair(root: Path, names: list[str], config: DataConfig, wanted: bool = True) -> Pairs | None:
-    """None if the files are not images and masks. Masks that are not `wanted` are only told apart."""
+    """Pair images and masks, if the files are such. Masks that are not `wanted` are only told apart."""
     every = [_File(name) for name in names]
     for found_by, is_mask, is_image, is_certain in _conventions(every, config):
         marked = [file for file in every if is_mask(file)]
@@ -92,7 +92,7 @@ _Test = Callable[[_File], bool]
 
 
 def _conventions(every: list[_File], config: DataConfig) -> Iterator[tuple[str, _Test, _Test, bool]]:
-    """Ways of marking masks, the plainest first: a name, tests for mask and image, and if it is sure."""
+    """Yield ways of marking masks, plainest first: a name, tests for mask and image, and if it is sure."""
 
     def in_images(file: _File) -> bool:
         return any(map(naming.is_image_folder, file.folders))
@@ -127,6 +127,8 @@ def _conventions(every: list[_File], config: DataConfig) -> Iterator[tuple[str, 
 
 
 class _Matching:
+    """A matching finds each mask's images by their names and folders."""
+
     def __init__(self, images: list[_File], marked: list[_File]) -> None:
         self._images = images
         self._by_name: list[dict[str, dict[tuple[str, ...], list[_File]]]] = [{}, {}, {}]
@@ -155,7 +157,7 @@ class _Matching:
         return self._at.get(mask.place, []) if self._is_one_a_folder else []
 
     def _elsewhere(self, mask: _File, places: dict[tuple[str, ...], list[_File]]) -> list[_File]:
-        """For a mask in a tree of its own: the image of its name whose folders are most like the mask's."""
+        """For a mask in a separate tree, find the image of its name whose folders are the most alike."""
         if mask.place in self._at:
             return []
         shared = {
@@ -205,7 +207,7 @@ class _Matching:
 
 
 def _image_stems(stem: str) -> list[str]:
-    """What a mask's image may be called, the likeliest first."""
+    """Return what a mask's image may be called, the likeliest first."""
     word = next(reversed(list(_MASK_WORD.finditer(stem))), None)
     if word is None:
         return [stem, re.sub(r"(?<=.)[ _.-]\d*[a-z][a-z\d]*$", "", stem)]
@@ -214,13 +216,13 @@ def _image_stems(stem: str) -> list[str]:
 
 
 def _channel(file: _File) -> tuple[str, str]:
-    """A file's case and channel, as in nnU-Net's `case_0001` or BraTS's `case_flair`."""
+    """Return a file's case and channel, as in nnU-Net's `case_0001` or BraTS's `case_flair`."""
     found = _CHANNEL.fullmatch(file.stem)
     return (found[1] or found[3] or "", found[2] or found[4]) if found else (file.stem, "")
 
 
 def channel_sets(names: list[str]) -> dict[str, dict[str, str]]:
-    """The files of each case by channel, under the name of the first."""
+    """Return the files of each case by channel, under the name of the first."""
     cases: dict[object, dict[str, str]] = defaultdict(dict)
     for file in map(_File, names):
         case, channel = _channel(file)
@@ -230,7 +232,7 @@ def channel_sets(names: list[str]) -> dict[str, dict[str, str]]:
 
 
 def stacked(root: Path, names: list[str]) -> dict[str, list[str]]:
-    """Each case's first file, and its others."""
+    """Return each case's first file, and its others."""
     cases = channel_sets(names)
     fullest = max(cases.values(), key=len)
     if odd := [name for name, found in cases.items() if found.keys() != fullest.keys()]:
@@ -246,7 +248,7 @@ def look_like_masks(root: Path, names: list[str]) -> bool:
 
 
 def shades(root: Path, names: list[str]) -> list[int]:
-    """How many values each of a few of the files holds."""
+    """Count how many values each of a few of the files holds."""
     return [_shades(str(root / name)) for name in names[:: 1 + (len(names) - 1) // FILES_TRIED]]
 
 

@@ -1,4 +1,4 @@
-"""Public multi-centre data sets, as their publishers lay them out. docs/datasets.md shows each layout."""
+"""This module reads public multi-centre data sets as published. docs/datasets.md shows each layout."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ ICBHI_CLASSES = {("0", "0"): "normal", ("1", "0"): "crackle", ("0", "1"): "wheez
 
 
 def by_table(folder: Path, request: ReadRequest) -> Dataset | None:
-    """The data sets that are known by a table of theirs."""
+    """Read the data sets that are known by a table of theirs."""
     for name in ("train_test_split", "train_test_split.csv"):
         if (folder / name).is_file() and any(folder.glob("ISIC_2019_Training_Input*/")):
             return _isic(folder, read_table(folder / name), request)
@@ -42,7 +42,7 @@ def by_table(folder: Path, request: ReadRequest) -> Dataset | None:
 
 
 def by_names(folder: Path, names: list[str], request: ReadRequest) -> Dataset | None:
-    """The data sets that are known by the names of their files."""
+    """Read the data sets that are known by the names of their files."""
     annotated = (folder / names[0]).with_suffix(".txt").is_file()
     if annotated and all(ICBHI.fullmatch(files.stem(name)) for name in names):
         return _icbhi(folder, names, request)
@@ -135,7 +135,7 @@ def _camelyon(folder: Path, table: Table, request: ReadRequest) -> Dataset:
 
 
 def _polyp(folder: Path, names: list[str], request: ReadRequest) -> Dataset | None:
-    """PraNet's release. Its training folder mixes two centres, and CVC-300 repeats part of CVC-ColonDB."""
+    """Read PraNet's release. Its training folder mixes two centres, and CVC-300 repeats CVC-ColonDB's."""
     if not any(name.startswith("TestDataset/Kvasir/") for name in names):
         return None
     distinct = [name for name in names if not name.startswith("TestDataset/CVC-300/")]

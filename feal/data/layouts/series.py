@@ -1,4 +1,4 @@
-"""The UCR archive's layout: NAME_TRAIN and NAME_TEST, with a label and then a series on each row."""
+"""This module reads the UCR archive's NAME_TRAIN and NAME_TEST, with a label and a series on each row."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +38,7 @@ def _rows(path: Path, keep_empty: bool = False) -> Iterator[Row]:
 
 
 def filled(series: Array, where: str, like: Schema | None = None) -> Array:
-    """(C, L) with its gaps interpolated. It still ends in NaN where it ends early.
+    """Interpolate the gaps of a series, (C, L). It still ends in NaN where it ends early.
 
     New input for a model of the schema `like` may be empty, and is then the training mean.
     """
@@ -96,7 +96,7 @@ def _length(series: Array) -> int:
 
 
 def _series(path: Path, missing: Sequence[float | str]) -> Iterator[tuple[int, str, Array]]:
-    """Row, label and values."""
+    """Yield each row's number, label and values."""
     for row, (label, *cells) in _rows(path):
         where = f"{path}, row {row}"
         yield row, label, filled(_values(cells, missing, where), where)
@@ -110,7 +110,7 @@ def _values(cells: list[str], missing: Sequence[float | str], where: str) -> Arr
 
 
 def read_new_file(path: Path, request: ReadRequest) -> Dataset:
-    """A table of series for a trained model, with or without a header."""
+    """Read a table of series for a trained model, with or without a header."""
     rows = list(_rows(path, keep_empty=True))
     first = rows[0][1] if rows else []
     rest = first[1:] or first
@@ -121,7 +121,7 @@ def read_new_file(path: Path, request: ReadRequest) -> Dataset:
 
 
 def _roles(header: list[str], request: ReadRequest) -> list[int]:
-    """The columns that are no points of a series. The first is the ids, if any is."""
+    """Return the columns that are no points of a series. The first is the ids, if any is."""
     names = [*id_columns(request), *(name for usual in USUAL.values() for name in usual)]
     places = {header_key(name): place for place, name in enumerate(header)}
     return [places[key] for key in dict.fromkeys(map(header_key, names)) if key in places]

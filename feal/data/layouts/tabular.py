@@ -1,4 +1,4 @@
-"""Tables: a manifest of files or rows of features, in one table or one for each site or split."""
+"""This module reads manifests and rows of features, from one table or one for each site or split."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "deci
 
 @dataclass(frozen=True)
 class TableSource:
-    """A table that can be read again, in pieces of about so many cells."""
+    """A source is a table that can be read again, in pieces of about so many cells."""
 
     name: str
     """Its site or split, where there are several tables."""
@@ -76,7 +76,7 @@ def read_sources(sources: list[TableSource], request: ReadRequest) -> Dataset:
 
 
 def read_custom(reference: str, request: ReadRequest) -> Dataset:
-    """A user's function that returns a DataFrame. Paths in it start from the function's own folder."""
+    """Read the DataFrame that a user's function returns. Paths in it start from the function's folder."""
     file = plugins.split(reference)[0]
     reader = plugins.load(reference)
     try:
@@ -115,7 +115,7 @@ def _hashes(values: "pd.Series[Any]") -> Array:
 
 
 def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
-    """A column as a file with this decimal mark would hold it."""
+    """Return a column as a file with this decimal mark would hold it."""
     cells = ["" if gap else str(value).strip() for value, gap in zip(values, values.isna(), strict=True)]
     if decimal != ",":
         return cells
@@ -177,7 +177,7 @@ def read(
 
 
 def _label_names(found: list[roles.Roles]) -> list[str] | None:
-    """Where each label has a column. A table that lacked one would pass for saying that it is absent."""
+    """Name the labels, if each has a column. A table that lacked one would seem to call it absent."""
     named = {table.head.source: one_hot.names_of(table.class_columns) for table in found if table.has_labels}
     if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
         raise InputError(f"{listed(named)} have different label columns. Give them the same.")
@@ -207,7 +207,7 @@ def _samples(
     each: Callable[[Table], None],
     of_files: bool = False,
 ) -> pd.DataFrame:
-    """The samples of all tables, with `each` called on every piece."""
+    """Return the samples of all tables, with `each` called on every piece."""
     parts, counts = [], Counter[str]()
     for source, columns, said in zip(
         sources, found, naming.sites_and_splits([s.name for s in sources]), strict=True

@@ -1,4 +1,4 @@
-"""Folders as segmentation tools lay them out: nnU-Net and the Decathlon, Pascal VOC, and MONAI Label."""
+"""This module reads the layouts of nnU-Net, the Decathlon, Pascal VOC, MONAI Label and CVAT."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _NAME_LAST = re.compile(rf"{_RGB}[,;\s]+(?P<name>.+)")
 
 
 def distinct(names: list[str]) -> list[str]:
-    """The files without a second copy of the data, and without MONAI Label's proposed masks."""
+    """Leave out a second copy of the data, and MONAI Label's proposed masks."""
     everything = set(names)
     outer = {name.partition("/")[0] for name in names}
     copies = (
@@ -41,13 +41,13 @@ def distinct(names: list[str]) -> list[str]:
 
 
 def _is_copy(top: str, names: set[str]) -> bool:
-    """An archive unpacked within itself."""
+    """Tell whether a folder is an archive that was unpacked within itself."""
     inner = {name.partition("/")[2] for name in names if name.startswith(f"{top}/")}
     return 2 * len(inner) == len(names) and inner <= names and all("/" in name for name in inner)
 
 
 def read(root: Path, names: list[str], request: ReadRequest) -> Dataset | None:
-    """The layouts that keep their classes or their split in a file."""
+    """Read the layouts that keep their classes or their split in a file."""
     config = request.config
     if request.like or config.task == "classification" or config.mask == "none":
         return None
@@ -73,7 +73,7 @@ def _homes(names: list[str], folder: str) -> set[str]:
 
 
 def _with_labels(file: Path, request: ReadRequest) -> ReadRequest:
-    """Names the classes as dataset.json does: by value in the Decathlon, and by name in nnU-Net 2."""
+    """Name the classes as dataset.json does: by value in the Decathlon, and by name in nnU-Net 2."""
     try:
         labels = dict(json.loads(file.read_bytes()).get("labels", {}))
     except (ValueError, TypeError, AttributeError) as error:
@@ -106,7 +106,7 @@ def _voc(root: Path, folder: Path, names: list[str], request: ReadRequest) -> Da
 
 
 def with_colour_map(root: Path, request: ReadRequest) -> tuple[ReadRequest, list[Path]]:
-    """The request with the classes and mask values of the map in `root`, and that file, if there is one."""
+    """Take the classes and mask values from a colour map in `root`, and return that file too, if any."""
     config = request.config
     if not config.infer or config.mask_values:
         return request, []
@@ -133,7 +133,7 @@ def with_colour_map(root: Path, request: ReadRequest) -> tuple[ReadRequest, list
 
 
 def _colours(path: Path) -> dict[str, tuple[int, ...]]:
-    """Empty, unless each line but a header has a name and a colour, in either order."""
+    """Read a colour map, if each line but a header has a name and a colour, in either order."""
     content = path.read_bytes()
     lines = content.decode(encoding_of(content) or "latin-1").lstrip("\ufeff").splitlines()
     lines = [line for line in map(str.strip, lines) if line.strip(",;") and not line.startswith("#")]

@@ -1,1 +1,1 @@
-"""Images, volumes, masks and recordings as arrays."""
+"""This package decodes images, volumes, masks and recordings into arrays."""

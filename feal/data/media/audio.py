@@ -1,4 +1,4 @@
-"""Recordings as mel spectrograms."""
+"""This module turns recordings into mel spectrograms."""
 
 import io
 import math
@@ -20,7 +20,7 @@ _UNKNOWN_LENGTH = 0x7FFF_0000
 
 
 def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) -> Array:
-    """Mono samples from `start` to `end` seconds, cut or repeated to the clip's length."""
+    """Read mono samples from `start` to `end` seconds, cut or repeated to the clip's length."""
     from scipy.signal import resample_poly
 
     soundfile = files.library("soundfile", path)
@@ -42,7 +42,7 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
 
 
 def excerpt(path: str, start: float, end: float) -> tuple[bytes, tuple[float, float]]:
-    """A span of a readable recording, as a WAV file that a browser plays, and its seconds."""
+    """Return a span of a readable recording, as a WAV file that a browser plays, and its seconds."""
     import soundfile
 
     with soundfile.SoundFile(path) as file:
@@ -54,13 +54,13 @@ def excerpt(path: str, start: float, end: float) -> tuple[bytes, tuple[float, fl
 
 
 def _is_cut_short(log: str) -> bool:
-    """Whether libsndfile's log says that the file holds less sound than its header promises."""
+    """Tell whether libsndfile's log says that the file holds less sound than its header promises."""
     promised = re.search(r"^data : (\d+) \(should be", log, re.MULTILINE)
     return promised is not None and int(promised[1]) < _UNKNOWN_LENGTH
 
 
 def mel_filters(sound: Sound, size: int) -> Array:
-    """(mels, size // 2 + 1) triangles, evenly spaced on the scale 2595·log10(1 + f/700)."""
+    """Make (mels, size // 2 + 1) triangles, evenly spaced on the scale 2595·log10(1 + f/700)."""
     top = np.log10(1 + sound.sample_rate / 2 / 700)
     edges = 700 * (10 ** np.linspace(0, top, sound.mels + 2)[:, None] - 1)
     hertz = np.fft.rfftfreq(size, 1 / sound.sample_rate)
@@ -70,7 +70,7 @@ def mel_filters(sound: Sound, size: int) -> Array:
 
 
 def spectrogram(wave: Array, sound: Sound) -> Array:
-    """uint8, (1, mels, frames): the 80 dB below the clip's peak, from half-overlapping Hann windows."""
+    """Return uint8, (1, mels, frames): the 80 dB below the peak, from half-overlapping Hann windows."""
     window = round(WINDOW_SECONDS * sound.sample_rate)
     # Padding the transform leaves no narrow band without a frequency of its own.
     size = max(window, 8 * sound.mels)

@@ -1,4 +1,4 @@
-"""The files of one case, which are its channels and its masks, as arrays of the stored shape."""
+"""A case is one image or scan with its channels and masks. This module reads its files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,8 @@ from feal.maths.arrays import Array
 
 @dataclass(frozen=True)
 class Case:
+    """A decoded case holds its slices, its mask, and the warnings about its files."""
+
     pixels: Array
     """uint8, (slices, C, H, W)."""
     mask: masks.Mask | None = None
@@ -22,6 +24,8 @@ class Case:
 
 @dataclass(frozen=True)
 class CaseReader:
+    """A case reader brings each case to one shape and one intensity scale."""
+
     shape: tuple[int, ...]
     scale: IntensityScale
     legend: masks.Legend

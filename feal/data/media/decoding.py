@@ -1,4 +1,4 @@
-"""From a table that names image, volume or audio files to a data set, decoding each file once."""
+"""This module makes a data set from a table that names media files, and decodes each file once."""
 
 import os
 import stat
@@ -93,7 +93,7 @@ def _has_foreground(stored: Masks) -> Array:
 
 
 class _Decoder:
-    """It decodes each file into samples: an image, a clip, or every slice of a scan."""
+    """A decoder turns each file into samples: an image, a clip, or every slice of a scan."""
 
     grid = NativeImage
 
@@ -146,7 +146,7 @@ class _Decoder:
         return ImageSurvey.cached(self._files(), version, lambda: self._each(self._surveyed))
 
     def reader(self, survey: ImageSurvey | None) -> CaseReader:
-        """With the shape and the intensity scale that the study has, or else that suit all of the files."""
+        """Make a reader with the study's shape and intensity scale, or else those that suit all files."""
         request = self._request
         if survey is None:
             return CaseReader(self._shape or (), request.scale, self.legend)
@@ -182,7 +182,7 @@ class _Decoder:
         return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
 
     def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
-        """A case's rows in each cached array."""
+        """Return a case's rows in each cached array."""
         return {"inputs": pixels, "digests": self._digests(pixels)}
 
     def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:
@@ -202,7 +202,7 @@ class _Decoder:
         return cache.row_digests(pixels[None]) + np.arange(len(pixels), dtype=np.uint64)
 
     def _each(self, work: Callable[[int], T]) -> Iterator[T]:
-        """`work` on each row, in order, on several threads and never far ahead."""
+        """Do `work` on each row, in order, on several threads and never far ahead."""
 
         def located(place: int) -> T:
             try:
@@ -260,13 +260,13 @@ class _VolumeDecoder(_Decoder):
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
-    """Each sample's files in this role."""
+    """Return each sample's files in this role."""
     more = table[f"more_{role}s"].tolist() if f"more_{role}s" in table else [()] * len(table)
     return [(first, *rest) if first else () for first, rest in zip(table[role].tolist(), more, strict=True)]
 
 
 def _stamp(path: str) -> tuple[int, ...] | None:
-    """None if it is neither a file nor a series."""
+    """Return what changes when a file or series does, or None if it is neither."""
     try:
         found = [os.stat(file) for file in _files_of(path)]  # noqa: PTH116
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""DICOM through pydicom: single images, and a folder's series as one volume. No message quotes a header."""
+"""This module reads DICOM images, and a folder's series as one volume. No message quotes a header."""
 
 import hashlib
 import warnings
@@ -49,7 +49,7 @@ def shape(path: str | Path) -> tuple[int, int, int]:
 
 
 def patient(path: str) -> str:
-    """A digest of the patient's id, or nothing."""
+    """Return a digest of the patient's id, or nothing."""
     with _opened(_members(path)[0] if Path(path).is_dir() else path) as header:
         name = str(header.get("PatientID") or "")
     return name and patient_digest(name)
@@ -60,8 +60,7 @@ def patient_digest(name: str) -> str:
 
 
 def frames(path: str | Path, window: Levels | None) -> Array:
-    """uint8, (frames, H, W) or (frames, H, W, 3), as a viewer shows them. `window` replaces the file's
-    own."""
+    """Return uint8, (frames, H, W[, 3]), as a viewer shows them. `window` replaces the file's."""
     with _opened(path, pixels=True) as file:
         from pydicom.pixels import processing
 
@@ -163,7 +162,7 @@ def _is_slice(header: Any) -> bool:
 
 
 def gathered(root: Path, names: list[str]) -> list[str]:
-    """Of these DICOM files, the images; and in place of a series' slices, its folder."""
+    """Keep the images among these DICOM files, with a series' folder in place of its slices."""
     folders: dict[str, dict[str, object]] = defaultdict(dict)
     for name in names:
         with _opened(root / name) as header:
@@ -179,7 +178,7 @@ def gathered(root: Path, names: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Series:
-    """Voxels as (columns, rows, slices), which are decoded when they are asked for."""
+    """A series holds voxels as (columns, rows, slices), and decodes them when they are asked for."""
 
     paths: list[Path]
     shape: tuple[int, int, int]

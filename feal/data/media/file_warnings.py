@@ -1,4 +1,4 @@
-"""What decoding may say of files. A warning counts them and names none, as it leaves the site."""
+"""These warnings about files follow a count, and name no file, since they leave the site."""
 
 from collections.abc import Mapping
 

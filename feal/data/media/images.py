@@ -31,6 +31,8 @@ logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture is an opened image file."""
+
     pages: list[Image.Image]
     """Upright. There are several in a TIFF stack."""
     size: tuple[int, int]
@@ -41,7 +43,7 @@ class Picture:
 
     @property
     def numbers(self) -> Array | None:
-        """(pages, H, W), unless the pixels have 8 bits."""
+        """The pixels as (pages, H, W), unless they have 8 bits."""
         return np.stack(list(map(np.asarray, self.pages))) if self.pages[0].mode in NUMBER_MODES else None
 
 
@@ -88,7 +90,7 @@ def _shape(image: Image.Image) -> tuple[int, int, int]:
 
 
 def header(path: str) -> tuple[tuple[int, int, int], bool]:
-    """Channels, height and width, and whether the pixels have more than 8 bits."""
+    """Return the channels, height and width, and whether the pixels have more than 8 bits."""
     if files.is_dicom(path):
         return dicom.shape(path), False
     with opened(path) as image:
@@ -125,7 +127,7 @@ def _page(image: Image.Image, index: int) -> Image.Image:
 
 
 def turned(planes: Array, orientation: int) -> Array:
-    """Stored pixels, (..., H, W), as a viewer shows them under this EXIF orientation."""
+    """Turn stored pixels, (..., H, W), as a viewer does under this EXIF orientation."""
     flips = {2: (-1,), 3: (-1, -2), 4: (-2,), 6: (-1,), 7: (-1, -2), 8: (-2,)}.get(orientation, ())
     return np.flip(planes.swapaxes(-1, -2) if orientation > 4 else planes, flips)
 
@@ -135,7 +137,7 @@ def same_aspect(size: tuple[int, ...], other: tuple[int, ...]) -> bool:
 
 
 def common_shape(shapes: Iterable[tuple[int, ...]], size: int | None) -> tuple[int, ...]:
-    """The shape in which images of these native shapes are stored."""
+    """Return the shape in which images of these native shapes are stored."""
     shapes = set(shapes)
     channels, sizes = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
     if size is None and len(sizes) == 1 and max(native := sizes.pop()) <= DEFAULT_IMAGE_SIZE:
@@ -144,7 +146,7 @@ def common_shape(shapes: Iterable[tuple[int, ...]], size: int | None) -> tuple[i
 
 
 def fit(image: Image.Image, shape: tuple[int, ...]) -> Array:
-    """An 8-bit image as (C, H, W), over white where it is transparent."""
+    """Resize an 8-bit image to (C, H, W), over white where it is transparent."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if shape[0] == 1 else "RGB")
@@ -153,7 +155,7 @@ def fit(image: Image.Image, shape: tuple[int, ...]) -> Array:
 
 
 def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array:
-    """uint8 arrays whose last axes are height and width, or slices too, resized exactly as files are."""
+    """Resize the last two or three axes of a uint8 array exactly as files are resized."""
     if pixels.shape[-len(size) :] == size:
         return pixels
     if len(size) == 3:
@@ -166,7 +168,7 @@ def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array
 
 
 def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:
-    """The pages that form a stack with the first, and whether they are all but for previews."""
+    """Return the pages that form a stack with the first, and whether they are all but for previews."""
     with _tiff(path) as file:
         if "C" in file.series[0].axes:
             raise InputError(f"The pages of {path} are channels. Save them as one RGB image, or keep one.")
@@ -178,7 +180,7 @@ def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:
 
 
 def _tiff_numbers(path: str | Path, indices: list[int]) -> list[Image.Image]:
-    """These pages of a grey TIFF, whatever its type of number, as 32-bit floats."""
+    """Read these pages of a grey TIFF, whatever its type of number, as 32-bit floats."""
     with _tiff(path) as file:
         pages = [file.pages[index] for index in indices]
         shape, dtype = pages[0].shape, pages[0].dtype

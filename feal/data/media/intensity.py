@@ -1,4 +1,4 @@
-"""One scale from a data set's pixel values to bytes."""
+"""One scale turns all of a data set's pixel values into bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ _FEWEST_FOR_OUTLIERS = 5
 
 
 class Extent(NamedTuple):
-    """Of one image's finite values."""
+    """An extent is the range of one image's finite values."""
 
     low: float
     high: float
@@ -32,7 +32,7 @@ class Extent(NamedTuple):
 
 
 def levels_of(extents: Sequence[Extent]) -> Levels:
-    """0 and 1 or 255 where those suit these images, and otherwise their extremes without the outliers'."""
+    """Choose 0 and 1 or 255 where those suit the images, and else their extremes without the outliers'."""
     varied = [extent for extent in extents if extent.high > extent.low] or extents
     lows, highs, whole = np.array(varied).T
     if len(varied) >= _FEWEST_FOR_OUTLIERS:
@@ -70,7 +70,7 @@ class IntensityScale:
     bit_depth: int
     declared: Levels | None
     found: Levels | None
-    """From the training images."""
+    """The levels that suit the training images."""
 
     @property
     def levels(self) -> Levels | None:
@@ -81,11 +81,11 @@ class IntensityScale:
         return 0.0, 2.0**self.bit_depth - 1
 
     def fitted(self, extents: Sequence[Extent], has_deep: bool) -> "IntensityScale":
-        """With the levels of these images. Unsigned 16-bit ones have no extent, but set `has_deep`."""
+        """Take the levels of these images. Unsigned 16-bit ones have no extent, but set `has_deep`."""
         return replace(self, found=levels_of(extents) if extents else self.deep if has_deep else None)
 
     def apply(self, values: Array) -> tuple[Array, list[str]]:
-        """One image or stack as bytes, and any remarks on it."""
+        """Scale one image or stack to bytes, and return any warnings about it too."""
         if values.dtype == np.uint8:
             return values, []
         if self.declared:

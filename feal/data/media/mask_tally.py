@@ -1,4 +1,4 @@
-"""From the values in all of a data set's masks to its classes."""
+"""This module works out a data set's classes from the values in all of its masks."""
 
 import zlib
 from collections import defaultdict
@@ -17,7 +17,7 @@ _VOID = "If it marks pixels to leave out, set data.ignore_value = 255."
 
 
 class Tally:
-    """The values found so far. A stored mask holds places in this list."""
+    """A tally lists the mask values found so far. A stored mask holds places in this list."""
 
     def __init__(self, legend: Legend) -> None:
         self._legend = legend
@@ -46,7 +46,7 @@ class Tally:
         return np.asarray(places)
 
     def digests(self, places: Array) -> Arrays:
-        """Of each encoded mask: by its places in this list, and by its values, whatever others hold."""
+        """Hash each encoded mask by its places in this list, and by its values, whatever others hold."""
         codes = np.array([zlib.crc32(value.encode()) % 256 for value in self._values or [""]], np.uint8)
         return {"mask_digests": cache.row_digests(places), "value_digests": cache.row_digests(codes[places])}
 
@@ -70,7 +70,7 @@ class Tally:
         return self._by_index(values, by_value) or by_value
 
     def _by_index(self, values: list[str], by_value: list[list[str]]) -> list[list[str]] | None:
-        """Each class's colours and then its index, or None if the palettes' indices mean nothing."""
+        """Return each class's colours and then its index, or None if the palettes' indices mean nothing."""
         index_of = {value: min(self._indices.get(value, {value})) for value in values}
         indices = set(index_of.values())
         unsteady = any(len(seen) > 1 for seen in self._indices.values())

@@ -1,4 +1,4 @@
-"""Mask files: the values in them, and the class that each stands for.
+"""This module reads the values in mask files, and tells the class that each stands for.
 
 A value is written as in `Schema.mask_values`: `255` for a grey level or index, `#ff0000` for a colour.
 """
@@ -25,6 +25,8 @@ _JPEG_NOISE = 24
 
 @dataclass(frozen=True)
 class Mask:
+    """A mask holds each pixel's value as it is in the file, and not yet its class."""
+
     places: Array
     """uint8, (..., H, W): each pixel's place in `values`."""
     values: list[str]
@@ -67,7 +69,7 @@ def rgb_of(value: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Legend:
-    """What is known of the masks' values before any is read."""
+    """A legend holds what is known of the masks' values before any is read."""
 
     classes: list[list[str]] | None = None
     """The values of each class, background first."""
@@ -96,7 +98,7 @@ class Legend:
         return [*(value for same in self.classes or () for value in same), *ignored]
 
     def table(self, values: Sequence[str]) -> Array:
-        """The class index of each value."""
+        """Return the class index of each value."""
         lookup = {value: index for index, same in enumerate(self.classes or ()) for value in same}
         found = [IGNORED if value == self.ignored else lookup.get(value, 0) for value in values]
         return np.array(found or [0], np.uint8)
@@ -109,7 +111,7 @@ def _parsed(value: int | str, advice: str) -> str:
 
 
 def of_picture(picture: images.Picture, path: str | Path, legend: Legend) -> Mask:
-    """(pages, H, W) at the file's own size. The blur of a JPEG, or of smoothed edges, is undone."""
+    """Read a mask, (pages, H, W), at its file's size. The blur of a JPEG or of smoothed edges is undone."""
     if (numbers := picture.numbers) is not None:
         return Mask.of(numbers, path)
     layers, whole = _together([_of_page(page, path, legend, picture.lossy) for page in picture.pages], path)
@@ -154,7 +156,7 @@ def _of_palette(image: Image.Image, colours: Array, path: str | Path, legend: Le
 
 
 def _sharpened(rgb: Array, legend: Legend, noise: int) -> Array | None:
-    """Each pixel at the nearest level, or None if some even area is not within `noise` of any.
+    """Move each pixel to the nearest level, or give None if an even area is not within `noise` of any.
 
     Unless the legend has them, the levels are black, and whichever mixtures of 0, 128 and 255 fill an even
     area: the greys along the edge of a 0/255 mask are no class.
@@ -186,7 +188,7 @@ def _sharpened(rgb: Array, legend: Legend, noise: int) -> Array | None:
 
 
 def _together(parts: list[Mask], name: str | Path) -> tuple[list[Array], Mask]:
-    """Each part's places in one list of values, and the first part with that list and what all have said."""
+    """Renumber the parts' places for one list of values, and return a mask that has that list."""
     if len(parts) == 1:
         return [parts[0].places], parts[0]
     values = list(dict.fromkeys(value for part in parts for value in part.values))
@@ -199,7 +201,7 @@ def _together(parts: list[Mask], name: str | Path) -> tuple[list[Array], Mask]:
 
 
 def merged(parts: list[Mask], name: str, legend: Legend) -> Mask | None:
-    """Several masks of one size as one. Where they mark a pixel differently, the later one holds."""
+    """Merge masks of one size. Where they mark a pixel differently, the later one holds."""
     if len(parts) < 2:
         return next(iter(parts), None)
     layers, whole = _together(parts, name)
@@ -219,7 +221,7 @@ def border_counts(places: Array) -> Array:
 
 
 def background_of(values: list[str], along_border: Array) -> str:
-    """Black, unless white lies along more of the masks' borders, as in fundus masks."""
+    """Choose black, unless white lies along more of the masks' borders, as in fundus masks."""
     plain = [value for value in ("0", "255") if value in values] or values
     return max(plain, key=lambda value: along_border[values.index(value)])
 

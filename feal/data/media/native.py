@@ -24,7 +24,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class NativeImage:
-    """An image on its file's grid. One that came as an array has no `path`, and only the model's grid."""
+    """A native image lies on its file's grid. One from an array has no `path`, and only the model's grid."""
 
     path: str = ""
     index: int = 0
@@ -36,13 +36,13 @@ class NativeImage:
         return images.common_shape(shapes, config.image_size)
 
     def shape(self) -> Shape:
-        """The channels, height and width in the file."""
+        """Return the channels, height and width in the file."""
         reader = volumes if files.is_volume(self.path) else images
         channels, *_, height, width = reader.native_shape(self.path)
         return channels, height, width
 
     def pixels(self, window: Levels | None) -> Array:
-        """uint8, (H, W) or (H, W, 3), turned as the model sees it. None of the file's metadata comes along."""
+        """Return uint8, (H, W[, 3]), turned as the model sees it. None of the file's metadata comes along."""
         if files.is_volume(self.path):
             return np.asarray(volumes.read_channels(self.path, window)[0][self.index])
         pages = images.read(self.path, window=window).pages
@@ -56,7 +56,7 @@ class NativeImage:
         return images.resize(mask, self.shape()[1:], nearest=True) if self.path else mask
 
     def mask_file(self, mask: Array, mask_values: list[list[str]]) -> tuple[bytes, str]:
-        """The content and suffix of a file for a mask, with each class in the training masks' value."""
+        """Return the content and suffix of a mask's file, with each class in the training masks' value."""
         values = [same[0] for same in mask_values]
         in_colour = any(value.startswith("#") for value in values)
         palette = np.array([rgb_of(value) if in_colour else int(value) for value in values])
@@ -66,14 +66,14 @@ class NativeImage:
 
 
 class NativeSlice(NativeImage):
-    """One slice of a scan or a stack. Its mask is delivered on the model's grid."""
+    """A native slice is part of a scan or a stack. Its mask is delivered on the model's grid."""
 
     def restored(self, mask: Array) -> Array:
         return mask
 
 
 class NativeVolume(NativeImage):
-    """A whole NIfTI file, DICOM series or stack of pages, on its file's grid."""
+    """A native volume is a whole NIfTI file, DICOM series or stack of pages."""
 
     @staticmethod
     def stored_shape(shapes: Sequence[Shape], config: DataConfig) -> Shape:
@@ -91,18 +91,18 @@ class NativeVolume(NativeImage):
         return channels, slices, config.image_size or height, config.image_size or width
 
     def shape(self) -> Shape:
-        """The channels, slices, height and width in the file."""
+        """Return the channels, slices, height and width in the file."""
         if files.is_volume(self.path):
             return volumes.native_shape(self.path)
         channels, *size = images.native_shape(self.path)
         return channels, len(images.read(self.path).pages), *size
 
     def millimetres(self) -> Array:
-        """Its length across, down and along its slices; NaN where the file has no spacing."""
+        """Return its length across, down and along its slices; NaN where the file has no spacing."""
         return volumes.millimetres(self.path) if files.is_volume(self.path) else np.full(3, np.nan)
 
     def pixels(self, window: Levels | None) -> Array:
-        """uint8, (slices, H, W): the first channel."""
+        """Return the first channel as uint8, (slices, H, W)."""
         if files.is_volume(self.path):
             return volumes.read_channels(self.path, window)[0]
         found = images.read(self.path, window=window)
@@ -126,13 +126,13 @@ def kind_for(geometry: Geometry) -> type[NativeImage]:
 
 
 def slice_of(sample: str) -> int:
-    """The number in an id such as `scan.nii#012`, or else 0."""
+    """Return the number in an id such as `scan.nii#012`, or else 0."""
     number = sample.rpartition("#")[2].rstrip("+")
     return int(number) if "#" in sample and number.isdecimal() else 0
 
 
 def enlarged(mask: Array, size: tuple[int, ...]) -> Array:
-    """Class indices on another grid. Interpolating each class's share leaves no steps in an outline."""
+    """Bring class indices to another grid. Interpolating each class's share leaves no steps in an outline."""
     if mask.shape == size:
         return mask
     classes, highest = np.zeros((2, *size), np.uint8)
@@ -144,7 +144,7 @@ def enlarged(mask: Array, size: tuple[int, ...]) -> Array:
 
 
 def shown_slice(slices: int, mask: Array | None = None) -> int:
-    """The one that stands for a volume in a picture: that with the most foreground, or the middle one."""
+    """Choose the slice that stands for a volume: that with the most foreground, or the middle one."""
     areas = np.zeros(1) if mask is None else ((mask > 0) & (mask != IGNORED)).sum(axis=(1, 2))
     return int(areas.argmax()) if areas.any() else slices // 2
 

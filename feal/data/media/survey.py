@@ -1,4 +1,4 @@
-"""A first pass over a data set's images, from which the stored shape and the intensity scale are chosen."""
+"""A first pass over a data set's images gives what its stored shape and intensity scale are chosen from."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ Depth = Literal["16-bit", "within 16 bits", "other"]
 
 
 class CaseFacts(NamedTuple):
-    """One case: the files or the array of one image or scan."""
+    """These facts describe one image or scan before it is resized and scaled."""
 
     shape: Sequence[int]
     channels: Sequence[tuple[Depth, Extent]]
-    """Those that have more than 8 bits."""
+    """The channels that have more than 8 bits."""
     digest: int
-    """Of their values before any scaling, or 0 if there are none."""
+    """A digest of their values before any scaling, or 0 if there are none."""
 
     @classmethod
     def of(cls, shape: Sequence[int], channels: Sequence[Array], are_files: bool) -> Self:
@@ -37,6 +37,8 @@ class CaseFacts(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageSurvey:
+    """A survey holds the facts of all cases, and the case of each row of the inputs."""
+
     cases: list[CaseFacts]
     case_of_row: Array
 
@@ -53,21 +55,21 @@ class ImageSurvey:
         )
 
     def sliced(self, counts: Sequence[int]) -> Self:
-        """For inputs in which each case has this many rows."""
+        """Adapt it to inputs in which each case has this many rows."""
         return replace(self, case_of_row=np.arange(len(self.cases)).repeat(counts))
 
     def shapes(self, rows: Array | None = None) -> list[tuple[int, ...]]:
         return [tuple(case.shape) for case in self._cases(rows)]
 
     def scale(self, unfitted: IntensityScale, rows: Array | None = None) -> IntensityScale:
-        """The scale that suits these rows of the inputs, or all of them."""
+        """Return the scale that suits these rows of the inputs, or all of them."""
         found = [channel for case in self._cases(rows) for channel in case.channels]
         is_wider = any(depth == "other" for depth, _ in found)
         extents = [Extent(*extent) for depth, extent in found if is_wider and depth != "16-bit"]
         return unfitted.fitted(extents, bool(found))
 
     def unscaled(self, digests: Array) -> Array:
-        """The rows' digests, made independent of the scale: a wide one turns all dim images black."""
+        """Make the rows' digests independent of the scale: a wide one turns all dim images black."""
         originals = np.array([case.digest for case in self.cases], np.uint64)[self.case_of_row]
         slices = np.arange(len(digests)) - np.searchsorted(self.case_of_row, self.case_of_row)
         return np.where(originals == 0, digests, originals + slices.astype(np.uint64))

@@ -44,7 +44,7 @@ def _opened(path: str, most_channels: int = MAX_CHANNELS) -> Iterator[Any]:
 
 
 def _across(volume: Any) -> int:
-    """The axis that it is cut across: 0 is sagittal, 1 coronal and 2 axial, unless another is far coarser."""
+    """Choose the axis to cut across: 0 is sagittal, 1 coronal, and 2 axial unless another is far coarser."""
     from nibabel import orientations
 
     turn, spacing = orientations.io_orientation(volume.affine), np.empty(3)
@@ -58,7 +58,7 @@ def plane(path: str) -> int:
 
 
 def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
-    """(slices, H, W), cut as the reference is and turned as radiologists view them."""
+    """Return (slices, H, W), cut as the reference is and turned as radiologists view them."""
     from nibabel import orientations
 
     turn, across = orientations.io_orientation(reference.affine), _across(reference)
@@ -69,14 +69,14 @@ def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
 
 
 def native_shape(path: str) -> tuple[int, ...]:
-    """Channels, slices, height and width."""
+    """Return the channels, slices, height and width."""
     with _opened(path) as volume:
         slices = _upright(volume, np.broadcast_to(np.uint8(0), volume.shape[:3]), volume)
         return math.prod(volume.shape[3:]), *slices.shape
 
 
 def millimetres(path: str) -> Array:
-    """The volume's size across its slices, down them and along them."""
+    """Return the volume's size across its slices, down them and along them."""
     with _opened(path) as volume:
         # Each axis of this stand-in is as long as its number, so its upright shape tells their order.
         order = np.array(_upright(volume, np.empty((1, 2, 3)), volume).shape) - 1
@@ -85,7 +85,7 @@ def millimetres(path: str) -> Array:
 
 
 def as_nifti(slices: Array, image_path: str | None) -> bytes:
-    """Upright slices of the image's size as a .nii.gz file, which has its geometry and none of its text."""
+    """Write upright slices as a .nii.gz file, which has the image's geometry and none of its text."""
     import nibabel
 
     if image_path is None:
@@ -104,7 +104,7 @@ def _filled(volume: Any, slices: Array) -> bytes:
 
 
 def read_channels(path: str, window: Levels | None = None) -> list[Array]:
-    """uint8 slices of each channel, scaled to the window or between its 0.5th and 99.5th percentiles."""
+    """Read each channel's slices as uint8, scaled to the window or its 0.5th and 99.5th percentiles."""
     with _opened(path) as volume:
         every = np.nan_to_num(volume.get_fdata(dtype=np.float32), copy=False, posinf=0, neginf=0)
         series = volume.dataobj if isinstance(volume.dataobj, dicom.Series) else None
@@ -154,7 +154,7 @@ def _is_placed(volume: Any) -> bool:
 
 
 def _canonical(volume: Any) -> Array:
-    """The affine that it would have with its axes flipped and swapped to point right, forwards and up."""
+    """Return its affine with the axes flipped and swapped to point right, forwards and up."""
     from nibabel import orientations
 
     turn = orientations.io_orientation(volume.affine)
@@ -162,7 +162,7 @@ def _canonical(volume: Any) -> Array:
 
 
 def _coincide(volume: Any, other: Any) -> bool:
-    """Whether their voxels are in the same places, in whatever order they are stored."""
+    """Tell whether their voxels are in the same places, in whatever order they are stored."""
     if not _is_placed(volume) and not _is_placed(other):
         return True
     corners = np.array([(*corner, 1) for corner in itertools.product((0, max(_shape(volume))), repeat=3)]).T
@@ -171,7 +171,7 @@ def _coincide(volume: Any, other: Any) -> bool:
 
 
 def _resampled(voxels: Array, mask: Any, image: Any) -> Array | None:
-    """The mask's voxels on the image's grid, or None if its header may just have been saved wrongly."""
+    """Move a mask's voxels to the image's grid, or give None if its header may just be wrong."""
     from nibabel import affines
     from scipy import ndimage
 

@@ -23,8 +23,10 @@ _FORMS = "Give a DataFrame, a pair (x, y), a data set with a length and items by
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """A part holds the samples of one site or split, as a table or as arrays by role."""
+
     name: str
-    """As the caller would write it, such as `data['north']`."""
+    """Its name as the caller would write it, such as `data['north']`."""
     known: dict[str, str]
     """The site and the split that the keys above it gave."""
     frame: pd.DataFrame | None = None
@@ -102,7 +104,7 @@ def _require_count(count: int, values: Array, role: str, name: str) -> None:
 
 
 def _values(given: Any, name: str) -> Array:
-    """Labels, ids or masks. A missing value among objects becomes ""."""
+    """Convert labels, ids or masks. A missing value among objects becomes ""."""
     if isinstance(given, list | tuple) and given and isinstance(given[0], Image.Image):
         return pil.masks(given)
     if isinstance(given, list | tuple) and any(isinstance(value, str) for value in given):
@@ -126,7 +128,7 @@ def as_array(given: Any, name: str) -> Array:
 
 
 def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[Any]] | list[list[Any]]:
-    """The items of a map-style data set, turned into columns: by key, or as x and y."""
+    """Turn the items of a map-style data set into columns: by key, or as x and y."""
     if not len(data):
         raise InputError(f"{name} holds no samples.")
     features = data.features if hasattr(data, "with_format") else {}
@@ -153,7 +155,7 @@ def _item_columns(data: Any, name: str, config: DataConfig) -> dict[str, list[An
 
 
 def _as_sets(labels: list[Any], names: list[str] | None = None) -> list[Any]:
-    """Lists of names, or of the indices of labels, as text. Any other labels are left as they are."""
+    """Write lists of names, or of the indices of labels, as text. Other labels are left as they are."""
     given = [label for label in labels if label is not None]
     if not all(isinstance(label, list | tuple | set) or np.ndim(label) == 1 for label in given):
         return labels
@@ -220,7 +222,7 @@ def _named_columns(
 
 
 def column_for(role: str, config: DataConfig) -> str:
-    """The name under which the table reader will take a column for this role."""
+    """Return the name under which the table reader will take a column for this role."""
     name = getattr(config, role)
     return name if isinstance(name, str) and name not in ("auto", "none") else role
 
@@ -232,7 +234,7 @@ def role_column(role: str, columns: Iterable[str], config: DataConfig) -> str | 
 
 
 def joined_frames(parts: list[Part], config: DataConfig) -> tuple[pd.DataFrame, list[str], list[str]]:
-    """The table, its columns of pandas' categorical type, and notes."""
+    """Join the parts as one table. Return it, its categorical columns, and warnings."""
     frames: list[pd.DataFrame] = []
     notes: list[str] = []
     for part in parts:

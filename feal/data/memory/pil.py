@@ -1,4 +1,4 @@
-"""PIL images as arrays, sized as the same images in files would be."""
+"""This module turns PIL images into arrays, sized as the same images in files would be."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
-    """An image at the size that it would have on its own. Anything else is left as it is."""
+    """Resize an image as if it were the only one. Anything else is left as it is."""
     if not isinstance(value, Image.Image):
         return value
     if is_deep(value) and not is_mask:
@@ -38,17 +38,17 @@ def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
 
 
 def apart(pictures: Sequence[Image.Image], size: int | None) -> list[Array]:
-    """Each image's pixels before they are given the shape of the others."""
+    """Return each image's pixels before they are given the shape of the others."""
     return [np.asarray(shrunk(picture, size)) for picture in pictures]
 
 
 def refitted(pixels: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """uint8, (N, H, W, C)."""
+    """Resize images to one shape, as uint8, (N, H, W, C)."""
     return np.stack([images.fit(Image.fromarray(one), shape).transpose(1, 2, 0) for one in pixels])
 
 
 def stacked(pictures: Sequence[Image.Image], size: int | None) -> Array:
-    """uint8, (N, H, W, C)."""
+    """Resize images to the shape that suits them all, as uint8, (N, H, W, C)."""
     pixels = apart(pictures, size)
     return refitted(
         pixels, images.common_shape((np.atleast_3d(p).transpose(2, 0, 1).shape for p in pixels), size)
@@ -56,7 +56,7 @@ def stacked(pictures: Sequence[Image.Image], size: int | None) -> Array:
 
 
 def masks(pictures: Sequence[Image.Image]) -> Array:
-    """(N, H, W), or with colours last, at the size of the largest."""
+    """Stack masks as (N, H, W), or with colours last, at the size of the largest."""
     size = max(picture.width for picture in pictures), max(picture.height for picture in pictures)
     return np.stack([np.asarray(picture.resize(size, Image.Resampling.NEAREST)) for picture in pictures])
 

@@ -1,4 +1,7 @@
-"""A caller's data as a reader that can be called again, here or on a worker, and gives the same samples."""
+"""A caller's data is held as a reader that gives the same samples again, here or on a worker.
+
+A run stores a digest of its reader, which covers the names of these classes and of their fields.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -23,6 +26,8 @@ NAME, TITLE = "data", "data in memory"
 
 @dataclass(frozen=True, eq=False)
 class HeldTable:
+    """This reader holds DataFrames as one table."""
+
     frame: pd.DataFrame
     categorical: list[str]
     folder: Path
@@ -40,6 +45,8 @@ class HeldTable:
 
 @dataclass(frozen=True, eq=False)
 class HeldArrays:
+    """This reader holds arrays by site or split, and then by role."""
+
     parts: dict[str, Arrays]
     hint: str
     notes: list[str]

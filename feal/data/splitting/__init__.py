@@ -1,1 +1,1 @@
-"""A data set as sites, each with a pool and a test set."""
+"""This package splits a data set into sites, each with a pool and a test set."""

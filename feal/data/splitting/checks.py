@@ -1,4 +1,4 @@
-"""What is wrong with a federation's split as it stands. All that is said holds counts, and never ids."""
+"""These checks find what is wrong with a federation's split. They give counts, and never ids."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ RESTART = "the split was drawn before that was known, and a new run would keep t
 
 
 def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteData]:
-    """The sites with their `caveats`, `findings`, and `shared` and `leaked` rows."""
+    """Fill in the sites' `caveats`, `findings`, and `shared` and `leaked` rows."""
     dataset = next(iter(sites.values())).dataset
     is_given = "split" in dataset.table and config.split != "none"
     pools = {name: site.places[~site.is_test] for name, site in sites.items()}

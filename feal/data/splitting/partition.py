@@ -19,7 +19,7 @@ _ALIKE = 0.9
 
 
 def unit_classes(units: Array, classes: Array) -> Array:
-    """For units numbered from 0, the rarest class in each."""
+    """Return the rarest class in each of the units, which are numbered from 0."""
     rarest_last = np.lexsort((classes, -np.bincount(classes)[classes]))
     chosen = np.zeros(units.max() + 1, np.int64)
     chosen[units[rarest_last]] = classes[rarest_last]
@@ -27,7 +27,7 @@ def unit_classes(units: Array, classes: Array) -> Array:
 
 
 def members(codes: Array) -> list[Array]:
-    """The places of each code that occurs, in the codes' order."""
+    """Return the places of each code that occurs, in the codes' order."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(codes) else []
 
@@ -35,7 +35,7 @@ def members(codes: Array) -> list[Array]:
 def deal(
     units: Array, classes: Array, is_test: Array, config: DataConfig, seed: int
 ) -> tuple[list[str], Array]:
-    """The sites' names, and each sample's site.
+    """Deal samples to simulated sites. Return the sites' names, and each sample's site.
 
     Units stay whole, every site gets some of the pool, and a site's test set has its pool's mix of classes.
     """
@@ -64,7 +64,7 @@ def deal(
 
 
 def _shares(totals: Array, sites: int, config: DataConfig, rng: np.random.Generator) -> Array:
-    """(classes, sites): where each class goes."""
+    """Draw the share of each class that goes to each site, as (classes, sites)."""
     if config.partition == "dirichlet":
         return rng.dirichlet(np.full(sites, config.concentration), len(totals))
     if config.partition == "iid":
@@ -78,7 +78,7 @@ def _shares(totals: Array, sites: int, config: DataConfig, rng: np.random.Genera
 
 
 def draw_test(units: Array, classes: Array, eligible: Array, share: float, rng: np.random.Generator) -> Array:
-    """Which samples to test on: about `share` of each class, in whole units that are all `eligible`.
+    """Mark the samples to test on: about `share` of each class, in whole units that are all `eligible`.
 
     The last unit of a class stays in the pool, and where any unit can be spared, one is.
     """
@@ -102,7 +102,7 @@ def draw_test(units: Array, classes: Array, eligible: Array, share: float, rng: 
 
 
 def class_shares(imbalance: float | list[float], classes: list[str], seed: int) -> dict[str, float]:
-    """The share of each class to keep. The seed decides which classes are the rare ones."""
+    """Return the share of each class to keep. The seed decides which classes are the rare ones."""
     if not isinstance(imbalance, list):
         imbalance = np.geomspace(1, 1 / imbalance, len(classes)).tolist()
     if len(imbalance) != len(classes):
@@ -111,7 +111,7 @@ def class_shares(imbalance: float | list[float], classes: list[str], seed: int) 
 
 
 def class_counts(ratio: float, sizes: Mapping[str, int], seed: int) -> dict[str, int]:
-    """How many samples of each class give this largest:smallest ratio, in geometric steps.
+    """Count the samples of each class that give this largest:smallest ratio, in geometric steps.
 
     Large classes stay the large ones. Among those of about one size, the seed decides.
     """
@@ -137,7 +137,7 @@ def _by_seed(classes: list[str], seed: int) -> list[str]:
 
 
 def thin(labels: Array, shares: dict[str, float], rng: np.random.Generator) -> Array:
-    """Which samples to keep. No class vanishes."""
+    """Mark the samples to keep. No class vanishes."""
     keep = np.ones(len(labels), bool)
     for alike in members(pd.factorize(labels)[0]):
         count = max(1, round(shares.get(labels[alike[0]], 1) * len(alike)))

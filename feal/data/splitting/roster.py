@@ -1,4 +1,4 @@
-"""Which samples a site has in a run, so that the run can go on when its data is sorted or grows."""
+"""A roster lists a site's samples in a run, so that the run goes on when its data is sorted or grows."""
 
 import hashlib
 import json
@@ -36,19 +36,19 @@ _TICKET_LENGTH = 12
 
 
 def ticket(fingerprint: str, sample: str) -> str:
-    """A sample's name for spreadsheets. The site's fingerprint is part of it, so it fits no other site."""
+    """Name a sample for spreadsheets. The site's fingerprint is part of the name, which fits no other."""
     digest = hashlib.sha256(f"{fingerprint}/{sample}".encode()).hexdigest()
     return "".join(_TICKET_LETTERS[int(digit, 16)] for digit in digest[:_TICKET_LENGTH])
 
 
 @dataclass(frozen=True, eq=False)
 class Roster:
-    """Samples stand in the order in which they joined."""
+    """A roster lists one site's samples in the order in which they joined the run."""
 
     fingerprint: str
-    """Of the data with which the site began. It stays the site's mark, and tickets are made from it."""
+    """A digest of the data with which the site began. Tickets are made from it."""
     columns: list[str]
-    """Those of a table that a sample's content is made of."""
+    """The columns of a table that make up a sample's content."""
     ids: Array
     """What the run calls each sample. An id never changes."""
     ids_now: Array
@@ -60,7 +60,7 @@ class Roster:
     groups: Array
     """A digest of each sample's group, or 0. It is kept if the data stops naming the group."""
     patients: Array
-    """The same for the patient's id as typed, which several sites may use."""
+    """A digest of each patient's id as typed, which several sites may use."""
     left_out: Array
     """The contents of samples that are no part of the run: those thinned away, and then those erased."""
     erased: list[str]
@@ -106,7 +106,7 @@ class Roster:
 
     @property
     def renumbered(self) -> dict[str, str]:
-        """By id, the present row of each sample that is known by a row number and has moved."""
+        """The present row of each sample that is known by a row number and has moved, by its id."""
         moved = self.ids != self.ids_now
         pairs = zip(self.ids[moved], self.ids_now[moved], strict=True)
         return {
@@ -116,7 +116,7 @@ class Roster:
         }
 
     def named(self, name: str) -> dict[Kind, list[str]]:
-        """The ids of the samples that `name` could mean. `row` is one that the data now gives that name."""
+        """List the ids of the samples that `name` could mean. `row` is one that the data now calls so."""
         scans = np.array([(m := _SLICE.fullmatch(sample)) and m[1] for sample in self.ids], object)
         digests = name_digests([patient_key(name), dicom.patient_digest(name)])
         chosen: dict[Kind, Array] = {
@@ -142,7 +142,7 @@ class Roster:
 
 
 def ids_now(dataset: Dataset, places: Array, ids: Array) -> Array:
-    """What the data calls these samples, with their site before it wherever the run's `ids` have that."""
+    """Return the data's ids of these samples, with their site before them wherever `ids` have that."""
     typed, sites = dataset.column("id")[places], dataset.column("origin")[places] + "/"
     has_site = [
         sample.startswith(site) and not now.startswith(site)
@@ -166,7 +166,7 @@ def columns_of(dataset: Dataset) -> list[str]:
 
 
 def contents(dataset: Dataset, columns: list[str], rows: Array) -> Array:
-    """A digest of each sample that depends neither on other samples nor on any further column."""
+    """Hash each sample, so that the digest depends neither on other samples nor on a further column."""
     table = dataset.inputs
     if not (columns and isinstance(table, Features)) or (columns == table.names and not table.categories):
         return np.asarray(dataset.digests[rows])
@@ -183,7 +183,7 @@ def contents(dataset: Dataset, columns: list[str], rows: Array) -> Array:
 
 
 def labels(dataset: Dataset, places: Array) -> Array:
-    """A digest of each label, however it is spelt, or of each mask, whatever values other masks hold."""
+    """Hash each label, however it is spelt, or each mask, whatever values other masks hold."""
     return label_digests(dataset, places, name_key, dataset.masks.value_digests if dataset.masks else None)
 
 

@@ -1,4 +1,4 @@
-"""One site's part of a data set: its training pool and its test set."""
+"""This module holds one site's part of a data set, and sums it up for the server and the roster."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +18,8 @@ from feal.schema import Summary
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SiteData:
+    """A site's data is its training pool and its test set, each with the truth about it."""
+
     pool: Samples
     pool_truth: Truth
     test: Samples
@@ -31,7 +33,7 @@ class SiteData:
     earlier: Roster | None = None
     """What the run knew of the site before, if it is being resumed."""
     columns: list[str] | None = None
-    """Those by which the run knows a table's samples, where the table has others now."""
+    """The columns by which the run knows a table's samples, where the table has others now."""
     left_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
     """The places of samples that no site has. The first site remembers them for all."""
     parts: list[int] = field(default_factory=list)
@@ -52,16 +54,16 @@ class SiteData:
 
     @cached_property
     def renumbered(self) -> dict[str, str]:
-        """By id, the present row of each sample that is known by a row number and has moved."""
+        """The present row of each sample that is known by a row number and has moved, by its id."""
         return self.roster().renumbered if self.earlier else {}
 
     def identity(self, row: int) -> str:
-        """What tells a pool sample from others, whichever site holds it."""
+        """Return what tells a pool sample from others, whichever site holds it."""
         place = self.pool.rows[row]
         return cache.digest(self.dataset.table.at[place, "id"], self.dataset.digests[[place]])
 
     def span(self, row: int) -> tuple[float, float]:
-        """A pool sample's part of its recording, in seconds."""
+        """Return a pool sample's part of its recording, in seconds."""
         sample = self.dataset.table.loc[self.pool.rows[row]]
         return float(sample.get("start") or 0), float(sample.get("end") or "inf")
 
@@ -115,7 +117,7 @@ class SiteData:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of content, ids, labels and split; not of paths or times. In a run, of its first data."""
+        """A digest of content, ids, labels and split, but not of paths or times. A run keeps its first."""
         if self.earlier:
             return self.earlier.fingerprint
         dataset, inputs = self.dataset, self.dataset.inputs

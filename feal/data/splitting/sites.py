@@ -1,4 +1,4 @@
-"""A data set as the sites of a federation, each with a training pool and a test set."""
+"""This module splits a data set into the sites of a federation, each with a pool and a test set."""
 
 from collections import Counter
 from dataclasses import replace
@@ -22,7 +22,7 @@ CENTRAL = "central"
 
 
 def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
-    """The data's own sites, or else simulated ones, in name order."""
+    """Split the data into the sites that it names, or else into simulated ones, in name order."""
     dataset = replace(dataset, duplicates=config.duplicates)
     if "site" not in dataset.table or config.site == "none":
         whole = _Splitter(dataset, config, seed, {"": np.arange(len(dataset))})
@@ -38,7 +38,7 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
 
 
 def _chosen(names: list[str], config: DataConfig) -> list[str]:
-    """The sites that take part, with the one that is held out."""
+    """Return the sites that take part, with the one that is held out."""
     known, held = set(map(name_key, names)), [] if config.hold_out is None else [str(config.hold_out)]
     listed = [str(name) for name in config.only_sites or names]
     for key, wanted in {"only_sites": listed, "hold_out": held}.items():
@@ -52,13 +52,13 @@ def _chosen(names: list[str], config: DataConfig) -> list[str]:
 
 
 def as_one_site(dataset: Dataset, config: DataConfig, seed: int, name: str) -> SiteData:
-    """All of a real centre's data, split as a simulation would split the site of this name."""
+    """Split all of a real centre's data as a simulation would split the site of this name."""
     dataset = replace(dataset, duplicates=config.duplicates)
     return checked(_Splitter(dataset, config, seed, {name: np.arange(len(dataset))}).sites(), config)[name]
 
 
 class _Splitter:
-    """Splits each site separately, so that a site gets the same split when it is loaded alone."""
+    """A splitter treats each site separately, so that a site gets the same split when loaded alone."""
 
     def __init__(self, dataset: Dataset, config: DataConfig, seed: int, places: dict[str, Array]) -> None:
         self._dataset, self._config, self._seed, self._places = dataset, config, seed, places

@@ -23,7 +23,7 @@ def load_study(
     agreed: Schema | None = None,
     on_progress: OnProgress | None = None,
 ) -> Dataset:
-    """`split` makes a new study's sites. `known` and `agreed` are what a stored one has."""
+    """Load a study's data. `split` makes a new one's sites; `known` and `agreed` are a stored one's."""
     if not known:
         return _first(config, split, on_progress)
     reader = Rereader(config, known, on_progress)

@@ -1,4 +1,4 @@
-"""A run's sites from data that has been sorted or has grown: known samples stay where and what they were."""
+"""When a run's data is sorted or grows, known samples stay where and what they were, and new ones join."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ class _Enrolled(NamedTuple):
 def continued(
     fresh: dict[str, SiteData], known: Mapping[str, Roster], config: DataConfig, classes: Sequence[str] = ()
 ) -> dict[str, SiteData]:
-    """`fresh` is the split that a new run would make. `known` and `classes` are what this run has stored."""
+    """Carry on a run's sites. `fresh` is a new run's split; `known` and `classes` are what it stored."""
     if all(_same(fresh[name], roster) for name, roster in known.items()):
         return {
             name: replace(site, earlier=known[name]) if name in known else site
@@ -42,6 +42,8 @@ def _same(site: SiteData, roster: Roster) -> bool:
 
 
 class _Growth:
+    """A growth keeps the known samples at their sites, and gives each new one a site, a side and an id."""
+
     def __init__(
         self,
         fresh: dict[str, SiteData],
@@ -100,7 +102,7 @@ class _Growth:
                     )
 
     def _placed(self, place: int, fresh_site: str, home: str, is_test: bool) -> tuple[str, bool]:
-        """The site and side of a new sample whose patient has this `home` and side."""
+        """Return the site and side of a new sample whose patient has this `home` and side."""
         home = fresh_site if self._by_site else home
         if self._config.holds_out(home):
             return home, True

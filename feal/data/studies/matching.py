@@ -1,4 +1,4 @@
-"""Finding a run's samples in data that may since have been sorted, renamed, cut or added to."""
+"""This module finds a run's samples in data that may since have been sorted, renamed, cut or added to."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ MISSING = -1
 
 
 def are_numbered(dataset: Dataset) -> bool:
-    """Whether the ids count the rows of each file, site and split, and so shift when rows do."""
+    """Tell whether the ids count the rows of each file, site and split, and so shift when rows do."""
     parts = [NUMBERED.fullmatch(sample) for sample in dataset.column("id")]
     if not all(parts):
         return False
@@ -33,7 +33,7 @@ def _with_row(sample: str, rows: Mapping[str, str]) -> str:
 
 
 class Matching:
-    """`places` has each roster's samples in the data, and `new` marks those that the run has not met."""
+    """A matching has each roster's samples in the data as `places`, and marks the others as `new`."""
 
     def __init__(
         self, dataset: Dataset, known: Mapping[str, Roster], by_site: bool, classes: Sequence[str]
@@ -112,7 +112,7 @@ class Matching:
             self.new[place] = owed[int(self._contents[place])] < 0
 
     def _have_moved(self, roster: Roster) -> bool:
-        """Whether the data calls any of a site's samples otherwise than the run does."""
+        """Tell whether the data calls any of a site's samples otherwise than the run does."""
         places = next(self.places[name] for name, other in self._known.items() if other is roster)
         ids = roster.ids[places != MISSING]
         return bool((rosters.ids_now(self._dataset, places[places != MISSING], ids) != ids).any())

@@ -1,4 +1,4 @@
-"""Loading a study's data: at first with nothing learnt from its test samples, and later as at first."""
+"""A stored study's data is read again as it was at first, whatever samples have joined since."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,7 +56,7 @@ class Rereader:
         }
 
     def lacks(self, dataset: Dataset) -> int:
-        """How many known samples this reading of the data does not give."""
+        """Count the known samples that this reading of the data does not give."""
         contents = rosters.contents(dataset, self.columns, dataset.rows)
         return sum(int((~np.isin(roster.contents, contents)).sum()) for roster in self.known)
 

@@ -1,1 +1,1 @@
-"""Text files and workbooks as cells, and cells as roles and features."""
+"""This package reads text files and workbooks as cells, and cells as roles and features."""

@@ -1,4 +1,4 @@
-"""Warnings about a table's features. They travel to the server, so they hold no cell's value."""
+"""These checks warn about a table's features. Warnings go to the server, so they hold no cell's value."""
 
 from collections.abc import Iterator
 
@@ -55,7 +55,7 @@ def _giving_away(features: Features, labels: "pd.Series[str]", columns: Array) -
 
 
 def _sorts_classes(values: Array, classes: Array) -> Array:
-    """For each column, whether neighbours in its order hardly ever differ in class.
+    """Mark the columns in whose order neighbours hardly ever differ in class.
 
     A measurement must be right for about 99% of rows, as good ones come close; a code for about 95%.
     """
@@ -71,7 +71,7 @@ def _sorts_classes(values: Array, classes: Array) -> Array:
 
 
 def _flags_a_class(values: Array, classes: Array) -> Array:
-    """For each column, whether its highest value or its gaps mark one class, as in a one-hot copy."""
+    """Mark the columns whose highest value or gaps flag one class, as in a one-hot copy."""
     sizes = np.bincount(classes)[:, None]
     flags = (values == values.max(axis=0)).astype(np.float32)
     members = (classes == np.arange(len(sizes))[:, None]).astype(np.float32)
@@ -82,7 +82,7 @@ def _flags_a_class(values: Array, classes: Array) -> Array:
 
 
 def _coded_gaps(features: Features) -> Iterator[tuple[int, int]]:
-    """Columns whose extreme is a usual code, far from their other values; and how many cells hold one."""
+    """Yield columns whose extreme is a usual code, far from their other values, and its count."""
     values = features.values
     suspect = np.isin(np.fmin.reduce(values), _CODES) | np.isin(np.fmax.reduce(values), _CODES)
     for place in np.flatnonzero(suspect):

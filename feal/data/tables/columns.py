@@ -1,4 +1,4 @@
-"""A feature table's cells as numbers: which columns are features, and what each cell is worth."""
+"""This module judges what one column of a table holds, and turns its cells into numbers."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ _TITLED_NAME = re.compile(r"(Dr|Prof|Mrs?|Ms|Miss)\.? [^\W\d]|[^@\s]+@[^@\s]+\.\
 
 
 def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
-    """What a column seems to hold, if that is nothing to learn from."""
+    """Return what a column seems to hold, if that is nothing to learn from."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold())
     values, is_plain = _present(cells)
     if not is_plain and _names_people(header_key(name), values):
@@ -52,7 +52,7 @@ def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
 
 
 def _present(cells: Sequence[str]) -> tuple[list[str], bool]:
-    """The cells that are not gaps, and whether all of those are bare numbers."""
+    """Return the cells that are not gaps, and whether all of those are bare numbers."""
     if numbers.plain_mark(cells):
         return list(cells), True
     values = [cell for cell in cells if not numbers.is_missing(cell)]
@@ -60,7 +60,7 @@ def _present(cells: Sequence[str]) -> tuple[list[str], bool]:
 
 
 def _names_people(key: str, values: list[str]) -> bool:
-    """However often they repeat, as they do with several visits: categories are sent to the server."""
+    """Names count however often they repeat, as with several visits: categories go to the server."""
     if _NAME_HEADER.fullmatch(key) or _mostly(_TITLED_NAME.match, values):
         return True
     return bool(re.fullmatch(rf"(attending|referring|treating)?({_PEOPLE})", key)) and _mostly(
@@ -89,13 +89,13 @@ def _names_things(words: list[str], values: list[str]) -> bool:
 
 
 def is_serial(cells: Sequence[str]) -> bool:
-    """Whether a column holds whole numbers of which none repeats, as ids would."""
+    """Tell whether a column holds whole numbers of which none repeats, as ids would."""
     whole = all(map(_WHOLE.fullmatch, cells))
     return len(cells) >= ENOUGH_ROWS and whole and len(set(cells)) == len(cells)
 
 
 class Coder:
-    """Turns one column into float32, chunk after chunk and table after table. Text becomes codes."""
+    """A coder turns one column into float32, chunk after chunk and table after table. Text becomes codes."""
 
     def __init__(self, key: str, is_text: bool | None, missing: Sequence[float | str]) -> None:
         self.key, self.is_text, self._missing = key, is_text, missing

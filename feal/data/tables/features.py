@@ -1,4 +1,4 @@
-"""Which of some tables' columns are features, and the coders that read them."""
+"""This module chooses which columns of some tables are features, and makes their coders."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _AT_MOST_ONE_POINT = re.compile(r"[^.,]*+(?:\.[^.,\0]*+(?:\0[^.,]*+|$))*+")
 
 
 def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[list[Coder], list[str]]:
-    """Coders for the features in the first rows of these tables, and notes on what was left out."""
+    """Make coders for the features in these tables' first rows, and warn of what was left out."""
     names = {header_key(name): name for head in heads for name in head.header}
     notes = []
     for setting in ("features", "ignore", "categorical"):
@@ -49,7 +49,7 @@ def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[
 
 
 def match(heads: list[Table], schema: Schema, config: DataConfig) -> list[Coder]:
-    """Coders for a trained model's columns."""
+    """Make coders for a trained model's columns."""
     for head in heads:
         if 2 * len(absent := _absent(head, schema)) > len(schema.columns):
             raise InputError(f"{head.source} lacks most of the model's columns: {abridged(absent)}.")
@@ -57,7 +57,7 @@ def match(heads: list[Table], schema: Schema, config: DataConfig) -> list[Coder]
 
 
 def lacking(heads: list[Table], schema: Schema, rows: Mapping[Any, int]) -> list[str]:
-    """Warnings of the model's columns that these tables lack. `rows` counts each one's, by its source."""
+    """Warn of the model's columns that these tables lack. `rows` counts each one's, by its source."""
     return [
         f"{head.source} lacks the columns {abridged(absent)}, "
         f"which are imputed in all {rows[head.source]} rows."
@@ -71,7 +71,7 @@ def _absent(head: Table, schema: Schema) -> list[str]:
 
 
 def decimal_marks(head: Table, coders: list[Coder], config: DataConfig) -> set[str]:
-    """The marks that a table may be using."""
+    """Return the marks that a table may be using."""
     if config.decimal != "auto":
         return {config.decimal}
     shown: set[str] = set()

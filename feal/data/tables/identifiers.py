@@ -1,4 +1,4 @@
-"""Columns of ids that may name a table's patients. `patients` chooses among them once all rows are read."""
+"""This module spots columns of ids that may name patients. `feal.data.patients` chooses among them."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _OF_OTHER_THINGS = re.compile(
 
 
 def names_patients(header: str, cells: Sequence[str] = ()) -> bool:
-    """Whether a column plainly holds patients, by its header or by values such as `sub-01`."""
+    """Tell whether a column plainly holds patients, by its header or by values such as `sub-01`."""
     filled = list(filter(None, cells[:100]))
     by_values = bool(filled) and all(map(_NUMBERED_PATIENT.fullmatch, filled))
     return by_values or bool(_PATIENT.fullmatch(header_key(header)))
@@ -40,7 +40,7 @@ def is_named_as_ids(header: str) -> bool:
 
 
 def may_name_patients(header: str, cells: Sequence[str]) -> bool:
-    """Whether a column would name patients if it repeats, as `record_id` would."""
+    """Tell whether a column would name patients if it repeats, as `record_id` would."""
     if names_patients(header, cells):
         return True
     if not (is_named_as_ids(header) or _PATIENT_IF_MANY.fullmatch(header_key(header))):

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets in different countries write them."""
+"""This module reads numbers as spreadsheets in different countries write them."""
 
 import math
 import re
@@ -25,7 +25,7 @@ _PLAIN_COLUMN = {mark: re.compile(rf"(?:{plain}\0)*+") for mark, plain in _PLAIN
 
 
 def plain_mark(cells: Iterable[str]) -> str:
-    """A decimal mark under which all cells are bare numbers, or "". One match spares a look at each cell."""
+    """Find a decimal mark under which all cells are bare numbers, or "", in one match for them all."""
     text = "\0".join([*cells, ""])
     return next((mark for mark, column in _PLAIN_COLUMN.items() if column.fullmatch(text)), "")
 
@@ -40,13 +40,13 @@ def _bare(cell: str) -> str:
 
 
 def marks_of(cell: str) -> str:
-    """The decimal marks under which `cell` is a number: both for `1,234` and `12`, neither for text."""
+    """Return the decimal marks that make `cell` a number: both for `1,234` and `12`, neither for text."""
     bare = _bare(cell)
     return "".join(mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(bare))
 
 
 def shown_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that these cells prove to be in use."""
+    """Return the decimal marks that these cells prove to be in use."""
     marked = [cell for cell in cells if "," in cell or "." in cell]
     if mark := plain_mark(marked):
         return {mark} if any(marks_of(cell) == mark for cell in marked) else set()
@@ -54,7 +54,7 @@ def shown_marks(cells: Iterable[str]) -> set[str]:
 
 
 def without(values: Array, codes: Sequence[float | str]) -> Array:
-    """The values, with NaN in place of the codes for a missing number."""
+    """Return the values, with NaN in place of the codes for a missing number."""
     if not codes:
         return values
     amounts = [_value(str(code), ".") for code in codes]
@@ -62,7 +62,7 @@ def without(values: Array, codes: Sequence[float | str]) -> Array:
 
 
 def parse(cells: Sequence[str], mark: str) -> tuple[Array, list[int]]:
-    """The cells' values, NaN where missing, and the places of the cells that are not numbers."""
+    """Return the cells' values, NaN where missing, and the places of the cells that are not numbers."""
     text = "".join(cells)
     if "_" not in text and (mark == "." or "." not in text):
         with suppress(ValueError):

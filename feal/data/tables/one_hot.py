@@ -1,4 +1,4 @@
-"""Labels that are spread over one column of 0 and 1 for each class, or for each label of several."""
+"""This module reads labels from one column of 0 and 1 for each class, or for each label of several."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ _PREFIX = re.compile(r"(?i)(?:label|class|target|diagnosis|dx)[ _.=:-]+(?=.)")
 def find(
     head: Table, free: list[str], classes: Sequence[str | int] | None, is_manifest: bool, gaps: bool = False
 ) -> list[str]:
-    """The columns that may be classes. Among features only their names can tell, as those are one-hot too.
+    """Find the columns that may be classes. Among features, which may be one-hot, only names can tell.
 
     With `gaps`, a column may hold any word for a blank or unknown entry, or nothing else.
     """
@@ -67,7 +67,7 @@ def several_labels(table: Table, columns: list[str]) -> list[str]:
 
 
 def blanks(table: Table, columns: list[str]) -> list[str]:
-    """The labels whose cells are blank in each row, as `a|b`."""
+    """Return the labels whose cells are blank in each row, as `a|b`."""
     flags = _states(table, columns, {word: word in _BLANK for word in _STATES})
     return multilabel.of_flags(flags.T, names_of(columns), table.source)
 
@@ -94,7 +94,7 @@ def _marked(table: Table, columns: list[str]) -> np.ndarray:
 def _states(
     table: Table, columns: list[str], words: Mapping[str, int] = _STATES, hint: str = ""
 ) -> np.ndarray:
-    """(columns, rows)."""
+    """Read the cells as numbers, (columns, rows)."""
     rows = []
     for name in columns:
         cells = table.column(name)

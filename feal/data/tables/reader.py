@@ -1,4 +1,4 @@
-"""The one reader of tables with a header: manifests, features and annotators' answers."""
+"""This is the one reader of tables with a header: manifests, features and annotators' answers."""
 
 import itertools
 import re
@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 @lru_cache(maxsize=2 * MAX_COLUMNS)
 def header_key(name: str) -> str:
-    """Equal for `Patient ID`, `patient_id` and `PatientId`, but not for `x_1_11` and `x_11_1`."""
+    """Return a key that joins `Patient ID`, `patient_id` and `PatientId`, but not `x_1_11` and `x_11_1`."""
     words = re.sub(r"\s", "_", unicodedata.normalize("NFC", name).casefold())
     words = re.sub(r"(_|(?<=\w)-(?=\w))+", "_", words)
     return re.sub(r"(?<!\d)_|_(?!\d)", "", words)
@@ -28,7 +28,7 @@ def header_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Every cell is text, as typed but for spaces around it. `rows` are the file's own row numbers."""
+    """A table holds each cell as typed, but for spaces around it. `rows` are the file's row numbers."""
 
     source: str
     header: list[str]
@@ -47,11 +47,11 @@ class Table:
         return {header_key(name): i for i, name in enumerate(self.header)}
 
     def _place(self, name: str) -> int | None:
-        """Of a column, by its name or its key."""
+        """Find a column by its name or its key."""
         return self.keys[name] if name in self.keys else self.keys.get(header_key(name))
 
     def find(self, *names: str) -> str | None:
-        """The header, as typed, of the first of these columns that the table has."""
+        """Return the header, as typed, of the first of these columns that the table has."""
         return next((self.header[place] for place in map(self._place, names) if place is not None), None)
 
     def column(self, name: str) -> Sequence[str]:
@@ -64,14 +64,14 @@ class Table:
 
 
 def read_table(path: Path, expect: Iterable[str] = ()) -> Table:
-    """A whole table. Column names in `expect` help to tell its header from notes above it."""
+    """Read a whole table. Column names in `expect` help to tell its header from notes above it."""
     return next(read_chunks(path, expect, cells=None))
 
 
 def read_chunks(
     path: Path, expect: Iterable[str] = (), cells: int | None = CHUNK_CELLS, keep_empty: bool = False
 ) -> Iterator[Table]:
-    """A table in one or more pieces of about so many cells."""
+    """Read a table in one or more pieces of about so many cells."""
     rows = iter(grid := FileRows(path, keep_empty))
     if not (head := list(itertools.islice(rows, 50))):
         raise InputError(f"{path} is empty.")
@@ -104,7 +104,7 @@ def _extent(cells: list[str]) -> int:
 
 
 def _header_row(head: list[Row], expected: set[str]) -> int:
-    """The first row that is about as full as the rows below it; titles and notes are emptier."""
+    """Return the first row that is about as full as the rows below it; titles and notes are emptier."""
     width = statistics.median_high(_extent(cells) for _, cells in head[len(head) // 2 :])
     filled = [sum(map(bool, cells)) for _, cells in head]
     for i, (_, cells) in enumerate(head):
@@ -116,7 +116,7 @@ def _header_row(head: list[Row], expected: set[str]) -> int:
 
 
 def _names(where: str, header: list[str], body: list[Row]) -> list[str]:
-    """The header, with "" for columns to leave out: a saved index, and empty ones without a name."""
+    """Return the header, with "" for columns to leave out: a saved index, and empty ones without a name."""
     if all(_NUMBER.fullmatch(name) for name in header if name):
         raise InputError(f"{where} holds numbers where the header should be. Add a row of column names.")
     names = list(header)

@@ -1,4 +1,4 @@
-"""Which of a table's columns hold the id, label, site, split, group, file and mask."""
+"""This module tells which of a table's columns hold the id, label, site, split, group, file and mask."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -51,13 +51,13 @@ def expected_names(config: DataConfig) -> list[str]:
 
 
 def id_columns(request: ReadRequest) -> list[str]:
-    """The names under which new input may have its ids, the likeliest first."""
+    """Return the names under which new input may have its ids, the likeliest first."""
     trained = request.trained_with.get("id", "auto")
     return [*[trained] * (trained not in ("auto", "none")), *USUAL["id"]]
 
 
 class Roles:
-    """`named` maps roles to columns. `reserved` columns are never features, even if their role is off."""
+    """A table's roles are `named` columns. `reserved` ones are never features, even if their role is off."""
 
     def __init__(
         self, head: Table, request: ReadRequest, finder: files.Finder, is_among_files: bool = False
@@ -141,7 +141,7 @@ class Roles:
                 )
 
     def _detect_lists(self) -> None:
-        """A column of `a|b`. Unless such labels were asked for, it could as well list a patient's drugs."""
+        """Find a column of `a|b`. Unless such labels were asked for, it could as well list drugs."""
         names = [name for name in self._free() if self._several or header_key(name) in _FINDINGS]
         lists = [name for name in names if any(map(multilabel.is_list, set(self.head.column(name))))]
         if len(lists) == 1 and (self._several or self._config.classes is None):
@@ -170,7 +170,7 @@ class Roles:
                 self._taken.add(header_key(best))
 
     def _share_found(self, cells: Sequence[str]) -> float:
-        """0 if too few name a file: any numbers will fit some numbered files, but words fit by no chance."""
+        """Give 0 if too few name a file: any numbers fit some numbered files, but words fit by no chance."""
         tried = [cell for cell in cells[:: 1 + len(cells) // MOST_SEARCHED] if _could_be_path(cell)]
         share = sum(bool(self._finder.matches(cell)) for cell in tried) / max(1, len(tried))
         if all(map(str.isdigit, tried)):
@@ -211,7 +211,7 @@ class Roles:
             self.named[role] = usual[0]
 
     def _is_lost_upload(self, name: str) -> bool:
-        """Whether it is a form's optional upload field, whose files were not exported with the table."""
+        """Tell whether it is a form's optional upload field, whose files were not exported with the table."""
         cells = self.head.column(name)
         if all(cells) or len(self._free()) < 3 or any(map(self._finder.matches, filter(None, cells[:200]))):
             return False
@@ -239,7 +239,7 @@ class Roles:
         )
 
     def taken(self) -> dict[str, str]:
-        """What gives each role, in words."""
+        """Return what gives each role, in words."""
         taken = {role: f"column '{name}'" for role, name in self.named.items()}
         if "mask" in taken and self._config.task != "classification":
             taken["label"] = f"masks in {taken['mask']}"
@@ -249,7 +249,7 @@ class Roles:
         return taken
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
-        """What `table` says of its samples. Those without a name are numbered from `first`."""
+        """List what `table` says of its samples. Those without a name are numbered from `first`."""
         names_rows = self._config.infer and table.header[0] in (
             self.named.get("group"),
             self.named.get("id"),

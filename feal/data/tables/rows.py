@@ -1,4 +1,4 @@
-"""This module reads the rows of a text, Excel or Parquet file as text, whatever its encoding and separator."""
+"""This module reads a text, Excel or Parquet file as rows of text, whatever its encoding and separator."""
 
 import csv
 import gzip
@@ -25,7 +25,7 @@ _BATCH_CELLS = 2_000_000
 
 
 class FileRows:
-    """Yields each row that is not empty, with its number as an editor shows it and its cells stripped."""
+    """A file's rows come without the empty ones, each stripped and with its number in an editor."""
 
     def __init__(self, path: Path, keep_empty: bool = False) -> None:
         """With `keep_empty`, a row of empty cells counts, unless it is above the table or ends a sheet."""
@@ -119,7 +119,7 @@ def _head(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _agreement(lines: list[str], separator: str) -> float:
-    """The share of rows that `separator` cuts into the commonest number of cells, if that is several."""
+    """Return the share of rows that `separator` cuts into the commonest number of cells, if several."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True):

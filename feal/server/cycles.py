@@ -29,7 +29,7 @@ def run_cycle(server: Server, cycle: int, previous: Previous | None) -> Arrays:
     if state := server.restore(cycle):
         federation.record = state.record
     else:
-        federation.record = CycleRecord(cycle=cycle, method=migrate.METHOD)
+        federation.record = CycleRecord(cycle=cycle)
         server.show(cycle, "choosing samples", 0)
         with federation.phase("query"):
             acquisition.acquire(server, previous)

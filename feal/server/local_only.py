@@ -80,7 +80,7 @@ def _advance(server: Server, cycle: int) -> None:
 
 
 def _joined(cycle: int, parts: Mapping[str, CycleRecord]) -> CycleRecord:
-    record = CycleRecord(cycle=cycle, method=migrate.METHOD, present=list(parts))
+    record = CycleRecord(cycle=cycle, present=list(parts))
     for part in parts.values():
         record.holdings |= part.holdings
         record.optimisers |= part.optimisers

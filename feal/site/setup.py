@@ -128,7 +128,7 @@ def _stored(record: Path) -> dict[str, Any]:
 
 def _schema(stored: object) -> Schema | None:
     with suppress(ValidationError):
-        return Schema.model_validate(migrate.schema(stored))
+        return Schema.model_validate(migrate.upgraded(Schema, stored))
     return None
 
 

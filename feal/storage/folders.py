@@ -176,7 +176,7 @@ class SiteFolder(Folder):
         return self.answers.parent
 
     def schema(self) -> Schema:
-        return records.parse(Schema, migrate.schema(store.read_json(self.schema_file)), self.schema_file)
+        return records.read(Schema, self.schema_file)
 
 
 class CentreFolder(Folder):

@@ -76,8 +76,28 @@ AS_IN_0_1 = Preprocessing(
 """Release 0.1 did not resize images to whole patches, and scaled them as for ImageNet."""
 UNRECORDED = Origin(given=None, revision=2)
 """The origin of an experiment in formats 1 and 2."""
+_LACKED: Mapping[str, dict[str, Any]] = {
+    "CycleRecord": {"method": 1},
+    "ModelRecord": {"sets_count_patients": False},
+}
+"""By kind of record, what the absence of a field means, where that is not the field's default."""
 _FLATTERING = re.compile(r"^The split leaks|is held out, but")
-"""Those formats kept a run's caveats among its warnings."""
+"""Formats 1 and 2 kept a run's caveats among its warnings."""
+
+
+def upgraded(kind: type[BaseModel], content: Any) -> Any:
+    """A stored record's content in today's form. Its experiment is left to `WithExperiment`."""
+    if not isinstance(content, dict):
+        return content
+    content = _LACKED.get(kind.__name__, {}) | content
+    if "agreed" in content:
+        content["agreed"] = upgraded(Schema, content["agreed"])
+    if "warnings" in content:
+        content.setdefault("caveats", [text for text in content["warnings"] if _FLATTERING.search(text)])
+    # Format 2 had a flag in place of `preprocessing`, and format 1 had neither.
+    if kind is Schema and "faithful_inputs" not in Schema.model_fields and not content.pop("faithful_inputs", False):
+        content.setdefault("preprocessing", AS_IN_0_1)
+    return content
 
 
 def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
@@ -94,18 +114,6 @@ def resumed(experiment: Experiment, begun: Experiment) -> Experiment:
     return experiment.updated(_reworded(settings, then)).coming_from(origin)
 
 
-def schema(content: Any) -> Any:
-    """Give a stored schema its `preprocessing`. Format 2 had a flag for it, and format 1 had nothing."""
-    if (
-        not isinstance(content, dict)
-        or "preprocessing" in content
-        or "faithful_inputs" in Schema.model_fields
-    ):
-        return content
-    content = dict(content)
-    return content if content.pop("faithful_inputs", False) else content | {"preprocessing": AS_IN_0_1}
-
-
 def corrections(method: int) -> list[str]:
     """What to tell of a run that goes on from this revision of the methods. Each text takes `{cycle}`."""
     return [text for revision, text in _CORRECTIONS.items() if revision >= method]
@@ -114,6 +122,33 @@ def corrections(method: int) -> list[str]:
 def asked(recorded: int | None, remaining: int, pool: int) -> int:
     """How many samples a site has asked for. Format 1 did not record it, and its pools never changed."""
     return pool - remaining if recorded is None else recorded
+
+
+def interval_caveat(patients: int | None) -> str:
+    """What to say of a cycle's intervals. Formats 1 and 2 recorded no patients, and counted samples."""
+    if patients is not None:
+        return ""
+    return (
+        "An earlier feal stored these intervals, and counted samples. They are too narrow if a patient has "
+        "several. From the next cycle on, intervals count patients."
+    )
+
+
+def pooled_sets_caveat(count_patients: bool) -> str:
+    """What to add to the coverage of a model's pooled prediction sets."""
+    if count_patients:
+        return ""
+    return " An earlier feal calibrated them, so that holds only if each patient had one test sample."
+
+
+def why_no_site_sets(count_patients: bool, site: str) -> str:
+    """Why a model cannot have prediction sets for one site, if its release is the reason."""
+    if count_patients:
+        return ""
+    return (
+        f"an earlier feal made this model, and did not calibrate them at '{site}'. The run's next cycle "
+        "does, and so does training again without its model.safetensors."
+    )
 
 
 def rereading(agreed: Schema) -> str:
@@ -161,11 +196,6 @@ class WithExperiment(BaseModel):
         if not isinstance(content, dict) or not isinstance(tree := content.get("experiment"), dict):
             return handler(content)
         origin = Origin.model_validate(content.get("origin", UNRECORDED))
-        content = dict(content)
-        if "agreed" in content:
-            content["agreed"] = schema(content["agreed"])
-        if "warnings" in content:
-            content.setdefault("caveats", [text for text in content["warnings"] if _FLATTERING.search(text)])
         record = handler(content | {"experiment": _upgraded(tree, origin) if _since(origin) else tree})
         record.experiment = record.experiment.coming_from(origin)
         return record

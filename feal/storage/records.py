@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from feal.schema import Schema
-from feal.storage import store
+from feal.storage import migrate, store
 from feal.storage.migrate import WithExperiment
 
 METRIC_COLUMNS = ("strategy", "seed", "cycle", "labels", "site", "calibrated", "metric", "value")
@@ -130,7 +130,7 @@ class CycleRecord(BaseModel):
     """Without a restart: the cycle and round of the optimiser that each site takes into the next cycle."""
     all_labels: bool = False
     """Whether the model was finished on the validation labels too."""
-    method: int = 1
+    method: int = migrate.METHOD
     """The revision of the methods by which the cycle was run."""
     omega: list[float] | None = None
     scores: list[Score] = Field(default_factory=list)
@@ -191,7 +191,7 @@ class Limits(BaseModel):
     regions: list[Region] = Field(default_factory=list)
     set_from: float | None = None
     """A prediction set holds the classes with at least this probability."""
-    sets_count_patients: bool = False
+    sets_count_patients: bool = True
     """False where an earlier feal found `set_from` as if each sample were a patient."""
 
 
@@ -212,8 +212,9 @@ def write(file: Path, record: BaseModel) -> None:
 
 
 def parse(kind: type[Record], content: object, file: Path) -> Record:
+    """Make a record of what `file` holds, in whichever format that was written."""
     try:
-        return kind.model_validate(content)
+        return kind.model_validate(migrate.upgraded(kind, content))
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))

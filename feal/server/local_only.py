@@ -11,7 +11,6 @@ from feal.progress import silent
 from feal.schema import Schema
 from feal.server import cycles
 from feal.server.server import Server
-from feal.storage import migrate
 from feal.storage.records import Cost, CycleRecord, Limits
 
 

@@ -14,7 +14,7 @@ from feal.config import parsing
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema
-from feal.storage import migrate, records, store
+from feal.storage import records, store
 from feal.storage.records import BenchmarkRecord, CycleRecord, ModelRecord, RunRecord
 
 _BLANKS = {"{n}": r"\d+", "{ticket}": "[a-z]{12}", "{digest}": "[0-9a-f]{16}", "{name}": "[^/]+"}

@@ -17,7 +17,9 @@ def source(tmp_path):
 
 def test_a_step_sees_every_reply_that_the_server_gets_of_all_six_kinds(source, tmp_path, monkeypatch):
     passed, received = [], []
-    monkeypatch.setattr(replies, "STEPS", [*replies.STEPS, lambda _, __, reply: passed.append(reply) or reply])
+    monkeypatch.setattr(
+        replies, "STEPS", [*replies.STEPS, lambda _, __, reply: passed.append(reply) or reply]
+    )
 
     def listen(name, site, request):
         received.append(site.handle(request))
@@ -46,7 +48,9 @@ def test_a_value_for_each_sample_never_leaves_the_site(source, tmp_path, monkeyp
         return reply
 
     monkeypatch.setattr(rounds.LocalUpdate, "at_site", careless)
-    with pytest.raises(feal.FealError, match="kept its reply back, since the reply has an unknown array losses"):
+    with pytest.raises(
+        feal.FealError, match="kept its reply back, since the reply has an unknown array losses"
+    ):
         study.run_through(listen, study.experiment(source), tmp_path / "run")
     assert sent == []
 

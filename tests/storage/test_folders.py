@@ -60,7 +60,9 @@ def test_nor_does_a_study_with_annotators_who_disagree_and_mistype(tmp_path):
     assert unknown(tmp_path / "run") == []
 
 
-@pytest.mark.parametrize("run", [TESTS / "format_1/run", *sorted(TESTS.glob("format_2/*/run"))], ids=lambda p: p.parent.name)
+@pytest.mark.parametrize(
+    "run", [TESTS / "format_1/run", *sorted(TESTS.glob("format_2/*/run"))], ids=lambda p: p.parent.name
+)
 def test_nor_did_a_release(run):
     assert unknown(run) == []
 

@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ModelWrapValidatorHandler, computed_field, model_validator
 
 from feal.config import Experiment, parsing
 from feal.config.origin import Origin
+from feal.maths.arrays import Arrays
 from feal.schema import Preprocessing, Schema
 
 Settings = Mapping[str, Any]
@@ -203,6 +205,12 @@ class WithExperiment(BaseModel):
         record = handler(content | {"experiment": _upgraded(tree, origin) if _since(origin) else tree})
         record.experiment = record.experiment.coming_from(origin)
         return record
+
+
+def roster(arrays: Arrays) -> Arrays:
+    """Complete a roster of format 2, which knew no groups or patients, and no id that had changed."""
+    unknown = np.zeros(len(arrays["ids"]), np.uint64)
+    return {"ids_now": arrays["ids"], "groups": unknown, "patients": unknown} | arrays
 
 
 def pack(experiment: Experiment) -> str:

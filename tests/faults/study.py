@@ -4,6 +4,7 @@ import csv
 
 import made_up
 import numpy as np
+import pytest
 
 import feal
 from feal import engines
@@ -15,6 +16,11 @@ from feal.storage import store
 from feal.storage.folders import RunFolder
 
 CLASSES = ["melanoma", "naevus", "keratosis"]
+
+
+def quick_first(cases, count=1):
+    """Cases for `parametrize`, of which all but the first `count` are slow."""
+    return [*cases[:count], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[count:])]
 
 
 def rows(sites="ab", pool=24, test=9, classes=CLASSES):

@@ -51,17 +51,20 @@ def assert_all_resume(copies, experiment, expected):
         assert not list(copy.glob("sites/**/*.partial"))
 
 
-def test_a_crash_at_every_write(two_sites, undisturbed, tmp_path):
+@pytest.mark.parametrize("step", [8, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_crash_at_every_write(step, two_sites, undisturbed, tmp_path):
     experiment, out = study.experiment(two_sites, EVERY_ROUND), tmp_path / "run"
     copies = crashes.at_every_write(lambda: study.run(experiment, out), out, tmp_path)
     written = {copy.name.partition("-")[2] for copy in copies}
     assert {"run.json", "ledger.sqlite", "checkpoint.safetensors", "model.safetensors"} <= written
     assert any(list(copy.glob("sites/*/ledger.sqlite-journal")) for copy in copies)
-    assert_all_resume(copies, experiment, undisturbed(experiment))
+    assert_all_resume(copies[::step], experiment, undisturbed(experiment))
 
 
-@pytest.mark.parametrize("step", [25, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("case", STATEFUL)
+@pytest.mark.parametrize(
+    ("case", "step"),
+    [("analytic", 25), *(pytest.param(case, 1, marks=pytest.mark.slow) for case in STATEFUL)],
+)
 def test_crashes_where_more_than_the_weights_is_carried(case, step, two_sites, undisturbed, tmp_path):
     experiment, out = study.experiment(two_sites, EVERY_ROUND | STATEFUL[case]), tmp_path / "run"
     copies = crashes.at_every_write(lambda: study.run(experiment, out), out, tmp_path)
@@ -78,6 +81,7 @@ def a_second_a_round(monkeypatch):
     monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=itertools.count().__next__))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("a_second_a_round")
 def test_crashes_while_sites_are_ahead_of_the_checkpoint(two_sites, undisturbed, tmp_path):
     changes = {"train.rounds": 6, "query.cycles": 1, "faults.checkpoint_seconds": 3}
@@ -106,7 +110,9 @@ def test_an_interrupted_cycle_goes_on_from_its_last_checkpoint(two_sites, undist
     assert trained == [0, 1, 2, 3, 4, 3, 4, 5, 6, 7]
 
 
-@pytest.mark.parametrize("room", [1, 2, 3, 4, 7, 12, 17, 19, 20, 21, 30])
+@pytest.mark.parametrize(
+    "room", [2, 7, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 3, 4, 12, 17, 19, 21, 30))]
+)
 def test_a_full_disk_is_explained_and_loses_no_label(room, two_sites, undisturbed, tmp_path, monkeypatch):
     """From the `room`th write on, the kernel lets no file grow."""
     resource = pytest.importorskip("resource")

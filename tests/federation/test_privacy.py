@@ -54,7 +54,10 @@ def listening(heard):
     return meddle
 
 
-@pytest.fixture(scope="module", params=RUNS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(case, marks=pytest.mark.slow if case == "volumes" else ()) for case in RUNS],
+)
 def traffic(request, tmp_path_factory):
     """The table and the exchanges of a small run, and of one with more samples and more labels."""
 
@@ -174,7 +177,7 @@ def test_sums_of_features_are_refused_under_any_other_head(tmp_path):
     assert {type(reply) for reply in replies} == {messages.Failure}
 
 
-@pytest.mark.parametrize("case", ["trained", "fairfal", "analytic", "personal"])
+@pytest.mark.parametrize("case", study.quick_first(["trained", "analytic", "fairfal", "personal"], 2))
 def test_scrambling_unqueried_or_test_labels_changes_no_selection(case, tmp_path):
     table, rng = study.rows(pool=40), np.random.default_rng(0)
 

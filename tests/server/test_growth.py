@@ -46,61 +46,63 @@ class Growing:
         return [(change.cycle, change.kind) for change in RunFolder(self.out).run().changes]
 
 
-@pytest.mark.parametrize("settings", WAYS, ids=str)
+@pytest.mark.parametrize("settings", study.quick_first(WAYS), ids=str)
 def test_three_cycles_extended_to_four_are_a_run_of_four(tmp_path, settings):
-    own = Growing(tmp_path, study.rows(), settings)
-    own.run(3)
-    assert own.run(4) == own.run(4, tmp_path / "whole")
-    assert own.changes() == [(4, "cycles")]
+    case = Growing(tmp_path, study.rows(), settings)
+    case.run(3)
+    assert case.run(4) == case.run(4, tmp_path / "whole")
+    assert case.changes() == [(4, "cycles")]
     with pytest.raises(feal.InputError, match="has finished 4"):
-        own.run(2)
+        case.run(2)
 
 
 @pytest.mark.parametrize("dropped", [(), ("id",), ("id", "site", "split")], ids=str)
 def test_sorted_rows_and_a_further_column_change_nothing(tmp_path, dropped):
     rows = [row | {"ward": ["north", "south"][i % 2]} for i, row in enumerate(study.rows())]
-    own = Growing(
+    case = Growing(
         tmp_path, [{k: v for k, v in row.items() if k not in dropped} for row in rows], {"data.imbalance": 2}
     )
-    whole = own.run(3, tmp_path / "whole")
-    own.run(2)
-    own.rows = [row | {"weight": i % 7} for i, row in enumerate(sorted(own.rows, key=lambda row: row["x1"]))]
-    assert own.run(3) == whole
-    for file in own.out.glob("sites/*/predictions.csv") if dropped else ():
-        assert all(own.rows[int(line["row"]) - 1]["label"] == line["label"] for line in study.read(file))
-    assert own.changes() == [(3, "cycles")]
+    whole = case.run(3, tmp_path / "whole")
+    case.run(2)
+    case.rows = [
+        row | {"weight": i % 7} for i, row in enumerate(sorted(case.rows, key=lambda row: row["x1"]))
+    ]
+    assert case.run(3) == whole
+    for file in case.out.glob("sites/*/predictions.csv") if dropped else ():
+        assert all(case.rows[int(line["row"]) - 1]["label"] == line["label"] for line in study.read(file))
+    assert case.changes() == [(3, "cycles")]
 
 
-@pytest.mark.parametrize("settings", WAYS, ids=str)
+@pytest.mark.parametrize("settings", study.quick_first(WAYS), ids=str)
 def test_new_samples_a_class_and_a_site_join_and_no_label_is_lost(tmp_path, settings):
     rows = study.rows("abc")
     first = [row for row in rows if row["site"] != "c" and row["label"] != "keratosis"]
-    own = Growing(tmp_path, first, settings)
-    own.run(2)
-    before, scores = own.labels(), RunFolder(own.out).cycles()[1].scores
-    own.rows = rows
-    own.run(3, query_budget=20)
-    assert own.changes() == [
+    case = Growing(tmp_path, first, settings)
+    case.run(2)
+    before, scores = case.labels(), RunFolder(case.out).cycles()[1].scores
+    case.rows = rows
+    case.run(3, query_budget=20)
+    assert case.changes() == [
         (3, kind) for kind in ("budget", "cycles", "class", "samples", "samples", "site")
     ]
-    assert [(r["id"], r["label"]) for r in own.labels()[:10]] == [(r["id"], r["label"]) for r in before]
+    assert [(r["id"], r["label"]) for r in case.labels()[:10]] == [(r["id"], r["label"]) for r in before]
     truth = {row["id"]: row["label"] for row in rows}
-    assert all(truth[row["id"]] == row["label"] for site in "abc" for row in own.labels(site))
-    cycles = RunFolder(own.out).cycles()
+    assert all(truth[row["id"]] == row["label"] for site in "abc" for row in case.labels(site))
+    cycles = RunFolder(case.out).cycles()
     assert cycles[1].scores == scores
     assert min(cycles[2].fitted_counts()) > 5
     assert {"c", "recall_keratosis"} <= {name for s in cycles[2].scores for name in (s.site, s.metric)}
-    assert feal.load(own.out, site="a").classes == ["melanoma", "naevus", "keratosis"]
-    assert pd.read_csv(own.out / "sites/a/predictions.csv").groupby(
+    assert feal.load(case.out, site="a").classes == ["melanoma", "naevus", "keratosis"]
+    assert pd.read_csv(case.out / "sites/a/predictions.csv").groupby(
         "cycle"
     ).probability_keratosis.count().tolist() == [0, 0, 9]
-    feal.engines.conclude(own.out)
-    assert "From cycle 3: The class &#39;keratosis&#39; is new." in (own.out / "report.html").read_text()
+    feal.engines.conclude(case.out)
+    assert "From cycle 3: The class &#39;keratosis&#39; is new." in (case.out / "report.html").read_text()
 
-    labels = own.labels("c")
-    RunFolder(own.out).model_file.unlink()
-    own.run(3)
-    assert own.labels("c") == labels
+    labels = case.labels("c")
+    RunFolder(case.out).model_file.unlink()
+    case.run(3)
+    assert case.labels("c") == labels
 
 
 def test_a_new_sample_of_a_tested_patient_is_never_trained_on(tmp_path):
@@ -108,15 +110,15 @@ def test_a_new_sample_of_a_tested_patient_is_never_trained_on(tmp_path):
         {k: v for k, v in row.items() if k not in ("split", "site")} | {"patient": i % 33}
         for i, row in enumerate(study.rows())
     ]
-    own = Growing(tmp_path, rows[:33], {"data.sites": 2})
-    own.run(1)
-    own.rows = rows
-    own.run(2, query_budget=100)
+    case = Growing(tmp_path, rows[:33], {"data.sites": 2})
+    case.run(1)
+    case.rows = rows
+    case.run(2, query_budget=100)
     patient = {row["id"]: row["patient"] for row in rows}
     parts = [
         [
             patient[row["id"]]
-            for row in study.read(own.out / f"sites/site-{n}/{name}.csv")
+            for row in study.read(case.out / f"sites/site-{n}/{name}.csv")
             if row["cycle"] == "2" or name == "labels"
         ]
         for n in (1, 2)
@@ -136,34 +138,34 @@ def test_a_new_sample_of_a_tested_patient_is_never_trained_on(tmp_path):
     ],
 )
 def test_a_sample_that_is_not_as_it_was_is_named_and_can_be_erased(tmp_path, change, said):
-    own = Growing(tmp_path, study.rows())
-    own.run(2)
-    before = own.labels()
+    case = Growing(tmp_path, study.rows())
+    case.run(2)
+    before = case.labels()
     sample = next(row["id"] for row in before if row["label"] != "keratosis")
-    own.rows = [
-        row | change if row["id"] == sample else row for row in own.rows if change or row["id"] != sample
+    case.rows = [
+        row | change if row["id"] == sample else row for row in case.rows if change or row["id"] != sample
     ]
-    kept = study.contents(own.out)
+    kept = study.contents(case.out)
     with pytest.raises(feal.InputError, match=f"site 'a' \\({said}: '{sample}'\\)"):
-        own.run(3)
-    assert study.contents(own.out) == kept
+        case.run(3)
+    assert study.contents(case.out) == kept
 
-    erasure.erase(own.out, sample, None)
-    assert own.labels() == [row for row in before if row["id"] != sample]
-    own.run(3)
-    assert len(own.labels()) == 14
+    erasure.erase(case.out, sample, None)
+    assert case.labels() == [row for row in before if row["id"] != sample]
+    case.run(3)
+    assert len(case.labels()) == 14
 
 
 def test_an_erased_sample_leaves_no_trace_and_stays_out(tmp_path):
     rows = [row | {"id": f"patient-{row['id']}"} for row in study.rows("a", pool=12)]
-    own = Growing(
+    case = Growing(
         tmp_path, [r | {"label": ""} if r["split"] == "train" else r for r in rows], {"query.oracle": "human"}
     )
-    truth, queue = {row["id"]: row["label"] for row in rows}, own.out / "sites/a/queue"
+    truth, queue = {row["id"]: row["label"] for row in rows}, case.out / "sites/a/queue"
 
     def answered(cycle):
         with pytest.raises(feal.WaitingForLabels, match=f"Cycle {cycle}"):
-            own.run(3)
+            case.run(3)
         asked = [row | {"label": truth[row["id"]]} for row in study.read(queue / f"cycle-{cycle}.csv")]
         study.write(queue / f"cycle-{cycle}.csv", asked)
         return asked
@@ -172,14 +174,15 @@ def test_an_erased_sample_leaves_no_trace_and_stays_out(tmp_path):
     erased = answered(2)[0]
     study.write(copy := queue / "mine.csv", [erased])
     last = answered(3)
-    assert erasure.erase(own.out, erased["id"], "a") == [copy]
+    assert erasure.erase(case.out, erased["id"], "a") == [copy]
     assert [
-        file for file, content in study.contents(own.out).items() if erased["id"].encode() in content
+        file for file, content in study.contents(case.out).items() if erased["id"].encode() in content
     ] == [copy]
-    own.run(3)
-    assert (len(last), len(own.labels())) == (2, 11)
+    case.run(3)
+    assert (len(last), len(case.labels())) == (2, 11)
 
 
+@pytest.mark.slow
 def test_new_images_and_a_new_mask_value_join(tmp_path):
     rows = pd.read_csv(source := made_up.pictures(tmp_path, masks=True))
     rows[8:].to_csv(source, index=False)
@@ -202,7 +205,7 @@ def test_new_images_and_a_new_mask_value_join(tmp_path):
 
 
 def test_a_class_cannot_be_taken_away(tmp_path):
-    own = Growing(tmp_path, study.rows(), {"data.classes": [*study.CLASSES, "other"]})
-    own.run(1)
+    case = Growing(tmp_path, study.rows(), {"data.classes": [*study.CLASSES, "other"]})
+    case.run(1)
     with pytest.raises(feal.InputError, match="no longer has 'other'"):
-        own.run(2, data_classes=study.CLASSES)
+        case.run(2, data_classes=study.CLASSES)

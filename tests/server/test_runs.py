@@ -4,6 +4,7 @@ import made_up
 import numpy as np
 import pandas as pd
 import pytest
+from faults.study import quick_first
 from made_up import pooled, run
 from PIL import Image
 from sklearn import metrics as sk
@@ -85,7 +86,9 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
     "settings",
     [
         {},
-        {"model.head": "postnet", "train.rounds": 60, "query.budget": 30},
+        pytest.param(
+            {"model.head": "postnet", "train.rounds": 60, "query.budget": 30}, marks=pytest.mark.slow
+        ),
         {"model.head": "analytic"},
         {"model.head": "softmax", "query.strategy": "margin", "train.loss": "focal"},
         {
@@ -101,7 +104,10 @@ def test_the_federated_omega_is_that_of_the_same_search_on_pooled_predictions(tm
             "model.members": 2,
         },
         {"train.loss": "kafal", "query.strategy": "kafal"},
-        {"train.restart": False, "train.rounds": 1, "query.cycles": 12, "query.budget": 3},
+        pytest.param(
+            {"train.restart": False, "train.rounds": 1, "query.cycles": 12, "query.budget": 3},
+            marks=pytest.mark.slow,
+        ),
         {"calibration.rule": "paper", "train.stop_on": "loss"},
     ],
     ids=str,
@@ -115,14 +121,21 @@ def test_a_run_learns_and_its_reloaded_model_reproduces_its_metrics(table, tmp_p
         sk.balanced_accuracy_score(test.label, predictions.prediction)
     )
     assert pooled(folder, "uar") > 0.75
-    own = (test.site == "s1").to_numpy()
+    at_s1 = (test.site == "s1").to_numpy()
     assert pooled(folder, "accuracy", "s1") == pytest.approx(
-        sk.accuracy_score(test.label[own], predictions.prediction[own])
+        sk.accuracy_score(test.label[at_s1], predictions.prediction[at_s1])
     )
 
 
-@pytest.mark.parametrize("head", ["edl", "postnet", "analytic"])
-@pytest.mark.parametrize("strategy", [strategy.name for strategy in query.available()])
+def with_heads(strategy):
+    for head in "edl", "postnet", "analytic":
+        is_quick = head == "edl" or strategy in ("feal", "gradnorm")
+        yield pytest.param(strategy, head, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "head"), [case for s in query.available() for case in with_heads(s.name)]
+)
 def test_every_strategy_works_with_every_evidential_head(table, tmp_path, strategy, head):
     settings = {
         "query.strategy": strategy,
@@ -152,8 +165,8 @@ def test_the_analytic_head_is_the_pooled_ridge_fit(table, tmp_path):
         .fit(x, pd.get_dummies(rows.label), balance)
         .coef_.T
     )
-    own = np.diag((x @ expected).groupby(rows.label).mean())
-    expected[-1] -= (own - own.mean()) / 4
+    diagonal = np.diag((x @ expected).groupby(rows.label).mean())
+    expected[-1] -= (diagonal - diagonal.mean()) / 4
     temperature = np.linalg.norm(weights["head.weight"]) / np.linalg.norm(expected)
     np.testing.assert_allclose(weights["head.weight"] / temperature, expected, atol=1e-5)
     assert folder.cycles()[-1].costs["train"].exchanges == 3
@@ -251,7 +264,9 @@ def test_frozen_features_are_computed_once_and_serve_prediction(tmp_path, monkey
     assert feal.load(folder.path).predict(tmp_path / "47.png").prediction.tolist() == ["green"]
 
 
-@pytest.mark.parametrize("settings", [{}, {"model.head": "softmax", "query.strategy": "entropy"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", quick_first([{}, {"model.head": "softmax", "query.strategy": "entropy"}]), ids=str
+)
 def test_segmentation_learns_and_its_reloaded_model_reproduces_dice(outlines, tmp_path, settings):
     folder = run(
         outlines,
@@ -265,7 +280,17 @@ def test_segmentation_learns_and_its_reloaded_model_reproduces_dice(outlines, tm
     assert dice > 0.8
 
 
-@pytest.mark.parametrize("strategy", query.available(), ids=lambda strategy: strategy.name)
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        pytest.param(
+            s,
+            id=s.name,
+            marks=pytest.mark.slow if s.segmentation and s.name not in ("feal", "coreset") else (),
+        )
+        for s in query.available()
+    ],
+)
 def test_a_strategy_works_on_segmentation_or_is_refused_before_training(outlines, tmp_path, strategy):
     settings = {
         "query.strategy": strategy.name,
@@ -283,20 +308,20 @@ def test_a_strategy_works_on_segmentation_or_is_refused_before_training(outlines
 
 
 def test_a_model_runs_a_plug_in_only_when_it_is_named_again(table, tmp_path):
-    (tmp_path / "own.py").write_text(
+    (tmp_path / "plugin.py").write_text(
         "import torch\ndef wide(shape):\n    return torch.nn.Linear(shape[0], 9)"
     )
-    run(table, tmp_path / "run", {"model.backbone": f"{tmp_path}/own.py:wide"})
+    run(table, tmp_path / "run", {"model.backbone": f"{tmp_path}/plugin.py:wide"})
     with pytest.raises(feal.InputError, match="run only if you name it"):
         feal.load(tmp_path / "run")
-    assert len(feal.load(tmp_path / "run", backbone=f"{tmp_path}/own.py:wide").predict(table)) == 360
+    assert len(feal.load(tmp_path / "run", backbone=f"{tmp_path}/plugin.py:wide").predict(table)) == 360
 
 
 def test_a_backbone_edited_between_two_runs_of_one_process_is_built_anew(table, tmp_path):
     for width in (3, 5):
         code = f"import torch\ndef net(shape):\n    return torch.nn.Linear(shape[0], {width})"
-        (tmp_path / "own.py").write_text(code)
-        folder = run(table, tmp_path / str(width), {"model.backbone": f"{tmp_path}/own.py:net"})
+        (tmp_path / "plugin.py").write_text(code)
+        folder = run(table, tmp_path / str(width), {"model.backbone": f"{tmp_path}/plugin.py:net"})
         assert folder.model()[1]["head.linear.weight"].shape == (3, width)
 
 

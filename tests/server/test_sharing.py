@@ -4,6 +4,7 @@ import made_up
 import numpy as np
 import pandas as pd
 import pytest
+from faults.study import quick_first
 
 import feal
 from feal.site import real_site
@@ -24,7 +25,7 @@ def same_weights(first, second):
     np.testing.assert_equal(first.model()[1], second.model()[1])
 
 
-@pytest.mark.parametrize("budget", [12, "7%"])
+@pytest.mark.parametrize("budget", quick_first([12, "7%"]))
 def test_the_three_ways_share_their_test_samples_and_their_total(table, tmp_path, budget):
     runs = [
         made_up.run(
@@ -51,7 +52,7 @@ def test_central_with_one_site_is_federated(table, tmp_path):
     )
 
 
-@pytest.mark.parametrize("settings", [*HEADS, {"train.restart": False}], ids=str)
+@pytest.mark.parametrize("settings", quick_first([*HEADS, {"train.restart": False}]), ids=str)
 def test_a_site_alone_has_the_run_that_it_would_have_without_the_others(table, tmp_path, settings):
     experiment = feal.Experiment.load(None, made_up.quick(settings | {"data.source": table}))
     local = experiment.updated({"train.sharing": "local"})
@@ -84,7 +85,7 @@ def test_a_real_centre_refuses_central(table, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [*HEADS, {"query.strategy": "bait"}, {"train.sharing": "central"}], ids=str
+    "settings", quick_first([*HEADS, {"query.strategy": "bait"}, {"train.sharing": "central"}]), ids=str
 )
 def test_nothing_of_a_held_out_site_reaches_training_or_the_pooled_score(table, tmp_path, settings):
     rows = pd.read_csv(table)
@@ -95,12 +96,13 @@ def test_nothing_of_a_held_out_site_reaches_training_or_the_pooled_score(table, 
     same_weights(held, without)
     assert held.run().agreed == without.run().agreed
     assert [score for score in held.cycles()[-1].scores if score.site != "s2"] == without.cycles()[-1].scores
-    own = read(held, "s2", "predictions").query("cycle == 2")
-    assert len(own) == 120
-    assert made_up.pooled(held, "accuracy", "s2") == pytest.approx((own.label == own.prediction).mean())
+    scored = read(held, "s2", "predictions").query("cycle == 2")
+    assert len(scored) == 120
+    assert made_up.pooled(held, "accuracy", "s2") == pytest.approx((scored.label == scored.prediction).mean())
     assert "s2, held out" in feal.engines.conclude(held.path)
 
 
+@pytest.mark.slow
 def test_a_site_of_images_is_held_out_of_segmentation(tmp_path):
     source = made_up.pictures(tmp_path, masks=True)
     held = made_up.run(source, tmp_path / "held", {"data.hold_out": "s1", "query.budget": 4})

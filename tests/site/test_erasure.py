@@ -79,143 +79,147 @@ class Study:
 
 @pytest.mark.parametrize("sharing", ["federated", "central", "local"])
 def test_a_patient_leaves_the_run_and_the_cache_and_stays_out(tmp_path, cache, sharing):
-    own = Study(tmp_path, {} if sharing == "federated" else {"train.sharing": sharing})
-    own.run()
-    traces = own.traces_of("Person-01") + own.traces_of("Person-05")  # Of the pool, and of the test set.
-    assert holding(traces, own.out)
+    case = Study(tmp_path, {} if sharing == "federated" else {"train.sharing": sharing})
+    case.run()
+    traces = case.traces_of("Person-01") + case.traces_of("Person-05")  # Of the pool, and of the test set.
+    assert holding(traces, case.out)
     assert holding(traces, cache)
     for patient in "Person-01", "person-05", "Person-01":
-        assert erasure.erase(own.out, patient, None) == []
-    assert holding(traces, own.out, cache) == []
-    own.run(3)
-    assert holding(traces, own.out, cache) == []
-    assert sum(len(Roster.read(site).ids) for site in own.out.glob("sites/*")) == 30
+        assert erasure.erase(case.out, patient, None) == []
+    assert holding(traces, case.out, cache) == []
+    case.run(3)
+    assert holding(traces, case.out, cache) == []
+    assert sum(len(Roster.read(site).ids) for site in case.out.glob("sites/*")) == 30
 
-    own.rows = [row for row in own.rows if row["patient"] not in ("Person-01", "Person-05")]
-    own.run(3)
-    assert holding([values(own.rows[0])], cache)
+    case.rows = [row for row in case.rows if row["patient"] not in ("Person-01", "Person-05")]
+    case.run(3)
+    assert holding([values(case.rows[0])], cache)
 
 
 @pytest.fixture
 def annotated(tmp_path):
     """A sample that was answered in the page and in a queue, where a note of two lines stands beside it."""
-    own = Study(tmp_path, {"query.oracle": "human", "query.budget": 4}, "a")
-    own.run()
-    truth, own.queue = {row["id"]: row["label"] for row in own.rows}, own.site / "queue/cycle-1.csv"
-    own.answers = [row | {"label": truth[row["id"]], "note": "größer\nals"} for row in study.read(own.queue)]
-    own.sample, own.ticket = own.answers[1]["id"], own.answers[1]["ticket"]
-    AnswerStore(own.queue.parent).add(own.ticket, "Reader of the erased", truth[own.sample], None, False)
-    study.write(own.queue, own.answers)
-    own.run()
+    case = Study(tmp_path, {"query.oracle": "human", "query.budget": 4}, "a")
+    case.run()
+    truth, case.queue = {row["id"]: row["label"] for row in case.rows}, case.site / "queue/cycle-1.csv"
+    case.answers = [
+        row | {"label": truth[row["id"]], "note": "größer\nals"} for row in study.read(case.queue)
+    ]
+    case.sample, case.ticket = case.answers[1]["id"], case.answers[1]["ticket"]
+    AnswerStore(case.queue.parent).add(case.ticket, "Reader of the erased", truth[case.sample], None, False)
+    study.write(case.queue, case.answers)
+    case.run()
     return own
 
 
 @pytest.mark.parametrize(("encoding", "mark"), [("utf-8-sig", ","), ("cp1252", ";"), ("utf-16", "\t")])
 def test_a_queue_loses_just_the_samples_rows_however_it_was_saved(annotated, tmp_path, encoding, mark):
-    own = annotated
-    volunteered = own.answers[1] | {"ticket": "", "id": own.sample.upper()}
-    study.write(own.queue, [*own.answers, volunteered], encoding, delimiter=mark)
-    mine = study.write(own.queue.with_name("mine.csv"), [{"id": own.sample, "label": "naevus"}])
-    study.write(own.queue.with_name("other.csv"), own.answers[:1])
-    assert erasure.erase(own.out, own.sample, None) == [mine]
-    del own.answers[1]
-    expected = study.write(tmp_path / "expected.csv", own.answers, encoding, delimiter=mark)
-    assert own.queue.read_bytes() == expected.read_bytes()
-    own.run()
-    assert holding([own.sample, "Reader of the erased"], own.out) == [mine]
-    assert not own.queue.with_name("problems.txt").exists()
+    case = annotated
+    volunteered = case.answers[1] | {"ticket": "", "id": case.sample.upper()}
+    study.write(case.queue, [*case.answers, volunteered], encoding, delimiter=mark)
+    mine = study.write(case.queue.with_name("mine.csv"), [{"id": case.sample, "label": "naevus"}])
+    study.write(case.queue.with_name("other.csv"), case.answers[:1])
+    assert erasure.erase(case.out, case.sample, None) == [mine]
+    del case.answers[1]
+    expected = study.write(tmp_path / "expected.csv", case.answers, encoding, delimiter=mark)
+    assert case.queue.read_bytes() == expected.read_bytes()
+    case.run()
+    assert holding([case.sample, "Reader of the erased"], case.out) == [mine]
+    assert not case.queue.with_name("problems.txt").exists()
 
 
 def test_it_can_be_repeated_after_a_kill_at_any_point(annotated, tmp_path):
-    own = annotated
-    (patient,) = (row["patient"] for row in own.rows if row["id"] == own.sample)
+    case = annotated
+    (patient,) = (row["patient"] for row in case.rows if row["id"] == case.sample)
     copies = crashes.at_every_write(
-        lambda: erasure.erase(own.out, patient, None), own.out, tmp_path / "copies"
+        lambda: erasure.erase(case.out, patient, None), case.out, tmp_path / "copies"
     )
     assert len(copies) > 8
     for copy in copies:
         assert erasure.erase(copy, patient, None) == []
-        assert holding([*own.traces_of(patient), "Reader of the erased"], copy) == []
-        assert Roster.read(copy / "sites/a") == Roster.read(own.site)
+        assert holding([*case.traces_of(patient), "Reader of the erased"], copy) == []
+        assert Roster.read(copy / "sites/a") == Roster.read(case.site)
 
 
 def test_an_erasure_waits_for_a_run_from_the_moment_that_it_reads_its_data(tmp_path, cache):
-    own, waits = Study(tmp_path), threading.Event()
-    own.run(1)
+    case, waits = Study(tmp_path), threading.Event()
+    case.run(1)
     eraser = threading.Thread(
-        target=erasure.erase, args=(own.out, "Person-01", None, None, lambda _: waits.set())
+        target=erasure.erase, args=(case.out, "Person-01", None, None, lambda _: waits.set())
     )
 
     def progress(_):
         if not waits.is_set():
             eraser.start()
             waits.wait()
-        assert len(Roster.read(own.site).ids) == 18
+        assert len(Roster.read(case.site).ids) == 18
 
-    study.run(own.experiment(2), own.out, progress)
+    study.run(case.experiment(2), case.out, progress)
     eraser.join()
-    assert holding(own.traces_of("Person-01"), own.out, cache) == []
+    assert holding(case.traces_of("Person-01"), case.out, cache) == []
 
 
 def test_a_run_waits_for_an_erasure(tmp_path):
-    own = Study(tmp_path)
-    own.run(1)
-    runner = threading.Thread(target=own.run)
-    with store.exclusive(own.out, name=store.ERASING), store.exclusive(own.out):
+    case = Study(tmp_path)
+    case.run(1)
+    runner = threading.Thread(target=case.run)
+    with store.exclusive(case.out, name=store.ERASING), store.exclusive(case.out):
         runner.start()
         runner.join(0.2)
         assert runner.is_alive()
     runner.join()
-    assert (own.out / "cycles/2.json").exists()
+    assert (case.out / "cycles/2.json").exists()
 
 
 def test_sites_that_read_their_data_before_an_erasure_do_not_bring_it_back(tmp_path):
-    own = Study(tmp_path)
-    own.run(1)
-    sites = checks.ready_sites(own.experiment(2), own.out, silent)
-    erasure.erase(own.out, "Person-01", None)
+    case = Study(tmp_path)
+    case.run(1)
+    sites = checks.ready_sites(case.experiment(2), case.out, silent)
+    erasure.erase(case.out, "Person-01", None)
     with pytest.raises(feal.FealError, match="erased"):
-        serve(own.experiment(2), own.out, InProcess(sites, silent), silent)
-    assert holding(own.traces_of("Person-01"), own.out) == []
+        serve(case.experiment(2), case.out, InProcess(sites, silent), silent)
+    assert holding(case.traces_of("Person-01"), case.out) == []
 
 
 def test_an_id_with_two_meanings_is_refused(tmp_path):
-    own = Study(tmp_path, sites="a")
-    own.rows = [row | {"id": place, "patient": place // 3} for place, row in enumerate(own.rows)]
-    own.run(1)
+    case = Study(tmp_path, sites="a")
+    case.rows = [row | {"id": place, "patient": place // 3} for place, row in enumerate(case.rows)]
+    case.run(1)
     with pytest.raises(feal.InputError, match="--as sample or --as patient"):
-        erasure.erase(own.out, "1", None)
+        erasure.erase(case.out, "1", None)
     for _ in range(2):
-        erasure.erase(own.out, "1", None, "patient")
-    assert {*map(str, range(18))} - set(Roster.read(own.site).ids) == {"3", "4", "5"}
+        erasure.erase(case.out, "1", None, "patient")
+    assert {*map(str, range(18))} - set(Roster.read(case.site).ids) == {"3", "4", "5"}
 
 
 def test_a_centre_loses_its_own_cache_and_the_lines_of_its_log(tmp_path, monkeypatch):
-    own = Study(tmp_path, sites="a")
+    case = Study(tmp_path, sites="a")
     monkeypatch.delenv("FEAL_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", "")  # The centre sets it, and this restores it afterwards.
-    centre = NodeConfig(site="a", data=str(own.file), state=str(tmp_path / "state"))
-    serve(own.experiment(1), own.out, InProcess({"a": centre.open(own.experiment(1), "x")}, silent), silent)
+    centre = NodeConfig(site="a", data=str(case.file), state=str(tmp_path / "state"))
+    serve(
+        case.experiment(1), case.out, InProcess({"a": centre.open(case.experiment(1), "x")}, silent), silent
+    )
     (log := centre.folder / "problems.log").write_text("scan-0003 is unreadable\nscan-00031 too\n")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "elsewhere"))
     with pytest.raises(feal.InputError, match="STATE/runs/NAME"):
-        erasure.erase(own.out, "Person-01", None)
+        erasure.erase(case.out, "Person-01", None)
     erasure.erase(centre.folder / "runs/x", "Person-01", None)
     assert log.read_text() == "scan-00031 too\n"
-    assert len(centre.open(own.experiment(1), "x").data.pool) == 9
-    assert holding(own.traces_of("Person-01"), centre.folder) == [log]
+    assert len(centre.open(case.experiment(1), "x").data.pool) == 9
+    assert holding(case.traces_of("Person-01"), centre.folder) == [log]
 
 
 def test_every_trial_of_a_benchmark_loses_it(tmp_path):
     from feal import benchmark
 
-    own = Study(tmp_path)
-    plan = benchmark.Plan.parse(own.experiment(2), "random,entropy", 1, [], False)
-    benchmark.run(plan, own.out, benchmark.Resources(1, None), silent)
-    assert len(holding(own.traces_of("Person-05"), own.out)) == 6
-    assert erasure.erase(own.out, "Person-05", None) == []
-    assert benchmark.run(plan, own.out, benchmark.Resources(1, None), silent).done == 2
-    assert holding(own.traces_of("Person-05"), own.out) == []
+    case = Study(tmp_path)
+    plan = benchmark.Plan.parse(case.experiment(2), "random,entropy", 1, [], False)
+    benchmark.run(plan, case.out, benchmark.Resources(1, None), silent)
+    assert len(holding(case.traces_of("Person-05"), case.out)) == 6
+    assert erasure.erase(case.out, "Person-05", None) == []
+    assert benchmark.run(plan, case.out, benchmark.Resources(1, None), silent).done == 2
+    assert holding(case.traces_of("Person-05"), case.out) == []
 
 
 def test_pixels_features_and_thumbnails_go_and_the_others_stay(tmp_path, cache):
@@ -228,7 +232,7 @@ def test_pixels_features_and_thumbnails_go_and_the_others_stay(tmp_path, cache):
     pixels = np.asarray(Image.open(tmp_path / sample))
     features = [np.fromfile(file, np.float32).reshape(24, -1) for file in cache.glob("decoded/*/*/features")]
     traces = [pixels.tobytes(), pixels.transpose(2, 0, 1).tobytes(), f'"{sample}"']
-    traces += [own[int(sample.removesuffix(".png"))].tobytes() for own in features]
+    traces += [case[int(sample.removesuffix(".png"))].tobytes() for case in features]
     assert len(holding(traces, cache)) > 1
     assert f'"{sample}"' in report.write(out).read_text("utf-8")
     assert erasure.erase(out, sample, None, reports=report.rewrite) == []

@@ -14,7 +14,7 @@ import feal
 from feal import data, report
 from feal.api import prediction_files
 from feal.benchmark import folders
-from feal.data import sheet
+from feal.data import inspection
 from feal.engines.flower.deployment import keys, launch, rehearsal
 from feal.progress import silent
 from feal.storage import store
@@ -80,11 +80,11 @@ def test_writing_can_be_repeated_after_a_kill_at_any_point(tmp_path):
 def test_a_sheet_replaces_only_a_sheet(outlined, tmp_path):
     dataset = data.load(feal.Experiment.load(None, {"data.source": outlined / "manifest.csv"}).data)
     Image.new("L", (8, 8)).save(file := tmp_path / "scan.png")
-    refused(tmp_path, lambda: sheet.draw(dataset, file), "another --sheet")
+    refused(tmp_path, lambda: inspection.draw_sheet(dataset, file), "another --sheet")
     file.unlink()
-    sheet.draw(dataset, file)
+    inspection.draw_sheet(dataset, file)
     without_receipts(tmp_path)
-    assert Output(file, sheet._is_sheet).may_replace(file)
+    assert Output(file, inspection._is_sheet).may_replace(file)
 
 
 def test_a_report_keeps_the_files_that_are_in_its_way(outlined, tmp_path):

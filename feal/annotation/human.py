@@ -32,7 +32,7 @@ class HumanOracle(Oracle):
         self._folder, self._suggest = folder, suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
         self._masks = MaskStore(folder, schema) if target_for(schema).control == "brush" else None
-        self._previews = PreviewStore(folder.path)
+        self._previews = PreviewStore(folder)
 
     def already_labelled(self) -> Array:
         return np.flatnonzero(self._truth.names != "")

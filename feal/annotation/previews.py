@@ -2,8 +2,7 @@
 
 import io
 import math
-from collections.abc import Container, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import safetensors
@@ -60,8 +59,8 @@ class CyclePreviews(BaseModel):
 class PreviewStore:
     """A site's previews: a list for each cycle, and each sample's pictures and sound."""
 
-    def __init__(self, site: Path) -> None:
-        self._folder = SiteFolder(site)
+    def __init__(self, folder: SiteFolder) -> None:
+        self._folder = folder
 
     def of_cycle(self, cycle: int) -> CyclePreviews | None:
         file = self._folder.previews(cycle)
@@ -125,16 +124,6 @@ class PreviewStore:
     def outline(self, preview: Preview) -> Array:
         mask = store.read_arrays(self._folder.suggested_mask(preview.ticket))[0]["mask"]
         return native.enlarged(mask, preview.grid)
-
-    def erase(self, tickets: Container[str]) -> None:
-        for cycle, batch in self.by_cycle():
-            if len(kept := [preview for preview in batch.cards if preview.ticket not in tickets]) < len(
-                batch.cards
-            ):
-                self.save(cycle, batch.model_copy(update={"cards": kept}))
-        for file in self._folder.picture("").parent.glob("*.*"):
-            if file.name.partition(".")[0] in tickets:
-                file.unlink()
 
 
 def _png(picture: Image.Image) -> bytes:

@@ -1,7 +1,6 @@
 """A site's queue is a folder of files. The site writes its questions there, and people add their answers."""
 
 import json
-import re
 from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from feal.storage import outputs, records, store
 from feal.storage.folders import SiteFolder
 from feal.targets import target_for
 
-PROBLEMS, MASKS = SiteFolder.problems.name, "masks"
+MASKS = "masks"
 _OTHER_SPREADSHEETS = (".xls", ".ods", ".numbers")
 
 _README = """\
@@ -85,11 +84,6 @@ class Review(BaseModel):
     @classmethod
     def of(cls, folder: SiteFolder) -> "Review":
         return records.read(cls, folder.readers) if folder.readers.exists() else cls()
-
-
-def tables(folder: Path) -> list[Path]:
-    """The queues that feal wrote, without people's copies of them."""
-    return sorted(file for file in folder.glob("cycle-*.csv") if re.fullmatch(r"cycle-\d+", file.stem))
 
 
 def explain(folder: SiteFolder, schema: Schema, skip: str, example: str | None) -> None:
@@ -209,4 +203,6 @@ def _readme(schema: Schema, skip: str) -> str:
     export = "Export as JSON, JSON-MIN or CSV, and put the export in this folder."
     if (target := target_for(schema)).control == "brush":
         export = "Export as JSON, and put the export in this folder. Brush strokes and polygons are read."
-    return _README.format(labels=target.instructions, export=export, skip=skip, problems=PROBLEMS)
+    return _README.format(
+        labels=target.instructions, export=export, skip=skip, problems=SiteFolder.problems.name
+    )

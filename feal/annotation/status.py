@@ -60,7 +60,7 @@ class AnnotationStatus:
         latest = max((entry.cycle for entry in self.entries.values()), default=0)
         return {
             preview.ticket: preview
-            for cycle, batch in PreviewStore(self.folder.path).by_cycle()
+            for cycle, batch in PreviewStore(self.folder).by_cycle()
             for preview in batch.cards
             if (entry := self.entries.get(preview.id))
             and (cycle == latest or not entry.answered or preview.ticket in self.review.disputes)

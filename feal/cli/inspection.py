@@ -35,9 +35,7 @@ def inspect(
         refuse_idle(experiment, Facts(dataset=dataset), "data.")
     found = data.describe(dataset, experiment.data, experiment.seed)
     if sheet:
-        from feal.data.sheet import draw
-
-        draw(dataset, sheet)
+        data.draw_sheet(dataset, sheet)
     if as_json:
         print(json.dumps(found | {"reading": dataset.reading}, indent=2, ensure_ascii=False))
         return

@@ -58,7 +58,7 @@ class QueueView:
 
     def __init__(self, folder: Path) -> None:
         self._status = AnnotationStatus(folder)
-        self.folder, self.previews = self._status.folder, PreviewStore(folder)
+        self.folder, self.previews = self._status.folder, PreviewStore(self._status.folder)
         self._answers = AnswerStore(self.folder.queue)
 
     def overview(self, annotator: str) -> Overview:

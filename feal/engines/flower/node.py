@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -11,8 +12,8 @@ from pydantic import Field, ValidationError
 
 from feal.config import Experiment, parsing, plugins
 from feal.config.fields import Section
-from feal.errors import InputError
-from feal.federation.messages import Failure, Message
+from feal.errors import FealError, InputError
+from feal.federation.messages import Failure
 from feal.storage.folders import CentreFolder
 
 if TYPE_CHECKING:
@@ -106,18 +107,26 @@ class NodeConfig(Section):
 
         return real_site(self.site, experiment, experiment.data.source, self.run_folder(run))
 
-    def discreet(self, reply: Message) -> Message:
+    @contextmanager
+    def discreetly(self) -> Iterator[None]:
         """Keep a failure's reason at the centre, since it may name a sample, a file or a label."""
-        if not isinstance(reply, Failure):
-            return reply
-        entry = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {reply.reason}"
+        try:
+            yield
+        except Exception as error:
+            failure = Failure.of(error)
+            hint = f"The centre has the reason in {self._log(failure.reason)}."
+            if failure.bad_input:
+                raise InputError(f"Its data does not fit the experiment. {hint}") from None
+            raise FealError(f"It could not serve the request. {hint}") from None
+
+    def _log(self, reason: str) -> str:
+        """Write down why a request failed, and say where."""
+        entry = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {reason}"
         print(entry, flush=True)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with CentreFolder(self.folder).problems.open("a", encoding="utf-8") as log:
                 log.write(entry + "\n")
-            where = f"{CentreFolder.problems.name} in its state folder"
+            return f"{CentreFolder.problems.name} in its state folder"
         except OSError:
-            where = "its SuperNode's output"
-        what = "Its data does not fit the experiment" if reply.bad_input else "It could not serve the request"
-        return Failure(reason=f"{what}. The centre has the reason in {where}.", bad_input=reply.bad_input)
+            return "its SuperNode's output"

@@ -124,9 +124,6 @@ class Rehearsal:
             raise FealError(f"The run is {status}. Each party's log is in {self.folder}.")
 
 
-Federation = Rehearsal
-
-
 @contextmanager
 def federation(folder: Path) -> Iterator[Rehearsal]:
     """Start a SuperLink that knows the centres' keys."""

@@ -1,3 +1,0 @@
-from feal.annotation.answers import Agreement, disputed
-
-__all__ = ["Agreement", "disputed"]

@@ -1,3 +1,0 @@
-from feal.annotation.spreadsheet import Spreadsheet
-
-Sheet = Spreadsheet

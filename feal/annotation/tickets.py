@@ -1,3 +1,0 @@
-from feal.annotation.matching import Erased
-
-__all__ = ["Erased"]

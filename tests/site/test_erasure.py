@@ -109,7 +109,7 @@ def annotated(tmp_path):
     AnswerStore(case.queue.parent).add(case.ticket, "Reader of the erased", truth[case.sample], None, False)
     study.write(case.queue, case.answers)
     case.run()
-    return own
+    return case
 
 
 @pytest.mark.parametrize(("encoding", "mark"), [("utf-8-sig", ","), ("cp1252", ";"), ("utf-16", "\t")])

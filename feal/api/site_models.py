@@ -7,6 +7,7 @@ from typing import NamedTuple
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import name_key
+from feal.storage import migrate
 from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import ModelRecord
 from feal.storage.site_state import SiteState, checksum
@@ -89,10 +90,10 @@ def _about_pooled_sets(record: ModelRecord) -> str:
         return "This is the shared model, which gives no prediction sets. --site NAME uses a site's own."
     if record.set_from is None:
         return f"{NO_SETS}: too few patients have test or audit labels for {_coverage(record)}."
-    earlier = " An earlier feal calibrated them, so that holds only if each patient had one test sample."
+    caveat = migrate.pooled_sets_caveat(record.sets_count_patients)
     return (
         f"The prediction sets have {_coverage(record)} over all sites' samples together, mixed as in the "
-        f"test sets.{earlier * (not record.sets_count_patients)} At any one site it can be far lower: "
+        f"test sets.{caveat} At any one site it can be far lower: "
         "--site NAME gives sets that are calibrated there."
     )
 
@@ -103,11 +104,8 @@ def _site_sets(
     """Give the threshold of a site's sets, and what they hold for."""
     if folder is None:
         return None, f"{NO_SETS}, since none were calibrated at '{site}'."
-    if not record.sets_count_patients:
-        return None, (
-            f"{NO_SETS}: an earlier feal made this model, and did not calibrate them at '{site}'. "
-            "The run's next cycle does, and so does training again without its model.safetensors."
-        )
+    if why := migrate.why_no_site_sets(record.sets_count_patients, site):
+        return None, f"{NO_SETS}: {why}"
     holds = f"The prediction sets have {_coverage(record)} for samples like those tested at '{site}'."
     if found := SiteState(folder).set_threshold(record.cycle, _checksum(record, weights)):
         few = (

@@ -72,7 +72,7 @@ class Evaluation(Statistic[Evaluate]):
 
     def score(self, federation: Federation, requests: Mapping[str, Evaluate]) -> Limits:
         """Do the same, where each site may be sent a different model."""
-        record, limits = federation.record, Limits(sets_count_patients=True)
+        record, limits = federation.record, Limits()
         total: Arrays = {}
         replies: dict[str, Arrays] = {}
         for site, reply in federation.stream(self, requests, f"the evaluation of cycle {record.cycle}"):

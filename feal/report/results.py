@@ -15,16 +15,13 @@ from feal.errors import FealError, InputError, did_you_mean
 from feal.maths.arrays import Array
 from feal.metrics import ScoreKind
 from feal.report import words
+from feal.storage import migrate
 from feal.storage.folders import BenchmarkFolder, RunFolder
 from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunRecord
 from feal.targets import Target, score_kind, target_for
 
 POOLED = ""
 DEFAULT_CONTROL = "random"
-COUNTED_SAMPLES = (
-    "An earlier feal stored these intervals, and counted samples. They are too narrow if a patient has "
-    "several. From the next cycle on, intervals count patients."
-)
 MOST_CAVEATS = 3
 
 
@@ -123,13 +120,12 @@ class Run:
     def intervals(self, cycle: int | None = None) -> dict[str, tuple[float, float]]:
         """Give each metric's interval. Those that counted samples are withheld once patients repeat."""
         record = self.cycles[(cycle or len(self.cycles)) - 1]
-        return {} if record.patients is None and self._patients_repeat else record.intervals
+        return {} if migrate.interval_caveat(record.patients) and self._patients_repeat else record.intervals
 
     @property
     def interval_caveats(self) -> list[str]:
-        return (
-            [COUNTED_SAMPLES] if self.cycles and self.cycles[-1].patients is None and self.intervals() else []
-        )
+        caveat = self.cycles and self.intervals() and migrate.interval_caveat(self.cycles[-1].patients)
+        return [caveat] if caveat else []
 
     @cached_property
     def _patients_repeat(self) -> bool:

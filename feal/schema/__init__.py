@@ -1,7 +1,6 @@
 """A schema is the form of a federation's data: its classes, its inputs and their scaling."""
 
 from feal.schema.agreement import agree, mask_classes, mask_names, same_scale
-from feal.schema.coding import LabelSet, coding_for
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
     IGNORED,
@@ -30,7 +29,6 @@ __all__ = [
     "ColumnSummary",
     "Encoded",
     "Geometry",
-    "LabelSet",
     "Levels",
     "Modality",
     "Moments",
@@ -40,7 +38,6 @@ __all__ = [
     "Summary",
     "TaskName",
     "agree",
-    "coding_for",
     "mask_classes",
     "mask_names",
     "merged_names",

@@ -43,7 +43,7 @@ def agree(summaries: Mapping[str, Summary]) -> Schema:
         )
     inputs = _table(sites) if modality == "table" else _channels(sites)
     inputs["intensity"] = _intensity(sites)
-    return Schema(task=task, modality=modality, sound=sound, faithful_inputs=True, **outputs, **inputs)
+    return Schema(task=task, modality=modality, sound=sound, **outputs, **inputs)
 
 
 def _same(what: str, values: Mapping[str, T], remedy: str = "Give all sites data of one kind.") -> T:

@@ -139,16 +139,7 @@ class Schema(Form):
     std: list[float] = Field(default_factory=list)
     """Per channel, of images in [0, 1], spectrograms or signals."""
     columns: list[Column] = Field(default_factory=list)
-    faithful_inputs: bool = False
-    """Whether a published backbone gets its weights' own normalisation, and a size that its patches divide.
-    A run that feal 0.1 began goes on without."""
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        if self.faithful_inputs:
-            return Preprocessing()
-        imagenet = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-        return Preprocessing(whole_patches=False, torchvision_scaling=imagenet)
+    preprocessing: Preprocessing = Preprocessing()
 
     def extends(self, earlier: "Schema") -> bool:
         """Say whether it is the same but for classes, or a class's mask values, added at the end."""

@@ -41,7 +41,7 @@ class Examples:
         inputs = self._runner.inputs(self.samples, rows) if held is None else held.index_select(0, index)
         targets = self._targets.index_select(0, index)
         if (shape := self._runner.target.input_shape) != self._runner.schema.shape:
-            inputs, targets = _patches(inputs, targets, shape[1:])
+            inputs, targets = patches(inputs, targets, shape[1:])
         return inputs, targets.long()
 
     def shares(self, order: Array) -> Tensor:
@@ -63,10 +63,11 @@ def shuffled(strata: Array, rng: np.random.Generator, member: int) -> Array:
     return rng.permutation(len(strata))
 
 
-def _patches(volumes: Tensor, masks: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def patches(volumes: Tensor, masks: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Cut a random box of this size from each volume, and the same box from its mask."""
     boxes = [_box(mask, torch.tensor(size)) for mask in masks]
-    patches = [volume[:, *box] for volume, box in zip(volumes, boxes, strict=True)]
-    return torch.stack(patches), torch.stack([mask[box] for mask, box in zip(masks, boxes, strict=True)])
+    cut = [volume[:, *box] for volume, box in zip(volumes, boxes, strict=True)]
+    return torch.stack(cut), torch.stack([mask[box] for mask, box in zip(masks, boxes, strict=True)])
 
 
 def _box(mask: Tensor, size: Tensor) -> tuple[slice, ...]:

@@ -9,7 +9,7 @@ from sklearn.metrics import brier_score_loss
 
 from feal.maths.arrays import summed
 from feal.methods.analytic import ridge
-from feal.models.heads import Analytic
+from feal.methods.analytic.head import AnalyticHead
 
 
 def problem(seed, samples, width):
@@ -27,7 +27,7 @@ def scikit_fit(x, labels, weights, penalty):
 def test_summed_moments_give_the_pooled_fit_however_the_data_is_split(seed, size, sites):
     x, labels, weights = problem(seed, *size)
     parts = np.array_split(np.argsort(labels), sites)
-    spectrum = ridge.Spectrum.of(**summed(ridge.moments(x[p], labels[p], weights) for p in parts))
+    spectrum = ridge.Spectrum.of(**summed(ridge.Regression(x[p], labels[p], weights).moments() for p in parts))
     np.testing.assert_allclose(spectrum.solution(0.7), scikit_fit(x, labels, weights, 0.7).coef_.T, atol=1e-8)
 
 
@@ -35,7 +35,8 @@ def test_summed_moments_give_the_pooled_fit_however_the_data_is_split(seed, size
 def test_leave_one_out_equals_refitting_with_the_same_weights(size):
     x, labels, weights = problem(0, *size)
     penalties = np.array([0.1, 20])
-    outputs = ridge.Spectrum.of(**ridge.moments(x, labels, weights)).left_out(x, labels, weights, penalties)
+    regression = ridge.Regression(x, labels, weights)
+    outputs = regression.left_out(ridge.Spectrum.of(**regression.moments()), penalties)
     for found, penalty in zip(outputs, penalties, strict=True):
         for i in range(len(x)):
             refitted = scikit_fit(np.delete(x, i, 0), np.delete(labels, i), weights, penalty)
@@ -65,7 +66,7 @@ def test_the_offsets_unmask_a_class_that_lies_between_the_others():
     rng = np.random.default_rng(0)
     labels = np.repeat([0, 1, 2], [50, 300, 50])
     x = ridge.with_bias(rng.normal(4 * (labels[:, None] - 1)))
-    spectrum = ridge.Spectrum.of(**ridge.moments(x, labels, ridge.class_weights(np.bincount(labels))))
+    spectrum = ridge.Spectrum.of(**ridge.Regression(x, labels, ridge.class_weights(np.bincount(labels))).moments())
     outputs = x @ spectrum.solution(0.1)
     assert np.mean(outputs.argmax(axis=1) == labels) < 0.4
     assert np.mean((outputs + spectrum.offsets(0.1)).argmax(axis=1) == labels) > 0.7
@@ -78,8 +79,8 @@ def test_class_weights_balance_the_classes_that_have_labels():
 
 def test_the_head_keeps_the_softmax_as_its_mean_and_has_less_evidence_far_away():
     x, labels, weights = problem(0, 40, 5)
-    sums = ridge.moments(x, labels, weights)
-    head = Analytic(5, 4)
+    sums = ridge.Regression(x, labels, weights).moments()
+    head = AnalyticHead(5, 4)
     arrays = ridge.Spectrum.of(**sums).head(2.0, 3.0, weights > 0)
     head.load_state_dict({name.removeprefix("head."): torch.tensor(a) for name, a in arrays.items()})
     probe = np.vstack([x[:5], x[:1] * [30, -30, 30, -30, 30, 1]])

@@ -18,7 +18,7 @@ from feal.config import ModelConfig
 from feal.models import encoders, frozen_maps
 from feal.models.frozen_maps import Cached, Frozen
 from feal.progress import silent
-from feal.targets import losses
+from feal.methods.feal import loss
 
 RESNET = {"model.backbone": "timm:test_resnet", "model.pretrained": False, "model.width": 16}
 FROZEN = RESNET | {
@@ -120,7 +120,7 @@ def test_the_penalty_on_a_lattice_is_the_whole_one_where_the_image_is_in_blocks(
         return values.repeat_interleave(4, -1).repeat_interleave(4, -2)
 
     logits, masks = blocks(torch.randn(2, 3, 5, 6)), blocks(torch.randint(3, (2, 5, 6)))
-    whole, sampled = (losses.evidential_dice(logits, 1 + logits.exp(), masks, 10, 1, s) for s in (1, 4))
+    whole, sampled = (loss.segmentation(logits, 1 + logits.exp(), masks, 10, 1, s) for s in (1, 4))
     torch.testing.assert_close(sampled, whole, atol=1e-5, rtol=1e-5)
 
 

@@ -6,7 +6,7 @@ from scipy.spatial.distance import mahalanobis
 from feal import InputError
 from feal.assembly.networks import build
 from feal.config import ModelConfig
-from feal.methods.hybrid_edl.posterior import Posterior, RadialFlows
+from feal.methods.hybrid_edl.posterior import PosteriorHead, RadialFlows
 from feal.models import backbones
 from feal.models.frozen import Stages
 from feal.schema import Schema
@@ -103,7 +103,7 @@ def test_each_classs_density_integrates_to_one():
 def test_rescaling_keeps_a_wide_density_alive_and_an_absent_class_has_no_evidence():
     def alpha(rescale):
         torch.manual_seed(0)
-        head = Posterior(10, 3, latent=64, depth=4, rescale=rescale)
+        head = PosteriorHead(10, 3, latent=64, depth=4, rescale=rescale)
         head.set_class_counts(torch.tensor([100.0, 100.0, 0.0]))
         return head.alpha(head(torch.randn(64, 10)).double())
 

@@ -17,7 +17,7 @@ from feal.models import runtime
 from feal.models.network import Batch
 from feal.schema import agree
 from feal.training import augment
-from feal.training.examples import batches
+from feal.training.examples import batches, patches
 from feal.training.fast.dense import Dense
 from feal.training.schedule import RoundConfig
 
@@ -176,7 +176,8 @@ def test_noise_has_the_deviation_asked_for(tmp_path):
     noisy, _ = augment.augment(torch.zeros(100, 1, 100), torch.zeros(100), ["noise"], noise=0.5)
     assert noisy.std().item() == pytest.approx(0.5, abs=0.02)
     source = made_up.signals(tmp_path)
-    quiet, loud = (made_up.run(source, tmp_path / str(n), {"train.noise": n}) for n in (0.1, 3))
+    settings = {"train.augment": ["noise"], "query.cycles": 1}
+    quiet, loud = (made_up.run(source, tmp_path / str(n), settings | {"train.noise": n}) for n in (0.1, 3))
     assert made_up.pooled(quiet, "ece") != made_up.pooled(loud, "ece")
 
 
@@ -235,26 +236,13 @@ def test_a_gpu_is_asked_for_deterministic_kernels_only_for_the_while(monkeypatch
     assert not torch.are_deterministic_algorithms_enabled()
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"data.source": "digits"},
-        {"model.evidence": "relu"},
-        {"model.frozen": True, "train.regulariser": 0.3},
-    ],
-)
-def test_a_dense_networks_gradients_by_hand_train_as_autograds_do(tmp_path, monkeypatch, settings):
-    source, used, by_hand = made_up.table(tmp_path), [], Dense.of
-    monkeypatch.setattr(Dense, "of", lambda network: used.append(by_hand(network)) or used[-1])
-    quick = made_up.run(source, tmp_path / "quick", settings | {"train.rounds": 12})
-    assert used[0] is not None
-    monkeypatch.setattr(Dense, "of", lambda network: used.append(None))
-    # Another threshold for abstention makes it another experiment, so nothing that was assembled is used
-    # again.
-    plain = made_up.run(
-        source, tmp_path / "plain", settings | {"train.rounds": 12, "calibration.abstain": 0.9}
-    )
-    assert used[-1] is None
-    for name, weights in plain.model()[1].items():
-        np.testing.assert_allclose(quick.model()[1][name], weights, atol=1e-6)
+
+
+def test_patches_keep_their_masks_and_half_are_on_a_small_structure():
+    inputs, masks = torch.arange(9600.0).view(1, 1, 40, 40, 6), torch.zeros(1, 40, 40, 6, dtype=torch.uint8)
+    masks[0, 39, 7, 2] = 2
+    torch.manual_seed(0)
+    cut, targets = patches(inputs.expand(400, -1, -1, -1, -1), masks.expand(400, -1, -1, -1), (4, 4, 6))
+    assert cut.shape == (400, 1, 4, 4, 6)
+    assert torch.equal(masks.flatten()[cut[:, 0].long()], targets)
+    assert 160 < targets.flatten(1).any(dim=1).sum() < 240

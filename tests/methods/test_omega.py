@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
-from feal.maths import calibration
+from feal.maths import dirichlet
+from feal.methods.hybrid_edl import omega as calibration
 
 
 def listed(candidates):
@@ -89,7 +90,7 @@ def test_a_gain_under_the_guard_is_ignored():
 
 def test_rescaling_keeps_the_total_evidence_and_the_papers_prediction():
     alpha, omega = 1 + np.random.default_rng(0).exponential(5, (20, 3, 2, 2)), [1, 4, 2]
-    paper, rescaled = (calibration.apply(alpha, omega, rescale) for rescale in (False, True))
+    paper, rescaled = (dirichlet.reweighted(alpha, omega, rescale) for rescale in (False, True))
     np.testing.assert_allclose(paper[:, 1], 4 * alpha[:, 1])
     np.testing.assert_allclose(rescaled.sum(axis=1), alpha.sum(axis=1))
     np.testing.assert_array_equal(rescaled.argmax(axis=1), paper.argmax(axis=1))

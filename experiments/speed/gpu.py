@@ -7,7 +7,7 @@ from bench import Bench, show, timed
 
 from feal import data, engines
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 RESNET = {"model.backbone": "timm:resnet18", "model.pretrained": False, "data.image_size": 224}
 RUNS = {

@@ -10,7 +10,7 @@ from bench import Bench, require_same, show, timed
 from feal import FealError, engines
 from feal.benchmark import arguments
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 
 def flower(bench: Bench) -> None:

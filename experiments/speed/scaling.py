@@ -15,7 +15,7 @@ from bench import Bench, show
 
 from feal import Experiment, engines
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 ANALYTIC = {"model.head": "analytic", "query.strategy": "margin"}
 

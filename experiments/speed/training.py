@@ -17,7 +17,7 @@ from feal.annotation.ledger import Ledger
 from feal.models import Network
 from feal.progress import silent
 from feal.site import simulated_sites
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 from feal.training.adam import Adam
 
 IN_THE_MODEL = {

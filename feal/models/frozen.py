@@ -10,19 +10,18 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.models import backbones, layers, runtime, weights
 from feal.models.network import run_backbone
-from feal.schema import Preprocessing, Schema
+from feal.schema import Preprocessing
 
 SLICES_AT_ONCE = 32
+_AS_PUBLISHED = Preprocessing()
 
 
 class Encoder:
     """It computes frozen features. A published backbone is not even built if they are all cached."""
 
     def __init__(
-        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing | bool = True
+        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing = _AS_PUBLISHED
     ) -> None:
-        if isinstance(preprocessing, bool):
-            preprocessing = Schema.model_construct(faithful_inputs=preprocessing).preprocessing  # type: ignore[call-arg]
         shape = (shape[0], *shape[-2:])  # It sees a volume one slice at a time.
         self._experiment, self._shape, self._audio = experiment, shape, audio
         self._preprocessing = preprocessing

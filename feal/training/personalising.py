@@ -56,7 +56,7 @@ class _PersonalPart(Statistic[Personalise]):
             weights, _ = self.trainer.fit(
                 weights, {}, labelled, labels.unasked, round_config, seed, only=self.names
             )
-        site.state.save_own(request.cycle, {name: weights[name] for name in sorted(self.names)})
+        site.state.save_personal(request.cycle, {name: weights[name] for name in sorted(self.names)})
         return {}
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from feal import Experiment, engines
 from feal.progress import silent
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 
 DATA = {
     "table": (made_up.table, {"query.initial": "100%"}),

@@ -117,7 +117,7 @@ def test_the_own_part_stays_at_its_site_and_survives_a_new_process(at_odds, tmp_
         return reply
 
     assert study.run_through(listening, experiment, tmp_path / "a") == study.run(experiment, tmp_path / "b")
-    kept = [array for array in SiteState.of_site(tmp_path / "a/sites/s0").own(2).values() if array.ndim == 2]
+    kept = [array for array in SiteState(tmp_path / "a/sites/s0").personal(2).values() if array.ndim == 2]
     assert kept
     assert not [own for own in kept for array in sent if array.shape == own.shape and np.allclose(array, own)]
 
@@ -125,7 +125,7 @@ def test_the_own_part_stays_at_its_site_and_survives_a_new_process(at_odds, tmp_
 def test_own_normalisation_layers_are_all_that_differs(tmp_path):
     source = made_up.pictures(tmp_path)
     folder = run(source, tmp_path / "run", {"model.personalise": "norm", "model.width": 8, "query.cycles": 1})
-    shared, own = folder.model()[1], SiteState.of_site(folder.site("s0")).own(1)
+    shared, own = folder.model()[1], SiteState(folder.site("s0")).personal(1)
     assert {array.ndim for array in own.values()} == {1}
     assert not any(name.startswith("head.") for name in own)
     assert all((array != shared[name]).any() for name, array in own.items())

@@ -12,8 +12,9 @@ from feal.engines.local import InProcess
 from feal.errors import InputError
 from feal.methods.algorithm import State
 from feal.progress import silent
-from feal.server import coordinate
-from feal.storage.records import CycleRecord, RunFolder
+from feal.server import serve
+from feal.storage.folders import RunFolder
+from feal.storage.records import CycleRecord
 from feal.training.aggregation import RULES, Aggregation
 from feal.training.rounds import Train
 
@@ -163,7 +164,7 @@ def training_rounds(out, settings):
             return replies
 
     experiment = Experiment.load(None, SMALL | settings)
-    coordinate(experiment, out, Overheard(ready_sites(experiment, out, silent), silent), silent)
+    serve(experiment, out, Overheard(ready_sites(experiment, out, silent), silent), silent)
     return rounds
 
 

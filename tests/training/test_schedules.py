@@ -9,7 +9,7 @@ from sklearn.metrics import recall_score
 
 import feal
 from feal.methods.hybrid_edl.omega_search import Calibrate
-from feal.storage.records import RunFolder
+from feal.storage.folders import RunFolder
 from feal.training.rounds import Train
 
 EVERY_ROUND = {"train.restart": False, "train.rounds": 1, "train.epochs": 4, "query.cycles": 4}

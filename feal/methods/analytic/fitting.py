@@ -127,7 +127,7 @@ class _PersonalHead(Statistic[Adopt]):
             solution = fit.solved.weights(self.design.regression(site, fit.problem))
             weight = ridge.sharpened(solution, fit.solved.offsets, fit.temperature, fit.known)
             weights[f"{heads.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
-        site.state.save_own(request.cycle, weights)
+        site.state.save_personal(request.cycle, weights)
         return {}
 
 

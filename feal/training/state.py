@@ -1,3 +1,0 @@
-from feal.methods.algorithm import State
-
-__all__ = ["State"]

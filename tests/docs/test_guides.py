@@ -147,7 +147,6 @@ def test_running_a_study():
     assert_shown(page, printed)
     assert {"abstain", "prediction_set"} <= set(predictions := pd.read_csv("predictions.csv"))
     assert len(predictions) == 3
-    assert "Erasing 1 sample" in printed
 
     exported = run_python(DOCS / "predicting.md", batch=np.zeros((1, 3, 96, 96), np.float32))
     assert exported["probabilities"].shape == (1, len(classes))

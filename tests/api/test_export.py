@@ -57,12 +57,15 @@ def assert_same(session, inputs, model, source):
 
 def preset(name):
     experiment = feal.Experiment.load(presets.file(name)).model_dump(exclude_defaults=True)
-    return {f"{table}.{key}": value for table, own in experiment.items() for key, value in own.items()}
+    return {f"{table}.{key}": value for table, keys in experiment.items() for key, value in keys.items()}
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{"calibration.validation": 0.5, "train.oversample": False}, {"model.head": "postnet"}],
+    [
+        {"calibration.validation": 0.5, "train.oversample": False},
+        pytest.param({"model.head": "postnet"}, marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_a_table_with_gaps_and_categories(tmp_path, settings):
@@ -107,17 +110,13 @@ def baseline(name):
     "settings",
     [
         {"model.evidence": "softplus"},
-        *(
-            pytest.param(settings, marks=pytest.mark.slow)
-            for settings in [
-                {"model.evidence": "relu"},
-                {"model.evidence": "squared", "calibration.rule": "paper"},
-                *map(baseline, ["mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"]),
-            ]
-        ),
+        {"model.evidence": "relu"},
+        {"model.evidence": "squared", "calibration.rule": "paper"},
+        *map(baseline, ["mc-dropout", "ensemble", "early-exit", "bagging", "mahalanobis"]),
     ],
     ids=lambda settings: settings.get("model.baseline") or settings["model.evidence"],
 )
+@pytest.mark.slow
 def test_every_evidence_and_baseline(tmp_path, settings):
     run = made_up.run(source := made_up.table(tmp_path), tmp_path / "run", settings | {"query.cycles": 1})
     session, about = exported(run)
@@ -125,6 +124,7 @@ def test_every_evidence_and_baseline(tmp_path, settings):
     assert_same(session, batch, feal.load(run.path), source)
 
 
+@pytest.mark.slow
 def test_a_plug_in_head_and_the_cards_closing_lines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source, head = made_up.table(tmp_path), f"{__file__}:Gentle"
@@ -143,6 +143,7 @@ class Untrue(Gentle):
         return 1 + (-logits if torch.compiler.is_exporting() else logits).exp()
 
 
+@pytest.mark.slow
 def test_a_model_that_would_answer_otherwise_is_not_written(tmp_path):
     head = f"{__file__}:Untrue"
     run = made_up.run(made_up.table(tmp_path), tmp_path / "run", {"model.head": head, "query.cycles": 1})
@@ -151,6 +152,7 @@ def test_a_model_that_would_answer_otherwise_is_not_written(tmp_path):
     assert not list(tmp_path.glob("model.*"))
 
 
+@pytest.mark.slow
 def test_signals(tmp_path):
     run = made_up.run(
         source := made_up.signals(tmp_path),
@@ -163,6 +165,7 @@ def test_signals(tmp_path):
     assert_same(session, by_the_card(tmp_path, "from_signal", about, *waves), feal.load(run.path), waves)
 
 
+@pytest.mark.slow
 def test_recordings(tmp_path):
     settings = {"data.clip_seconds": 1, "data.mels": 16, "model.width": 4, "query.cycles": 1}
     run = made_up.run(made_up.breaths(tmp_path), tmp_path / "run", settings)
@@ -175,10 +178,20 @@ def test_recordings(tmp_path):
     ("settings", "masks", "site"),
     [
         ({}, False, None),
-        ({}, True, None),
-        (preset("few-labels") | SMALL | {"query.cycles": 2}, False, "s1"),
-        (preset("few-labels") | SMALL | {"query.cycles": 1, "model.views": "all"}, False, None),
-        (preset("few-masks") | SMALL | {"query.cycles": 1, "train.rounds": 2}, True, None),
+        pytest.param({}, True, None, marks=pytest.mark.slow),
+        pytest.param(preset("few-labels") | SMALL | {"query.cycles": 2}, False, "s1", marks=pytest.mark.slow),
+        pytest.param(
+            preset("few-labels") | SMALL | {"query.cycles": 1, "model.views": "all"},
+            False,
+            None,
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            preset("few-masks") | SMALL | {"query.cycles": 1, "train.rounds": 2},
+            True,
+            None,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["cnn", "unet", "few-labels", "all-views", "few-masks"],
 )
@@ -200,10 +213,11 @@ def test_images(tmp_path, settings, masks, site):
     ("dtype", "settings", "levels"),
     [
         (np.uint16, {"data.intensity": [864, 1264]}, {"uint16": [864, 1264]}),
-        pytest.param(np.uint16, {"data.bit_depth": 12}, {"uint16": [0, 4095]}, marks=pytest.mark.slow),
-        pytest.param(np.float32, {}, {"other": [0, 1299]}, marks=pytest.mark.slow),
+        (np.uint16, {"data.bit_depth": 12}, {"uint16": [0, 4095]}),
+        (np.float32, {}, {"other": [0, 1299]}),
     ],
 )
+@pytest.mark.slow
 def test_images_of_more_than_8_bits(tmp_path, dtype, settings, levels):
     for n in range(16):
         pixels = np.random.default_rng(n).integers(1100, 1150 + 150 * (n % 2), (12, 12))
@@ -219,9 +233,10 @@ def test_images_of_more_than_8_bits(tmp_path, dtype, settings, levels):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"data.unit": "volume"}, pytest.param({"data.intensity": [-1, 5]}, marks=pytest.mark.slow)],
+    [{"data.unit": "volume"}, {"data.intensity": [-1, 5]}],
     ids=["whole", "slices"],
 )
+@pytest.mark.slow
 def test_a_scan_in_another_orientation(tmp_path, settings):
     settings = settings | {"query.cycles": 1, "query.budget": 4, "model.width": 4}
     run = made_up.run(made_up.scans(tmp_path), tmp_path / "run", settings)
@@ -252,6 +267,7 @@ def test_several_labels(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["masks in windows", "diagnoses", "frozen"])
+@pytest.mark.slow
 def test_whole_volumes(tmp_path, kind):
     rng, masks = np.random.default_rng(0), kind.startswith("masks")
     voxels = rng.integers(0, 256, (12, 9, 10, 14), np.uint8)

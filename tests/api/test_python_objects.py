@@ -163,6 +163,7 @@ def test_vary_takes_numpys_numbers_and_objects():
     assert plugins.load(found["train.loss"][1]) is first_rows
 
 
+@pytest.mark.slow
 def test_a_comparison_takes_functions_and_is_added_to(quick, tmp_path):
     frame = pd.read_csv(quick.data.source).replace({"site": {"s0": "<b>$x$", "s1": "pooled"}})
     strategies = ["random", partial(first_rows, skip=0), partial(first_rows, skip=20)]

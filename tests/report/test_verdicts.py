@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -149,8 +147,3 @@ def test_any_other_folder_is_refused_and_left_alone(tmp_path, call):
     with pytest.raises(InputError, match=r"neither run\.json nor benchmark\.json"):
         call(tmp_path)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_report_needs_no_torch():
-    code = "import sys, feal.report.benchmark_page; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,6 +1,7 @@
-"""The multi-label task, against scikit-learn, SciPy and a binary run for each label."""
+"""The multi-label target, against scikit-learn, SciPy and a binary run for each label."""
 
 from contextlib import suppress
+from functools import cache
 
 import made_up
 import numpy as np
@@ -17,6 +18,7 @@ from feal import query
 from feal.assembly import runner_for
 from feal.methods.analytic import ridge
 from feal.methods.hybrid_edl import omega as calibration
+from feal.methods.hybrid_edl.omega_search import search_for
 from feal.methods.hybrid_edl.oversampling import ByRareLabel
 from feal.metrics import Scorer
 from feal.models.network import Step
@@ -24,7 +26,7 @@ from feal.schema import IGNORED, Schema
 from feal.targets.multilabel import Multilabel
 
 SCHEMA = Schema(task="multilabel", modality="table", shape=(4,), classes=list("abc"))
-TASK = Multilabel(SCHEMA)
+TARGET = Multilabel(SCHEMA)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def outputs(samples=300, unknown=0.2):
 def test_the_scores_are_scikit_learns_on_the_entries_that_are_known():
     (alpha, targets), each = (
         outputs(),
-        [*TASK.metrics(), TASK.metric_from("kappa", metrics.cohen_kappa_score)],
+        [*TARGET.metrics(), TARGET.metric_from("kappa", metrics.cohen_kappa_score)],
     )
     (scorer := Scorer(each)).add(alpha, targets, np.ones(len(alpha), bool))
     pooled = scorer.total
@@ -72,8 +74,8 @@ def test_the_scores_are_scikit_learns_on_the_entries_that_are_known():
 def test_the_loss_is_feals_for_each_label_and_an_unknown_entry_has_no_gradient():
     network = runner_for(feal.Experiment(), SCHEMA).template
     targets = outputs(40)[1]
-    shares, logits = torch.from_numpy(TASK.shares(targets)), torch.randn(40, 2, 3, requires_grad=True)
-    step = Step(4, shares, shares, None, None, None, None, TASK)
+    shares, logits = torch.from_numpy(TARGET.shares(targets)), torch.randn(40, 2, 3, requires_grad=True)
+    step = Step(4, shares, shares, None, None, None, None, TARGET)
     (loss := network.head.loss(logits, torch.from_numpy(targets).long(), step)).backward()
     expected = 0
     for label, known in enumerate((targets != IGNORED).T):
@@ -106,10 +108,9 @@ def test_oversampling_repeats_a_sample_by_its_rarest_label_and_leaves_level_labe
 
 def test_each_labels_omega_is_the_best_on_its_grid():
     alpha, targets = outputs()
-    counts = TASK.class_counts(targets).sum(axis=0)
-    omega = TASK.search_omega(
-        lambda c: TASK.omega_tally(alpha, targets, c, counts)["uar"], counts, counts, 1, 0
-    )
+    counts = TARGET.class_counts(targets).sum(axis=0)
+    search = search_for(TARGET)(TARGET, None, min_labels=1, min_gain=0)
+    omega = search.best(lambda c: search.tally(alpha, targets, c, counts)["uar"], counts, counts)
     for label, known in enumerate((targets != IGNORED).T):
         y, (absent, present) = targets[known, label], alpha[known, :, label].T
         grid = np.geomspace(1, (y == 0).sum() / y.sum(), calibration.GRID + 1)
@@ -118,7 +119,9 @@ def test_each_labels_omega_is_the_best_on_its_grid():
     assert omega[2] > 1
 
 
-@pytest.mark.parametrize("head", ["edl", "analytic", "postnet", "softmax"])
+@pytest.mark.parametrize(
+    "head", ["edl", "analytic", pytest.param("postnet", marks=pytest.mark.slow), "softmax"]
+)
 def test_a_runs_scores_files_and_predictions_agree(findings, tmp_path, head):
     (source, flags), strategy = findings, "entropy" if head == "softmax" else "feal"
     settings = {"model.head": head, "query.strategy": strategy, "query.budget": 30, "train.rounds": 12}
@@ -166,6 +169,18 @@ def test_the_analytic_head_is_a_pooled_ridge_regression_on_each_labels_known_sam
         )
 
 
+@pytest.fixture(scope="module")
+def ece_under(findings, tmp_path_factory):
+    @cache
+    def ece(**settings):
+        run = made_up.run(
+            findings[0], tmp_path_factory.mktemp("run"), {"calibration.validation": 0.3} | settings
+        )
+        return made_up.pooled(run, "ece")
+
+    return ece
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -179,13 +194,11 @@ def test_the_analytic_head_is_a_pooled_ridge_regression_on_each_labels_known_sam
     ],
     ids=str,
 )
-def test_each_setting_changes_the_result(findings, tmp_path, change):
-    base = {"model.head": change.get("model.head", "edl"), "calibration.validation": 0.3}
-    runs = [made_up.run(findings[0], tmp_path / str(i), base | own) for i, own in enumerate([{}, change])]
-    assert made_up.pooled(runs[0], "ece") != made_up.pooled(runs[1], "ece")
+def test_each_setting_changes_the_result(ece_under, change):
+    assert ece_under(**{"model.head": change.get("model.head", "edl")}) != ece_under(**change)
 
 
-@pytest.mark.parametrize("strategy", query.registry.built_in().values(), ids=lambda own: own.name)
+@pytest.mark.parametrize("strategy", query.registry.built_in().values(), ids=lambda s: s.name)
 def test_each_strategy_works_or_is_refused_before_training(findings, tmp_path, strategy):
     settings = {"query.strategy": strategy.name, "train.rounds": 1, "query.allocation": "adaptive"}
     if strategy.segmentation:

@@ -110,6 +110,7 @@ def test_windows_cover_a_volume_with_what_the_network_gives_for_each_patch():
 
 
 @pytest.mark.parametrize("patch", [[64, 64, 64], [8, 16, 16]], ids=["whole", "patches"])
+@pytest.mark.slow
 def test_masks_are_learnt_scored_in_millimetres_and_predicted_as_nifti_files(outlined, tmp_path, patch):
     settings = WHOLE | {
         "model.patch": patch,
@@ -180,6 +181,7 @@ def test_each_strategy_for_masks_chooses_among_volumes(name):
     assert len(set(feal.select(name, pool, 3))) == 3
 
 
+@pytest.mark.slow
 def test_a_run_takes_new_scans_though_they_change_the_usual_size(tmp_path):
     rows = pd.read_csv(source := made_up.scans(tmp_path, masks=True))
     rows[rows.index % 3 == 0].to_csv(source, index=False)

@@ -1,4 +1,4 @@
-"""How a site chooses a cycle's samples and has them labelled."""
+"""A site chooses a cycle's samples, and has them labelled."""
 
 import math
 

@@ -5,10 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from feal import data
 from feal.assembly import check_experiment
@@ -24,16 +22,20 @@ from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Encoded, Preprocessing, Schema, name_key
 from feal.site.site import Site
-from feal.storage import migrate, store
+from feal.storage import records, store
 from feal.storage.folders import RunFolder, SiteFolder
+from feal.storage.records import Record, RunRecord
 from feal.targets import TARGETS
 
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
+    """Read the data, and deal it out to sites as the run in `out` has them, if there is one."""
     folder, config = RunFolder(out), experiment.data
-    stored = _stored(folder.run_file)
-    agreed = _schema(stored.get("agreed"))
-    split = partial(_federate, experiment, list(stored.get("sites", ())))
+    run = _stored(folder.run_file, RunRecord)
+    agreed, split = (
+        run.agreed if run else None,
+        partial(_federate, experiment, list(run.sites) if run else []),
+    )
     dataset = _load(experiment, progress, split, list(folder.sites.glob("*")), agreed)
     shares = split(dataset)
     learning = [name for name in shares if not config.holds_out(name)]
@@ -63,7 +65,7 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
             'train.sharing = "central" would take the samples away, so a real centre refuses it.'
         )
     experiment = experiment.updated({"data.source": source})
-    agreed = _schema(_stored(SiteFolder(state).schema_file))
+    agreed = _stored(SiteFolder(state).schema_file, Schema)
 
     def split(dataset: data.Dataset) -> dict[str, data.SiteData]:
         return {name: data.as_one_site(dataset, experiment.data, experiment.seed, name)}
@@ -119,16 +121,10 @@ def _novel_sets(experiment: Experiment, schema: str) -> dict[str, data.Samples]:
     }
 
 
-def _stored(record: Path) -> dict[str, Any]:
-    """Read a record if there is one. A damaged record is reported by whoever needs the whole of it."""
+def _stored(file: Path, kind: type[Record]) -> Record | None:
+    """Read a record if there is one. A damaged record is reported by whoever cannot do without it."""
     with suppress(OSError, store.DamagedFile):
-        return store.read_json(record)
-    return {}
-
-
-def _schema(stored: object) -> Schema | None:
-    with suppress(ValidationError):
-        return Schema.model_validate(migrate.upgraded(Schema, stored))
+        return records.read(kind, file)
     return None
 
 

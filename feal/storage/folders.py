@@ -279,7 +279,7 @@ class RunFolder(ResultsFolder):
 
 
 class BenchmarkFolder(ResultsFolder):
-    """A benchmark's own files. Its record says where the trials' folders lie."""
+    """The files at the top of a benchmark's folder. Its record says where the trials' folders lie."""
 
     benchmark_file = File("benchmark.json", Holds.NO_SAMPLE)
 

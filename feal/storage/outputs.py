@@ -1,4 +1,4 @@
-"""Writing among people's own files: only what feal wrote, and nobody has edited since, is replaced."""
+"""Among people's files, feal replaces only what it wrote and nobody has edited since."""
 
 import hashlib
 import itertools

@@ -9,7 +9,7 @@ from feal.config.data import DataConfig
 from feal.data import labels, layouts, patients, provenance
 from feal.data.dataset import Dataset, Derived, OnProgress, ReadRequest
 from feal.data.inputs import Features
-from feal.data.sample_table import SPLIT_WORDS, put, respell, where
+from feal.data.sample_table import SPLIT_WORDS, put, repeated_ids, respell, where
 from feal.data.tables import checks
 from feal.errors import InputError, did_you_mean
 from feal.schema import name_key
@@ -103,8 +103,7 @@ def _test_on(table: pd.DataFrame, value: str) -> None:
 def _require_unique_ids(table: pd.DataFrame) -> None:
     if (blank := table["id"] == "").any():
         raise InputError(f"{where(table, blank)} has no id. Give it one, or set data.id=none.")
-    repeated = table.duplicated([name for name in ("origin", "id") if name in table])
-    if repeated.any():
+    if (repeated := repeated_ids(table)).any():
         name = table["id"][repeated].iloc[0]
         raise InputError(
             f"{where(table, repeated)}: '{name}' is listed twice. Remove the repeat, and write a sample's "

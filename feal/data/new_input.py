@@ -128,7 +128,7 @@ def _read_in_memory(given: pd.DataFrame | Array, request: ReadRequest) -> Datase
     if not isinstance(given, pd.DataFrame):
         if given.dtype.kind not in "biuf" or not given.ndim:
             raise InputError(f"{IN_MEMORY} is not an array of numbers. Give text or paths as a DataFrame.")
-        inputs = {"": {"inputs": arrays.InMemory(given)}}
+        inputs = {"": {"inputs": given}}
         return arrays.read(
             IN_MEMORY, IN_MEMORY, cache.digest(given, given.shape, given.dtype.str), inputs, "", request
         )

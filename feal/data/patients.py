@@ -12,6 +12,7 @@ import pandas as pd
 from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
 from feal.data.layouts import naming
+from feal.data.sample_table import repeated_ids
 from feal.data.tables import identifiers
 from feal.data.tables.identifiers import FEWEST
 from feal.schema import plain_name
@@ -72,11 +73,8 @@ def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
         source += ", within each site"
     if config.infer and config.id == "auto":
         table["id"] = _numbered_repeats(table, dataset)
-    if (
-        (chosen.ids != "").all()
-        and (count := table["group"].nunique()) < FEWEST
-        and _files(table).sum() >= 50
-    ):
+    count = table["group"].nunique()
+    if (chosen.ids != "").all() and count < FEWEST and _files(table).sum() >= 50:
         notes.append(f"There are only {count} groups. If they are not patients, set data.group=none.")
     if chosen.is_guess:
         notes.append(
@@ -223,16 +221,15 @@ def _typed_ids(table: pd.DataFrame) -> Texts:
 
 
 def _repeats(table: pd.DataFrame) -> "pd.Series[bool]":
-    return table.duplicated([name for name in ("origin", "id") if name in table]) & (table["id"] != "")
+    return repeated_ids(table) & (table["id"] != "")
 
 
 def _numbered_repeats(table: pd.DataFrame, dataset: Dataset) -> Texts:
     """Name a patient's rows `7`, `7#2` and so on. Mere copies keep their id, and so are refused."""
     if not (repeats := _repeats(table)).any():
         return table["id"]
-    keys = [name for name in ("origin", "id") if name in table]
-    copies = table.assign(content=dataset.digests[dataset.rows]).duplicated([*keys, "content"])
-    if copies[repeats].all() or not table.duplicated([*keys, "group"])[repeats].all():
+    copies = repeated_ids(table.assign(content=dataset.digests[dataset.rows]), "content")
+    if copies[repeats].all() or not repeated_ids(table, "group")[repeats].all():
         return table["id"]
     typed = _typed_ids(table)
     numbers = _files(table).groupby([_sites(table), typed]).cumsum()

@@ -12,8 +12,9 @@ from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import MAX_CLASSES, merged_names, name_key
 
+UNLABELLED_WORDS = ("unlabelled", "unlabeled")
 SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "pool", "unlabelled", "unlabeled"], "train"),
+    **dict.fromkeys(["train", "training", "pool", *UNLABELLED_WORDS], "train"),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
@@ -42,6 +43,11 @@ def where(table: pd.DataFrame, chosen: "int | Array | pd.Series[bool]") -> str:
     """Name a sample for the start of a message: the one at this place, or the first that is marked."""
     sample = table.iloc[np.flatnonzero(chosen)[0] if np.ndim(chosen) else chosen]
     return f"{sample['file']}, row {sample['row']}" if "row" in table else f"Sample '{sample['id']}'"
+
+
+def repeated_ids(table: pd.DataFrame, *others: str) -> "pd.Series[bool]":
+    """Mark the samples that repeat an earlier one's id at its site, and its values in these `others`."""
+    return table.duplicated([name for name in ("origin", "id", *others) if name in table])
 
 
 def put(table: pd.DataFrame, role: str, cells: str | Sequence[str] | Array) -> None:

@@ -50,6 +50,7 @@ def nifti_header(*shape):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_within_little_memory_and_time(save):
     rows = range(1001)
     cases = {

@@ -14,6 +14,7 @@ from feal.maths.arrays import Array
 from feal.schema import IGNORED, MAX_CLASSES, merged_names, name_key, plain_name
 from feal.targets import LabelSet
 
+FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
 _UNLABELLED = "If such samples are yet to be labelled, list the labels in data.classes."
 _PLAIN = "If each is a plain class, set data.task=classification or list them in data.classes."
 

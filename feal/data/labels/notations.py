@@ -21,7 +21,6 @@ from feal.targets.multilabel import NONE
 MINUS_ONE_IS_A_CLASS = "-1 is a class"
 _BRACKETED = re.compile(r"(?s)\[.*\]|\{.*\}|\(.*\)")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,'"]*)""")
-_FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
 
 
 def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dataset:
@@ -133,11 +132,11 @@ def _of_flags(lists: dict[str, list[str]], listed: list[str] | None) -> dict[str
     widths = set(map(len, lists.values()))
     if len(widths) > 1 or widths <= {0, 1}:
         return None
-    if not all(name_key(item) in _FLAGS for items in lists.values() for item in items):
+    if not all(name_key(item) in multilabel.FLAGS for items in lists.values() for item in items):
         return None
     names = listed if listed and {len(listed)} == widths else list(map(str, range(widths.pop())))
     return {
-        text: [name for name, item in zip(names, items, strict=True) if _FLAGS[name_key(item)]]
+        text: [name for name, item in zip(names, items, strict=True) if multilabel.FLAGS[name_key(item)]]
         for text, items in lists.items()
     }
 
@@ -152,9 +151,10 @@ def _dict(text: str) -> dict[str, str]:
 
 def _of_dicts(dicts: dict[str, dict[str, str]], notes: list[str]) -> dict[str, list[str]]:
     """The values say whether each key is present, or else a dict has only the keys that are."""
-    if all(value in _FLAGS for entries in dicts.values() for value in entries.values()):
+    if all(value in multilabel.FLAGS for entries in dicts.values() for value in entries.values()):
         return {
-            text: [key for key, value in entries.items() if _FLAGS[value]] for text, entries in dicts.items()
+            text: [key for key, value in entries.items() if multilabel.FLAGS[value]]
+            for text, entries in dicts.items()
         }
     are_numbers = all(
         re.fullmatch(r"[\d.]+", value) for entries in dicts.values() for value in entries.values()

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
@@ -26,6 +26,7 @@ from feal.data.tables import numbers
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Geometry, Modality
+from feal.schema.geometry import GEOMETRIES
 
 FEW_CHANNELS = 16
 _INPUTS: dict[str, Callable[[Array], Inputs]] = {
@@ -37,7 +38,7 @@ _INPUTS: dict[str, Callable[[Array], Inputs]] = {
 
 
 class StoredArray(Protocol):
-    """A stored array can be read a block of samples at a time."""
+    """An array in a file is read a block of samples at a time."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -48,25 +49,13 @@ class StoredArray(Protocol):
     def blocks(self) -> Iterator[Array]: ...
 
 
-Parts = Mapping[str, Mapping[str, StoredArray]]
+AnyArray = StoredArray | Array
+Parts = Mapping[str, Mapping[str, AnyArray]]
 
 
-@dataclass(frozen=True)
-class InMemory:
-    """An array in memory is read as one block."""
-
-    values: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
-
-    def blocks(self) -> Iterator[Array]:
-        yield self.values
+def _blocks(*arrays: AnyArray) -> Iterator[Array]:
+    for array in arrays:
+        yield from [array] if isinstance(array, np.ndarray) else array.blocks()
 
 
 def read(title: str, source: str, version: str, parts: Parts, hint: str, request: ReadRequest) -> Dataset:
@@ -74,30 +63,28 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     parts = {name: _as_batch(part, request) for name, part in parts.items()}
     config, stored = request.config, [part["inputs"] for part in parts.values()]
     modality = _modality(stored[0], hint.casefold(), request)
-    _check(source, parts, axes := 3 if modality == "volume" else 2)
-    is_image = modality in ("image", "volume")
+    kind = GEOMETRIES[modality]
+    _check(source, parts, mask_axes=3 if kind.is_large else 2)
+    is_image = kind.has_pixels
     segmented = is_image and not request.like and config.task != "classification"
     segmented = segmented and all("mask" in part for part in parts.values())
     legend, scale, survey = masks.Legend.of(config), request.scale, None
     if is_image and not request.like and any(array.dtype != np.uint8 for array in stored):
-        survey = ImageSurvey.of_arrays(
-            source, version, (block for array in stored for block in array.blocks())
-        )
+        survey = ImageSurvey.of_arrays(source, version, _blocks(*stored))
         scale = scale if request.derived else survey.scale(scale)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
         said = Counter[str]()
         for block in (
-            (_volumes if axes == 3 else _pictures)(source, stored, request, scale, said)
+            (_volumes if kind.is_large else _pictures)(source, stored, request, scale, said)
             if is_image
             else _numbers(source, stored, modality, request)
         ):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
         tally = Tally(legend)
-        mask_blocks = (part["mask"].blocks() for part in parts.values() if segmented)
-        for mask in chain.from_iterable(chain.from_iterable(mask_blocks)):
+        for mask in chain.from_iterable(_blocks(*(part["mask"] for part in parts.values() if segmented))):
             resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
             writer.append("masks", places := tally.encode(resized, source))
             for name, digests in tally.digests(places).items():
@@ -110,7 +97,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         config.image_size,
         repr(scale),
         config.missing,
-        *[config.volume_size] * (modality == "volume"),
+        *[config.volume_size] * kind.is_large,
     ]
     entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
     inputs, facts = _INPUTS[modality](entry.arrays["inputs"]), entry.facts
@@ -127,33 +114,23 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
     taken |= {"label": "an array of masks"} if segmented else {}
     account = Account("in an array", taken)
-    return Dataset(
-        title,
-        table,
-        inputs,
-        entry.arrays["digests"],
-        found,
-        notes,
-        labels,
-        bool(labels),
-        account=account,
-        survey=survey,
-    )
+    dataset = Dataset(title, table, inputs, entry.arrays["digests"], found, notes, labels, account=account)
+    return replace(dataset, multilabel=bool(labels), survey=survey)
 
 
-def _as_batch(part: Mapping[str, StoredArray], request: ReadRequest) -> Mapping[str, StoredArray]:
+def _as_batch(part: Mapping[str, AnyArray], request: ReadRequest) -> Mapping[str, AnyArray]:
     """A model may be given one sample, without an axis for samples."""
     inputs, wanted = part["inputs"], request.model_input
     if not wanted or len(part) > 1 or not _is_one_sample(inputs.shape, wanted):
         return part
-    return {"inputs": InMemory(np.concatenate(list(inputs.blocks()))[None])}
+    return {"inputs": np.concatenate(list(_blocks(inputs)))[None]}
 
 
 def _is_one_sample(shape: tuple[int, ...], wanted: Geometry) -> bool:
-    channels = wanted.shape[0]
-    if wanted.modality == "volume":
+    channels = wanted.channels
+    if wanted.is_large:
         return len(shape) == 3 or (len(shape) == 4 and shape[0] == channels > 1)
-    if wanted.modality != "image":
+    if not wanted.is_flat:
         is_signal = wanted.modality == "signal"
         return len(shape) == 1 or (is_signal and len(shape) == 2 and channels > 1 and channels in shape)
     if len(shape) != 3 or shape[1:] == wanted.shape[1:]:
@@ -179,7 +156,7 @@ def _check(source: str, parts: Parts, mask_axes: int) -> None:
             raise InputError(f"{source} holds masks of shape {part['mask'].shape}. Save them as {wanted}.")
 
 
-def _modality(inputs: StoredArray, hint: str, request: ReadRequest) -> Modality:
+def _modality(inputs: AnyArray, hint: str, request: ReadRequest) -> Modality:
     shape, wanted = inputs.shape[1:], request.model_input
     said = wanted.modality if wanted else request.config.modality
     if len(shape) == 4 or (len(shape) == 3 and _are_volumes(shape, request)):
@@ -195,22 +172,20 @@ def _modality(inputs: StoredArray, hint: str, request: ReadRequest) -> Modality:
 
 def _are_volumes(shape: tuple[int, ...], request: ReadRequest) -> bool:
     """Of three axes, the first or the last may be an image's channels."""
-    if request.model_input:
-        return request.model_input.modality == "volume"
-    if request.config.unit == "volume" or request.config.modality == "image":
-        return request.config.unit == "volume"
+    if request.like or request.wants_volumes or request.config.modality == "image":
+        return request.wants_volumes
     return min(shape[0], shape[2]) > MAX_CHANNELS
 
 
 def _numbers(
-    source: str, stored: list[StoredArray], modality: Modality, request: ReadRequest
+    source: str, stored: list[AnyArray], modality: Modality, request: ReadRequest
 ) -> Iterator[Array]:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
     if max(stored[0].shape[1:]) > limit:
         raise InputError(
             f"{source} holds {max(stored[0].shape[1:]):,} values a sample; the limit is {limit:,}."
         )
-    for block in (block for array in stored for block in array.blocks()):
+    for block in _blocks(*stored):
         with np.errstate(over="ignore"):
             values = numbers.without(block.astype(np.float32), request.config.missing)
         if modality == "signal":
@@ -236,7 +211,7 @@ def _scaled(block: Array, scale: IntensityScale, said: Counter[str]) -> Array:
 
 
 def _pictures(
-    source: str, stored: list[StoredArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
+    source: str, stored: list[AnyArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
 ) -> Iterator[Array]:
     shape = stored[0].shape[1:]
     first = len(shape) == 3 and shape[2] not in (1, 3, 4)
@@ -248,9 +223,9 @@ def _pictures(
         )
     native, wanted = (min(channels, 3), height, width), request.model_input
     target = images.common_shape([native], request.config.image_size)
-    target = wanted.shape if wanted and wanted.modality == "image" else target
+    target = wanted.shape if wanted and wanted.is_flat else target
     limits.require_room(target, sum(array.shape[0] for array in stored))
-    for block in (block for array in stored for block in array.blocks()):
+    for block in _blocks(*stored):
         pixels = _scaled(block, scale, said)
         pixels = np.moveaxis(pixels, 1, -1) if first else pixels.reshape(-1, height, width, channels)
         if native == target and channels < 4:
@@ -261,7 +236,7 @@ def _pictures(
 
 
 def _volumes(
-    source: str, stored: list[StoredArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
+    source: str, stored: list[AnyArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
 ) -> Iterator[Array]:
     shape, wanted = stored[0].shape[1:], request.model_input
     last = len(shape) == 4 and shape[3] <= MAX_CHANNELS < shape[0]
@@ -271,16 +246,17 @@ def _volumes(
             f"{source} holds samples of shape {shape}: not volumes of at most {MAX_CHANNELS} channels and "
             f"{MAX_VOXELS:,} voxels."
         )
-    is_wanted = wanted and wanted.modality == "volume"
-    target = wanted.shape if wanted and is_wanted else NativeVolume.stored_shape([native], request.config)
+    target = (
+        wanted.shape if wanted and wanted.is_large else NativeVolume.stored_shape([native], request.config)
+    )
     limits.require_room(target, sum(array.shape[0] for array in stored))
-    for block in (block for array in stored for block in array.blocks()):
+    for block in _blocks(*stored):
         voxels = _scaled(block, scale, said)
         yield images.resize(np.moveaxis(voxels, -1, 1) if last else voxels.reshape(-1, *native), target[1:])
 
 
-def _whole(array: StoredArray) -> Array:
-    return np.concatenate(list(array.blocks())).reshape(array.shape[0], -1)
+def _whole(array: AnyArray) -> Array:
+    return np.concatenate(list(_blocks(array))).reshape(array.shape[0], -1)
 
 
 def _label_names(source: str, parts: Parts, request: ReadRequest) -> list[str] | None:
@@ -327,7 +303,7 @@ def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | Non
     return columns
 
 
-def _texts(source: str, role: str, array: StoredArray) -> list[str]:
+def _texts(source: str, role: str, array: AnyArray) -> list[str]:
     values = _whole(array)
     if values.shape[1] > 1:
         if role != "label" or not _is_one_hot(values):

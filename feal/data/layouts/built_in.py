@@ -44,9 +44,8 @@ def read(name: str, request: ReadRequest) -> Dataset:
 
 
 def _in_memory(title: str, parts: dict[str, dict[str, Array]], request: ReadRequest) -> Dataset:
-    stored = {name: {role: arrays.InMemory(v) for role, v in part.items()} for name, part in parts.items()}
     content = cache.digest(*(part["inputs"] for part in parts.values()))
-    dataset = arrays.read(title, f"{title} {content[:8]}", content, stored, "images", request)
+    dataset = arrays.read(title, f"{title} {content[:8]}", content, parts, "images", request)
     taken = dataset.account.taken | {"label": "its own", "site": "simulated"}
     return replace(dataset, account=Account(f"of {title}", taken))
 

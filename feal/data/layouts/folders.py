@@ -12,7 +12,7 @@ from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import class_checks, naming, pairing
 from feal.data.layouts.pairing import Pairs
 from feal.data.media import decoding
-from feal.data.sample_table import sample_table
+from feal.data.sample_table import UNLABELLED_WORDS, sample_table
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -198,7 +198,7 @@ def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) 
         tree.columns["group"], levels = [parts[-1] for parts in levels], [parts[:-1] for parts in levels]
     depth = max(map(len, levels))
     found = {name_key(parts[-1]) for parts in levels if parts}
-    unlabelled = config.label == "none" or bool(classes and not found & (classes | set(naming.UNLABELLED)))
+    unlabelled = config.label == "none" or bool(classes and not found & (classes | set(UNLABELLED_WORDS)))
     if depth == 1 and unlabelled:
         depth = 2 if len(found) > 1 else 0  # The folders are sites, unless there is just one.
         levels = [[*parts, ""][:depth] for parts in levels]
@@ -215,7 +215,7 @@ def _sites_and_classes(tree: Tree, levels: list[list[str]], config: DataConfig) 
         )
     padded = [[*parts, "", ""] for parts in levels]
     labels = [parts[max(0, depth - 1)] for parts in padded]
-    tree.columns["label"] = ["" if label.casefold() in naming.UNLABELLED else label for label in labels]
+    tree.columns["label"] = ["" if label.casefold() in UNLABELLED_WORDS else label for label in labels]
     if depth == 2:
         tree.columns["site"] = [parts[0] for parts in padded]
         pairs = {(parts[0], name_key(parts[1])) for parts in padded if parts[1]}

@@ -52,11 +52,9 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
     """`media` and `tables` are paths from `root`."""
     config = request.config
     tables = [] if config.path == "none" else tables[:MOST_TABLES]
-    listings = _shallowest(root, tables, request)
+    listings, paths = _shallowest(root, tables, request), [root / name for name in tables]
     if config.infer and not request.like:
-        listings = [
-            _completed(listing, listings, [root / name for name in tables], request) for listing in listings
-        ]
+        listings = [_completed(listing, listings, paths, request) for listing in listings]
     labelled = [listing for listing in listings if not listing.fault]
     takes_unlabelled = config.classes is not None or config.label == "none" or config.task == "segmentation"
     # A competition keeps its test labels, so its list of test files is of no use.
@@ -80,7 +78,7 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
     ):
         return tabular.read_sources(chosen, request)
     if not (request.like or tree.segmented or labelled):
-        tree.notes += _passed_over(tree, listings, [root / name for name in tables], request)
+        tree.notes += _passed_over(tree, listings, paths, request)
     return _with_patients(tree, listings, request)
 
 
@@ -103,11 +101,9 @@ def _patient_column(listing: _Listing, request: ReadRequest) -> str | None:
     config = request.config
     if not config.infer or config.group == "none" or request.like:
         return None
-    return (
-        joins.patient_column(listing.head, listing.column)
-        if config.group == "auto"
-        else listing.head.find(config.group)
-    )
+    if config.group == "auto":
+        return joins.patient_column(listing.head, listing.column)
+    return listing.head.find(config.group)
 
 
 def _with_patients(tree: folders.Tree, listings: list[_Listing], request: ReadRequest) -> Dataset:
@@ -143,16 +139,15 @@ def _shallowest(root: Path, tables: list[str], request: ReadRequest) -> list[_Li
 def _listing(
     root: Path, path: Path, finders: dict[Path, files.Finder], request: ReadRequest
 ) -> _Listing | None:
-    for_paths = replace(request, like=None).with_settings(
-        **dict.fromkeys(roles.USUAL.keys() - {"path"}, "none")
-    )
+    other_roles = dict.fromkeys(roles.USUAL.keys() - {"path"}, "none")
+    for_paths = replace(request, like=None).with_settings(**other_roles)
     is_usual = files.has_suffix(files.unzipped(path), files.SPREADSHEETS)
     best = None
     for folder in dict.fromkeys([path.parent, root]):
         finder = finders.setdefault(folder, files.Finder(folder, roles.NAMED_FILES))
         source = replace(tabular.source_of(path, request), finder=finder, is_among_files=True)
         try:
-            column = roles.Roles(source.head, for_paths, finder, is_among_files=True)
+            column = source.roles(for_paths)
         except InputError:
             if is_usual and path.stem.casefold() in ("labels", "metadata") and path.parent == root:
                 raise
@@ -172,7 +167,7 @@ def _examined(
 ) -> _Listing:
     head, label, fault = source.head, None, None
     try:
-        columns = roles.Roles(head, request, source.finder, is_among_files=True)
+        columns = source.roles(request)
         label = columns.named.get("label")
         if not columns.has_labels:
             fault = columns.no_labels()
@@ -181,10 +176,8 @@ def _examined(
     cells, found = head.column(column), {}
     for row in range(0, len(head), 1 + len(head) // ROWS_TRIED):
         hints = (path.stem, head.column(label)[row] if label else "")
-        if (
-            cells[row]
-            and len(paths := manifests.narrowed(source.finder.matches(cells[row]), "path", hints)) == 1
-        ):
+        paths = manifests.narrowed(source.finder.matches(cells[row]), "path", hints) if cells[row] else []
+        if len(paths) == 1:
             found[row] = paths[0]
     return _Listing(path, source, column, found, plain, label, fault)
 
@@ -209,26 +202,18 @@ def _passed_over(
     tree: folders.Tree, listings: list[_Listing], tables: list[Path], request: ReadRequest
 ) -> list[str]:
     """Refuse class folders where a table seems to hold other labels, and warn where it might."""
-    notes = []
+    notes, is_auto = [], request.config.label == "auto"
     classes = {name_key(label) for label in tree.columns["label"]} - {""}
     for listing in listings:
         # As in COVID-19 Radiography, where each class has a table of its sources.
-        of_one_class = (
-            name_key(listing.path.name.partition(".")[0]) in classes
-            or name_key(listing.path.parent.name) in classes
-        )
-        if request.config.label == "auto" and (of_one_class or listing.repeats_folders(listing.head.header)):
+        names = listing.path.name.partition(".")[0], listing.path.parent.name
+        of_one_class = not classes.isdisjoint(map(name_key, names))
+        if is_auto and (of_one_class or listing.repeats_folders(listing.head.header)):
             continue
         patients = _patient_column(listing, request)
-        if (
-            patients
-            and request.config.label == "auto"
-            and set(listing.head.header) == {listing.column, patients}
-        ):
+        if patients and is_auto and set(listing.head.header) == {listing.column, patients}:
             continue
-        if classes and (
-            listing.is_manifest or _OF_LABELS.search(listing.path.stem) or request.config.label != "auto"
-        ):
+        if classes and (listing.is_manifest or _OF_LABELS.search(listing.path.stem) or not is_auto):
             lost = f" Its patients, in '{patients}', would then be lost." * bool(patients)
             raise InputError(f"{listing.fault} {_ESCAPE}{lost}")
         notes += [

@@ -6,10 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from feal.data import files
-from feal.data.sample_table import SPLIT_WORDS
+from feal.data.sample_table import SPLIT_WORDS, UNLABELLED_WORDS
 from feal.data.tables.reader import header_key
 
-UNLABELLED = ("unlabelled", "unlabeled")
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "original", "imagestr", "imagests", "jpegimages"}
 MASK_FOLDERS = {
     *("masks", "mask", "labels", "labelstr", "labelsts", "groundtruth", "gt"),
@@ -42,7 +41,7 @@ _DIAGNOSES = {
     "pneumonia",
     "glioma",
 }
-_SIDES = {word: side for word, side in SPLIT_WORDS.items() if word not in UNLABELLED}
+_SIDES = {word: side for word, side in SPLIT_WORDS.items() if word not in UNLABELLED_WORDS}
 SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
 """One of the pieces in which Hugging Face, Spark or Dask saves a table."""
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,16 @@ from feal.data.media import decoding
 from feal.data.sample_table import sample_table
 from feal.data.tables import features, one_hot, roles
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
+from feal.data.tables.roles import Roles
 from feal.errors import InputError, listed
 from feal.maths.arrays import Array
 from feal.schema import name_key
+from feal.schema.geometry import Row
 
 _SETTINGS = {*roles.USUAL, "features", "ignore", "categorical", "missing", "decimal", "classes", "infer"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TableSource:
     """A source is a table that can be read again, in pieces of about so many cells."""
 
@@ -44,6 +46,9 @@ class TableSource:
     def head(self) -> Table:
         """The first rows, from which the columns' roles are told."""
         return next(self.chunks(CHUNK_CELLS))
+
+    def roles(self, request: ReadRequest) -> Roles:
+        return Roles(self.head, request, self.finder, self.is_among_files)
 
 
 def source_of(path: Path, request: ReadRequest) -> TableSource:
@@ -126,139 +131,137 @@ def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
 def read(
     title: str, sources: list[TableSource], subject: list[str], version: str, request: ReadRequest
 ) -> Dataset:
-    heads = [source.head for source in sources]
-    if empty := [head for head in heads if not len(head)]:
+    if empty := [source.head for source in sources if not len(source.head)]:
         raise InputError(f"{empty[0].source} has a header but no rows.")
-    config = request.config
-    found = [roles.Roles(h, request, s.finder, s.is_among_files) for h, s in zip(heads, sources, strict=True)]
+    config, tables = request.config, _Tables(sources, request)
+    unlabelled = {source: found for source, found in tables.roles.items() if not found.has_labels}
     # A competition keeps its test labels, so its table of test samples is of no use.
-    kept = [
-        each.has_labels or naming.side(s.name)[0] != "test" for each, s in zip(found, sources, strict=True)
-    ]
-    if any(each.has_labels for each in found) and not all(kept):
-        return read_sources([source for source, keep in zip(sources, kept, strict=True) if keep], request)
-    needs_labels = config.classes is None and config.label != "none" and config.task != "segmentation"
-    if needs_labels and (unlabelled := [each for each in found if not each.has_labels]):
-        raise unlabelled[0].no_labels()
-    notes = list(dict.fromkeys(note for each in found for note in each.notes))
-    labels = _label_names(found) if request.multilabel else None
-    if all("path" in each.named for each in found):
-        table = manifests.without_repeats(_samples(sources, found, lambda _: None, of_files=True))
+    useless = [source for source in unlabelled if naming.side(source.name)[0] == "test"]
+    if useless and len(unlabelled) < len(sources):
+        return read_sources([source for source in sources if source not in useless], request)
+    if unlabelled and config.classes is None and config.label != "none" and config.task != "segmentation":
+        raise next(iter(unlabelled.values())).no_labels()
+    if all("path" in found.named for found in tables.roles.values()):
+        return tables.as_manifest(title)
+    if request.model_input and not isinstance(request.model_input, Row):
+        name = sources[0].head.source
+        raise InputError(f"{name} has no column of files for the model. Name it with data.path.")
+    return tables.as_features(title, subject, version)
+
+
+class _Tables:
+    """The tables of one data set are read together, each with the roles of its columns."""
+
+    def __init__(self, sources: list[TableSource], request: ReadRequest) -> None:
+        self._sources, self._request = sources, request
+        self._heads = [source.head for source in sources]
+        self.roles = {source: source.roles(request) for source in sources}
+        self._found = list(self.roles.values())
+        self._notes = list(dict.fromkeys(note for found in self._found for note in found.notes))
+
+    def as_manifest(self, title: str) -> Dataset:
+        request, config, labels = self._request, self._request.config, self._label_names()
+        table = manifests.without_repeats(self._samples(of_files=True))
         if config.infer and not request.like:
-            table = manifests.one_row_each(table, heads[0], request, notes)
-        account = _account(sources, found, [])
-        if "mask" in table and sources[0].path and config.task != "classification" and not request.like:
-            request, maps = toolkits.with_colour_map(sources[0].path.parent, request)
-            account = replace(account, files=[*account.files, *map(str, maps)])
+            table = manifests.one_row_each(table, self._heads[0], request, self._notes)
+        path, maps = self._sources[0].path, list[Path]()
+        if "mask" in table and path and config.task != "classification" and not request.like:
+            request, maps = toolkits.with_colour_map(path.parent, request)
             labels = list(map(str, request.config.classes or ())) if maps else labels
-        dataset = decoding.read(title, table, request, notes, account)
-        return replace(dataset, classes=labels)
-    if request.like and request.model_input and request.model_input.modality != "table":
-        raise InputError(f"{heads[0].source} has no column of files for the model. Name it with data.path.")
+        dataset = decoding.read(title, table, request, self._notes, self._account([]))
+        return replace(dataset, classes=labels).noting(maps)
 
-    like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
-    named = [[each.named, each.maybe_patients, each.class_columns] for each in found]
-    settings = [config.model_dump(include=_SETTINGS), like, request.trained_with, named, labels]
-    entry = cache.entry(["table", subject, settings], version, partial(_features, sources, found, request))
-    facts = entry.facts
-    headers = {key: name for head in heads for key, name in zip(head.keys, head.header, strict=True)}
-    typed = [headers.get(key, "") for key in facts["names"]]
-    inputs = Features(
-        entry.arrays["inputs"],
-        facts["names"],
-        facts["categories"],
-        headers=typed,
-        spellings=facts["typed"],
-        decimals=facts.get("decimals", []),
-    )
-    table, account = sample_table(**facts["samples"]), _account(sources, found, typed)
-    notes += facts["notes"]
-    return Dataset(title, table, inputs, entry.arrays["digests"], None, notes, labels, account=account)
-
-
-def _label_names(found: list[roles.Roles]) -> list[str] | None:
-    """Name the labels, if each has a column. A table that lacked one would seem to call it absent."""
-    named = {table.head.source: one_hot.names_of(table.class_columns) for table in found if table.has_labels}
-    if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
-        raise InputError(f"{listed(named)} have different label columns. Give them the same.")
-    return next(iter(named.values()), None) or None
-
-
-def _account(sources: list[TableSource], found: list[roles.Roles], used: list[str]) -> Account:
-    taken = dict.fromkeys(("site", "split"), "the tables' names")
-    taken |= {role: text for each in found for role, text in each.taken().items()}
-    place = listed(source.path.name if source.path else source.name for source in sources)
-    if joined := list(dict.fromkeys(path for source in sources for path in source.joined)):
-        place += f" joined with {listed(path.name for path in joined)}"
-    read = [str(path) for path in (*joined, *(source.path for source in sources if source.joined))]
-    known = {
-        *used,
-        *(name for each in found for name in (*each.named.values(), *each.class_columns)),
-    }
-    known.update(name for each in found for name in each.maybe_patients)
-    unused = list(dict.fromkeys(f"'{name}'" for s in sources for name in s.head.header if name not in known))
-    columns = [f"column{'s' * (len(unused) > 1)} {listed(unused)}"] if unused else []
-    return Account(f"in {place}" if used else f"named by {taken['path']} of {place}", taken, columns, read)
-
-
-def _samples(
-    sources: list[TableSource],
-    found: list[roles.Roles],
-    each: Callable[[Table], None],
-    of_files: bool = False,
-) -> pd.DataFrame:
-    """Return the samples of all tables, with `each` called on every piece."""
-    parts, counts = [], Counter[str]()
-    for source, columns, said in zip(
-        sources, found, naming.sites_and_splits([s.name for s in sources]), strict=True
-    ):
-        for table in source.chunks(CHUNK_CELLS):
-            each(table)
-            part = columns.samples(table, counts[source.name] + 1)
-            counts[source.name] += len(table)
-            if len(sources) > 1:
-                if said["split"] and not {"id", "path"} & columns.named.keys():
-                    part["id"] = said["split"] + "/" + part["id"]
-                part = part.assign(**{role: name for role, name in said.items() if name and role not in part})
-            parts.append(
-                manifests.resolved(part, source.finder, source.name, columns.named["path"])
-                if of_files
-                else part
-            )
-    table = pd.concat(parts, ignore_index=True).astype(object).fillna("")
-    is_split = of_files and len(sources) > 1 and "split" in table
-    if is_split and table.duplicated([role for role in ("site", "id") if role in table]).any():
-        table["id"] = table["split"] + "/" + table["id"]  # Each split numbers its files from the start.
-    return table
-
-
-def _features(
-    sources: list[TableSource], found: list[roles.Roles], request: ReadRequest, writer: cache.Writer
-) -> dict[str, Any]:
-    config, like, heads = request.config, request.like, [source.head for source in sources]
-    reserved = {key for each in found for key in each.reserved}
-    coders, notes = (
-        (features.match(heads, like, config), []) if like else features.choose(heads, reserved, config)
-    )
-    marks = {head.source: features.decimal_marks(head, coders, config) for head in heads}
-    short = []
-
-    def encode(table: Table) -> None:
-        writer.add_inputs(np.stack([coder.encode(table, marks[table.source]) for coder in coders], axis=1))
-        short.append(table.short_rows)
-
-    samples = _samples(sources, found, encode)
-    if like:
-        notes += features.lacking(heads, like, samples["file"].value_counts().to_dict())
-    if sum(short):
-        notes.append(
-            f"{sum(short)} rows have fewer cells than the header; their last values count as missing."
+    def as_features(self, title: str, subject: list[str], version: str) -> Dataset:
+        request, labels = self._request, self._label_names()
+        like = request.like and [(column.name, column.categories is None) for column in request.like.columns]
+        named = [[found.named, found.maybe_patients, found.class_columns] for found in self._found]
+        settings = [request.config.model_dump(include=_SETTINGS), like, request.trained_with, named, labels]
+        entry = cache.entry(["table", subject, settings], version, self._encode)
+        headers = {header_key(name): name for head in self._heads for name in head.header}
+        facts, typed = entry.facts, [headers.get(key, "") for key in entry.facts["names"]]
+        inputs = Features(
+            entry.arrays["inputs"],
+            facts["names"],
+            facts["categories"],
+            headers=typed,
+            spellings=facts["typed"],
+            decimals=facts.get("decimals", []),
         )
-    return {
-        "samples": {name: samples[name].tolist() for name in samples if name not in ("path", "mask")},
-        "names": [coder.key for coder in coders],
-        "categories": {coder.key: list(coder.codes) for coder in coders if coder.is_text},
-        "typed": {coder.key: list(coder.typed.values()) for coder in coders if coder.is_text},
-        "decimals": sorted({mark for coder in coders for mark in coder.marks.values()}),
-        "notes": notes,
-    }
+        table, notes = sample_table(**facts["samples"]), self._notes + facts["notes"]
+        account = self._account(typed)
+        return Dataset(title, table, inputs, entry.arrays["digests"], None, notes, labels, account=account)
+
+    def _label_names(self) -> list[str] | None:
+        """Name the labels, if each has a column. A table that lacked one would seem to call it absent."""
+        labelled = [found for found in self._found if found.has_labels and self._request.multilabel]
+        named = {found.head.source: one_hot.names_of(found.class_columns) for found in labelled}
+        if len({frozenset(map(name_key, names)) for names in named.values()}) > 1:
+            raise InputError(f"{listed(named)} have different label columns. Give them the same.")
+        return next(iter(named.values()), None) or None
+
+    def _account(self, used: list[str]) -> Account:
+        sources, taken, known = self._sources, dict.fromkeys(("site", "split"), "the tables' names"), {*used}
+        for found in self._found:
+            taken |= found.taken()
+            known.update(found.named.values(), found.class_columns, found.maybe_patients)
+        place = listed(source.path.name if source.path else source.name for source in sources)
+        if joined := list(dict.fromkeys(path for source in sources for path in source.joined)):
+            place += f" joined with {listed(path.name for path in joined)}"
+        read = [str(path) for path in (*joined, *(source.path for source in sources if source.joined))]
+        unused = {f"'{name}'": 0 for head in self._heads for name in head.header if name not in known}
+        columns = [f"column{'s' * (len(unused) > 1)} {listed(unused)}"] if unused else []
+        samples = f"in {place}" if used else f"named by {taken['path']} of {place}"
+        return Account(samples, taken, columns, read)
+
+    def _samples(self, each: Callable[[Table], None] | None = None, of_files: bool = False) -> pd.DataFrame:
+        """List the samples of all tables, and call `each` on every piece."""
+        parts, counts, are_several = [], Counter[str](), len(self._sources) > 1
+        by_name = naming.sites_and_splits([source.name for source in self._sources])
+        for (source, found), said in zip(self.roles.items(), by_name, strict=True):
+            for table in source.chunks(CHUNK_CELLS):
+                if each:
+                    each(table)
+                part = found.samples(table, counts[source.name] + 1)
+                counts[source.name] += len(table)
+                if are_several and said["split"] and not {"id", "path"} & found.named.keys():
+                    part["id"] = said["split"] + "/" + part["id"]
+                if are_several:
+                    part = part.assign(**{role: v for role, v in said.items() if v and role not in part})
+                if of_files:
+                    part = manifests.resolved(part, source.finder, source.name, found.named["path"])
+                parts.append(part)
+        table = pd.concat(parts, ignore_index=True).astype(object).fillna("")
+        is_split = of_files and are_several and "split" in table
+        if is_split and table.duplicated([role for role in ("site", "id") if role in table]).any():
+            table["id"] = table["split"] + "/" + table["id"]  # Each split numbers its files from the start.
+        return table
+
+    def _encode(self, writer: cache.Writer) -> dict[str, Any]:
+        config, like, heads = self._request.config, self._request.like, self._heads
+        if like:
+            coders, notes = features.match(heads, like, config), list[str]()
+        else:
+            coders, notes = features.choose(
+                heads, {k for found in self._found for k in found.reserved}, config
+            )
+        marks, short = {head.source: features.decimal_marks(head, coders, config) for head in heads}, []
+
+        def encode(table: Table) -> None:
+            writer.add_inputs(np.stack([c.encode(table, marks[table.source]) for c in coders], axis=1))
+            short.append(table.short_rows)
+
+        samples = self._samples(encode)
+        if like:
+            notes += features.lacking(heads, like, samples["file"].value_counts().to_dict())
+        if count := sum(short):
+            notes.append(
+                f"{count} rows have fewer cells than the header; their last values count as missing."
+            )
+        return {
+            "samples": {name: samples[name].tolist() for name in samples if name not in ("path", "mask")},
+            "names": [coder.key for coder in coders],
+            "categories": {coder.key: list(coder.codes) for coder in coders if coder.is_text},
+            "typed": {coder.key: list(coder.typed.values()) for coder in coders if coder.is_text},
+            "decimals": sorted({mark for coder in coders for mark in coder.marks.values()}),
+            "notes": notes,
+        }

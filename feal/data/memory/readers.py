@@ -56,12 +56,12 @@ class HeldArrays:
 
     def __call__(self, request: ReadRequest) -> Dataset:
         _refuse_splits_as_sites(self.sites, request.config)
-        parts = {name: {role: arrays.InMemory(v) for role, v in p.items()} for name, p in self.parts.items()}
+        parts = {name: dict(part) for name, part in self.parts.items()}
         version = objects.digest_in(request.config.source)
         if self.originals and request.derived and len(shape := request.derived.shape) == 3:
             version = cache.digest(version, shape)
             for name, pixels in self.originals.items():
-                parts[name]["inputs"] = arrays.InMemory(pil.refitted(pixels, shape))
+                parts[name]["inputs"] = pil.refitted(pixels, shape)
         dataset = arrays.read(TITLE, NAME, version, parts, self.hint, request)
         return replace(dataset, warnings=self.notes + dataset.warnings)
 

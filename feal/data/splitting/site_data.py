@@ -1,7 +1,7 @@
 """This module holds one site's part of a data set, and sums it up for the server and the roster."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -74,6 +74,7 @@ class SiteData:
     def _roster(self) -> Roster:
         dataset, earlier = self.dataset, self.earlier
         columns = roster.columns_of(dataset) if self.columns is None else self.columns
+        contents = partial(roster.contents, dataset, columns)
         ids = np.empty(len(self.places), object)
         ids[~self.is_test], ids[self.is_test] = self.pool.names, self.test.names
         patients = roster.patients(dataset, self.places)
@@ -85,14 +86,12 @@ class SiteData:
             columns=columns,
             ids=ids,
             ids_now=roster.ids_now(dataset, self.places, ids),
-            contents=roster.contents(dataset, columns, dataset.rows[self.places]),
+            contents=contents(dataset.rows[self.places]),
             labels=roster.labels(dataset, self.places),
             is_test=self.is_test,
             groups=dataset.groups[self.places],
             patients=patients,
-            left_out=earlier.left_out
-            if earlier
-            else roster.contents(dataset, columns, dataset.rows[self.left_out]),
+            left_out=earlier.left_out if earlier else contents(dataset.rows[self.left_out]),
             erased=earlier.erased if earlier else [],
             derived=derived_from(dataset, earlier.derived if earlier else None),
         )
@@ -153,14 +152,5 @@ def site_data(
     truth = Truth(
         dataset.column("label")[places], samples.rows, dataset.masks.stored if dataset.masks else None
     )
-    pool, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-    return SiteData(
-        samples.subset(pool),
-        truth.subset(pool),
-        samples.subset(test),
-        truth.subset(test),
-        notes,
-        dataset,
-        places,
-        is_test,
-    )
+    pool, test = ((samples.subset(at), truth.subset(at)) for at in map(np.flatnonzero, (~is_test, is_test)))
+    return SiteData(*pool, *test, notes, dataset, places, is_test)

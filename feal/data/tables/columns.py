@@ -85,7 +85,7 @@ def _names_things(words: list[str], values: list[str]) -> bool:
         return 2 * len(set(values)) > len(values)
     if words[-1] == "index":
         return len(words) == 1
-    return not any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in values)
+    return not numbers.has_fractions(values)
 
 
 def is_serial(cells: Sequence[str]) -> bool:

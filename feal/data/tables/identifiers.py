@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from feal.data.tables import numbers
 from feal.data.tables.reader import header_key
 
 PREFIX = "ids:"
@@ -46,4 +47,4 @@ def may_name_patients(header: str, cells: Sequence[str]) -> bool:
     if not (is_named_as_ids(header) or _PATIENT_IF_MANY.fullmatch(header_key(header))):
         return False
     values = set(cells)
-    return len(values) >= FEWEST and not any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in values)
+    return len(values) >= FEWEST and not numbers.has_fractions(values)

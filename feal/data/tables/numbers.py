@@ -30,6 +30,10 @@ def plain_mark(cells: Iterable[str]) -> str:
     return next((mark for mark, column in _PLAIN_COLUMN.items() if column.fullmatch(text)), "")
 
 
+def has_fractions(cells: Iterable[str]) -> bool:
+    return any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for cell in cells)
+
+
 def is_missing(cell: str) -> bool:
     return cell.casefold() in MISSING
 

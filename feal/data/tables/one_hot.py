@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from feal.data.labels import multilabel
+from feal.data.sample_table import UNLABELLED_WORDS
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, abridged
 from feal.schema import IGNORED, name_key
@@ -15,7 +16,7 @@ _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _BLANK = ("", "na", "n/a", "nan")
 _UNKNOWN = (*_BLANK, "-1", "?")
 """CheXpert writes -1 for uncertain, and nothing for not mentioned."""
-_STATES = _FLAGS | {"no": False, "yes": True} | dict.fromkeys(_UNKNOWN, IGNORED)
+_STATES = multilabel.FLAGS | dict.fromkeys(_UNKNOWN, IGNORED)
 _SEVERAL = "If a sample can have several of them, set data.task=multilabel."
 _PREFIX = re.compile(r"(?i)(?:label|class|target|diagnosis|dx)[ _.=:-]+(?=.)")
 
@@ -58,7 +59,7 @@ def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
             f"{table.where(none[0])} is marked in none of the columns {listed}. If it is of another class, "
             "add a column for that; if it is unlabelled, list the classes in data.classes. " + _SEVERAL
         )
-    names = ["" if name.casefold() in ("unlabelled", "unlabeled") else _class_of(name) for name in columns]
+    names = ["" if name.casefold() in UNLABELLED_WORDS else _class_of(name) for name in columns]
     return [names[place] if count else "" for place, count in zip(marked.argmax(axis=0), counts, strict=True)]
 
 

@@ -111,8 +111,8 @@ def test_a_shuffled_series_equals_its_nifti_twin_and_takes_its_mask(tmp_path, di
     for name in "scan", "scan.nii":
         pd.DataFrame([{"path": name, "mask": "mask.nii"}]).to_csv(tmp_path / "list.csv", index=False)
         both.append(load(tmp_path / "list.csv", intensity=window))
-    np.testing.assert_array_equal(*(own.inputs.values for own in both))
-    np.testing.assert_array_equal(*(own.masks.stored.places for own in both))
+    np.testing.assert_array_equal(*(one.inputs.values for one in both))
+    np.testing.assert_array_equal(*(one.masks.stored.places for one in both))
     assert both[0].warnings == []
     np.testing.assert_array_equal(
         load(tmp_path / "scan", intensity=window).inputs.values, both[1].inputs.values

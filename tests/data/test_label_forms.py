@@ -21,7 +21,7 @@ def load(given, **settings):
 
 
 def frame(**columns):
-    return pd.DataFrame(columns).assign(x=lambda own: np.arange(len(own)) / 3)
+    return pd.DataFrame(columns).assign(x=lambda rows: np.arange(len(rows)) / 3)
 
 
 def labels(given, **settings):

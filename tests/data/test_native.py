@@ -40,9 +40,9 @@ def test_an_images_mask_returns_to_the_files_size(save, whole, tmp_path):
 
 
 def test_a_volumes_mask_returns_to_the_files_grid_and_orientation(scans, whole):
-    found = whole(scans, unit="volume", volume_size=[2, 6, 4])
+    found = whole(scans, unit="volume", volume_size=[4, 6, 8])
     pool = found.site.pool
-    assert pool.geometry == geometry.Volume((1, 2, 6, 4))
+    assert pool.geometry == geometry.Volume((1, 4, 6, 8))
     assert pool.ends_scan.all()
     content, suffix = pool.native(0).mask_file(found.targets[0], VALUES)
     (file := scans / f"mask{suffix}").write_bytes(content)

@@ -27,10 +27,10 @@ def clinic(tmp_path_factory):
     frame.assign(label=np.where(frame.Blood_Pressure > 120, "ill", "well")).to_csv(
         folder / "t.csv", index=False
     )
-    (folder / "own.py").write_text("def first(pool, budget, rng):\n    return list(range(budget))\n")
+    (folder / "first.py").write_text("def first(pool, budget, rng):\n    return list(range(budget))\n")
     settings = {"data.id": "record", "data.ood.again": str(folder / "t.csv"), "data.sites": 2}
     made_up.run(
-        folder / "t.csv", folder / "run", ONCE | settings | {"query.strategy": f"{folder}/own.py:first"}
+        folder / "t.csv", folder / "run", ONCE | settings | {"query.strategy": f"{folder}/first.py:first"}
     )
     return folder
 

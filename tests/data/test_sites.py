@@ -196,10 +196,10 @@ def assert_as_simulated(found, sources):
     assert Schema.model_validate_json(schema.model_dump_json()) == found.schema
     for name, centre in centres.items():
         for part in ("pool", "test"):
-            own, simulated = getattr(centre, part), getattr(found.sites[name], part)
+            real, simulated = getattr(centre, part), getattr(found.sites[name], part)
             every = np.arange(len(simulated))
-            np.testing.assert_array_equal(own.groups, simulated.groups)
-            np.testing.assert_array_equal(own.batch(every, schema), simulated.batch(every, schema))
+            np.testing.assert_array_equal(real.groups, simulated.groups)
+            np.testing.assert_array_equal(real.batch(every, schema), simulated.batch(every, schema))
             targets = [
                 getattr(site, f"{part}_truth").targets(every, schema) for site in (centre, found.sites[name])
             ]

@@ -62,7 +62,9 @@ def scan(tmp_path):
     def write(mask, affine):
         for folder, voxels, place in (("images", ORGAN * 200, placed((5, 6, 7))), ("masks", mask, affine)):
             (tmp_path / folder).mkdir()
-            nibabel.save(nibabel.Nifti1Image(np.ascontiguousarray(voxels), place), tmp_path / folder / "0.nii")
+            nibabel.save(
+                nibabel.Nifti1Image(np.ascontiguousarray(voxels), place), tmp_path / folder / "0.nii"
+            )
         return tmp_path
 
     return write

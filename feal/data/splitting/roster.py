@@ -19,7 +19,7 @@ from feal.data.media import dicom
 from feal.data.sample_table import name_digests
 from feal.maths.arrays import Array
 from feal.schema import name_key, plain_name
-from feal.storage import store
+from feal.storage import migrate, store
 from feal.storage.folders import SiteFolder
 
 UNLABELLED = 0
@@ -76,11 +76,8 @@ class Roster:
         arrays |= {
             name: np.array(json.loads(arrays[name].tobytes()), object) for name in {*_TEXTS} & {*arrays}
         }
-        unknown = np.zeros(len(arrays["ids"]), np.uint64)
         header["derived"] = Derived(**header["derived"]) if header.get("derived") else None
-        header = {"ids_now": arrays["ids"], "groups": unknown, "patients": unknown} | header
-        header.update(arrays)
-        return cls(**header)
+        return cls(**header, **migrate.roster(arrays))
 
     def save(self, folder: Path) -> None:
         arrays = {name: getattr(self, name) for name in (*_PER_SAMPLE, "left_out")}

@@ -77,7 +77,8 @@ class Roster:
             name: np.array(json.loads(arrays[name].tobytes()), object) for name in {*_TEXTS} & {*arrays}
         }
         header["derived"] = Derived(**header["derived"]) if header.get("derived") else None
-        return cls(**header, **migrate.roster(arrays))
+        header.update(migrate.roster(arrays))
+        return cls(**header)
 
     def save(self, folder: Path) -> None:
         arrays = {name: getattr(self, name) for name in (*_PER_SAMPLE, "left_out")}

@@ -25,6 +25,3 @@ def serve(
     """Run or resume an experiment in `out`, to its end or to cycle `until`."""
     step = local_only.run_cycle if experiment.train.sharing == "local" else cycles.run_cycle
     cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, step)
-
-
-coordinate, meant = serve, as_resumed

@@ -236,8 +236,6 @@ class RunFolder(ResultsFolder):
         """The run of one site under `train.sharing = "local"`."""
         return RunFolder(self.path / "alone" / store.folder_name(site), self.path)
 
-    alone = local_only
-
     def with_local_only(self) -> list["RunFolder"]:
         """This run, and the local-only runs in it."""
         return [self, *(RunFolder(path, self.path) for path in sorted(self.path.glob("alone/*")))]

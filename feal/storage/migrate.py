@@ -97,11 +97,7 @@ def upgraded(kind: type[BaseModel], content: Any) -> Any:
     if "warnings" in content:
         content.setdefault("caveats", [text for text in content["warnings"] if _FLATTERING.search(text)])
     # Format 2 had a flag in place of `preprocessing`, and format 1 had neither.
-    if (
-        kind is Schema
-        and "faithful_inputs" not in Schema.model_fields
-        and not content.pop("faithful_inputs", False)
-    ):
+    if kind is Schema and not content.pop("faithful_inputs", False):
         content.setdefault("preprocessing", AS_IN_0_1)
     return content
 

@@ -1,7 +1,7 @@
 """The records of a run and of a benchmark. `folders.py` says which file holds each."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
@@ -273,23 +273,3 @@ class BenchmarkRecord(WithExperiment):
     control: str | None = None
     metric: str | None = None
     """What the verdict is against, and about, where the last command named them."""
-
-    @staticmethod
-    def file(folder: Path) -> Path:
-        return folder / "benchmark.json"
-
-    @classmethod
-    def read(cls, folder: Path) -> "BenchmarkRecord":
-        return parse(cls, store.read_json(cls.file(folder)), cls.file(folder))
-
-
-if TYPE_CHECKING:
-    from feal.storage.folders import RunFolder as RunFolder
-else:
-
-    def __getattr__(name):
-        if name != "RunFolder":
-            raise AttributeError(name)
-        from feal.storage.folders import RunFolder
-
-        return RunFolder

@@ -46,10 +46,6 @@ class SiteState:
         self._unsaved: dict[Mark, Arrays] = {}
         self._wanted: set[Mark] | None = None
 
-    @classmethod
-    def of_site(cls, folder: Path) -> "SiteState":
-        return cls(folder)
-
     def state(self, mark: Mark) -> Arrays:
         return self._unsaved[mark] if mark in self._unsaved else _read(self._folder.training_state(*mark))
 
@@ -91,8 +87,6 @@ class SiteState:
         """The personal weights, which are empty where the site uses the global model."""
         file = self._folder.personal_model(cycle)
         return _read(file) if file.exists() else {}
-
-    own, save_own = personal, save_personal
 
     def save_set_threshold(self, cycle: int, found: SetThreshold) -> None:
         """The cycle before keeps its threshold, since its model is the run's until this cycle is saved."""

@@ -114,9 +114,8 @@ class Evaluation(Statistic[Evaluate]):
         sizes = {"tested": np.array(0), "groups": np.zeros(2)}
         tally = self._blank | sizes | prefixed("uncertainty", histograms)
         probed = probe.layout(self.runner) if self._probes(request) else {}
-        return {
-            name: form for v in request.variants() for name, form in layout_of(prefixed(v, tally)).items()
-        } | {f"probe/{name}": form for name, form in probed.items()}
+        parts = dict.fromkeys(request.variants(), layout_of(tally)) | {"probe": probed}
+        return {f"{key}/{name}": form for key, layout in parts.items() for name, form in layout.items()}
 
     def at_site(self, site: SiteView, request: Evaluate) -> Arrays:
         weights = request.arrays | site.state.personal(request.cycle)

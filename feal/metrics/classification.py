@@ -20,6 +20,11 @@ def average_recall(hits: Array, samples: Array) -> float:
     return float((hits[present] / samples[present]).mean())
 
 
+def each_share(kind: str, classes: Sequence[str], hits: Array, samples: Array) -> dict[str, float]:
+    """Give the score KIND_CLASS of each class that has samples."""
+    return {f"{kind}_{name}": float(h / n) for name, h, n in zip(classes, hits, samples, strict=True) if n}
+
+
 class Recall(Metric):
     """This metric gives accuracy, UAR and minority recall. Its tally is (hits, samples) × classes."""
 
@@ -29,10 +34,8 @@ class Recall(Metric):
         self._decide = decide
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        hit = targets[self._decide(outputs) == targets]
-        return {
-            "recall": np.stack([np.bincount(rows, minlength=outputs.shape[1]) for rows in (hit, targets)])
-        }
+        counted = targets[self._decide(outputs) == targets], targets
+        return {"recall": np.stack([np.bincount(rows, minlength=outputs.shape[1]) for rows in counted])}
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         hits, samples = total["recall"]
@@ -65,13 +68,9 @@ class ByClass(Metric):
         """F1 is the mean over the classes that are present or predicted, as in scikit-learn."""
         hits, samples, predictions = total["outcomes"]
         others = samples.sum() - samples
-        shares = {"recall": (hits, samples), "specificity": (others - predictions + hits, others)}
-        return {"f1": average_recall(2 * hits, samples + predictions)} | {
-            f"{kind}_{name}": float(right / of)
-            for kind, counts in shares.items()
-            for name, right, of in zip(self._classes, *counts, strict=True)
-            if of
-        }
+        scores = {"f1": average_recall(2 * hits, samples + predictions)}
+        scores |= each_share("recall", self._classes, hits, samples)
+        return scores | each_share("specificity", self._classes, others - predictions + hits, others)
 
 
 class CalibrationError(Metric):

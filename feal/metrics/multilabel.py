@@ -6,7 +6,7 @@ import numpy as np
 
 from feal.maths.arrays import Array, Arrays
 from feal.metrics import plugins
-from feal.metrics.classification import CalibrationError, average_recall
+from feal.metrics.classification import CalibrationError, average_recall, each_share
 from feal.metrics.metric import Metric
 from feal.schema import IGNORED
 
@@ -41,12 +41,8 @@ class Decisions(Metric):
             scores["uar"] = average_recall(hits[:, both], samples[:, both])
         if (samples[1] + predictions).any():
             scores["f1"] = average_recall(2 * hits[1], samples[1] + predictions)
-        return scores | {
-            f"{kind}_{name}": float(right / of)
-            for kind in ("recall", "specificity")
-            for name, right, of in zip(self._labels, *total[kind], strict=True)
-            if of
-        }
+        scores |= each_share("recall", self._labels, *total["recall"])
+        return scores | each_share("specificity", self._labels, *total["specificity"])
 
     def shares(self, outputs: Array, targets: Array) -> Arrays:
         """UAR's shares are each label's specificity, and after those each label's recall."""

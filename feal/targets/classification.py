@@ -11,7 +11,7 @@ from feal.metrics import Metric, ScoreKind, plugins
 from feal.metrics.classification import ByClass, CalibrationError, Recall, average_recall
 from feal.metrics.ranking import Ranking
 from feal.schema import TaskName
-from feal.targets.target import Control, Target, listed
+from feal.targets.target import Control, Target, indented
 
 SMALLEST_FOR_CNN = 16
 
@@ -46,7 +46,7 @@ class Classification(Target):
 
     @property
     def instructions(self) -> str:
-        return f"The classes are:\n{listed(self.classes)}"
+        return f"The classes are:\n{indented(self.classes)}"
 
     @property
     def target_shape(self) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from feal.metrics.multilabel import CalibrationOfLabels, Decisions, MeanOverLabe
 from feal.metrics.ranking import RankingOfLabels
 from feal.schema import IGNORED, name_key
 from feal.targets.classification import Classification
-from feal.targets.target import Coding, Values, listed
+from feal.targets.target import Coding, Values, indented
 
 NONE = "none"
 _NOTHING = (NONE, "no finding", "no findings")
@@ -84,7 +84,7 @@ class Multilabel(Classification):
     def instructions(self) -> str:
         return (
             "List all that a sample has, with | between them, or write `none`. Put ? after one that you\n"
-            f"cannot tell. The labels are:\n{listed(self.classes)}"
+            f"cannot tell. The labels are:\n{indented(self.classes)}"
         )
 
     def require_room_for(self, name: str) -> None:

@@ -9,7 +9,7 @@ from feal.maths.arrays import Array, Arrays
 from feal.metrics import Metric, ScoreKind, plugins
 from feal.metrics.segmentation import Dice, Hausdorff, HausdorffInMillimetres, dice, overlaps
 from feal.schema import Schema
-from feal.targets.target import Target, listed
+from feal.targets.target import Target, indented
 
 PENALISED_SIDE = 40
 
@@ -62,7 +62,7 @@ class Segmentation(Target):
             "mask in a folder `masks` here, named after its ticket. The mask of a volume, or of one of its\n"
             "slices, whose id ends in # and its number from 0, is a NIfTI file of the whole volume.\n"
             "A mask's values are:\n"
-        ) + listed(f"{same[0]} for {name}" for same, name in values)
+        ) + indented(f"{same[0]} for {name}" for same, name in values)
 
     @property
     def target_shape(self) -> tuple[int, ...]:

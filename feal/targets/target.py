@@ -190,6 +190,6 @@ class Target(ABC):
         """Make a metric of a user's function of the true and the predicted labels."""
 
 
-def listed(names: Iterable[str]) -> str:
+def indented(names: Iterable[str]) -> str:
     """Indent names for the queue's README, one on each line."""
     return "\n".join(f"    {name}" for name in names)

@@ -57,7 +57,8 @@ def give(words):
 def give_small(words, seeds=1):
     sizes = [*SMALL_BACKBONE, *FEW_ROUNDS[2:]] if "few-labels" in words else FEW_ROUNDS
     return give(
-        words + {"run": sizes, "benchmark": [*sizes, "--seeds", str(seeds), "--workers", "1"]}.get(words[1], [])
+        words
+        + {"run": sizes, "benchmark": [*sizes, "--seeds", str(seeds), "--workers", "1"]}.get(words[1], [])
     )
 
 

@@ -52,7 +52,7 @@ def test_a_pages_commands_parse_and_the_settings_that_it_names_exist(page):
         given = typer.main.get_command(app).commands[name].make_context(name, words).params
         assert not str(given.get("file")).startswith("experiments/") or (ROOT / given["file"]).is_file()
         keys += [s.partition("=")[0] for s in (*(given.get("settings") or ()), *(given.get("vary") or ()))]
-    files_and_methods = {"model.safetensors", "model.onnx", "model.md", "model.about_sets"}
+    files_and_methods = {"model.safetensors", "model.onnx", "model.md", "model.about_sets", "train.csv"}
     assert [key for key in keys if not is_setting(key) and key not in files_and_methods] == []
 
 

@@ -101,7 +101,6 @@ def digest(*parts: object) -> str:
 
 
 def row_digests(block: Array) -> Array:
-    """Hash each sample to 64 bits."""
     rows = np.ascontiguousarray(block).reshape(len(block), math.prod(block.shape[1:]))
     return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<u8")
 
@@ -154,7 +153,6 @@ class CacheEntry:
 
 
 def slot(subject: object) -> Path:
-    """Return the folder for all that is kept about `subject`."""
     return (_scratch.get() or root()) / "decoded" / digest(DECODING, subject)
 
 

@@ -14,9 +14,8 @@ from feal.config.data import DataConfig
 from feal.data import duplicates, files
 from feal.data.cache import CacheEntry
 from feal.data.inputs import Features, Inputs, Pictures
-from feal.data.media.intensity import IntensityScale
+from feal.data.media.intensity import ImageSurvey, IntensityScale
 from feal.data.media.masks import Legend, Mask
-from feal.data.media.survey import ImageSurvey
 from feal.data.sample_table import name_digests
 from feal.data.samples import Samples
 from feal.errors import InputError
@@ -116,7 +115,6 @@ class Masks:
         return cls(stored, *digests, entry.facts["classes"], legend.ignored)
 
     def at(self, row: int) -> Array:
-        """Return a stored mask as class indices."""
         table = Legend(self.classes, self.ignored).table(self.stored.values)
         return np.asarray(table[self.stored.places[row]])
 
@@ -231,7 +229,8 @@ class Dataset:
         if self.duplicates == "together":
             return np.asarray(self.digests[self.rows])
         contents = (self.survey.unscaled(self.digests) if self.survey else self.digests)[self.rows]
-        copies, places = np.zeros(len(self), np.uint64), duplicates.repeated(contents)
+        copies = np.zeros(len(self), np.uint64)
+        places = np.flatnonzero(pd.Index(contents).duplicated(keep=False))
         if self.duplicates == "apart" or not len(places):
             return copies
         if self.is_table:

@@ -35,11 +35,6 @@ def expected_rows(values: Array, rows: Array, sites: Array, places: Array) -> Ar
     return expected
 
 
-def repeated(contents: Array) -> Array:
-    """Return the places of the contents that occur more than once."""
-    return np.flatnonzero(pd.Index(contents).duplicated(keep=False))
-
-
 def by_chance(contents: Array, patients: Array, expected: Array) -> Array:
     """Mark the repeated rows of a table that are alike by chance. A patient of 0 is not known."""
     codes = pd.factorize(contents)[0]

@@ -70,7 +70,6 @@ def unzipped(path: Path) -> Path:
 
 
 def library(name: str, path: str | Path) -> Any:
-    """Import the optional package that reads this file."""
     try:
         return importlib.import_module(name)
     except (ImportError, OSError):

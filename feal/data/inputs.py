@@ -63,8 +63,8 @@ class _Sums:
         self.count += count
         self.total += total
 
-    def moments(self, weight: float = 1) -> list[Moments]:
-        sums = weight * np.stack([self.count, self.total, self.scatter], axis=1)
+    def moments(self) -> list[Moments]:
+        sums = np.stack([self.count, self.total, self.scatter], axis=1)
         return [Moments(count=count, total=total, scatter=scatter) for count, total, scatter in sums.tolist()]
 
 

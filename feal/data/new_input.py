@@ -89,7 +89,6 @@ def _require_fit(name: str, dataset: Dataset, request: ReadRequest, columns: lis
 
 
 def _surprise(features: Features, place: int, rows: Array, column: Column) -> str | None:
-    """Warn of a column that is empty, or holds words that the model has no input for."""
     values = features.values[rows, place]
     values = values[~np.isnan(values)]
     subject = f"Column '{column.title}'"
@@ -116,7 +115,7 @@ def as_array(given: Any, schema: Schema) -> Array:
     """Convert a tensor, a list, or PIL images, which are sized one by one as their files would be."""
     wanted = schema.sample_geometry
     listed = [given] if isinstance(given, Image.Image) else given
-    if wanted.is_flat and pil.are_pictures(listed) and not any(map(pil.is_deep, listed)):
+    if wanted.is_flat and pil.are_pictures(listed) and all(v.mode not in images.NUMBER_MODES for v in listed):
         upright = map(ImageOps.exif_transpose, listed)
         return np.stack([images.fit(image, wanted.shape).transpose(1, 2, 0) for image in upright])
     return parts.as_array(given, IN_MEMORY)
@@ -132,20 +131,16 @@ def _read_in_memory(given: pd.DataFrame | Array, request: ReadRequest) -> Datase
         return arrays.read(
             IN_MEMORY, IN_MEMORY, cache.digest(given, given.shape, given.dtype.str), inputs, "", request
         )
-    frame = _with_levels(given, request)
+    frame = given.set_axis([str(column) for column in given.columns], axis=1)
+    # A level of the index may be one of the model's columns.
+    wanted = set(request.config.features or ()) - set(map(header_key, frame.columns))
+    used = {name: place for name, place in parts.index_levels(frame).items() if header_key(name) in wanted}
+    frame = frame.assign(**{name: frame.index.get_level_values(place) for name, place in used.items()})
     if request.like and request.like.modality == "signal":
         columns = [tabular.cells_of(values) for _, values in frame.items()]
         rows = enumerate(map(list, zip(*columns, strict=True)), 1)
         return series.read_new(IN_MEMORY, list(frame.columns), rows, request)
     return tabular.read_frame(frame, IN_MEMORY, IN_MEMORY, Path.cwd(), request)
-
-
-def _with_levels(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
-    """A level of the index may be one of the model's columns."""
-    frame = frame.set_axis([str(column) for column in frame.columns], axis=1)
-    wanted = set(request.config.features or ()) - set(map(header_key, frame.columns))
-    used = {name: place for name, place in parts.index_levels(frame).items() if header_key(name) in wanted}
-    return frame.assign(**{name: frame.index.get_level_values(place) for name, place in used.items()})
 
 
 def _index_ids(frame: pd.DataFrame, request: ReadRequest) -> list[str] | None:

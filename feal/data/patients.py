@@ -178,7 +178,6 @@ def _could_be_patients(ids: Texts, table: pd.DataFrame, header: str = "") -> boo
 
 
 def _inner_paths(table: pd.DataFrame) -> Texts:
-    """Return the paths from the folder that holds them all, in lower case."""
     if "path" not in table:
         return pd.Series("", table.index, object)
     start = os.path.commonprefix(list(table["path"])).rfind(os.sep) + 1  # noqa: RUF071
@@ -216,7 +215,6 @@ def _is_class_or_site(ids: Texts, table: pd.DataFrame) -> bool:
 
 
 def _typed_ids(table: pd.DataFrame) -> Texts:
-    """Return the ids without the numbers of slices."""
     return table["id"].str.replace(r"#\d{3,}$", "", regex=True) if "volume" in table else table["id"]
 
 

@@ -40,7 +40,6 @@ def line(dataset: Dataset, config: DataConfig) -> str:
 
 
 def unused_files(root: Path, names: list[str], dataset: Dataset) -> list[str]:
-    """List those of the files `names` under `root` that gave the data set nothing."""
     used = set(dataset.account.files)
     for column in {"path", "mask", "file", "more_paths", "more_masks"}.intersection(dataset.table):
         cells = pd.unique(dataset.table[column].to_numpy(object))
@@ -64,7 +63,6 @@ def summarised(names: list[str]) -> list[str]:
 
 
 def unread_media(names: list[str]) -> list[str]:
-    """Warn where samples may be missing because of their format."""
     counts = Counter(
         Path(name).suffix.lower() for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)
     )

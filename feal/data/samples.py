@@ -57,7 +57,6 @@ class Samples:
         return np.asarray(np.diff(self.scans, append=-1) != 0)
 
     def native(self, index: int) -> NativeImage:
-        """Return an image, a slice or a volume on its file's grid."""
         return kind_for(self.geometry)(self.files[index], slice_of(self.names[index]))
 
     def batch(self, indices: Array, schema: Schema) -> "Tensor":

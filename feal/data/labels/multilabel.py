@@ -37,10 +37,6 @@ def of_flags(flags: Array, names: list[str], source: str) -> list[str]:
     return list(np.array(texts, object)[codes.ravel()])
 
 
-def without_none(names: list[str]) -> list[str]:
-    return [name for name in names if LabelSet.named_in(name)]
-
-
 def lists_of_others(names: list[str]) -> str | None:
     """Warn of classes such as `a, b` beside `a` and `b`."""
     parts = [set(re.findall(r"[^\s,;+&/'\"\[\]]+", name)) for name in names]

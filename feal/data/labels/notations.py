@@ -16,7 +16,7 @@ from feal.data.labels import multilabel
 from feal.data.sample_table import where
 from feal.errors import InputError
 from feal.schema import name_key
-from feal.targets.multilabel import NONE
+from feal.targets.multilabel import NONE, LabelSet
 
 MINUS_ONE_IS_A_CLASS = "-1 is a class"
 _BRACKETED = re.compile(r"(?s)\[.*\]|\{.*\}|\(.*\)")
@@ -93,7 +93,7 @@ def _sets(
     for separator in ";,":
         lists = {text: [part.strip() for part in text.split(separator) if part.strip()] for text in texts}
         if _are_lists(list(lists.values()), config, listed):
-            return {text: multilabel.without_none(names) for text, names in lists.items()}
+            return {text: list(filter(LabelSet.named_in, names)) for text, names in lists.items()}
     return {}
 
 

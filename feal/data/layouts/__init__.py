@@ -67,7 +67,6 @@ def _file(path: Path, request: ReadRequest) -> Dataset:
 
 
 def _accounted(folder: Path, request: ReadRequest) -> Dataset:
-    """Read a folder, and give an account of the files that it does not use."""
     dataset = _folder(folder, request)
     with suppress(PermissionError):
         unused = provenance.unused_files(folder, files.walk(folder), dataset)

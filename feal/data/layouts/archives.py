@@ -31,6 +31,7 @@ NAMES = {
     "id": ("id", "ids"),
 }
 BLOCK_BYTES = 16 << 20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, SyntaxError, TokenError)
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,7 @@ def _faults(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        EOFError,
-        RuntimeError,
-        SyntaxError,
-        TokenError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{path} is damaged, cut short or not from NumPy: {clause(error)}. Save it again."
         ) from None
@@ -106,7 +99,6 @@ def _member(path: Path, member: str | None) -> _Member:
 
 
 def _parts(path: Path, request: ReadRequest) -> dict[str, dict[str, _Member]]:
-    """Return the arrays of each split, by role."""
     if path.suffix.lower() == ".npy":
         return {"": {"inputs": _member(path, None)}}
     with _faults(path), zipfile.ZipFile(path) as archive:

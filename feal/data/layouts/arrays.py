@@ -17,10 +17,9 @@ from feal.data.labels import multilabel
 from feal.data.layouts.series import filled
 from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH, MAX_VOXELS
 from feal.data.media import file_warnings, images, masks
-from feal.data.media.intensity import IntensityScale
-from feal.data.media.mask_tally import Tally
+from feal.data.media.intensity import ImageSurvey, IntensityScale
+from feal.data.media.masks import MaskTally
 from feal.data.media.native import NativeVolume
-from feal.data.media.survey import ImageSurvey
 from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
 from feal.errors import InputError
@@ -83,7 +82,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         ):
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
-        tally = Tally(legend)
+        tally = MaskTally(legend)
         for mask in chain.from_iterable(_blocks(*(part["mask"] for part in parts.values() if segmented))):
             resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
             writer.append("masks", places := tally.encode(resized, source))

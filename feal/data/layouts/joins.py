@@ -51,7 +51,6 @@ def _keys(head: Table, other: Table) -> list[str]:
 
 
 def _added(head: Table, other: Table, source: tabular.TableSource, request: ReadRequest) -> list[str]:
-    """Return the other table's columns for the roles that this one lacks."""
     config = request.config
     named = [*request.label_columns, *(getattr(config, role) for role in ("label", "site", "split", "group"))]
     added = [other.find(name) for name in named if name not in ("auto", "none")]

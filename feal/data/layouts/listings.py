@@ -49,7 +49,6 @@ class _Listing:
 
 
 def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) -> Dataset:
-    """`media` and `tables` are paths from `root`."""
     config = request.config
     tables = [] if config.path == "none" else tables[:MOST_TABLES]
     listings, paths = _shallowest(root, tables, request), [root / name for name in tables]

@@ -29,18 +29,7 @@ _SITE = re.compile(
 )
 _VISIT = re.compile(r"(?i)(study|exam|visit|ses|session|series|scan|day|week)[ _.-]?\d.*|ses-\w+|anat")
 _PART = re.compile(r"parts?|batch|folds?|chunk|shard|archive|disc|disk|subset|folder|images?|imgs?")
-_DIAGNOSES = {
-    "benign",
-    "malignant",
-    "normal",
-    "abnormal",
-    "healthy",
-    "ill",
-    "sick",
-    "covid",
-    "pneumonia",
-    "glioma",
-}
+_DIAGNOSIS = re.compile(r"benign|malignant|normal|abnormal|healthy|ill|sick|covid|pneumonia|glioma")
 _SIDES = {word: side for word, side in SPLIT_WORDS.items() if word not in UNLABELLED_WORDS}
 SHARD = re.compile(r"(?:(.+)-\d{5}-of-\d{5}|part[-.]\d).*\.parquet")
 """One of the pieces in which Hugging Face, Spark or Dask saves a table."""
@@ -109,7 +98,7 @@ def are_parts(names: Collection[str]) -> bool:
 
 
 def are_diagnoses(names: Collection[str]) -> bool:
-    return any(name.casefold() in _DIAGNOSES for name in names)
+    return any(_DIAGNOSIS.fullmatch(name.casefold()) for name in names)
 
 
 def table_names(paths: list[Path]) -> list[str]:

@@ -232,7 +232,6 @@ def channel_sets(names: list[str]) -> dict[str, dict[str, str]]:
 
 
 def stacked(root: Path, names: list[str]) -> dict[str, list[str]]:
-    """Return each case's first file, and its others."""
     cases = channel_sets(names)
     fullest = max(cases.values(), key=len)
     if odd := [name for name, found in cases.items() if found.keys() != fullest.keys()]:
@@ -248,7 +247,6 @@ def look_like_masks(root: Path, names: list[str]) -> bool:
 
 
 def shades(root: Path, names: list[str]) -> list[int]:
-    """Count how many values each of a few of the files holds."""
     return [_shades(str(root / name)) for name in names[:: 1 + (len(names) - 1) // FILES_TRIED]]
 
 

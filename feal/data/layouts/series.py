@@ -69,7 +69,9 @@ def read(paths: list[Path], request: ReadRequest) -> Dataset:
     read_part = partial(_series, missing=missing)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
-        longest = max(_length(s) for path in parts.values() for _, _, s in read_part(path))
+        longest = max(
+            np.count_nonzero(~np.isnan(s)) for path in parts.values() for _, _, s in read_part(path)
+        )
         samples: list[tuple[str, str, str, str, int]] = []
         for part, path in parts.items():
             for i, (row, label, series) in enumerate(read_part(path), 1):
@@ -91,12 +93,7 @@ def read(paths: list[Path], request: ReadRequest) -> Dataset:
     )
 
 
-def _length(series: Array) -> int:
-    return int((~np.isnan(series[0])).sum())
-
-
 def _series(path: Path, missing: Sequence[float | str]) -> Iterator[tuple[int, str, Array]]:
-    """Yield each row's number, label and values."""
     for row, (label, *cells) in _rows(path):
         where = f"{path}, row {row}"
         yield row, label, filled(_values(cells, missing, where), where)

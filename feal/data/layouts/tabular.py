@@ -120,7 +120,6 @@ def _hashes(values: "pd.Series[Any]") -> Array:
 
 
 def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
-    """Return a column as a file with this decimal mark would hold it."""
     cells = ["" if gap else str(value).strip() for value, gap in zip(values, values.isna(), strict=True)]
     if decimal != ",":
         return cells

@@ -18,9 +18,9 @@ from feal.data.dataset import Account, Dataset, Masks, ReadRequest
 from feal.data.inputs import Pictures
 from feal.data.media import audio, dicom, file_warnings, images, masks, volumes
 from feal.data.media.cases import Case, CaseReader
-from feal.data.media.mask_tally import Tally
+from feal.data.media.intensity import CaseFacts, ImageSurvey
+from feal.data.media.masks import MaskTally
 from feal.data.media.native import NativeImage, NativeVolume
-from feal.data.media.survey import CaseFacts, ImageSurvey
 from feal.data.sample_table import put, where
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
@@ -162,7 +162,7 @@ class _Decoder:
     def build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
         if reader.shape:
             limits.require_room(reader.shape, len(self._paths))
-        tally, slices, said = Tally(self.legend), [], Counter[str]()
+        tally, slices, said = MaskTally(self.legend), [], Counter[str]()
         for i, decoded in enumerate(self._each(lambda i: self._decode(i, reader))):
             places = None
             if self.masks is not None:
@@ -182,10 +182,9 @@ class _Decoder:
         return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
 
     def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
-        """Return a case's rows in each cached array."""
         return {"inputs": pixels, "digests": self._digests(pixels)}
 
-    def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:
+    def _stored_masks(self, places: Array, tally: MaskTally, shape: tuple[int, ...]) -> Arrays:
         return {"masks": places} | tally.digests(places)
 
     def _surveyed(self, place: int) -> CaseFacts:
@@ -255,12 +254,11 @@ class _VolumeDecoder(_Decoder):
             "millimetres": NativeVolume(self._paths[place]).millimetres()[None],
         }
 
-    def _stored_masks(self, places: Array, tally: Tally, shape: tuple[int, ...]) -> Arrays:
+    def _stored_masks(self, places: Array, tally: MaskTally, shape: tuple[int, ...]) -> Arrays:
         return {"masks": images.resize(places[None], shape[1:], nearest=True)} | tally.digests(places[None])
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:
-    """Return each sample's files in this role."""
     more = table[f"more_{role}s"].tolist() if f"more_{role}s" in table else [()] * len(table)
     return [(first, *rest) if first else () for first, rest in zip(table[role].tolist(), more, strict=True)]
 

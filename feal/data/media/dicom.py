@@ -49,7 +49,6 @@ def shape(path: str | Path) -> tuple[int, int, int]:
 
 
 def patient(path: str) -> str:
-    """Return a digest of the patient's id, or nothing."""
     with _opened(_members(path)[0] if Path(path).is_dir() else path) as header:
         name = str(header.get("PatientID") or "")
     return name and patient_digest(name)

@@ -137,7 +137,6 @@ def same_aspect(size: tuple[int, ...], other: tuple[int, ...]) -> bool:
 
 
 def common_shape(shapes: Iterable[tuple[int, ...]], size: int | None) -> tuple[int, ...]:
-    """Return the shape in which images of these native shapes are stored."""
     shapes = set(shapes)
     channels, sizes = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
     if size is None and len(sizes) == 1 and max(native := sizes.pop()) <= DEFAULT_IMAGE_SIZE:

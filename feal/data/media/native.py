@@ -36,7 +36,6 @@ class NativeImage:
         return images.common_shape(shapes, config.image_size)
 
     def shape(self) -> Shape:
-        """Return the channels, height and width in the file."""
         reader = volumes if files.is_volume(self.path) else images
         channels, *_, height, width = reader.native_shape(self.path)
         return channels, height, width
@@ -91,7 +90,6 @@ class NativeVolume(NativeImage):
         return channels, slices, config.image_size or height, config.image_size or width
 
     def shape(self) -> Shape:
-        """Return the channels, slices, height and width in the file."""
         if files.is_volume(self.path):
             return volumes.native_shape(self.path)
         channels, *size = images.native_shape(self.path)

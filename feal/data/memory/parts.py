@@ -104,7 +104,6 @@ def _require_count(count: int, values: Array, role: str, name: str) -> None:
 
 
 def _values(given: Any, name: str) -> Array:
-    """Convert labels, ids or masks. A missing value among objects becomes ""."""
     if isinstance(given, list | tuple) and given and isinstance(given[0], Image.Image):
         return pil.masks(given)
     if isinstance(given, list | tuple) and any(isinstance(value, str) for value in given):

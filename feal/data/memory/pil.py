@@ -19,15 +19,11 @@ def are_pictures(given: object) -> bool:
     return isinstance(given, list | tuple) and bool(given) and all(isinstance(v, Image.Image) for v in given)
 
 
-def is_deep(image: Image.Image) -> bool:
-    return image.mode in images.NUMBER_MODES
-
-
 def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
     """Resize an image as if it were the only one. Anything else is left as it is."""
     if not isinstance(value, Image.Image):
         return value
-    if is_deep(value) and not is_mask:
+    if value.mode in images.NUMBER_MODES and not is_mask:
         raise InputError(f"data holds a PIL image of mode {value.mode}. Give over 8 bits as arrays or files.")
     image = ImageOps.exif_transpose(value)
     shape = images.common_shape([_shape(image)], size)

@@ -19,7 +19,6 @@ _ALIKE = 0.9
 
 
 def unit_classes(units: Array, classes: Array) -> Array:
-    """Return the rarest class in each of the units, which are numbered from 0."""
     rarest_last = np.lexsort((classes, -np.bincount(classes)[classes]))
     chosen = np.zeros(units.max() + 1, np.int64)
     chosen[units[rarest_last]] = classes[rarest_last]

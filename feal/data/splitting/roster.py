@@ -158,11 +158,6 @@ def patients(dataset: Dataset, places: Array) -> Array:
     return np.asarray(name_digests(list(map(patient_key, typed)))[codes])
 
 
-def columns_of(dataset: Dataset) -> list[str]:
-    inputs = dataset.inputs
-    return inputs.names if isinstance(inputs, Features) and inputs.headers else []
-
-
 def contents(dataset: Dataset, columns: list[str], rows: Array) -> Array:
     """Hash each sample, so that the digest depends neither on other samples nor on a further column."""
     table = dataset.inputs

@@ -63,7 +63,6 @@ class SiteData:
         return cache.digest(self.dataset.table.at[place, "id"], self.dataset.digests[[place]])
 
     def span(self, row: int) -> tuple[float, float]:
-        """Return a pool sample's part of its recording, in seconds."""
         sample = self.dataset.table.loc[self.pool.rows[row]]
         return float(sample.get("start") or 0), float(sample.get("end") or "inf")
 
@@ -72,8 +71,9 @@ class SiteData:
 
     @cached_property
     def _roster(self) -> Roster:
-        dataset, earlier = self.dataset, self.earlier
-        columns = roster.columns_of(dataset) if self.columns is None else self.columns
+        dataset, earlier, inputs = self.dataset, self.earlier, self.dataset.inputs
+        named = inputs.names if isinstance(inputs, Features) and inputs.headers else []
+        columns = named if self.columns is None else self.columns
         contents = partial(roster.contents, dataset, columns)
         ids = np.empty(len(self.places), object)
         ids[~self.is_test], ids[self.is_test] = self.pool.names, self.test.names

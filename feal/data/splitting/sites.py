@@ -10,7 +10,6 @@ from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
 from feal.data.labels import labels_of
 from feal.data.splitting import partition
-from feal.data.splitting.checks import checked
 from feal.data.splitting.site_data import SiteData, site_data
 from feal.errors import InputError, did_you_mean
 from feal.maths import seeding
@@ -19,6 +18,8 @@ from feal.schema import name_key
 from feal.targets import TARGETS
 
 CENTRAL = "central"
+RESPLIT = "set data.split=none to draw a split that keeps them together"
+RESTART = "the split was drawn before that was known, and a new run would keep them together"
 
 
 def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
@@ -38,7 +39,6 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
 
 
 def _chosen(names: list[str], config: DataConfig) -> list[str]:
-    """Return the sites that take part, with the one that is held out."""
     known, held = set(map(name_key, names)), [] if config.hold_out is None else [str(config.hold_out)]
     listed = [str(name) for name in config.only_sites or names]
     for key, wanted in {"only_sites": listed, "hold_out": held}.items():
@@ -151,13 +151,10 @@ class _Splitter:
             self._notes.append(f"The pool has too few groups for more sites than {len(names)}.")
 
     def sites(self) -> dict[str, SiteData]:
-        sites = {name: self._site(name, members) for name, members in self._places.items()}
+        kept = {name: at[self._kept[at]] for name, at in self._places.items()}
+        sites = {key: site_data(self._dataset, at, self._is_test[at], self._notes) for key, at in kept.items()}
         first = next(iter(sites))
         return sites | {first: replace(sites[first], left_out=np.flatnonzero(~self._kept))}
-
-    def _site(self, name: str, members: Array) -> SiteData:
-        members = members[self._kept[members]]
-        return site_data(self._dataset, members, self._is_test[members], self._notes)
 
 
 def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
@@ -185,3 +182,41 @@ def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
         for other, site in sites.items()
     }
     return dict(sorted((emptied | {name: whole}).items()))
+
+
+def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteData]:
+    """Note in each site's data what is wrong with the split. The warnings give counts, and never ids."""
+    dataset = next(iter(sites.values())).dataset
+    is_given = "split" in dataset.table and config.split != "none"
+    pools = {name: site.places[~site.is_test] for name, site in sites.items()}
+    tests = {name: site.places[site.is_test] for name, site in sites.items()}
+    pool, units = np.concatenate(list(pools.values())), dataset.units
+    held_out = {name: places for name, places in tests.items() if config.holds_out(name)}
+    pooled = np.concatenate([pool[:0], *(tests[name] for name in tests if name not in held_out)])
+    caveats = dataset.caveats + _leaks(dataset, pool, pooled, RESPLIT if is_given else RESTART)
+    for name, places in held_out.items():
+        if count := int(np.isin(units[places], units[pool]).sum()):
+            caveats.append(
+                f"Site '{name}' is held out, but the split leaks: {count} of its samples share a group or "
+                "their content with another site's training samples. Its scores will flatter the model."
+            )
+    unseen = labels_of(dataset).unseen(pool, np.concatenate(list(tests.values())))
+    holders = np.bincount(np.concatenate([np.unique(units[places]) for places in pools.values()]))
+
+    def with_findings(name: str, site: SiteData) -> SiteData:
+        is_expected = (is_given or config.test > 0) and (site.pool_truth.names != "").any() and not site.parts
+        untested = [f"Site '{name}' has no test samples."] * bool(is_expected and not len(site.test))
+        shared = np.flatnonzero(holders[units[pools[name]]] > 1)
+        leaked = np.flatnonzero(np.isin(units[tests[name]], np.flatnonzero(holders)))
+        return replace(site, caveats=caveats, findings=unseen + untested, shared=shared, leaked=leaked)
+
+    return {name: with_findings(name, site) for name, site in sites.items()}
+
+
+def _leaks(dataset: Dataset, pool: Array, test: Array, remedy: str) -> list[str]:
+    return [
+        f"The split leaks: {count} of {len(test)} test samples {tie} a training sample. Scores will flatter "
+        f"the model; {remedy}."
+        for tie, keys in {"share a group with": dataset.patients, "are identical to": dataset.copies}.items()
+        if (count := int((np.isin(keys[test], keys[pool]) & (keys[test] != 0)).sum()))
+    ]

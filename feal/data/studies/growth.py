@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from feal.config.data import DataConfig
-from feal.data.splitting.checks import checked
 from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
 from feal.data.splitting.site_data import SiteData, site_data
+from feal.data.splitting.sites import checked
 from feal.data.studies.matching import Matching
 from feal.errors import InputError
 

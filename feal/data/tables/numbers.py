@@ -50,7 +50,6 @@ def marks_of(cell: str) -> str:
 
 
 def shown_marks(cells: Iterable[str]) -> set[str]:
-    """Return the decimal marks that these cells prove to be in use."""
     marked = [cell for cell in cells if "," in cell or "." in cell]
     if mark := plain_mark(marked):
         return {mark} if any(marks_of(cell) == mark for cell in marked) else set()
@@ -58,7 +57,6 @@ def shown_marks(cells: Iterable[str]) -> set[str]:
 
 
 def without(values: Array, codes: Sequence[float | str]) -> Array:
-    """Return the values, with NaN in place of the codes for a missing number."""
     if not codes:
         return values
     amounts = [_value(str(code), ".") for code in codes]

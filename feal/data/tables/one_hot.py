@@ -46,7 +46,7 @@ def find(
 
 
 def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
-    marked = _marked(table, columns)
+    marked = _states(table, columns, _FLAGS | {"": False}, _SEVERAL).astype(bool)
     counts = marked.sum(axis=0)
     listed = abridged(columns, 5)
     if (several := np.flatnonzero(counts > 1)).size:
@@ -86,10 +86,6 @@ def _is_flag(table: Table, name: str, gaps: bool) -> bool:
     if gaps:
         return all(name_key(cell) in (*_FLAGS, *_UNKNOWN) for cell in cells)
     return bool(cells) and all(name_key(cell) in (*_FLAGS, "-1") for cell in cells)
-
-
-def _marked(table: Table, columns: list[str]) -> np.ndarray:
-    return _states(table, columns, _FLAGS | {"": False}, _SEVERAL).astype(bool)
 
 
 def _states(

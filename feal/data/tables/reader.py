@@ -47,7 +47,6 @@ class Table:
         return {header_key(name): i for i, name in enumerate(self.header)}
 
     def _place(self, name: str) -> int | None:
-        """Find a column by its name or its key."""
         return self.keys[name] if name in self.keys else self.keys.get(header_key(name))
 
     def find(self, *names: str) -> str | None:

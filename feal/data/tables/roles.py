@@ -12,7 +12,7 @@ from feal.data.dataset import ReadRequest
 from feal.data.labels import multilabel
 from feal.data.sample_table import SPLIT_WORDS, sample_table
 from feal.data.tables import identifiers, numbers, one_hot
-from feal.data.tables.columns import why_not_feature
+from feal.data.tables.features import why_not_feature
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 

@@ -152,7 +152,9 @@ class _Splitter:
 
     def sites(self) -> dict[str, SiteData]:
         kept = {name: at[self._kept[at]] for name, at in self._places.items()}
-        sites = {key: site_data(self._dataset, at, self._is_test[at], self._notes) for key, at in kept.items()}
+        sites = {
+            key: site_data(self._dataset, at, self._is_test[at], self._notes) for key, at in kept.items()
+        }
         first = next(iter(sites))
         return sites | {first: replace(sites[first], left_out=np.flatnonzero(~self._kept))}
 

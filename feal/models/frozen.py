@@ -20,7 +20,11 @@ class Encoder:
     """It computes frozen features. A published backbone is not even built if they are all cached."""
 
     def __init__(
-        self, experiment: Experiment, shape: tuple[int, ...], audio: bool, preprocessing: Preprocessing = _AS_PUBLISHED
+        self,
+        experiment: Experiment,
+        shape: tuple[int, ...],
+        audio: bool,
+        preprocessing: Preprocessing = _AS_PUBLISHED,
     ) -> None:
         shape = (shape[0], *shape[-2:])  # It sees a volume one slice at a time.
         self._experiment, self._shape, self._audio = experiment, shape, audio

@@ -163,23 +163,19 @@ def strategy(
     """
     if callable(name):
         raise InputError("Write the decorator with its parentheses: @strategy().")
-    functions = {"obstacle": obstacle, "statistic": statistic, "priority": priority, "sums": sums}
+    functions: dict[str, Any] = {
+        "obstacle": obstacle,
+        "statistic": statistic,
+        "priority": priority,
+        "sums": sums,
+    }
     for key, given in functions.items():
         if given is not None and not callable(given):
             raise InputError(f"A strategy's {key} should be a function, but is {given!r}.")
 
     def declare(function: Function) -> Strategy:
-        return Strategy(
-            function=function,
-            name=name or str(getattr(function, "__name__", "strategy")).replace("_", "-"),
-            summary=" ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split()),
-            needs=needs,
-            paper=paper,
-            segmentation=segmentation,
-            obstacle=obstacle,
-            statistic=statistic,
-            priority=priority,
-            sums=sums,
-        )
+        called = name or str(getattr(function, "__name__", "strategy")).replace("_", "-")
+        summary = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+        return Strategy(function, called, summary, needs, paper, segmentation, **functions)
 
     return declare

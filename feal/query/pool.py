@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, get_args
 
 import numpy as np
@@ -175,9 +176,7 @@ class Pool:
     def probabilities(self, model: str = "global", *, labelled: bool = False) -> Array:
         """The expected class probabilities, (samples, classes)."""
         key = "probabilities", model, labelled
-        if key not in self._kept:
-            self._kept[key] = _read_only(dirichlet.mean(self.alpha(model, labelled=labelled)))
-        return self._kept[key]
+        return self._once(key, lambda: dirichlet.mean(self.alpha(model, labelled=labelled)))
 
     def features(self, model: str = "global", *, labelled: bool = False) -> Array:
         """The backbone's output, (samples, features), in float32."""
@@ -201,11 +200,8 @@ class Pool:
 
     def summaries(self, summary: Measure, model: str = "global") -> Array:
         """`summary(α)` for each sample, in any shape. Unlike a score, it reduces the pixels itself."""
-        key = "summaries", summary, model
-        if key not in self._kept:
-            parts = [summary(alpha) for alpha in self._alpha_blocks(model, False)]
-            self._kept[key] = _read_only(np.concatenate(parts) if parts else np.empty(0))
-        return self._kept[key]
+        key, blocks = ("summaries", summary, model), partial(self._alpha_blocks, model, False)
+        return self._once(key, lambda: np.concatenate([*map(summary, blocks())] or [np.empty(0)]))
 
     def dropout_score(self, measure: Measure, model: str = "global", passes: int = 20) -> Array:
         """`measure(p)` for each sample, where p is (samples, passes, classes[, H, W]) under dropout."""
@@ -221,14 +217,17 @@ class Pool:
     def gradient_norms(self, model: str = "global") -> Array:
         """How strongly each sample's entropy pulls on the weights."""
         key = "gradient_norms", _known(model)
-        if key not in self._kept:
-            self._kept[key] = _read_only(_finite(self._source.gradient_norms(model), model))
-        return self._kept[key]
+        return self._once(key, lambda: _finite(self._source.gradient_norms(model), model))
 
     def progress(self, done: int, total: int) -> None:
         """Tell the user how far a long computation has come."""
         if self._on_progress:
             self._on_progress(done, total)
+
+    def _once(self, key: tuple[Any, ...], compute: Callable[[], Array]) -> Array:
+        if key not in self._kept:
+            self._kept[key] = _read_only(compute())
+        return self._kept[key]
 
     def _per_sample(self, values: Array, alpha: Array) -> Array:
         values, expected = np.asarray(values), (len(alpha), *alpha.shape[2:])

@@ -20,7 +20,13 @@ Tensors = list[Tensor]
 
 
 def adam_step(
-    values: Tensors, gradients: Tensors, means: Tensors, squares: Tensors, steps: Tensors, rate: float, decay: float
+    values: Tensors,
+    gradients: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    steps: Tensors,
+    rate: float,
+    decay: float,
 ) -> None:
     adam(values, gradients, means, squares, [], steps, lr=rate, weight_decay=decay, fused=True, **USUAL)
 

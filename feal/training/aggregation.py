@@ -18,37 +18,30 @@ from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Arrays
 
 Rule = Callable[..., Arrays]
+Updates = Sequence[Arrays]
+Sizes = Sequence[int]
 PROXIMAL_WEIGHT = 0.01
 
 
-def fedavg(current: Arrays, updates: Sequence[Arrays], sizes: Sequence[int], state: Arrays) -> Arrays:
+def fedavg(current: Arrays, updates: Updates, sizes: Sizes, state: Arrays) -> Arrays:
     total = sum(sizes)
     shares = [(size / total, update) for size, update in zip(sizes, updates, strict=True)]
     return {name: np.asarray(sum(share * update[name] for share, update in shares)) for name in current}
 
 
 def fedprox(
-    current: Arrays,
-    updates: Sequence[Arrays],
-    sizes: Sequence[int],
-    state: Arrays,
-    mu: float = PROXIMAL_WEIGHT,
+    current: Arrays, updates: Updates, sizes: Sizes, state: Arrays, mu: float = PROXIMAL_WEIGHT
 ) -> Arrays:
     """The server only averages; each site adds μ/2·‖w − w_global‖² to its loss."""
     return fedavg(current, updates, sizes, state)
 
 
-def median(current: Arrays, updates: Sequence[Arrays], sizes: Sequence[int], state: Arrays) -> Arrays:
+def median(current: Arrays, updates: Updates, sizes: Sizes, state: Arrays) -> Arrays:
     return {name: np.median([update[name] for update in updates], axis=0) for name in current}
 
 
 def fedavgm(
-    current: Arrays,
-    updates: Sequence[Arrays],
-    sizes: Sequence[int],
-    state: Arrays,
-    rate: float = 1.0,
-    momentum: float = 0.5,
+    current: Arrays, updates: Updates, sizes: Sizes, state: Arrays, rate: float = 1.0, momentum: float = 0.5
 ) -> Arrays:
     flower = _flower()
     server = flower.serverapp.strategy.FedAvgM(server_learning_rate=rate, server_momentum=momentum)
@@ -61,12 +54,7 @@ def fedavgm(
 
 def _adaptive(optimiser: str) -> Rule:
     def rule(
-        current: Arrays,
-        updates: Sequence[Arrays],
-        sizes: Sequence[int],
-        state: Arrays,
-        rate: float = 0.01,
-        tau: float = 1e-3,
+        current: Arrays, updates: Updates, sizes: Sizes, state: Arrays, rate: float = 0.01, tau: float = 1e-3
     ) -> Arrays:
         server = getattr(_flower().serverapp.strategy, optimiser)(eta=rate, tau=tau)
         server.current_arrays = current
@@ -116,12 +104,7 @@ class Aggregation:
         return float(self._options.get("mu", PROXIMAL_WEIGHT)) if self._rule is fedprox else 0.0
 
     def __call__(
-        self,
-        current: Arrays,
-        updates: Sequence[Arrays],
-        sizes: Sequence[int],
-        state: Arrays,
-        learnable: Collection[str],
+        self, current: Arrays, updates: Updates, sizes: Sizes, state: Arrays, learnable: Collection[str]
     ) -> Arrays:
         """The next global model. Every array keeps its type, so BatchNorm's counter stays an integer."""
         parameters = {name: array for name, array in current.items() if name in learnable}

@@ -119,8 +119,6 @@ def _splice(inputs: Tensor, targets: Tensor) -> Batch:
     return torch.where(time < _uniform(inputs, 0.25, 0.75), inputs, inputs[partner]), targets
 
 
-
-
 _KINDS: dict[str, Callable[[Tensor, Tensor], Batch]] = {
     "mirror": _reflect,
     "flip": _flip,

@@ -7,7 +7,6 @@ from itertools import repeat
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from feal.annotation.labels import Labelled
@@ -68,9 +67,9 @@ class Trainer:
                 step = self.step(examples, order, round_config.age, lambda: sent()[member], pool, rng)
                 yield from zip(self._batches(examples, order), repeat(step))
 
-        if only is None and self._dense:
+        if self._dense:
             with runtime.seeded(seed):
-                return self._dense.fit(weights, moments, steps(0), round_config.rate, self.weight_decay)
+                return self._dense.fit(weights, moments, steps(0), round_config.rate, self.weight_decay, only)
         network = runner.load(weights, training=True)
         moving = {name: p for name, p in self._learnt.items() if only is None or name in only}
         optimiser = Adam(moving, moments, round_config.rate, self.weight_decay)

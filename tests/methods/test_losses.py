@@ -7,12 +7,12 @@ from monai.losses import DiceLoss
 from scipy import stats
 from torch.distributions import Dirichlet, kl_divergence
 
-from feal.schema import IGNORED
 from feal.methods.feal import loss as feal_loss
 from feal.methods.feal.loss import EVIDENCE
 from feal.methods.hybrid_edl.posterior import posterior_loss
 from feal.methods.hybrid_edl.rivals import focal
 from feal.models import losses
+from feal.schema import IGNORED
 
 
 def double(values):

@@ -81,9 +81,10 @@ HEADS = {
     "analytic": {"model.head": "analytic"},
     "edl": {"train.epochs": 100, "train.learning_rate": 0.03, "train.rounds": 2, "model.width": 16},
 }
+QUICK_AND_SLOW = ["analytic", pytest.param("edl", marks=pytest.mark.slow)]
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", QUICK_AND_SLOW)
 def test_a_site_that_differs_gains_and_predicts_with_the_model_that_was_scored(at_odds, tmp_path, head):
     settings = HEADS[head] | {"query.budget": 30, "query.strategy": "margin"}
     plain = run(at_odds, tmp_path / "plain", settings)
@@ -107,8 +108,8 @@ def test_a_site_that_differs_gains_and_predicts_with_the_model_that_was_scored(a
     assert pd.read_csv(tmp_path / "p.csv").prediction.tolist() == predicted.tolist()
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_the_own_part_stays_at_its_site_and_survives_a_new_process(at_odds, tmp_path, head):
+@pytest.mark.parametrize("head", QUICK_AND_SLOW)
+def test_the_personal_part_stays_at_its_site_and_survives_a_new_process(at_odds, tmp_path, head):
     experiment, sent = study.experiment(at_odds, HEADS[head] | {"model.personalise": True}), []
 
     def listening(name, site, request):
@@ -133,6 +134,7 @@ def test_own_normalisation_layers_are_all_that_differs(tmp_path):
         run(made_up.table(tmp_path), tmp_path / "mlp", {"model.personalise": "norm"})
 
 
+@pytest.mark.slow
 def test_a_site_keeps_the_recall_of_classes_that_are_rare_there(tmp_path):
     skewed = {"data.partition": "dirichlet", "data.concentration": 0.3, "data.imbalance": 1}
     skewed |= {"model.head": "analytic", "query.strategy": "recommended", "query.cycles": 4}

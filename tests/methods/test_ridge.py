@@ -27,7 +27,9 @@ def scikit_fit(x, labels, weights, penalty):
 def test_summed_moments_give_the_pooled_fit_however_the_data_is_split(seed, size, sites):
     x, labels, weights = problem(seed, *size)
     parts = np.array_split(np.argsort(labels), sites)
-    spectrum = ridge.Spectrum.of(**summed(ridge.Regression(x[p], labels[p], weights).moments() for p in parts))
+    spectrum = ridge.Spectrum.of(
+        **summed(ridge.Regression(x[p], labels[p], weights).moments() for p in parts)
+    )
     np.testing.assert_allclose(spectrum.solution(0.7), scikit_fit(x, labels, weights, 0.7).coef_.T, atol=1e-8)
 
 
@@ -66,7 +68,9 @@ def test_the_offsets_unmask_a_class_that_lies_between_the_others():
     rng = np.random.default_rng(0)
     labels = np.repeat([0, 1, 2], [50, 300, 50])
     x = ridge.with_bias(rng.normal(4 * (labels[:, None] - 1)))
-    spectrum = ridge.Spectrum.of(**ridge.Regression(x, labels, ridge.class_weights(np.bincount(labels))).moments())
+    spectrum = ridge.Spectrum.of(
+        **ridge.Regression(x, labels, ridge.class_weights(np.bincount(labels))).moments()
+    )
     outputs = x @ spectrum.solution(0.1)
     assert np.mean(outputs.argmax(axis=1) == labels) < 0.4
     assert np.mean((outputs + spectrum.offsets(0.1)).argmax(axis=1) == labels) > 0.7

@@ -38,7 +38,9 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("head", ["analytic", "edl"])
-@pytest.mark.parametrize("symmetry", SHAPES)
+@pytest.mark.parametrize(
+    "symmetry", ["mirror", *(pytest.param(s, marks=pytest.mark.slow) for s in ("none", "all"))]
+)
 def test_auto_averages_over_the_symmetries_that_keep_the_class(tmp_path, symmetry, head):
     source = drawings(tmp_path, SHAPES[symmetry])
     settings = {"model.backbone": flat, "model.frozen": True, "model.head": head, "query.budget": 30}
@@ -62,6 +64,7 @@ def test_a_view_that_changes_the_class_loses_it(tmp_path):
     assert pooled(run(drawings(tmp_path, SHAPES["none"]), tmp_path / "run", settings), "uar") < 0.65
 
 
+@pytest.mark.slow
 def test_a_covering_first_batch_meets_every_cluster_and_is_shared_by_the_strategies(tmp_path):
     source = made_up.table(tmp_path, shares=[1 / 6] * 6, apart=30, sites=2)
     settings = made_up.QUICK | {"data.source": source, "query.budget": 6, "query.first": "coverage"}

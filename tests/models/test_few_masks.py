@@ -15,10 +15,10 @@ from feal import InputError, engines, query
 from feal.assembly.networks import build
 from feal.cli.commands import app
 from feal.config import ModelConfig
+from feal.methods.feal import loss
 from feal.models import encoders, frozen_maps
 from feal.models.frozen_maps import Cached, Frozen
 from feal.progress import silent
-from feal.methods.feal import loss
 
 RESNET = {"model.backbone": "timm:test_resnet", "model.pretrained": False, "model.width": 16}
 FROZEN = RESNET | {
@@ -146,6 +146,7 @@ def test_a_frozen_run_learns_resumes_from_the_cache_and_predicts_without_it(sour
     assert kept(tmp_path) == files
 
 
+@pytest.mark.slow
 def test_a_unet_on_a_timm_encoder_is_fine_tuned_and_saved_whole(source, tmp_path):
     settings = FROZEN | {"model.frozen": False, "train.rounds": 15, "train.learning_rate": 0.01}
     folder = made_up.run(source, tmp_path / "run", settings | {"query.cycles": 1, "query.budget": 12})
@@ -179,6 +180,7 @@ def test_other_weights_give_other_maps_and_are_refused_by_a_model_that_was_fitte
         made_up.run(source, tmp_path / "0", settings)
 
 
+@pytest.mark.slow
 def test_oblong_slices_with_two_classes_go_through_training_the_report_and_prediction(tmp_path):
     rng = np.random.default_rng(0)
     for folder in ("imagesTr", "labelsTr"):

@@ -168,6 +168,7 @@ def training_rounds(out, settings):
     return rounds
 
 
+@pytest.mark.slow
 def test_fedprox_pulls_local_models_towards_the_global_one(tmp_path):
     def drift(name, options):
         settings = {"train.aggregation": name, "train.aggregation_options": options, "train.epochs": 10}

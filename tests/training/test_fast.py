@@ -84,15 +84,19 @@ def test_two_rounds_give_the_weights_and_moments_of_torchs_adam(tmp_path, monkey
     states = {name: optimiser.state[parameter] for name, parameter in network.named_parameters()}
     expected = {f"{kind}/{name}": value for name, state in states.items() for kind, value in state.items()}
     torch.testing.assert_close(weights, network.weights(), rtol=0, atol=1e-5)
-    torch.testing.assert_close(moments, {name: value.numpy() for name, value in expected.items()}, rtol=1e-3, atol=1e-7)
+    torch.testing.assert_close(
+        moments, {name: value.numpy() for name, value in expected.items()}, rtol=1e-3, atol=1e-7
+    )
 
 
+@pytest.mark.parametrize("only", [None, {"head.linear.weight", "head.linear.bias"}])
 @pytest.mark.parametrize("settings", DENSE)
-def test_a_dense_update_is_autograds_bit_for_bit(tmp_path, settings):
+def test_a_dense_update_is_autograds_bit_for_bit(tmp_path, settings, only):
     trainer, labelled = site_of(tmp_path, settings)
     start = trainer.runner.initial_network(1).weights()
     config = RoundConfig(rate=3e-3, epochs=8, age=5, all_labels=False)
+    wrapped = replace(trainer, objective=lambda *given: trainer.objective(*given))
     by_hand, by_autograd = (
-        trainer.fit(start, {}, labelled, labelled.samples, config, 0, only) for only in (None, start)
+        each.fit(start, {}, labelled, labelled.samples, config, 0, only)[0] for each in (trainer, wrapped)
     )
     torch.testing.assert_close(by_hand, by_autograd, rtol=0, atol=0)

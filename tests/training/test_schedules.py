@@ -85,6 +85,7 @@ def test_validation_labels_reach_the_model_unless_the_hold_out_is_plain(source, 
     assert np.array_equal(first, second) != used
 
 
+@pytest.mark.slow
 def test_without_a_restart_omega_is_never_judged_by_labels_that_were_trained_on(source, tmp_path):
     changes = EVERY_ROUND | {"query.strategy": "random", "calibration.validation": 0.3}
     true = requests_of(source, tmp_path / "true", changes)

@@ -18,7 +18,6 @@ from feal.models.network import Batch
 from feal.schema import agree
 from feal.training import augment
 from feal.training.examples import batches, patches
-from feal.training.fast.dense import Dense
 from feal.training.schedule import RoundConfig
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -234,8 +233,6 @@ def test_a_gpu_is_asked_for_deterministic_kernels_only_for_the_while(monkeypatch
         assert torch.are_deterministic_algorithms_enabled()
         assert os.environ.pop("CUBLAS_WORKSPACE_CONFIG") == ":4096:8"
     assert not torch.are_deterministic_algorithms_enabled()
-
-
 
 
 def test_patches_keep_their_masks_and_half_are_on_a_small_structure():

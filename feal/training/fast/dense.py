@@ -3,7 +3,7 @@
 It calls the kernels that autograd and Adam would call, on the same values, and so gives the same weights.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from feal.training.fast.closed_form import ClosedFormHead, Terms
 
 LANES = 16
 """The most values that a CPU takes at once. Adam's kernel rounds those that are left over in another way."""
-_ROWS = "", "exp_avg/", "exp_avg_sq/"
+_PREFIXES = "", "exp_avg/", "exp_avg_sq/"
 
 
 class Dense:
@@ -39,11 +39,12 @@ class Dense:
                 start = end = end + -end % LANES
             self._places[name] = slice(end, end := end + parameter.numel()), parameter.shape
             runs[start] = end
-        self._table = table = torch.zeros(len(_ROWS) + 1, end + -end % LANES)
-        self._runs = [[row[start:end] for start, end in runs.items()] for row in table]
+        self._table = table = torch.zeros(len(_PREFIXES) + 1, end + -end % LANES)
+        self._rows, self._runs = table.unbind(), [slice(*run) for run in runs.items()]
         self._named = self._by_name(table.numpy())
         weights, gradients = (
-            [row[place].view(shape) for place, shape in self._places.values()] for row in (table[0], table[-1])
+            [row[place].view(shape) for place, shape in self._places.values()]
+            for row in (table[0], table[-1])
         )
         self._forward = [(w.T, bias) for w, bias in zip(weights[::2], weights[1::2], strict=True)]
         self._backward = list(zip(weights[::2], gradients[::2], gradients[1::2], strict=True))[::-1]
@@ -58,7 +59,13 @@ class Dense:
         return cls(network, head.evidence) if is_chain and head.linear.weight.is_cpu else None
 
     def fit(
-        self, weights: Arrays, moments: Arrays, steps: Iterable[tuple[Batch, Step]], rate: float, decay: float
+        self,
+        weights: Arrays,
+        moments: Arrays,
+        steps: Iterable[tuple[Batch, Step]],
+        rate: float,
+        decay: float,
+        only: Container[str] | None,
     ) -> tuple[Arrays, Arrays]:
         """Take the steps, and return the new weights and moments as `Trainer.fit` does."""
         given = weights | moments
@@ -67,12 +74,13 @@ class Dense:
         for name, buffer in self._buffers.items():
             buffer.numpy()[...] = weights[name]
         before = moments.get(f"step/{next(iter(self._places))}", 0)
-        values, means, squares, gradients = self._runs
+        runs = self._runs if only is None else [p for name, (p, _) in self._places.items() if name in only]
+        values, means, squares, gradients = ([row[run] for run in runs] for row in self._rows)
         counts = [torch.from_numpy(np.array(before, np.float32)) for _ in values]
         for batch, step in steps:
             self._differentiate(batch, step)
             adam_step(values, gradients, means, squares, counts, rate, decay)
-        after = self._by_name(self._table.numpy()[: len(_ROWS)].copy())
+        after = self._by_name(self._table.numpy()[: len(_PREFIXES)].copy())
         learnt = {name: after.pop(name) for name in self._places}
         return weights | learnt, after | dict.fromkeys((f"step/{name}" for name in learnt), counts[0].numpy())
 
@@ -92,6 +100,6 @@ class Dense:
     def _by_name(self, table: Array) -> Arrays:
         return {
             prefix + name: row[place].reshape(shape)
-            for prefix, row in zip(_ROWS, table, strict=False)
+            for prefix, row in zip(_PREFIXES, table, strict=False)
             for name, (place, shape) in self._places.items()
         }

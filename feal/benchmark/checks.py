@@ -12,7 +12,7 @@ from feal.assembly.idle import Facts, idle, refusal
 from feal.benchmark.plan import DATA, NO_STRATEGY, Cell, Plan, Trial
 from feal.config import DataConfig, Experiment
 from feal.config.changes import differences, plugin_digests
-from feal.engines.checks import facts_of, ready_sites
+from feal.engines.checks import facts_of, fingerprints, ready_sites
 from feal.errors import InputError
 from feal.progress import Event, Progress
 from feal.report.results import Run, require_control
@@ -153,9 +153,8 @@ class Checks:
                 keys = ["query.strategy", "query.options", *(record.method or ()), *self._keys_of(record)]
                 theirs = all(any(key in change for key in keys) for change in changes)
                 raise _different(out, changes, f", delete {trials} to repeat its trials" if theirs else "")
-            fingerprints = self._fingerprints(new)
-            opening.check_data(stored, fingerprints, out)
-            if added := sorted(fingerprints.keys() - stored.sites.keys()):
+            opening.check_data(stored, found := self._fingerprints(new), out)
+            if added := sorted(found.keys() - stored.sites.keys()):
                 raise _different(out, [f"site '{added[0]}' is new"])
 
     def _keys_of(self, record: TrialRecord) -> list[str]:
@@ -179,8 +178,7 @@ class Checks:
             return self._seen[key].fingerprints
         if key not in self._earlier:
             with tempfile.TemporaryDirectory() as nowhere:
-                sites = simulated_sites(experiment, Path(nowhere))
-            self._earlier[key] = {name: site.data.fingerprint for name, site in sites.items()}
+                self._earlier[key] = fingerprints(simulated_sites(experiment, Path(nowhere)))
         return self._earlier[key]
 
     def resumable(self, trial: Trial, stored: RunRecord) -> bool:
@@ -205,15 +203,14 @@ class Checks:
         with tempfile.TemporaryDirectory() as nowhere:
             by_name = ready_sites(experiment, Path(nowhere), self._once)
         sites = by_name.values()
-        if experiment.seed == self._plan.seeds[0]:
-            self._facts[_up_to_strategy(experiment)] = facts_of(by_name)
         if not any(len(site.data.test) for site in sites):
             raise InputError("A benchmark compares scores on test data, and there is none. Set data.test.")
         if experiment.seed == self._plan.seeds[0]:
+            self._facts[_up_to_strategy(experiment)] = facts_of(by_name)
             for warning in (w for site in sites for w in site.data.warnings):
                 self._once(Event(text=f"Warning: {warning}"))
         task = next(iter(sites)).data.summary().task
-        return DealtData({site.name: site.data.fingerprint for site in sites}, task)
+        return DealtData(fingerprints(by_name), task)
 
 
 def _parts(cell: Cell) -> set[object]:

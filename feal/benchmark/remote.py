@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from feal.benchmark import folders, workers
 from feal.benchmark.plan import Trial
 from feal.config import Experiment, objects, plugins
+from feal.engines.checks import fingerprints
 from feal.errors import FealError
 from feal.progress import Event
 from feal.site import simulated_sites
@@ -101,10 +102,7 @@ def _other_data(experiment: Experiment, folder: Path, expected: dict[str, str] |
     node = f"On the node {socket.gethostname()}"
     remedy = "Every node needs the same packages, and the same data at the same path."
     try:
-        found = {
-            name: site.data.fingerprint
-            for name, site in simulated_sites(experiment, folder / "afresh").items()
-        }
+        found = fingerprints(simulated_sites(experiment, folder / "afresh"))
     except FealError as error:
         return f"{node}: {error} {remedy}"
     if found != expected:

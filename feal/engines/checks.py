@@ -25,7 +25,7 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
     except InputError as error:
         raise InputError(f"{error}{opening.rereading(stored)}") from None
     if stored:
-        opening.check_data(stored, {name: site.data.fingerprint for name, site in sites.items()}, out)
+        opening.check_data(stored, fingerprints(sites), out)
     unlabelled = sum(site.data.pool_truth.labels.count(None) for site in sites.values())
     if unlabelled and experiment.query.oracle == "simulated":
         raise InputError(
@@ -54,3 +54,7 @@ def facts_of(sites: Mapping[str, Site]) -> Facts:
 
 def _colours(schema: Schema) -> list[str]:
     return [same[0] for same in schema.mask_values]
+
+
+def fingerprints(sites: Mapping[str, Site]) -> dict[str, str]:
+    return {name: site.data.fingerprint for name, site in sites.items()}

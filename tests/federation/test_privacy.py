@@ -206,6 +206,7 @@ def test_the_diagram_of_a_cycle_has_the_requests_of_a_real_one_in_their_order(tm
         kinds = (type(request).__name__ for request, _ in heard if getattr(request, "cycle", 0) == 2)
         return [kind for kind, _ in itertools.groupby(kinds)]
 
-    drawn = re.findall(r"Server->>Site: (\w+)", PAGE.with_name("architecture.md").read_text("utf-8"))
+    steps = re.findall(r"^\| \d\. .*", PAGE.with_name("architecture.md").read_text("utf-8"), re.MULTILINE)
+    drawn = [kind for step in steps for kind in re.findall(r"`(\w+)`", step.split("|")[3])]
     assert second_cycle("plain", {}) == [*(kind for kind in drawn if kind != "Validate"), "Conclude"]
     assert second_cycle("stopping", {"train.stop_on": "uar"})[:5] == drawn[:5]

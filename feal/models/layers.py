@@ -16,8 +16,9 @@ class MLP(nn.Sequential):
     """Two hidden layers, on inputs of any shape."""
 
     def __init__(self, shape: tuple[int, ...], width: int = 128) -> None:
-        sizes = pairwise((math.prod(shape), width, width))
-        super().__init__(nn.Flatten(), *(nn.Sequential(nn.Linear(i, o), nn.ReLU()) for i, o in sizes))
+        sizes = math.prod(shape), width, width
+        layers = (nn.Sequential(nn.Linear(i, o), nn.ReLU(inplace=True)) for i, o in pairwise(sizes))
+        super().__init__(nn.Flatten(), *layers)
 
 
 def cnn(shape: tuple[int, ...], width: int = 24) -> nn.Module:

@@ -9,7 +9,7 @@ from feal.config import ModelConfig
 from feal.methods.hybrid_edl.posterior import PosteriorHead, RadialFlows
 from feal.models import backbones
 from feal.models.frozen import Stages
-from feal.schema import Schema
+from feal.schema import Preprocessing, Schema
 from feal.targets import TARGETS
 
 
@@ -72,7 +72,10 @@ def test_a_backbone_that_does_not_fit_is_refused(backbone, shape, task, message)
 
 @pytest.mark.parametrize("name", ["resnet18", "timm:resnet18"])
 def test_frozen_features_hold_each_earlier_stages_mean_and_spread(name):
-    body, inputs = backbones.published(name, False, (64, 64))[0].eval(), torch.rand(2, 3, 64, 64)
+    body, inputs = (
+        backbones.published(name, False, (64, 64), Preprocessing())[0].eval(),
+        torch.rand(2, 3, 64, 64),
+    )
     seen = []
     body.layer3.register_forward_hook(lambda _, __, output: seen.append(output))
     features = Stages(body)(inputs)

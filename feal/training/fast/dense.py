@@ -40,7 +40,7 @@ class Dense:
             self._places[name] = slice(end, end := end + parameter.numel()), parameter.shape
             runs[start] = end
         self._table = table = torch.zeros(len(_PREFIXES) + 1, end + -end % LANES)
-        self._rows, self._runs = table.unbind(), [slice(*run) for run in runs.items()]
+        self._runs = [[row[start:end] for start, end in runs.items()] for row in table]
         self._named = self._by_name(table.numpy())
         weights, gradients = (
             [row[place].view(shape) for place, shape in self._places.values()]
@@ -58,6 +58,7 @@ class Dense:
         is_chain = type(backbone) is nn.Flatten or MLP in map(type, backbone.children())
         return cls(network, head.evidence) if is_chain and head.linear.weight.is_cpu else None
 
+    @torch.inference_mode()
     def fit(
         self,
         weights: Arrays,
@@ -74,8 +75,7 @@ class Dense:
         for name, buffer in self._buffers.items():
             buffer.numpy()[...] = weights[name]
         before = moments.get(f"step/{next(iter(self._places))}", 0)
-        runs = self._runs if only is None else [p for name, (p, _) in self._places.items() if name in only]
-        values, means, squares, gradients = ([row[run] for run in runs] for row in self._rows)
+        values, means, squares, gradients = self._runs if only is None else self._columns(only)
         counts = [torch.from_numpy(np.array(before, np.float32)) for _ in values]
         for batch, step in steps:
             self._differentiate(batch, step)
@@ -96,6 +96,10 @@ class Dense:
             torch.sum(upstream, 0, out=by_bias)
             if inputs:
                 upstream = upstream.mm(weight).mul_(below.sign_())
+
+    def _columns(self, names: Container[str]) -> list[list[Tensor]]:
+        places = [place for name, (place, _) in self._places.items() if name in names]
+        return [[row[place] for place in places] for row in self._table]
 
     def _by_name(self, table: Array) -> Arrays:
         return {

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from test_models import task_on
 from typer.testing import CliRunner
 
 import feal
@@ -19,6 +18,8 @@ from feal.methods.feal import loss
 from feal.models import encoders, frozen_maps
 from feal.models.frozen_maps import Cached, Frozen
 from feal.progress import silent
+from feal.schema import Schema
+from feal.targets import Segmentation
 
 RESNET = {"model.backbone": "timm:test_resnet", "model.pretrained": False, "model.width": 16}
 FROZEN = RESNET | {
@@ -37,6 +38,13 @@ def encoder(shape):
     torch.manual_seed(int(pathlib.Path("{folder}/seed").read_text()))
     return torch.nn.Conv2d(shape[0], 12, 4, 4)
 """
+
+
+def masks_of(shape):
+    scaling = {"mean": [0.5] * shape[0], "std": [0.2] * shape[0]}
+    return Segmentation(
+        Schema(task="segmentation", modality="image", shape=shape, classes=list("abc"), **scaling)
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +79,7 @@ def decoded(count, *shape):
 )
 def test_an_encoder_gives_a_dirichlet_per_pixel_and_learns_unless_frozen(backbone, shape, frozen):
     config = ModelConfig(backbone=backbone, pretrained=False, frozen=frozen, width=16)
-    network, images = build(config, task_on(shape, "segmentation")), torch.rand(2, *shape)
+    network, images = build(config, masks_of(shape)), torch.rand(2, *shape)
     network.train()(images).square().mean().backward()
     assert all(parameter.grad.any() for parameter in network.backbone.decoder.parameters())
     assert any(name.startswith("backbone.encoder") for name in network.weights()) != frozen
@@ -203,7 +211,7 @@ def test_oblong_slices_with_two_classes_go_through_training_the_report_and_predi
 
 def test_a_saved_network_is_plain_torch_and_can_be_traced():
     config = ModelConfig(backbone="timm:test_vit", pretrained=False, frozen=True, width=16)
-    network, images = build(config, task_on((1, 20, 37), "segmentation")).eval(), torch.rand(3, 1, 20, 37)
+    network, images = build(config, masks_of((1, 20, 37))).eval(), torch.rand(3, 1, 20, 37)
     assert not any(isinstance(module, frozen_maps.Cached) for module in network.modules())
     exported = torch.export.export(network, (torch.zeros_like(images),)).module()
     torch.testing.assert_close(exported(images), network(images))
@@ -212,4 +220,4 @@ def test_a_saved_network_is_plain_torch_and_can_be_traced():
 @pytest.mark.parametrize("backbone", ["resnet18", "unet", "dinov2_small"])
 def test_a_backbone_that_is_no_encoder_is_refused(backbone):
     with pytest.raises(InputError, match=r'no pretrained encoder.*Name "dinov2-small"'):
-        build(ModelConfig(backbone=backbone, frozen=True), task_on((3, 32, 32), "segmentation"))
+        build(ModelConfig(backbone=backbone, frozen=True), masks_of((3, 32, 32)))

@@ -13,7 +13,7 @@ from feal.schema import Preprocessing, Schema
 from feal.targets import TARGETS
 
 
-def task_on(shape, task="classification"):
+def target_of(shape, task="classification"):
     modality = {1: "table", 2: "signal", 3: "image"}[len(shape)]
     schema = Schema(
         task=task,
@@ -43,7 +43,7 @@ def task_on(shape, task="classification"):
     ],
 )
 def test_a_backbone_gives_one_dirichlet_per_sample(backbone, shape):
-    network = build(ModelConfig(backbone=backbone), task_on(shape)).eval()
+    network = build(ModelConfig(backbone=backbone), target_of(shape)).eval()
     alpha, features = network.predict(torch.rand(4, *shape))
     assert (alpha.shape, len(features), features.ndim) == ((4, 3), 4, 2)
     assert (alpha >= 1).all()
@@ -51,7 +51,7 @@ def test_a_backbone_gives_one_dirichlet_per_sample(backbone, shape):
 
 @pytest.mark.parametrize("size", [8, 27])
 def test_the_unet_gives_a_dirichlet_per_pixel_at_any_size(size):
-    network = build(ModelConfig(width=4), task_on((3, size, size), "segmentation")).eval()
+    network = build(ModelConfig(width=4), target_of((3, size, size), "segmentation")).eval()
     assert network.predict(torch.rand(2, 3, size, size))[0].shape == (2, 3, size, size)
 
 
@@ -67,7 +67,7 @@ def test_the_unet_gives_a_dirichlet_per_pixel_at_any_size(size):
 )
 def test_a_backbone_that_does_not_fit_is_refused(backbone, shape, task, message):
     with pytest.raises(InputError, match=message):
-        build(ModelConfig(backbone=backbone), task_on(shape, task))
+        build(ModelConfig(backbone=backbone), target_of(shape, task))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "timm:resnet18"])
@@ -117,7 +117,7 @@ def test_rescaling_keeps_a_wide_density_alive_and_an_absent_class_has_no_evidenc
 
 def test_the_mahalanobis_score_is_scipys_distance_to_the_nearest_class():
     torch.manual_seed(0)
-    network = build(ModelConfig(head="softmax", baseline="mahalanobis", width=3), task_on((4,)))
+    network = build(ModelConfig(head="softmax", baseline="mahalanobis", width=3), target_of((4,)))
     for layer in network.backbone.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.bias.data += 5  # No unit is dead, so the covariance has an inverse.

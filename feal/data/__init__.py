@@ -6,7 +6,7 @@ from feal.data.labels.notations import MINUS_ONE_IS_A_CLASS
 from feal.data.loading import load
 from feal.data.media.native import read_mask
 from feal.data.new_input import NewInput, as_array, load_like
-from feal.data.samples import Samples, Truth
+from feal.data.samples import Samples
 from feal.data.splitting.roster import Roster
 from feal.data.splitting.site_data import SiteData
 from feal.data.splitting.sites import as_one_site, centralised, federate
@@ -20,7 +20,6 @@ __all__ = [
     "Roster",
     "Samples",
     "SiteData",
-    "Truth",
     "as_array",
     "as_one_site",
     "centralised",

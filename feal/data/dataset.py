@@ -66,10 +66,8 @@ class ReadRequest:
             )
         if not columns and config.task != "multilabel":
             return cls(config, on_progress)
-        plain = config.model_copy(
-            update={"task": "classification", "label": "auto" if columns else config.label}
-        )
-        return cls(plain, on_progress, multilabel=True, label_columns=columns)
+        request = cls(config, on_progress, multilabel=True, label_columns=columns)
+        return request.with_settings(task="classification", label="auto" if columns else config.label)
 
     @property
     def scale(self) -> IntensityScale:
@@ -173,9 +171,8 @@ class Dataset:
 
     @property
     def task(self) -> TaskName:
-        if self.named_task:
-            return self.named_task
-        return "segmentation" if self.masks else "multilabel" if self.multilabel else "classification"
+        stored_as: TaskName = "multilabel" if self.multilabel else "classification"
+        return self.named_task or ("segmentation" if self.masks else stored_as)
 
     @property
     def modality(self) -> Modality:
@@ -267,7 +264,12 @@ class Dataset:
         files = [*self.account.files, *map(str, read)]
         return replace(self, account=replace(self.account, taken=self.account.taken | taken, files=files))
 
-    def samples(self, places: Array, ids: Array) -> Samples:
+    def samples(self, places: Array, ids: Array | None = None) -> Samples:
+        """Unless `ids` are given, they are as typed, after their site if several sites use the same ones."""
+        if ids is None:
+            ids = self.column("id")[places]
+            if "origin" in self.table and len(pd.unique(ids)) < len(ids):
+                ids = self.column("origin")[places] + "/" + ids
         scans = self.column("volume")[places] if isinstance(self.geometry, Slice) else places
         return Samples(
             inputs=self.inputs,
@@ -280,13 +282,5 @@ class Dataset:
             geometry=self.geometry,
         )
 
-    def unique_ids(self, places: Array) -> Array:
-        """Return the ids as typed, with their site before them if several sites use the same ones."""
-        ids = self.column("id")[places]
-        if "origin" not in self.table or len(pd.unique(ids)) == len(ids):
-            return ids
-        return np.asarray(self.column("origin")[places] + "/" + ids)
-
     def everything(self) -> Samples:
-        places = np.arange(len(self))
-        return self.samples(places, self.unique_ids(places))
+        return self.samples(np.arange(len(self)))

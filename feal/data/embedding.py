@@ -84,9 +84,16 @@ def embedded(
     count = len(pictures.values)
 
     def encode(view: str, writer: cache.Writer) -> dict[str, Any]:
+        import torch
+
         size = 1 if dataset.geometry.is_large else BATCH
         for start in range(0, count, size):
-            features = _batch(pictures, start, size, view, encoder)
+            # The last batch is filled up, as kernels round differently at different batch sizes.
+            pixels = pictures.scaled(np.arange(start, start + size).clip(max=count - 1), pictures.shape)
+            features = encoder(VIEWS[view](torch.from_numpy(pixels)).contiguous())
+            if not np.isfinite(features).all():
+                raise InputError("The frozen backbone gave features that are not finite numbers.")
+            features = features.reshape(size, -1)[: count - start].astype(np.float32)
             features[np.isin(start + np.arange(len(features)), erased)] = 0
             writer.append("features", features)
             if on_progress:
@@ -108,18 +115,5 @@ def embedded(
     else:
         features = cache.entry([*subject, groups], "features", average).arrays["features"]
     source = Encoded(modality=pictures.modality, shape=pictures.shape, weights=encoder.weights)
-    names = [str(column) for column in range(features.shape[1])]
-    inputs = Embedded(features, names, encoded=source, upright=of("upright"))
+    inputs = Embedded.unnamed(features, encoded=source, upright=of("upright"))
     return replace(dataset, inputs=inputs, shown=pictures)
-
-
-def _batch(pictures: Pictures, start: int, size: int, view: str, encoder: FrozenBackbone) -> Array:
-    import torch
-
-    count = len(pictures.values)
-    # The last batch is filled up, as kernels round differently at different batch sizes.
-    rows = np.arange(start, start + size).clip(max=count - 1)
-    features = encoder(VIEWS[view](torch.from_numpy(pictures.scaled(rows, pictures.shape))).contiguous())
-    if not np.isfinite(features).all():
-        raise InputError("The frozen backbone gave features that are not finite numbers.")
-    return features.reshape(size, -1)[: count - start].astype(np.float32)

@@ -143,8 +143,8 @@ class Finder:
         return [str(self.root / path) for path in [p for p in found if has_suffix(p, MEDIA)] or found]
 
     def _ending(self, typed: str) -> list[str]:
-        named = self._by_name.get(typed.rpartition("/")[2], [])
-        folder = typed.rpartition("/")[0]
+        folder, _, name = typed.rpartition("/")
+        named = self._by_name.get(name, [])
         found = [p for p in named if not folder or f"/{_folded(p)}".rpartition("/")[0].endswith(f"/{folder}")]
         return [path for path in found if _folded(path) == typed and folder] or found
 
@@ -165,10 +165,9 @@ class Finder:
     def _by_id(self) -> dict[str, list[str]]:
         """The files by a number that a spreadsheet stripped of its zeros, or by their case's folder."""
         index: dict[str, list[str]] = {}
-        for path in self._names:
-            index.setdefault(_number(stem(path)), []).append(path)
         inside: dict[str, list[str]] = {}
         for path in self._names:
+            index.setdefault(_number(stem(path)), []).append(path)
             inside.setdefault(_number(_folded(path).rpartition("/")[0].rpartition("/")[2]), []).append(path)
         return {folder: paths for folder, paths in inside.items() if folder and len(paths) < 10} | index
 

@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -47,25 +48,19 @@ def blocks(rows: Array, width: int) -> list[Array]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-class _Sums:
-    """These sums give each column's moments over the blocks added, without NaN, by Chan's update."""
-
-    def __init__(self, width: int) -> None:
-        self.count, self.total, self.scatter = np.zeros((3, width))
-
-    def add(self, block: Array) -> None:
+def _column_moments(parts: Iterable[Array], width: int) -> list[Moments]:
+    """Give each column's moments over all these blocks of rows, without NaN, by Chan's update."""
+    counts, totals, scatters = sums = np.zeros((3, width))
+    for block in parts:
         known = ~np.isnan(block)
         count, total = known.sum(0), block.sum(0, np.float64, where=known)
         mean = total / np.maximum(count, 1)
-        gap = mean - self.total / np.maximum(self.count, 1)
-        between = gap**2 * self.count * count / np.maximum(self.count + count, 1)
-        self.scatter += np.square(block - mean).sum(0, where=known) + between
-        self.count += count
-        self.total += total
-
-    def moments(self) -> list[Moments]:
-        sums = np.stack([self.count, self.total, self.scatter], axis=1)
-        return [Moments(count=count, total=total, scatter=scatter) for count, total, scatter in sums.tolist()]
+        gap = mean - totals / np.maximum(counts, 1)
+        between = gap**2 * counts * count / np.maximum(counts + count, 1)
+        scatters += np.square(block - mean).sum(0, where=known) + between
+        counts += count
+        totals += total
+    return [Moments(count=count, total=total, scatter=scatter) for count, total, scatter in sums.T.tolist()]
 
 
 def _standardised(values: Array, schema: Schema) -> Array:
@@ -110,11 +105,8 @@ class Pictures(Inputs):
         return np.ascontiguousarray(resize(pixels, size).transpose(0, 2, 3, 1))
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
-        fields = {
-            "sound": self.sound,
-            "encoded": self.encoded,
-            "channels": self._moments(rows, self.shape[1:]),
-        }
+        channels = self._moments(rows, self.shape[1:])
+        fields = {"sound": self.sound, "encoded": self.encoded, "channels": channels}
         usual = (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)
         if self.modality == "image" and self.shape[1:] != usual and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE:
             fields["enlarged_channels"] = self._moments(rows, usual)
@@ -147,11 +139,10 @@ class Signals(Inputs):
         return _standardised(series, schema)
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
-        sums = _Sums(self.shape[0])
-        for block in blocks(rows, self.shape[0] * self.shape[1]):
-            points = self.values[block].transpose(0, 2, 1).reshape(-1, self.shape[0])
-            sums.add(points[~np.isnan(points[:, 0])])
-        return {"channels": sums.moments()}
+        channels, length = self.shape
+        series = (self.values[block] for block in blocks(rows, channels * length))
+        points = (block.transpose(0, 2, 1).reshape(-1, channels) for block in series)
+        return {"channels": _column_moments((block[~np.isnan(block[:, 0])] for block in points), channels)}
 
 
 def _stretched(series: Array, length: int) -> Array:
@@ -192,8 +183,8 @@ class Features(Inputs):
     _plans: list[_Plan] = field(default_factory=list, repr=False)
 
     @classmethod
-    def unnamed(cls, values: Array, encoded: Encoded | None = None) -> "Features":
-        return cls(values, [str(i) for i in range(values.shape[1])], encoded=encoded)
+    def unnamed(cls, values: Array, **fields: Any) -> Self:
+        return cls(values, [str(i) for i in range(values.shape[1])], **fields)
 
     def batch(self, rows: Array, schema: Schema) -> Array:
         plan = next((plan for plan in self._plans if plan.schema is schema), None) or self._plan(schema)
@@ -220,26 +211,21 @@ class Features(Inputs):
             inputs += [(place, 0, 1, codes.get(word, -np.inf)) for word in column.categories]
         source, mean, std, code = np.array(inputs, np.float32).T.copy()
         flags = np.flatnonzero(~np.isnan(code))
-        in_order = np.array_equal(source, np.arange(len(self.names)))
-        plan = _Plan(
-            schema, slice(None) if in_order else source.astype(np.intp), mean, std, flags, code[flags]
-        )
+        taken = slice(None) if np.array_equal(source, np.arange(len(self.names))) else source.astype(np.intp)
+        plan = _Plan(schema, taken, mean, std, flags, code[flags])
         self._plans[:] = [*self._plans[-7:], plan]
         return plan
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
-        sums = _Sums(len(self.names))
-        for block in blocks(rows, len(self.names)):
-            sums.add(self.values[block])
-        columns = []
-        for place, (name, moments) in enumerate(zip(self.names, sums.moments(), strict=True)):
+        width, columns = len(self.names), []
+        found = _column_moments((self.values[block] for block in blocks(rows, width)), width)
+        for place, (name, moments) in enumerate(zip(self.names, found, strict=True)):
             column = partial(ColumnSummary, name=name, header=self.headers[place] if self.headers else "")
             if not moments.count:
                 columns.append(column())
             elif name in self.categories:
-                columns.append(
-                    column(categories=_common(self.values[rows, place], groups, self.categories[name]))
-                )
+                common = _common(self.values[rows, place], groups, self.categories[name])
+                columns.append(column(categories=common))
             else:
                 columns.append(column(moments=moments if moments.count >= FEWEST_TO_REPORT else Moments()))
         return {"columns": columns, "encoded": self.encoded}

@@ -33,22 +33,21 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
     sites = federate(dataset, config, seed)
     labels = labels_of(dataset)
     classes = labels.classes()
-    described = {}
-    for name, site in sites.items():
-        described[name] = {
-            "samples": len(site.pool) + len(site.test),
+    described = {
+        name: {
+            "samples": len(site.places),
             "pool": len(site.pool),
             "test": len(site.test),
-            "classes": {
-                label: len(found) for label, found in labels.members(site.places).items() if len(found)
-            },
+            "classes": {label: len(at) for label, at in labels.members(site.places).items() if len(at)},
         }
+        for name, site in sites.items()
+    }
     warnings = list(dict.fromkeys(note for site in sites.values() for note in site.warnings))
     if len(classes) < 2:
         warnings.append("Training needs at least 2 classes. Check data.label, or name them in data.classes.")
     return {
         "task": dataset.task,
-        "samples": sum(len(site.pool) + len(site.test) for site in sites.values()),
+        "samples": sum(len(site.places) for site in sites.values()),
         "classes": classes,
         "sites": described,
         "warnings": warnings,
@@ -125,9 +124,8 @@ def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
     elif inputs.sound:
         axes.imshow(values[0], origin="lower", aspect="auto", cmap="magma", vmin=0, vmax=255)
     else:
-        axes.imshow(
-            values.transpose(1, 2, 0) if len(values) == 3 else values[0], cmap="gray", vmin=0, vmax=255
-        )
+        pixels = values.transpose(1, 2, 0) if len(values) == 3 else values[0]
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
     if mask is not None:
         classes = np.pad(mask, 1)
         x, y = (np.arange(side) - 1 for side in classes.shape[::-1])

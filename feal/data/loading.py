@@ -34,9 +34,8 @@ def load(
     if not len(dataset):
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     _require_columns(dataset.table, request.config)
-    dataset = labels.tidied(
-        replace(dataset, guesses=dict(derived.guesses) if derived else {}), config, request
-    )
+    dataset = replace(dataset, guesses=dict(derived.guesses) if derived else {})
+    dataset = labels.tidied(dataset, config, request.multilabel)
     table, notes = dataset.table.copy(), list(dataset.warnings)
     _tidy_sites(table, config, notes)
     _tidy_split(table, config, notes)

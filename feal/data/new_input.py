@@ -59,10 +59,8 @@ def load_like(
         table = table.drop(columns="origin").assign(id=np.array(ids, object))
     notes = list(dataset.warnings)
     if isinstance(features := dataset.inputs, Features):
-        found = (
-            _surprise(features, place, dataset.rows, column) for place, column in enumerate(schema.columns)
-        )
-        notes += filter(None, found)
+        for place, column in enumerate(schema.columns):
+            notes += _surprises(features, place, dataset.rows, column)
     return replace(dataset, table=table, warnings=notes)
 
 
@@ -88,27 +86,26 @@ def _require_fit(name: str, dataset: Dataset, request: ReadRequest, columns: lis
         raise InputError(f"{name} has {dataset.shape[0]} channels, but the model takes {wanted.shape[0]}.")
 
 
-def _surprise(features: Features, place: int, rows: Array, column: Column) -> str | None:
+def _surprises(features: Features, place: int, rows: Array, column: Column) -> list[str]:
     values = features.values[rows, place]
     values = values[~np.isnan(values)]
     subject = f"Column '{column.title}'"
     if not len(values):
-        if features.headers and not features.headers[place]:
-            return None  # The reader has said that the input lacks it.
-        return f"{subject} is empty in all {len(rows)} rows, and is imputed."
+        is_absent = features.headers and not features.headers[place]  # The reader has said so.
+        return [] if is_absent else [f"{subject} is empty in all {len(rows)} rows, and is imputed."]
     if column.categories is None:
-        return None
+        return []
     words, typed = features.categories[column.name], features.spellings[column.name]
     counts = np.bincount(values.astype(np.intp), minlength=len(words))
     unknown = [i for i in np.argsort(-counts, kind="stable") if words[i] not in column.categories]
     if not unknown:
-        return None
+        return []
     found = listed(f"'{typed[i][:60]}' ({counts[i]})" for i in unknown)
     known = listed(f"'{word}'" for word in column.categories)
-    return (
+    return [
         f"{subject} has values that the model does not know in {counts[unknown].sum()} of {len(rows)} rows: "
         f"{found}. They count as missing. It knows {known}, in any letter case."
-    )
+    ]
 
 
 def as_array(given: Any, schema: Schema) -> Array:
@@ -127,15 +124,14 @@ def _read_in_memory(given: pd.DataFrame | Array, request: ReadRequest) -> Datase
     if not isinstance(given, pd.DataFrame):
         if given.dtype.kind not in "biuf" or not given.ndim:
             raise InputError(f"{IN_MEMORY} is not an array of numbers. Give text or paths as a DataFrame.")
-        inputs = {"": {"inputs": given}}
-        return arrays.read(
-            IN_MEMORY, IN_MEMORY, cache.digest(given, given.shape, given.dtype.str), inputs, "", request
-        )
+        version = cache.digest(given, given.shape, given.dtype.str)
+        return arrays.read(IN_MEMORY, IN_MEMORY, version, {"": {"inputs": given}}, "", request)
     frame = given.set_axis([str(column) for column in given.columns], axis=1)
     # A level of the index may be one of the model's columns.
     wanted = set(request.config.features or ()) - set(map(header_key, frame.columns))
-    used = {name: place for name, place in parts.index_levels(frame).items() if header_key(name) in wanted}
-    frame = frame.assign(**{name: frame.index.get_level_values(place) for name, place in used.items()})
+    frame = parts.with_levels(
+        frame, [name for name in parts.index_levels(frame) if header_key(name) in wanted]
+    )
     if request.like and request.like.modality == "signal":
         columns = [tabular.cells_of(values) for _, values in frame.items()]
         rows = enumerate(map(list, zip(*columns, strict=True)), 1)

@@ -85,8 +85,7 @@ def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
 
 
 def _key(text: str) -> str:
-    key = plain_name(text).casefold()
-    return "" if key in _GAPS else key
+    return "" if (key := plain_name(text).casefold()) in _GAPS else key
 
 
 def _keys(typed: Texts) -> Texts:
@@ -178,12 +177,9 @@ def _could_be_patients(ids: Texts, table: pd.DataFrame, header: str = "") -> boo
 
 
 def _inner_paths(table: pd.DataFrame) -> Texts:
-    if "path" not in table:
-        return pd.Series("", table.index, object)
-    start = os.path.commonprefix(list(table["path"])).rfind(os.sep) + 1  # noqa: RUF071
-    return pd.Series(
-        [path[start:].replace(os.sep, "/").casefold() for path in table["path"]], table.index, object
-    )
+    paths = list(table["path"]) if "path" in table else [""] * len(table)
+    start = os.path.commonprefix(paths).rfind(os.sep) + 1  # noqa: RUF071
+    return pd.Series([path[start:].replace(os.sep, "/").casefold() for path in paths], table.index, object)
 
 
 def _found(pattern: re.Pattern[str], paths: Texts) -> Texts:
@@ -201,11 +197,8 @@ def _guesses_in(paths: Texts, table: pd.DataFrame) -> Iterator[_Candidate]:
             yield _Candidate("the numbers in the files' paths", ids, is_guess=True)
     for names in zip(*(path.split("/")[:-1] for path in paths), strict=False):
         ids, distinct = pd.Series(names, table.index, object), set(names)
-        if (
-            naming.are_numbered(distinct)
-            and not naming.are_parts(distinct)
-            and _could_be_patients(ids, table)
-        ):
+        are_cases = naming.are_numbered(distinct) and not naming.are_parts(distinct)
+        if are_cases and _could_be_patients(ids, table):
             yield _Candidate("the numbers of the files' folders", ids, is_guess=True)
 
 

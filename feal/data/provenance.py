@@ -53,9 +53,7 @@ def summarised(names: list[str]) -> list[str]:
     """Return the top folders with the most of these files, and then the loose ones."""
     counts = Counter(name.partition("/")[0] for name in names if "/" in name)
     only = {name.partition("/")[0]: name for name in names}
-    folders = [
-        f"{count:,} files in {top}/" if count > 1 else only[top] for top, count in counts.most_common()
-    ]
+    folders = [f"{n:,} files in {top}/" if n > 1 else only[top] for top, n in counts.most_common()]
     loose = [name for name in names if "/" not in name]
     if len(counts) > MOST_NAMED:
         folders = [f"{counts.total():,} files in {len(counts):,} folders, such as {only[next(iter(counts))]}"]
@@ -63,10 +61,8 @@ def summarised(names: list[str]) -> list[str]:
 
 
 def unread_media(names: list[str]) -> list[str]:
-    counts = Counter(
-        Path(name).suffix.lower() for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)
-    )
+    unread = (name for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA))
+    counts = Counter(Path(name).suffix.lower() for name in unread)
     return [
-        f"{count} {suffix} files are left out: feal does not read that format."
-        for suffix, count in counts.items()
+        f"{n} {suffix} files are left out: feal does not read that format." for suffix, n in counts.items()
     ]

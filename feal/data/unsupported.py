@@ -21,7 +21,7 @@ _MEDIA = {
     "EDF": (".edf .bdf", _AS_ARRAYS),
     "WFDB": (".hea", _AS_ARRAYS),
 }
-_OTHERS = {
+_FORMATS = _MEDIA | {
     "ARFF": (".arff", "Save the data as .csv, or give UCR's .tsv files"),
     "sktime's .ts format": (".ts .tsf", "Save the series as .npz, or give UCR's .tsv files"),
     "LIBSVM": (".libsvm .svm .svmlight", _AS_TABLE),
@@ -39,9 +39,7 @@ _OTHERS = {
     "TFRecord": (".tfrecord .tfrecords .tfrec", _AS_ARRAYS),
     "a pickle": (".pkl .pickle .pt .pth .joblib", _AS_ARRAYS),
 }
-_BY_SUFFIX = {
-    suffix: name for name, (suffixes, _) in (_MEDIA | _OTHERS).items() for suffix in suffixes.split()
-}
+_BY_SUFFIX = {suffix: name for name, (suffixes, _) in _FORMATS.items() for suffix in suffixes.split()}
 UNREAD_MEDIA = tuple(suffix for suffix, name in _BY_SUFFIX.items() if name in _MEDIA)
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _OPENINGS = {b"\n@relation": "ARFF", b"\n@problemname": "sktime's .ts format"}
@@ -54,13 +52,13 @@ def refuse(path: Path) -> None:
     if files.has_suffix(path, ARCHIVES):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or file inside.")
     if name := _BY_SUFFIX.get(path.suffix.lower()) or _by_content(path):
-        raise InputError(f"{path} is {name}, which feal does not read. {(_MEDIA | _OTHERS)[name][1]}.")
+        raise InputError(f"{path} is {name}, which feal does not read. {_FORMATS[name][1]}.")
 
 
 def fault(path: str) -> str | None:
     """End a sentence about files like this one, if their suffix is of a format that is not read."""
     name = _BY_SUFFIX.get(Path(path).suffix.lower())
-    return name and f"files in {name}, which feal does not read. {(_MEDIA | _OTHERS)[name][1]}."
+    return name and f"files in {name}, which feal does not read. {_FORMATS[name][1]}."
 
 
 def refuse_commonest(root: Path, names: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
-from feal.data.dataset import Dataset, ReadRequest
+from feal.data.dataset import Dataset
 from feal.data.labels import multilabel, notations
 from feal.data.sample_table import put, respell, where
 from feal.errors import InputError, abridged, did_you_mean
@@ -33,9 +33,9 @@ class ClassLabels:
 
     def classes(self, places: Array | slice = slice(None)) -> list[str]:
         """List the classes that are fixed, or else those that these samples have."""
-        return self.dataset.classes or list(
-            merged_names(filter(None, pd.unique(self.texts[places]))).values()
-        )
+        if self.dataset.classes:
+            return self.dataset.classes
+        return list(merged_names(filter(None, pd.unique(self.texts[places]))).values())
 
     def members(self, places: Array) -> dict[str, Array]:
         """Give, for each class, those of these samples that have it."""
@@ -103,19 +103,14 @@ def labels_of(dataset: Dataset) -> ClassLabels:
     return (MaskLabels if dataset.masks else LabelSets if dataset.multilabel else ClassLabels)(dataset)
 
 
-def tidied(dataset: Dataset, config: DataConfig, request: ReadRequest) -> Dataset:
+def tidied(dataset: Dataset, config: DataConfig, asks_for_sets: bool) -> Dataset:
     """Decide which kind the labels are of, give each one spelling, and check them against `data.classes`."""
     fixed = _fixed_classes(config)
     dataset = notations.plain(dataset, config, fixed)
-    if (
-        request.multilabel
-        or dataset.multilabel
-        or multilabel.are_meant(dataset.column("label"), config, fixed)
-    ):
+    if asks_for_sets or dataset.multilabel or multilabel.are_meant(dataset.column("label"), config, fixed):
         dataset = multilabel.tidied(dataset, config, fixed)
-        return replace(dataset, classes=fixed or dataset.classes).warned(
-            _near_spellings(dataset.classes or [])
-        )
+        dataset = dataset.warned(_near_spellings(dataset.classes or []))
+        return replace(dataset, classes=fixed or dataset.classes)
     table, notes, classes = dataset.table.copy(), list(dataset.warnings), fixed or dataset.classes
     _tidy_labels(table, config, None if dataset.masks else classes, notes)
     if dataset.masks and classes and len(dataset.masks.classes) > len(classes):
@@ -140,12 +135,9 @@ def _tidy_labels(
         put(table, "label", "")
     table.loc[table["label"] == "?", "label"] = ""
     names = respell(table, "label", classes, notes)
-    for name in names if classes else ():
-        if name and name not in (classes or ()):
-            hint = did_you_mean(name, classes or ())
-            raise InputError(
-                f"{where(table, table['label'] == name)}: '{name}' is not in data.classes. {hint}"
-            )
+    if classes and (name := next((name for name in names if name and name not in classes), None)):
+        hint = did_you_mean(name, classes)
+        raise InputError(f"{where(table, table['label'] == name)}: '{name}' is not in data.classes. {hint}")
     if names == [""] and config.classes is None:
         raise InputError(
             f"{config.source} has no labels. If that is meant, list the classes in data.classes."

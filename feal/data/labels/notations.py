@@ -46,11 +46,8 @@ def plain(dataset: Dataset, config: DataConfig, listed: list[str] | None) -> Dat
             "data.task=classification."
         )
     written = {text: "|".join(names) or NONE for text, names in sets.items()}
-    if (
-        not several
-        and config.task != "multilabel"
-        and (marks := _unlabelled(texts, list(typed), listed, dataset.guesses))
-    ):
+    is_one_class = not several and config.task != "multilabel"
+    if is_one_class and (marks := _unlabelled(texts, list(typed), listed, dataset.guesses)):
         written |= dict.fromkeys(marks, "")
         notes.append(
             f"{np.isin(dataset.column('label'), marks).sum()} samples have the label -1, which is read as "
@@ -101,13 +98,10 @@ def _are_lists(lists: list[list[str]], config: DataConfig, listed: list[str] | N
     """`Carcinoma, ductal` is one class. The parts of a list also occur apart, unless lists were asked for."""
     longer = [parts for parts in lists if len(parts) > 1]
     if listed:
-        return bool(longer) and {name_key(part) for parts in longer for part in parts} <= {
-            *map(name_key, listed)
-        }
-    seen, alone = (
-        Counter(part for parts in lists for part in parts),
-        {parts[0] for parts in lists if len(parts) == 1},
-    )
+        known = set(map(name_key, listed))
+        return bool(longer) and all(name_key(part) in known for parts in longer for part in parts)
+    seen = Counter(part for parts in lists for part in parts)
+    alone = {parts[0] for parts in lists if len(parts) == 1}
     plain = sum(min(map(seen.__getitem__, parts)) > 1 and not alone.isdisjoint(parts) for parts in longer)
     return plain >= 2 or (config.task == "multilabel" and bool(longer))
 
@@ -151,14 +145,10 @@ def _dict(text: str) -> dict[str, str]:
 
 def _of_dicts(dicts: dict[str, dict[str, str]], notes: list[str]) -> dict[str, list[str]]:
     """The values say whether each key is present, or else a dict has only the keys that are."""
-    if all(value in multilabel.FLAGS for entries in dicts.values() for value in entries.values()):
-        return {
-            text: [key for key, value in entries.items() if multilabel.FLAGS[value]]
-            for text, entries in dicts.items()
-        }
-    are_numbers = all(
-        re.fullmatch(r"[\d.]+", value) for entries in dicts.values() for value in entries.values()
-    )
+    values = {value for entries in dicts.values() for value in entries.values()}
+    if values <= multilabel.FLAGS.keys():
+        return {text: [key for key in found if multilabel.FLAGS[found[key]]] for text, found in dicts.items()}
+    are_numbers = all(re.fullmatch(r"[\d.]+", value) for value in values)
     if not are_numbers or len(set(map(frozenset, dicts.values()))) == 1:
         raise _Unclear(next(iter(dicts)))
     notes.append(

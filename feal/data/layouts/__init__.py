@@ -100,25 +100,24 @@ def _folder(folder: Path, request: ReadRequest) -> Dataset:
         return folders.tree_of(folder.parent, [folder.name], request).read(request)
     unread = [name for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)]
     # Scans that are not read may come with masks that are, or with a figure.
-    if 0 < len(media) <= 2 * len(unread) and (
-        len(unread) > 10 * len(media) or pairing.look_like_masks(folder, media)
-    ):
+    are_few = 0 < len(media) <= 2 * len(unread)
+    if are_few and (len(unread) > 10 * len(media) or pairing.look_like_masks(folder, media)):
         unsupported.refuse_commonest(folder, unread)
     if media:
         others = [name for name in names if _MAY_BE_TABLE.fullmatch(name)][:20]
         if found := published.by_names(folder, media, request):
             return found
-        with class_checks.named_in_refusals(folder, names, media, request):
+        try:
             dataset = listings.read(folder, media, _tables(names, others), request)
+        except class_checks.NoClassesError as error:
+            raise error if request.like else class_checks.explained(error, folder, names, media) from None
         class_checks.refuse_unread(folder, names, dataset, request)
         return dataset
     for depth in (0, 1):
         if tables := _tables([name for name in names if name.count("/") == depth]):
             # A table in a newer format may be a copy of the others, or what was made from them.
-            tables = _spreadsheets(tables) or tables
-            return tabular.read_files(
-                [folder / name for name in tables], request, is_among_files=bool(unread)
-            )
+            paths = [folder / name for name in _spreadsheets(tables) or tables]
+            return tabular.read_files(paths, request, is_among_files=bool(unread))
     if len(arrays := [path for path in top if path.suffix.lower() == ".npz"]) == 1:
         return archives.read(arrays[0], request)
     unsupported.refuse_commonest(folder, names)

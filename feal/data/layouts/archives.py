@@ -6,7 +6,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -16,6 +17,7 @@ import numpy as np
 from feal.data import cache
 from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import arrays
+from feal.data.layouts.arrays import StoredArray
 from feal.data.limits import MAX_NPZ_BYTES, MAX_NPZ_SAMPLES
 from feal.data.tables import identifiers
 from feal.errors import InputError, clause, did_you_mean
@@ -34,28 +36,19 @@ BLOCK_BYTES = 16 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, SyntaxError, TokenError)
 
 
-@dataclass(frozen=True)
-class _Member:
-    """A member is an array in a file, which is read a block at a time."""
-
-    path: Path
-    member: str | None
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def blocks(self) -> Iterator[Array]:
-        with _opened(self.path, self.member) as file:
-            by_columns = _header(file)[1]
-            row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
-            size = self.shape[0] if by_columns else max(1, BLOCK_BYTES // row_bytes)
-            for start in range(0, self.shape[0], size):
-                count = min(size, self.shape[0] - start)
-                flat = np.frombuffer(file.read(count * row_bytes), self.dtype)
-                yield flat.reshape((count, *self.shape[1:]), order="F" if by_columns else "C")
+def _blocks(path: Path, member: str) -> Iterator[Array]:
+    with _opened(path, member) as file:
+        (total, *shape), by_columns, dtype = _header(file)
+        row_bytes = dtype.itemsize * math.prod(shape)
+        size = total if by_columns else max(1, BLOCK_BYTES // row_bytes)
+        for start in range(0, total, size):
+            count = min(size, total - start)
+            flat = np.frombuffer(file.read(count * row_bytes), dtype)
+            yield flat.reshape((count, *shape), order="F" if by_columns else "C")
 
 
 @contextmanager
-def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+def _opened(path: Path, member: str) -> Iterator[IO[bytes]]:
     with (
         _faults(path),
         path.open("rb") as file,
@@ -81,7 +74,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
 
 
-def _member(path: Path, member: str | None) -> _Member:
+def _member(path: Path, member: str) -> StoredArray:
     with _opened(path, member) as file:
         shape, _, dtype = _header(file)
     name = f"{path}: '{member.removesuffix('.npy')}'" if member else path
@@ -95,17 +88,18 @@ def _member(path: Path, member: str | None) -> _Member:
         raise InputError(
             f"{name} is past the limit of {MAX_NPZ_SAMPLES:,} samples or {MAX_NPZ_BYTES >> 30} GiB."
         )
-    return _Member(path, member, shape, dtype)
+    return StoredArray(member, shape, dtype, partial(_blocks, path, member))
 
 
-def _parts(path: Path, request: ReadRequest) -> dict[str, dict[str, _Member]]:
+def _parts(path: Path, request: ReadRequest) -> tuple[dict[str, dict[str, StoredArray]], list[str]]:
+    """Return the arrays by split and role, and the names of all the archive's members."""
     if path.suffix.lower() == ".npy":
-        return {"": {"inputs": _member(path, None)}}
+        return {"": {"inputs": _member(path, "")}}, []
     with _faults(path), zipfile.ZipFile(path) as archive:
         members = {info.filename.removesuffix(".npy").casefold(): info for info in archive.infolist()}
     if sum(info.file_size for info in members.values()) > MAX_NPZ_BYTES:
         raise InputError(f"{path} unpacks to over {MAX_NPZ_BYTES >> 30} GiB. Save images as files instead.")
-    parts: dict[str, dict[str, _Member]] = {}
+    parts: dict[str, dict[str, StoredArray]] = {}
     for role, usual in NAMES.items():
         chosen = getattr(request.config, role, "auto")
         names = usual if chosen == "auto" else () if chosen == "none" else (chosen.casefold(),)
@@ -125,20 +119,14 @@ def _parts(path: Path, request: ReadRequest) -> dict[str, dict[str, _Member]]:
             f"{path} holds {', '.join(list(members)[:20]) or 'nothing'}, but no inputs. Name its arrays "
             "x and y, or train_images, train_labels, test_images and test_labels."
         )
-    return parts
+    return parts, archive.namelist()
 
 
 def read(path: Path, request: ReadRequest) -> Dataset:
-    parts = _parts(path, request)
+    parts, members = _parts(path, request)
     first = next(iter(parts.values()))["inputs"]
-    dataset = arrays.read(path.stem, str(path), cache.stamp([path]), parts, first.member or "", request)
-    unused = []
-    if first.member:
-        with zipfile.ZipFile(path) as archive:
-            used = {array.member for part in parts.values() for array in part.values()}
-            unused = [
-                f"array '{name.removesuffix('.npy')}'" for name in archive.namelist() if name not in used
-            ]
-    return replace(
-        dataset, account=Account(f"in {path.name}", dataset.account.taken, unused[:10], [str(path)])
-    )
+    dataset = arrays.read(path.stem, str(path), cache.stamp([path]), parts, first.name, request)
+    used = {array.name for part in parts.values() for array in part.values()}
+    unused = [f"array '{name.removesuffix('.npy')}'" for name in members if name not in used]
+    account = Account(f"in {path.name}", dataset.account.taken, unused[:10], [str(path)])
+    return replace(dataset, account=account)

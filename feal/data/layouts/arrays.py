@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,7 +19,7 @@ from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_L
 from feal.data.media import file_warnings, images, masks
 from feal.data.media.intensity import ImageSurvey, IntensityScale
 from feal.data.media.masks import MaskTally
-from feal.data.media.native import NativeVolume
+from feal.data.media.native import NativeVolume, Shape
 from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
 from feal.errors import InputError
@@ -28,27 +28,20 @@ from feal.schema import IGNORED, Geometry, Modality
 from feal.schema.geometry import GEOMETRIES
 
 FEW_CHANNELS = 16
-_INPUTS: dict[str, Callable[[Array], Inputs]] = {
-    "image": Pictures,
-    "volume": Pictures,
-    "signal": Signals,
-    "table": Features.unnamed,
-}
 
 
-class StoredArray(Protocol):
+@dataclass(frozen=True)
+class StoredArray:
     """An array in a file is read a block of samples at a time."""
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    def blocks(self) -> Iterator[Array]: ...
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    blocks: Callable[[], Iterator[Array]]
 
 
 AnyArray = StoredArray | Array
+Blocks = Iterator[Array]
 Parts = Mapping[str, Mapping[str, AnyArray]]
 
 
@@ -64,7 +57,7 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     modality = _modality(stored[0], hint.casefold(), request)
     kind = GEOMETRIES[modality]
     _check(source, parts, mask_axes=3 if kind.is_large else 2)
-    is_image = kind.has_pixels
+    is_image, shape = kind.has_pixels, stored[0].shape[1:]
     segmented = is_image and not request.like and config.task != "classification"
     segmented = segmented and all("mask" in part for part in parts.values())
     legend, scale, survey = masks.Legend.of(config), request.scale, None
@@ -75,11 +68,12 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     def build(writer: cache.Writer) -> dict[str, Any]:
         done, total = 0, sum(array.shape[0] for array in stored)
         said = Counter[str]()
-        for block in (
-            (_volumes if kind.is_large else _pictures)(source, stored, request, scale, said)
-            if is_image
-            else _numbers(source, stored, modality, request)
-        ):
+        if is_image:
+            scaled = (_scaled(block, scale, said) for block in _blocks(*stored))
+            decoded = (_volumes if kind.is_large else _pictures)(source, shape, total, scaled, request)
+        else:
+            decoded = _numbers(source, stored, modality, request)
+        for block in decoded:
             writer.add_inputs(block)
             request.report(done := done + len(block), total)
         tally = MaskTally(legend)
@@ -99,22 +93,21 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
         *[config.volume_size] * kind.is_large,
     ]
     entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
-    inputs, facts = _INPUTS[modality](entry.arrays["inputs"]), entry.facts
-    if isinstance(inputs, Pictures) and facts["levels"]:
-        inputs = replace(inputs, intensity=tuple(facts["levels"]))
+    values, facts = entry.arrays["inputs"], entry.facts
+    if is_image:
+        inputs: Inputs = Pictures(values, intensity=facts["levels"] and tuple(facts["levels"]))
+    else:
+        inputs = Signals(values) if modality == "signal" else Features.unnamed(values)
     found = Masks.cached(entry, legend) if segmented else None
     notes = [*facts["mask_notes"], *file_warnings.notes(facts["remarks"])]
     labels = None if segmented or request.like else _label_names(source, parts, request)
     table = sample_table(**_columns(source, parts, segmented, labels))
     roles = {role for part in parts.values() for role in part}
-    taken: dict[str, str] = {
-        role: "an array" for role in ("label", "site", "split", "group") if role in roles
-    }
+    taken: dict[str, str] = dict.fromkeys(sorted(roles & {"label", "site", "split", "group"}), "an array")
     taken |= {"split": f"the parts {', '.join(parts)}"} if len(parts) > 1 else {}
     taken |= {"label": "an array of masks"} if segmented else {}
-    account = Account("in an array", taken)
-    dataset = Dataset(title, table, inputs, entry.arrays["digests"], found, notes, labels, account=account)
-    return replace(dataset, multilabel=bool(labels), survey=survey)
+    dataset = Dataset(title, table, inputs, entry.arrays["digests"], found, notes, labels, survey=survey)
+    return replace(dataset, multilabel=bool(labels), account=Account("in an array", taken))
 
 
 def _as_batch(part: Mapping[str, AnyArray], request: ReadRequest) -> Mapping[str, AnyArray]:
@@ -176,14 +169,10 @@ def _are_volumes(shape: tuple[int, ...], request: ReadRequest) -> bool:
     return min(shape[0], shape[2]) > MAX_CHANNELS
 
 
-def _numbers(
-    source: str, stored: list[AnyArray], modality: Modality, request: ReadRequest
-) -> Iterator[Array]:
+def _numbers(source: str, stored: list[AnyArray], modality: Modality, request: ReadRequest) -> Blocks:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
-    if max(stored[0].shape[1:]) > limit:
-        raise InputError(
-            f"{source} holds {max(stored[0].shape[1:]):,} values a sample; the limit is {limit:,}."
-        )
+    if (longest := max(stored[0].shape[1:])) > limit:
+        raise InputError(f"{source} holds {longest:,} values a sample; the limit is {limit:,}.")
     for block in _blocks(*stored):
         with np.errstate(over="ignore"):
             values = numbers.without(block.astype(np.float32), request.config.missing)
@@ -191,12 +180,11 @@ def _numbers(
             values = values[:, None] if values.ndim == 2 else values
             values = values.transpose(0, 2, 1) if values.shape[1] > values.shape[2] else values
         for i in np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1)):
+            sample = f"{source}, sample {count + i}"
             if modality == "signal":
-                values[i] = filled(values[i], f"{source}, sample {count + i}", request.like)
+                values[i] = filled(values[i], sample, request.like)
             elif np.isinf(values[i]).any():
-                raise InputError(
-                    f"{source}, sample {count + i} holds an infinite value. Use NaN for missing."
-                )
+                raise InputError(f"{sample} holds an infinite value. Use NaN for missing.")
         count += len(values)
         yield values
 
@@ -209,10 +197,7 @@ def _scaled(block: Array, scale: IntensityScale, said: Counter[str]) -> Array:
     return np.stack([pixels for pixels, _ in scaled])
 
 
-def _pictures(
-    source: str, stored: list[AnyArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
-) -> Iterator[Array]:
-    shape = stored[0].shape[1:]
+def _pictures(source: str, shape: Shape, count: int, blocks: Blocks, request: ReadRequest) -> Blocks:
     first = len(shape) == 3 and shape[2] not in (1, 3, 4)
     height, width, channels = (*shape[1:], shape[0]) if first else (*shape, 1)[:3]
     if channels not in (1, 3, 4) or math.prod(shape) > channels * MAX_PIXELS:
@@ -223,9 +208,8 @@ def _pictures(
     native, wanted = (min(channels, 3), height, width), request.model_input
     target = images.common_shape([native], request.config.image_size)
     target = wanted.shape if wanted and wanted.is_flat else target
-    limits.require_room(target, sum(array.shape[0] for array in stored))
-    for block in _blocks(*stored):
-        pixels = _scaled(block, scale, said)
+    limits.require_room(target, count)
+    for pixels in blocks:
         pixels = np.moveaxis(pixels, 1, -1) if first else pixels.reshape(-1, height, width, channels)
         if native == target and channels < 4:
             yield np.moveaxis(pixels, -1, 1)
@@ -234,10 +218,8 @@ def _pictures(
                 yield images.fit(Image.fromarray(picture), target)[None]
 
 
-def _volumes(
-    source: str, stored: list[AnyArray], request: ReadRequest, scale: IntensityScale, said: Counter[str]
-) -> Iterator[Array]:
-    shape, wanted = stored[0].shape[1:], request.model_input
+def _volumes(source: str, shape: Shape, count: int, blocks: Blocks, request: ReadRequest) -> Blocks:
+    wanted = request.model_input
     last = len(shape) == 4 and shape[3] <= MAX_CHANNELS < shape[0]
     native = (shape[3], *shape[:3]) if last else (1, *shape)[-4:]
     if native[0] > MAX_CHANNELS or math.prod(shape) > MAX_VOXELS:
@@ -245,12 +227,10 @@ def _volumes(
             f"{source} holds samples of shape {shape}: not volumes of at most {MAX_CHANNELS} channels and "
             f"{MAX_VOXELS:,} voxels."
         )
-    target = (
-        wanted.shape if wanted and wanted.is_large else NativeVolume.stored_shape([native], request.config)
-    )
-    limits.require_room(target, sum(array.shape[0] for array in stored))
-    for block in _blocks(*stored):
-        voxels = _scaled(block, scale, said)
+    settled = wanted.shape if wanted and wanted.is_large else None
+    target = settled or NativeVolume.stored_shape([native], request.config)
+    limits.require_room(target, count)
+    for voxels in blocks:
         yield images.resize(np.moveaxis(voxels, -1, 1) if last else voxels.reshape(-1, *native), target[1:])
 
 
@@ -304,11 +284,9 @@ def _columns(source: str, parts: Parts, segmented: bool, labels: list[str] | Non
 
 def _texts(source: str, role: str, array: AnyArray) -> list[str]:
     values = _whole(array)
-    if values.shape[1] > 1:
+    if (width := values.shape[1]) > 1:
         if role != "label" or not _is_one_hot(values):
-            raise InputError(
-                f"{source} gives each sample {values.shape[1]} values of '{role}'. feal takes one."
-            )
+            raise InputError(f"{source} gives each sample {width} values of '{role}'. feal takes one.")
         values = values.argmax(axis=1)
     distinct, codes = np.unique(values.ravel(), return_inverse=True)
     words = [

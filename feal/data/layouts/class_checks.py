@@ -2,8 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import permutations
 from pathlib import Path
 
@@ -84,16 +82,10 @@ def _masks_of_another(root: Path, members: dict[str, dict[str, str]]) -> str | N
     return None
 
 
-@contextmanager
-def named_in_refusals(root: Path, names: list[str], media: list[str], request: ReadRequest) -> Iterator[None]:
+def explained(error: NoClassesError, root: Path, names: list[str], media: list[str]) -> InputError:
     """Where the folders and tables give no labels, say which annotation file seems to have them."""
-    try:
-        yield
-    except NoClassesError as error:
-        found = None if request.like else _listing(root, names, media, []) or _beside_each(names, media)
-        if found:
-            raise InputError(f"{error} {_remedy(found)}") from None
-        raise
+    found = _listing(root, names, media, []) or _beside_each(names, media)
+    return InputError(f"{error} {_remedy(found)}") if found else error
 
 
 def refuse_unread(root: Path, names: list[str], dataset: Dataset, request: ReadRequest) -> None:
@@ -137,7 +129,6 @@ def _listing(root: Path, names: list[str], media: list[str], classes: list[str])
 def _beside_each(names: list[str], media: list[str]) -> str | None:
     """Find one of the files that most images have under their name, as in YOLO's and VOC's layouts."""
     stems = {files.stem(name) for name in media}
-    beside = [
-        name for name in names if files.has_suffix(name, (*_SUFFIXES, ".txt")) and Path(name).stem in stems
-    ]
+    annotations = (name for name in names if files.has_suffix(name, (*_SUFFIXES, ".txt")))
+    beside = [name for name in annotations if Path(name).stem in stems]
     return beside[0] if 2 * len(beside) > len(stems) else None

@@ -4,15 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pandas as pd
-
 from feal.config.data import DataConfig
 from feal.data import files
 from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import class_checks, naming, pairing
 from feal.data.layouts.pairing import Pairs
 from feal.data.media import decoding
-from feal.data.sample_table import UNLABELLED_WORDS, sample_table
+from feal.data.sample_table import UNLABELLED_WORDS, put, sample_table
 from feal.errors import InputError
 from feal.schema import name_key
 
@@ -30,24 +28,21 @@ class Tree:
     """Of `label`, `site`, `split` and `group`, those that the folders give."""
     notes: list[str] = field(default_factory=list)
 
-    def table(self) -> pd.DataFrame:
+    def read(self, request: ReadRequest, title: str = "") -> Dataset:
         root, masks, channels = self.root, self.pairs.masks, self.pairs.channels
         table = sample_table(id=list(masks), path=[str(root / name) for name in masks], **self.columns)
+        taken = dict.fromkeys(self.columns, "the folders' names")
         if any(channels.values()):
             table["more_paths"] = [tuple(str(root / other) for other in channels[name]) for name in masks]
         if self.segmented and self.pairs.every_mask:
-            paths = [[str(root / mask) for mask in found] for found in masks.values()]
-            table["mask"] = pd.Series([found[0] if found else "" for found in paths], dtype=object)
-            table["more_masks"] = [tuple(found[1:]) for found in paths]
-        return table
-
-    def read(self, request: ReadRequest, title: str = "") -> Dataset:
-        taken = dict.fromkeys(self.columns, "the folders' names")
-        taken |= {"label": self.pairs.found_by} if self.segmented and self.pairs.every_mask else {}
+            paths = [tuple(str(root / mask) for mask in found) for found in masks.values()]
+            put(table, "mask", [found[0] if found else "" for found in paths])
+            table["more_masks"] = [found[1:] for found in paths]
+            taken["label"] = self.pairs.found_by
         # In path order, a sample's place in the pool would give away its class.
         shuffle = not (self.segmented or request.like)
         account = Account("in folders", taken)
-        return decoding.read(title or self.root.name, self.table(), request, self.notes, account, shuffle)
+        return decoding.read(title or root.name, table, request, self.notes, account, shuffle)
 
 
 def tree_of(root: Path, names: list[str], request: ReadRequest) -> Tree:
@@ -61,9 +56,8 @@ def tree_of(root: Path, names: list[str], request: ReadRequest) -> Tree:
     if found and wanted:
         pairs = found
     else:
-        pairs = Pairs(
-            {name: [] for name in _chosen(root, names, config) if not (found and name in found.every_mask)}
-        )
+        masks = found.every_mask if found else set()
+        pairs = Pairs({name: [] for name in _chosen(root, names, config) if name not in masks})
     skip_images = segmented or bool(found) or _all_in_image_folders(list(pairs.masks))
     places = _places(list(pairs.masks), skip_images)
     _drop_unlabelled_test(places, pairs, segmented, config)
@@ -159,12 +153,9 @@ def _are_cases(folders: list[str], names: list[str]) -> bool:
     distinct = set(folders)
     if len(distinct) == len(names) > MANY_FOLDERS or naming.are_cases(distinct):
         return True
-    repeat_folder = all(
-        files.stem(name).startswith(folder) for folder, name in zip(folders, names, strict=True)
-    )
-    return naming.are_numbered(distinct) and (
-        len(distinct) == len(names) or (len(distinct) > MANY_FOLDERS and repeat_folder)
-    )
+    repeat_folder = all(map(str.startswith, map(files.stem, names), folders))
+    hold_one_case = len(distinct) == len(names) or (len(distinct) > MANY_FOLDERS and repeat_folder)
+    return naming.are_numbered(distinct) and hold_one_case
 
 
 def _without_patients(tree: Tree, levels: list[list[str]], config: DataConfig) -> list[list[str]]:

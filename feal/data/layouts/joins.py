@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from feal.data.dataset import ReadRequest
-from feal.data.layouts import tabular
+from feal.data.layouts.tabular import TableSource
 from feal.data.tables import identifiers, one_hot, roles
 from feal.data.tables.reader import Table, header_key, read_table
 from feal.errors import InputError
@@ -14,16 +14,14 @@ from feal.schema import name_key
 MOST_TRIED = 10
 
 
-def completed(source: tabular.TableSource, others: list[Path], request: ReadRequest) -> tabular.TableSource:
+def completed(source: TableSource, others: list[Path], request: ReadRequest) -> TableSource:
     for path in others[:MOST_TRIED]:
-        head = source.head
         try:
             other = read_table(path, roles.expected_names(request.config))
         except InputError:
             continue  # Not every text file beside the images is a table.
-        if (keys := _keys(head, other)) and (added := _added(head, other, source, request)):
+        if (keys := _keys(source.head, other)) and (added := _added(source, other, request)):
             source = _joined(source, other, keys, added)
-            source = replace(source, joined=(*source.joined, path))
     return source
 
 
@@ -41,17 +39,16 @@ def _keys(head: Table, other: Table) -> list[str]:
     """Return the shared columns of ids, if they tell the other's rows apart and find most of this one's."""
     usual = set(map(header_key, (*roles.USUAL["path"], *roles.USUAL["group"], "study", "case", "name")))
     shared = [name for name in head.header if other.find(name)]
-    if not (
-        keys := [name for name in shared if header_key(name) in usual or identifiers.is_named_as_ids(name)]
-    ):
+    keys = [name for name in shared if header_key(name) in usual or identifiers.is_named_as_ids(name)]
+    if not keys:
         return []
     known = set(_rows(other, keys))
     is_found = 2 * sum(row in known for row in _rows(head, keys)) > len(head)
     return keys if is_found and len(known) == len(other) else []
 
 
-def _added(head: Table, other: Table, source: tabular.TableSource, request: ReadRequest) -> list[str]:
-    config = request.config
+def _added(source: TableSource, other: Table, request: ReadRequest) -> list[str]:
+    head, config = source.head, request.config
     named = [*request.label_columns, *(getattr(config, role) for role in ("label", "site", "split", "group"))]
     added = [other.find(name) for name in named if name not in ("auto", "none")]
     plain = replace(request, label_columns=()).with_settings(**dict.fromkeys(roles.USUAL, "auto"))
@@ -60,9 +57,8 @@ def _added(head: Table, other: Table, source: tabular.TableSource, request: Read
     except InputError:
         return [name for name in added if name and not head.find(name)]  # It has rivals for some role.
     if config.label == "auto" and not request.label_columns and not ours.has_labels:
-        flags = one_hot.find(
-            other, [n for n in other.header if not head.find(n)], config.classes, True, request.multilabel
-        )
+        further = [name for name in other.header if not head.find(name)]
+        flags = one_hot.find(other, further, config.classes, True, request.multilabel)
         added += [theirs.named["label"]] if "label" in theirs.named else flags
     if "split" not in ours.named:
         added.append(theirs.named.get("split"))
@@ -70,20 +66,15 @@ def _added(head: Table, other: Table, source: tabular.TableSource, request: Read
     return [name for name in dict.fromkeys(added) if name and not head.find(name)]
 
 
-def _joined(
-    source: tabular.TableSource, other: Table, keys: list[str], added: list[str]
-) -> tabular.TableSource:
+def _joined(source: TableSource, other: Table, keys: list[str], added: list[str]) -> TableSource:
+    path = Path(other.source)
     places = {row: place for place, row in enumerate(_rows(other, keys))}
 
     def chunks(cells: int) -> Iterator[Table]:
         for table in source.chunks(cells):
             found = [places.get(row) for row in _rows(table, keys)]
             more = [["" if at is None else column[at] for at in found] for column in map(other.column, added)]
-            yield replace(
-                table,
-                source=f"{table.source} joined with {Path(other.source).name}",
-                header=[*table.header, *added],
-                cells=[*table.cells, *more],
-            )
+            name = f"{table.source} joined with {path.name}"
+            yield replace(table, source=name, header=[*table.header, *added], cells=[*table.cells, *more])
 
-    return replace(source, chunks=chunks)
+    return replace(source, chunks=chunks, joined=(*source.joined, path))

@@ -8,6 +8,7 @@ from pathlib import Path
 from feal.data import files
 from feal.data.dataset import Dataset, ReadRequest
 from feal.data.layouts import folders, joins, manifests, naming, tabular, toolkits
+from feal.data.layouts.tabular import TableSource
 from feal.data.tables import roles
 from feal.data.tables.reader import CHUNK_CELLS, Table
 from feal.errors import InputError, listed
@@ -24,7 +25,7 @@ class _Listing:
     """A listing is a table with a column that names files."""
 
     path: Path
-    source: tabular.TableSource
+    source: TableSource
     column: str
     found: dict[int, str]
     """The files of some of its rows."""
@@ -53,7 +54,7 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
     tables = [] if config.path == "none" else tables[:MOST_TABLES]
     listings, paths = _shallowest(root, tables, request), [root / name for name in tables]
     if config.infer and not request.like:
-        listings = [_completed(listing, listings, paths, request) for listing in listings]
+        listings = _completed(listings, paths, request)
     labelled = [listing for listing in listings if not listing.fault]
     takes_unlabelled = config.classes is not None or config.label == "none" or config.task == "segmentation"
     # A competition keeps its test labels, so its list of test files is of no use.
@@ -72,28 +73,25 @@ def read(root: Path, media: list[str], tables: list[str], request: ReadRequest) 
         if labelled:
             return tabular.read_sources(chosen, request)
         raise _with_table(error, listings, tables) from None
-    if not tree.segmented and not all(
-        listing.repeats_folders([listing.label] if listing.label else []) for listing in labelled
-    ):
+    agree = (listing.repeats_folders([listing.label] if listing.label else []) for listing in labelled)
+    if not (tree.segmented or all(agree)):
         return tabular.read_sources(chosen, request)
     if not (request.like or tree.segmented or labelled):
         tree.notes += _passed_over(tree, listings, paths, request)
     return _with_patients(tree, listings, request)
 
 
-def _completed(
-    listing: _Listing, listings: list[_Listing], tables: list[Path], request: ReadRequest
-) -> _Listing:
-    """Add the labels, patients and split that the other tables in its folder have for its rows."""
+def _completed(listings: list[_Listing], tables: list[Path], request: ReadRequest) -> list[_Listing]:
+    """Add to each the labels, patients and split that the other tables in its folder have for its rows."""
     # Two tables that both list files and label them are parts of the data, and one with labels leads.
-    rivals = [other.path for other in listings if not other.fault]
-    others = [
-        path for path in tables if path.parent == listing.path.parent and path not in (listing.path, *rivals)
-    ]
-    source = joins.completed(listing.source, others, request)
-    if source is listing.source:
-        return listing
-    return _examined(listing.path, source, listing.column, listing.is_manifest, request)
+    rivals, completed = [listing.path for listing in listings if not listing.fault], []
+    for listing in listings:
+        beside = [path for path in tables if path.parent == listing.path.parent and path != listing.path]
+        source = joins.completed(listing.source, [path for path in beside if path not in rivals], request)
+        if source is not listing.source:
+            listing = _examined(listing.path, source, listing.column, listing.is_manifest, request)
+        completed.append(listing)
+    return completed
 
 
 def _patient_column(listing: _Listing, request: ReadRequest) -> str | None:
@@ -161,9 +159,7 @@ def _listing(
     return None if best.fault and not files.has_suffix(path, files.TABLES) else best
 
 
-def _examined(
-    path: Path, source: tabular.TableSource, column: str, plain: bool, request: ReadRequest
-) -> _Listing:
+def _examined(path: Path, source: TableSource, column: str, plain: bool, request: ReadRequest) -> _Listing:
     head, label, fault = source.head, None, None
     try:
         columns = source.roles(request)

@@ -1,6 +1,7 @@
 """This module finds the files that a manifest's cells mean, and merges its rows for one file."""
 
 import filecmp
+import os
 import re
 from collections.abc import Callable, Iterable
 
@@ -37,9 +38,7 @@ def narrowed(paths: list[str], role: str, hints: Iterable[str]) -> list[str]:
         lambda folders: sum((naming.side(w)[0] or w) in said for w in naming.split_up("/".join(folders))),
         lambda folders: all(naming.side(folder)[0] != "test" for folder in folders),
     ]
-    shared = min(
-        i for i, parts in enumerate(zip(*(p.split("/") for p in paths), strict=False)) if len(set(parts)) > 1
-    )
+    shared = len(os.path.commonprefix([path.split("/") for path in paths]))  # noqa: RUF071
     for score in scores:
         points = [score(path.split("/")[shared:-1]) for path in paths]
         paths = [path for path, earned in zip(paths, points, strict=True) if earned == max(points)]
@@ -76,11 +75,8 @@ def resolved(table: pd.DataFrame, finder: files.Finder, name: str, column: str) 
 def _require_files(table: pd.DataFrame, finder: files.Finder, column: str) -> None:
     cells = [(place, cell) for place, cell in enumerate(table["path"]) if cell]
     for place, cell in cells:
-        if (
-            sum(map(cell.lower().count, files.MEDIA)) > 1
-            and _LISTED.search(cell)
-            and not finder.matches(cell)
-        ):
+        has_several = sum(map(cell.lower().count, files.MEDIA)) > 1 and _LISTED.search(cell)
+        if has_several and not finder.matches(cell):
             raise InputError(f"{where(table, place)}: column '{column}' lists several files. {SEVERAL_FILES}")
     if cells and not any(finder.matches(cell) for _, cell in cells):
         raise InputError(
@@ -94,12 +90,10 @@ def one_row_each(table: pd.DataFrame, head: Table, request: ReadRequest, notes: 
     same = [role for role in ("path", "site", "split", "group") if role in table]
     if "mask" in table or "label" not in table or not table.duplicated(same).any():
         return table
-    numbers = table.groupby(same, sort=False).ngroup()
-    said = [list(dict.fromkeys(filter(None, cells))) for _, cells in table["label"].groupby(numbers)]
+    merged, said = _merged(table, same, "label")
     differing = {place for place, texts in enumerate(said) if len(set(map(name_key, texts))) > 1}
     if not differing and not table.duplicated([*same, "id"]).any():
         return table
-    merged = table[~numbers.duplicated()].reset_index(drop=True)
     has_boxes = request.config.task == "auto" and any(map(_BOX.match, head.header))
     for place in sorted(differing):
         if not (request.multilabel or has_boxes) or not all(map(LabelSet.named_in, said[place])):
@@ -119,7 +113,14 @@ def one_row_each(table: pd.DataFrame, head: Table, request: ReadRequest, notes: 
     return merged
 
 
-def _union(texts: list[str]) -> str:
+def _merged(table: pd.DataFrame, same: list[str], role: str) -> tuple[pd.DataFrame, list[tuple[str, ...]]]:
+    """Keep the first of the rows that are alike in `same`, and list all that they say for `role`."""
+    numbers = table.groupby(same, sort=False).ngroup()
+    said = [tuple(dict.fromkeys(filter(None, cells))) for _, cells in table[role].groupby(numbers)]
+    return table[~numbers.duplicated()].reset_index(drop=True), said
+
+
+def _union(texts: Iterable[str]) -> str:
     """A label that no row has is absent if some row says so, and otherwise not known."""
     rows = [text.split("|") for text in texts]
     parts = dict.fromkeys(part for row in rows for part in row)
@@ -140,9 +141,7 @@ def without_repeats(table: pd.DataFrame) -> pd.DataFrame:
     if "mask" not in table:
         return table
     same = [role for role in table if role not in ("mask", "row", "label") and not role.startswith(PREFIX)]
-    numbers = table.groupby(same, sort=False).ngroup()
-    masks = [tuple(dict.fromkeys(filter(None, cells))) for _, cells in table["mask"].groupby(numbers)]
-    merged = table[~numbers.duplicated()].reset_index(drop=True)
+    merged, masks = _merged(table, same, "mask")
     merged["mask"] = pd.Series([paths[0] if paths else "" for paths in masks], dtype=object)
     merged["more_masks"] = [paths[1:] for paths in masks]
     return merged

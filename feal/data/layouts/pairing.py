@@ -107,7 +107,7 @@ def _conventions(every: list[_File], config: DataConfig) -> Iterator[tuple[str, 
         return bool(_MASK_WORD.search(file.stem))
 
     def chosen(file: _File) -> bool:
-        return config.path not in ("auto", "none") and files.has_part(file.name, config.path)
+        return files.has_part(file.name, config.path)
 
     is_chosen = config.path not in ("auto", "none")
     some_images = chosen if is_chosen else in_images
@@ -190,17 +190,13 @@ class _Matching:
             for image in owners:
                 owned[image.name].append(mask.name)
         # Where a case's mask does not name its image, what lies in folders below them is no sample.
-        cases = {
-            tuple(m.folders) for m, owners in self.owners.items() if owners and not _image_stems(m.stem)[1]
-        }
-        kinds = {files.kind(name) for name in owned}
+        unnamed = (mask for mask, owners in self.owners.items() if owners and not _image_stems(mask.stem)[1])
+        cases, kinds = {tuple(mask.folders) for mask in unnamed}, {files.kind(name) for name in owned}
+        below = {image for image in self._images if image.folders and tuple(image.folders[:-1]) in cases}
         kept = [
             image.name
             for image in self._images
-            if image.name in owned
-            or (
-                files.kind(image.name) in kinds and not (image.folders and tuple(image.folders[:-1]) in cases)
-            )
+            if image.name in owned or (files.kind(image.name) in kinds and image not in below)
         ]
         channels = stacked(root, kept) if self._has_channels else {name: [] for name in kept}
         return {name: owned.get(name, []) for name in channels}, channels

@@ -9,6 +9,7 @@ from pathlib import Path
 from feal.data import cache, files
 from feal.data.dataset import Account, Dataset, ReadRequest
 from feal.data.layouts import folders, pairing, tabular
+from feal.data.layouts.tabular import TableSource
 from feal.data.media import decoding
 from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
@@ -57,14 +58,11 @@ def by_names(folder: Path, names: list[str], request: ReadRequest) -> Dataset | 
 
 def heart_disease(paths: list[Path], request: ReadRequest) -> Dataset:
     sources = [
-        tabular.TableSource(
-            path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path
-        )
+        TableSource(path.name.split(".")[1], files.Finder(path.parent), partial(_hospital, path), path)
         for path in paths
     ]
-    request = request.with_settings(
-        categorical=[*request.config.categorical, "cp", "restecg", "slope", "thal"]
-    )
+    coded = ["cp", "restecg", "slope", "thal"]
+    request = request.with_settings(categorical=[*request.config.categorical, *coded])
     return tabular.read("heart disease", sources, list(map(str, paths)), cache.stamp(paths), request)
 
 
@@ -89,10 +87,6 @@ def _named(table: Table, column: str, names: tuple[str, ...]) -> list[str]:
     return [lookup[cell] for cell in cells]
 
 
-def _from_columns(**columns: str) -> dict[str, str]:
-    return {role: f"column '{name}'" for role, name in columns.items()}
-
-
 def _isic(folder: Path, table: Table, request: ReadRequest) -> Dataset:
     # FLamby's smaller, colour-corrected copies sort after the originals, and are taken if they are there.
     pictures = max(folder.glob("ISIC_2019_Training_Input*/"))
@@ -110,7 +104,12 @@ def _isic(folder: Path, table: Table, request: ReadRequest) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    taken = _from_columns(label="target", site="center", split="fold") | {"group": "lesions"}
+    taken = {
+        "label": "column 'target'",
+        "site": "column 'center'",
+        "split": "column 'fold'",
+        "group": "lesions",
+    }
     account = Account("of Fed-ISIC", taken, files=[str(folder / "ISIC_2019_Training_Metadata.csv")])
     return decoding.read("Fed-ISIC", samples, request, [], account)
 
@@ -130,7 +129,7 @@ def _camelyon(folder: Path, table: Table, request: ReadRequest) -> Dataset:
         file=[table.source] * len(table),
         row=table.rows,
     )
-    taken = _from_columns(label="tumor", site="center", group="patient")
+    taken = {"label": "column 'tumor'", "site": "column 'center'", "group": "column 'patient'"}
     return decoding.read("Fed-Camelyon", samples, request, [], Account("of Fed-Camelyon", taken))
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,15 +65,13 @@ def read(paths: list[Path], request: ReadRequest) -> Dataset:
     parts = {n[2].lower(): path for n, path in reversed(list(zip(named, paths, strict=True))) if n}
     parts = dict(sorted(parts.items(), reverse=True))
     missing = request.config.missing
-    read_part = partial(_series, missing=missing)
 
     def build(writer: cache.Writer) -> dict[str, Any]:
-        longest = max(
-            np.count_nonzero(~np.isnan(s)) for path in parts.values() for _, _, s in read_part(path)
-        )
+        every = (series for path in parts.values() for _, _, series in _series(path, missing))
+        longest = max(np.count_nonzero(~np.isnan(series)) for series in every)
         samples: list[tuple[str, str, str, str, int]] = []
         for part, path in parts.items():
-            for i, (row, label, series) in enumerate(read_part(path), 1):
+            for i, (row, label, series) in enumerate(_series(path, missing), 1):
                 padded = np.full((1, 1, longest), np.nan, np.float32)
                 padded[0, :, : series.shape[1]] = series[:, :longest]
                 writer.add_inputs(padded)
@@ -84,13 +81,10 @@ def read(paths: list[Path], request: ReadRequest) -> Dataset:
     used = list(parts.values())
     entry = cache.entry(["series", list(map(str, used)), missing], cache.stamp(used), build)
     table = sample_table(**entry.facts).drop(columns=[] if len(parts) > 1 else ["split"])
-    account = Account(
-        f"in {' and '.join(path.name for path in used)}",
-        {"label": "each row's first cell", "split": "the files"},
-    )
-    return Dataset(
-        titles[0], table, Signals(entry.arrays["inputs"]), entry.arrays["digests"], account=account
-    )
+    taken = {"label": "each row's first cell", "split": "the files"}
+    account = Account(f"in {' and '.join(path.name for path in used)}", taken)
+    signals = Signals(entry.arrays["inputs"])
+    return Dataset(titles[0], table, signals, entry.arrays["digests"], account=account)
 
 
 def _series(path: Path, missing: Sequence[float | str]) -> Iterator[tuple[int, str, Array]]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +57,8 @@ def source_of(path: Path, request: ReadRequest) -> TableSource:
     finder = files.Finder(path.parent, roles.NAMED_FILES)
     # New input gets a prediction for each row, whatever the row holds.
     keep_empty = bool(request.like and request.config.features)
-    return TableSource(
-        files.unzipped(path).stem, finder, lambda cells: read_chunks(path, expect, cells, keep_empty), path
-    )
+    chunks = partial(read_chunks, path, expect, keep_empty=keep_empty)
+    return TableSource(files.unzipped(path).stem, finder, chunks, path)
 
 
 def read_files(paths: list[Path], request: ReadRequest, is_among_files: bool = False) -> Dataset:
@@ -70,9 +69,7 @@ def read_files(paths: list[Path], request: ReadRequest, is_among_files: bool = F
 
 def read_sources(sources: list[TableSource], request: ReadRequest) -> Dataset:
     paths = [source.path for source in sources if source.path]
-    whole = Counter(
-        source.name for source in sources if source.path and not naming.SHARD.fullmatch(source.path.name)
-    )
+    whole = Counter(one.name for one in sources if one.path and not naming.SHARD.fullmatch(one.path.name))
     if twins := [source.path for source in sources if whole[source.name] > 1]:
         raise InputError(f"{twins[0]} and {twins[1]} would be the same site. Keep one table for each site.")
     is_named = len(paths) == 1 and paths[0].stem.casefold() != "manifest"
@@ -114,9 +111,8 @@ def read_frame(frame: pd.DataFrame, name: str, title: str, folder: Path, request
 
 def _hashes(values: "pd.Series[Any]") -> Array:
     is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-    return np.asarray(
-        pd.util.hash_array(values.to_numpy() if is_plain else np.array(cells_of(values), object))
-    )
+    hashed = values.to_numpy() if is_plain else np.array(cells_of(values), object)
+    return np.asarray(pd.util.hash_array(hashed))
 
 
 def cells_of(values: "pd.Series[Any]", decimal: str = ".") -> list[str]:
@@ -240,9 +236,8 @@ class _Tables:
         if like:
             coders, notes = features.match(heads, like, config), list[str]()
         else:
-            coders, notes = features.choose(
-                heads, {k for found in self._found for k in found.reserved}, config
-            )
+            reserved = {key for found in self._found for key in found.reserved}
+            coders, notes = features.choose(heads, reserved, config)
         marks, short = {head.source: features.decimal_marks(head, coders, config) for head in heads}, []
 
         def encode(table: Table) -> None:

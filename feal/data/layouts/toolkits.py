@@ -25,9 +25,7 @@ def distinct(names: list[str]) -> list[str]:
     """Leave out a second copy of the data, and MONAI Label's proposed masks."""
     everything = set(names)
     outer = {name.partition("/")[0] for name in names}
-    copies = (
-        {top for top in outer if _is_copy(top, everything)} if len(outer) < folders.MANY_FOLDERS else set()
-    )
+    copies = {top for top in outer if len(outer) < folders.MANY_FOLDERS and _is_copy(top, everything)}
     # Fed-Fundus has each eye whole, and cropped to its disc in ROIs/, which is what its papers use.
     cropped = {(found[1], found[2][0].lower()) for found in map(_CROPPED.match, names) if found}
     whole = tuple(folder for folder, kind in cropped if kind == "i" and (folder, "m") in cropped)
@@ -80,10 +78,9 @@ def _with_labels(file: Path, request: ReadRequest) -> ReadRequest:
         raise InputError(
             f"{file} is not a data set's description in JSON: {error}. Mend or remove it."
         ) from None
-    by_value = all(key.isdigit() for key in labels)
-    named = {
-        str(key if by_value else value): str(value if by_value else key) for key, value in labels.items()
-    }
+    named = {str(key): str(value) for key, value in labels.items()}
+    if not all(map(str.isdigit, named)):
+        named = {value: key for key, value in named.items()}
     config = request.config
     # nnU-Net's regions overlap, so they cannot be classes.
     if config.classes or config.mask_values or len(named) < 2 or not all(map(str.isdigit, named)):

@@ -49,11 +49,8 @@ class CaseReader:
         drawn = images.read(path)
         mask = masks.of_picture(drawn, path, self.legend)
         places, said = mask.places, list(drawn.remarks)
-        if (
-            drawn.orientation == 1
-            and picture.orientation > 4
-            and not images.same_aspect(drawn.size, picture.size)
-        ):
+        is_sideways = drawn.orientation == 1 and picture.orientation > 4
+        if is_sideways and not images.same_aspect(drawn.size, picture.size):
             places = images.turned(places, picture.orientation)
             said.append(file_warnings.TURNED)
         elif drawn.orientation != picture.orientation:
@@ -95,7 +92,5 @@ def _require_one_size(channels: list[Array], paths: Sequence[str]) -> None:
 
 
 def _misfit(path: str, mask: tuple[int, ...], image: tuple[int, ...]) -> InputError:
-    sizes = ["×".join(map(str, shape)) for shape in (mask, image)]
-    return InputError(
-        f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. Check that they are a pair."
-    )
+    drawn, shown = ("×".join(map(str, shape)) for shape in (mask, image))
+    return InputError(f"The mask {path} is {drawn}, but its image is {shown}. Check that they are a pair.")

@@ -50,9 +50,7 @@ def read(
         put(table, "mask", "")
     is_whole = request.wants_volumes
     decoder = (_VolumeDecoder if is_whole else _Decoder)(table, request, shuffle)
-    survey = decoder.survey(version := decoder.version())
-    reader = decoder.reader(survey)
-    entry = cache.entry(decoder.subject(reader), version, partial(decoder.build, reader))
+    entry, survey = decoder.decoded()
     arrays, facts = entry.arrays, entry.facts
     # An id that all files share was put there by an anonymiser.
     if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
@@ -70,12 +68,12 @@ def read(
         notes = [*notes, *facts["mask_notes"]]
         put(table, "label", np.where(table["mask"] == "", "", "mask"))
         if stacked.any() and not config.empty_slices:
-            table = table[(table["mask"] == "") | _has_foreground(stored)[table.index]]
+            is_empty = np.array([np.isin(stored.at(row), (0, IGNORED)).all() for row in table.index])
+            table = table[(table["mask"] == "") | ~is_empty]
     notes = [*notes, *file_warnings.notes(facts["remarks"])]
     levels = facts["levels"] and tuple(facts["levels"])
-    pictures = Pictures(
-        arrays["inputs"], decoder.sound, intensity=levels, millimetres=arrays.get("millimetres")
-    )
+    millimetres = arrays.get("millimetres")
+    pictures = Pictures(arrays["inputs"], decoder.sound, intensity=levels, millimetres=millimetres)
     survey = survey and survey.sliced(facts["slices"])
     return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account, survey=survey)
 
@@ -86,10 +84,6 @@ def _sliced(table: pd.DataFrame, counts: list[int], stacked: Array) -> pd.DataFr
     numbers = np.array([f"#{i:03d}" for count in counts for i in range(count)], object)
     sliced["id"] += np.where(stacked.repeat(counts), numbers, "")
     return sliced
-
-
-def _has_foreground(stored: Masks) -> Array:
-    return np.array([not np.isin(stored.at(row), (0, IGNORED)).all() for row in range(len(stored.digests))])
 
 
 class _Decoder:
@@ -117,16 +111,26 @@ class _Decoder:
             self.sound = (request.like and request.like.sound) or asked
             if self.masks is not None:
                 raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
-        wanted = request.model_input
-        self._shape = wanted.shape if wanted and wanted.has_pixels else None
 
-    def subject(self, reader: CaseReader) -> list[object]:
-        return [*self._files(), self._hash_files, repr((reader, self.sound))]
+    def decoded(self) -> tuple[cache.CacheEntry, ImageSurvey | None]:
+        """Decode at the model's or the study's shape and scale, or else at those that suit all files."""
+        request, version, survey = self._request, self._version(), None
+        wanted, scale = request.model_input, request.scale
+        shape = wanted.shape if wanted and wanted.has_pixels else ()
+        if not (shape or self.sound):
+            survey = ImageSurvey.cached(self._files(), version, self._each(self._surveyed))
+            if request.derived and request.derived.shape:
+                shape = request.derived.shape
+            else:
+                shape, scale = self.grid.stored_shape(survey.shapes(), request.config), survey.scale(scale)
+        reader = CaseReader(shape, scale, self.legend)
+        subject = [*self._files(), self._hash_files, repr((reader, self.sound))]
+        return cache.entry(subject, version, partial(self._build, reader)), survey
 
     def _files(self) -> list[object]:
         return ["media", self._request.config.source, self.masks is None]
 
-    def version(self) -> str:
+    def _version(self) -> str:
         named = [(i, path) for i, paths in enumerate(self._channels) for path in paths]
         named += [(i, path) for i, paths in enumerate(self.masks or ()) for path in paths]
         stamps = [_stamp(path) for _, path in named]
@@ -140,36 +144,15 @@ class _Decoder:
             unsupported.refuse(Path(path))
         return cache.digest(named, self._spans, stamps)
 
-    def survey(self, version: str) -> ImageSurvey | None:
-        if self._shape or self.sound:
-            return None
-        return ImageSurvey.cached(self._files(), version, lambda: self._each(self._surveyed))
-
-    def reader(self, survey: ImageSurvey | None) -> CaseReader:
-        """Make a reader with the study's shape and intensity scale, or else those that suit all files."""
-        request = self._request
-        if survey is None:
-            return CaseReader(self._shape or (), request.scale, self.legend)
-        if request.derived and request.derived.shape:
-            shape, scale = request.derived.shape, request.scale
-        else:
-            shape, scale = (
-                self.grid.stored_shape(survey.shapes(), request.config),
-                survey.scale(request.scale),
-            )
-        return CaseReader(shape, scale, self.legend)
-
-    def build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
+    def _build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
         if reader.shape:
             limits.require_room(reader.shape, len(self._paths))
         tally, slices, said = MaskTally(self.legend), [], Counter[str]()
         for i, decoded in enumerate(self._each(lambda i: self._decode(i, reader))):
-            places = None
+            stored = self._stored(i, decoded.pixels, reader.shape)
             if self.masks is not None:
                 blank = np.zeros((len(decoded.pixels), *decoded.pixels.shape[2:]), np.uint8)
                 places = tally.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
-            stored = self._stored(i, decoded.pixels, reader.shape)
-            if places is not None:
                 stored |= self._stored_masks(places, tally, reader.shape)
             for name, block in stored.items():
                 writer.append(name, block)
@@ -182,7 +165,9 @@ class _Decoder:
         return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
 
     def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
-        return {"inputs": pixels, "digests": self._digests(pixels)}
+        # Each slice's digest comes from its whole scan, so that blank slices do not tie two scans together.
+        digests = cache.row_digests(pixels[None]) + np.arange(len(pixels), dtype=np.uint64)
+        return {"inputs": pixels, "digests": digests}
 
     def _stored_masks(self, places: Array, tally: MaskTally, shape: tuple[int, ...]) -> Arrays:
         return {"masks": places} | tally.digests(places)
@@ -193,12 +178,6 @@ class _Decoder:
         deep = (images.read(p).numbers for p in paths if self.kind != files.VOLUMES and images.header(p)[1])
         shape = [len(paths) if len(paths) > 1 else channels, *size]
         return CaseFacts.of(shape, [values for values in deep if values is not None], are_files=True)
-
-    def _digests(self, pixels: Array) -> Array:
-        if self.kind != files.VOLUMES and len(pixels) == 1:
-            return cache.row_digests(pixels)
-        # Two volumes are not tied together by the blank slices at their ends.
-        return cache.row_digests(pixels[None]) + np.arange(len(pixels), dtype=np.uint64)
 
     def _each(self, work: Callable[[int], T]) -> Iterator[T]:
         """Do `work` on each row, in order, on several threads and never far ahead."""

@@ -71,11 +71,8 @@ def frames(path: str | Path, window: Levels | None) -> Array:
             return intensity.to_bytes(stored, 0, 2 ** int(file.BitsStored) - 1)
         values = _rescaled(stored, file)
         if not (window := window or _window(file)):
-            values = (
-                processing.apply_voi_lut(values.astype(np.int64), file)
-                if "VOILUTSequence" in file
-                else values
-            )
+            if "VOILUTSequence" in file:
+                values = processing.apply_voi_lut(values.astype(np.int64), file)
             window = (0, 255) if values.dtype == np.uint8 else intensity.Extent.of(values)[:2]
         shown = intensity.to_bytes(values, *window)
         return 255 - shown if _is_inverted(file) else shown
@@ -111,9 +108,8 @@ def _rescaled(stored: Array, file: Any) -> Array:
             *file.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1],
             *file.get("SharedFunctionalGroupsSequence", []),
         ]
-        return next(
-            (item for group in groups for item in group.get("PixelValueTransformationSequence", [])), file
-        )
+        items = (item for group in groups for item in group.get("PixelValueTransformationSequence", []))
+        return next(items, file)
 
     return np.stack([apply_modality_lut(values, source(frame)) for frame, values in enumerate(stored)])
 
@@ -140,9 +136,8 @@ def _is_inverted(header: Any) -> bool:
 
 
 def _members(folder: str | Path) -> list[Path]:
-    if not (
-        found := [path for path in files.children(Path(folder)) if path.is_file() and files.is_dicom(path)]
-    ):
+    found = [path for path in files.children(Path(folder)) if path.is_file() and files.is_dicom(path)]
+    if not found:
         raise InputError(
             f"{folder} is a folder with no DICOM file in it. Name a file, or a series' own folder."
         )
@@ -202,23 +197,14 @@ class Series:
         steps, paths = np.diff(positions[order], axis=0), [paths[place] for place in order]
         usual = np.median(steps, axis=0) if len(steps) else normal
         if len(odd := np.flatnonzero(np.linalg.norm(steps - usual, axis=1) >= UNEVEN * abs(usual @ normal))):
-            fault = (
-                "lie in one place"
-                if abs(steps[odd[0]] @ normal) < 1e-3
-                else "have a gap, or another step, between them"
-            )
-            raise InputError(
-                f"In the series {folder}, {paths[odd[0]].name} and {paths[odd[0] + 1].name} {fault}. "
-                f"{_AS_IMAGES}"
-            )
-        affine = np.eye(4)
+            coincide = abs(steps[odd[0]] @ normal) < 1e-3
+            fault = "lie in one place" if coincide else "have a gap, or another step, between them"
+            one, other = paths[odd[0] : odd[0] + 2]
+            raise InputError(f"In the series {folder}, {one.name} and {other.name} {fault}. {_AS_IMAGES}")
         step = steps.mean(axis=0) if len(steps) else normal
-        affine[:3] = np.column_stack(
-            [across * first.spacing[1], down * first.spacing[0], step, positions[order[0]]]
-        )
-        return cls(
-            paths, (*first.size, len(paths)), np.diag([-1, -1, 1, 1]) @ affine, first.window, first.inverted
-        )
+        columns = [across * first.spacing[1], down * first.spacing[0], step, positions[order[0]]]
+        affine = np.diag([-1, -1, 1, 1]) @ np.vstack([np.column_stack(columns), [0, 0, 0, 1]])
+        return cls(paths, (*first.size, len(paths)), affine, first.window, first.inverted)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         voxels = np.empty(self.shape[::-1], self.dtype)
@@ -260,13 +246,11 @@ def _alike(folder: str, slices: dict[Path, _Slice]) -> _Slice:
         raise InputError(f"The DICOM files in {folder} hold no image.")
     (name, first), *others = slices.items()
     for path, other in others:
-        same_grid = np.allclose(
-            [*other.spacing, *other.directions.flat], [*first.spacing, *first.directions.flat], atol=1e-3
-        )
+        grids = [[*one.spacing, *one.directions.flat] for one in (other, first)]
+        same_grid = np.allclose(grids[0], grids[1], atol=1e-3)
         if (other.series, other.size) != (first.series, first.size) or not same_grid:
             raise InputError(
                 f"The series {folder} is mixed: {name.name} and {path.name} differ in series, size or "
-                "direction. "
-                f"Give each series a folder of its own. {_AS_IMAGES}"
+                f"direction. Give each series a folder of its own. {_AS_IMAGES}"
             )
     return first

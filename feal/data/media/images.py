@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -168,7 +168,7 @@ def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array
 
 def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:
     """Return the pages that form a stack with the first, and whether they are all but for previews."""
-    with _tiff(path) as file:
+    with files.library("tifffile", path).TiffFile(path) as file:
         if "C" in file.series[0].axes:
             raise InputError(f"The pages of {path} are channels. Save them as one RGB image, or keep one.")
         full = [page for page in file.pages if page.index == 0 or not page.keyframe.is_reduced]
@@ -180,7 +180,7 @@ def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:
 
 def _tiff_numbers(path: str | Path, indices: list[int]) -> list[Image.Image]:
     """Read these pages of a grey TIFF, whatever its type of number, as 32-bit floats."""
-    with _tiff(path) as file:
+    with files.library("tifffile", path).TiffFile(path) as file:
         pages = [file.pages[index] for index in indices]
         shape, dtype = pages[0].shape, pages[0].dtype
         if len(shape) != 2 or dtype is None or dtype.kind not in "iuf" or math.prod(shape) > MAX_PIXELS:
@@ -189,9 +189,3 @@ def _tiff_numbers(path: str | Path, indices: list[int]) -> list[Image.Image]:
                 f"Save it as 8-bit colour, or as one grey channel, with at most {MAX_PIXELS:,} pixels."
             )
         return [Image.fromarray(page.asarray().astype(np.float32)) for page in pages]
-
-
-def _tiff(path: str | Path) -> Any:
-    import tifffile
-
-    return tifffile.TiffFile(path)

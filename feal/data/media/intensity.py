@@ -1,6 +1,6 @@
 """One scale turns all of a data set's pixel values into bytes. A survey of its images chooses that scale."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
@@ -82,10 +82,6 @@ class IntensityScale:
     def deep(self) -> Levels:
         return 0.0, 2.0**self.bit_depth - 1
 
-    def fitted(self, extents: Sequence[Extent], has_deep: bool) -> "IntensityScale":
-        """Take the levels of these images. Unsigned 16-bit ones have no extent, but set `has_deep`."""
-        return replace(self, found=levels_of(extents) if extents else self.deep if has_deep else None)
-
     def apply(self, values: Array) -> tuple[Array, list[str]]:
         """Scale one image or stack to bytes, and return any warnings about it too."""
         if values.dtype == np.uint8:
@@ -128,9 +124,8 @@ class CaseFacts(NamedTuple):
             extent = Extent.of(values)
             # Pillow gives some 16-bit files as 32-bit integers.
             fits = are_files and values.dtype.kind == "i" and 0 <= extent.low <= extent.high < 2**16
-            found.append(
-                ("16-bit" if is_deep(values.dtype) else "within 16 bits" if fits else "other", extent)
-            )
+            depth: Depth = "16-bit" if is_deep(values.dtype) else "within 16 bits" if fits else "other"
+            found.append((depth, extent))
         return cls(shape, found, int(cache.digest(*channels)[:16], 16) if channels else 0)
 
 
@@ -142,16 +137,15 @@ class ImageSurvey:
     case_of_row: Array
 
     @classmethod
-    def cached(cls, subject: object, version: str, cases: Callable[[], Iterable[CaseFacts]]) -> Self:
-        facts = cache.entry(["survey", subject], version, lambda _: {"cases": list(cases())}).facts
+    def cached(cls, subject: object, version: str, cases: Iterator[CaseFacts]) -> Self:
+        facts = cache.entry(["survey", subject], version, lambda _: {"cases": list(cases)}).facts
         return cls([CaseFacts(*case) for case in facts["cases"]], np.arange(len(facts["cases"])))
 
     @classmethod
     def of_arrays(cls, source: str, version: str, blocks: Iterable[Array]) -> Self:
         samples = (sample for block in blocks for sample in block)
-        return cls.cached(
-            source, version, lambda: (CaseFacts.of((), [s] * (s.dtype != np.uint8), False) for s in samples)
-        )
+        cases = (CaseFacts.of((), [sample] * (sample.dtype != np.uint8), False) for sample in samples)
+        return cls.cached(source, version, cases)
 
     def sliced(self, counts: Sequence[int]) -> Self:
         """Adapt it to inputs in which each case has this many rows."""
@@ -164,7 +158,7 @@ class ImageSurvey:
         found = [channel for case in self._cases(rows) for channel in case.channels]
         is_wider = any(depth == "other" for depth, _ in found)
         extents = [Extent(*extent) for depth, extent in found if is_wider and depth != "16-bit"]
-        return unfitted.fitted(extents, bool(found))
+        return replace(unfitted, found=levels_of(extents) if extents else unfitted.deep if found else None)
 
     def unscaled(self, digests: Array) -> Array:
         """Make the rows' digests independent of the scale: a wide one turns all dim images black."""

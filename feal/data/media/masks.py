@@ -236,8 +236,7 @@ def listed_values(values: Iterable[str]) -> str:
 
 def to_classes(mask: Mask, schema: Schema) -> Array:
     table = Legend(schema.mask_values, schema.ignore_value).table(mask.values)
-    shape = schema.shape[1:]
-    return np.asarray(table[images.resize(mask.places, shape, nearest=True)])
+    return np.asarray(table[mask.resized(schema.shape[1:]).places])
 
 
 class MaskTally:
@@ -303,10 +302,8 @@ class MaskTally:
         unindexed = any(index.startswith("#") for index in indices)
         if unsteady or reused or clashing or unindexed or index_of[by_value[0][0]] != "0":
             return None
-        classes = {
-            index: [value for value in values if index_of[value] == index]
-            for index in sorted(indices, key=natural_order)
-        }
+        in_order = sorted(indices, key=natural_order)
+        classes = {index: [value for value in values if index_of[value] == index] for index in in_order}
         grey = not any(value.startswith("#") for value in values)
         if grey and (len(by_value) == 2 or list(classes.values()) == by_value):
             return None

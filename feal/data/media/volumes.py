@@ -111,11 +111,9 @@ def read_channels(path: str, window: Levels | None = None) -> list[Array]:
         window, channels = window or (series.window if series else None), []
         for voxels in np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0):
             black, white = window or np.percentile(voxels, (0.5, 99.5))
-            black, white = (black, white) if white > black else (voxels.min(), voxels.max())
+            black, white = map(float, (black, white) if white > black else (voxels.min(), voxels.max()))
             slices = _upright(volume, voxels, volume)
-            channels.append(
-                np.stack([intensity.to_bytes(plane, float(black), float(white)) for plane in slices])
-            )
+            channels.append(np.stack([intensity.to_bytes(plane, black, white) for plane in slices]))
         return [255 - channel for channel in channels] if series and series.inverted else channels
 
 
@@ -136,12 +134,9 @@ def read_mask(path: str, image_path: str | None) -> Mask:
             remark = file_warnings.OVERLAID
         voxels = _upright(volume, voxels, image)
         # Scaled integer storage leaves whole numbers a little off.
-        if voxels.dtype.kind == "f" and all(
-            np.allclose(plane, np.rint(plane), atol=0.01) for plane in voxels
-        ):
+        if voxels.dtype.kind == "f" and all(np.allclose(one, np.rint(one), atol=0.01) for one in voxels):
             voxels = np.rint(voxels, dtype=np.float32)
-        mask = Mask.of(voxels, path)
-        return replace(mask, remarks=(remark,) if remark else ())
+        return replace(Mask.of(voxels, path), remarks=(remark,) if remark else ())
 
 
 def _shape(volume: Any) -> tuple[int, ...]:
@@ -186,6 +181,7 @@ def _resampled(voxels: Array, mask: Any, image: Any) -> Array | None:
     if ((marked < -1) | (marked > _shape(image))).any():
         return None
     to_mask = np.linalg.inv(to_image)
-    return np.asarray(
-        ndimage.affine_transform(voxels, to_mask, output_shape=_shape(image), order=0, mode="grid-constant")
+    moved = ndimage.affine_transform(
+        voxels, to_mask, output_shape=_shape(image), order=0, mode="grid-constant"
     )
+    return np.asarray(moved)

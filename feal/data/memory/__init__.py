@@ -77,7 +77,7 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
         frame, categorical, more = joined_frames(given, config)
         return HeldTable(frame, categorical, Path.cwd(), notes + more, sites)
     _require_alike(given)
-    if is_pil := all(part.from_pictures for part in given):
+    if is_pil := all(part.originals for part in given):
         pil.unify([part.arrays for part in given], config.image_size)
     parts = {part.name: _columns(part) for part in given}
     originals = {part.name: part.originals for part in given if is_pil}
@@ -87,7 +87,7 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
 def _parts(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Part]:
     """A dict's keys are sites, unless all are words such as `train` and `test`."""
     if not isinstance(data, Mapping):
-        yield part_of(data, name, known, config)
+        yield replace(part_of(data, name, config), known=known)
         return
     role = "split" if all(str(key).casefold() in SPLIT_WORDS for key in data) else "site"
     if role in known:
@@ -114,7 +114,7 @@ def _require_alike(given: list[Part]) -> None:
         if part.frame is not None:
             return "a table"
         masks = " with masks" * ("mask" in part.arrays)
-        if part.from_pictures:
+        if part.originals:
             return f"PIL images{masks}"
         inputs = part.arrays["inputs"]
         # An image's type says which value is white.

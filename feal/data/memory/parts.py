@@ -27,47 +27,46 @@ class Part:
 
     name: str
     """Its name as the caller would write it, such as `data['north']`."""
-    known: dict[str, str]
-    """The site and the split that the keys above it gave."""
     frame: pd.DataFrame | None = None
     arrays: Arrays = field(default_factory=dict)
-    from_pictures: bool = False
     originals: list[Array] = field(default_factory=list)
     """PIL images before they were given one shape."""
     notes: list[str] = field(default_factory=list)
+    known: dict[str, str] = field(default_factory=dict)
+    """The site and the split that the keys above it gave."""
 
 
-def part_of(data: Any, name: str, known: dict[str, str], config: DataConfig) -> Part:
+def part_of(data: Any, name: str, config: DataConfig) -> Part:
     if isinstance(data, pd.DataFrame):
-        return _table(data, name, known)
+        return _table(data, name)
     is_pair = isinstance(data, tuple) or (isinstance(data, list) and all(hasattr(v, "shape") for v in data))
     if is_pair and len(data) == 2:
-        return _pair(data[0], data[1], name, known, config)
+        return _pair(data[0], data[1], name, config)
     is_array = hasattr(data, "dtype") or isinstance(data, str)
     if is_array or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise InputError(f"{name} is a {type(data).__name__}. {_FORMS}")
     columns = _item_columns(data, name, config)
     if isinstance(columns, list):
-        return _pair(columns[0], columns[1], name, known, config)
-    return _named_columns(columns, name, known, config)
+        return _pair(columns[0], columns[1], name, config)
+    return _named_columns(columns, name, config)
 
 
-def _table(frame: pd.DataFrame, name: str, known: dict[str, str]) -> Part:
+def _table(frame: pd.DataFrame, name: str) -> Part:
     if not len(frame):
         raise InputError(f"{name} holds no samples.")
     if (repeated := frame.columns[frame.columns.map(str).map(header_key).duplicated()]).size:
         raise InputError(f"{name} has two columns named '{repeated[0]}'. Rename or remove one.")
-    return Part(name, known, frame.set_axis([str(column) for column in frame.columns], axis=1))
+    return Part(name, frame.set_axis([str(column) for column in frame.columns], axis=1))
 
 
-def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) -> Part:
+def _pair(x: Any, y: Any, name: str, config: DataConfig) -> Part:
     """As in scikit-learn, `x` and `y` go together by position, whatever their indices."""
     if isinstance(y, list | tuple | pd.Series):
         y = sets if (sets := _as_sets(listed := list(y))) is not listed else y
     if not isinstance(x, pd.DataFrame):
-        return _arrays(x, {} if y is None else {"label": y}, name, known, config)
+        return _arrays(x, {} if y is None else {"label": y}, name, config)
     if y is None:
-        return _table(x, name, known)
+        return _table(x, name)
     labels, column = _values(y, f"The y of {name}"), column_for("label", config)
     _require_count(len(x), labels, "y", name)
     if labels.size != len(x):
@@ -77,13 +76,13 @@ def _pair(x: Any, y: Any, name: str, known: dict[str, str], config: DataConfig) 
         )
     if any(header_key(str(other)) == header_key(column) for other in x.columns):
         raise InputError(f"The x of {name} has a column '{column}'. Drop it, or give the DataFrame alone.")
-    return _table(x.assign(**{column: labels.ravel()}), name, known)
+    return _table(x.assign(**{column: labels.ravel()}), name)
 
 
-def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], config: DataConfig) -> Part:
-    is_pil = pil.are_pictures(x)
-    found = {"inputs": pil.stacked(x, config.image_size) if is_pil else as_array(x, f"The x of {name}")}
-    inputs = found["inputs"]
+def _arrays(x: Any, others: dict[str, Any], name: str, config: DataConfig) -> Part:
+    originals = [np.asarray(pil.shrunk(one, config.image_size)) for one in x] if pil.are_pictures(x) else []
+    inputs = pil.stacked(originals, config.image_size) if originals else as_array(x, f"The x of {name}")
+    found = {"inputs": inputs}
     if not 2 <= inputs.ndim <= 5 or inputs.dtype.kind not in "biuf" or not inputs.size:
         raise InputError(
             f"The x of {name} holds {inputs.dtype} values in the shape {inputs.shape}, where feal takes "
@@ -94,8 +93,7 @@ def _arrays(x: Any, others: dict[str, Any], name: str, known: dict[str, str], co
         values = _values(given, f"The {shown} of {name}")
         _require_count(len(inputs), values, shown, name)
         found["mask" if role == "label" and values.ndim > 2 else role] = values
-    originals = pil.apart(x, config.image_size) if is_pil else []
-    return Part(name, known, arrays=found, from_pictures=is_pil, originals=originals)
+    return Part(name, arrays=found, originals=originals)
 
 
 def _require_count(count: int, values: Array, role: str, name: str) -> None:
@@ -162,9 +160,7 @@ def _as_sets(labels: list[Any], names: list[str] | None = None) -> list[Any]:
     widths = set(map(len, given))
     if not (names or len(widths) > 1 or (has_words and widths != {1})):
         return labels
-    items = [
-        None if label is None else label.tolist() if hasattr(label, "tolist") else label for label in labels
-    ]
+    items = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
     if any(any(map(np.ndim, label)) or len(set(label)) < len(label) for label in filter(None, items)):
         return labels
     return [None if label is None else str([names[i] if names else i for i in label]) for label in items]
@@ -191,20 +187,15 @@ def _repeatable() -> Iterator[None]:
         yield
 
 
-def _named_columns(
-    columns: dict[str, list[Any]], name: str, known: dict[str, str], config: DataConfig
-) -> Part:
+def _named_columns(columns: dict[str, list[Any]], name: str, config: DataConfig) -> Part:
     """With one column of images or vectors, that is the input. With none, the columns are a table."""
     wide = [key for key, cells in columns.items() if isinstance(cells[0], Image.Image) or np.ndim(cells[0])]
     wide = [key for key in wide if key not in config.ignore]
     if not wide:
         cells = {k: [v.item() if hasattr(v, "detach") else v for v in vs] for k, vs in columns.items()}
-        return _table(pd.DataFrame(cells), name, known)
-    roles = {
-        role: key
-        for role in ("label", "mask", "site", "split", "group", "id")
-        if (key := role_column(role, columns, config))
-    }
+        return _table(pd.DataFrame(cells), name)
+    usual = ("label", "mask", "site", "split", "group", "id")
+    roles = {role: key for role in usual if (key := role_column(role, columns, config))}
     inputs = [key for key in wide if key not in roles.values() and key in (config.features or wide)]
     if len(inputs) != 1:
         raise InputError(
@@ -214,7 +205,7 @@ def _named_columns(
     others = {role: columns[key] for role, key in roles.items()}
     spare = [key for key in columns if key not in (*roles.values(), *wide)]
     others |= {identifiers.PREFIX + key: columns[key] for key in spare if identifiers.is_named_as_ids(key)}
-    part = _arrays(columns[inputs[0]], others, name, known, config)
+    part = _arrays(columns[inputs[0]], others, name, config)
     if unused := [key for key in columns if key not in (*roles.values(), *inputs, *config.ignore)]:
         part.notes.append(f"The model learns from '{inputs[0]}', and not from {', '.join(unused[:10])}.")
     return part
@@ -252,6 +243,10 @@ def index_levels(frame: pd.DataFrame) -> dict[str, int]:
     return {str(name): place for place, name in enumerate(frame.index.names) if name is not None}
 
 
+def with_levels(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    return frame.assign(**{name: frame.index.get_level_values(index_levels(frame)[name]) for name in names})
+
+
 def index_labels(index: "pd.Index[Any]") -> list[str]:
     return ["/".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in index]
 
@@ -261,9 +256,7 @@ def _with_index(frame: pd.DataFrame, part: Part, config: DataConfig, notes: list
     levels = index_levels(frame)
     with_role = {name for role in roles.USUAL if (name := role_column(role, levels, config))}
     with_role |= {name for name in levels if re.search(r"(?i)(\b|_)id$", name) and not frame.index.is_unique}
-    frame = frame.assign(
-        **{name: frame.index.get_level_values(levels[name]) for name in with_role - {*frame}}
-    )
+    frame = with_levels(frame, with_role - {*frame})
     if role_column("id", frame.columns, config) or config.id != "auto":
         return frame
     ids = pd.Series(index_labels(frame.index))

@@ -11,10 +11,6 @@ from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 
 
-def _shape(image: Image.Image) -> tuple[int, ...]:
-    return 1 if Image.getmodebase(image.mode) == "L" else 3, image.height, image.width
-
-
 def are_pictures(given: object) -> bool:
     return isinstance(given, list | tuple) and bool(given) and all(isinstance(v, Image.Image) for v in given)
 
@@ -26,16 +22,12 @@ def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
     if value.mode in images.NUMBER_MODES and not is_mask:
         raise InputError(f"data holds a PIL image of mode {value.mode}. Give over 8 bits as arrays or files.")
     image = ImageOps.exif_transpose(value)
-    shape = images.common_shape([_shape(image)], size)
+    channels = 1 if Image.getmodebase(image.mode) == "L" else 3
+    shape = images.common_shape([(channels, image.height, image.width)], size)
     if is_mask:
         return image.resize((shape[2], shape[1]), Image.Resampling.NEAREST)
     pixels = images.fit(image, shape)
     return Image.fromarray(pixels[0] if shape[0] == 1 else pixels.transpose(1, 2, 0))
-
-
-def apart(pictures: Sequence[Image.Image], size: int | None) -> list[Array]:
-    """Return each image's pixels before they are given the shape of the others."""
-    return [np.asarray(shrunk(picture, size)) for picture in pictures]
 
 
 def refitted(pixels: Sequence[Array], shape: tuple[int, ...]) -> Array:
@@ -43,12 +35,10 @@ def refitted(pixels: Sequence[Array], shape: tuple[int, ...]) -> Array:
     return np.stack([images.fit(Image.fromarray(one), shape).transpose(1, 2, 0) for one in pixels])
 
 
-def stacked(pictures: Sequence[Image.Image], size: int | None) -> Array:
+def stacked(pixels: Sequence[Array], size: int | None) -> Array:
     """Resize images to the shape that suits them all, as uint8, (N, H, W, C)."""
-    pixels = apart(pictures, size)
-    return refitted(
-        pixels, images.common_shape((np.atleast_3d(p).transpose(2, 0, 1).shape for p in pixels), size)
-    )
+    shapes = (np.atleast_3d(one).transpose(2, 0, 1).shape for one in pixels)
+    return refitted(pixels, images.common_shape(shapes, size))
 
 
 def masks(pictures: Sequence[Image.Image]) -> Array:

@@ -73,24 +73,19 @@ class Roster:
         if not SiteFolder(folder).roster.exists():
             return None
         arrays, header = store.read_arrays(SiteFolder(folder).roster)
-        arrays |= {
-            name: np.array(json.loads(arrays[name].tobytes()), object) for name in {*_TEXTS} & {*arrays}
-        }
+        for name in arrays.keys() & _TEXTS:
+            arrays[name] = np.array(json.loads(arrays[name].tobytes()), object)
         header["derived"] = Derived(**header["derived"]) if header.get("derived") else None
         header.update(migrate.roster(arrays))
         return cls(**header)
 
     def save(self, folder: Path) -> None:
         arrays = {name: getattr(self, name) for name in (*_PER_SAMPLE, "left_out")}
-        arrays |= {
-            name: np.frombuffer(json.dumps(arrays[name].tolist()).encode(), np.uint8) for name in _TEXTS
-        }
-        header = {"fingerprint": self.fingerprint, "columns": self.columns, "erased": self.erased}
-        store.write_arrays(
-            SiteFolder(folder).roster,
-            arrays,
-            header | {"derived": self.derived and self.derived.model_dump()},
-        )
+        for name in _TEXTS:
+            arrays[name] = np.frombuffer(json.dumps(arrays[name].tolist()).encode(), np.uint8)
+        header = {name: getattr(self, name) for name in ("fingerprint", "columns", "erased")}
+        header["derived"] = self.derived and self.derived.model_dump()
+        store.write_arrays(SiteFolder(folder).roster, arrays, header)
 
     def __eq__(self, other: object) -> bool:
         pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
@@ -107,11 +102,7 @@ class Roster:
         """The present row of each sample that is known by a row number and has moved, by its id."""
         moved = self.ids != self.ids_now
         pairs = zip(self.ids[moved], self.ids_now[moved], strict=True)
-        return {
-            sample: now
-            for sample, now in pairs
-            if NUMBERED.fullmatch(now) and NUMBERED.fullmatch(sample.rstrip("+"))
-        }
+        return {then: now for then, now in pairs if all(map(NUMBERED.fullmatch, (now, then.rstrip("+"))))}
 
     def named(self, name: str) -> dict[Kind, list[str]]:
         """List the ids of the samples that `name` could mean. `row` is one that the data now calls so."""

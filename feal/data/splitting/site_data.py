@@ -120,10 +120,9 @@ class SiteData:
         if self.earlier:
             return self.earlier.fingerprint
         dataset, inputs = self.dataset, self.dataset.inputs
-        parts: list[object] = [
-            inputs.shape,
-            *([inputs.names, inputs.categories] if isinstance(inputs, Features) else []),
-        ]
+        parts: list[object] = [inputs.shape]
+        if isinstance(inputs, Features):
+            parts += [inputs.names, inputs.categories]
         for samples, truth in ((self.pool, self.pool_truth), (self.test, self.test_truth)):
             parts += [dataset.digests[samples.rows], samples.names, samples.groups, truth.names]
             if dataset.masks:
@@ -148,9 +147,7 @@ def derived_from(dataset: Dataset, earlier: Derived | None = None) -> Derived:
 def site_data(
     dataset: Dataset, places: Array, is_test: Array, notes: list[str], ids: Array | None = None
 ) -> SiteData:
-    samples = dataset.samples(places, dataset.unique_ids(places) if ids is None else ids)
-    truth = Truth(
-        dataset.column("label")[places], samples.rows, dataset.masks.stored if dataset.masks else None
-    )
+    samples, masks = dataset.samples(places, ids), dataset.masks.stored if dataset.masks else None
+    truth = Truth(dataset.column("label")[places], samples.rows, masks)
     pool, test = ((samples.subset(at), truth.subset(at)) for at in map(np.flatnonzero, (~is_test, is_test)))
     return SiteData(*pool, *test, notes, dataset, places, is_test)

@@ -24,7 +24,6 @@ RESTART = "the split was drawn before that was known, and a new run would keep t
 
 def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
     """Split the data into the sites that it names, or else into simulated ones, in name order."""
-    dataset = replace(dataset, duplicates=config.duplicates)
     if "site" not in dataset.table or config.site == "none":
         whole = _Splitter(dataset, config, seed, {"": np.arange(len(dataset))})
         whole.deal()
@@ -53,7 +52,6 @@ def _chosen(names: list[str], config: DataConfig) -> list[str]:
 
 def as_one_site(dataset: Dataset, config: DataConfig, seed: int, name: str) -> SiteData:
     """Split all of a real centre's data as a simulation would split the site of this name."""
-    dataset = replace(dataset, duplicates=config.duplicates)
     return checked(_Splitter(dataset, config, seed, {name: np.arange(len(dataset))}).sites(), config)[name]
 
 
@@ -61,7 +59,8 @@ class _Splitter:
     """A splitter treats each site separately, so that a site gets the same split when loaded alone."""
 
     def __init__(self, dataset: Dataset, config: DataConfig, seed: int, places: dict[str, Array]) -> None:
-        self._dataset, self._config, self._seed, self._places = dataset, config, seed, places
+        self._dataset = dataset = replace(dataset, duplicates=config.duplicates)
+        self._config, self._seed, self._places = config, seed, places
         self._labels = dataset.column("label")
         self._kind = labels_of(dataset)
         self._notes = list(dataset.warnings)
@@ -93,14 +92,11 @@ class _Splitter:
         is_test, is_open = np.zeros(len(units), bool), np.bincount(units, self._labels == "") == 0
         for name, members in self._training_places().items():
             rng = seeding.generator(self._seed, name, "split")
-            classes = pd.factorize(self._kind.strata(members))[0]
-            drawn = partition.draw_test(
-                units[members], classes, is_open[units[members]], self._config.test, rng
-            )
-            is_test[units[members][drawn]] = True
-            is_open[units[members]] = False
-            if is_test[units[members]].all():
-                is_test[units[members[0]]] = False
+            here, classes = units[members], pd.factorize(self._kind.strata(members))[0]
+            is_test[here[partition.draw_test(here, classes, is_open[here], self._config.test, rng)]] = True
+            is_open[here] = False
+            if is_test[here].all():
+                is_test[here[0]] = False
         return np.asarray(is_test[units])
 
     def _thin(self) -> None:
@@ -130,9 +126,7 @@ class _Splitter:
         shares = {label: counts[label] / size for label, size in sizes.items()}
         rng = seeding.generator(self._seed, "/".join(pools), "imbalance")
         self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
-        if emptied := [
-            name for name, places in pools.items() if len(places) and not self._kept[places].any()
-        ]:
+        if emptied := [name for name, at in pools.items() if len(at) and not self._kept[at].any()]:
             raise InputError(
                 f"data.imbalance = {ratio:g} cannot be reached without emptying the pool of site "
                 f"'{emptied[0]}'. Choose another ratio, or leave the site out with data.only_sites."
@@ -142,9 +136,7 @@ class _Splitter:
         kept = np.flatnonzero(self._kept)
         units, classes = self._dataset.units[kept], self._kind.strata(kept)
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
-        self._places = {
-            name: kept[members] for name, members in zip(names, partition.members(sites), strict=True)
-        }
+        self._places = {name: kept[at] for name, at in zip(names, partition.members(sites), strict=True)}
         self._hold_out()
         self._kept &= ~self._is_test | (self._labels != "")
         if self._config.sites is None and len(names) < partition.USUAL_SITES:
@@ -164,14 +156,11 @@ def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
     pools = [site.pool for site in sites.values() if len(site.pool)]
     if len(pools) < 2:
         return sites
-    name, dataset, nothing = CENTRAL, next(iter(sites.values())).dataset, np.empty(0, int)
+    name, first, nothing = CENTRAL, next(iter(sites.values())), np.empty(0, int)
     while name_key(name) in map(name_key, sites):
         name += "+"
-    places = dataset.table.index.get_indexer(np.concatenate([pool.rows for pool in pools]))
-    notes = next(iter(sites.values())).notes
-    whole = replace(
-        site_data(dataset, places, np.zeros(len(places), bool), notes), parts=list(map(len, pools))
-    )
+    places = first.dataset.table.index.get_indexer(np.concatenate([pool.rows for pool in pools]))
+    whole = site_data(first.dataset, places, np.zeros(len(places), bool), first.notes)
     emptied = {
         other: replace(
             site,
@@ -183,7 +172,7 @@ def centralised(sites: dict[str, SiteData]) -> dict[str, SiteData]:
         )
         for other, site in sites.items()
     }
-    return dict(sorted((emptied | {name: whole}).items()))
+    return dict(sorted((emptied | {name: replace(whole, parts=list(map(len, pools)))}).items()))
 
 
 def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteData]:
@@ -204,15 +193,14 @@ def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteDat
             )
     unseen = labels_of(dataset).unseen(pool, np.concatenate(list(tests.values())))
     holders = np.bincount(np.concatenate([np.unique(units[places]) for places in pools.values()]))
-
-    def with_findings(name: str, site: SiteData) -> SiteData:
+    noted = {}
+    for name, site in sites.items():
         is_expected = (is_given or config.test > 0) and (site.pool_truth.names != "").any() and not site.parts
         untested = [f"Site '{name}' has no test samples."] * bool(is_expected and not len(site.test))
         shared = np.flatnonzero(holders[units[pools[name]]] > 1)
         leaked = np.flatnonzero(np.isin(units[tests[name]], np.flatnonzero(holders)))
-        return replace(site, caveats=caveats, findings=unseen + untested, shared=shared, leaked=leaked)
-
-    return {name: with_findings(name, site) for name, site in sites.items()}
+        noted[name] = replace(site, caveats=caveats, findings=unseen + untested, shared=shared, leaked=leaked)
+    return noted
 
 
 def _leaks(dataset: Dataset, pool: Array, test: Array, remedy: str) -> list[str]:

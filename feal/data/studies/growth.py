@@ -25,10 +25,7 @@ def continued(
 ) -> dict[str, SiteData]:
     """Carry on a run's sites. `fresh` is a new run's split; `known` and `classes` are what it stored."""
     if all(_same(fresh[name], roster) for name, roster in known.items()):
-        return {
-            name: replace(site, earlier=known[name]) if name in known else site
-            for name, site in fresh.items()
-        }
+        return fresh | {name: replace(fresh[name], earlier=roster) for name, roster in known.items()}
     return checked(_Growth(fresh, known, config, classes).sites(), config)
 
 
@@ -54,9 +51,8 @@ class _Growth:
         self._fresh, self._known, self._config = fresh, known, config
         dataset = next(iter(fresh.values())).dataset
         self._central = next((name for name, site in fresh.items() if site.parts), None)
-        self._by_site = (
-            len(fresh) > 1 and "site" in dataset.table and config.site != "none" and not self._central
-        )
+        names_sites = "site" in dataset.table and config.site != "none"
+        self._by_site = names_sites and len(fresh) > 1 and not self._central
         self._given = "split" in dataset.table
         self._matching = Matching(dataset, known, self._by_site, classes)
         self._ids, self._origins, self._splits = map(dataset.column, ("id", "origin", "split"))
@@ -97,9 +93,8 @@ class _Growth:
                 if is_test and self._matching.labels[place] == UNLABELLED:
                     self._unusable += 1
                 else:
-                    self._members[home].append(
-                        _Enrolled(place, self._new_id(place, home, taken[home]), is_test)
-                    )
+                    sample = self._new_id(place, home, taken[home])
+                    self._members[home].append(_Enrolled(place, sample, is_test))
 
     def _placed(self, place: int, fresh_site: str, home: str, is_test: bool) -> tuple[str, bool]:
         """Return the site and side of a new sample whose patient has this `home` and side."""

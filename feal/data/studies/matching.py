@@ -28,10 +28,6 @@ def are_numbered(dataset: Dataset) -> bool:
     return bool((offsets.groupby([np.asarray(block) for block in blocks]).nunique() == 1).all())
 
 
-def _with_row(sample: str, rows: Mapping[str, str]) -> str:
-    return repr(sample) + (f" (last at row {rows[sample]})" if sample in rows else "")
-
-
 class Matching:
     """A matching has each roster's samples in the data as `places`, and marks the others as `new`."""
 
@@ -100,8 +96,8 @@ class Matching:
         places = np.flatnonzero(self.new & np.isin(self._contents, self._stored("left_out")))
         self.new[places] = False
         owed = Counter[int]()
-        for roster in self._known.values():
-            by_ticket = 0 if self.are_numbered or self._have_moved(roster) else len(roster.erased)
+        for name, roster in self._known.items():
+            by_ticket = 0 if self.are_numbered or self._have_moved(name) else len(roster.erased)
             owed.update(roster.left_out[: len(roster.left_out) - by_ticket].tolist())
         ids, sites = self._dataset.column("id"), self._dataset.column("origin")
         for place in self._common(places):
@@ -111,11 +107,11 @@ class Matching:
             owed[int(self._contents[place])] -= 1
             self.new[place] = owed[int(self._contents[place])] < 0
 
-    def _have_moved(self, roster: Roster) -> bool:
+    def _have_moved(self, name: str) -> bool:
         """Tell whether the data calls any of a site's samples otherwise than the run does."""
-        places = next(self.places[name] for name, other in self._known.items() if other is roster)
-        ids = roster.ids[places != MISSING]
-        return bool((rosters.ids_now(self._dataset, places[places != MISSING], ids) != ids).any())
+        found = self.places[name] != MISSING
+        ids = self._known[name].ids[found]
+        return bool((rosters.ids_now(self._dataset, self.places[name][found], ids) != ids).any())
 
     def require_unchanged(self, name: str, follows_split: bool) -> None:
         roster, dataset, places = self._known[name], self._dataset, self.places[name]
@@ -128,9 +124,9 @@ class Matching:
             "relabelled": ~lost & (roster.labels != UNLABELLED) & ~self._same_labels(roster, places),
             "in another split": ~lost & moved & follows_split,
         }
-        rows = roster.renumbered
+        rows = {sample: f" (last at row {row})" for sample, row in roster.renumbered.items()}
         said = [
-            f"{kind}: {listed(_with_row(sample, rows) for sample in roster.ids[chosen])}"
+            f"{kind}: {listed(repr(sample) + rows.get(sample, '') for sample in roster.ids[chosen])}"
             for kind, chosen in faults.items()
             if chosen.any()
         ]

@@ -35,25 +35,19 @@ class Rereader:
         return self.read(derived, pinned=True)
 
     def read(self, derived: Derived, pinned: bool) -> Dataset:
-        config = self.config
-        if pinned:
-            config = config.model_copy(update=self._settings(derived))
+        config = self.config.model_copy(update=self._settings(derived)) if pinned else self.config
         dataset = loading.load(config, self.on_progress, derived)
         if isinstance(dataset.inputs, Signals) and derived.shape and dataset.shape != derived.shape:
             return replace(dataset, digests=_digests_at(dataset.inputs.values, derived.shape[-1]))
         return dataset
 
     def _settings(self, derived: Derived) -> dict[str, object]:
-        if not self.columns:
-            return {"task": derived.task}
-        decimal = derived.decimal if self.config.decimal == "auto" else self.config.decimal
-        categorical = [*self.config.categorical, *derived.categorical]
-        return {
-            "task": derived.task,
-            "features": self.columns,
-            "categorical": categorical,
-            "decimal": decimal,
-        }
+        settings: dict[str, object] = {"task": derived.task}
+        if self.columns:
+            settings["features"] = self.columns
+            settings["categorical"] = [*self.config.categorical, *derived.categorical]
+            settings["decimal"] = derived.decimal if self.config.decimal == "auto" else self.config.decimal
+        return settings
 
     def lacks(self, dataset: Dataset) -> int:
         """Count the known samples that this reading of the data does not give."""

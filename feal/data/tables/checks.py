@@ -65,9 +65,8 @@ def _sorts_classes(values: Array, classes: Array) -> Array:
     is_code = (ordered[1:] != ordered[:-1]).sum(axis=0) < 2 * len(sizes) + 6
     changes = np.count_nonzero(np.diff(classes[order], axis=0), axis=0) - (len(sizes) - 1)
     avoidable = by_chance - (len(sizes) - 1)
-    return np.asarray(
-        (changes <= np.where(is_code, 0.2, 0.05) * avoidable) & (avoidable >= 1.5 * FEWEST_ROWS)
-    )
+    allowed = np.where(is_code, 0.2, 0.05) * avoidable
+    return np.asarray((changes <= allowed) & (avoidable >= 1.5 * FEWEST_ROWS))
 
 
 def _flags_a_class(values: Array, classes: Array) -> Array:

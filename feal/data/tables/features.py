@@ -66,9 +66,8 @@ def _names_people(key: str, values: list[str]) -> bool:
     """Names count however often they repeat, as with several visits: categories go to the server."""
     if _NAME_HEADER.fullmatch(key) or _mostly(_TITLED_NAME.match, values):
         return True
-    return bool(re.fullmatch(rf"(attending|referring|treating)?({_PEOPLE})", key)) and _mostly(
-        _FULL_NAME.fullmatch, values
-    )
+    is_person = re.fullmatch(rf"(attending|referring|treating)?({_PEOPLE})", key)
+    return bool(is_person) and _mostly(_FULL_NAME.fullmatch, values)
 
 
 def _mostly(holds: Callable[[str], object], values: Sequence[str]) -> bool:
@@ -189,9 +188,8 @@ def choose(heads: list[Table], reserved: set[str], config: DataConfig) -> tuple[
         for name in getattr(config, setting) or ():
             if header_key(name) in names:
                 continue
-            fault = (
-                f"has no column '{name}', which data.{setting} names. {did_you_mean(name, names.values())}"
-            )
+            hint = did_you_mean(name, names.values())
+            fault = f"has no column '{name}', which data.{setting} names. {hint}"
             if setting == "features":
                 raise InputError(f"{heads[0].source} {fault}")
             # Centres share one experiment, and the column may be at another.

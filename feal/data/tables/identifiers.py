@@ -35,9 +35,8 @@ def names_patients(header: str, cells: Sequence[str] = ()) -> bool:
 
 
 def is_named_as_ids(header: str) -> bool:
-    return names_patients(header) or bool(
-        _ID.search(header) and not _OF_OTHER_THINGS.search(header_key(header))
-    )
+    is_id = _ID.search(header) and not _OF_OTHER_THINGS.search(header_key(header))
+    return names_patients(header) or bool(is_id)
 
 
 def may_name_patients(header: str, cells: Sequence[str]) -> bool:

@@ -30,19 +30,15 @@ def find(
     """
     if classes:
         keys = {header_key(str(name)) for name in classes}
-        runs = [[name for name in free if header_key(_class_of(name)) in keys]]
-        return (
-            runs[0]
-            if len(runs[0]) == len(keys) and all(_is_flag(head, name, gaps) for name in runs[0])
-            else []
-        )
+        named = [name for name in free if header_key(_class_of(name)) in keys]
+        return named if len(named) == len(keys) and all(_is_flag(head, name, gaps) for name in named) else []
     chosen = [name for name in free if _PREFIX.match(name)] or (free if is_manifest else [])
     runs = [list(run) for is_flag, run in groupby(chosen, lambda name: _is_flag(head, name, gaps)) if is_flag]
     longest = max(runs, key=lambda run: sum(any(head.column(name)) for name in run), default=[])
     # An empty column at either end, such as one for remarks, is no label unless it is named as one.
     filled = [i for i, name in enumerate(longest) if _PREFIX.match(name) or any(head.column(name))]
     longest = longest[filled[0] : filled[-1] + 1] if filled else []
-    return longest if len(longest) > 1 and (_states(head, longest) == 1).any() else []
+    return longest if len(longest) > 1 and (_states(head, longest, _STATES) == 1).any() else []
 
 
 def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
@@ -63,14 +59,11 @@ def labels(table: Table, columns: list[str], allow_none: bool) -> list[str]:
     return [names[place] if count else "" for place, count in zip(marked.argmax(axis=0), counts, strict=True)]
 
 
-def several_labels(table: Table, columns: list[str]) -> list[str]:
-    return multilabel.of_flags(_states(table, columns).T, names_of(columns), table.source)
-
-
-def blanks(table: Table, columns: list[str]) -> list[str]:
-    """Return the labels whose cells are blank in each row, as `a|b`."""
-    flags = _states(table, columns, {word: word in _BLANK for word in _STATES})
-    return multilabel.of_flags(flags.T, names_of(columns), table.source)
+def label_sets(table: Table, columns: list[str]) -> dict[str, list[str]]:
+    """Return each row's `label`, and as `blanks` the labels whose cells are blank, both as `a|b`."""
+    blanks = _states(table, columns, {word: word in _BLANK for word in _STATES})
+    flags = {"label": _states(table, columns, _STATES), "blanks": blanks}
+    return {role: multilabel.of_flags(flags[role].T, names_of(columns), table.source) for role in flags}
 
 
 def names_of(columns: list[str]) -> list[str]:
@@ -88,9 +81,7 @@ def _is_flag(table: Table, name: str, gaps: bool) -> bool:
     return bool(cells) and all(name_key(cell) in (*_FLAGS, "-1") for cell in cells)
 
 
-def _states(
-    table: Table, columns: list[str], words: Mapping[str, int] = _STATES, hint: str = ""
-) -> np.ndarray:
+def _states(table: Table, columns: list[str], words: Mapping[str, int], hint: str = "") -> np.ndarray:
     """Read the cells as numbers, (columns, rows)."""
     rows = []
     for name in columns:

@@ -78,22 +78,15 @@ def read_chunks(
     start = head.index(filled[_header_row(filled, set(map(header_key, expect)))])
     typed = head[start][1][: _extent(head[start][1])]
     names = _names(f"{path}, row {head[start][0]}", typed, head[start + 1 :])
-    kept = [i for i, name in enumerate(names) if name]
+    header = list(filter(None, names))
     body = (row for row in itertools.chain(head[start + 1 :], rows) if row[1] != head[start][1])
     size = cells and max(50, cells // len(names))
     chunk = list(itertools.islice(body, size))
     while True:
         short = sum(len(row) < len(names) for _, row in chunk)
         columns = list(zip(*(_fitted(path, row, len(names)) for row in chunk), strict=True))
-        chosen = [columns[i] if chunk else () for i in kept]
-        yield Table(
-            str(path),
-            [names[i] for i in kept],
-            chosen,
-            [number for number, _ in chunk],
-            short,
-            grid.separator,
-        )
+        named = list(itertools.compress(columns or [()] * len(names), names))
+        yield Table(str(path), header, named, [number for number, _ in chunk], short, grid.separator)
         if not (chunk := list(itertools.islice(body, size))):
             return
 

@@ -72,11 +72,8 @@ class Roles:
             if (name := getattr(config, role)) not in ("auto", "none"):
                 self.named[role] = self._named(role, name)
         for role, name in request.trained_with.items():
-            if (
-                getattr(config, role) == "auto"
-                and name not in ("auto", "none")
-                and (found := head.find(name))
-            ):
+            found = None if name in ("auto", "none") else head.find(name)
+            if found and getattr(config, role) == "auto":
                 self.named[role] = found
         self.reserved = {header_key(name) for name in (*self.named.values(), *listed, *config.ignore)}
         self._taken = self.reserved | set(map(header_key, config.features or ()))
@@ -94,10 +91,11 @@ class Roles:
             self.class_columns = one_hot.find(head, self._free(), config.classes, "path" in self.named, gaps)
             self.reserved |= set(map(header_key, self.class_columns))
         self.maybe_patients: list[str] = []
-        if config.infer and config.group == "auto" and not self._is_new_input:
-            self._detect_patients()
-        if config.infer and "path" not in self.named and config.path == "auto" and not self._is_new_input:
-            self._note_unused_files()
+        if config.infer and not self._is_new_input:
+            if config.group == "auto":
+                self._detect_patients()
+            if "path" not in self.named and config.path == "auto" and not config.features:
+                self._note_unused_files()
 
     def _named(self, role: str, name: str) -> str:
         if not (found := self.head.find(name)):
@@ -130,7 +128,7 @@ class Roles:
 
     def _note_unused_files(self) -> None:
         """A table of features may only be the index of the recordings or scans that were meant."""
-        for name in self._free()[:MOST_SEARCHED] if not self._config.features else ():
+        for name in self._free()[:MOST_SEARCHED]:
             cell = self.head.column(name)[0] if len(self.head) else ""
             if not _could_be_path(cell) or numbers.marks_of(cell):
                 continue
@@ -200,9 +198,8 @@ class Roles:
                 raise InputError(
                     f"{self.head.source} has {rivals}. Choose between them with data.{role}.{remedy}"
                 )
-            if role != "group" or not (
-                self._config.infer and any(map(identifiers.names_patients, usual[1:]))
-            ):
+            are_compared = self._config.infer and any(map(identifiers.names_patients, usual[1:]))
+            if not (role == "group" and are_compared):
                 self.notes.append(
                     f"Of the columns {rivals}, the first is the {role}; data.{role} can choose."
                 )
@@ -250,11 +247,8 @@ class Roles:
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
         """List what `table` says of its samples. Those without a name are numbered from `first`."""
-        names_rows = self._config.infer and table.header[0] in (
-            self.named.get("group"),
-            self.named.get("id"),
-            *self.maybe_patients,
-        )
+        of_ids = [self.named.get("group"), self.named.get("id"), *self.maybe_patients]
+        names_rows = self._config.infer and table.header[0] in of_ids
         is_footer = (first_cell := table.cells[0][-1]).casefold().rstrip(":") in _FOOTERS
         if is_footer and (names_rows or not all(column[-1] for column in table.cells)):
             raise InputError(
@@ -262,8 +256,7 @@ class Roles:
             )
         columns = {role: table.column(name) for role, name in self.named.items()}
         if self.class_columns and self._several:
-            columns["label"] = one_hot.several_labels(table, self.class_columns)
-            columns["blanks"] = one_hot.blanks(table, self.class_columns)
+            columns |= one_hot.label_sets(table, self.class_columns)
         elif self.class_columns:
             columns["label"] = one_hot.labels(table, self.class_columns, self._config.classes is not None)
         columns |= {identifiers.PREFIX + name: table.column(name) for name in self.maybe_patients}
@@ -284,7 +277,6 @@ def _could_be_path(cell: str) -> bool:
 
 
 def _could_be_ids(cells: Sequence[str]) -> bool:
-    is_amounts = bool(numbers.plain_mark(filter(None, cells))) and not all(
-        cell.removesuffix(".0").isdigit() for cell in filter(None, cells)
-    )
+    filled = list(filter(None, cells))
+    is_amounts = numbers.plain_mark(filled) and not all(cell.removesuffix(".0").isdigit() for cell in filled)
     return len(set(cells)) > 0.8 * len(cells) and not is_amounts

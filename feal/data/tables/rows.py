@@ -171,34 +171,29 @@ def _shown(value: object, number_format: str | None) -> str:
 def _parquet_rows(path: Path) -> Iterator[Row]:
     """The header is row 0, so that the others have their own numbers."""
     pa, parquet = files.library("pyarrow", path), files.library("pyarrow.parquet", path)
+
+    def lists_labels(field: Any) -> bool:
+        is_list = pa.types.is_list(field.type) or pa.types.is_large_list(field.type)
+        is_named = field.name.casefold() in ("label", "labels", "target", "findings")
+        return is_list and is_named and not pa.types.is_nested(field.type.value_type)
+
+    def cells(column: Any) -> list[str]:
+        if pa.types.is_nested(column.type):
+            return ["" if items is None else str(items) for items in column.to_pylist()]
+        return list(column.cast(pa.string()).fill_null("").to_pylist())
+
     try:
         with parquet.ParquetFile(path) as file:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             for field in file.schema_arrow:
-                if pa.types.is_nested(field.type) and not _lists_labels(field):
+                if pa.types.is_nested(field.type) and not lists_labels(field):
                     raise InputError(
                         f"{path}: column '{field.name}' holds lists or embedded files. Save one number or "
                         "word in each cell, and images as files."
                     )
             yield 0, names
             batches = file.iter_batches(max(1, _BATCH_CELLS // max(1, len(names))), columns=names)
-            texts = (list(map(_cells, batch.columns)) for batch in batches)
+            texts = (list(map(cells, batch.columns)) for batch in batches)
             yield from enumerate((list(row) for columns in texts for row in zip(*columns, strict=True)), 1)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {clause(error)}. Save it again.") from None
-
-
-def _lists_labels(field: Any) -> bool:
-    import pyarrow as pa
-
-    is_list = pa.types.is_list(field.type) or pa.types.is_large_list(field.type)
-    is_named = field.name.casefold() in ("label", "labels", "target", "findings")
-    return is_list and is_named and not pa.types.is_nested(field.type.value_type)
-
-
-def _cells(column: Any) -> list[str]:
-    import pyarrow as pa
-
-    if pa.types.is_nested(column.type):
-        return ["" if items is None else str(items) for items in column.to_pylist()]
-    return list(column.cast(pa.string()).fill_null("").to_pylist())

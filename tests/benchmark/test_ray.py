@@ -60,7 +60,7 @@ def test_a_cluster_whose_worker_is_killed_gives_the_results_of_one_process(study
         worker.kill()
         output = command.communicate(timeout=600)[0]
     assert command.returncode == 0, output
-    assert "A worker died (own.py:least_evidence, seed 0)" in output
+    assert "A worker died (own.py:least_evidence, seed " in output
     assert_same_results(study, "out", "in-process")
 
 

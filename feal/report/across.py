@@ -1,107 +1,70 @@
 """These tables span all the data sets of a benchmark, or all the sites that it held out in turn."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from feal.report import closing, words
 from feal.report.benchmark_tables import best
-from feal.report.comparison import DATA, HOLD_OUT, Comparison, Measure, along, final
+from feal.report.comparison import DATA, HOLD_OUT, Comparison, Measure, along
 from feal.report.results import Run
 from feal.report.statistics import Estimate
 from feal.report.table import Heading, Table, Value
 
-
-def unseen(run: Run) -> float | None:
-    return run.scores(run.held_out).get(run.headline) if run.held_out else None
-
-
-@dataclass(frozen=True)
-class _Sweep:
-    """A sweep holds the settings that differ in one key, by its value."""
-
-    groups: Mapping[str, Comparison]
-    measure: Measure
-
-    @property
-    def first(self) -> Comparison:
-        return next(iter(self.groups.values()))
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for group in self.groups.values() for name in group.finals))
-
-    def estimates(self, name: str) -> list[Estimate | None]:
-        return [group.estimate(name, self.measure) for group in self.groups.values()]
-
-    def mean(self, name: str) -> Estimate | None:
-        """Average over the settings within each seed that has them all, and then over those seeds."""
-        values = [group.values(name, self.measure) for group in self.groups.values()]
-        seeds = sorted(set(values[0]).intersection(*values))
-        return (
-            Estimate.of([float(np.mean([each[seed] for each in values])) for seed in seeds])
-            if seeds
-            else None
-        )
-
-    def ranks(self) -> dict[str, float]:
-        """Give the mean rank of each strategy that has a score in every setting. Ties share their ranks."""
-        from scipy.stats import rankdata
-
-        means = {
-            name: [estimate.mean for estimate in row if estimate]
-            for name in self.names
-            if all(row := self.estimates(name))
-        }
-        if not means:
-            return {}
-        directions = np.array([group.metric.direction for group in self.groups.values()])
-        ranks = rankdata(-directions * np.round(list(means.values()), 12), axis=0).mean(axis=1)
-        return dict(zip(means, ranks.tolist(), strict=True))
-
-    def table(
-        self, name: str, title: str, reading: str, last: Heading, summary: Mapping[str, Value]
-    ) -> Table:
-        rows: list[list[Value]] = [[row, *self.estimates(row), summary.get(row)] for row in self.names]
-        directions = {c: group.metric.direction for c, group in enumerate(self.groups.values(), 1)}
-        columns = [closing.name_column(self.first), *map(Heading, self.groups), last]
-        reading += " Bold marks the best mean, and is no test."
-        return Table(name, title, reading, columns, rows, bold=best(rows, directions))
+BOLD = "Bold marks the best mean, and is no test."
+Sweep = Mapping[str, Comparison]
+"""The settings that differ in one key, by its value."""
 
 
 def tables(groups: list[Comparison]) -> Iterator[Table]:
-    for number, (rest, by_set) in enumerate(along(groups, DATA).items()):
-        sweep = _Sweep(by_set, final)
-        metrics = words.listed(dict.fromkeys(group.metric.title for group in by_set.values()), last="or")
-        yield sweep.table(
-            _numbered("data-sets", number),
-            ", ".join(filter(None, ("Across data sets", rest))),
-            f"The final {metrics} on each set, and each {sweep.first.noun}'s mean rank, where 1 is best.",
-            Heading("Mean rank", ".2f"),
-            sweep.ranks(),
-        )
-    for number, (rest, by_site) in enumerate(along(groups, HOLD_OUT).items()):
-        sweep = _Sweep(by_site, unseen)
-        table = sweep.table(
-            _numbered("unseen-sites", number),
-            ", ".join(filter(None, ("Leave one site out", rest))),
-            f"The final {sweep.first.metric.title} at each site, of a model that the other sites made.",
-            Heading("Mean of unseen sites"),
-            {name: sweep.mean(name) for name in sweep.names},
-        )
-        yield _without_single_sites(table) if sweep.first.dealt_anew else table
+    for key, make in (DATA, _data_sets), (HOLD_OUT, _unseen_sites):
+        for number, (rest, sweep) in enumerate(along(groups, key).items(), 1):
+            table = make(sweep, next(iter(sweep.values())))
+            name = f"{table.name}-{number}" if number > 1 else table.name
+            yield replace(table, name=name, title=", ".join(filter(None, (table.title, rest))))
 
 
-def _without_single_sites(table: Table) -> Table:
-    return replace(
-        table,
-        reading="Each site is scored by a model that the others made. Each seed dealt the sites anew.",
-        columns=[table.columns[0], table.columns[-1]],
-        rows=[[row[0], row[-1]] for row in table.rows],
-        bold=(),
-    )
+def _data_sets(sweep: Sweep, first: Comparison) -> Table:
+    """Only a strategy that has a score on every set is ranked. Ties share their ranks."""
+    from scipy.stats import rankdata
+
+    estimates, directions = _estimates(sweep, Run.score), _directions(sweep)
+    means = {name: [e.mean for e in row if e] for name, row in estimates.items() if all(row)}
+    scores = np.round(list(means.values()), 12).reshape(-1, len(sweep)) * list(directions.values())
+    ranks = dict(zip(means, rankdata(-scores, axis=0).mean(axis=1).tolist(), strict=True))
+    rows: list[list[Value]] = [[name, *row, ranks.get(name)] for name, row in estimates.items()]
+    metrics = words.listed(dict.fromkeys(group.metric.title for group in sweep.values()), last="or")
+    reading = f"The final {metrics} on each set, and each {first.noun}'s mean rank, where 1 is best. {BOLD}"
+    columns = [closing.name_column(first), *map(Heading, sweep), Heading("Mean rank", ".2f")]
+    return Table("data-sets", "Across data sets", reading, columns, rows, bold=best(rows, directions))
 
 
-def _numbered(name: str, number: int) -> str:
-    return f"{name}-{number + 1}" if number else name
+def _unseen_sites(sweep: Sweep, first: Comparison) -> Table:
+    def unseen(run: Run) -> float | None:
+        return run.score(run.held_out) if run.held_out else None
+
+    def mean(name: str) -> Estimate | None:
+        """Average over the sites within each seed that has them all, and then over those seeds."""
+        values = [group.values(name, unseen) for group in sweep.values()]
+        seeds = sorted(set(values[0]).intersection(*values))
+        return Estimate.over({seed: float(np.mean([each[seed] for each in values])) for seed in seeds})
+
+    reading = f"The final {first.metric.title} at each site, of a model that the other sites made. {BOLD}"
+    shown = {} if first.dealt_anew else sweep
+    if not shown:
+        reading = "Each site is scored by a model that the others made. Each seed dealt the sites anew."
+    estimates = _estimates(sweep, unseen)
+    rows: list[list[Value]] = [[name, *row[: len(shown)], mean(name)] for name, row in estimates.items()]
+    columns = [closing.name_column(first), *map(Heading, shown), Heading("Mean of unseen sites")]
+    bold = best(rows, _directions(shown))
+    return Table("unseen-sites", "Leave one site out", reading, columns, rows, bold=bold)
+
+
+def _estimates(sweep: Sweep, measure: Measure) -> dict[str, list[Estimate | None]]:
+    names = (name for group in sweep.values() for name in group.finals)
+    return {name: [group.estimate(name, measure) for group in sweep.values()] for name in names}
+
+
+def _directions(sweep: Sweep) -> dict[int, int]:
+    return {column: group.metric.direction for column, group in enumerate(sweep.values(), 1)}

@@ -8,7 +8,7 @@ import numpy as np
 from feal.report import charts, words
 from feal.report.canvas import Look
 from feal.report.charts import Trace
-from feal.report.comparison import Comparison
+from feal.report.comparison import Comparison, at_site
 from feal.report.page import Figure
 from feal.report.results import POOLED, stacked
 from feal.report.statistics import Estimate
@@ -24,10 +24,6 @@ class Figures:
 
     group: Comparison
     looks: Mapping[str, Look]
-
-    @property
-    def metric(self) -> str:
-        return self.group.metric.title
 
     @property
     def crowded(self) -> bool:
@@ -49,10 +45,9 @@ class Figures:
                 spent, mean = labels.mean(axis=0), scores.mean(axis=0)
                 band = np.array([mean - margin, mean + margin]) if name in banded else None
                 series.append(Trace(name, self.looks[name], spent, mean, band))
-        ceiling = self.group.estimate(CEILING, lambda run: run.scores(site).get(run.headline))
-        y = self.metric if site else f"Pooled {self.metric}"
-        levels = {"all labels": ceiling.mean} if ceiling else None
-        return charts.lines(series, LABELS, y, levels, possible=self.group.metric.limits)
+        ceiling, metric = self.group.estimate(CEILING, at_site(site)), self.group.metric
+        y = metric.title if site else f"Pooled {metric.title}"
+        return charts.lines(series, LABELS, y, ceiling, possible=metric.limits)
 
     def learning(self) -> Figure:
         names = list(self.group.finals)
@@ -67,22 +62,19 @@ class Figures:
         )
 
     def differences(self) -> Figure:
+        metric, control = self.group.metric.title, self.group.control
         if gains := self.group.gains():
             rows = [(name, self.looks[name], d.estimate, bool(d.sign)) for name, d in gains.items()]
             return Figure(
                 "differences",
-                f"Difference from {self.group.control}",
+                f"Difference from {control}",
                 "The mean paired difference, with its own 95% interval. A filled point is a real difference "
                 "after Holm's correction; with a hollow one, the seeds cannot tell.",
-                charts.intervals(
-                    rows, f"Final {self.metric}, less {words.short(self.group.control)}'s", zero=True
-                ),
+                charts.intervals(rows, f"Final {metric}, less {words.short(control)}'s", zero=True),
             )
         rows = [(name, self.looks[name], estimate, True) for name, estimate in self.group.finals.items()]
         reading = "Means over seeds, with 95% intervals."
-        return Figure(
-            "final-scores", "Final scores", reading, charts.intervals(rows, self.metric, zero=False)
-        )
+        return Figure("final-scores", "Final scores", reading, charts.intervals(rows, metric, zero=False))
 
     def one_by_one(self) -> Iterator[Figure]:
         for number, name in enumerate(self.group.rivals if self.crowded else (), 1):

@@ -10,7 +10,7 @@ from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
 from feal.report.comparison import Comparison, comparisons
 from feal.report.page import Chapter, Page, Topic
-from feal.report.results import Benchmark
+from feal.report.results import Benchmark, caveats_of
 
 MOST_SITES = 8
 DEALT = "Each seed dealt the samples to sites anew, so no site has a mean over the seeds."
@@ -28,7 +28,7 @@ def page(benchmark: Benchmark) -> Page:
         words.count(len({trial.seed for trial in trials}), "seed"),
         f"{len(runs)} of {words.count(len(trials), 'trial')} finished",
     ]
-    caveats = benchmark.caveats
+    caveats = caveats_of(runs)
     if not groups:
         said, chapters = ["No trial has finished yet.", verdict.RESUME], []
     elif len(groups) == 1:
@@ -55,7 +55,7 @@ def page(benchmark: Benchmark) -> Page:
         [*verdict.mixture(benchmark), *said],
         verdict.shortfall(benchmark),
         _notes(benchmark),
-        [*chapters, *_closer_look(benchmark, groups), Chapter([provenance])],
+        [*chapters, *(_closer_look(benchmark, group) for group in groups[:1]), Chapter([provenance])],
     )
 
 
@@ -97,16 +97,14 @@ def _sites(figures: Figures) -> Topic:
     return Topic("Sites", [across, *figures.sites(tested[:MOST_SITES]), each], " ".join(lead))
 
 
-def _closer_look(benchmark: Benchmark, groups: list[Comparison]) -> list[Chapter]:
-    if not groups:
-        return []
-    name = (groups[0].rivals or groups[0].rows)[0]
-    seed, run = min(groups[0].runs[name].items())
+def _closer_look(benchmark: Benchmark, group: Comparison) -> Chapter:
+    name = (group.rivals or group.rows)[0]
+    seed, run = min(group.runs[name].items())
     folder = run.folder.path.relative_to(benchmark.path).as_posix()
     said = (
-        ", ".join(filter(None, (name, f"seed {seed}", groups[0].setting))),
+        ", ".join(filter(None, (name, f"seed {seed}", group.setting))),
         f"One trial is an illustration, not evidence. Its folder is {folder}, and feal report gives any "
         "trial's folder a page of its own.",
     )
     sections = [replace(section, prefix="trial-") for section in run_page.details(run)]
-    return [Chapter(sections, "A closer look at one trial", said)]
+    return Chapter(sections, "A closer look at one trial", said)

@@ -6,21 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from feal.report import closing, words
-from feal.report.comparison import Comparison, Measure, area, effects, final
+from feal.report.comparison import Comparison, Measure, area, at_site, effects
 from feal.report.results import Benchmark, Run, stacked
 from feal.report.statistics import Difference, Estimate
 from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 
 MOST_BUDGETS = 6
+Measures = dict[Heading, Measure]
 
 
-def _estimates(
-    group: Comparison, measures: Mapping[Heading, Measure]
-) -> tuple[list[Heading], list[list[Value]]]:
-    rows: list[list[Value]] = [
-        [name, *(group.estimate(name, measure) for measure in measures.values())] for name in group.rows
-    ]
-    return [closing.name_column(group), *measures], rows
+def _estimates(group: Comparison, measures: Measures) -> tuple[list[Heading], list[list[Value]]]:
+    columns = [closing.name_column(group), *measures]
+    return columns, [[name, *(group.estimate(name, m) for m in measures.values())] for name in group.rows]
 
 
 def _pooled(name: str) -> Measure:
@@ -46,9 +43,8 @@ def wins(group: Comparison) -> Iterator[Table]:
 
 
 def areas(group: Comparison) -> Iterator[Table]:
-    if (gains := group.gains(area)) and any(
-        len(run.cycles) > 1 for run in group.runs[group.rivals[0]].values()
-    ):
+    gains = group.gains(area)
+    if gains and any(len(run.cycles) > 1 for run in group.runs[group.rivals[0]].values()):
         yield Table(
             "areas",
             f"Area under the curve, against {group.control}",
@@ -73,18 +69,16 @@ def metrics(group: Comparison) -> Table:
 
 
 def classes(group: Comparison) -> Iterator[Table]:
+    reading = "Pooled, in the last cycle. Means over seeds, ± their 95% intervals."
     for kind in group.example.target.class_scores:
-        column = closing.metric_column(kind)
+        title, style = closing.metric_column(kind)
         rows: list[list[Value]] = [
             [label, *(group.estimate(name, _pooled(f"{kind}_{label}")) for name in group.rows)]
             for label in group.example.record.agreed.classes
         ]
         if rows := [row for row in rows if any(row[1:])]:
-            columns = [Heading("Class", TEXT), *(Heading(name, column.style) for name in group.rows)]
-            reading = "Pooled, in the last cycle. Means over seeds, ± their 95% intervals."
-            yield Table(
-                f"{kind}-by-class", f"{column.title} of each class", reading, columns, rows, folded=True
-            )
+            columns = [Heading("Class", TEXT), *(Heading(name, style) for name in group.rows)]
+            yield Table(f"{kind}-by-class", f"{title} of each class", reading, columns, rows, folded=True)
 
 
 def best(rows: Sequence[Sequence[Value]], directions: Mapping[int, int]) -> set[tuple[int, int]]:
@@ -141,18 +135,12 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
     def worst(run: Run) -> float | None:
         return min(run.site_finals().values(), key=lambda score: run.metric.direction * score, default=None)
 
-    def at(site: str) -> Measure:
-        return lambda run: run.scores(site).get(run.headline)
-
     metric = group.metric.title
-    measures: dict[Heading, Measure] = {
-        Heading("Pooled"): final,
-        Heading("Mean of sites"): mean,
-        Heading("Worst site"): worst,
-    }
+    measures: Measures = {Heading("Pooled"): Run.score}
+    measures |= {Heading("Mean of sites"): mean, Heading("Worst site"): worst}
     if held_out := group.example.held_out:
         title = "Held-out site" if group.dealt_anew else f"{words.site(held_out)}, held out"
-        measures[Heading(title)] = at(held_out)
+        measures[Heading(title)] = at_site(held_out)
     yield Table(
         "across-sites",
         f"Final {metric} across sites",
@@ -167,29 +155,23 @@ def sites(group: Comparison, names: list[str]) -> Iterator[Table]:
         f"Final {metric} at each site",
         "Means over seeds, ± their 95% intervals.",
         [Heading("Site", TEXT), *map(Heading, group.rows)],
-        [[words.site(site), *(group.estimate(name, at(site)) for name in group.rows)] for site in names],
+        [[words.site(site), *(group.estimate(name, at_site(site)) for name in group.rows)] for site in names],
         folded=True,
     )
 
 
 def costs(group: Comparison) -> Table:
-    def megabytes(field: str, evaluation: bool) -> Measure:
-        return lambda run: run.cost(field, lambda phase: (phase == "evaluate") == evaluation) / 1e6
+    def megabytes(way: str, **phases: str) -> Measure:
+        return lambda run: run.cost(f"bytes_{way}_sites", **phases) / 1e6
 
-    measures: dict[Heading, Measure] = {
+    measures: Measures = {
         Heading("Labels", WHOLE): lambda run: run.cycles[-1].labels,
         Heading("Seconds", ",.1f"): lambda run: run.cost("seconds"),
-        Heading("Seconds in queries", ",.2f"): lambda run: run.cost(
-            "seconds", lambda phase: phase == "query"
-        ),
+        Heading("Seconds in queries", ",.2f"): lambda run: run.cost("seconds", only="query"),
     }
-    measures |= {
-        Heading(f"MB {way} sites, {purpose}", ",.2f"): megabytes(
-            f"bytes_{way}_sites", purpose == "evaluation"
-        )
-        for purpose in ("training", "evaluation")
-        for way in ("to", "from")
-    }
+    for purpose, phases in ("training", {"without": "evaluate"}), ("evaluation", {"only": "evaluate"}):
+        for way in "to", "from":
+            measures[Heading(f"MB {way} sites, {purpose}", ",.2f")] = megabytes(way, **phases)
     reading = (
         "For one trial. Training's traffic includes the queries and the search for ω. Times are by the "
         "clock, so they depend on what else the machine was doing."
@@ -198,23 +180,16 @@ def costs(group: Comparison) -> Table:
 
 
 def settings(groups: list[Comparison]) -> Table:
-    found = effects(groups)
-    cases = [(group, name) for group in groups for name in group.rows]
-    differences = [found.get((group.setting, name)) for group, name in cases]
-    return Table(
-        "varied",
-        "Settings compared",
+    found, tones, rows = effects(groups), {}, list[list[Value]]()
+    for group in groups:
+        for name in group.rows:
+            if difference := found.get((group.setting, name)):
+                tones[len(rows), 5] = difference.sign
+            rows.append([group.setting, name, group.estimate(name), *closing.difference_cells(difference)])
+    columns = [Heading("Setting", TEXT), closing.name_column(groups[0]), Heading("Final")]
+    columns += closing.difference_columns("Vs first setting")
+    reading = (
         f"Each {groups[0].noun}'s final score, and its difference from itself in the first setting that "
-        "has the same data and holds out the same site, paired by seed.",
-        [
-            Heading("Setting", TEXT),
-            closing.name_column(groups[0]),
-            Heading("Final"),
-            *closing.difference_columns("Vs first setting"),
-        ],
-        [
-            [group.setting, name, group.estimate(name), *closing.difference_cells(difference)]
-            for (group, name), difference in zip(cases, differences, strict=True)
-        ],
-        tones={(r, 5): difference.sign for r, difference in enumerate(differences) if difference},
+        "has the same data and holds out the same site, paired by seed."
     )
+    return Table("varied", "Settings compared", reading, columns, rows, tones=tones)

@@ -62,10 +62,6 @@ class Look(NamedTuple):
         dashes = ("-", "-.", ":")[index // len(COLOURS) % 3]
         return cls(COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)], dashes)
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return self._asdict()
-
 
 BASELINE = Look(GREY, "o", "--")
 
@@ -110,6 +106,7 @@ def svg(
 ) -> bytes:
     figure = axes.figure
     assert isinstance(figure, Figure)
+    legend = legend if len(legend) > 1 else ()
     # The space keeps matplotlib from hiding a name that begins with an underscore.
     names = [" " + words.short(name, 44) for name, _ in legend]
     widths = [40 + LETTER * len(name) for name in names]
@@ -119,7 +116,7 @@ def svg(
     figure.set_size_inches(WIDTH / 72, total / 72)
     axes.set_position((left / WIDTH, bottom / total, 1 - (left + right) / WIDTH, height / total))
     if legend:
-        handles = [Line2D([], [], **look.options) for _, look in legend]
+        handles = [Line2D([], [], **look._asdict()) for _, look in legend]
         spacing: dict[str, Any] = {"handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
         figure.legend(handles, names, loc="lower center", ncols=columns, frameon=False, **spacing)
     content = io.BytesIO()

@@ -1,7 +1,7 @@
 """Several topics use these kinds of chart. Each returns SVG."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,12 +33,11 @@ def lines(
     series: Sequence[Trace],
     x: str,
     y: str,
-    levels: Mapping[str, float] | None = None,
-    whole: bool = True,
+    ceiling: Estimate | None = None,
     limits: tuple[float, float] | None = None,
     possible: tuple[float, float] = (0, 1),
 ) -> bytes:
-    """`levels` are drawn across the panel. `whole` is for an x that counts, and `limits` are of y.
+    """`ceiling` is drawn across the panel. `limits` are of a y that is a share; without them, x is a count.
 
     Bands are cut to the scores that are `possible`, which a t interval may exceed.
     """
@@ -46,7 +45,7 @@ def lines(
     axes.grid(axis="y")
     for line in series:
         marked = line.look if len(line.x) <= MOST_MARKED else line.look._replace(marker="")
-        axes.plot(line.x, line.y, **marked.options)
+        axes.plot(line.x, line.y, **marked._asdict())
         if line.band is None:
             continue
         low, high = np.clip(line.band, *possible)
@@ -55,14 +54,14 @@ def lines(
         else:
             axes.vlines(line.x, low, high, color=line.look.color, alpha=0.4)
     legend = [(line.name, line.look) for line in series if line.name]
-    for name, level in (levels or {}).items():
-        legend.append((name, Look(canvas.INK, "", ":")))
-        axes.axhline(level, **legend[-1][1].options, linewidth=1.2)
-    if whole:
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    if ceiling:
+        legend.append(("all labels", Look(canvas.INK, "", ":")))
+        axes.axhline(ceiling.mean, **legend[-1][1]._asdict(), linewidth=1.2)
     if limits:
         axes.set_ylim(limits)
-    return canvas.svg(axes, legend if len(legend) > 1 else ())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    return canvas.svg(axes, legend)
 
 
 def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bool) -> bytes:
@@ -86,9 +85,9 @@ def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str
     axes.grid()
     for _, look, values in series:
         size = 7 if len(names) <= 30 else 3
-        axes.plot(values, range(len(names)), **look._replace(linestyle="").options, markersize=size)
+        axes.plot(values, range(len(names)), **look._replace(linestyle="")._asdict(), markersize=size)
     axes.set_xlim(-0.03, 1.03)
-    legend = [(name, look._replace(linestyle="")) for name, look, _ in series] if len(series) > 1 else []
+    legend = [(name, look._replace(linestyle="")) for name, look, _ in series]
     return canvas.svg(axes, legend, canvas.name_rows(axes, names), canvas.rows_height(len(names)))
 
 

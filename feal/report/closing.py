@@ -16,8 +16,8 @@ def metric_names(run: Run) -> list[str]:
     classes = run.record.agreed.classes
     apart = {f"{kind}_{name}" for kind in run.target.class_scores for name in classes}
     inline = len(classes) in run.target.inline
-    names = [name for name in run.scores() if inline or name == run.headline or name not in apart]
-    return sorted(names, key=lambda name: name != run.headline)
+    names = [name for name in run.scores() if inline or name == run.metric.name or name not in apart]
+    return sorted(names, key=lambda name: name != run.metric.name)
 
 
 def metric_column(name: str) -> Heading:
@@ -67,15 +67,10 @@ def strategies_table(group: Comparison, brief: bool = False) -> Table:
     metric, gains, control = group.metric.title, group.gains(), group.control
     columns = [name_column(group), Heading("Seeds", WHOLE), Heading(f"Final {metric}"), Heading("Area")]
     reading = "Means over seeds, ± their 95% intervals. Area is the mean height of the learning curve."
-    rows: dict[str, list[Value]] = {
-        name: [
-            name,
-            len(group.runs[name]),
-            group.estimate(name),
-            None if name == CEILING else group.estimate(name, area),
-        ]
-        for name in group.rows
-    }
+    rows: dict[str, list[Value]] = {}
+    for name in group.rows:
+        height = None if name == CEILING else group.estimate(name, area)
+        rows[name] = [name, len(group.runs[name]), group.estimate(name), height]
     if gains:
         columns += [*difference_columns(f"Final vs {control}"), Heading("Labels to match", WHOLE)]
         reading += (
@@ -84,10 +79,8 @@ def strategies_table(group: Comparison, brief: bool = False) -> Table:
         )
         for name, row in rows.items():
             needed = group.labels_to_reach(name) if name in gains or name == control else None
-            row += [
-                *difference_cells(gains.get(name)),
-                "not reached" if needed is None and name in gains else needed,
-            ]
+            row += difference_cells(gains.get(name))
+            row.append("not reached" if needed is None and name in gains else needed)
     wanted = {name: words.seeds(n) for name, gain in gains.items() if (n := gain.seeds_needed) is not None}
     if wanted and not brief:
         columns.append(Heading("Seeds to tell"))

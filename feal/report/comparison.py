@@ -7,7 +7,7 @@ from itertools import combinations
 
 from feal.metrics import ScoreKind
 from feal.report import statistics, words
-from feal.report.results import Benchmark, Run, caveats_of, dealt_anew, setting, stacked
+from feal.report.results import Benchmark, Run, caveats_of, dealt_anew, mean_curve, setting
 from feal.report.statistics import Difference, Estimate
 from feal.storage.records import CEILING
 
@@ -16,8 +16,8 @@ DATA, HOLD_OUT = "data.source", "data.hold_out"
 Measure = Callable[[Run], float | None]
 
 
-def final(run: Run) -> float | None:
-    return run.final
+def at_site(site: str) -> Measure:
+    return lambda run: run.score(site)
 
 
 def area(run: Run) -> float | None:
@@ -63,13 +63,12 @@ class Comparison:
     def dealt_anew(self) -> bool:
         return dealt_anew(self.trials)
 
-    def values(self, strategy: str, measure: Measure = final) -> dict[int, float]:
+    def values(self, strategy: str, measure: Measure = Run.score) -> dict[int, float]:
         runs = self.runs.get(strategy, {})
         return {seed: value for seed, run in runs.items() if (value := measure(run)) is not None}
 
-    def estimate(self, strategy: str, measure: Measure = final) -> Estimate | None:
-        values = list(self.values(strategy, measure).values())
-        return Estimate.of(values) if values else None
+    def estimate(self, strategy: str, measure: Measure = Run.score) -> Estimate | None:
+        return Estimate.over(self.values(strategy, measure))
 
     @cached_property
     def finals(self) -> dict[str, Estimate]:
@@ -86,7 +85,7 @@ class Comparison:
         """Everything that finished, in the order of a table."""
         return [*self.finals, *(name for name in self.runs if name not in self.finals)]
 
-    def gains(self, measure: Measure = final) -> dict[str, Difference]:
+    def gains(self, measure: Measure = Run.score) -> dict[str, Difference]:
         """Test each rival against the control, as one family of tests."""
         reference = self.values(self.control, measure)
         pairs = {name: (self.values(name, measure), reference) for name in self.rivals}
@@ -106,27 +105,14 @@ class Comparison:
         reference = self.values(self.control)
         if not (seeds := sorted(reference.keys() & self.values(strategy).keys())):
             return None
-        labels, scores = stacked([self.runs[strategy][seed].curve() for seed in seeds])
+        curve = mean_curve([self.runs[strategy][seed].curve() for seed in seeds])
         target = Estimate.of([reference[seed] for seed in seeds]).mean
-        return statistics.labels_to_reach(
-            labels.mean(axis=0), scores.mean(axis=0), target, self.metric.direction
-        )
+        return statistics.labels_to_reach(*curve, target, self.metric.direction)
 
-    @property
-    def decided(self) -> bool:
-        """Whether the seeds can tell any two apart."""
-        return any(difference.sign for difference in self.pairs.values())
-
-    @property
-    def same_seeds(self) -> bool:
-        return len({frozenset(self.values(name)) for name in self.finals}) <= 1
-
-    @property
-    def same_labels(self) -> bool:
-        spent = {
-            (seed, run.cycles[-1].labels) for name in self.finals for seed, run in self.runs[name].items()
-        }
-        return len(spent) == len({seed for seed, _ in spent})
+    def against(self, first: str, sign: int) -> list[str]:
+        """Name the rivals that `first` beats (1), loses to (-1), or was tested against to no outcome (0)."""
+        pairs = {other: self.pairs.get((first, other)) for other in self.rivals}
+        return [other for other, d in pairs.items() if d and d.p is not None and d.sign == sign]
 
 
 def comparisons(benchmark: Benchmark) -> list[Comparison]:

@@ -45,14 +45,11 @@ def above_thresholds(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
 
 
 def confidence(run: Run) -> Topic:
-    blocks: list[Figure | Table] = []
-    if found := variants(run):
-        last = found[-1][2]
-        blocks += [_reliability(found), _thresholds(last), *_distributions(run, last)]
-    blocks += _omega(run)
-    if found and found[-1][2].auroc_error:
-        blocks.append(_novelty(run, found[-1][2]))
-    return Topic("Confidence and uncertainty" if found else "Calibration", blocks)
+    if not (found := variants(run)):
+        return Topic("Calibration", [*_omega(run)])
+    last = found[-1][2]
+    figures = _reliability(found), _thresholds(last), *_distributions(run, last), *_omega(run)
+    return Topic("Confidence and uncertainty", [*figures, *[_novelty(run, last)] * bool(last.auroc_error)])
 
 
 def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
@@ -67,9 +64,7 @@ def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
         "Reliability",
         "Test predictions in ten bins of confidence; a larger point holds more of them. Below the diagonal, "
         "the model is more confident than it should be.",
-        canvas.svg(
-            axes, [(name, look._replace(linestyle="")) for name, look, _ in found] if len(found) > 1 else ()
-        ),
+        canvas.svg(axes, [(name, look._replace(linestyle="")) for name, look, _ in found]),
     )
 
 
@@ -84,7 +79,7 @@ def _thresholds(diagnostics: Diagnostics) -> Figure:
         "Accuracy against confidence threshold",
         "Keep only the predictions that are more confident than the threshold. If confidence means "
         "something, accuracy rises as the share kept falls.",
-        charts.lines(series, "Confidence threshold", "Share", whole=False, limits=(0, 1.03)),
+        charts.lines(series, "Confidence threshold", "Share", limits=(0, 1.03)),
     )
 
 
@@ -105,23 +100,19 @@ def _distributions(run: Run, diagnostics: Diagnostics) -> Iterator[Figure]:
             "Distributions of uncertainty",
             "The share of each set that is at most this uncertain, from its 2nd to its 98th percentile."
             + (novel if len(names) > 2 else " Curves that lie together mean that a threshold carries over."),
-            charts.lines(
-                series, diagnostics.uncertainty.capitalize(), "Cumulative share", whole=False, limits=(0, 1)
-            ),
+            charts.lines(series, diagnostics.uncertainty.capitalize(), "Cumulative share", limits=(0, 1)),
         )
 
 
 def _omega(run: Run) -> Iterator[Figure]:
     if cycles := {str(cycle.cycle): cycle.omega for cycle in run.cycles if cycle.omega}:
-        omega = np.array(list(cycles.values())).T
+        omega, classes = np.array(list(cycles.values())).T, run.record.agreed.classes
         yield Figure(
             "omega",
             "Calibration weights, ω",
             "Each class's α is multiplied by its ω, which is chosen on the validation labels. A weight "
             "above 1 makes the model readier to predict that class.",
-            charts.shades(
-                omega, run.record.agreed.classes, list(cycles), "Cycle", "Class", ".1f", omega.min()
-            ),
+            charts.shades(omega, classes, list(cycles), "Cycle", "Class", ".1f", omega.min()),
         )
 
 
@@ -163,10 +154,9 @@ def mistakes(run: Run) -> Topic:
 
 def _roc(found: Diagnostics) -> Figure:
     """With many classes, only the hardest have a name."""
-    named = sorted(found.roc, key=lambda name: sum(found.roc[name]))[: len(canvas.COLOURS)]
-    looks = {
-        name: Look.number(i)._replace(marker="") for i, name in enumerate(n for n in found.roc if n in named)
-    }
+    hardest = sorted(found.roc, key=lambda name: sum(found.roc[name]))[: len(canvas.COLOURS)]
+    named = [name for name in found.roc if name in hardest]
+    looks = {name: Look.number(i)._replace(marker="") for i, name in enumerate(named)}
     series = [Trace("", Look(canvas.FAINT, "", "--"), np.array([0, 1]), np.array([0, 1]))]
     for name, rates in sorted(found.roc.items(), key=lambda item: item[0] in looks):
         x, y = np.append(0, np.linspace(0, 1, len(rates))), np.append(0, rates)
@@ -176,5 +166,5 @@ def _roc(found: Diagnostics) -> Figure:
         "ROC curves",
         "Each class against the rest, on the pooled test set. The nearer the top left corner, the better; "
         "the diagonal is guessing.",
-        charts.lines(series, "1 − specificity", "Recall", whole=False, limits=(0, 1.03)),
+        charts.lines(series, "1 − specificity", "Recall", limits=(0, 1.03)),
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from feal.report import closing, statistics, words
-from feal.report.results import Benchmark, Curve, Run, dealt_anew, stacked
+from feal.report.results import Benchmark, Curve, Run, dealt_anew, mean_curve
 from feal.report.statistics import Difference, Estimate
 from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 
@@ -32,21 +32,15 @@ class Joining:
         sites = list(self._example.record.sites)
         return {MEAN: sites} if dealt_anew(self.runs["federated"].values()) else {s: [s] for s in sites}
 
-    def _tested(self, run: Run, row: str) -> list[str]:
-        finals = run.site_finals()
-        return [site for site in self._rows[row] if site in finals]
+    def _curves(self, sharing: str, row: str) -> Iterator[tuple[int, list[Curve]]]:
+        """Give each seed with the curves of those of the row's sites that have a final score."""
+        for seed, run in self.runs.get(sharing, {}).items():
+            if tested := [site for site in run.site_finals() if site in self._rows[row]]:
+                yield seed, [run.curve(site, by_site_labels=True) for site in tested]
 
     def _finals(self, sharing: str, row: str) -> dict[int, float]:
-        return {
-            seed: float(np.mean([run.scores(site)[run.headline] for site in tested]))
-            for seed, run in self.runs.get(sharing, {}).items()
-            if (tested := self._tested(run, row))
-        }
-
-    def _mean_curve(self, sharing: str, row: str, seeds: list[int]) -> Curve:
-        runs = [self.runs[sharing][seed] for seed in seeds]
-        curves = [run.curve(site, by_site_labels=True) for run in runs for site in self._tested(run, row)]
-        return Curve(*np.mean(stacked(curves), axis=1))
+        curves = self._curves(sharing, row)
+        return {seed: float(np.mean([curve.scores[-1] for curve in each])) for seed, each in curves}
 
     @cached_property
     def gains(self) -> dict[str, Difference]:
@@ -56,8 +50,9 @@ class Joining:
 
     def labels(self, site: str) -> tuple[float, float | None]:
         """Give the labels that a site spent by itself, and those that match its score when federated."""
-        seeds = sorted(self._finals("federated", site).keys() & self._finals("local", site).keys())
-        local, joined = (self._mean_curve(sharing, site, seeds) for sharing in ("local", "federated"))
+        both = [dict(self._curves(sharing, site)) for sharing in ("local", "federated")]
+        seeds = sorted(both[0].keys() & both[1].keys())
+        local, joined = (mean_curve([curve for seed in seeds for curve in each[seed]]) for each in both)
         direction = self._example.metric.direction
         return float(local.labels[-1]), statistics.labels_to_reach(*joined, local.scores[-1], direction)
 
@@ -66,9 +61,8 @@ class Joining:
         ways = {sharing: title for sharing, title in ways.items() if sharing in self.runs}
         rows: list[list[Value]] = []
         for site, gain in self.gains.items():
-            finals = [list(self._finals(sharing, site).values()) for sharing in ways]
             spent, needed = self.labels(site)
-            scores = [Estimate.of(values) if values else None for values in finals]
+            scores = [Estimate.over(self._finals(sharing, site)) for sharing in ways]
             match = "not reached" if needed is None else needed
             rows.append([site, *scores, *closing.difference_cells(gain), spent, match])
         return Table(

@@ -2,10 +2,9 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
 
 import jinja2
 
@@ -13,7 +12,7 @@ from feal.report.table import Table
 from feal.storage import outputs, store
 from feal.storage.folders import Holds, ResultsFolder
 
-_EXPORTED = re.compile(r'<code class="file">((?:figures|tables)/[\w-]+)\.(?:svg|csv)</code>')
+_EXPORTED = re.compile(r'<code class="file">(figures/[\w-]+\.svg|tables/[\w-]+\.csv)</code>')
 _SAMPLES = re.compile(r"<h3>[^<]*(The last query|Outlines)</h3>")
 FILE, LOCK = ResultsFolder.report.name, ".report.lock"
 REMEDY = "Move it away, and run `feal report` on its folder."
@@ -26,8 +25,6 @@ KEPT = (
 class Figure:
     """A figure is an SVG picture with a caption that says how to read it."""
 
-    kind: ClassVar[str] = "figure"
-
     name: str
     title: str
     reading: str
@@ -37,8 +34,6 @@ class Figure:
 @dataclass(frozen=True)
 class Gallery:
     """A gallery shows small pictures of samples."""
-
-    kind: ClassVar[str] = "gallery"
 
     title: str
     reading: str
@@ -83,13 +78,6 @@ class Page:
         kept = [replace(c, sections=[s for s in c.sections if not s.shows_samples]) for c in self.chapters]
         return replace(self, chapters=kept)
 
-    def exports(self) -> Iterator[tuple[str, Figure | Table]]:
-        """Give each figure and table with its path in the folder, less the suffix."""
-        for section in (section for chapter in self.chapters for section in chapter.sections):
-            for block in section.blocks:
-                if not isinstance(block, Gallery):
-                    yield f"{block.kind}s/{section.prefix}{block.name}", block
-
     def html(self) -> str:
         templates = jinja2.Environment(
             loader=jinja2.PackageLoader("feal.report", ""),
@@ -105,13 +93,14 @@ class Page:
 def save(page: Page, out: Path) -> Path:
     """A person's file in `figures/` or `tables/` is kept even if it is in the way, and the page says so."""
     output, files = _output(out), dict[Path, bytes]()
-    for stem, block in page.exports():
-        if isinstance(block, Figure):
-            files[out / f"{stem}.svg"] = block.svg
-        else:
-            header, rows = block.csv()
-            files[out / f"{stem}.csv"] = store.csv_lines([header, *rows])
-            files[out / f"{stem}.tex"] = block.latex().encode()
+    for section in (section for chapter in page.chapters for section in chapter.sections):
+        for block in section.blocks:
+            if isinstance(block, Figure):
+                files[out / f"figures/{section.prefix}{block.name}.svg"] = block.svg
+            elif isinstance(block, Table):
+                stem, (header, rows) = f"tables/{section.prefix}{block.name}", block.csv()
+                files[out / f"{stem}.csv"] = store.csv_lines([header, *rows])
+                files[out / f"{stem}.tex"] = block.latex().encode()
     theirs = [file for file in files if not output.may_replace(file)]
     notes = [KEPT.format(file.relative_to(out).as_posix()) for file in theirs]
     files = {file: content for file, content in files.items() if file not in theirs}
@@ -139,18 +128,12 @@ def _html(out: Path) -> str:
     return (out / FILE).read_text("utf-8", errors="replace") if (out / FILE).is_file() else ""
 
 
-def _exported(out: Path, html: str) -> list[Path]:
-    return [
-        out / (stem + suffix)
-        for stem in dict.fromkeys(_EXPORTED.findall(html))
-        for suffix in ((".svg",) if stem.startswith("figures") else (".csv", ".tex"))
-    ]
-
-
 def _output(out: Path) -> outputs.Output:
     """Without a receipt, the page says which files are the report's: it names them, and holds each figure."""
     html = _html(out)
-    exported = {f for f in _exported(out, html) if KEPT.format(f.relative_to(out).as_posix()) not in html}
+    names = _EXPORTED.findall(html)
+    names += [name.removesuffix("csv") + "tex" for name in names if name.endswith(".csv")]
+    exported = {out / name for name in names if KEPT.format(name) not in html}
 
     def recognise(file: Path) -> bool:
         if file.suffix == ".svg":

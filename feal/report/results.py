@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -61,10 +61,6 @@ class Run:
         return self.chosen or score_kind(self.target.headline)
 
     @property
-    def headline(self) -> str:
-        return self.metric.name
-
-    @property
     def scored(self) -> list[str]:
         """The names of all metrics that have a value."""
         return list(dict.fromkeys(name for scores in self._scores.values() for name in scores))
@@ -86,9 +82,13 @@ class Run:
         """Give the last cycle's scores, or those of `cycle`, calibrated if possible, unless `plain`."""
         return self._scores.get((cycle or len(self.cycles), site, self.calibrated and not plain), {})
 
+    def score(self, site: str = POOLED, cycle: int | None = None, plain: bool = False) -> float | None:
+        """Give the headline among those `scores`."""
+        return self.scores(site, cycle, plain).get(self.metric.name)
+
     @property
     def final(self) -> float | None:
-        return self.scores().get(self.headline)
+        return self.score()
 
     @property
     def held_out(self) -> str | None:
@@ -136,16 +136,14 @@ class Run:
     def site_finals(self) -> dict[str, float]:
         """Give the last cycle's headline at each site that was tested, and is not held out."""
         sites = [site for site in self.record.sites if site != self.held_out]
-        return {
-            site: scores[self.headline] for site in sites if self.headline in (scores := self.scores(site))
-        }
+        return {site: score for site in sites if (score := self.score(site)) is not None}
 
     def curve(self, site: str = POOLED, plain: bool = False, by_site_labels: bool = False) -> Curve:
         """Give the headline against the federation's labels, or against the site's."""
         points = [
-            ((cycle.holdings[site] if by_site_labels else cycle).labels, scores[self.headline])
+            ((cycle.holdings[site] if by_site_labels else cycle).labels, score)
             for cycle in self.cycles
-            if self.headline in (scores := self.scores(site, cycle.cycle, plain))
+            if (score := self.score(site, cycle.cycle, plain)) is not None
         ]
         return Curve(*np.array(points, dtype=float).reshape(-1, 2).T)
 
@@ -162,15 +160,14 @@ class Run:
         for c, cycle in enumerate(self.cycles, 1):
             for s, site in enumerate(sites):
                 h = cycle.holdings.get(site)
-                held[s, c] = (
-                    np.add(h.training_counts, h.validation_counts)[: held.shape[2]] if h else held[s, c - 1]
-                )
+                counts = np.add(h.training_counts, h.validation_counts) if h else held[s, c - 1]
+                held[s, c] = counts[: held.shape[2]]
         return np.diff(held, axis=1)
 
-    def cost(self, field: str, counts: Callable[[str], bool] = lambda phase: True) -> float:
-        """Add up one cost over all cycles, and the phases that count."""
-        costs = (cost for cycle in self.cycles for phase, cost in cycle.costs.items() if counts(phase))
-        return float(sum(getattr(cost, field) for cost in costs))
+    def cost(self, field: str, only: str = "", without: str = "") -> float:
+        """Add up one cost over all cycles: of every phase, of `only` one, or `without` one."""
+        costs = (item for cycle in self.cycles for item in cycle.costs.items())
+        return float(sum(getattr(c, field) for phase, c in costs if phase != without and only in ("", phase)))
 
 
 def caveats_of(runs: Iterable[Run]) -> list[str]:
@@ -201,6 +198,10 @@ def stacked(curves: Sequence[Curve]) -> Curve:
     length = max(len(curve.labels) for curve in curves)
     padded = [np.pad(np.array(c), ((0, 0), (0, length - len(c.labels))), mode="edge") for c in curves]
     return Curve(*np.stack(padded, axis=1))
+
+
+def mean_curve(curves: Sequence[Curve]) -> Curve:
+    return Curve(*np.mean(stacked(curves), axis=1))
 
 
 @dataclass(frozen=True)
@@ -237,10 +238,6 @@ class Benchmark:
         if chosen:
             chosen.require_among(dict.fromkeys(name for run in result.runs() for name in run.scored))
         return result
-
-    @property
-    def caveats(self) -> list[str]:
-        return caveats_of(self.runs())
 
     @property
     def planned(self) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from feal.config import Experiment, parsing
+from feal.maths.arrays import Array
 from feal.report import canvas, charts, closing, diagnostics, samples, verdict, words
 from feal.report.canvas import Look
 from feal.report.charts import Trace
@@ -19,14 +20,8 @@ from feal.targets import score_kind
 
 def page(run: Run) -> Page:
     sections = [qualified(_learning(run), run.caveats), *details(run), _costs(run)] if run.cycles else []
-    return Page(
-        run.record.title,
-        _facts(run),
-        verdict.of_run(run),
-        absences(run),
-        notes(run),
-        [Chapter([*sections, provenance(run.record.experiment, run.record.versions)])],
-    )
+    chapter = Chapter([*sections, provenance(run.record.experiment, run.record.versions)])
+    return Page(run.record.title, _facts(run), verdict.of_run(run), absences(run), notes(run), [chapter])
 
 
 def qualified(section: Topic, caveats: Sequence[str]) -> Topic:
@@ -101,8 +96,8 @@ def _intervals(run: Run) -> Iterator[Table]:
 
 
 def _pooled_curve(run: Run, name: str, title: str) -> Figure:
-    cycles = [cycle.cycle for cycle in run.cycles if run.headline in run.scores(cycle=cycle.cycle)]
-    ends = np.array([run.intervals(cycle).get(run.headline, (np.nan, np.nan)) for cycle in cycles]).T
+    cycles = [cycle.cycle for cycle in run.cycles if run.score(cycle=cycle.cycle) is not None]
+    ends = np.array([run.intervals(cycle).get(run.metric.name, (np.nan, np.nan)) for cycle in cycles]).T
     band = None if np.isnan(ends).all() else ends
     series = [Trace("without ω", diagnostics.variant_look(run, False), *run.curve(plain=True))]
     series += [Trace("with ω", diagnostics.variant_look(run, True), *run.curve())] * run.calibrated
@@ -121,7 +116,7 @@ def _curves(run: Run) -> Iterator[Figure]:
     if not len(run.curve().labels):
         return
     yield _pooled_curve(run, "learning-curve", "Learning curve")
-    if run.headline not in run.intervals() and "uar" in run.intervals():
+    if run.metric.name not in run.intervals() and "uar" in run.intervals():
         yield _pooled_curve(replace(run, chosen=score_kind("uar")), "uar-curve", "Learning curve of UAR")
     curves = {site: curve for site in run.record.sites if len((curve := run.curve(site)).labels)}
     if len(curves) < 2:
@@ -145,15 +140,12 @@ def _classes(run: Run) -> Topic:
     whole, unit = not run.target.per_pixel, run.target.counted
     shown = acquired if whole else 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1)
     grid, sites = shown.reshape(-1, len(classes)).T, list(map(words.site, run.record.sites))
-    blocks: list[Figure | Table] = [
-        Figure(
-            "acquired-classes",
-            "Classes acquired",
-            f"The {'number' if whole else 'percentage'} of {unit} of each class that a cycle added; "
-            "darker is more. A site's first cycle is drawn at random, and the strategy chose the rest.",
-            charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f"),
-        )
-    ]
+    reading = (
+        f"The {'number' if whole else 'percentage'} of {unit} of each class that a cycle added; "
+        "darker is more. A site's first cycle is drawn at random, and the strategy chose the rest."
+    )
+    svg = charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f")
+    blocks = [Figure("acquired-classes", "Classes acquired", reading, svg)]
     columns = [Heading("Class", TEXT), Heading("Labels" if whole else f"Labelled {unit}", WHOLE)]
     cells: list[list[Value]] = [list(classes), acquired.sum(axis=(0, 1)).tolist()]
     if variants := diagnostics.variants(run):
@@ -178,16 +170,13 @@ def _classes(run: Run) -> Topic:
 
 
 def _costs(run: Run) -> Topic:
-    phases: dict[str, list[tuple[float, ...]]] = {}
+    phases: dict[str, Array] = {}
     for cycle in run.cycles:
         for phase, c in cycle.costs.items():
-            spent = c.seconds, c.exchanges, c.bytes_to_sites / 1e6, c.bytes_from_sites / 1e6
-            phases.setdefault(phase, []).append(spent)
-    sums = {phase: np.sum(spent, axis=0) for phase, spent in phases.items()}
-    if not sums:
-        return Topic("Cost", [])
-    learning = [spent for phase, spent in sums.items() if phase != "evaluate"]
-    totals = {"total without evaluation": learning, "total": list(sums.values())}
+            spent = np.array([c.seconds, c.exchanges, c.bytes_to_sites / 1e6, c.bytes_from_sites / 1e6])
+            phases[phase] = phases.get(phase, 0) + spent
+    learning = [spent for phase, spent in phases.items() if phase != "evaluate"]
+    totals = {"total without evaluation": learning, "total": list(phases.values())}
     table = Table(
         "costs",
         "Time and traffic",
@@ -196,10 +185,10 @@ def _costs(run: Run) -> Topic:
             *(Heading("Phase", TEXT), Heading("Seconds", ",.1f"), Heading("Exchanges", WHOLE)),
             *(Heading("MB to sites", ",.2f"), Heading("MB from sites", ",.2f")),
         ],
-        [[phase, *spent.tolist()] for phase, spent in sums.items()],
+        [[phase, *spent.tolist()] for phase, spent in phases.items()],
         [[name, *np.sum(spent, axis=0).tolist()] for name, spent in totals.items() if spent],
     )
-    return Topic("Cost", [table])
+    return Topic("Cost", [table] if phases else [])
 
 
 def provenance(experiment: Experiment, versions: Mapping[str, str]) -> Topic:

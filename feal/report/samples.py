@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Iterator
 from operator import methodcaller
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,31 +26,25 @@ LEGEND = (("chosen", CHOSEN), ("rest of the pool", OTHERS))
 MOST_OUTLINED = 6
 GAP = 0.04
 OUTLINES = {"truth": ("true", Look("#56b4e9", "")), "predicted": ("predicted", Look("#f0c800", "", "--"))}
+Views = dict[str, Arrays]
+"""By site, what it kept about some of its samples for the report, with their `ids`."""
 
 
-class View(NamedTuple):
-    """A view is what one site kept about some of its samples for the report."""
-
-    arrays: Arrays
-    ids: list[str]
-
-
-def read(run: Run, file_of: Callable[[SiteFolder], Path], most: int) -> tuple[dict[str, View], str]:
+def read(run: Run, file_of: Callable[[SiteFolder], Path], most: int) -> tuple[Views, str]:
     """Read the first sites' views of one kind, and a sentence on those that are left out."""
     views, damaged = {}, []
     files = {site: file_of(SiteFolder(run.folder.site(site))) for site in run.record.sites}
     for site, file in [(site, file) for site, file in files.items() if file.is_file()][:most]:
         try:
             arrays, header = store.read_arrays(file)
-            views[site] = View(arrays, header["ids"])
+            views[site] = arrays | {"ids": np.array(header["ids"], object)}
         except store.DamagedFile as error:
             damaged.append(str(error))
     if not views:
         return {}, " ".join(damaged)
     partial = [f"{len(views)} of the {len(files)} sites are shown."] if len(views) < len(files) else []
-    return views, " ".join(
-        ["This comes from the sites' own folders, and was never sent.", *partial, *damaged]
-    )
+    source = "This comes from the sites' own folders, and was never sent."
+    return views, " ".join([source, *partial, *damaged])
 
 
 def last_query(run: Run) -> Topic:
@@ -60,37 +53,40 @@ def last_query(run: Run) -> Topic:
         views, remark = read(run, methodcaller("query_view", cycle), MOST_SITES)
         if views:
             lead = f"The pools as the global model saw them when it chose cycle {cycle}'s labels. {remark}"
-            return Topic(
-                "The last query", [*_figures(run, views), *_thumbnails(views)], lead, shows_samples=True
-            )
+            return Topic("The last query", [*_figures(run, views)], lead, shows_samples=True)
         if remark:
             return Topic("The last query", [], remark)
     return Topic("The last query", [])
 
 
-def _figures(run: Run, views: dict[str, View]) -> Iterator[Figure]:
-    def joined(name: str) -> Array:
-        return np.concatenate([view.arrays[name] for view in views.values()])
+def _joined(views: Views, name: str) -> Array:
+    return np.concatenate([view[name] for view in views.values()])
 
+
+def _figures(run: Run, views: Views) -> Iterator[Figure | Gallery]:
     if run.record.evidential:
-        yield _by_site(views, [view.arrays["aleatoric"] for view in views.values()], "Aleatoric uncertainty")
-        yield _plane(joined("aleatoric"), joined("epistemic"), joined("chosen"))
+        yield _by_site(views, [view["aleatoric"] for view in views.values()], "Aleatoric uncertainty")
+        yield _plane(views)
         if run.target.one_class:
-            yield _dirichlets(joined("alpha").astype(float), run.record.agreed.classes)
+            yield _dirichlets(_joined(views, "alpha").astype(float), run.record.agreed.classes)
     elif run.target.one_class:
-        yield _by_site(views, [dirichlet.entropy(view.arrays["alpha"]) for view in views.values()], "Entropy")
+        yield _by_site(views, [dirichlet.entropy(view["alpha"]) for view in views.values()], "Entropy")
+    if rows := {site: _thumbnails(view) for site, view in views.items() if "thumbnails" in view}:
+        reading = "Each site's first choices, in order. Point at one for its id."
+        yield Gallery("What was chosen", reading, rows)
 
 
-def _by_site(views: dict[str, View], values: list[Array], name: str) -> Figure:
+def _scatter(axes: Axes, x: Array, y: Array, chosen: Array) -> None:
+    axes.plot(x[~chosen], y[~chosen], **OTHERS._asdict(), markersize=3, alpha=0.6, mew=0)
+    axes.plot(x[chosen], y[chosen], **CHOSEN._asdict(), markersize=3.5, mew=0)
+
+
+def _by_site(views: Views, values: list[Array], name: str) -> Figure:
     axes = canvas.panel(name)
     axes.grid(axis="x")
     # Multiples of the golden ratio spread the points evenly, with no random draw.
-    heights = np.concatenate(
-        [row + 0.6 * (np.arange(len(v)) * 0.618 % 1 - 0.5) for row, v in enumerate(values)]
-    )
-    chosen, flat = np.concatenate([view.arrays["chosen"] for view in views.values()]), np.concatenate(values)
-    axes.plot(flat[~chosen], heights[~chosen], **OTHERS.options, markersize=3, alpha=0.6, mew=0)
-    axes.plot(flat[chosen], heights[chosen], **CHOSEN.options, markersize=3.5, mew=0)
+    heights = [row + 0.6 * (np.arange(len(v)) * 0.618 % 1 - 0.5) for row, v in enumerate(values)]
+    _scatter(axes, np.concatenate(values), np.concatenate(heights), _joined(views, "chosen"))
     return Figure(
         "uncertainty-by-site",
         f"{name} at each site",
@@ -100,10 +96,9 @@ def _by_site(views: dict[str, View], values: list[Array], name: str) -> Figure:
     )
 
 
-def _plane(aleatoric: Array, epistemic: Array, chosen: Array) -> Figure:
+def _plane(views: Views) -> Figure:
     axes = canvas.panel("Aleatoric uncertainty", "Epistemic uncertainty")
-    axes.plot(aleatoric[~chosen], epistemic[~chosen], **OTHERS.options, markersize=3, alpha=0.6, mew=0)
-    axes.plot(aleatoric[chosen], epistemic[chosen], **CHOSEN.options, markersize=3.5, mew=0)
+    _scatter(axes, *(_joined(views, name) for name in ("aleatoric", "epistemic", "chosen")))
     return Figure(
         "epistemic-aleatoric",
         "Epistemic against aleatoric uncertainty",
@@ -163,16 +158,8 @@ def _rounded(alpha: float) -> str:
     return f"{alpha:.0f}" if 10 <= alpha < 1e5 else f"{alpha:.2g}"
 
 
-def _thumbnails(views: dict[str, View]) -> Iterator[Gallery]:
-    rows = {
-        site: list(zip(view.ids, map(_png, view.arrays["thumbnails"]), strict=False))
-        for site, view in views.items()
-        if "thumbnails" in view.arrays
-    }
-    if rows:
-        yield Gallery(
-            "What was chosen", "Each site's first choices, in order. Point at one for its id.", rows
-        )
+def _thumbnails(view: Arrays) -> list[tuple[str, bytes]]:
+    return list(zip(view["ids"], map(_png, view["thumbnails"]), strict=False))
 
 
 def _png(pixels: Array) -> bytes:
@@ -187,17 +174,11 @@ def outlines(run: Run) -> Topic:
         return Topic("Outlines", [], remark)
     evidential = run.record.evidential
     maps = {"aleatoric": "Aleatoric", "epistemic": "Epistemic"} if evidential else {"aleatoric": "Entropy"}
-    ranges = {
-        key: np.percentile(np.concatenate([view.arrays[key].ravel() for view in views.values()]), [1, 99])
-        for key in maps
-    }
+    pixels = {key: np.concatenate([view[key].ravel() for view in views.values()]) for key in maps}
+    ranges = {key: np.percentile(values, [1, 99]) for key, values in pixels.items()}
+    reading = "Where the two outlines part, the maps should be bright."
     figures = [
-        Figure(
-            f"outlines-{number}",
-            site,
-            "Where the two outlines part, the maps should be bright.",
-            _outlined(view, maps, ranges),
-        )
+        Figure(f"outlines-{number}", site, reading, _outlined(view, maps, ranges))
         for number, (site, view) in enumerate(views.items(), 1)
     ]
     lead = (
@@ -207,8 +188,8 @@ def outlines(run: Run) -> Topic:
     return Topic("Outlines", figures, lead, shows_samples=True)
 
 
-def _outlined(view: View, maps: dict[str, str], ranges: dict[str, Array]) -> bytes:
-    axes, images = canvas.panel(), view.arrays["images"]
+def _outlined(view: Arrays, maps: dict[str, str], ranges: dict[str, Array]) -> bytes:
+    axes, images = canvas.panel(), view["images"]
     axes.set_axis_off()
     tall = images.shape[1] / images.shape[2]
     for row, image in enumerate(images):
@@ -217,15 +198,13 @@ def _outlined(view: View, maps: dict[str, str], ranges: dict[str, Array]) -> byt
         picture = image if image.shape[-1] == 3 else image[..., :1].repeat(3, axis=-1)
         axes.imshow(picture, extent=boxes[0], aspect="auto", interpolation="none")
         for key, (_, look) in OUTLINES.items():
-            _outline(axes, view.arrays[key][row], top, look)
+            _outline(axes, view[key][row], top, look)
         for key, box in zip(maps, boxes[1:], strict=True):
             low, high = ranges[key]
-            values = view.arrays[key][row]
+            values = view[key][row]
             axes.imshow(values, "magma", vmin=low, vmax=high, extent=box, aspect="auto", interpolation="none")
-    titles = [
-        "Outlines",
-        *(f"{name}\n{ranges[key][0]:.3g} to {ranges[key][1]:.3g}" for key, name in maps.items()),
-    ]
+    titles = ["Outlines"]
+    titles += [f"{name}\n{ranges[key][0]:.3g} to {ranges[key][1]:.3g}" for key, name in maps.items()]
     across, down = len(titles) * (1 + GAP) - GAP, len(images) * (tall + GAP)
     unit = (canvas.WIDTH - 8) / across
     for column, title in enumerate(titles):

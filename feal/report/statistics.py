@@ -33,6 +33,10 @@ class Estimate:
             return cls(mean, None)
         return cls(mean, float(stdtrit(n - 1, 1 - LEVEL / 2) * np.std(values, ddof=1) / np.sqrt(n)))
 
+    @classmethod
+    def over(cls, values: BySeed) -> "Estimate | None":
+        return cls.of(list(values.values())) if values else None
+
     @property
     def bounds(self) -> tuple[float, float] | None:
         return None if self.margin is None else (self.mean - self.margin, self.mean + self.margin)
@@ -55,9 +59,8 @@ class Difference:
     @property
     def sign(self) -> int:
         """Which is ahead; 0 where the seeds cannot tell."""
-        return (
-            self.direction * int(np.sign(self.estimate.mean)) if self.p is not None and self.p < LEVEL else 0
-        )
+        is_real = self.p is not None and self.p < LEVEL
+        return self.direction * int(np.sign(self.estimate.mean)) if is_real else 0
 
     @property
     def seeds_needed(self) -> float | None:

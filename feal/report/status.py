@@ -69,16 +69,15 @@ class Status(BaseModel):
     curve: list[Point] = Field(default_factory=list)
 
     def text(self) -> str:
-        return "\n\n".join(filter(None, ["\n".join(map(words.printable, self.sentences())), self._table()]))
+        said = "\n".join(map(words.printable, self.sentences()))
+        return f"{said}\n\n{self._table()}" if len(self.curve) > 1 else said
 
     def sentences(self) -> list[str]:
-        done = [
-            f"{self.cycles_done} of {self.cycles_planned} cycles are done, with "
-            f"{words.count(self.labels, 'label')}."
-        ]
         if self.cycles_planned is None:
             return self.waiting() or ["No sample is waiting for a label."]
-        return [*done, *self.waiting(), *(self.scored() if self.cycles_done else ())]
+        labels = words.count(self.labels, "label")
+        done = f"{self.cycles_done} of {self.cycles_planned} cycles are done, with {labels}."
+        return [done, *self.waiting(), *(self.scored() if self.cycles_done else ())]
 
     def waiting(self) -> list[str]:
         said = []
@@ -119,8 +118,6 @@ class Status(BaseModel):
         return {"title": score_kind(name).title, "points": points}
 
     def _table(self) -> str:
-        if len(self.curve) < 2:
-            return ""
         names = [score.metric for score in self.curve[-1].scores]
         rows: list[list[Value]] = []
         for place in np.unique(np.linspace(0, len(self.curve) - 1, MOST_ROWS).round().astype(int)):

@@ -1,9 +1,9 @@
 """A table can be written as cells for the page, as plain text, as CSV and as LaTeX."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from feal.report import words
 from feal.report.statistics import Estimate
@@ -40,21 +40,9 @@ class Heading(NamedTuple):
         return format(value, self.style)
 
 
-class ShownCell(NamedTuple):
-    """A shown cell is a value as the page prints, sorts and colours it."""
-
-    text: str
-    key: float | None
-    numeric: bool
-    tone: str
-    bold: bool
-
-
 @dataclass(frozen=True)
 class Table:
     """A table holds unrounded values under headings, with a caption that says how to read it."""
-
-    kind: ClassVar[str] = "table"
 
     name: str
     title: str
@@ -70,21 +58,8 @@ class Table:
     caveats: Sequence[str] = ()
     """They go into the exported files too, which are read without the page."""
 
-    def cells(self, foot: bool = False) -> Iterator[list[ShownCell]]:
-        for r, row in enumerate(self.totals if foot else self.rows):
-            yield [
-                ShownCell(
-                    column.show(value),
-                    value.mean if isinstance(value, Estimate) else None if isinstance(value, str) else value,
-                    column.style != TEXT,
-                    ("", "gain", "loss")[0 if foot else self.tones.get((r, c), 0)],
-                    not foot and (r, c) in self.bold,
-                )
-                for c, (column, value) in enumerate(zip(self.columns, row, strict=True))
-            ]
-
     def _shown(self) -> list[list[str]]:
-        body = [[cell.text for cell in row] for row in (*self.cells(), *self.cells(foot=True))]
+        body = [list(map(Heading.show, self.columns, row)) for row in (*self.rows, *self.totals)]
         return [[words.printable(column.title) for column in self.columns], *body]
 
     def text(self, width: float = math.inf) -> str:

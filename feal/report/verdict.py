@@ -1,5 +1,7 @@
 """A verdict says in sentences what the results allow one to conclude. Its first is its headline."""
 
+from collections.abc import Iterator
+
 from feal.report import status, words
 from feal.report.comparison import Comparison, effects, first_like
 from feal.report.results import Benchmark, Run, setting
@@ -16,7 +18,10 @@ def of_run(run: Run) -> list[str]:
     labels, name = words.count(run.cycles[-1].labels, "label"), run.metric.title
     if run.final is not None:
         said = [f"Pooled {name} is {run.final:.3f} with {labels}.", *run.caveats]
-        said += [*_interval(run, progress.test_set()), *_details(run, name)]
+        if ends := run.intervals().get(run.metric.name):
+            said.append(f"On {progress.test_set()}, its 95% interval is from {ends[0]:.3f} to {ends[1]:.3f}.")
+            said += run.interval_caveats
+        said += _details(run, name)
     elif any(site.test for site in run.record.sites.values()):
         said = [f"Trained on {labels}, with no score: no site with a test set answered in the last cycle."]
     else:
@@ -27,24 +32,18 @@ def of_run(run: Run) -> list[str]:
     return [*said, "One run cannot show that a strategy is better than another; feal benchmark can."]
 
 
-def _interval(run: Run, tested: str) -> list[str]:
-    if not (ends := run.intervals().get(run.headline)):
-        return []
-    return [f"On {tested}, its 95% interval is from {ends[0]:.3f} to {ends[1]:.3f}.", *run.interval_caveats]
-
-
 def _details(run: Run, name: str) -> list[str]:
     said, (labels, scores), sites = [], run.curve(), run.site_finals()
     if len(scores) > 1:
         said.append(f"It began at {scores[0]:.3f} with {words.count(int(labels[0]), 'label')}.")
-    if run.calibrated and (plain := run.scores(plain=True).get(run.headline)) is not None:
+    if run.calibrated and (plain := run.score(plain=True)) is not None:
         said.append(f"Without calibration it ends at {plain:.3f}.")
     if len(set(sites.values())) > 1:
         ends = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
         low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in ends)
         said.append(f"Sites range from {low} to {high}.")
     apart = {run.held_out, *(site for site, about in run.record.sites.items() if about.parts)}
-    if run.held_out and (unseen := run.scores(run.held_out).get(run.headline)) is not None:
+    if run.held_out and (unseen := run.score(run.held_out)) is not None:
         said.append(f"At {words.site(run.held_out)}, which is held out and not pooled, it is {unseen:.3f}.")
     if untested := [words.site(site) for site in run.record.sites if site not in sites.keys() | apart]:
         said.append(f"The pooled {name} has no test samples from {words.listed(untested, last='or')}.")
@@ -60,9 +59,7 @@ def _findings(group: Comparison) -> list[str]:
     name, ceiling = group.metric.title, group.estimate(CEILING)
     bound = [f"With all labels, {name} is {words.estimate(ceiling)}."] if ceiling else []
     if not group.finals:
-        return (
-            [f"No {group.noun} has finished a trial.", *bound] if ceiling else ["No test set gave a score."]
-        )
+        return [f"No {group.noun} has finished a trial." if ceiling else "No test set gave a score.", *bound]
     leader, best = next(iter(group.finals.items()))
     if len(group.finals) == 1:
         seeds = words.count(len(group.values(leader)), "seed")
@@ -73,39 +70,34 @@ def _findings(group: Comparison) -> list[str]:
         said += _against_control(group)
     else:
         said.append(f"There is no {group.control} baseline. --control names another.")
-    said += [*_against_rivals(group), *_more_seeds(group)]
-    if not group.same_seeds:
+    said += [*_ties(group), *_more_seeds(group)]
+    if len({frozenset(group.values(each)) for each in group.finals}) > 1:
         said.append(
             f"The {group.nouns} finished different seeds: trust the paired differences, not the means."
         )
-    if not group.same_labels:
+    spent = {(seed, run.cycles[-1].labels) for each in group.finals for seed, run in group.runs[each].items()}
+    if len(spent) > len(dict(spent)):
         said.append(f"The {group.nouns} did not all end with the same number of labels.")
     return [*said, *bound]
-
-
-def _tested(group: Comparison, first: str, others: list[str], sign: int) -> list[str]:
-    """Name those that `first` beats (1), loses to (-1), or was tested against with no outcome (0)."""
-    pairs = {other: group.pairs.get((first, other)) for other in others}
-    return [other for other, d in pairs.items() if d and d.p is not None and d.sign == sign]
 
 
 def _outcome(group: Comparison, name: str) -> str:
     if all(difference.p is None for difference in group.pairs.values()):
         return f"It takes two or more shared seeds to tell {group.nouns} apart."
-    if winners := _tested(group, group.control, group.rivals, -1):
+    if winners := group.against(group.control, -1):
         verb = "beats" if len(winners) == 1 else "beat"
         return f"{words.listed(winners, 4)} {verb} {group.control} on final {name}."
-    if losers := _tested(group, group.control, group.rivals, 1):
+    if losers := group.against(group.control, 1):
         return f"{group.control} beats {words.listed(losers, 4)} on final {name}."
     for rival in group.rivals:
-        if beaten := _tested(group, rival, group.rivals, 1):
+        if beaten := group.against(rival, 1):
             return f"{rival} beats {words.listed(beaten, 4)} on final {name}."
     which = words.listed(group.finals) if len(group.finals) == 2 else f"the {len(group.finals)} {group.nouns}"
     return f"These seeds cannot tell {which} apart on final {name}."
 
 
 def _against_control(group: Comparison) -> list[str]:
-    said, winners = [], _tested(group, group.control, group.rivals, -1)
+    said, winners = [], group.against(group.control, -1)
     rival = (winners or group.rivals)[0]
     if gain := group.pairs.get((rival, group.control)):
         said.append(
@@ -118,20 +110,18 @@ def _against_control(group: Comparison) -> list[str]:
             f"Its mean curve reaches {group.control}'s final score at about {needed:,.0f} labels, "
             f"where {group.control} spent {sum(spent) / len(spent):,.0f}."
         )
-    losers, level = (_tested(group, group.control, group.rivals, sign) for sign in (1, 0))
-    if winners and losers:
+    if winners and (losers := group.against(group.control, 1)):
         said.append(f"{group.control} beats {words.listed(losers)}.")
-    if level and group.decided:
-        said.append(f"The seeds cannot tell {words.listed(level, last='or')} from {group.control}.")
     return said
 
 
-def _against_rivals(group: Comparison) -> list[str]:
-    first = group.rivals[0]
-    level = _tested(group, first, group.rivals, 0)
-    if level and group.decided:
-        return [f"The seeds cannot tell {first} from {words.listed(level, last='or')}."]
-    return []
+def _ties(group: Comparison) -> Iterator[str]:
+    """Where the seeds tell some apart, name those that they do not."""
+    if any(difference.sign for difference in group.pairs.values()):
+        if level := group.against(group.control, 0):
+            yield f"The seeds cannot tell {words.listed(level, last='or')} from {group.control}."
+        if level := group.against(group.rivals[0], 0):
+            yield f"The seeds cannot tell {group.rivals[0]} from {words.listed(level, last='or')}."
 
 
 def _more_seeds(group: Comparison) -> list[str]:

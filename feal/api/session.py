@@ -26,8 +26,7 @@ def session(described: Described, data: object) -> Iterator[tuple[Experiment, li
             "Settings go to feal.Experiment.load(None, settings), and samples to data=."
         )
     experiment = described if isinstance(described, Experiment) else Experiment.load(described)
-    with ExitStack() as stack:
-        stack.enter_context(_plain_messages())
+    with _plain_messages(), ExitStack() as stack:
         if data is None and objects.is_reference(experiment.data.source):
             data = objects.find(experiment.data.source)
         code = {key: name for key, name in experiment.plugins().items() if key != "data.source"}

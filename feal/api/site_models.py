@@ -2,7 +2,6 @@
 
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
@@ -16,17 +15,8 @@ from feal.targets import target_for
 NO_SETS = "There are no prediction sets"
 
 
-class Stored(NamedTuple):
-    """This is a stored model as one site, or none, is to use it."""
-
-    run: RunFolder
-    record: ModelRecord
-    weights: Arrays
-    about_sets: str
-    """For which samples the sets have their coverage, or why there are none. Empty if the task has none."""
-
-
-def read(run: RunFolder, site: str | None) -> Stored:
+def read(run: RunFolder, site: str | None) -> tuple[RunFolder, ModelRecord, Arrays, str]:
+    """Give the run, record and weights that `site` is to use, and the text of `Model.about_sets`."""
     record, weights = run.model()
     members = {name_key(name): name for name in run.run().sites} if site and run.run_file.is_file() else {}
     member = members.get(name_key(site or ""))
@@ -43,12 +33,12 @@ def read(run: RunFolder, site: str | None) -> Stored:
         if not personal:
             record.abstain_above = record.shared_abstain_above
     if not target_for(record.agreed).one_class:
-        return Stored(run, record, weights, "")
+        return run, record, weights, ""
     if site is None:
         about = _about_pooled_sets(record)
     else:
         record.set_from, about = _site_sets(record, weights, folder, member or site)
-    return Stored(run, record, weights, about)
+    return run, record, weights, about
 
 
 def _folder(run: RunFolder, site: str, member: str | None) -> Path | None:
@@ -68,9 +58,9 @@ def _personal_weights(run: RunFolder, record: ModelRecord, folder: Path, member:
             warnings.warn(f"Site '{member}' has had no cycle yet, and gets the shared model.", stacklevel=4)
         if held is None or not held.labels:
             return {}
-    memory = SiteState(folder)
-    if not (personal := memory.personal(record.cycle)):
-        if memory.set_threshold(record.cycle, _checksum(record, run.model()[1])):
+    state = SiteState(folder)
+    if not (personal := state.personal(record.cycle)):
+        if state.set_threshold(record.cycle, _checksum(record, run.model()[1])):
             return {}  # The centre was scored with the shared model, as a held-out one is.
         raise InputError(
             f"{folder} holds no personal model of cycle {record.cycle}. At a real centre, give its state "

@@ -80,9 +80,8 @@ class _Run:
 
     @property
     def has_columns(self) -> bool:
-        if not isinstance(self.geometry, Row):
-            return False
-        return isinstance(inputs := self.dataset.inputs, Features) and bool(inputs.headers)
+        inputs = self.dataset.inputs if isinstance(self.geometry, Row) else None
+        return isinstance(inputs, Features) and bool(inputs.headers)
 
     def has(self, column: str) -> bool:
         return column in self.dataset.table
@@ -264,7 +263,8 @@ def idle(experiment: Experiment, facts: Facts, varied: frozenset[str] = frozense
             with suppress(_NotKnownYet):
                 if holds := rule.holds(run):
                     cause = rule.cause.format(run=run, cause=holds)
-                    found |= {key: _sentence(key, chosen[key], cause) for key in keys}
+                    for key in keys:
+                        found[key] = f"{key} = {parsing.shown(chosen[key])} has no effect, because {cause}."
     return found
 
 
@@ -288,10 +288,6 @@ def refuse_idle(experiment: Experiment, facts: Facts, table: str = "") -> None:
 def refusal(found: dict[str, str]) -> InputError:
     remedy = f"Remove {'them' if len(found) > 1 else 'it'}, or return to the default with --set {min(found)}="
     return InputError(" ".join([*found.values(), remedy]))
-
-
-def _sentence(key: str, value: object, cause: str) -> str:
-    return f"{key} = {parsing.shown(value)} has no effect, because {cause}."
 
 
 def _chosen(experiment: Experiment, varied: frozenset[str]) -> dict[str, Any]:

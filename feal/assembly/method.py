@@ -48,10 +48,8 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
     """`code` only keeps a plug-in that was edited between two runs from being reused."""
     experiment = Experiment.model_validate_json(settings)
     runner = runner_for(experiment, Schema.model_validate_json(form), cached=True)
-    metrics, strategy = (
-        plugin_checks.metrics(experiment.metrics, runner.target),
-        query.resolve(experiment.query.strategy),
-    )
+    metrics = plugin_checks.metrics(experiment.metrics, runner.target)
+    strategy = query.resolve(experiment.query.strategy)
     return Method(
         runner=runner,
         algorithm=algorithm_for(experiment, runner),

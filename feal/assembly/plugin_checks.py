@@ -82,15 +82,14 @@ def _try_objective(objective: Objective, runner: ModelRunner) -> None:
         1, shares, shares, lambda: sent.members()[0], lambda n: _batch(target, n).inputs, rng, None, target
     )
     loss = objective(network.members()[0], batch, step)
-    if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-        found = (
-            f"of shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else f"a {type(loss).__name__}"
-        )
-        raise _MalformedError(f"the loss is {found}")
-    if not loss.requires_grad or not loss.isfinite():
-        raise _MalformedError(
-            "the loss has no gradient" if loss.isfinite() else "the loss is NaN or infinite"
-        )
+    if not isinstance(loss, torch.Tensor):
+        raise _MalformedError(f"the loss is a {type(loss).__name__}")
+    if loss.numel() != 1:
+        raise _MalformedError(f"the loss is of shape {tuple(loss.shape)}")
+    if not loss.isfinite():
+        raise _MalformedError("the loss is NaN or infinite")
+    if not loss.requires_grad:
+        raise _MalformedError("the loss has no gradient")
     loss.backward()
 
 

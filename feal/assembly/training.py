@@ -13,6 +13,7 @@ from feal.methods.analytic import fitting
 from feal.methods.analytic.sums import Design, RidgeSums
 from feal.methods.analytic.views import ChoosingViews
 from feal.methods.hybrid_edl import omega_search, oversampling, rivals
+from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
 from feal.models import ModelRunner, backbones
 from feal.models.network import Objective
 from feal.targets import Target
@@ -33,14 +34,9 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     model, train, calibration = experiment.model, experiment.train, experiment.calibration
     sums = RidgeSums(Design(runner, levelled=train.oversample))
 
-    def search(
-        unseen: Callable[..., omega_search.Outputs], fewest: int = 1
-    ) -> omega_search.OmegaSearch | None:
-        if not calibration.enabled:
-            return None
-        return omega_search.search_for(runner.target)(
-            runner.target, unseen, max(calibration.min_labels, fewest), calibration.min_gain
-        )
+    def search(unseen: Callable[..., Outputs], fewest: int = 1) -> OmegaSearch | None:
+        kind, fewest = omega_search.search_for(runner.target), max(calibration.min_labels, fewest)
+        return kind(runner.target, unseen, fewest, calibration.min_gain) if calibration.enabled else None
 
     if model.head == "analytic":
         kind = fitting.PersonalAnalyticFit if model.personalise else fitting.AnalyticFit

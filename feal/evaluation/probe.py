@@ -29,9 +29,8 @@ def measure(runner: ModelRunner, network: Network, site: SiteView) -> Arrays:
 
 def regions(replies: list[Arrays]) -> list[Region]:
     """Give the regions of the largest sites."""
-    given = sorted(
-        (reply for reply in replies if reply.get("reach", np.zeros(2))[1]), key=lambda r: -r["reach"][1]
-    )
+    given = [reply for reply in replies if reply and reply["reach"][1]]
+    given.sort(key=lambda reply: -reply["reach"][1])
     return [
         Region(mean=r["region"][0].tolist(), variance=r["region"][1].tolist(), radius=float(r["reach"][0]))
         for r in given[:MOST_REGIONS]

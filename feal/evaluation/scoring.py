@@ -89,12 +89,12 @@ class Evaluation(Statistic[Evaluate]):
                 for site, tally in tested.items()
                 for name, value in self._scores(tally, pooled, part(histograms, "ood")).items()
             ]
+            if SHARED in histograms:
+                limits.shared_abstain_above = self._threshold(histograms.pop(SHARED))
             if "test" in histograms:
                 record.diagnostics.append(self._diagnostics(pooled, histograms, variant == CALIBRATED))
             if "validation" in histograms:
                 limits.abstain_above = self._threshold(histograms["validation"])
-            if SHARED in histograms:
-                limits.shared_abstain_above = self._threshold(histograms[SHARED])
             if "" in tested:  # The last variant is the delivered one.
                 record.intervals = {
                     name: ends for m in self.metrics for name, ends in m.intervals(pooled).items()
@@ -190,7 +190,7 @@ class Evaluation(Statistic[Evaluate]):
         return [] if self.runner.target.per_pixel else sets
 
     def _other_sets(self, site: SiteView, request: Evaluate) -> dict[str, Samples]:
-        novel = {f"ood/{name}": samples for name, samples in site.novel_sets().items()}
+        novel = {f"ood/{name}": samples for name, samples in site.novel_sets.items()}
         familiar = _familiar(site, request)
         sets = {"validation": familiar} | novel | {SHARED: familiar}
         return {name: samples for name, samples in sets.items() if name in self._watched(request)}
@@ -225,8 +225,8 @@ class Evaluation(Statistic[Evaluate]):
         }
         return {name: value for name, value in scores.items() if np.isfinite(value)}
 
-    def _diagnostics(self, pooled: Arrays, histograms: Mapping[str, Array], calibrated: bool) -> Diagnostics:
-        percent, novel = np.linspace(0, 1, 101), part(dict(histograms), "ood")
+    def _diagnostics(self, pooled: Arrays, histograms: Arrays, calibrated: bool) -> Diagnostics:
+        percent, novel = np.linspace(0, 1, 101), part(histograms, "ood")
         confusion, classes = pooled.get(CONFUSION, np.empty(0)), self.runner.schema.classes
         shown = zip(classes, pooled[ranking.HISTOGRAMS], strict=True) if len(classes) <= MOST_CONFUSED else ()
         curves = {name: ranking.roc_curve(counts, percent) for name, counts in shown}
@@ -235,11 +235,7 @@ class Evaluation(Statistic[Evaluate]):
             recall=pooled["recall"].tolist(),
             confidence=pooled["confidence"].tolist(),
             uncertainty=self._scale.name,
-            percentiles={
-                name: self._scale.quantiles(h, percent).tolist()
-                for name, h in histograms.items()
-                if name != SHARED
-            },
+            percentiles={name: self._scale.quantiles(h, percent).tolist() for name, h in histograms.items()},
             auroc_error={name: novelty.auroc(histograms["test"], h)[1] for name, h in novel.items()},
             confusion=confusion.tolist(),
             roc={name: curve.round(4).tolist() for name, curve in curves.items() if curve is not None},

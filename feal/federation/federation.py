@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from feal.config.sections import FaultsConfig
 from feal.errors import FealError, InputError
@@ -18,13 +17,6 @@ from feal.storage.records import Cost, CycleRecord
 OPENING = "the opening"
 REPLY_BYTES = 128 << 20
 """Sites are asked a few at a time, where their replies together would be larger than this."""
-
-
-class Sum(NamedTuple):
-    """A statistic's total over the sites that answered."""
-
-    total: Arrays
-    sites: list[str]
 
 
 class Federation:
@@ -73,13 +65,15 @@ class Federation:
             self.record.notes.append(text)
             self.progress(Event(text=text))
 
-    def sum(self, statistic: Statistic[Asked], request: Asked, sites: Iterable[str], step: str) -> Sum:
-        """A statistic, added up in site-name order as the replies come. None of them is kept."""
-        result = Sum({}, [])
+    def sum(
+        self, statistic: Statistic[Asked], request: Asked, sites: Iterable[str], step: str
+    ) -> tuple[Arrays, list[str]]:
+        """A statistic's total, and the sites in it. Replies are added in site-name order, and not kept."""
+        total, answered = Arrays(), []
         for site, arrays in self.stream(statistic, dict.fromkeys(sites, request), step):
-            add_to(result.total, arrays)
-            result.sites.append(site)
-        return result
+            add_to(total, arrays)
+            answered.append(site)
+        return total, answered
 
     def each(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
@@ -98,9 +92,8 @@ class Federation:
         at_once = max(1, REPLY_BYTES // max(size, 1))
         absent: dict[str, str] = {}
         for start in range(0, len(sites), at_once):
-            replies, failures = self._receive(
-                {s: requests[s] for s in sites[start : start + at_once]}, layout
-            )
+            some = {site: requests[site] for site in sites[start : start + at_once]}
+            replies, failures = self._receive(some, layout)
             absent |= failures
             for site in list(replies):
                 yield site, replies.pop(site).arrays
@@ -111,14 +104,6 @@ class Federation:
         replies, absent = self._receive(requests, {})
         self.excuse(absent, step, tolerated=not everyone)
         return replies
-
-    def tell(self, requests: Mapping[str, Message]) -> None:
-        """Send requests once, where a site may miss them without harm. No reply is read."""
-        self.transport.exchange(requests)
-
-    def flush(self) -> None:
-        """Return once what the sites have done so far would survive a crash."""
-        self.transport.flush()
 
     def _receive(
         self, requests: Mapping[str, Message], layout: Layout

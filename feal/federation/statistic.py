@@ -31,6 +31,7 @@ class SiteView(Protocol):
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         """The pool from which a cycle's batch is chosen, as a strategy sees it. Arrays: as in `Acquire`."""
 
+    @property
     def novel_sets(self) -> Mapping[str, Samples]:
         """The out-of-distribution sets that the site has."""
 

@@ -88,11 +88,8 @@ def _briefing(server: Server, previous: Previous) -> tuple[LastCycle, Arrays, Ar
     replies = of_kind(Surveyed, federation.ask(dict.fromkeys(sites, survey), f"the survey of cycle {cycle}"))
     if statistics := [reply.statistic for reply in replies.values() if reply.statistic is not None]:
         last = last.model_copy(update={"statistic": float(np.mean(statistics))})
-    return (
-        last,
-        arrays,
-        np.array([replies[s].counts if s in replies else [0] * len(thresholds) for s in sites]),
-    )
+    counts = [replies[site].counts if site in replies else [0] * len(thresholds) for site in sites]
+    return last, arrays, np.array(counts)
 
 
 def _budgets(server: Server, previous: CycleRecord | None, counts_above: Array) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """A run may go on with more cycles, another budget, or new samples, classes or sites."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from feal.config import Experiment
@@ -27,12 +27,12 @@ def grown(
     trained, queried = finished + 1, max(finished, *(reply.drawn for reply in replies.values())) + 1
     agreed, sites = _with_classes(stored.agreed, experiment, replies), stored.sites | site_records(replies)
     changes = [
-        *_settings(stored.experiment, experiment, queried),
-        *(
-            Change(cycle=trained, kind="class", text=f"The class '{name}' is new.")
-            for name in agreed.classes[len(stored.agreed.classes) :]
-        ),
+        Change(cycle=queried, kind="cycles" if key == "query.cycles" else "budget", text=f"{text}.")
+        for key, text in changed(stored.experiment, experiment).items()
+        if key.startswith("query.")
     ]
+    for name in agreed.classes[len(stored.agreed.classes) :]:
+        changes.append(Change(cycle=trained, kind="class", text=f"The class '{name}' is new."))
     for name, site in sites.items():
         if (before := stored.sites.get(name)) is None:
             _require_like(agreed, name, replies[name])
@@ -52,12 +52,6 @@ def site_records(replies: Mapping[str, Description]) -> dict[str, SiteRecord]:
         name: SiteRecord(fingerprint=reply.fingerprint, pool=reply.pool, test=reply.test, parts=reply.parts)
         for name, reply in replies.items()
     }
-
-
-def _settings(old: Experiment, new: Experiment, cycle: int) -> Iterator[Change]:
-    for key, text in changed(old, new).items():
-        if key.startswith("query."):
-            yield Change(cycle=cycle, kind="cycles" if key == "query.cycles" else "budget", text=f"{text}.")
 
 
 def _with_classes(agreed: Schema, experiment: Experiment, replies: Mapping[str, Description]) -> Schema:
@@ -91,10 +85,8 @@ def _add_mask_values(summary: Summary, classes: list[str], values: list[list[str
         known = {value for same in values for value in same}
         if not (new := [value for value in found if value not in known]):
             continue
-        alike = {
-            *found,
-            *["1", "255"] * (len(values) == len(summary.mask_values) == 2 and {*new} <= {"1", "255"}),
-        }
+        is_binary = len(values) == len(summary.mask_values) == 2 and {*new} <= {"1", "255"}
+        alike = {*found, "1", "255"} if is_binary else set(found)
         if same := next((same for same in values[bool(place) :] if alike.intersection(same)), None):
             same += new
         elif not are_named:
@@ -109,10 +101,8 @@ def _add_mask_values(summary: Summary, classes: list[str], values: list[list[str
 def _require_like(agreed: Schema, name: str, reply: Description) -> None:
     summary = reply.summary
     shared = {column.name for column in agreed.columns} & {column.name for column in summary.columns}
-    same = all(
-        getattr(summary, field) == getattr(agreed, field)
-        for field in ("task", "modality", "sound", "encoded")
-    )
+    fields = "task", "modality", "sound", "encoded"
+    same = all(getattr(summary, field) == getattr(agreed, field) for field in fields)
     fits = agreed.geometry.takes_channels(summary.geometry.channels)
     if not (same and (2 * len(shared) >= len(agreed.columns) if agreed.columns else fits)):
         raise InputError(f"The new site '{name}' has another kind of data than the run, or other columns.")

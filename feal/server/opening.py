@@ -36,7 +36,7 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
     replies = of_kind(Description, federation.ask(requests, OPENING, everyone=stored is None))
     sites = growth.site_records(replies)
     if stored:
-        check_data(stored, {name: s.fingerprint for name, s in sites.items()}, folder.path, absences=True)
+        check_data(stored, {name: s.fingerprint for name, s in (stored.sites | sites).items()}, folder.path)
         federation.members = list(sites)
         store.sweep(folder.path)
         run = growth.grown(stored, experiment, replies, len(list(folder.cycle_file)))
@@ -127,12 +127,12 @@ def _is_debris(path: Path) -> bool:
     return path.name.startswith(".")
 
 
-def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path, absences: bool = False) -> None:
+def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path) -> None:
     changes = []
     for name, site in stored.sites.items():
-        if name not in fingerprints and not absences:
+        if name not in fingerprints:
             changes.append(f"site '{name}' is missing")
-        elif fingerprints.get(name, site.fingerprint) != site.fingerprint:
+        elif fingerprints[name] != site.fingerprint:
             changes.append(f"the samples, labels or split of site '{name}' have changed")
     if changes:
         raise InputError(

@@ -14,6 +14,7 @@ from feal.progress import Event
 from feal.storage import records, store, tables
 from feal.storage.folders import RunFolder
 from feal.storage.records import CycleRecord, Limits, ModelRecord, RunRecord
+from feal.targets import score_kind
 
 
 @dataclass
@@ -34,11 +35,9 @@ class Server:
 
     def summary(self) -> str:
         """The current cycle's result in one line."""
-        record, target = self.federation.record, self.method.runner.target
-        pooled = [
-            score.value for score in record.scores if not score.site and score.metric == target.headline
-        ]
-        result = f"pooled {target.headline_title} {pooled[-1]:.3f}" if pooled else "no test set"
+        record, kind = self.federation.record, score_kind(self.method.runner.target.headline)
+        pooled = [score.value for score in record.scores if not score.site and score.metric == kind.name]
+        result = f"pooled {kind.title} {pooled[-1]:.3f}" if pooled else "no test set"
         result += " (flattered by a leak)" if pooled and self.run.caveats else ""
         return f"Cycle {record.cycle} of {self.run.experiment.query.cycles}: {record.labels} labels, {result}"
 
@@ -50,9 +49,8 @@ class Server:
             model, weights = self.folder.model()
             for file in map(self.folder.cycle_file, range(1, model.cycle + 1)):
                 if not file.is_file():
-                    self.federation.progress(
-                        Event(text=f"{file} is missing. Training again on the same labels.")
-                    )
+                    text = f"{file} is missing. Training again on the same labels."
+                    self.federation.progress(Event(text=text))
                     return None, {}
             return self.folder.cycle(model.cycle), weights
 
@@ -60,9 +58,8 @@ class Server:
         """A finished cycle, with what it hands on to the next."""
         file = self.folder.onward_file(record.cycle)
         try:
-            return Previous(
-                record, weights, store.read_arrays(file)[0] if weights and record.optimisers else {}
-            )
+            onward = store.read_arrays(file)[0] if weights and record.optimisers else {}
+            return Previous(record, weights, onward)
         except (FileNotFoundError, store.DamagedFile) as error:
             raise store.DamagedFile(
                 f"{file} is missing or damaged. No label is lost: delete the run's model.safetensors, and it "
@@ -86,13 +83,13 @@ class Server:
 
     def checkpoint_if_due(self, state: State) -> None:
         if time.monotonic() - self._saved_at >= self.run.experiment.faults.checkpoint_seconds:
-            self.federation.flush()
+            self.federation.transport.flush()
             self.checkpoint(state)
 
     def save_cycle(self, weights: Arrays, limits: Limits, onward: Arrays | None = None) -> None:
         """Save the current cycle as finished, once the sites have saved their part."""
         run, folder, record = self.run, self.folder, self.federation.record
-        self.federation.flush()
+        self.federation.transport.flush()
         if onward:
             store.write_arrays(folder.onward_file(record.cycle), onward)
         records.write(folder.cycle_file(record.cycle), record)
@@ -114,10 +111,10 @@ class Server:
         """Keep what a further cycle would need, and no more. A site that does not hear of it keeps more."""
         self._drop_scaffolding(last.cycle)
         marks = {site: [mark] for site, mark in last.optimisers.items()}
-        self.federation.tell(
+        self.federation.transport.exchange(
             {site: Conclude(cycle=last.cycle, keep=marks.get(site, [])) for site in self.federation.members}
         )
-        self.federation.flush()
+        self.federation.transport.flush()
 
     def _drop_scaffolding(self, finished: int) -> None:
         self.folder.checkpoint_file.unlink(missing_ok=True)

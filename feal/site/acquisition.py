@@ -66,9 +66,8 @@ class Acquisition:
         # Annotators' labels are not in the data, so people will join them to its rows.
         if site.experiment.query.oracle == "human":
             tables.mark_rows(site.files.labels, site.data.renumbered)
-        unanswered = sum(
-            not entry.answered for entry in ledger.entries(ledger.latest_cycle()) if entry.cycle == cycle
-        )
+        now = ledger.entries(ledger.latest_cycle())
+        unanswered = sum(not entry.answered for entry in now if entry.cycle == cycle)
         if unanswered or refused:
             return Waiting(unanswered=unanswered, refused=refused)
         return self._counts(site.labels(cycle))
@@ -150,12 +149,10 @@ class Acquisition:
         if request.last is None or not len(rows):
             return None
         models, _ = self.prepare(request.cycle, request.arrays, request.last)
-        network, decide, suggestions = models.network("global"), self._site.method.runner.target.decide, []
+        network, decide = models.network("global"), self._site.method.runner.target.decide
+        suggestions: list[Suggestion] = []
         for alpha, features in models.outputs_on(self._site.data.pool.subset(rows)):
-            doubts = network.uncertainty(alpha, features)
-            suggestions += [
-                Suggestion(float(doubt), guess) for doubt, guess in zip(doubts, decide(alpha), strict=True)
-            ]
+            suggestions += map(Suggestion, network.uncertainty(alpha, features).tolist(), decide(alpha))
         return suggestions
 
     def audit_leaks(self) -> list[str]:

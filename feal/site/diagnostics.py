@@ -47,10 +47,8 @@ def save_outlines(site: Workspace, network: Network, omega: list[float] | None) 
     candidates = candidates[shows] if shows.any() else candidates
     rows = candidates[np.unique(np.linspace(0, len(candidates) - 1, OUTLINES).astype(int))]
     samples = data.test.subset(rows)
-    truths, inputs = (
-        data.test_truth.targets(rows, runner.schema),
-        data.test.batch(rows, runner.schema).numpy(),
-    )
+    truths = data.test_truth.targets(rows, runner.schema)
+    inputs = data.test.batch(rows, runner.schema).numpy()
     alphas = (alpha for _, batch, _ in runner.outputs(network, samples) for alpha in batch)
     images, truths, alpha = map(np.stack, zip(*map(_plane, inputs, truths, alphas), strict=True))
     alpha = runner.calibrated(alpha, omega)

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -21,15 +20,8 @@ from feal.storage.folders import BenchmarkFolder, CentreFolder, Folder, Holds, R
 SHOWN = 5
 Reports = Callable[[Path], Iterable[Path]]
 """A function that writes the report in a folder again, if it has one, and returns its files."""
+Say = Callable[[str], None]
 Sites = Mapping[str, tuple[Path, Roster]]
-
-
-class Subject(NamedTuple):
-    """What the user has named for erasure."""
-
-    name: str
-    site: str | None
-    kind: Kind | None
 
 
 class Erasure(BaseModel):
@@ -53,7 +45,7 @@ def erase(
     name: str,
     site: str | None,
     kind: Kind | None = None,
-    say: Callable[[str], None] = lambda _: None,
+    say: Say = lambda _: None,
     reports: Reports = lambda _: (),
 ) -> list[Path]:
     """Erase what `name` stands for, and return the files that people made and that may still hold it."""
@@ -63,7 +55,7 @@ def erase(
         with _held(folder, say) as runs:
             file = Folder(folder).journal
             journal = records.read(Journal, file) if file.exists() else Journal()
-            journal.erasures.append(_planned(folder, runs, Subject(name, site, kind), say))
+            journal.erasures.append(_planned(folder, [_rosters(run, site) for run in runs], name, kind, say))
             records.write(file, journal)
             theirs = _carry_out(folder, runs, journal.erasures, reports)
             file.unlink()
@@ -79,7 +71,7 @@ def caches(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _held(folder: Path, say: Callable[[str], None]) -> Iterator[list[Path]]:
+def _held(folder: Path, say: Say) -> Iterator[list[Path]]:
     """Wait until nothing else works in the folder, and give the runs in it."""
     with ExitStack() as locks:
         locks.enter_context(store.exclusive(folder, wait=-1, name=store.ERASING))
@@ -95,13 +87,10 @@ def _held(folder: Path, say: Callable[[str], None]) -> Iterator[list[Path]]:
         yield runs
 
 
-def _planned(folder: Path, runs: list[Path], subject: Subject, say: Callable[[str], None]) -> Erasure:
-    name, rosters = subject.name, [_rosters(run, subject.site) for run in runs]
-    if not (found := [traces for sites in rosters for traces in _find(sites, subject)]):
+def _planned(folder: Path, rosters: list[Sites], name: str, kind: Kind | None, say: Say) -> Erasure:
+    if not (found := [traces for sites in rosters for traces in _find(sites, name, kind)]):
         hint = _hint([roster for sites in rosters for _, roster in sites.values()], name)
-        raise InputError(
-            f"'{name}' is not in {folder} as a {subject.kind or 'sample, scan or patient'}.{hint}"
-        )
+        raise InputError(f"'{name}' is not in {folder} as a {kind or 'sample, scan or patient'}.{hint}")
     if present := sorted({sample for traces in found for sample in traces.described()}):
         count = f"{len(present)} samples" if len(present) > 1 else "the sample"
         say(f"Erasing {count} {', '.join(present[:SHOWN])}{', …' if present[SHOWN:] else '.'}")
@@ -125,12 +114,11 @@ def _rosters(run: Path, site: str | None) -> Sites:
     return rosters
 
 
-def _find(sites: Sites, subject: Subject) -> list[Traces]:
+def _find(sites: Sites, name: str, kind: Kind | None) -> list[Traces]:
     """Find the samples in one run. An erasure cannot be undone, so it never guesses which are meant."""
-    name = subject.name
     meanings = {site: roster.named(name) for site, (_, roster) in sites.items()}
     before = [site for site, (path, roster) in sites.items() if Erased(path, roster).has_id(name)]
-    kind = subject.kind or _plain_kind(meanings, name, bool(before))
+    kind = kind or _plain_kind(meanings, name, bool(before))
     chosen = {site: ids[kind] for site, ids in meanings.items() if kind and kind in ids}
     if len(chosen) > 1 or kind == "patient":
         _require_one(sites, chosen, name, kind == "patient")

@@ -54,10 +54,9 @@ class SiteModels:
 
     def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
         network, samples = self.network(model), self._unasked
+        cycle_seed = self._site.seed(self._fitted.cycle + 1, "models")
         for rows in self._runner.blocks(len(samples)):
-            seed = seeding.derive(
-                self._site.seed(self._fitted.cycle + 1, "models"), model, "dropout", int(rows[0])
-            )
+            seed = seeding.derive(cycle_seed, model, "dropout", int(rows[0]))
             with torch.no_grad(), runtime.seeded(seed, self._runner.device):
                 sampled = network.under_dropout(self._runner.inputs(samples, rows), passes, rate)
             yield np.stack([self._runner.calibrated(p, self._omega) for p in sampled.cpu().numpy()])

@@ -32,10 +32,8 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
     """Read the data, and deal it out to sites as the run in `out` has them, if there is one."""
     folder, config = RunFolder(out), experiment.data
     run = _stored(folder.run_file, RunRecord)
-    agreed, split = (
-        run.agreed if run else None,
-        partial(_federate, experiment, list(run.sites) if run else []),
-    )
+    agreed = run.agreed if run else None
+    split = partial(_federate, experiment, list(run.sites) if run else [])
     dataset = _load(experiment, progress, split, list(folder.sites.glob("*")), agreed)
     shares = split(dataset)
     learning = [name for name in shares if not config.holds_out(name)]

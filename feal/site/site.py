@@ -107,11 +107,8 @@ class Site(Workspace):
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         return self.acquisition.prepare(cycle, arrays, last)[1]
 
-    def novel_sets(self) -> Mapping[str, Samples]:
-        return self._novel_sets
-
     @cached_property
-    def _novel_sets(self) -> Mapping[str, Samples]:
+    def novel_sets(self) -> Mapping[str, Samples]:
         return self.novel(self.schema)
 
     def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:

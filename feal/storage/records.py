@@ -10,16 +10,6 @@ from feal.storage import migrate, store
 from feal.storage.migrate import WithExperiment
 
 METRIC_COLUMNS = ("strategy", "seed", "cycle", "labels", "site", "calibrated", "metric", "value")
-COST_COLUMNS = (
-    "strategy",
-    "seed",
-    "cycle",
-    "phase",
-    "seconds",
-    "exchanges",
-    "bytes_to_sites",
-    "bytes_from_sites",
-)
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -78,6 +68,9 @@ class Cost(BaseModel):
     exchanges: int = 0
     bytes_to_sites: int = 0
     bytes_from_sites: int = 0
+
+
+COST_COLUMNS = ("strategy", "seed", "cycle", "phase", *Cost.model_fields)
 
 
 class Diagnostics(BaseModel):

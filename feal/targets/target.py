@@ -177,10 +177,6 @@ class Target(ABC):
     )
     """What a model card says of an exported model's outputs."""
 
-    @property
-    def headline_title(self) -> str:
-        return next(kind.title for kind in self.scores if kind.name == self.headline)
-
     @abstractmethod
     def metrics(self) -> list[Metric]:
         """Make the metrics that every run reports."""

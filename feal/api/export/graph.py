@@ -27,9 +27,8 @@ class Standalone(nn.Module):
         self.rescaled = runner.omega_rule != "paper" or not runner.evidential
         self.target, omega = runner.target, record.omega or [1.0] * len(schema.classes)
         ones = np.ones((1, self.target.outcomes, *[1] * len(self.target.target_shape)))
-        self.register_buffer(
-            "omega", torch.from_numpy(dirichlet.reweighted(ones, self.target.factors(omega), False)).float()
-        )
+        factors = dirichlet.reweighted(ones, self.target.factors(omega), False)
+        self.register_buffer("omega", torch.from_numpy(factors).float())
         given = schema.sample_geometry
         self.input_shape = (len(schema.columns),) if isinstance(given, Row) else given.shape
         self.before = nn.Sequential()
@@ -44,9 +43,8 @@ class Standalone(nn.Module):
         raw = self.network.predict(self.before(inputs))[0]
         alpha = raw * self.omega
         probabilities = alpha / alpha.sum(dim=1, keepdim=True)
-        return self.target.by_class(probabilities).float(), (
-            probabilities * raw.sum(dim=1, keepdim=True) if self.rescaled else alpha
-        ).float()
+        alpha = probabilities * raw.sum(dim=1, keepdim=True) if self.rescaled else alpha
+        return self.target.by_class(probabilities).float(), alpha.float()
 
 
 class _InFloat32(BaseHead):

@@ -20,7 +20,7 @@ from feal.annotation.ledger import TRAIN, VALIDATION, Entry
 from feal.assembly import runner_for
 from feal.assembly.training import schedule_for, trainer_for
 from feal.config import Experiment
-from feal.config.sections import count_of
+from feal.config.query import count_of
 from feal.data import Samples, SiteData
 from feal.maths.arrays import Array
 from feal.methods.hybrid_edl.oversampling import balanced

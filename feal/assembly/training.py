@@ -6,7 +6,7 @@ from functools import partial
 
 from feal.assembly.networks import backbone_name
 from feal.config import Experiment, plugins
-from feal.config.sections import TrainConfig
+from feal.config.train import TrainConfig
 from feal.errors import InputError
 from feal.methods.algorithm import Algorithm
 from feal.methods.analytic import fitting

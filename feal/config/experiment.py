@@ -9,18 +9,16 @@ from pydantic import Field, JsonValue, PrivateAttr, ValidationError, model_valid
 
 from feal.config import methods as method_tables
 from feal.config import parsing, presets
+from feal.config.calibration import CalibrationConfig
+from feal.config.conflicts import conflicts
 from feal.config.data import DataConfig
+from feal.config.federation import FaultsConfig
 from feal.config.fields import Section, name_or_plugin
+from feal.config.model import ModelConfig
 from feal.config.origin import Origin
 from feal.config.plugins import is_plugin
-from feal.config.sections import (
-    CalibrationConfig,
-    FaultsConfig,
-    ModelConfig,
-    QueryConfig,
-    TrainConfig,
-    conflicts,
-)
+from feal.config.query import QueryConfig
+from feal.config.train import TrainConfig
 from feal.errors import InputError, did_you_mean
 
 

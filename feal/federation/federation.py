@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from feal.config.sections import FaultsConfig
+from feal.config.federation import FaultsConfig
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure, Message, Transport
 from feal.federation.replies import malformed, not_finite

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from feal.config.sections import count_of
+from feal.config.query import count_of
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.federation.messages import Acquire, Acquired, Amend, LastCycle, Survey, Surveyed, Waiting
 from feal.federation.replies import of_kind

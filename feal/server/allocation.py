@@ -3,7 +3,7 @@
 import numpy as np
 
 from feal.config import QueryConfig
-from feal.config.sections import count_of
+from feal.config.query import count_of
 from feal.maths.arrays import Array
 
 THRESHOLDS = np.linspace(1, 0, 201)[1:]

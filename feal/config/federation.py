@@ -1,0 +1,19 @@
+"""The table `[faults]` sets what the server does when a site fails."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from feal.config.fields import Section, Share
+
+
+class FaultsConfig(Section):
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    """How often a request that failed is sent again."""
+    timeout: Annotated[float, Field(gt=0)] = 3600.0
+    """Seconds that the Flower engine waits for a reply."""
+    quorum: Share = 1.0
+    """The run goes on while this share of the sites answers, and records who was absent. Below it, the run
+    stops and can be resumed."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
+    """The time between checkpoints within a cycle."""

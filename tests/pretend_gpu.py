@@ -18,7 +18,9 @@ MIXING = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 
 def tensors(tree):
     if isinstance(tree, dict | list | tuple):
-        return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in tensors(branch)]
+        return [
+            leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in tensors(branch)
+        ]
     return [tree] if isinstance(tree, Tensor) else []
 
 
@@ -63,21 +65,30 @@ class PretendGpu(TorchFunctionMode):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         may_mix = name in MIXING or (name in ("__getitem__", "__setitem__") and is_on_device(args[0]))
         if on_device and not may_mix and any(t.ndim and not is_on_device(t) for t in given):
-            raise RuntimeError(f"{name} expected all tensors to be on the same device, but found cuda:0 and cpu")
+            raise RuntimeError(
+                f"{name} expected all tensors to be on the same device, but found cuda:0 and cpu"
+            )
         if kwargs.get("device") is not None:
             on_device, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
             if name in ("as_tensor", "asarray"):  # They would share a NumPy array's memory.
                 return placed(function(*args, **kwargs).clone(), on_device)
         self.operations += on_device
         result = function(*args, **kwargs)
-        return result.copy() if name == "numpy" and on_device else placed(result, on_device and name != "copy_")
+        return (
+            result.copy() if name == "numpy" and on_device else placed(result, on_device and name != "copy_")
+        )
 
 
 @contextmanager
 def pretend_gpu():
     autocast, fork_rng = torch.autocast, torch.random.fork_rng
     cuda = {"is_available": True, "device_count": 1, "current_device": 0, "is_bf16_supported": True}
-    cuda |= {"mem_get_info": (1 << 34, 1 << 34), "memory_reserved": 0, "memory_allocated": 0, "manual_seed": None}
+    cuda |= {
+        "mem_get_info": (1 << 34, 1 << 34),
+        "memory_reserved": 0,
+        "memory_allocated": 0,
+        "manual_seed": None,
+    }
     cuda |= {"device": nullcontext()}
     runtime.choose_device.cache_clear()
     try:

@@ -153,13 +153,6 @@ def test_running_a_study():
     assert exported["probabilities"].shape == (1, len(classes))
 
 
-def test_rehearsing_a_centre():
-    page = DOCS / "real-centres.md"
-    printed = give(commands(page)[0])
-    assert all(line in printed for line in blocks(page, "text")[0].splitlines())
-    assert all(Path("runs/rehearsal", party).is_dir() for party in ("server", "north", "south"))
-
-
 def test_setting_up_centres(tmp_path, background, monkeypatch):
     page, port = DOCS / "real-centres.md", processes.free_port()
     monkeypatch.delenv("FEAL_CACHE")

@@ -86,7 +86,9 @@ def test_a_run_resumes_exactly_and_a_cpu_predicts_and_exports_its_model(tmp_path
 def test_every_strategy_spends_its_budget(tmp_path, strategy):
     settings = {"query.strategy": strategy, "query.budget": 5, "train.rounds": 1}
     with gpu():
-        engines.execute(experiment(made_up.table(tmp_path, rows=60, sites=2), settings), tmp_path / "run", silent)
+        engines.execute(
+            experiment(made_up.table(tmp_path, rows=60, sites=2), settings), tmp_path / "run", silent
+        )
     assert RunFolder(tmp_path / "run").cycles()[-1].labels == 20
 
 

@@ -34,6 +34,8 @@ class Experiment(Section):
     """In this process, or as a Flower simulation on Ray. The results are the same."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The number format in which networks compute. Weights stay in float32. `auto` is float32 on a CPU."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     """Threads per site. Results are reproducible for a given number."""
     metrics: list[Annotated[str, name_or_plugin()]] = Field(default_factory=list)

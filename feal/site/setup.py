@@ -12,6 +12,7 @@ from feal import data
 from feal.assembly import check_experiment
 from feal.assembly.networks import NO_ENCODER
 from feal.config import Experiment
+from feal.config.policy import Policy
 from feal.data import cache
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
@@ -57,7 +58,9 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
     }
 
 
-def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Site:
+def real_site(
+    name: str, experiment: Experiment, source: str, state: Path, policy: Policy | None = None
+) -> Site:
     if experiment.train.sharing == "central":
         raise InputError(
             'train.sharing = "central" would take the samples away, so a real centre refuses it.'
@@ -70,9 +73,11 @@ def real_site(name: str, experiment: Experiment, source: str, state: Path) -> Si
 
     dataset = _load(experiment, silent, split, [state], agreed)
     (share,) = _continued(split(dataset), experiment, lambda _: state, agreed).values()
-    return Site(
+    site = Site(
         name, experiment, dataset.title, share, lambda s: _novel_sets(experiment, s.model_dump_json()), state
     )
+    site.policy = policy or Policy.simulated(secure=False)
+    return site
 
 
 def _federate(experiment: Experiment, names: list[str], dataset: data.Dataset) -> dict[str, data.SiteData]:

@@ -11,6 +11,7 @@ from feal.annotation.ledger import Ledger
 from feal.annotation.oracle import Oracle
 from feal.assembly import Method, assemble
 from feal.config import Experiment
+from feal.config.policy import Policy
 from feal.data import Roster, SiteData
 from feal.errors import FealError, InputError
 from feal.maths import seeding
@@ -25,6 +26,8 @@ class Workspace:
 
     def __init__(self, name: str, experiment: Experiment, data: SiteData, folder: Path) -> None:
         self.name, self.experiment, self.data, self.folder = name, experiment, data, folder
+        self.policy = Policy.simulated(secure=False)
+        """A real centre puts its own in this one's place."""
         self.files = SiteFolder(folder)
         self.ledger, self.state = Ledger(self.files.ledger), SiteState(folder)
         self._labels: dict[int, SiteLabels] = {}

@@ -1,6 +1,6 @@
-"""The table `[faults]` sets what the server does when a site fails."""
+"""The tables `[faults]` and `[privacy]` set what the server does when a site fails, and what it may see."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -17,3 +17,10 @@ class FaultsConfig(Section):
     stops and can be resumed."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60.0
     """The time between checkpoints within a cycle."""
+
+
+class PrivacyConfig(Section):
+    secure: bool | Literal["auto"] = "auto"
+    """Whether replies are masked, so that the server learns only the federation's sums. `auto` masks them at
+    real centres. `true` rehearses that in a simulation, with the results that real centres would get. At real
+    centres, `false` needs `plain = true` at every one."""

@@ -12,7 +12,7 @@ from feal.config import parsing, presets
 from feal.config.calibration import CalibrationConfig
 from feal.config.conflicts import conflicts
 from feal.config.data import DataConfig
-from feal.config.federation import FaultsConfig
+from feal.config.federation import FaultsConfig, PrivacyConfig
 from feal.config.fields import Section, name_or_plugin
 from feal.config.model import ModelConfig
 from feal.config.origin import Origin
@@ -49,6 +49,7 @@ class Experiment(Section):
     query: QueryConfig = QueryConfig()
     calibration: CalibrationConfig = CalibrationConfig()
     faults: FaultsConfig = FaultsConfig()
+    privacy: PrivacyConfig = PrivacyConfig()
 
     _origin: Origin = PrivateAttr()
     _unchecked: frozenset[str] = PrivateAttr()

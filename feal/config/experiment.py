@@ -165,6 +165,17 @@ class Experiment(Section):
             raise InputError(where + parsing.explain(error, cls)) from None
 
 
+def assigned(words: Iterable[str], flag: str) -> dict[str, Any]:
+    """The settings that words of the form `KEY=VALUE` make. `KEY=` restores a default."""
+    settings: dict[str, Any] = {}
+    defaults = Experiment().settings()
+    del defaults["data.source"]  # An empty path is more likely a shell variable that was never set.
+    for word in words:
+        key, value = parsing.split_assignment(word, flag)
+        settings[key] = defaults[key] if not value.strip() and key in defaults else parsing.parse_value(value)
+    return settings
+
+
 def _keys_set(settings: Mapping[str, Any]) -> list[str]:
     """A whole table, as in `{"train": {…}}`, replaces every key of that table."""
     keys = []

@@ -2,20 +2,20 @@
 
 import json
 import sys
+import tomllib
 from pathlib import Path
 
+import made_up
 import pandas as pd
 import pytest
+from flwr.common.config import parse_config_args
 
 import feal
-from feal.engines.flower import server
+from feal.engines.flower import run_config
+from feal.errors import InputError
 
-EVERY_ROUND = """\
-preset = "every-round"
-device = "cpu"
-data.sites = 2
-query.cycles = 4
-"""
+CHECKOUT = Path(__file__).parents[2]
+
 HUMAN = """\
 data = { source = "pool.csv", label = "none", classes = ["benign", "malignant"], sites = 2 }
 query = { oracle = "human", budget = 3 }
@@ -53,11 +53,15 @@ def test_two_nodes_serve_three_sites_offline_with_the_in_process_result(shell, c
     study.assert_same_as_in_process(out)
 
     # On the same SuperLink, which saves starting another.
-    study.file.write_text(EVERY_ROUND)
-    config = f'experiment="{study.file}" data="two-clusters" out="runs/every"'
-    flwr(shell, clone, "run", ".", "--stream", "--run-config", config)
-    local = feal.run(study.file, study.folder / "every", data="two-clusters")
-    assert local.metrics.labels.unique().tolist() == [20, 24, 28, 32]
+    study.file.write_text('preset = "every-round"')
+    config = f'experiment="{study.file}" data="two-clusters" out="runs/every" '
+    config += "strategy='random' seed=1 cycles=4 set='train.epochs=2; device=cpu'"
+    nodes = "--federation-config", "num-supernodes=3"
+    flwr(shell, clone, "run", ".", "--stream", "--run-config", config, *nodes)
+    settings = {"query.strategy": "random", "seed": 1, "query.cycles": 4, "train.epochs": 2}
+    same = feal.Experiment.load(study.file, settings | {"device": "cpu", "data.sites": 3})
+    local = feal.run(same, study.folder / "every", data="two-clusters")
+    assert local.metrics.labels.unique().tolist() == [30, 36, 42, 48]
     assert (clone / "runs/every/metrics.csv").read_text() == (local.out / "metrics.csv").read_text()
 
 
@@ -86,10 +90,59 @@ def test_one_superlink_serves_bad_input_a_pause_for_annotators_and_the_default_e
     assert metrics.cycle.max() == feal.Experiment().query.cycles
 
 
-def test_the_run_config_may_name_a_preset_data_a_folder_and_centres(tmp_path):
-    config = {"experiment": "every-round", "data": "two-clusters", "out": tmp_path, "sites": "north, south,"}
-    expected = feal.Experiment.load("every-round", {"data.source": "two-clusters"})
-    assert server.requested(config) == (expected, tmp_path, {"north", "south"})
+def requested(text):
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
+    given = parse_config_args([text])
+    assert set(given) <= set(declared)
+    return run_config.requested(declared | given)
+
+
+def test_the_run_config_takes_flowers_usual_keys_and_any_setting(tmp_path):
+    experiment, out = requested(
+        f"experiment='every-round' data='two-clusters' out='{tmp_path}' strategy='random' seed=0 cycles=2 "
+        "budget='5%' num-server-rounds=5 local-epochs=3 batch-size=8 learning-rate=0.1 fraction-train=0.5 "
+        """set='data.sites=8; data.label="a;b" ;train.restart=; model.head=strategies/head.py:Head;'"""
+    )
+    expected = {
+        "data": {"source": "two-clusters", "sites": 8, "label": "a;b"},
+        "query": {"strategy": "random", "cycles": 2, "budget": "5%"},
+        "train": {"rounds": 5, "epochs": 3, "batch_size": 8, "learning_rate": 0.1, "participation": 0.5},
+        "model": {"head": f"{CHECKOUT}/strategies/head.py:Head"},
+    }
+    settings = {f"{table}.{key}": value for table, keys in expected.items() for key, value in keys.items()}
+    assert experiment == feal.Experiment.load("every-round", settings | {"train.restart": True})
+    assert out == tmp_path
+    assert requested("") == (feal.Experiment(), CHECKOUT / "runs/flower")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("set='train.epoch=2'", "Unknown key 'train.epoch'. Did you mean 'train.epochs'"),
+        ("set='train.epochs'", "set takes KEY=VALUE"),
+        ("set='train.epochs=2 data.sites=8'", "train.epochs should be a valid integer"),
+        ("seed=0 set='seed=2'", "gives seed twice"),
+    ],
+)
+def test_a_wrong_run_config_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        requested(text)
+
+
+def test_supernodes_are_the_sites_only_where_nothing_else_gives_them(tmp_path):
+    def sites(supernodes, settings, out=tmp_path / "new"):
+        return run_config.with_sites(feal.Experiment.load(None, settings), out, supernodes).data.sites
+
+    named = {"data.source": made_up.table(tmp_path)}
+    unnamed = named | {"data.site": "none"}
+    assert [sites(count, {}) for count in (1, 2, 3)] == [None, None, 3]
+    assert sites(5, {"data.sites": 3}) == 3
+    assert sites(5, named) is None
+    assert sites(5, unnamed) == 5
+    for begun in None, 3:
+        settings = {"data.site": "none", "data.sites": begun, "query.cycles": 1}
+        stored = made_up.run(named["data.source"], tmp_path / str(begun), settings)
+        assert sites(2, unnamed, stored.path) == sites(5, unnamed, stored.path) == begun
 
 
 def test_make_says_when_python_is_too_old(shell):

@@ -7,16 +7,14 @@ import importlib
 import logging
 import os
 import traceback
-from collections.abc import Mapping
 from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from feal import engines
-from feal.config import Experiment, presets
-from feal.config.data import BUILT_IN
-from feal.engines.flower import runtime, transport, wire
+from feal.config import Experiment
+from feal.engines.flower import run_config, runtime, transport, wire
 from feal.engines.flower.relay import Order, Update
 from feal.errors import FealError, WaitingForLabels
 from feal.progress import Event, Progress, print_lines
@@ -34,7 +32,10 @@ def run_and_print(grid: Grid, context: Context) -> None:
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if runtime.SIMULATING:
         _await_ray(grid)
-    experiment, out, names = requested(context.run_config)
+    experiment, out = run_config.requested(context.run_config)
+    names = {name.strip() for name in str(context.run_config.get("sites", "")).split(",")} - {""}
+    if runtime.SIMULATING:
+        experiment = run_config.with_sites(experiment, out, len(list(grid.get_node_ids())))
     experiment = as_resumed(experiment, out)
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
@@ -80,16 +81,6 @@ def run_and_relay(grid: Grid, context: Context) -> None:
         write(Update())
 
 
-def requested(config: Mapping[str, object]) -> tuple[Experiment, Path, set[str]]:
-    """Read the experiment, the run's folder and the real centres' names from `--run-config`."""
-    file, data, out, sites = (str(config.get(key, "")) for key in ("experiment", "data", "out", "sites"))
-    source = data if data in BUILT_IN else _base() / Path(data).expanduser()
-    path = presets.locate(Path(file), _base()) if file else None
-    experiment = Experiment.load(path, {"data.source": source} if data else {})
-    names = {name.strip() for name in sites.split(",")} - {""}
-    return experiment, _base() / Path(out or "runs/flower").expanduser(), names
-
-
 def _await_ray(grid: Grid) -> None:
     transport.await_ray(grid)
     runtime.restore_home()
@@ -108,15 +99,6 @@ def _simulate(
     job = wire.Job(experiment.model_dump_json(), str(out))
     sites = transport.Simulation(grid, names, job, experiment.faults.timeout)
     serve(experiment, out, sites, progress, until)
-
-
-def _base() -> Path:
-    """A relative path starts from the checkout that feal runs from, if it does.
-
-    Flower does not tell an app where `flwr run` was typed, and a SuperLink keeps its first working folder.
-    """
-    checkout = Path(__file__).resolve().parents[3]
-    return checkout if (checkout / "pyproject.toml").is_file() else Path.cwd()
 
 
 def _without_our_tracebacks(record: logging.LogRecord) -> bool:

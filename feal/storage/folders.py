@@ -153,6 +153,8 @@ class SiteFolder(Folder):
     global_model = FileSeries("state/global-{n}.safetensors", Holds.NO_SAMPLE)
     personal_model = FileSeries("state/personal-{n}.safetensors", Holds.NO_SAMPLE)
     set_threshold = FileSeries("state/sets-{n}.json", Holds.NO_SAMPLE)
+    memory = FileSeries("state/memory-{n}-{n}.safetensors", Holds.ARRAY_ROWS)
+    site_memory = FileSeries("state/site-memory-{n}-{n}.safetensors", Holds.ANY_SAMPLE)
     probe = FileSeries("state/probe-{n}.safetensors", Holds.ANY_SAMPLE)  # Only formats 1 and 2 wrote these.
 
     previews = FileSeries("cards/cycle-{n}.json", Holds.PREVIEWS)

@@ -105,6 +105,10 @@ class LabelCounts(BaseModel):
     """Labels that score the model. They are paid for, and are not among `labels`."""
     disputed: int = 0
     """Audit samples on which readers disagree. They are left out of the score until they are reviewed."""
+    unknown: int = 0
+    """Samples that were answered as of no known class. They are paid for, and are not among `labels`."""
+    held_back: int = 0
+    """Labels that wait until the site has `min_labels` new ones. They too are paid for, and not among it."""
     asked: int | None = None
     """All samples that were asked for, with those that were skipped."""
 
@@ -140,7 +144,7 @@ class CycleRecord(BaseModel):
 
     @property
     def labels(self) -> int:
-        return sum(holdings.labels + holdings.audit for holdings in self.holdings.values())
+        return sum(h.labels + h.audit + h.unknown + h.held_back for h in self.holdings.values())
 
     def widened(self, classes: int) -> "CycleRecord":
         """The record as if the classes that were added later had been there, without a label."""

@@ -146,6 +146,7 @@ class SiteFolder(Folder):
     readers = File("readers.json", Holds.DISPUTES)
 
     predictions = File("predictions.csv", Holds.TABLE_ROWS)
+    scores = File("scores.csv", Holds.NO_SAMPLE)
     query_view = FileSeries("views/query-{n}.safetensors", Holds.ARRAY_ROWS)
     outlines_view = File("views/outlines.safetensors", Holds.ARRAY_ROWS)
 
@@ -153,6 +154,7 @@ class SiteFolder(Folder):
     global_model = FileSeries("state/global-{n}.safetensors", Holds.NO_SAMPLE)
     personal_model = FileSeries("state/personal-{n}.safetensors", Holds.NO_SAMPLE)
     set_threshold = FileSeries("state/sets-{n}.json", Holds.NO_SAMPLE)
+    nonce = File("state/nonce.json", Holds.NO_SAMPLE)  # Only a rehearsal writes it.
     memory = FileSeries("state/memory-{n}-{n}.safetensors", Holds.ARRAY_ROWS)
     site_memory = FileSeries("state/site-memory-{n}-{n}.safetensors", Holds.ANY_SAMPLE)
     probe = FileSeries("state/probe-{n}.safetensors", Holds.ANY_SAMPLE)  # Only formats 1 and 2 wrote these.
@@ -207,6 +209,7 @@ class ResultsFolder(Folder):
     costs = File("costs.csv", Holds.NO_SAMPLE)
     report = File("report.html", Holds.REPORT, editable=True)
     figure = FileSeries("figures/{name}.svg", Holds.REPORT, editable=True)
+    pdf_figure = FileSeries("figures/{name}.pdf", Holds.REPORT, editable=True)
     table = FileSeries("tables/{name}.csv", Holds.REPORT, editable=True)
     latex_table = FileSeries("tables/{name}.tex", Holds.REPORT, editable=True)
 

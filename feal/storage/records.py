@@ -19,7 +19,8 @@ class SiteRecord(BaseModel):
 
     fingerprint: str
     pool: int
-    test: int
+    test: int | None
+    """None where the site keeps it to itself."""
     parts: list[int] = Field(default_factory=list)
     """The sizes of the pools that were merged into this one, if any were."""
 
@@ -90,6 +91,8 @@ class Diagnostics(BaseModel):
     """True × predicted classes, unless there are too many."""
     roc: dict[str, list[float]] = Field(default_factory=dict)
     """For those classes, the true-positive rate at false-positive rates of 0, 0.01, … 1."""
+    error_bounds: dict[str, float] = Field(default_factory=dict)
+    """By metric, the most by which coarse bins can have moved its pooled score. Empty where bins are fine."""
 
 
 class LabelCounts(BaseModel):
@@ -108,7 +111,7 @@ class LabelCounts(BaseModel):
     unknown: int = 0
     """Samples that were answered as of no known class. They are paid for, and are not among `labels`."""
     held_back: int = 0
-    """Labels that wait until the site has `min_labels` new ones. They too are paid for, and not among it."""
+    """Labels that wait for `min_labels` new ones. They are paid for, and not among `labels`."""
     asked: int | None = None
     """All samples that were asked for, with those that were skipped."""
 
@@ -118,6 +121,8 @@ class CycleRecord(BaseModel):
 
     cycle: int
     holdings: dict[str, LabelCounts] = Field(default_factory=dict)
+    class_counts: tuple[list[int], list[int]] | None = None
+    """The federation's training and validation counts, where the sites' own are masked."""
     present: list[str] = Field(default_factory=list)
     """The sites that answered the query. Any other sits this cycle out, and keeps its earlier holdings."""
     statistic: float | None = None
@@ -150,19 +155,25 @@ class CycleRecord(BaseModel):
         """The record as if the classes that were added later had been there, without a label."""
 
         def padded(values: list[Any], filler: float) -> list[Any]:
-            return values + [filler] * (classes - len(values))
+            return values and values + [filler] * (classes - len(values))
 
         by_class = "training_counts", "validation_counts"
         holdings = {
             site: counts.model_copy(update={name: padded(getattr(counts, name), 0) for name in by_class})
             for site, counts in self.holdings.items()
         }
-        return self.model_copy(update={"holdings": holdings, "omega": self.omega and padded(self.omega, 1.0)})
+        summed = self.class_counts and tuple(padded(counts, 0) for counts in self.class_counts)
+        omega = self.omega and padded(self.omega, 1.0)
+        return self.model_copy(update={"holdings": holdings, "class_counts": summed, "omega": omega})
 
     def training_counts(self) -> list[int]:
+        if self.class_counts:
+            return self.class_counts[0]
         return [sum(c) for c in zip(*(h.training_counts for h in self.holdings.values()), strict=True)]
 
     def validation_counts(self) -> list[int]:
+        if self.class_counts:
+            return self.class_counts[1]
         return [sum(c) for c in zip(*(h.validation_counts for h in self.holdings.values()), strict=True)]
 
     def fitted_counts(self) -> list[int]:

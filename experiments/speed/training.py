@@ -18,7 +18,7 @@ from feal.models import Network
 from feal.progress import silent
 from feal.site import simulated_sites
 from feal.storage.folders import RunFolder
-from feal.training.adam import Adam
+from feal.training.optimisers import Adam
 
 IN_THE_MODEL = {
     "forward": (Network, "forward"),

@@ -13,12 +13,16 @@ from feal.methods.hybrid_edl.rivals import ONE_SITE_ONLY
 from feal.models import runtime
 from feal.schema import Schema
 from feal.targets import TARGETS
+from feal.training import optimisers
 from feal.training.aggregation import Aggregation
 
 
 def check_experiment(experiment: Experiment, task: str | None = None) -> None:
     """Refuse what can be seen to be wrong without any data, or from the name of its task alone."""
     Aggregation(experiment.train.aggregation, experiment.train.aggregation_options)
+    optimiser = optimisers.factory(experiment.train.optimiser, experiment.train.optimiser_options)
+    if plugins.is_plugin(experiment.train.optimiser):
+        plugin_checks.try_optimiser(experiment.train.optimiser, optimiser)
     strategy, model = query.resolve(experiment.query.strategy), experiment.model
     with runtime.seeded(0):
         head = head_for(model, features=128, classes=2)

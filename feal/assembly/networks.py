@@ -30,7 +30,7 @@ NO_ENCODER = (
 def runner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> ModelRunner:
     """Make all that a prediction needs. No plug-in is run but the model's backbone and head."""
     target = target_for(schema, experiment.model.patch)
-    make = partial(build, experiment.model, target, cached=cached)
+    make = partial(build, experiment.model, target, cached=cached, precision=experiment.precision)
     return ModelRunner(target, make, experiment.device, experiment.calibration.rule, experiment.seed)
 
 
@@ -38,12 +38,24 @@ def backbone_name(config: ModelConfig, target: Target) -> str:
     return target.backbone if config.backbone == "auto" else config.backbone
 
 
-def build(config: ModelConfig, target: Target, for_training: bool = False, cached: bool = False) -> Network:
+def build(
+    config: ModelConfig,
+    target: Target,
+    for_training: bool = False,
+    cached: bool = False,
+    precision: str = "auto",
+) -> Network:
     """Published weights that a saved model will hold are fetched only `for_training`.
 
     With `cached`, a frozen encoder's maps come through the cache. Without, all is plain torch modules.
     """
-    pretrained = for_training and config.pretrained
+    network = _network(config, target, for_training and config.pretrained, cached)
+    for part in network, *network.members():
+        part.precision = precision
+    return network
+
+
+def _network(config: ModelConfig, target: Target, pretrained: bool, cached: bool) -> Network:
     if target.per_pixel and (config.frozen or backbones.is_published(config.backbone)):
         return _segmenter(config, target, pretrained, cached)
     single = partial(_single, config, target, pretrained)

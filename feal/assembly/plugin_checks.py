@@ -11,6 +11,7 @@ import torch
 from feal.config import plugins
 from feal.errors import InputError
 from feal.federation.statistic import layout_of
+from feal.maths.arrays import Arrays
 from feal.methods.feal.head import Head
 from feal.metrics import Metric, Scorer
 from feal.metrics.plugins import Tallied
@@ -21,6 +22,7 @@ from feal.query.pool import SeveralClassesError
 from feal.query.precomputed import as_array
 from feal.query.synthetic_pool import SyntheticPool
 from feal.targets import Target
+from feal.training.optimisers import Factory
 
 SAMPLES = 4
 
@@ -43,6 +45,10 @@ def _blaming(key: str, reference: str, form: str) -> Iterator[None]:
 
 _HEAD = "A head is a subclass of feal.nn.Head, made as Head(features, classes), whose forward gives logits."
 _LOSS = "A loss is a function (network, batch, step) that returns one number as a tensor."
+_OPTIMISER = (
+    "An optimiser is a function (parameters, lr, weight_decay, **options) that returns a torch Optimizer, "
+    "whose step needs no closure and whose state holds only tensors and plain values."
+)
 _METRIC = "A metric is a function (y_true, y_pred), or a class with tally(alpha, targets) and value(total)."
 
 
@@ -91,6 +97,17 @@ def _try_objective(objective: Objective, runner: ModelRunner) -> None:
     if not loss.requires_grad:
         raise _MalformedError("the loss has no gradient")
     loss.backward()
+
+
+def try_optimiser(reference: str, make: Factory) -> None:
+    """Take a step, and then another from the saved state."""
+    with _blaming("train.optimiser", reference, _OPTIMISER), runtime.seeded(0):
+        layer, moments = torch.nn.Linear(2, 2), Arrays()
+        for _ in range(2):
+            optimiser = make(dict(layer.named_parameters()), moments, 1e-3, 0.0)
+            layer(torch.ones(2)).sum().backward()
+            optimiser.step()
+            moments = optimiser.moments()
 
 
 def _batch(target: Target, samples: int = SAMPLES) -> Batch:

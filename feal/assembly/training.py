@@ -17,7 +17,7 @@ from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
 from feal.models import ModelRunner, backbones
 from feal.models.network import Objective
 from feal.targets import Target
-from feal.training import objectives
+from feal.training import objectives, optimisers
 from feal.training.aggregation import Aggregation
 from feal.training.examples import Order, shuffled
 from feal.training.personalising import Personalising
@@ -26,7 +26,7 @@ from feal.training.schedule import Schedule
 from feal.training.stopping import EarlyStopping
 from feal.training.trainer import Trainer
 
-RATE, FINE_TUNING_RATE = 3e-3, 5e-4
+RATE, FINE_TUNING_RATE, SGD_RATE = 3e-3, 5e-4, 1e-2
 VOXELS_PER_STEP = 1 << 19
 
 
@@ -46,6 +46,7 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     trainer, schedule = trainer_for(experiment, runner), schedule_for(experiment)
     algorithm: Algorithm = FederatedTraining(
         trainer=trainer,
+        keep_optimiser=train.keep_optimiser,
         schedule=schedule,
         aggregation=Aggregation(train.aggregation, train.aggregation_options),
         participation=train.participation,
@@ -66,10 +67,11 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
 def schedule_for(experiment: Experiment) -> Schedule:
     train, model = experiment.train, experiment.model
     fine_tuning = backbones.is_published(model.backbone) and not model.frozen
-    rate = train.learning_rate or (FINE_TUNING_RATE if fine_tuning else RATE)
+    usual = SGD_RATE if train.optimiser == "sgd" else FINE_TUNING_RATE if fine_tuning else RATE
+    rate = train.learning_rate or usual
     calibration = experiment.calibration
     finish = calibration.finish if calibration.enabled and train.stop_on == "none" else 0.0
-    return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart, finish)
+    return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart, finish, train.milestones)
 
 
 def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
@@ -89,6 +91,7 @@ def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
         augmentations=augmentations(experiment, runner.target),
         noise=train.noise,
         batch_size=_batch_size(train, runner.target),
+        optimiser=optimisers.factory(train.optimiser, train.optimiser_options),
         weight_decay=train.weight_decay,
     )
 

@@ -9,9 +9,9 @@ from feal.config.fields import Grid, Section, name_or_plugin
 
 class ModelConfig(Section):
     backbone: str = "auto"
-    """`mlp`, `cnn`, `fcn`, `unet`, `dinov2-small`, `dinov2-base`, `dinov2-large`, a torchvision name,
-    `timm:NAME` or `file.py:function`. `auto` suits the data. To segment, DINOv2 or a timm model gets a
-    decoder. On whole volumes, `cnn` and `unet` are 3-D networks."""
+    """`mlp`, `cnn`, `cnn4`, `fcn`, `unet`, `dinov2-small`, `dinov2-base`, `dinov2-large`, a torchvision name,
+    `timm:NAME` or `file.py:function`. `auto` suits the data, and `cnn4` is LoGo's network. To segment, DINOv2
+    or a timm model gets a decoder. On whole volumes, `cnn` and `unet` are 3-D networks."""
     pretrained: bool = True
     """Start a DINOv2, torchvision or timm backbone from its published weights."""
     width: Annotated[int, Field(ge=1, le=8192)] | None = None

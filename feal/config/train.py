@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field, JsonValue, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from feal.config.fields import Count, Section, Share, Weight, name_or_plugin
 
@@ -17,6 +24,12 @@ def _augment(value: object, check: ValidatorFunctionWrapHandler) -> object:
         raise ValueError(f'should be "auto", true, false, "flips" or a list of some of {kinds}') from None
 
 
+def _milestones(shares: list[float]) -> list[float]:
+    if not shares or shares != sorted(shares) or not 0 < shares[0] <= shares[-1] < 1:
+        raise ValueError("should be rising shares of the rounds, between 0 and 1, as in [0.5, 0.75]")
+    return shares
+
+
 class TrainConfig(Section):
     rounds: Count = 40
     """Rounds of federated training in each cycle."""
@@ -27,12 +40,21 @@ class TrainConfig(Section):
     volume_batch_size: Annotated[int, Field(ge=2)] | None = None
     """The same for volumes or their patches. Unset: as many as hold half a million voxels, from 2 up to
     `batch_size`."""
+    optimiser: Annotated[str, name_or_plugin("adam", "adamw", "sgd")] = "adam"
+    """`adam`, `adamw`, `sgd` or `file.py:function`."""
+    optimiser_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the optimiser: `momentum` and `nesterov` for `sgd`; `betas` (or `momentum`, the
+    first of them) and `eps` for `adam` and `adamw`."""
+    keep_optimiser: bool = True
+    """Each site carries its optimiser's state from round to round. `false` makes a new one in each round."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """Adam's rate. Unset: 0.003, or 0.0005 for a torchvision or timm backbone."""
+    """Unset: 0.01 for `sgd`, and otherwise 0.003, or 0.0005 for a torchvision or timm backbone."""
     schedule: Literal["constant", "cosine", "step"] = "cosine"
-    """How the rate falls over a cycle's rounds; `step` divides it by ten half-way."""
+    """How the rate falls over a cycle's rounds; `step` divides it by ten at each of `milestones`."""
+    milestones: Annotated[list[float], AfterValidator(_milestones)] = Field(default=[0.5])
+    """The shares of the rounds after which the `step` schedule lowers the rate."""
     weight_decay: Weight = 5e-4
-    """Adam's L2 penalty."""
+    """The L2 penalty. `adamw` takes it off the weights directly."""
     regulariser: Weight | None = None
     """λ, the weight of the evidential loss's KL and evidence terms. Unset: the paper's."""
     oversample: bool = True
@@ -55,7 +77,8 @@ class TrainConfig(Section):
     patience: Count = 10
     """With `stop_on`, stop after this many rounds without a gain."""
     aggregation: str = "fedavg"
-    """`fedavg`, `fedprox`, `fedavgm`, `fedadam`, `fedyogi`, `median` or `file.py:function`."""
+    """`fedavg`, `fedprox`, `fedavgm`, `fedadam`, `fedyogi`, `median`, `scaffold` or `file.py:function`.
+    `scaffold` needs the optimiser `sgd`."""
     aggregation_options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the aggregation."""
     participation: Share = 1.0

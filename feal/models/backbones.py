@@ -17,6 +17,7 @@ from feal.targets import Target
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "mlp": layers.MLP,
     "cnn": layers.cnn,
+    "cnn4": layers.cnn4,
     "fcn": layers.fcn,
     "unet": layers.UNet,
 }

@@ -34,6 +34,24 @@ def cnn(shape: tuple[int, ...], width: int = 24) -> nn.Module:
     return nn.Sequential(*blocks, _Peaks() if len(shape) == 4 else nn.AdaptiveAvgPool2d(4), nn.Flatten())
 
 
+def cnn4(shape: tuple[int, ...], width: int = 64) -> nn.Module:
+    """LoGo's network (Kim et al., 2023) is four times a convolution, BatchNorm, ReLU and max pooling.
+
+    Pooling before the ReLU gives the same values from a quarter of the work, and BatchNorm would cancel a
+    convolution's bias. An image of under 16 pixels is halved only for as long as it can be.
+    """
+    blocks = [
+        nn.Sequential(
+            nn.Conv2d(channels, width, 3, padding=1, bias=False),
+            nn.BatchNorm2d(width),
+            nn.MaxPool2d(2) if min(shape[1:]) >> level > 1 else nn.Identity(),
+            nn.ReLU(inplace=True),
+        )
+        for level, channels in enumerate((shape[0], width, width, width))
+    ]
+    return nn.Sequential(*blocks, nn.Flatten())
+
+
 class _Peaks(nn.Module):
     """Each channel's mean and maximum. A few scans cannot teach a finding anew in each of 64 places."""
 

@@ -69,13 +69,16 @@ class BaseHead(nn.Module):
 class Network(nn.Module):
     """A backbone and a head, whose weights come and go as plain arrays."""
 
+    precision = "auto"
+    """The number format in which the backbone trains."""
+
     def __init__(self, backbone: nn.Module, head: BaseHead, dropout: float, target: Target) -> None:
         super().__init__()
         self.backbone, self.dropout, self.head = backbone, nn.Dropout(dropout), head
         self.target = target
 
     def features(self, inputs: Tensor) -> Tensor:
-        return run_backbone(self.backbone, inputs, pooled=not self.target.per_pixel)
+        return run_backbone(self.backbone, inputs, not self.target.per_pixel, self.precision)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits: (batch, K), or (batch, K, H, W)."""
@@ -145,9 +148,9 @@ Objective = Callable[[Network, Batch, Step], Tensor]
 """What a site minimises."""
 
 
-def run_backbone(backbone: nn.Module, inputs: Tensor, pooled: bool = True) -> Tensor:
+def run_backbone(backbone: nn.Module, inputs: Tensor, pooled: bool = True, precision: str = "auto") -> Tensor:
     """The features in float32. If `pooled`, any maps are averaged over space or time."""
-    with runtime.precision(inputs.device, backbone.training):
+    with runtime.precision(inputs.device, precision if backbone.training else "float32"):
         features: Tensor = backbone(inputs)
     return (features.flatten(2).mean(dim=2) if pooled and features.ndim > 2 else features).float()
 

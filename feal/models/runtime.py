@@ -1,8 +1,10 @@
 """The device, threads and random state under which torch runs."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 
@@ -13,6 +15,8 @@ from feal.errors import InputError
 
 RESIDENT_BYTES = 256 << 20
 GPU_KEPT_FREE = 0.75
+MALLOC_THRESHOLDS = {-3: 32 << 20, -1: 256 << 20}
+"""glibc's M_MMAP_THRESHOLD, at the most that every version allows, and its M_TRIM_THRESHOLD."""
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -91,16 +95,34 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def precision(device: torch.device, training: bool) -> Iterator[None]:
-    """A GPU trains in bfloat16 where it has that, which has float32's range and so needs no loss scale.
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it has instructions for bfloat16. A torch that cannot tell of a CPU is taken to say yes."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+    found = getattr(torch.cpu, "get_capabilities", lambda: {"bf16": True})()
+    return any(found.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
 
-    Features and predictions are in full float32, not TF32, so that they are the same on a CPU.
+
+def require_precision(device: torch.device, name: str) -> None:
+    if name == "bfloat16" and not has_bfloat16(device):
+        raise InputError(
+            f'precision is "bfloat16", but this {"GPU" if device.type == "cuda" else "CPU"} has no '
+            'instructions for it, and would train more slowly than in float32. Use "auto" or "float32".'
+        )
+
+
+@contextmanager
+def precision(device: torch.device, name: str) -> Iterator[None]:
+    """Compute in this format. bfloat16 has float32's range, and so needs no loss scale.
+
+    `auto` is bfloat16 on a GPU that has it. A GPU's float32 is not TF32, so that it agrees with a CPU's.
     """
     if device.type != "cuda":
-        yield
+        with torch.autocast(device.type, torch.bfloat16) if name == "bfloat16" else nullcontext():
+            yield
         return
-    halved = training and torch.cuda.is_bf16_supported(including_emulation=False)
+    halved = name == "bfloat16" or (name == "auto" and has_bfloat16(device))
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
@@ -108,3 +130,22 @@ def precision(device: torch.device, training: bool) -> Iterator[None]:
             yield
     finally:
         convolutions.fp32_precision = before
+
+
+def prepare_to_train(device: torch.device, name: str) -> None:
+    """Refuse a precision that the device lacks, and have a CPU's steps reuse each other's memory."""
+    require_precision(device, name)
+    if device.type == "cpu":
+        _keep_freed_memory()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the kernel, which must clear each page again for the next step.
+
+    That is a sixth of a small CNN's time. The thresholds hold for the whole process, so a user's own win.
+    """
+    tuned = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not tuned and "malloc" not in os.getenv("GLIBC_TUNABLES", ""):
+        for option, size in MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(option, size)

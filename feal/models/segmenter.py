@@ -95,7 +95,7 @@ class Segmenter(Network):
 
         The decoder's last features hold little but the mask, and could not tell unlike images apart.
         """
-        with runtime.precision(inputs.device, self.training):
+        with runtime.precision(inputs.device, self.precision if self.training else "float32"):
             features, maps = self.backbone.with_maps(inputs)
         alpha, deepest = self.head.alpha(self.head(features.float()).double()), maps[-1].float()
         foreground = 1 - alpha[:, :1] / alpha.sum(dim=1, keepdim=True)

@@ -77,6 +77,7 @@ RULES: dict[str, Rule] = {
     "fedadam": _adaptive("FedAdam"),
     "fedyogi": _adaptive("FedYogi"),
     "median": median,
+    "scaffold": fedavg,  # Its controls are in `feal.training.scaffold`.
 }
 
 
@@ -98,6 +99,10 @@ class Aggregation:
                 raise InputError(
                     f"train.aggregation_options.{key} should be a number of at least 0, not {value!r}."
                 )
+
+    @property
+    def has_controls(self) -> bool:
+        return self.name == "scaffold"
 
     @property
     def proximal_weight(self) -> float:

@@ -21,15 +21,16 @@ from feal.methods.hybrid_edl.omega_search import OmegaSearch
 from feal.models import Network, feature_augmentation
 from feal.storage.records import CycleRecord
 from feal.storage.site_state import Mark
-from feal.training import auxiliary
+from feal.training import auxiliary, scaffold
 from feal.training.aggregation import Aggregation
+from feal.training.scaffold import CONTROL
 from feal.training.schedule import RoundConfig, Schedule
 from feal.training.stopping import EarlyStopping
 from feal.training.trainer import Trainer
 
 
 class Train(Request):
-    """One round. Arrays: the global model.
+    """One round. Arrays: the global model, and under SCAFFOLD the federation's control.
 
     The site goes on from the optimiser that it had after the round `resume`, and keeps those named in `keep`.
     """
@@ -42,9 +43,13 @@ class Train(Request):
 
 @dataclass(frozen=True)
 class LocalUpdate(Statistic[Train]):
-    """A site trains the global model on its labels, and replies with the weights."""
+    """A site trains the global model on its labels, and replies with the weights.
+
+    Under SCAFFOLD, the reply also holds the change of the site's control.
+    """
 
     trainer: Trainer
+    keep_optimiser: bool
 
     request = Train
 
@@ -53,17 +58,22 @@ class LocalUpdate(Statistic[Train]):
 
     def at_site(self, site: SiteView, request: Train) -> Arrays:
         mark, labels = (request.cycle, request.round), site.labels(request.cycle)
-        moments = part(site.state.state(request.resume), "moments") if request.resume else {}
+        kept = site.state.state(request.resume) if request.resume else {}
+        shared = part(request.arrays, CONTROL)
+        correction = scaffold.Correction(shared, part(kept, CONTROL)) if shared else None
         weights, moments = self.trainer.fit(
-            request.arrays,
-            moments,
+            scaffold.without_controls(request.arrays),
+            part(kept, "moments"),
             labels.fitted(request.round_config.all_labels),
             labels.unasked,
             request.round_config,
             site.seed(*mark, "training"),
+            correction=correction,
         )
-        site.state.remember(mark, prefixed("moments", moments), request.keep)
-        return weights
+        control, change = (correction.control(), correction.change()) if correction else ({}, {})
+        state = prefixed("moments", moments if self.keep_optimiser else {}) | prefixed(CONTROL, control)
+        site.state.remember(mark, state, request.keep)
+        return weights | prefixed(CONTROL, change)
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,7 @@ class FederatedTraining(Algorithm):
     """It runs rounds, searches for ω on the validation labels, and finishes with rounds on all labels."""
 
     trainer: Trainer
+    keep_optimiser: bool
     schedule: Schedule
     aggregation: Aggregation
     participation: float
@@ -82,7 +93,7 @@ class FederatedTraining(Algorithm):
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
-        return [LocalUpdate(self.trainer), *filter(None, [self.stopping, self.omega])]
+        return [self._update, *filter(None, [self.stopping, self.omega])]
 
     def start(self, record: CycleRecord, previous: Previous | None) -> State:
         if previous and not self.schedule.restart:
@@ -156,8 +167,9 @@ class FederatedTraining(Algorithm):
         latest = {**inherited, **_marks(cycle, record.last_rounds)}
         # A run may resume from its checkpoint or from this cycle's start, and the next cycle has a start too.
         needed = latest, _marks(cycle, state.saved_rounds), inherited, record.optimisers
-        requests = {}
-        for site in self._drawn([site for site, size in sizes.items() if size], record):
+        requests, able = {}, [site for site, size in sizes.items() if size]
+        arrays = state.weights | prefixed(CONTROL, self._control(state, sites=len({*able, *latest})))
+        for site in self._drawn(able, record):
             resume, keep = latest.get(site), sorted({marks[site] for marks in needed if site in marks})
             requests[site] = Train(
                 cycle=cycle,
@@ -165,16 +177,24 @@ class FederatedTraining(Algorithm):
                 round_config=round_config,
                 resume=resume,
                 keep=keep,
-                arrays=state.weights,
+                arrays=arrays,
             )
         step = f"round {record.rounds + 1} of cycle {cycle}"
-        if updates := federation.each(LocalUpdate(self.trainer), requests, step):
+        if updates := federation.each(self._update, requests, step):
             sent, counts = list(updates.values()), [sizes[site] for site in updates]
             state.weights = self.aggregation(state.weights, sent, counts, state.server, self._learnable)
+            for update in sent if self.aggregation.has_controls else ():
+                scaffold.add_changes(state.server, part(update, CONTROL))
         if not all(np.isfinite(state.weights[name]).all() for name in self._learnable):
             raise FealError(f"{self.aggregation.name} gave NaN or infinite weights in {step}.")
         record.last_rounds |= dict.fromkeys(updates, record.rounds)
         record.rounds += 1
+
+    def _control(self, state: State, sites: int) -> Arrays:
+        if not (self.aggregation.has_controls and sites):
+            return {}
+        parameters = {name: array for name, array in state.weights.items() if name in self._learnable}
+        return scaffold.mean_control(state.server, parameters, sites)
 
     def _drawn(self, able: list[str], record: CycleRecord) -> list[str]:
         if self.participation == 1:
@@ -191,6 +211,10 @@ class FederatedTraining(Algorithm):
         network.load(weights)
         network.head.set_class_counts(counts)
         return network.weights()
+
+    @cached_property
+    def _update(self) -> LocalUpdate:
+        return LocalUpdate(self.trainer, self.keep_optimiser)
 
     @cached_property
     def _learnable(self) -> set[str]:

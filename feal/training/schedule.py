@@ -1,6 +1,7 @@
 """What the sites are to do in each round."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict
@@ -30,6 +31,7 @@ class Schedule:
     restart: bool
     finish: float
     """The training that is added to a cycle where ω is searched within it, as a share of the rest."""
+    milestones: Sequence[float]
 
     @property
     def total(self) -> int:
@@ -67,7 +69,8 @@ class Schedule:
     def _rate(self, elapsed: float) -> float:
         if self.shape == "cosine":
             return self.rate * (1 + math.cos(math.pi * elapsed)) / 2
-        return self.rate / 10 if self.shape == "step" and elapsed >= 0.5 else self.rate
+        falls = sum(elapsed >= share for share in self.milestones) if self.shape == "step" else 0
+        return self.rate / math.pow(10, falls)
 
 
 def _whole(amount: float) -> int:

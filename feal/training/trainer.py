@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,11 +14,12 @@ from feal.data import Samples
 from feal.maths.arrays import Array, Arrays
 from feal.models import ModelRunner, Network, runtime
 from feal.models.network import Batch, Objective, Step
-from feal.training.adam import Adam
 from feal.training.augment import augment
 from feal.training.examples import Examples, Order, batches
 from feal.training.fast.dense import Dense
 from feal.training.objectives import Criterion, Supervised, head_loss
+from feal.training.optimisers import Adam, Factory
+from feal.training.scaffold import Correction
 from feal.training.schedule import RoundConfig
 
 
@@ -35,6 +36,7 @@ class Trainer:
     augmentations: Sequence[str]
     noise: float
     batch_size: int
+    optimiser: Factory
     weight_decay: float
     _examples: WeakKeyDictionary[Labelled, Examples] = field(default_factory=WeakKeyDictionary)
 
@@ -53,31 +55,41 @@ class Trainer:
         round_config: RoundConfig,
         seed: int,
         only: Container[str] | None = None,
+        correction: Correction | None = None,
+        after_epoch: Callable[[Arrays], None] | None = None,
     ) -> tuple[Arrays, Arrays]:
-        """Train the global model on this site's labels, and return the new weights and Adam's moments.
+        """Train the global model on this site's labels, and return the new weights and optimiser state.
 
-        `only` names the parameters to update.
+        `only` names the parameters to update. `after_epoch` is given the weights at the end of each epoch,
+        which in an ensemble are the last member's epochs.
         """
         runner, examples, rng = self.runner, self.examples(labelled), np.random.default_rng(seed)
         sent = cache(lambda: runner.copy(weights).members())
 
-        def steps(member: int) -> Iterator[tuple[Batch, Step]]:
-            for _ in range(round_config.epochs):
-                order = self.order(examples.strata, rng, member)
-                step = self.step(examples, order, round_config.age, lambda: sent()[member], pool, rng)
-                yield from zip(self._batches(examples, order), repeat(step))
+        def epoch(member: int) -> Iterator[tuple[Batch, Step]]:
+            order = self.order(examples.strata, rng, member)
+            step = self.step(examples, order, round_config.age, lambda: sent()[member], pool, rng)
+            yield from zip(self._batches(examples, order), repeat(step))
 
-        if self._dense:
+        if self._dense and not after_epoch:
+            steps = chain.from_iterable(epoch(0) for _ in range(round_config.epochs))
             with runtime.seeded(seed):
-                return self._dense.fit(weights, moments, steps(0), round_config.rate, self.weight_decay, only)
+                return self._dense.fit(weights, moments, steps, round_config.rate, self.weight_decay, only)
+        runtime.prepare_to_train(runner.device, runner.template.precision)
         network = runner.load(weights, training=True)
         moving = {name: p for name, p in self._learnt.items() if only is None or name in only}
-        optimiser = Adam(moving, moments, round_config.rate, self.weight_decay)
+        optimiser = self.optimiser(moving, moments, round_config.rate, self.weight_decay)
+        members = network.members()
         with runtime.seeded(seed, runner.device):
-            for number, member in enumerate(network.members()):
-                for batch, step in steps(number):
-                    self.objective(member, batch, step).backward()
-                    optimiser.step()
+            for number, member in enumerate(members):
+                for _ in range(round_config.epochs):
+                    for batch, step in epoch(number):
+                        self.objective(member, batch, step).backward()
+                        if correction:
+                            correction.apply(moving, self.weight_decay)
+                        optimiser.step()
+                    if after_epoch and member is members[-1]:
+                        after_epoch(network.weights())
         if only is not None:
             network.zero_grad()
         network.finish(examples.batch(rows) for rows in runner.blocks(len(examples)))
@@ -85,7 +97,8 @@ class Trainer:
 
     @cached_property
     def _dense(self) -> Dense | None:
-        return Dense.of(self.runner.shared) if self.objective == Supervised(head_loss) else None
+        is_usual = self.objective == Supervised(head_loss) and self.optimiser is Adam
+        return Dense.of(self.runner.shared) if is_usual else None
 
     @cached_property
     def _learnt(self) -> dict[str, Tensor]:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from feal.maths.arrays import Array, Arrays
 from feal.models.layers import MLP, Standardise
 from feal.models.network import Batch, Network, Step
-from feal.training.adam import adam_step
 from feal.training.fast.closed_form import ClosedFormHead, Terms
+from feal.training.optimisers import adam_step
 
 LANES = 16
 """The most values that a CPU takes at once. Adam's kernel rounds those that are left over in another way."""
@@ -54,6 +54,8 @@ class Dense:
         """None unless it is such a chain on the CPU. A user's module never is: it may have hooks."""
         head, backbone = network.head, network.backbone
         if type(network) is not Network or type(head) is not ClosedFormHead or network.dropout.p:
+            return None
+        if network.precision == "bfloat16":
             return None
         is_chain = type(backbone) is nn.Flatten or MLP in map(type, backbone.children())
         return cls(network, head.evidence) if is_chain and head.linear.weight.is_cpu else None

@@ -30,6 +30,8 @@ class DataConfig(Section):
     test_split: str | int | None = None
     """The value of the data's own split that is the test set, such as `train` or a fold's number. All other
     samples form the pool. Unset: `test`, or else `val`."""
+    validation: Literal["pool", "unused"] = "pool"
+    """Whether the data's own `val` split joins the pool or is left out, where it is not the test set."""
     group: str = "auto"
     """The column of patients or lesions, whose samples stay on one side of every split; or `none`. `auto`
     looks for the usual names, for an id that repeats, and for patients in the files' paths."""
@@ -98,6 +100,9 @@ class DataConfig(Section):
     """Bands in a spectrogram."""
     test: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """The share held out for testing where the data has no split."""
+    test_set: Literal["sites", "shared"] = "sites"
+    """With `sites`, each site is tested on samples like its pool's. `shared` is one test set for the whole
+    federation: each site scores an even part of every class, and the pooled score is that of all of it."""
     sites: Annotated[int, Field(ge=1, le=MAX_SITES)] | None = None
     """How many sites to make where the data names none. Unset: 4, or as many as the pool has groups."""
     only_sites: Annotated[list[str | int], Field(min_length=1)] | None = None
@@ -105,16 +110,16 @@ class DataConfig(Section):
     hold_out: Annotated[str, Field(min_length=1)] | int | None = None
     """A site that stands for an unseen centre. All of it is test data: it trains and queries nothing, and is
     scored apart from the pooled score."""
-    partition: Literal["iid", "dirichlet", "shards"] = "iid"
-    """How samples are dealt to those sites."""
+    partition: Literal["iid", "dirichlet", "dirichlet-equal", "shards"] = "iid"
+    """How samples are dealt to those sites. `dirichlet-equal` makes sites of one size, as LoGo does."""
     concentration: Annotated[float, Field(gt=0)] = 0.5
-    """Of the `dirichlet` partition: the smaller, the more the sites' classes differ."""
+    """Of both Dirichlet partitions: the smaller, the more the sites' classes differ."""
     imbalance: Annotated[float, Field(ge=1)] | list[Annotated[float, Field(gt=0, le=1)]] | None = None
     """Thin the training pool until its largest class is this many times its smallest, or list the share to
     keep of each class. Unset: `digits` keeps from all to a tenth of each class, and other data is whole."""
-    thinning: Literal["ratio", "shares"] = "ratio"
-    """With `shares`, `imbalance = 10` keeps from all to a tenth of each class, whatever ratio
-    that leaves."""
+    thinning: Literal["ratio", "shares", "ordered"] = "ratio"
+    """With `shares`, `imbalance = 10` keeps from all to a tenth of each class, whatever ratio that leaves.
+    `ordered` is the usual long tail, which falls in the classes' own order whatever the seed."""
     duplicates: Literal["auto", "together", "apart"] = "auto"
     """Whether identical samples stay on one side of every split, and count as one patient. `auto` keeps
     copies together, but not rows that are alike by chance, nor a blank image that many patients have."""

@@ -37,8 +37,11 @@ def load(
     dataset = replace(dataset, guesses=dict(derived.guesses) if derived else {})
     dataset = labels.tidied(dataset, config, request.multilabel)
     table, notes = dataset.table.copy(), list(dataset.warnings)
-    _tidy_sites(table, config, notes)
     _tidy_split(table, config, notes)
+    if "split" in table and (count := int((is_val := table["split"] == "val").sum())):
+        table, unused = table[~is_val].copy(), [*dataset.account.unused, f"{count:,} validation samples"]
+        dataset = replace(dataset, account=replace(dataset.account, unused=unused))
+    _tidy_sites(table, config, notes)
     if isinstance(dataset.inputs, Features) and dataset.inputs.headers:
         notes += checks.warnings(dataset.inputs, table)
     dataset = patients.grouped(replace(dataset, table=table, warnings=notes), config)
@@ -61,10 +64,18 @@ def _tidy_sites(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> No
     if config.site == "none" or (table["site"] == "").all():
         del table["site"]
     elif "" in respell(table, "site", None, notes):
-        raise InputError(f"{where(table, table['site'] == '')} has no site. Name one, or set data.site=none.")
+        # A test set may be the whole federation's, but a few blanks among the sites' own are a mistake.
+        blank, is_test = table["site"] == "", table.get("split", pd.Series("", table.index)) == "test"
+        of_sites = is_test & ~blank & ~table["site"].map(config.holds_out)
+        is_shared = config.test_set == "shared" or not of_sites.any()
+        if (lacking := blank & ~(is_test & is_shared)).any():
+            remedy = ' For one test set, set data.test_set = "shared".' * bool(is_test[lacking].all())
+            raise InputError(f"{where(table, lacking)} has no site. Name one, or set data.site=none.{remedy}")
 
 
 def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> None:
+    """Write each sample's side as `train` or `test`, or as `val` if it is to be left out."""
+    spare = "val" if config.validation == "unused" else "train"
     if config.split == "none" or "split" not in table or (table["split"] == "").all():
         if config.test_split is not None and config.split != "none":
             raise InputError(
@@ -74,7 +85,7 @@ def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> No
             del table["split"]
         return
     if config.test_split is not None:
-        _test_on(table, str(config.test_split))
+        _test_on(table, str(config.test_split), spare)
         return
     table.loc[(table["split"] == "") & (table["label"] == ""), "split"] = "train"
     codes, typed = pd.factorize(table["split"].to_numpy(object))
@@ -84,19 +95,20 @@ def _tidy_split(table: pd.DataFrame, config: DataConfig, notes: list[str]) -> No
             "Write train or test, name the test set's value in data.test_split, or set data.split=none."
         )
     sides = [SPLIT_WORDS[text.casefold()] for text in typed]
-    validation = "train" if "test" in sides else "test"
+    validation = spare if "test" in sides else "test"
     if "val" in sides and validation == "test":
         notes.append("The data has no test split, so its validation split serves as one.")
     put(table, "split", np.array([validation if side == "val" else side for side in sides], object)[codes])
 
 
-def _test_on(table: pd.DataFrame, value: str) -> None:
+def _test_on(table: pd.DataFrame, value: str, validation: str) -> None:
     codes, typed = pd.factorize(table["split"].to_numpy(object))
     wanted, *keys = (SPLIT_WORDS.get(key, key) for key in map(name_key, [value, *typed]))
     if wanted not in keys:
         hint = did_you_mean(value, filter(None, typed))
         raise InputError(f"data.test_split is '{value}', but no sample has that split. {hint}")
-    put(table, "split", np.array(["test" if key == wanted else "train" for key in keys], object)[codes])
+    sides = {"val": validation} | {wanted: "test"}
+    put(table, "split", np.array([sides.get(key, "train") for key in keys], object)[codes])
 
 
 def _require_unique_ids(table: pd.DataFrame) -> None:

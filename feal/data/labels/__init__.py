@@ -46,6 +46,11 @@ class ClassLabels:
         """Number the kinds of sample that a split keeps in proportion."""
         return np.asarray(self._codes[places])
 
+    def ranks(self, places: Array) -> Array:
+        """Number the strata in the classes' own order. Any others follow."""
+        order = pd.unique(np.array([*self.classes(), *pd.unique(self.texts)], object))
+        return np.asarray(pd.Index(order).get_indexer(pd.Index(self.texts[places])))
+
     @cached_property
     def _codes(self) -> Array:
         return np.asarray(pd.factorize(self.texts)[0])
@@ -76,6 +81,9 @@ class LabelSets(ClassLabels):
         sizes = np.bincount(codes) @ present
         rarity = np.column_stack([np.where(present, sizes, np.inf), np.full(len(present), len(places) + 1)])
         return np.asarray(rarity.argmin(axis=1)[codes])
+
+    def ranks(self, places: Array) -> Array:
+        return self.strata(places)
 
     def _present(self, places: Array) -> tuple[Array, Array]:
         codes, texts = pd.factorize(self.texts[places])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from feal.config.data import DataConfig
+from feal.data.splitting import equal_sites
 from feal.errors import InputError
 from feal.maths import seeding
 from feal.maths.arrays import Array
@@ -48,9 +49,14 @@ def deal(
         )
     rng = seeding.generator(seed, "partition")
     strata = np.zeros(len(sizes), np.int64) if config.partition == "iid" else unit_classes(units, classes)
-    shares = _shares(np.bincount(strata, sizes * in_pool), count, config, rng)
-    sites = np.zeros(len(sizes), np.int64)
-    for alike in members(2 * strata + in_pool):
+    sites, waiting = np.zeros(len(sizes), np.int64), members(2 * strata + in_pool)
+    if config.partition == "dirichlet-equal":
+        sites[in_pool] = equal_sites.deal(sizes[in_pool], strata[in_pool], count, config.concentration, rng)
+        shares = _shares_held(sites, strata, sizes * in_pool, count)
+        waiting = [alike for alike in waiting if not in_pool[alike[0]]]
+    else:
+        shares = _shares(np.bincount(strata, sizes * in_pool), count, config, rng)
+    for alike in waiting:
         shuffled = rng.permutation(alike)
         middles = (np.cumsum(sizes[shuffled]) - sizes[shuffled] / 2) / sizes[shuffled].sum()
         sites[shuffled] = np.searchsorted(np.cumsum(shares[strata[alike[0]]]), middles).clip(max=count - 1)
@@ -60,6 +66,21 @@ def deal(
         sites[rng.choice(np.flatnonzero(in_pool & (sites == richest)))] = empty
         held[richest] -= 1
     return [f"site-{i + 1:0{len(str(count))}}" for i in range(count)], sites[units]
+
+
+def _shares_held(sites: Array, classes: Array, sizes: Array, count: int) -> Array:
+    """Return the share of each class that each site holds. A class that none holds is shared evenly."""
+    held = np.full((classes.max() + 1, count), 1e-9)
+    np.add.at(held, (classes, sites), sizes)
+    return np.asarray(held / held.sum(axis=1, keepdims=True))
+
+
+def deal_evenly(units: Array, classes: Array, count: int, rng: np.random.Generator) -> Array:
+    """Give each sample one of `count` sites, so that all get as much of each class, in whole units."""
+    units = pd.factorize(units)[0]
+    shuffled = rng.permutation(units.max() + 1)
+    order = np.lexsort((shuffled, np.bincount(units), unit_classes(units, classes)))
+    return np.asarray((np.argsort(order) % count)[units])
 
 
 def _shares(totals: Array, sites: int, config: DataConfig, rng: np.random.Generator) -> Array:
@@ -118,10 +139,7 @@ def class_counts(ratio: float, sizes: Mapping[str, int], seed: int) -> dict[str,
     if ratio == 1 and smallest >= _ALIKE * largest:
         return dict(sizes)
     if len(sizes) < 2 or largest < ratio:
-        raise InputError(
-            f"data.imbalance = {ratio:g} cannot be reached: the training pool has {len(sizes)} labelled "
-            f"class{'es' * (len(sizes) != 1)}, and {largest} samples in the largest. Lower it, or unset it."
-        )
+        raise _unreachable(ratio, len(sizes), largest)
     ranked: list[str] = []
     while rest := {name: size for name, size in sizes.items() if name not in ranked}:
         least = max(_ALIKE * max(rest.values()), 0 if ranked else ratio)
@@ -129,6 +147,22 @@ def class_counts(ratio: float, sizes: Mapping[str, int], seed: int) -> dict[str,
     low = min(smallest, math.floor(sizes[ranked[0]] / ratio))
     steps = np.geomspace(low * ratio, low, len(ranked)).tolist()
     return {name: min(sizes[name], round(step)) for name, step in zip(ranked, steps, strict=True)}
+
+
+def long_tail(ratio: float, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Class c of C keeps ⌊n·ratio^(-c/(C-1))⌋ samples, where the largest has n (Cui et al., 2019)."""
+    largest = max(sizes.values(), default=0)
+    if len(sizes) < 2 or largest < ratio:
+        raise _unreachable(ratio, len(sizes), largest)
+    steps = np.geomspace(largest, largest / ratio, len(sizes)).tolist()
+    return {name: math.floor(step + 1e-9) for name, step in zip(sizes, steps, strict=True)}
+
+
+def _unreachable(ratio: float, classes: int, largest: int) -> InputError:
+    return InputError(
+        f"data.imbalance = {ratio:g} cannot be reached: the training pool has {classes} labelled "
+        f"class{'es' * (classes != 1)}, and {largest} samples in the largest. Lower it, or unset it."
+    )
 
 
 def _by_seed(classes: list[str], seed: int) -> list[str]:

@@ -30,11 +30,19 @@ def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteD
         sites = whole.sites()
         return checked({name: sites[name] for name in _chosen(list(sites), config)}, config)
     if config.only_sites or config.hold_out is not None:
-        chosen = _chosen(sorted(pd.unique(dataset.column("site"))), config)
-        dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin(chosen)])
+        chosen = _chosen(sorted(filter(None, pd.unique(dataset.column("site")))), config)
+        dataset = replace(dataset, table=dataset.table[dataset.table["site"].isin([*chosen, ""])])
     codes, names = pd.factorize(dataset.column("site"), sort=True)
     places = dict(zip(names, partition.members(codes), strict=True))
-    return checked(_Splitter(dataset, config, seed, places).sites(), config)
+    homeless = places.pop("", np.empty(0, np.intp))
+    named = _Splitter(dataset, config, seed, places)
+    named.share_test_set(list(places), homeless)
+    return checked(named.sites(), config)
+
+
+def shares_test_set(dataset: Dataset, config: DataConfig) -> bool:
+    """Tell whether any test samples belong to the federation, and not to the site that scores them."""
+    return config.test_set == "shared" or ("site" in dataset.table and (dataset.column("site") == "").any())
 
 
 def _chosen(names: list[str], config: DataConfig) -> list[str]:
@@ -102,7 +110,7 @@ class _Splitter:
     def _thin(self) -> None:
         config, dataset = self._config, self._dataset
         imbalance = config.imbalance or dataset.imbalance
-        is_ratio = config.imbalance and config.thinning == "ratio" and TARGETS[dataset.task].one_class
+        is_ratio = config.imbalance and config.thinning != "shares" and TARGETS[dataset.task].one_class
         if imbalance is None or (imbalance == 1 and not is_ratio):
             return
         if not TARGETS[task := dataset.task].one_class:
@@ -122,7 +130,10 @@ class _Splitter:
         if not len(pool):
             return
         sizes = Counter(filter(None, self._labels[pool]))
-        counts = partition.class_counts(ratio, sizes, self._seed)
+        if self._config.thinning == "ordered":
+            counts = self._long_tail(ratio, sizes)
+        else:
+            counts = partition.class_counts(ratio, sizes, self._seed)
         shares = {label: counts[label] / size for label, size in sizes.items()}
         rng = seeding.generator(self._seed, "/".join(pools), "imbalance")
         self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
@@ -132,15 +143,55 @@ class _Splitter:
                 f"'{emptied[0]}'. Choose another ratio, or leave the site out with data.only_sites."
             )
 
+    def _long_tail(self, ratio: float, sizes: Counter[str]) -> dict[str, int]:
+        if ratio == 1:
+            return sizes
+        counts = partition.long_tail(
+            ratio, {name: sizes[name] for name in self._kind.classes() if sizes[name]}
+        )
+        if short := sum(sizes[name] < count for name, count in counts.items()):
+            self._notes.append(
+                f"{short} of {len(counts)} classes have fewer samples than the long tail gives them, and "
+                "keep all. data.classes sets the order in which it falls."
+            )
+        return counts
+
     def deal(self) -> None:
         kept = np.flatnonzero(self._kept)
-        units, classes = self._dataset.units[kept], self._kind.strata(kept)
+        is_ordered = self._config.partition == "dirichlet-equal"
+        units, classes = (
+            self._dataset.units[kept],
+            (self._kind.ranks if is_ordered else self._kind.strata)(kept),
+        )
         names, sites = partition.deal(units, classes, self._is_test[kept], self._config, self._seed)
         self._places = {name: kept[at] for name, at in zip(names, partition.members(sites), strict=True)}
+        self.share_test_set(_chosen(names, self._config), kept[:0], are_dealt=True)
         self._hold_out()
         self._kept &= ~self._is_test | (self._labels != "")
         if self._config.sites is None and len(names) < partition.USUAL_SITES:
             self._notes.append(f"The pool has too few groups for more sites than {len(names)}.")
+
+    def share_test_set(self, names: list[str], homeless: Array, are_dealt: bool = False) -> None:
+        """Deal the federation's test samples evenly to those of these sites that train.
+
+        They are the `homeless`, and with a shared test set also the sites' own. Where the sites `are_dealt`,
+        that includes what fell to a site that does not train.
+        """
+        scorers = [name for name in names if not self._config.holds_out(name)]
+        shared = [homeless]
+        if self._config.test_set == "shared":
+            for name in self._places if are_dealt else scorers:
+                at = self._places[name]
+                shared.append(at[self._is_test[at]])
+                self._places[name] = at[~self._is_test[at]]
+        test = np.sort(np.concatenate(shared))
+        if len(test := test[self._kept[test]]):
+            rng = seeding.generator(self._seed, "shared test set")
+            sites = partition.deal_evenly(
+                self._dataset.units[test], self._kind.strata(test), len(scorers), rng
+            )
+            for number, name in enumerate(scorers):
+                self._places[name] = np.union1d(self._places[name], test[sites == number])
 
     def sites(self) -> dict[str, SiteData]:
         kept = {name: at[self._kept[at]] for name, at in self._places.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from feal.config.data import DataConfig
 from feal.data.splitting.roster import NUMBERED, UNLABELLED, Roster
 from feal.data.splitting.site_data import SiteData, site_data
-from feal.data.splitting.sites import checked
+from feal.data.splitting.sites import checked, shares_test_set
 from feal.data.studies.matching import Matching
 from feal.errors import InputError
 
@@ -54,7 +54,7 @@ class _Growth:
         names_sites = "site" in dataset.table and config.site != "none"
         self._by_site = names_sites and len(fresh) > 1 and not self._central
         self._given = "split" in dataset.table
-        self._matching = Matching(dataset, known, self._by_site, classes)
+        self._matching = Matching(dataset, known, self._by_site, classes, shares_test_set(dataset, config))
         self._ids, self._origins, self._splits = map(dataset.column, ("id", "origin", "split"))
         # Where a site holds samples of several origins that use the same ids, its ids start with the origin.
         self._prefixes = {name: {i.partition("/")[0] for i in r.ids if "/" in i} for name, r in known.items()}

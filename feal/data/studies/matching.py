@@ -32,8 +32,14 @@ class Matching:
     """A matching has each roster's samples in the data as `places`, and marks the others as `new`."""
 
     def __init__(
-        self, dataset: Dataset, known: Mapping[str, Roster], by_site: bool, classes: Sequence[str]
+        self,
+        dataset: Dataset,
+        known: Mapping[str, Roster],
+        by_site: bool,
+        classes: Sequence[str],
+        shared_test: bool,
     ) -> None:
+        """With `by_site`, a sample is looked for at its site, unless it is of a `shared_test` set."""
         self._dataset, self._known, self._by_site = dataset, known, by_site
         self._everyone = np.arange(len(dataset))
         self._contents = rosters.contents(dataset, next(iter(known.values())).columns, dataset.rows)
@@ -45,6 +51,7 @@ class Matching:
         self._found = np.full(sum(sizes), MISSING)
         self.places = dict(zip(known, np.split(self._found, np.cumsum(sizes)[:-1]), strict=True))
         self._holders = np.repeat(np.array(list(known), object), sizes)
+        self._shared_test = shared_test
         self._match()
         self._leave_out()
 
@@ -75,11 +82,17 @@ class Matching:
 
     def _pair(self, entries: Array, *traits: tuple[Array, Array]) -> None:
         """Pair the rosters' open entries, in order, with free samples of the same content and traits."""
+        traits += ((self._stored("contents"), self._contents),)
+        if not self._by_site:
+            self._pair_alike(entries, *traits)
+            return
+        is_shared = self._stored("is_test")[entries] & self._shared_test
+        self._pair_alike(entries[~is_shared], *traits, (self._holders, self._dataset.column("site")))
+        self._pair_alike(entries[is_shared], *traits)
+
+    def _pair_alike(self, entries: Array, *traits: tuple[Array, Array]) -> None:
         if not len(entries := entries[self._found[entries] == MISSING]):
             return
-        traits += ((self._stored("contents"), self._contents),)
-        if self._by_site:
-            traits += ((self._holders, self._dataset.column("site")),)
         free, waiting = np.flatnonzero(self.new), defaultdict[tuple[object, ...], deque[int]](deque)
         for place, *key in zip(free.tolist(), *(now[free].tolist() for _, now in traits), strict=True):
             waiting[tuple(key)].append(place)
@@ -115,7 +128,7 @@ class Matching:
 
     def require_unchanged(self, name: str, follows_split: bool) -> None:
         roster, dataset, places = self._known[name], self._dataset, self.places[name]
-        lost, here = places == MISSING, (dataset.column("site") == name) | (not self._by_site)
+        lost, here = places == MISSING, np.isin(dataset.column("site"), [name, ""]) | (not self._by_site)
         still_named = pd.Index(roster.ids_now).isin(dataset.column("id")[self.new & here])
         moved = roster.is_test != (dataset.column("split")[places] == "test")
         faults = {

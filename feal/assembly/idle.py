@@ -245,8 +245,8 @@ RULES = (
     Rule("data.partition concentration", lambda r: r.data.sites == 1, "there is one site"),
     Rule("data.partition", lambda r: r.data.partition == "shards" and r.segments,
          "masks have no class to sort by"),
-    Rule("data.concentration", lambda r: r.data.partition != "dirichlet",
-         'data.partition is not "dirichlet"'),
+    Rule("data.concentration", lambda r: not r.data.partition.startswith("dirichlet"),
+         "data.partition is not a Dirichlet one"),
 )
 # fmt: on
 

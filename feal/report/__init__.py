@@ -3,25 +3,37 @@
 import textwrap
 from pathlib import Path
 
-from feal.report import across, closing, joining, results, verdict, words
+from feal.errors import InputError
+from feal.report import across, closing, joining, paper, results, verdict, words
 from feal.report.comparison import comparisons
 from feal.storage import store
 
 WIDTH = 100
 
 
-def write(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> Path:
+def write(
+    out: Path,
+    metric: str | None = None,
+    control: str | None = None,
+    samples: bool = True,
+    budgets: str | None = None,
+) -> Path:
     """Write `report.html`, with its figures in `figures/` and its tables in `tables/`.
 
     `metric` and `control` are what the verdict is about and against, in place of what a benchmark recorded.
+    `budgets` are the columns of a benchmark's table of results, as in "10%,20%" or "200,400".
     """
     # These import matplotlib, which a summary does without.
     from feal.report import benchmark_page, canvas, page, run_page
 
     found = results.read(out, metric, control)
+    if budgets is not None and isinstance(found, results.Run):
+        raise InputError(f"--budgets is for a benchmark, and {out} holds one run.")
     # An erasure waits for this lock, so it never leaves behind a report of what it has just removed.
     with store.exclusive(out, wait=-1, name=page.LOCK), canvas.style():
-        content = run_page.page(found) if isinstance(found, results.Run) else benchmark_page.page(found)
+        content = (
+            run_page.page(found) if isinstance(found, results.Run) else benchmark_page.page(found, budgets)
+        )
         return page.save(content if samples else content.without_samples(), out)
 
 
@@ -35,7 +47,7 @@ def rewrite(out: Path) -> list[Path]:
             write(out, samples=not page.omits_samples(out))
         else:
             # The page is gone or has been edited, and any of its figures may show the sample.
-            for figure in (file for file in written if file.suffix == ".svg"):
+            for figure in (file for file in written if file.suffix in (".svg", ".pdf")):
                 figure.unlink()
         return page.written_files(out)
 
@@ -59,6 +71,9 @@ def summary(out: Path, metric: str | None = None, control: str | None = None) ->
     parts += [f"{words.printable(table.title)}\n{table.text(WIDTH)}" for table in across.tables(groups)]
     parts.append(_lines([joined.sentence() for joined in joining.found(found)]))
     parts.append(_lines(verdict.shortfall(found)))
+    if files := paper.files(groups):
+        lines = (f"  {out / file}: {content}" for file, content in files.items())
+        parts.append("\n".join(["For a paper:", *lines]))
     return "\n\n".join(filter(None, parts))
 
 

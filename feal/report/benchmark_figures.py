@@ -7,7 +7,7 @@ import numpy as np
 
 from feal.report import charts, words
 from feal.report.canvas import Look
-from feal.report.charts import Trace
+from feal.report.charts import Lines, Trace
 from feal.report.comparison import Comparison, at_site
 from feal.report.page import Figure
 from feal.report.results import POOLED, stacked
@@ -36,7 +36,7 @@ class Figures:
         leaders = self.group.rivals[: MOST_BANDS - (self.group.control in finals)]
         return [name for name in finals if name in leaders or name == self.group.control]
 
-    def _curves(self, names: list[str], banded: Collection[str], site: str = POOLED) -> bytes:
+    def _curves(self, names: list[str], banded: Collection[str], site: str = POOLED) -> Lines:
         series = []
         for name in names:
             if curves := [c for run in self.group.runs[name].values() if len((c := run.curve(site)).labels)]:
@@ -47,18 +47,20 @@ class Figures:
                 series.append(Trace(name, self.looks[name], spent, mean, band))
         ceiling, metric = self.group.estimate(CEILING, at_site(site)), self.group.metric
         y = metric.title if site else f"Pooled {metric.title}"
-        return charts.lines(series, LABELS, y, ceiling, possible=metric.limits)
+        return Lines(series, LABELS, y, ceiling, possible=metric.limits)
+
+    def learning_lines(self) -> Lines:
+        names = list(self.group.finals)
+        return self._curves(names, [names[0], self.group.control] if self.crowded else names)
 
     def learning(self) -> Figure:
-        names = list(self.group.finals)
-        banded = [names[0], self.group.control] if self.crowded else names
         return Figure(
             "learning-curves",
             "Learning curves",
             f"Means over seeds, with 95% bands{' for the leader and the baseline' if self.crowded else ''}. "
             f"Bands include what the {self.group.nouns} share within a seed, so two can overlap and "
             "still differ.",
-            self._curves(names, banded),
+            self.learning_lines().drawn(),
         )
 
     def differences(self) -> Figure:
@@ -79,13 +81,13 @@ class Figures:
     def one_by_one(self) -> Iterator[Figure]:
         for number, name in enumerate(self.group.rivals if self.crowded else (), 1):
             names = [name, self.group.control] if self.group.control in self.group.finals else [name]
-            yield Figure(f"curve-{number}", name, "Mean and 95% band.", self._curves(names, names))
+            yield Figure(f"curve-{number}", name, "Mean and 95% band.", self._curves(names, names).drawn())
 
     def sites(self, names: list[str]) -> Iterator[Figure]:
         for number, site in enumerate(names, 1):
-            svg = self._curves(self.foremost, self.foremost, site)
+            drawing = self._curves(self.foremost, self.foremost, site).drawn()
             reading = "The model on this site's test set, with 95% bands."
-            yield Figure(f"site-{number}", words.site(site), reading, svg)
+            yield Figure(f"site-{number}", words.site(site), reading, drawing)
 
     def acquired(self) -> Iterator[Figure]:
         names, example = [name for name in self.group.rows if name != CEILING], self.group.example

@@ -1,22 +1,23 @@
 """A benchmark's page has a chapter for each setting, and a closer look at one trial."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from feal.report import across, canvas, closing, joining, run_page, verdict, words
+from feal.report import across, canvas, charts, closing, joining, paper, partition, run_page, verdict, words
 from feal.report import benchmark_tables as tables
 from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
 from feal.report.comparison import Comparison, comparisons
-from feal.report.page import Chapter, Page, Topic
+from feal.report.page import Chapter, Figure, Page, Topic
 from feal.report.results import Benchmark, caveats_of
 
 MOST_SITES = 8
+MOST_PANELS = 12
 DEALT = "Each seed dealt the samples to sites anew, so no site has a mean over the seeds."
 
 
-def page(benchmark: Benchmark) -> Page:
+def page(benchmark: Benchmark, budgets: str | None = None) -> Page:
     groups, runs, trials = comparisons(benchmark), benchmark.runs(), benchmark.record.trials
     # From the plan, so that a strategy keeps its colour whatever has finished and however it ranks.
     planned = benchmark.planned
@@ -47,6 +48,10 @@ def page(benchmark: Benchmark) -> Page:
         said += [joined.sentence() for joined in joinings]
         blocks = [joined.table(number) for number, joined in enumerate(joinings, 1)]
         chapters.insert(0, Chapter([run_page.qualified(Topic("Joining", [*blocks]), caveats)]))
+    if scored := [group for group in groups if group.finals]:
+        blocks_for_paper = [paper.results(benchmark, scored, budgets), *_curves(scored, looks, len(groups))]
+        lead = Topic("For a paper", [*blocks_for_paper, *paper.win_matrix(benchmark, scored)])
+        chapters.insert(0, Chapter([run_page.qualified(lead, caveats)]))
     provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
     provenance = replace(provenance, blocks=[*tables.methods(benchmark), *provenance.blocks])
     return Page(
@@ -56,7 +61,25 @@ def page(benchmark: Benchmark) -> Page:
         verdict.shortfall(benchmark),
         _notes(benchmark),
         [*chapters, *(_closer_look(benchmark, group) for group in groups[:1]), Chapter([provenance])],
+        paper.files(groups),
     )
+
+
+def _curves(groups: list[Comparison], looks: Mapping[str, Look], settings: int) -> Iterator[Figure]:
+    """Draw the learning curves of all settings in one figure. Those of a single setting lead its results."""
+    if settings == 1:
+        return
+    shown = list(zip(paper.titles(groups), groups, strict=True))[:MOST_PANELS]
+    panels = [(title, Figures(group, looks).learning_lines()) for title, group in shown]
+    reading = "Means over seeds, with 95% bands."
+    if any(Figures(group, looks).crowded for group in groups):
+        reading = "Means over seeds, with 95% bands for the leader and the baseline."
+    if len(groups) > MOST_PANELS:
+        reading += (
+            f" These are the first {MOST_PANELS} of {len(groups)} settings, and each has its figure below."
+        )
+    drawing = charts.side_by_side(panels) if len(panels) > 1 else panels[0][1].drawn()
+    yield Figure("learning-curves", "Learning curves", reading, drawing)
 
 
 def _notes(benchmark: Benchmark) -> list[str]:
@@ -67,7 +90,9 @@ def _notes(benchmark: Benchmark) -> list[str]:
 
 def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) -> list[Topic]:
     figures = Figures(group, looks)
-    last = Topic("Labels and cost", [*figures.acquired(), tables.costs(group)], folded=fold)
+    seed, example = min(group.runs[group.rows[0]].items())
+    dealt = partition.figure(example, f"It is that of {group.rows[0]}, seed {seed}.")
+    last = Topic("Labels and cost", [*dealt, *figures.acquired(), tables.costs(group)], folded=fold)
     if not group.finals:
         return [Topic("Results", [closing.strategies_table(group)]), last]
     results = figures.learning(), figures.differences(), closing.strategies_table(group)

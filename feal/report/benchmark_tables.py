@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from feal.report import closing, words
+from feal.report.budgets import budgets_of
 from feal.report.comparison import Comparison, Measure, area, at_site, effects
-from feal.report.results import Benchmark, Run, stacked
-from feal.report.statistics import Difference, Estimate
+from feal.report.results import Benchmark, Run
+from feal.report.statistics import Difference, Estimate, Spread
 from feal.report.table import TEXT, WHOLE, Heading, Table, Value
+from feal.targets import score_kind
 
 MOST_BUDGETS = 6
 Measures = dict[Heading, Measure]
@@ -33,7 +35,7 @@ def wins(group: Comparison) -> Iterator[Table]:
     if len(names) > 1:
         yield Table(
             "wins",
-            "Win matrix",
+            "Seeds won and lost",
             "The seeds that the row wins and loses against the column, by final score. ▲ and ▼ mark a "
             "real difference, after Holm's correction. With no mark, the seeds cannot tell the two apart.",
             [closing.name_column(group), *map(Heading, names)],
@@ -62,7 +64,7 @@ def metrics(group: Comparison) -> Table:
     return Table(
         "metrics",
         "Every metric",
-        "Pooled, in the last cycle. Lower is better for ECE and HD95.",
+        f"Pooled, in the last cycle. {closing.lower_is_better(map(score_kind, names))}".strip(),
         *_estimates(group, {closing.metric_column(name): _pooled(name) for name in names}),
         folded=True,
     )
@@ -71,7 +73,7 @@ def metrics(group: Comparison) -> Table:
 def classes(group: Comparison) -> Iterator[Table]:
     reading = "Pooled, in the last cycle. Means over seeds, ± their 95% intervals."
     for kind in group.example.target.class_scores:
-        title, style = closing.metric_column(kind)
+        title, style, _ = closing.metric_column(kind)
         rows: list[list[Value]] = [
             [label, *(group.estimate(name, _pooled(f"{kind}_{label}")) for name in group.rows)]
             for label in group.example.record.agreed.classes
@@ -81,38 +83,31 @@ def classes(group: Comparison) -> Iterator[Table]:
             yield Table(f"{kind}-by-class", f"{title} of each class", reading, columns, rows, folded=True)
 
 
-def best(rows: Sequence[Sequence[Value]], directions: Mapping[int, int]) -> set[tuple[int, int]]:
+def best(
+    rows: Sequence[Sequence[Value]], directions: Mapping[int, int], style: str = ".3f"
+) -> set[tuple[int, int]]:
     """Find the best mean in each of these columns, and any that is printed the same."""
     found = set()
     for c, direction in directions.items():
-        means = {
-            r: direction * round(e.mean, 3) for r, row in enumerate(rows) if isinstance(e := row[c], Estimate)
-        }
+        cells = ((r, cell) for r, row in enumerate(rows) if isinstance(cell := row[c], Estimate | Spread))
+        means = {r: direction * float(format(cell.mean, style)) for r, cell in cells}
         found |= {(r, c) for r, mean in means.items() if mean == max(means.values())}
     return found
 
 
 def budgets(group: Comparison) -> Table:
-    """The budgets are those of the control's cycles, or else of the leader's."""
-    name = group.control if group.control in group.finals else next(iter(group.finals))
-    seeds = list(group.values(name))
-    spent = stacked([group.runs[name][seed].curve() for seed in seeds]).labels
-    usual, by_seed = spent.mean(axis=0), dict(zip(seeds, spent, strict=True))
-    distinct = np.unique(usual, return_index=True)[1]
-    cycles = distinct[np.unique(np.linspace(0, len(distinct) - 1, MOST_BUDGETS).round().astype(int))]
-
-    def at(cycle: int) -> Measure:
-        return lambda run: run.score_with(by_seed.get(run.record.experiment.seed, usual)[cycle])
-
-    rows: list[list[Value]] = [[n, *(group.estimate(n, at(cycle)) for cycle in cycles)] for n in group.finals]
+    every = budgets_of(group)
+    shown = [every[i] for i in np.unique(np.linspace(0, len(every) - 1, MOST_BUDGETS).round().astype(int))]
+    rows: list[list[Value]] = [[n, *(group.estimate(n, at.score) for at in shown)] for n in group.finals]
     return Table(
         "budgets",
         f"{group.metric.title} at each budget",
         "Means over seeds, ± their 95% intervals, by the labels of all sites together. Bold marks the best "
         f"mean, and is no test. A {group.noun} that spends at another pace is read off its curve.",
-        [closing.name_column(group), *(Heading(f"{usual[cycle]:,.0f} labels") for cycle in cycles)],
+        [closing.name_column(group), *(Heading(budget.count) for budget in shown)],
         rows,
-        bold=best(rows, dict.fromkeys(range(1, len(cycles) + 1), group.metric.direction)),
+        folded=True,
+        bold=best(rows, dict.fromkeys(range(1, len(shown) + 1), group.metric.direction)),
     )
 
 

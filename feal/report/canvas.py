@@ -1,6 +1,6 @@
 """All figures share the look that is set here. Lengths are in points.
 
-Every figure is one narrow panel, so that two fit side by side on a desk and one stays legible on a phone.
+Most figures are one narrow panel, so that two fit side by side on a desk and one stays legible on a phone.
 Margins are worked out from the text's length, since matplotlib's layout engines draw everything twice.
 """
 
@@ -14,25 +14,29 @@ from typing import Any, NamedTuple
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from feal.report import words
 
 WIDTH, HEIGHT, LETTER, LINE = 440, 220, 6.8, 18
+GRID_CELL = 300, 210
 INK, GREY, FAINT = "#1f2933", "#6b7480", "#c5cbd3"
 # Okabe and Ito's colours, with Tol's indigo in place of a yellow that vanishes on white.
 COLOURS = BLUE, RED, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288"
 MARKERS = "os^Dv"
+FALLBACK_FONTS = "DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei"
+"""A PDF embeds its letters. Those that the first font lacks come from any of these that is installed."""
 
 _STYLE = {
-    "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 12,
     "text.color": INK,
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "feal",
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "axes.edgecolor": FAINT,
     "axes.labelcolor": INK,
     "axes.spines.top": False,
@@ -64,19 +68,31 @@ class Look(NamedTuple):
 
 
 BASELINE = Look(GREY, "o", "--")
+Legend = Sequence[tuple[str, Look]]
+
+
+class Drawing(NamedTuple):
+    """A drawing is one figure in both of its formats."""
+
+    svg: bytes
+    pdf: bytes
+    wide: bool
 
 
 @contextmanager
 def style() -> Iterator[None]:
     """Figures are made within this, so that a user's matplotlibrc changes nothing."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        # The text stays text, and the reader's own fonts draw it.
+    installed = fontManager.get_font_names()
+    fonts = {"font.family": ["sans-serif", *(name for name in FALLBACK_FONTS if name in installed)]}
+    with matplotlib.style.context(["default", _STYLE | fonts]), warnings.catch_warnings():
+        # In SVG the text stays text, and the reader's own fonts draw it.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         yield
 
 
-def panel(x: str = "", y: str = "") -> Axes:
-    axes = Figure(dpi=72).add_axes((0, 0, 1, 1), xlabel=x, ylabel=y)
+def panel(x: str = "", y: str = "", beside: Axes | None = None) -> Axes:
+    """Make a panel in a new figure, or in that of the panel `beside`."""
+    axes = (beside.figure if beside else Figure(dpi=72)).add_axes((0, 0, 1, 1), xlabel=x, ylabel=y)
     axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     return axes
@@ -96,29 +112,57 @@ def rows_height(rows: int) -> float:
     return min(max(rows * 22, 110), 440)
 
 
-def svg(
+def finish(
     axes: Axes,
-    legend: Sequence[tuple[str, Look]] = (),
+    legend: Legend = (),
     left: float = 66,
     height: float = HEIGHT,
     bottom: float = 42,
     right: float = 14,
-) -> bytes:
+) -> Drawing:
+    """Lay out a figure of one panel, with these margins."""
     figure = axes.figure
     assert isinstance(figure, Figure)
-    legend = legend if len(legend) > 1 else ()
+    bottom += _add_legend(figure, legend, WIDTH)
+    total = height + bottom + 10
+    axes.set_position((left / WIDTH, bottom / total, 1 - (left + right) / WIDTH, height / total))
+    return _saved(figure, WIDTH, total)
+
+
+def finish_grid(panels: Sequence[Axes], legend: Legend) -> Drawing:
+    """Lay out one figure's panels in rows, each with room for a title, over one legend."""
+    figure = panels[0].figure
+    assert isinstance(figure, Figure)
+    across = 2 if len(panels) in (2, 4) else 3
+    rows, (wide, tall) = math.ceil(len(panels) / across), GRID_CELL
+    top = 8 + LINE * (1 + max(axes.get_title().count("\n") for axes in panels))
+    width, tall = across * wide, tall + top
+    total = rows * tall + _add_legend(figure, legend, width)
+    for place, axes in enumerate(panels):
+        row, column = divmod(place, across)
+        left, bottom = column * wide + 66, total - (row + 1) * tall + 46
+        axes.set_position((left / width, bottom / total, (wide - 80) / width, (tall - top - 46) / total))
+    return _saved(figure, width, total)
+
+
+def _add_legend(figure: Figure, legend: Legend, width: float) -> float:
+    """Put a legend of two or more names at the figure's foot, and return its height."""
+    if len(legend) < 2:
+        return 0
     # The space keeps matplotlib from hiding a name that begins with an underscore.
     names = [" " + words.short(name, 44) for name, _ in legend]
     widths = [40 + LETTER * len(name) for name in names]
-    columns = max(1, len(names) if sum(widths) <= WIDTH else int(WIDTH // max(widths)))
-    bottom += LINE * math.ceil(len(names) / columns) + (6 if legend else 0)
-    total = height + bottom + 10
-    figure.set_size_inches(WIDTH / 72, total / 72)
-    axes.set_position((left / WIDTH, bottom / total, 1 - (left + right) / WIDTH, height / total))
-    if legend:
-        handles = [Line2D([], [], **look._asdict()) for _, look in legend]
-        spacing: dict[str, Any] = {"handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
-        figure.legend(handles, names, loc="lower center", ncols=columns, frameon=False, **spacing)
-    content = io.BytesIO()
-    figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return content.getvalue()
+    columns = max(1, len(names) if sum(widths) <= width else int(width // max(widths)))
+    handles = [Line2D([], [], **look._asdict()) for _, look in legend]
+    spacing: dict[str, Any] = {"handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0}
+    figure.legend(handles, names, loc="lower center", ncols=columns, frameon=False, **spacing)
+    return LINE * math.ceil(len(names) / columns) + 6
+
+
+def _saved(figure: Figure, width: float, height: float) -> Drawing:
+    """Neither file holds a date, so that the same results give the same bytes."""
+    figure.set_size_inches(width / 72, height / 72)
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Drawing(svg.getvalue(), pdf.getvalue(), wide=width > WIDTH)

@@ -1,16 +1,18 @@
-"""Several topics use these kinds of chart. Each returns SVG."""
+"""Several topics use these kinds of chart. Each returns a finished drawing."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.colors import PowerNorm
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, Normalize, PowerNorm
 from matplotlib.ticker import MaxNLocator
 
 from feal.maths.arrays import Array
 from feal.report import canvas, words
-from feal.report.canvas import Look
+from feal.report.canvas import Drawing, Legend, Look
 from feal.report.statistics import Estimate
 
 MOST_MARKED = 25
@@ -29,19 +31,37 @@ class Trace(NamedTuple):
     """The lower and the upper ends of the intervals, which are NaN where there is none."""
 
 
-def lines(
-    series: Sequence[Trace],
-    x: str,
-    y: str,
-    ceiling: Estimate | None = None,
-    limits: tuple[float, float] | None = None,
-    possible: tuple[float, float] = (0, 1),
-) -> bytes:
-    """`ceiling` is drawn across the panel. `limits` are of a y that is a share; without them, x is a count.
+class Lines(NamedTuple):
+    """These are the lines of one panel, with the titles of its axes."""
 
-    Bands are cut to the scores that are `possible`, which a t interval may exceed.
-    """
-    axes = canvas.panel(x, y)
+    series: Sequence[Trace]
+    x: str
+    y: str
+    ceiling: Estimate | None = None
+    """It is drawn across the panel."""
+    limits: tuple[float, float] | None = None
+    """Of a y that is a share. Without them, x is a count."""
+    possible: tuple[float, float] = (0, 1)
+    """Bands are cut to these scores, which a t interval may exceed."""
+
+    def drawn(self) -> Drawing:
+        axes = canvas.panel(self.x, self.y)
+        return canvas.finish(axes, _plot(axes, self))
+
+
+def side_by_side(panels: Sequence[tuple[str, Lines]]) -> Drawing:
+    """Draw each titled panel in one figure, with one legend."""
+    made: list[Axes] = []
+    legend: dict[str, Look] = {}
+    for title, lines in panels:
+        made.append(axes := canvas.panel(lines.x, lines.y, made[0] if made else None))
+        axes.set_title("\n".join(textwrap.wrap(words.short(title, 90), 34)), fontsize=12)
+        legend |= _plot(axes, lines, ticks=4)
+    return canvas.finish_grid(made, list(legend.items()))
+
+
+def _plot(axes: Axes, lines: Lines, ticks: int = 6) -> Legend:
+    series, _, _, ceiling, limits, possible = lines
     axes.grid(axis="y")
     for line in series:
         marked = line.look if len(line.x) <= MOST_MARKED else line.look._replace(marker="")
@@ -60,11 +80,11 @@ def lines(
     if limits:
         axes.set_ylim(limits)
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-    return canvas.svg(axes, legend)
+        axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    return legend
 
 
-def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bool) -> bytes:
+def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bool) -> Drawing:
     """Draw a point and its interval for each name. The point is filled where the row's flag is set."""
     axes = canvas.panel(x)
     axes.grid(axis="x")
@@ -76,10 +96,10 @@ def intervals(rows: Sequence[tuple[str, Look, Estimate, bool]], x: str, zero: bo
         face = look.color if filled else "white"
         axes.plot(estimate.mean, place, color=look.color, marker=look.marker, markersize=7, mfc=face)
     left = canvas.name_rows(axes, [row[0] for row in rows])
-    return canvas.svg(axes, left=left, height=max(canvas.rows_height(len(rows)), canvas.HEIGHT))
+    return canvas.finish(axes, left=left, height=max(canvas.rows_height(len(rows)), canvas.HEIGHT))
 
 
-def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str, y: str) -> bytes:
+def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str, y: str) -> Drawing:
     """Draw a row for each name, with one share, from 0 to 1, of each series."""
     axes = canvas.panel(x, y)
     axes.grid()
@@ -88,18 +108,25 @@ def dots(names: Sequence[str], series: Sequence[tuple[str, Look, Array]], x: str
         axes.plot(values, range(len(names)), **look._replace(linestyle="")._asdict(), markersize=size)
     axes.set_xlim(-0.03, 1.03)
     legend = [(name, look._replace(linestyle="")) for name, look, _ in series]
-    return canvas.svg(axes, legend, canvas.name_rows(axes, names), canvas.rows_height(len(names)))
+    return canvas.finish(axes, legend, canvas.name_rows(axes, names), canvas.rows_height(len(names)))
 
 
 def shades(
-    values: Array, rows: Sequence[str], columns: Sequence[str], x: str, y: str, style: str, floor: float = 0
-) -> bytes:
+    values: Array,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    x: str,
+    y: str,
+    style: str,
+    norm: Normalize | None = None,
+    colours: str | Colormap = "Blues",
+) -> Drawing:
     """Draw a grid that is darker where larger. A name in `columns` may stand for a block of several."""
     axes = canvas.panel(x, y)
-    block, top = values.shape[1] // len(columns), max(float(values.max()), floor + 1e-9)
+    block = values.shape[1] // len(columns)
     # The square root keeps a rare class visible beside a common one.
-    norm = PowerNorm(0.5, floor, top, clip=True)
-    image = axes.imshow(values, cmap="Blues", norm=norm, aspect="auto", interpolation="none")
+    norm = norm or PowerNorm(0.5, 0, max(float(values.max()), 1e-9), clip=True)
+    image = axes.imshow(values, cmap=colours, norm=norm, aspect="auto", interpolation="none")
     axes.spines[:].set_visible(False)
     left, height = canvas.name_rows(axes, rows), canvas.rows_height(len(rows))
     texts = {at: format(v, style) for at, v in np.ndenumerate(values[:30, :30]) if format(v, style) != "0"}
@@ -107,7 +134,7 @@ def shades(
     written = values.size <= MOST_WRITTEN and max(values.shape) <= 30
     written = written and all(6 * len(text) + 2 <= room for text in texts.values())
     for (row, column), text in texts.items() if written else ():
-        colour = "white" if norm(values[row, column]) > 0.62 else canvas.INK
+        colour = "white" if np.mean(image.to_rgba(values[row, column])[:3]) < 0.55 else canvas.INK
         axes.text(column, row, text, ha="center", va="center", fontsize=10.5, color=colour)
     if not written:
         bar = axes.inset_axes((1.03, 0, 0.03, 1))
@@ -121,4 +148,4 @@ def shades(
     upright = longest > (canvas.WIDTH - left - right) / len(places)
     axes.set_xticks([(p + 0.5) * block - 0.5 for p in places], names, rotation=90 * upright, color=canvas.INK)
     axes.tick_params(axis="x", length=0)
-    return canvas.svg(axes, (), left, height, 30 + (longest if upright else 12), right)
+    return canvas.finish(axes, (), left, height, 30 + (longest if upright else 12), right)

@@ -1,5 +1,8 @@
 """These tables lead a report's page, and close a command's output."""
 
+from collections.abc import Iterable
+
+from feal.metrics import ScoreKind
 from feal.report import words
 from feal.report.comparison import Comparison, area
 from feal.report.results import Run
@@ -23,6 +26,11 @@ def metric_names(run: Run) -> list[str]:
 def metric_column(name: str) -> Heading:
     metric = score_kind(name)
     return Heading(metric.title, metric.style)
+
+
+def lower_is_better(kinds: Iterable[ScoreKind]) -> str:
+    titles = dict.fromkeys(kind.title for kind in kinds if kind.direction < 0)
+    return f"Lower is better for {words.listed(titles)}." if titles else ""
 
 
 def name_column(group: Comparison) -> Heading:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from feal.maths.arrays import Array
 from feal.metrics.classification import ECE_BINS
 from feal.report import canvas, charts
 from feal.report.canvas import Look
-from feal.report.charts import Trace
+from feal.report.charts import Lines, Trace
 from feal.report.page import Figure, Topic
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Heading, Table
@@ -16,6 +17,7 @@ from feal.storage.records import Diagnostics
 
 CLIPPED = 2
 """Percentiles left off each end of a distribution, whose tails would flatten the rest."""
+FROM_WHITE = LinearSegmentedColormap.from_list("from white", ["white", canvas.BLUE])
 
 
 def variants(run: Run) -> list[tuple[str, Look, Diagnostics]]:
@@ -64,7 +66,7 @@ def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
         "Reliability",
         "Test predictions in ten bins of confidence; a larger point holds more of them. Below the diagonal, "
         "the model is more confident than it should be.",
-        canvas.svg(axes, [(name, look._replace(linestyle="")) for name, look, _ in found]),
+        canvas.finish(axes, [(name, look._replace(linestyle="")) for name, look, _ in found]),
     )
 
 
@@ -79,7 +81,7 @@ def _thresholds(diagnostics: Diagnostics) -> Figure:
         "Accuracy against confidence threshold",
         "Keep only the predictions that are more confident than the threshold. If confidence means "
         "something, accuracy rises as the share kept falls.",
-        charts.lines(series, "Confidence threshold", "Share", limits=(0, 1.03)),
+        Lines(series, "Confidence threshold", "Share", limits=(0, 1.03)).drawn(),
     )
 
 
@@ -100,19 +102,25 @@ def _distributions(run: Run, diagnostics: Diagnostics) -> Iterator[Figure]:
             "Distributions of uncertainty",
             "The share of each set that is at most this uncertain, from its 2nd to its 98th percentile."
             + (novel if len(names) > 2 else " Curves that lie together mean that a threshold carries over."),
-            charts.lines(series, diagnostics.uncertainty.capitalize(), "Cumulative share", limits=(0, 1)),
+            Lines(series, diagnostics.uncertainty.capitalize(), "Cumulative share", limits=(0, 1)).drawn(),
         )
 
 
 def _omega(run: Run) -> Iterator[Figure]:
     if cycles := {str(cycle.cycle): cycle.omega for cycle in run.cycles if cycle.omega}:
         omega, classes = np.array(list(cycles.values())).T, run.record.agreed.classes
+        reading = (
+            "White is 1, which changes nothing. A larger ω makes the model readier to predict that class."
+        )
+        if np.all(omega == 1):
+            reading = "Here every ω is 1, so calibration changed no prediction."
+        # The scale always reaches 2, so that a weight near 1 stays near white.
+        scale = Normalize(1, max(2, omega.max()))
         yield Figure(
             "omega",
             "Calibration weights, ω",
-            "Each class's α is multiplied by its ω, which is chosen on the validation labels. A weight "
-            "above 1 makes the model readier to predict that class.",
-            charts.shades(omega, classes, list(cycles), "Cycle", "Class", ".1f", omega.min()),
+            f"Each class's α is multiplied by its ω, which is chosen on the validation labels. {reading}",
+            charts.shades(omega, classes, list(cycles), "Cycle", "Class", ".2f", scale, FROM_WHITE),
         )
 
 
@@ -166,5 +174,5 @@ def _roc(found: Diagnostics) -> Figure:
         "ROC curves",
         "Each class against the rest, on the pooled test set. The nearer the top left corner, the better; "
         "the diagonal is guessing.",
-        charts.lines(series, "1 − specificity", "Recall", limits=(0, 1.03)),
+        Lines(series, "1 − specificity", "Recall", limits=(0, 1.03)).drawn(),
     )

@@ -1,13 +1,15 @@
 """A page has chapters, topics and blocks. It becomes `report.html`, `figures/` and `tables/`."""
 
 import base64
+import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import jinja2
 
+from feal.report.canvas import Drawing
 from feal.report.table import Table
 from feal.storage import outputs, store
 from feal.storage.folders import Holds, ResultsFolder
@@ -23,12 +25,12 @@ KEPT = (
 
 @dataclass(frozen=True)
 class Figure:
-    """A figure is an SVG picture with a caption that says how to read it."""
+    """A figure is a drawing with a caption that says how to read it."""
 
     name: str
     title: str
     reading: str
-    svg: bytes
+    drawing: Drawing
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Page:
     problems: Sequence[str]
     notes: Sequence[str]
     chapters: Sequence[Chapter]
+    for_a_paper: Mapping[str, str] = field(default_factory=dict)
+    """The few files that a paper needs, each with what it holds."""
 
     def without_samples(self) -> "Page":
         kept = [replace(c, sections=[s for s in c.sections if not s.shows_samples]) for c in self.chapters]
@@ -87,6 +91,7 @@ class Page:
             lstrip_blocks=True,
         )
         templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
+        templates.filters["digest"] = _digest
         return templates.get_template("page.html").render(page=self).lstrip()
 
 
@@ -96,7 +101,8 @@ def save(page: Page, out: Path) -> Path:
     for section in (section for chapter in page.chapters for section in chapter.sections):
         for block in section.blocks:
             if isinstance(block, Figure):
-                files[out / f"figures/{section.prefix}{block.name}.svg"] = block.svg
+                stem = f"figures/{section.prefix}{block.name}"
+                files |= {out / f"{stem}.svg": block.drawing.svg, out / f"{stem}.pdf": block.drawing.pdf}
             elif isinstance(block, Table):
                 stem, (header, rows) = f"tables/{section.prefix}{block.name}", block.csv()
                 files[out / f"{stem}.csv"] = store.csv_lines([header, *rows])
@@ -124,12 +130,19 @@ def omits_samples(out: Path) -> bool:
     return not _SAMPLES.search(_html(out))
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def _html(out: Path) -> str:
     return (out / FILE).read_text("utf-8", errors="replace") if (out / FILE).is_file() else ""
 
 
 def _output(out: Path) -> outputs.Output:
-    """Without a receipt, the page says which files are the report's: it names them, and holds each figure."""
+    """Without a receipt, the page says which files are the report's: it names them, and holds each figure.
+
+    Of a PDF it holds the digest.
+    """
     html = _html(out)
     names = _EXPORTED.findall(html)
     names += [name.removesuffix("csv") + "tex" for name in names if name.endswith(".csv")]
@@ -138,6 +151,8 @@ def _output(out: Path) -> outputs.Output:
     def recognise(file: Path) -> bool:
         if file.suffix == ".svg":
             return file in exported and base64.b64encode(file.read_bytes()).decode() in html
+        if file.suffix == ".pdf":
+            return f'data-pdf="{file.stem} {_digest(file.read_bytes())}"' in html
         if file == out / FILE:
             return " · feal</title>" in html
         return file in exported and outputs.not_edited_after(file, out / FILE)

@@ -94,6 +94,16 @@ class Run:
     def held_out(self) -> str | None:
         return next(filter(self.record.experiment.data.holds_out, self.record.sites), None)
 
+    @property
+    def secure(self) -> bool:
+        """Whether the server saw only the federation's sums, and so no site's class counts."""
+        return any(not held.training_counts for cycle in self.cycles for held in cycle.holdings.values())
+
+    @property
+    def pool(self) -> int:
+        """The samples that the sites could have labelled, all together."""
+        return sum(site.pool for name, site in self.record.sites.items() if name != self.held_out)
+
     def tested(self, site: str) -> int:
         """Count a site's test and audit samples in the last cycle."""
         held = self.cycles[-1].holdings.get(site)

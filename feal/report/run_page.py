@@ -8,9 +8,9 @@ import numpy as np
 
 from feal.config import Experiment, parsing
 from feal.maths.arrays import Array
-from feal.report import canvas, charts, closing, diagnostics, samples, verdict, words
+from feal.report import canvas, charts, closing, diagnostics, partition, samples, verdict, words
 from feal.report.canvas import Look
-from feal.report.charts import Trace
+from feal.report.charts import Lines, Trace
 from feal.report.page import Chapter, Figure, Page, Topic
 from feal.report.results import Run
 from feal.report.table import TEXT, WHOLE, Heading, Table, Value
@@ -19,7 +19,10 @@ from feal.targets import score_kind
 
 
 def page(run: Run) -> Page:
-    sections = [qualified(_learning(run), run.caveats), *details(run), _costs(run)] if run.cycles else []
+    sections = []
+    if run.cycles:
+        sites = Topic("The sites' data", [*partition.figure(run)])
+        sections = [qualified(_learning(run), run.caveats), sites, *details(run), _costs(run)]
     chapter = Chapter([*sections, provenance(run.record.experiment, run.record.versions)])
     return Page(run.record.title, _facts(run), verdict.of_run(run), absences(run), notes(run), [chapter])
 
@@ -107,8 +110,8 @@ def _pooled_curve(run: Run, name: str, title: str) -> Figure:
         reading.append("It has no interval, and small steps up or down may be chance.")
     else:
         reading += ["The band is each cycle's 95% interval.", *run.interval_caveats]
-    svg = charts.lines(series, "Labels, all sites", f"Pooled {run.metric.title}")
-    return Figure(name, title, " ".join(reading), svg)
+    drawing = Lines(series, "Labels, all sites", f"Pooled {run.metric.title}").drawn()
+    return Figure(name, title, " ".join(reading), drawing)
 
 
 def _curves(run: Run) -> Iterator[Figure]:
@@ -131,7 +134,7 @@ def _curves(run: Run) -> Iterator[Figure]:
         "Each site's curve",
         "The same global model on each site's own test set. A site that stays low is one that the federation "
         f"serves badly.{'' if len(named) == len(curves) else ' The best and the worst are named.'}",
-        charts.lines(series, "Labels, all sites", metric),
+        Lines(series, "Labels, all sites", metric).drawn(),
     )
 
 
@@ -144,8 +147,8 @@ def _classes(run: Run) -> Topic:
         f"The {'number' if whole else 'percentage'} of {unit} of each class that a cycle added; "
         "darker is more. A site's first cycle is drawn at random, and the strategy chose the rest."
     )
-    svg = charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f")
-    blocks = [Figure("acquired-classes", "Classes acquired", reading, svg)]
+    drawing = charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f")
+    blocks = [Figure("acquired-classes", "Classes acquired", reading, drawing)]
     columns = [Heading("Class", TEXT), Heading("Labels" if whole else f"Labelled {unit}", WHOLE)]
     cells: list[list[Value]] = [list(classes), acquired.sum(axis=(0, 1)).tolist()]
     if variants := diagnostics.variants(run):

@@ -13,7 +13,7 @@ from PIL import Image
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
 from feal.report import canvas, words
-from feal.report.canvas import Look
+from feal.report.canvas import Drawing, Look
 from feal.report.page import Figure, Gallery, Topic
 from feal.report.results import Run
 from feal.schema import IGNORED
@@ -92,7 +92,7 @@ def _by_site(views: Views, values: list[Array], name: str) -> Figure:
         f"{name} at each site",
         "Each point is a sample: those chosen, and a random part of the rest. Further right, the model finds "
         "it more ambiguous. Rows that differ suggest that the sites' data differ.",
-        canvas.svg(axes, LEGEND, canvas.name_rows(axes, list(views))),
+        canvas.finish(axes, LEGEND, canvas.name_rows(axes, list(views))),
     )
 
 
@@ -104,7 +104,7 @@ def _plane(views: Views) -> Figure:
         "Epistemic against aleatoric uncertainty",
         "To the right are ambiguous samples, and at the top those for which the model has little evidence. "
         "The marked points show which kind the strategy asked for.",
-        canvas.svg(axes, LEGEND),
+        canvas.finish(axes, LEGEND),
     )
 
 
@@ -150,7 +150,7 @@ def _dirichlets(alpha: Array, classes: list[str]) -> Figure:
         f"The model's belief about the probabilities of a sample's {len(corners)} likeliest classes, with "
         "the mean as a dot, in order of epistemic uncertainty. Mass in a corner is a firm prediction; mass "
         "spread wide is a lack of evidence.",
-        canvas.svg(axes, left=4, right=4, bottom=4, height=210),
+        canvas.finish(axes, left=4, right=4, bottom=4, height=210),
     )
 
 
@@ -188,7 +188,7 @@ def outlines(run: Run) -> Topic:
     return Topic("Outlines", figures, lead, shows_samples=True)
 
 
-def _outlined(view: Arrays, maps: dict[str, str], ranges: dict[str, Array]) -> bytes:
+def _outlined(view: Arrays, maps: dict[str, str], ranges: dict[str, Array]) -> Drawing:
     axes, images = canvas.panel(), view["images"]
     axes.set_axis_off()
     tall = images.shape[1] / images.shape[2]
@@ -210,7 +210,7 @@ def _outlined(view: Arrays, maps: dict[str, str], ranges: dict[str, Array]) -> b
     for column, title in enumerate(titles):
         axes.text(column * (1 + GAP) + 0.5, -32 / unit, title, ha="center", va="top")
     axes.set(xlim=(0, across), ylim=(down, -32 / unit))
-    return canvas.svg(axes, list(OUTLINES.values()), left=4, right=4, bottom=0, height=down * unit + 32)
+    return canvas.finish(axes, list(OUTLINES.values()), left=4, right=4, bottom=0, height=down * unit + 32)
 
 
 def _outline(axes: Axes, mask: Array, top: float, look: Look) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import nctdtr, stdtrit
+from scipy.special import nctdtr, stdtr, stdtrit
 
 from feal.maths.arrays import Array
 
@@ -40,6 +40,21 @@ class Estimate:
     @property
     def bounds(self) -> tuple[float, float] | None:
         return None if self.margin is None else (self.mean - self.margin, self.mean + self.margin)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A spread is a mean and the sample standard deviation, as papers give them. One seed has none."""
+
+    mean: float
+    deviation: float | None
+    seeds: int
+
+    @classmethod
+    def over(cls, values: BySeed, scale: float = 1) -> "Spread | None":
+        if not len(scaled := scale * np.array(list(values.values()))):
+            return None
+        return cls(float(scaled.mean()), float(scaled.std(ddof=1)) if len(scaled) > 1 else None, len(scaled))
 
 
 @dataclass(frozen=True)
@@ -105,9 +120,8 @@ def _p(gaps: Array) -> float | None:
     if np.ptp(gaps) <= ROUNDING:
         # t would be infinite, and a small test set gives equal gaps by chance. The sign test still holds.
         return 2.0 ** (1 - n) if gaps.all() else 1.0
-    from scipy import stats  # Takes a second, which the report of one run does without.
-
-    return float(stats.ttest_1samp(gaps, 0).pvalue)
+    t = gaps.mean() / (gaps.std(ddof=1) / np.sqrt(n))
+    return float(2 * stdtr(n - 1, -abs(t)))
 
 
 def holm(p: Sequence[float]) -> Array:

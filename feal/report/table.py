@@ -1,24 +1,31 @@
 """A table can be written as cells for the page, as plain text, as CSV and as LaTeX."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from feal.report import words
-from feal.report.statistics import Estimate
+from feal.report.statistics import Estimate, Spread
 
-Value = str | float | Estimate | None
+Value = str | float | Estimate | Spread | None
 
 TEXT, WHOLE, SIGNED, P_VALUE = "s", ",.0f", "+.3f", "p"
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega"
+)
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": "{`}"}
     # After the \\ that ends a row, LaTeX would take these as its options.
     | {"[": "{[}", "*": "{*}"}
-    | {"±": r"$\pm$", "ω": r"$\omega$", "–": "--", "▲": r"$\uparrow$", "▼": r"$\downarrow$"}
+    | {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστυφχψω", _GREEK.split(), strict=True)}
+    | {"±": r"$\pm$", "▲": r"$\uparrow$", "▼": r"$\downarrow$"}
 )
 
 
@@ -27,6 +34,8 @@ class Heading(NamedTuple):
 
     title: str
     style: str = ".3f"
+    span: str = ""
+    """A title above this column and the neighbours that share it."""
 
     def show(self, value: Value) -> str:
         if value is None:
@@ -35,6 +44,8 @@ class Heading(NamedTuple):
             return words.printable(value)
         if isinstance(value, Estimate):
             return words.estimate(value, self.style)
+        if isinstance(value, Spread):
+            return words.estimate(Estimate(value.mean, value.deviation), self.style)
         if self.style == P_VALUE:
             return "<0.001" if value < 0.001 else f"{value:.3f}"
         return format(value, self.style)
@@ -58,6 +69,12 @@ class Table:
     caveats: Sequence[str] = ()
     """They go into the exported files too, which are read without the page."""
 
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        """The titles above the columns' own, each with the number of columns under it."""
+        found = [(title, len(list(same))) for title, same in groupby(column.span for column in self.columns)]
+        return found if any(title for title, _ in found) else []
+
     def _shown(self) -> list[list[str]]:
         body = [list(map(Heading.show, self.columns, row)) for row in (*self.rows, *self.totals)]
         return [[words.printable(column.title) for column in self.columns], *body]
@@ -76,32 +93,60 @@ class Table:
         return "\n\n".join("\n".join(map(str.rstrip, block)) for block in blocks)
 
     def latex(self) -> str:
-        """Write a `tabular` for the booktabs package."""
-        cells = [[cell.translate(_LATEX) for cell in line] for line in self._shown()]
+        """Write a `tabular` for the booktabs package, under a comment that can serve as its caption."""
+        cells = [list(map(_latex, line)) for line in self._shown()]
         for r, c in self.bold:
             cells[r + 1][c] = rf"\textbf{{{cells[r + 1][c]}}}"
         header, *body = (" & ".join(line) + r" \\" for line in cells)
         if self.totals:
             body.insert(len(self.rows), r"\midrule")
         alignment = "".join("l" if column.style == TEXT else "r" for column in self.columns)
-        lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
+        lines = [f"% {_latex(self.title)}. {_latex(self.reading)}"] if self.reading else []
+        lines += [
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            *self._latex_spans(),
+            header,
+            r"\midrule",
+        ]
         note = rf"\multicolumn{{{len(self.columns)}}}{{p{{0.9\linewidth}}}}"
-        notes = [rf"{note}{{{words.printable(text).translate(_LATEX)}}} \\" for text in self.caveats]
-        return "\n".join([*lines, r"\bottomrule", *notes, r"\end{tabular}", ""])
+        notes = [rf"{note}{{{_latex(text)}}} \\" for text in self.caveats]
+        return "\n".join([*lines, *body, r"\bottomrule", *notes, r"\end{tabular}", ""])
+
+    def _latex_spans(self) -> list[str]:
+        cells, rules, start = [], "", 1
+        for title, width in self.spans:
+            cells.append(rf"\multicolumn{{{width}}}{{c}}{{{_latex(title)}}}")
+            rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if title else ""
+            start += width
+        return [" & ".join(cells) + r" \\", rules] if cells else []
 
     def csv(self) -> tuple[list[str], list[list[object]]]:
-        """Give the header and the unrounded rows. An estimate takes three columns."""
+        """Give the header and the unrounded rows. An estimate or a spread takes several columns."""
         rows = [*self.rows, *self.totals]
         header: list[str] = []
         lines: list[list[object]] = [[] for _ in rows]
         for c, column in enumerate(self.columns):
-            wide = any(isinstance(row[c], Estimate) for row in rows)
-            header += [column.title + suffix for suffix in (("", " low", " high") if wide else ("",))]
-            for line, row in zip(lines, rows, strict=True):
-                if isinstance(value := row[c], Estimate):
-                    line += [value.mean, *(value.bounds or (None, None))]
-                else:
-                    line += [value, None, None] if wide else [value]
+            cells = [_parts(row[c], (r, c) in self.bold) for r, row in enumerate(rows)]
+            suffixes = max(cells, key=len, default={"": None})
+            header += [", ".join(filter(None, (column.span, column.title))) + suffix for suffix in suffixes]
+            for line, cell in zip(lines, cells, strict=True):
+                line += map(cell.get, suffixes)
         if self.caveats:
             return [*header, "Caveat"], [[*line, " ".join(self.caveats)] for line in lines]
         return header, lines
+
+
+def _parts(value: Value, best: bool) -> dict[str, object]:
+    """Give a value's cells in a CSV file, by the ends of their columns' names."""
+    if isinstance(value, Estimate):
+        low, high = value.bounds or (None, None)
+        return {"": value.mean, " low": low, " high": high}
+    if isinstance(value, Spread):
+        return {"": value.mean, " SD": value.deviation, " seeds": value.seeds, " best": best}
+    return {"": value}
+
+
+def _latex(text: str) -> str:
+    # Two hyphens would be set as a dash.
+    return re.sub("-(?=-)", "-{}", words.printable(text).translate(_LATEX)).replace("–", "--")

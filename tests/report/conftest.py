@@ -121,15 +121,16 @@ def write_run(
     return path
 
 
-def write_benchmark(path, finals, unfinished=(), **options):
-    """`finals` maps a strategy, or (strategy, varied value), to its final score in each seed, or to None."""
+def write_benchmark(path, finals, unfinished=(), key="query.budget", **options):
+    """`finals` maps a strategy, or (strategy, value of `key`), to each seed's final score, curve or None."""
     trials = [TrialRecord(varied={}, folder="nowhere", **trial) for trial in unfinished]
-    for key, values in finals.items():
-        strategy, varied = (key, {}) if isinstance(key, str) else (key[0], {"query.budget": key[1]})
+    for cell, values in finals.items():
+        strategy, varied = (cell, {}) if isinstance(cell, str) else (cell[0], {key: cell[1]})
         for seed, value in enumerate(values):
             if value is not None:
                 folder = f"trials/{len(trials)}"
-                curve = (value,) if strategy == "all-labels" else (0.4, (0.4 + value) / 2, value)
+                is_whole = strategy == "all-labels" or isinstance(value, list)
+                curve = np.atleast_1d(value) if is_whole else (0.4, (0.4 + value) / 2, value)
                 write_run(path / folder, **{"curve": curve, **options})
                 trials.append(
                     TrialRecord(strategy=strategy, seed=seed, varied=varied, folder=folder, done=True)

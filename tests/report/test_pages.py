@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWar
 
 CURVES = {"learning-curve", "site-curves"}
 CLASSIFIER = {"acquired-classes", "recall", "reliability", "confidence-threshold", "uncertainty"}
+DEALT = {"sites-by-classes"}
 QUERY = {"uncertainty-by-site", "epistemic-aleatoric"}
 SOFTMAX = {"model.head": "softmax", "calibration.enabled": False}
 RESULTS = {"learning-curves", "differences", "acquired-classes"}
@@ -47,12 +48,12 @@ def rows(file):
                 "classes": list(map(str, range(100))),
                 "curve": (0.2, 0.3),
             },
-            CURVES | CLASSIFIER | {"omega"},
+            CURVES | DEALT | CLASSIFIER | {"omega"},
             id="100 sites and classes, with no site's folder",
         ),
         pytest.param(
             {"curve": np.linspace(0.5, 0.9, 100), "classes": ("no", "yes"), "views": True},
-            CURVES | CLASSIFIER | QUERY | {"omega", "dirichlets"},
+            CURVES | DEALT | CLASSIFIER | QUERY | {"omega", "dirichlets"},
             id="100 cycles, 2 classes",
         ),
         pytest.param(
@@ -62,7 +63,7 @@ def rows(file):
         ),
         pytest.param(
             {"segments": True, "views": True},
-            CURVES | QUERY | {"acquired-classes", "omega", "outlines-1", "outlines-2"},
+            CURVES | DEALT | QUERY | {"acquired-classes", "omega", "outlines-1", "outlines-2"},
             id="segmentation",
         ),
         pytest.param(
@@ -70,7 +71,9 @@ def rows(file):
             {"learning-curve", "acquired-classes", "outlines-1"},
             id="softmax segmentation, one cycle",
         ),
-        pytest.param({"untested": ("north", "south")}, {"acquired-classes", "omega"}, id="no test set"),
+        pytest.param(
+            {"untested": ("north", "south")}, DEALT | {"acquired-classes", "omega"}, id="no test set"
+        ),
         pytest.param({"curve": ()}, set(), id="no cycle"),
     ],
 )
@@ -94,7 +97,7 @@ def test_a_run_has_the_figures_that_apply_to_it(make_run, options, expected):
         (
             {("a", "5"): [0.5, 0.6], ("random", "5"): [0.5, None], ("all-labels", "9"): [0.9]},
             {},
-            {f"setting-1-{name}" for name in RESULTS},
+            {"learning-curves", *(f"setting-1-{name}" for name in RESULTS)},
         ),
         ({"a": [0.5, 0.6], "random": [0.5, 0.6]}, {"untested": ("one",)}, {"acquired-classes"}),
         ({}, {}, set()),
@@ -108,7 +111,7 @@ def test_a_benchmark_has_the_figures_that_apply_to_it(make_benchmark, finals, op
 def test_a_real_run_has_every_figure_and_the_headline_of_its_metrics_file(tmp_path):
     settings = {"model.backbone": "mlp", "data.sites": 2, "train.rounds": 1, "query.cycles": 2}
     engines.execute(Experiment.load(None, settings), tmp_path, progress.silent)
-    assert figures(tmp_path).keys() == CURVES | CLASSIFIER | QUERY | {
+    assert figures(tmp_path).keys() == CURVES | DEALT | CLASSIFIER | QUERY | {
         "omega",
         "dirichlets",
         "confusion",

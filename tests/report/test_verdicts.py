@@ -100,7 +100,7 @@ def test_each_setting_is_judged_alone_and_then_against_the_first(make_benchmark)
     text = said(folder)
     assert "[query.budget = 5] feal beats random" in text
     assert "[query.budget = 9] random beats feal" in text
-    assert text.endswith("Worse than with query.budget = 5: feal with query.budget = 9.")
+    assert "Worse than with query.budget = 5: feal with query.budget = 9. For a paper:" in text
 
 
 def test_failed_unfinished_and_lost_trials_are_named_and_left_out(make_benchmark):

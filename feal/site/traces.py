@@ -21,7 +21,7 @@ from feal.data.splitting.roster import ticket
 from feal.data.tables.rows import FileRows
 from feal.errors import InputError
 from feal.schema import name_key
-from feal.storage import records, store
+from feal.storage import blocks, records, store
 from feal.storage.folders import Holds, SiteFolder
 from feal.text import encoding_of
 
@@ -82,6 +82,7 @@ class Traces:
             Holds.LEDGER: lambda _: self._ledger.erase(self.samples),
             Holds.MASK: self._clear_mask,
             Holds.ARRAY_ROWS: self._clear_arrays,
+            Holds.BLOCKS: lambda file: blocks.erase(file, self.samples),
             Holds.ANY_SAMPLE: Path.unlink,
             Holds.ROSTER: lambda _: self._clear_roster(name),
         }

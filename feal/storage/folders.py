@@ -19,8 +19,8 @@ from feal.storage.records import BenchmarkRecord, CycleRecord, ModelRecord, RunR
 
 _BLANKS = {"{n}": r"\d+", "{ticket}": "[a-z]{12}", "{digest}": "[0-9a-f]{16}", "{name}": "[^/]+"}
 _BLANK = re.compile(r"({\w+})")
-_HIDDEN = re.compile(r"\.((\w+\.)?lock|[0-9a-f]{32}\.partial|.+\.feal)")
-"""Locks, half-written files and receipts, which may lie in any folder."""
+_HIDDEN = re.compile(r"\.(private|(\w+\.)?lock|[0-9a-f]{32}\.partial|.+\.feal)")
+"""Locks, marks of privacy, half-written files and receipts, which may lie in any folder."""
 
 
 class Holds(Enum):
@@ -41,6 +41,7 @@ class Holds(Enum):
     """The ledger says which sample's label the file is."""
     ARRAY_ROWS = auto()
     """Arrays whose rows are those of the header's `ids`, and then those of its `others`."""
+    BLOCKS = auto()
     ANY_SAMPLE = auto()
     """The file may quote any sample, and is deleted whole."""
     ROSTER = auto()
@@ -138,6 +139,9 @@ class SiteFolder(Folder):
     roster = File("roster.safetensors", Holds.ROSTER)
     erased = File("erased.json", Holds.NO_SAMPLE)
     error_log = File("error.log", Holds.ANY_SAMPLE)
+    warnings = File("warnings.txt", Holds.NO_SAMPLE)
+    summary = File(".summary.safetensors", Holds.ANY_SAMPLE)  # It is kept until the run has opened.
+    released = FileSeries("state/released-{name}.json", Holds.BLOCKS)
 
     ledger = File("ledger.sqlite", Holds.LEDGER)
     labels = File("labels.csv", Holds.TABLE_ROWS)
@@ -187,6 +191,10 @@ class CentreFolder(Folder):
     """A real centre's `STATE`, which holds its part in each run."""
 
     problems = File("problems.log", Holds.ANY_SAMPLE)
+    offer = File("server.json", Holds.NO_SAMPLE)
+    approvals = File("approvals.json", Holds.NO_SAMPLE)
+    replies = File("replies.jsonl", Holds.NO_SAMPLE)
+    connection = File("connection.json", Holds.NO_SAMPLE)
 
     @classmethod
     def around(cls, site: Path) -> Self | None:
@@ -200,6 +208,20 @@ class CentreFolder(Folder):
 
     def run(self, name: str) -> Path:
         return self.path / "runs" / store.folder_name(name)
+
+    def make_private(self) -> None:
+        """Close the folder and feal's files in it to other users. Whatever else it holds keeps its mode."""
+        for folder in self.cache, self.path / "runs":
+            store.private_folder(folder)
+        store.private_folder(self.path, only=[file for files in self.declared() for file in files])
+
+
+class ServerFolder(Folder):
+    """The folder of the server of real centres, beside its keys."""
+
+    centres = File("centres.json", Holds.NO_SAMPLE)
+    order = FileSeries("studies/{name}.json", Holds.NO_SAMPLE)
+    status = File("status.json", Holds.NO_SAMPLE)
 
 
 class ResultsFolder(Folder):
@@ -222,6 +244,7 @@ class RunFolder(ResultsFolder):
     """For a site's local-only run, the run that it is a part of."""
 
     run_file = File("run.json", Holds.NO_SAMPLE)
+    origin_file = File(".server.json", Holds.NO_SAMPLE)
     cycle_file = FileSeries("cycles/{n}.json", Holds.NO_SAMPLE)
     model_file = File("model.safetensors", Holds.NO_SAMPLE)
     onward_file = FileSeries("onward-{n}.safetensors", Holds.NO_SAMPLE)

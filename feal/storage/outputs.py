@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from feal.errors import InputError
-from feal.storage import store
+from feal.storage import access, store
 
 COPYING_SECONDS = 2
 """By how much the times of files that were written together may differ once they have been copied."""
@@ -86,6 +86,6 @@ def not_edited_after(file: Path, companion: Path) -> bool:
 
 def set_aside(file: Path) -> None:
     """Move a file that a person has worked on into the folder `earlier` beside it."""
-    (folder := file.parent / "earlier").mkdir(exist_ok=True)
+    access.make_folder(folder := file.parent / "earlier")
     names = (folder / f"{file.stem}-{number}{file.suffix}" for number in itertools.count(1))
     file.replace(next(name for name in names if not os.path.lexists(name)))

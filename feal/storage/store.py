@@ -22,6 +22,7 @@ import safetensors.numpy
 
 from feal.errors import FealError, InputError
 from feal.maths.arrays import Arrays
+from feal.storage import access
 
 FORMAT = 3
 
@@ -34,8 +35,7 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a crash leaves the old content or the new."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
+        with access.touch(scratch).open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -53,6 +53,17 @@ def unwritable(path: Path, error: OSError) -> FealError:
         f"Could not write {path}: {error.strerror}. Nothing saved earlier is lost; "
         "mend this and run the same command again."
     )
+
+
+def private_folder(folder: Path, only: Iterable[Path] | None = None) -> None:
+    """Make a folder that its owner alone can read. All that it holds is closed too, or `only` these files."""
+    try:
+        access.make_private(folder, only)
+    except OSError as error:
+        raise InputError(
+            f"Cannot close {folder} to other users: {error.strerror}. It holds personal data, so it must "
+            "belong to the user who runs feal, on a disk that keeps permissions."
+        ) from error
 
 
 def _settle(folder: Path) -> None:
@@ -196,9 +207,8 @@ def is_held(folder: Path) -> bool:
 
 def _acquired(file: Path, wait: float) -> filelock.BaseFileLock | None:
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
         # Its fallback is a marker file, which a holder that dies on another machine leaves for ever.
-        lock = filelock.FileLock(file, fallback_to_soft=False)
+        lock = filelock.FileLock(access.touch(file), fallback_to_soft=False)
         lock.acquire(timeout=wait)
     except filelock.Timeout:
         return None

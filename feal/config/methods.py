@@ -40,7 +40,7 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in table.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and (value or "." not in key):
+        if isinstance(value, Mapping) and (value or "." not in key) and key not in parsing.TABLES_OF_SITES:
             found |= _dotted(value, f"{key}.")
         else:
             found[key] = value

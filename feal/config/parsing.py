@@ -13,11 +13,14 @@ from pydantic import BaseModel, ValidationError
 
 from feal.config import objects, plugins
 from feal.config.data import BUILT_IN
+from feal.config.query import BY_SITE
 from feal.errors import InputError, did_you_mean
 from feal.text import encoding_of
 
 MAX_FILE_BYTES = 1 << 20
 LOCAL_WEIGHTS = "timm:local-dir:"
+TABLES_OF_SITES = tuple(f"query.{key}" for key in BY_SITE)
+"""A table under one of these keys is one value. It replaces another whole, and its names may hold dots."""
 _PLUGIN_KEY = re.compile(
     r"data\.source|model\.(backbone|head)|train\.(loss|aggregation)|query\.strategy|metrics\.\d+"
 )
@@ -71,6 +74,10 @@ def with_settings(tree: dict[str, Any], settings: Mapping[str, Any]) -> dict[str
         if tables == ["metrics"] and name in map(str, range(len(tree.get("metrics", ())))):
             tree["metrics"][int(name)] = value
             continue
+        if len(tables) > 1 and ".".join(tables[:2]) in TABLES_OF_SITES:
+            tables, name = tables[:2], key.split(".", 2)[2]
+            if isinstance(query := tree.get("query"), dict) and not isinstance(query.get(tables[1]), dict):
+                query[tables[1]] = {}
         branch = tree
         for table in tables:
             branch = branch.setdefault(table, {})
@@ -89,7 +96,7 @@ def path_text(path: str | os.PathLike[str]) -> str:
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Dotted keys and their values."""
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and prefix + key not in TABLES_OF_SITES:
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -3,9 +3,30 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, PlainValidator, TypeAdapter, ValidationError
 
 from feal.config.fields import Amount, Count, Section
+
+BY_SITE = ("budget", "initial", "limit")
+"""The keys whose value may be a table, with an amount for each site."""
+_AMOUNT: TypeAdapter[int | str] = TypeAdapter(Amount)
+
+
+def _amounts(value: object) -> int | str | dict[str, int | str]:
+    if not isinstance(value, dict):
+        return _AMOUNT.validate_python(value)
+    if not value or not all(isinstance(site, str) for site in value):
+        raise ValueError("should name each site, as in { north = 20, south = 50 }")
+    for site, amount in value.items():
+        try:
+            if amount != 0 or type(amount) is not int:
+                _AMOUNT.validate_python(amount)
+        except ValidationError:
+            raise ValueError(f"""should give '{site}' a whole number, or a share such as "5%\"""") from None
+    return dict(value)
+
+
+Amounts = Annotated[int | str | dict[str, int | str], PlainValidator(_amounts)]
 
 
 def count_of(amount: int | str, pool: int) -> int:
@@ -18,12 +39,13 @@ class QueryConfig(Section):
     """A name from `feal strategies`, or `file.py:function`."""
     cycles: Annotated[int, Field(ge=1, le=10_000)] = 5
     """How many times the model is trained and evaluated. There is a query between cycles."""
-    budget: Amount = 20
-    """Labels per site and cycle, or a share of the site's pool such as `"5%"`."""
-    initial: Amount | None = None
-    """Labels drawn at random for the first cycle. Unset: `budget`."""
-    limit: Amount | None = None
-    """The most labels that a site may acquire in all, such as `"85%"`."""
+    budget: Amounts = 20
+    """Labels per site and cycle, or a share of the site's pool such as `"5%"`. A table gives each site an
+    amount, which may be 0: `{ north = 20, south = "5%" }`."""
+    initial: Amounts | None = None
+    """Labels drawn at random for the first cycle, in the same forms. Unset: `budget`."""
+    limit: Amounts | None = None
+    """The most labels that a site may acquire in all, in the same forms, such as `"85%"`."""
     first: Literal["random", "coverage"] = "random"
     """How a site chooses its first batch, before there is a model: at random, or to cover its pool."""
     allocation: Literal["equal", "proportional", "adaptive"] = "equal"

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from feal.config.query import count_of
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.federation.messages import Acquire, Acquired, Amend, LastCycle, Survey, Surveyed, Waiting
 from feal.federation.replies import of_kind
@@ -46,7 +45,10 @@ def acquire(server: Server, previous: Previous | None) -> None:
     record.holdings = dict(sorted(((before.holdings if before else {}) | acquired).items()))
     record.present = list(acquired)
     if not any(counts.training for counts in acquired.values()):
-        raise InputError("No site has a label to train on. Label some of the samples that were skipped.")
+        remedy = "Label some of the samples that were skipped."
+        if all(counts.asked == counts.labels + counts.audit + counts.unknown for counts in acquired.values()):
+            remedy = "Start a new run with a larger query.initial."
+        raise InputError(f"No site has a label to train on. {remedy}")
 
 
 def read_reviews(server: Server) -> bool:
@@ -106,8 +108,8 @@ def _budgets(server: Server, previous: CycleRecord | None, counts_above: Array) 
         else:
             budgets = allocation.proportional(total, pools, *bounds)
     else:
-        amount = config.budget if previous else config.initial or config.budget
-        wanted = np.array([count_of(amount, int(pool)) for pool in pools])
+        amounts = config.budget if previous else config.initial or config.budget
+        wanted = allocation.wanted(amounts, _pools(server))
         budgets = np.minimum(wanted, room)
         for index in np.flatnonzero((room > 0) & (room < wanted)):
             federation.note(
@@ -119,21 +121,23 @@ def _budgets(server: Server, previous: CycleRecord | None, counts_above: Array) 
 
 def _room(server: Server, previous: CycleRecord | None) -> Array:
     """How many more samples each site may ask for."""
-    pools = {site: server.run.sites[site].pool for site in server.federation.members}
-    held = previous.holdings if previous else {}
+    pools, held = _pools(server), previous.holdings if previous else {}
     asked = [migrate.asked(held[s].asked, held[s].remaining, pools[s]) if s in held else 0 for s in pools]
-    limits = allocation.limits(server.run.experiment.query, np.array(list(pools.values())))
+    limits = allocation.limits(server.run.experiment.query, pools)
     return np.asarray(np.maximum(limits - asked, 0))
+
+
+def _pools(server: Server) -> dict[str, int]:
+    return {site: server.run.sites[site].pool for site in server.federation.members}
 
 
 def _total(server: Server, previous: CycleRecord | None) -> int:
     """What equal allocation would spend. Once budgets or pools have changed, its history is not known."""
     run, federation = server.run, server.federation
-    config, sites = run.experiment.query, [run.sites[site] for site in federation.members]
-    pools = np.array([pool for site in sites for pool in site.parts or [site.pool]])
+    config, merged = run.experiment.query, [pool for site in run.sites.values() for pool in site.parts]
+    pools = {str(place): pool for place, pool in enumerate(merged)} or _pools(server)
     if previous and any(change.kind in ("budget", "samples", "site") for change in run.changes):
-        wanted = sum(count_of(config.budget, int(pool)) for pool in pools if pool)
-        return min(wanted, int(_room(server, previous).sum()))
+        return int(min(allocation.wanted(config.budget, pools).sum(), _room(server, previous).sum()))
     return int(allocation.scheduled(config, pools, federation.record.cycle).sum())
 
 

@@ -1,21 +1,55 @@
 """How many labels each site may acquire. Every rule spends the same total."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from feal.config import QueryConfig
-from feal.config.query import count_of
+from feal.config.query import BY_SITE, Amounts, count_of
+from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
+from feal.schema import name_key
 
 THRESHOLDS = np.linspace(1, 0, 201)[1:]
 
+Pools = Mapping[str, int]
+"""The size of each site's pool, by the site's name."""
 
-def limits(query: QueryConfig, pools: Array) -> Array:
-    return pools if query.limit is None else np.minimum(pools, _counts(query.limit, pools))
+
+def require_sites(query: QueryConfig, pools: Pools) -> None:
+    """Refuse a table of amounts unless it names each site that has a pool, once, and no other name."""
+    sites = {name_key(site): site for site in pools}
+    for key in BY_SITE:
+        if not isinstance(table := getattr(query, key), dict):
+            continue
+        named = [name_key(name) for name in table]
+        faults = [
+            f"names '{name}', which is no site. {did_you_mean(name, pools)}"
+            for name in table
+            if name_key(name) not in sites
+        ]
+        faults += [f"names '{site}' twice." for known, site in sites.items() if named.count(known) > 1]
+        if missing := [f"'{site}'" for known, site in sites.items() if pools[site] and known not in named]:
+            faults.append(f"lacks {', '.join(missing)}. Give each site an amount, which may be 0.")
+        if faults:
+            raise InputError(" ".join(f"query.{key} {fault}" for fault in faults))
 
 
-def scheduled(query: QueryConfig, pools: Array, cycle: int) -> Array:
+def wanted(amounts: Amounts, pools: Pools) -> Array:
+    """How many samples an amount, or a table of them, stands for at each site."""
+    table = amounts if isinstance(amounts, dict) else dict.fromkeys(pools, amounts)
+    by_key = {name_key(site): amount for site, amount in table.items()}
+    counts = [count_of(by_key[name_key(site)], pool) if pool else 0 for site, pool in pools.items()]
+    return np.array(counts, np.int64)
+
+
+def limits(query: QueryConfig, pools: Pools) -> Array:
+    return np.minimum(wanted(query.limit or "100%", pools), list(pools.values()))
+
+
+def scheduled(query: QueryConfig, pools: Pools, cycle: int) -> Array:
     """What each site acquires in a cycle under equal allocation, given its pool at the start of the run."""
-    first, later = _counts(query.initial or query.budget, pools), _counts(query.budget, pools)
+    first, later = wanted(query.initial or query.budget, pools), wanted(query.budget, pools)
     if cycle == 1:
         return np.minimum(first, limits(query, pools))
     return np.asarray(np.clip(limits(query, pools) - first - (cycle - 2) * later, 0, later))
@@ -52,7 +86,3 @@ def _tickets(highest: Array, total: int) -> tuple[Array, Array]:
 def _grant(total: int, owners: Array, ranks: Array, merit: Array, lowest: Array) -> Array:
     urgency = np.where(ranks < lowest[owners], ranks, total)
     return np.bincount(owners[np.lexsort((-merit, urgency))[:total]], minlength=len(lowest))
-
-
-def _counts(amount: int | str, pools: Array) -> Array:
-    return np.array([min(count_of(amount, int(pool)), int(pool)) for pool in pools], dtype=np.int64)

@@ -43,7 +43,7 @@ def test_adaptive_shares_are_those_of_the_pooled_best_scores(seed):
 
 
 def test_the_schedule_ends_at_a_sites_limit():
-    query, pools = QueryConfig(budget=30, initial="10%", limit="85%"), np.array([1000, 60])
+    query, pools = QueryConfig(budget=30, initial="10%", limit="85%"), {"a": 1000, "b": 60}
     assert [allocation.scheduled(query, pools, cycle).tolist() for cycle in (1, 2, 3, 4)] == [
         [100, 6],
         [30, 30],

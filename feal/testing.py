@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feal.errors import InputError
-from feal.query import Strategy, resolve, select
+from feal.query import Epoch, Pool, Strategy, resolve, select
 from feal.query.contract import Function
 from feal.query.synthetic_pool import SyntheticPool
 
@@ -30,6 +30,8 @@ CASES = (
     SyntheticPool("nothing labelled", labels=()),
     SyntheticPool("one label", labels=(1,)),
     SyntheticPool("one class labelled", labels=(2, 2, 2)),
+    SyntheticPool("an open set, with samples answered as unknown", unknown=4),
+    SyntheticPool("nothing but unknown samples answered", labels=(), unknown=4),
     SyntheticPool("two classes", classes=2, labels=(0, 1, 1)),
     SyntheticPool("100 classes, most without a label", classes=100),
     TIES,
@@ -40,7 +42,8 @@ def check_strategy(strategy: str | Strategy | Function, **options: Any) -> None:
     """Raise an AssertionError that names the first pool on which the strategy breaks the contract.
 
     On each pool it must return `min(budget, len(pool))` distinct indices without a warning, depend on nothing
-    but the pool and `rng`, and let `rng` break ties. Heads and tasks that it refuses are left out.
+    but the pool and `rng`, and let `rng` break ties. Heads and tasks that it refuses are left out. A strategy
+    with `after_epoch` is tried before and after a few epochs, and must leave a memory that can be stored.
     """
     found = resolve(strategy)
     for evidential, pixels in _settings(found, options):
@@ -74,8 +77,14 @@ def _settings(strategy: Strategy, options: dict[str, Any]) -> list[tuple[bool, t
 
 
 def _check(strategy: Strategy, case: SyntheticPool, options: dict[str, Any], tied: bool) -> None:
-    def choice(seed: int) -> list[int]:
-        return list(select(strategy, case.pool(), case.budget, seed, **options))
+    def choice(seed: int, epochs: int = 3) -> list[int]:
+        pool = _after_training(strategy, case, epochs)
+        chosen = list(select(strategy, pool, case.budget, seed, **options))
+        strategy.memory_of(pool)
+        return chosen
+
+    if strategy.after_epoch:
+        choice(0, epochs=0)  # A site may sit out every round of a cycle.
 
     # The first call may import libraries, and some of them draw random numbers as they load.
     first, before = choice(0), _global_random_state()
@@ -83,7 +92,7 @@ def _check(strategy: Strategy, case: SyntheticPool, options: dict[str, Any], tie
         raise AssertionError("It draws from something other than rng, or keeps state between calls.")
     if tied and len({frozenset(choice(seed)) for seed in range(4)}) == 1:
         raise AssertionError("It chooses the same samples for every seed. Break ties with rng.")
-    priority = strategy.priority(case.pool())
+    priority = strategy.priority(_after_training(strategy, case, 3))
     if priority.shape != (case.size,) or not ((priority >= 0) & (priority <= 1)).all():
         raise AssertionError("Its priority should be a number from 0 to 1 for each sample.")
     if strategy.statistic and not np.isfinite(strategy.statistic(case.pool())):
@@ -95,6 +104,18 @@ def _check(strategy: Strategy, case: SyntheticPool, options: dict[str, Any], tie
         ]
         if shapes[0] != shapes[1]:
             raise AssertionError("The shapes of its sums depend on the number of samples.")
+
+
+def _after_training(strategy: Strategy, case: SyntheticPool, epochs: int) -> Pool:
+    """Make the case's pool, with the memory that so many epochs leave. Ties stay ties in each of them."""
+    pool = case.pool()
+    for number in range(1, epochs + 1) if strategy.after_epoch and case.size else ():
+        during = replace(case, variant=("epoch", number)).pool()
+        during.memory, during.site_memory = pool.memory, pool.site_memory
+        assert strategy.after_epoch
+        strategy.after_epoch(during, Epoch(1, 1, number))
+        pool.memory, pool.site_memory = strategy.memory_of(during)
+    return pool
 
 
 def _global_random_state() -> tuple[object, str]:

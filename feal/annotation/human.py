@@ -11,7 +11,7 @@ from feal.annotation.answers import REVIEW, Candidates, Submission
 from feal.annotation.ledger import AUDIT, TRAIN, Answer, Entry, Ledger
 from feal.annotation.masks import MaskStore
 from feal.annotation.matching import Erased, SampleMatcher
-from feal.annotation.oracle import Oracle, Suggestions
+from feal.annotation.oracle import UNKNOWN, Oracle, Suggestions
 from feal.annotation.previews import CyclePreviews, PreviewStore
 from feal.data import SiteData
 from feal.data.splitting.roster import ticket
@@ -26,9 +26,16 @@ class HumanOracle(Oracle):
     """Asks people for the labels that the data does not hold."""
 
     def __init__(
-        self, data: SiteData, schema: Schema, ledger: Ledger, folder: SiteFolder, suggest: bool
+        self,
+        data: SiteData,
+        schema: Schema,
+        ledger: Ledger,
+        unknown: Sequence[str | int],
+        folder: SiteFolder,
+        suggest: bool,
     ) -> None:
-        super().__init__(data, schema, ledger)
+        super().__init__(data, schema, ledger, unknown)
+        self._words = [UNKNOWN] * self.open_set
         self._folder, self._suggest = folder, suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
         self._masks = MaskStore(folder, schema) if target_for(schema).control == "brush" else None
@@ -53,6 +60,16 @@ class HumanOracle(Oracle):
         self._show_rows({entry.cycle for entry in pending})
         return len(problems)
 
+    def outstanding(self) -> tuple[int, int]:
+        problems: list[str] = []
+        history = self._ledger.answers()
+        candidates = self._read_answers(history, problems)
+        answers.resolve(candidates, history, self._alike, problems)
+        queue.post_problems(self._folder, problems)
+        answered = {answer.id for answer in history} | candidates.keys()
+        asked = self._ledger.entries(self._ledger.latest_cycle())
+        return sum(entry.id not in answered for entry in asked), len(problems)
+
     def targets(self, entries: Sequence[Entry]) -> Array:
         if not self._masks:
             return self._coding.targets(str(entry.label) for entry in entries)
@@ -67,7 +84,7 @@ class HumanOracle(Oracle):
     def _post(self, pending: list[Entry], suggestions: Suggestions) -> None:
         cycle, rows = pending[0].cycle, self.rows(pending)
         saved = self._previews.of_cycle(cycle)
-        queue.explain(self._folder, self._schema, self._skip, self._path(pending[0].id))
+        queue.explain(self._folder, self._schema, self._skip, self._path(pending[0].id), self.open_set)
         if saved and saved.suggests == self._suggest and self._folder.queue_table(cycle).exists():
             return
         previews, questions = {preview.id: preview for preview in saved.cards} if saved else {}, []
@@ -79,7 +96,8 @@ class HumanOracle(Oracle):
                 self._previews.suggest(preview, suggestion.guess, self._schema)
             score = round(suggestion.uncertainty, 4) if suggestion else None
             questions.append(queue.Question(entry.id, "", self._path(entry.id), score, preview.ticket))
-        self._previews.save(cycle, CyclePreviews(suggests=self._suggest, cards=list(previews.values())))
+        cards = list(previews.values())
+        self._previews.save(cycle, CyclePreviews(suggests=self._suggest, cards=cards, open_set=self.open_set))
         clips = {p.ticket: self._folder.clip(p.ticket) for p in previews.values() if p.span}
         queue.post(self._folder, cycle, questions, clips)
 
@@ -151,9 +169,14 @@ class HumanOracle(Oracle):
             return self._masks.drawn(submission.drawing(), self._path(sample))
         if name_key(text) == self._skip:
             return None
+        if name_key(text) in self._outside:
+            return UNKNOWN
         if self._masks:
             return self._masks.accept(text, sample, self._path(sample), earlier)
-        if not (target := self._coding.target(text, self._skip)).ndim or (target != IGNORED).any():
+        if (
+            not (target := self._coding.target(text, self._skip, *self._words)).ndim
+            or (target != IGNORED).any()
+        ):
             return self._coding.text(target)
         return None  # Nothing is known of it, as of one that is skipped.
 

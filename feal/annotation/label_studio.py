@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from feal.annotation.answers import Submission
+from feal.annotation.oracle import UNKNOWN
 from feal.data import files
 from feal.data.limits import MAX_PIXELS
 from feal.errors import InputError, did_you_mean
@@ -45,13 +46,13 @@ def task(
     return {"data": data}
 
 
-def configuration(schema: Schema, tag: str, skip: str) -> str:
+def configuration(schema: Schema, tag: str, skip: str, open_set: bool = False) -> str:
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, tag, name="shown", value="$sample" if tag == "Text" else f"${tag.lower()}")
     target = target_for(schema)
     if target.control != "brush":
         # The Skip button leaves no trace in some exports, so skipping is a choice too.
-        control, option, names = "Choices", "Choice", [*target.options, skip]
+        control, option, names = "Choices", "Choice", [*target.options, *[UNKNOWN] * open_set, skip]
     elif tag == "Image":
         control, option, names = "BrushLabels", "Label", target.options
     else:

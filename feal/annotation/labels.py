@@ -30,7 +30,7 @@ class SiteLabels:
 
     def __init__(self, pool: Samples, entries: list[Entry], oracle: Oracle) -> None:
         self._pool, self._oracle, self.entries = pool, oracle, entries
-        self.asked = oracle.rows(entries)
+        self.asked, self.open_set = oracle.rows(entries), oracle.open_set
 
     @cached_property
     def training(self) -> Labelled:
@@ -48,10 +48,14 @@ class SiteLabels:
     def audit(self) -> Labelled:
         """The audit's samples come in the pool's order, in which a volume's slices follow one another."""
         found = self._labelled(AUDIT)
-        order = np.argsort(
-            self._oracle.rows([e for e in self.entries if e.role == AUDIT and e.label is not None])
-        )
+        order = np.argsort(self._oracle.rows(self._with_class(AUDIT)))
         return Labelled(found.samples.subset(order), found.targets[order])
+
+    @cached_property
+    def unknown(self) -> Samples:
+        """The queried samples that were answered as of no class. An audit's are not among them."""
+        found = [entry for entry in self.entries if entry.role != AUDIT and self._oracle.is_unknown(entry)]
+        return self._pool.subset(self._oracle.rows(found))
 
     def fitted(self, all_labels: bool) -> Labelled:
         return self.everything if all_labels else self.training
@@ -68,8 +72,12 @@ class SiteLabels:
         return self._pool.subset(self.unasked_rows)
 
     def _labelled(self, *roles: str) -> Labelled:
-        found = [entry for entry in self.entries if entry.role in roles and entry.label is not None]
+        found = self._with_class(*roles)
         return Labelled(self._pool.subset(self._oracle.rows(found)), self._oracle.targets(found))
+
+    def _with_class(self, *roles: str) -> list[Entry]:
+        answered = (entry for entry in self.entries if entry.role in roles and entry.label is not None)
+        return [entry for entry in answered if not self._oracle.is_unknown(entry)]
 
 
 def assign_roles(

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,12 +102,16 @@ class Ledger:
                     database.execute(definition)
             database.execute("VACUUM")  # Earlier writes may have left copies in free space.
 
-    def export(self) -> None:
+    def export(self, is_unused: Callable[[Entry], bool] = lambda _: False) -> None:
         """Write `labels.csv`, the copy for people. One that somebody has edited is set aside."""
         if (file := SiteFolder(self.path.parent).labels).exists() and not self._could_have_written(file):
             outputs.set_aside(file)
         known = self.entries(self.latest_cycle())
-        labelled = ((e.id, e.label, e.cycle, e.role) for e in known if e.label is not None)
+        labelled = (
+            (e.id, e.label, e.cycle, "unused" if is_unused(e) else e.role)
+            for e in known
+            if e.label is not None
+        )
         store.write_csv(file, _COLUMNS, labelled)
 
     def _could_have_written(self, file: Path) -> bool:

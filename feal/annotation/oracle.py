@@ -9,8 +9,11 @@ from feal.annotation.ledger import AUDIT, Answer, Entry, Ledger
 from feal.data import SiteData
 from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Schema
+from feal.schema import IGNORED, Schema, name_key
 from feal.targets import target_for
+
+UNKNOWN = "unknown"
+"""In an open set, the answer for a sample of none of the classes."""
 
 
 class Suggestion(NamedTuple):
@@ -28,13 +31,22 @@ Suggestions = Callable[[Array], list[Suggestion] | None]
 class Oracle:
     """The simulated annotator. It reveals the data's labels, and only those that were asked for."""
 
-    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger) -> None:
+    def __init__(
+        self, data: SiteData, schema: Schema, ledger: Ledger, unknown: Sequence[str | int] = ()
+    ) -> None:
+        """`unknown` names the classes that lie in the pool and are outside the task."""
         self._data, self._truth, self._schema, self._ledger = data, data.pool_truth, schema, ledger
+        self.open_set = bool(unknown)
+        self._outside = {name_key(str(name)) for name in (*unknown, UNKNOWN)} if unknown else set()
         self._coding = target_for(schema).coding
         self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
 
     def rows(self, entries: Sequence[Entry]) -> Array:
         return np.array([self._row_of[entry.id] for entry in entries], dtype=np.int64)
+
+    def is_unknown(self, entry: Entry) -> bool:
+        """Whether a sample was answered as of no class. In a closed set, `unknown` may be a class's name."""
+        return self.open_set and entry.label == UNKNOWN
 
     def already_labelled(self) -> Array:
         """The pool rows whose labels the site had before the run."""
@@ -45,6 +57,10 @@ class Oracle:
         self._answer_from_data()
         return 0
 
+    def outstanding(self) -> tuple[int, int]:
+        """Count the open questions and the refused answers that `consult` would find. Nothing is recorded."""
+        return 0, 0
+
     def targets(self, entries: Sequence[Entry]) -> Array:
         """The class indices or masks of samples that have been labelled."""
         return self._truth.targets(self.rows(entries), self._schema)
@@ -52,10 +68,13 @@ class Oracle:
     def _simulated(self, entry: Entry) -> str | None:
         return self._truth.labels[self._row_of[entry.id]]
 
+    def _is_outside(self, entry: Entry) -> bool:
+        return self.open_set and name_key(self._truth.names[self._row_of[entry.id]]) in self._outside
+
     def _answer_from_data(self) -> None:
         """Answer from the data whatever is still open, in any cycle: a site may have dropped out of one."""
         waiting = (e for e in self._ledger.entries(self._ledger.latest_cycle()) if not e.answered)
-        answers = (Answer(entry.id, self._simulated(entry)) for entry in waiting)
+        answers = (Answer(e.id, UNKNOWN if self._is_outside(e) else self._simulated(e)) for e in waiting)
         self._ledger.record(answer for answer in answers if answer.label is not None)
 
 
@@ -63,11 +82,19 @@ class NoisyOracle(Oracle):
     """This annotator gives a sample another class with probability `share`, whoever asks and whenever.
 
     In multi-label data, each of its labels is flipped with that probability. An audit scores the model, so
-    its labels stay right, as test labels do.
+    its labels stay right, as test labels do. So does the answer that a sample is of no known class.
     """
 
-    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, share: float, seed: int) -> None:
-        super().__init__(data, schema, ledger)
+    def __init__(
+        self,
+        data: SiteData,
+        schema: Schema,
+        ledger: Ledger,
+        unknown: Sequence[str | int],
+        share: float,
+        seed: int,
+    ) -> None:
+        super().__init__(data, schema, ledger, unknown)
         self._share, self._seed = share, seed
 
     def targets(self, entries: Sequence[Entry]) -> Array:

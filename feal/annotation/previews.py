@@ -54,6 +54,8 @@ class CyclePreviews(BaseModel):
 
     suggests: bool
     cards: list[Preview]
+    open_set: bool = False
+    """Whether a sample may be answered as of no class."""
 
 
 class PreviewStore:

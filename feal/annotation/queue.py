@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from feal.annotation import label_studio, spreadsheet
 from feal.annotation.answers import Agreement, Submission
+from feal.annotation.oracle import UNKNOWN
 from feal.annotation.spreadsheet import Spreadsheet
 from feal.data import files
 from feal.errors import InputError
@@ -86,11 +87,11 @@ class Review(BaseModel):
         return records.read(cls, folder.readers) if folder.readers.exists() else cls()
 
 
-def explain(folder: SiteFolder, schema: Schema, skip: str, example: str | None) -> None:
+def explain(folder: SiteFolder, schema: Schema, skip: str, example: str | None, open_set: bool) -> None:
     """Write the instructions. They are written again only once they lack a class."""
     texts = {
-        folder.readme: _readme(schema, skip),
-        folder.label_studio: label_studio.configuration(schema, label_studio.medium(example), skip),
+        folder.readme: _readme(schema, skip, open_set),
+        folder.label_studio: label_studio.configuration(schema, label_studio.medium(example), skip, open_set),
     }
     is_stale = folder.readme.exists() and schema.classes[-1].encode() not in folder.readme.read_bytes()
     for file, text in texts.items():
@@ -199,10 +200,9 @@ def named_masks(folder: Path, tickets: Container[str]) -> list[Submission]:
     ]
 
 
-def _readme(schema: Schema, skip: str) -> str:
+def _readme(schema: Schema, skip: str, open_set: bool) -> str:
     export = "Export as JSON, JSON-MIN or CSV, and put the export in this folder."
     if (target := target_for(schema)).control == "brush":
         export = "Export as JSON, and put the export in this folder. Brush strokes and polygons are read."
-    return _README.format(
-        labels=target.instructions, export=export, skip=skip, problems=SiteFolder.problems.name
-    )
+    labels = target.instructions + f"\nWrite `{UNKNOWN}` for a sample that is of none of them." * open_set
+    return _README.format(labels=labels, export=export, skip=skip, problems=SiteFolder.problems.name)

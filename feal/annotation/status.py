@@ -42,6 +42,10 @@ class AnnotationStatus:
         return self.folder.schema()
 
     @cached_property
+    def open_set(self) -> bool:
+        return any(batch.open_set for _, batch in PreviewStore(self.folder).by_cycle())
+
+    @cached_property
     def entries(self) -> dict[str, Entry]:
         ledger = Ledger(self.folder.ledger)
         return {entry.id: entry for entry in ledger.entries(ledger.latest_cycle())}

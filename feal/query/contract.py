@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,17 @@ from feal.query.precomputed import as_array, numbers
 
 Function = Callable[..., ArrayLike]
 Sums = Callable[[Pool], Mapping[str, ArrayLike]]
+
+
+class Epoch(NamedTuple):
+    """Which epoch a site has just finished. All three count from 1."""
+
+    cycle: int
+    round: int
+    number: int
+
+
+AfterEpoch = Callable[[Pool, Epoch], object]
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Strategy:
     statistic: Callable[[Pool], float] | None
     priority: Callable[[Pool], Array]
     sums: Sums | None = None
+    after_epoch: AfterEpoch | None = None
 
     def __call__(self, pool: Pool, budget: int, rng: np.random.Generator, **options: Any) -> ArrayLike:
         return self.function(pool, budget, rng, **options)
@@ -81,6 +94,11 @@ class Strategy:
                 f"The strategy '{self.name}' cannot work on multi-label data: it needs one class for each "
                 "sample. Choose another, such as feal or recommended."
             )
+        if self.after_epoch and not has_gradients:
+            raise InputError(
+                f"The strategy '{self.name}' watches the epochs of training, and the analytic head has none. "
+                "Choose another head."
+            )
         setting = Setting(settled, segmentation, evidential, dropout, has_gradients, multilabel)
         if self.obstacle and (reason := self.obstacle(setting)):
             raise InputError(f"The strategy '{self.name}' {reason}")
@@ -94,6 +112,29 @@ class Strategy:
         return {
             name: numbers(value, f"{subject}: '{name}'", np.float64).copy() for name, value in sums.items()
         }
+
+    def memory_of(self, pool: Pool) -> tuple[Arrays, Arrays]:
+        """Check what the strategy has left in `pool.memory` and `pool.site_memory`, and return both."""
+        samples, site = (self._storable(getattr(pool, name), name) for name in ("memory", "site_memory"))
+        for name, array in samples.items():
+            if array.shape[:1] != (len(pool),):
+                raise InputError(
+                    f"The strategy '{self.name}' left pool.memory['{name}'] with the shape {array.shape}. It "
+                    f"needs a row for each of the {len(pool)} samples. Other arrays go in pool.site_memory."
+                )
+        return samples, site
+
+    def _storable(self, memory: object, attribute: str) -> Arrays:
+        subject = f"The strategy '{self.name}' left pool.{attribute}"
+        if not isinstance(memory, Mapping) or not all(isinstance(name, str) for name in memory):
+            raise InputError(f"{subject} as something other than a dict from names to arrays.")
+        arrays = {}
+        for name, value in memory.items():
+            with suppress(ValueError, TypeError):
+                arrays[name] = as_array(value)
+            if name not in arrays or arrays[name].dtype.kind not in "biuf":
+                raise InputError(f"{subject}['{name}'] as something other than an array of real numbers.")
+        return arrays
 
     def rehearse_sums(self, pool: Pool) -> Arrays:
         """Compute the sums of a made-up pool, where any failure is the strategy's."""
@@ -152,6 +193,7 @@ def strategy(
     statistic: Callable[[Pool], float] | None = None,
     priority: Callable[[Pool], Array] = global_closeness,
     sums: Sums | None = None,
+    after_epoch: AfterEpoch | None = None,
 ) -> Callable[[Function], Strategy]:
     """Describe a function `(pool, budget, rng, **options) -> indices`. Its docstring gives the summary.
 
@@ -160,6 +202,7 @@ def strategy(
     the rest of a sentence that begins with the strategy's name. `statistic` is a number that the sites
     average at the first query, for `pool.statistic`. `priority` rates samples from 0 to 1, alike everywhere.
     `sums` gives named arrays, which the sites add up before every query, for `pool.sums`.
+    `after_epoch(pool, epoch)` is called after each of a site's epochs, when "local" is the model in training.
     """
     if callable(name):
         raise InputError("Write the decorator with its parentheses: @strategy().")
@@ -168,6 +211,7 @@ def strategy(
         "statistic": statistic,
         "priority": priority,
         "sums": sums,
+        "after_epoch": after_epoch,
     }
     for key, given in functions.items():
         if given is not None and not callable(given):

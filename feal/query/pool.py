@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, get_args
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from feal.errors import FealError, InputError, did_you_mean
 from feal.maths import dirichlet
-from feal.maths.arrays import Array
+from feal.maths.arrays import Array, Arrays
 from feal.query.pixels import Pixels, per_image
 from feal.query.precomputed import MODELS, MissingArrayError, Precomputed, all_finite
 
@@ -25,6 +25,16 @@ class SeveralClassesError(InputError):
     """A strategy asked for one class for each sample, where there are masks or several labels."""
 
 
+class Head(Protocol):
+    """The part of a model that turns features (n, D) into a prediction."""
+
+    def classify(self, features: Array) -> Array:
+        """The predicted classes."""
+
+    def feature_gradients(self, features: Array) -> Array:
+        """The gradient at each row of −ln p, where p is the probability of its predicted class."""
+
+
 class Source(Protocol):
     """A site's models, run on demand. Two models' batches may be read in step, and must be of equal size."""
 
@@ -37,6 +47,15 @@ class Source(Protocol):
     def gradient_norms(self, model: str) -> Array:
         """For each pool sample, the summed norms of its entropy's gradients, a parameter tensor at a time."""
 
+    def head(self, model: str) -> Head:
+        """A model's head."""
+
+    def ids(self, labelled: bool) -> list[str]:
+        """The names of the pool's samples, or of the labelled training samples."""
+
+    def augmented(self, draw: int, kinds: Sequence[str] | None) -> "Pool":
+        """The same pool, with each input randomly changed."""
+
 
 class Pool:
     """A site's unlabelled samples, numbered from 0. Arrays are computed when first asked for, and read-only.
@@ -45,6 +64,10 @@ class Pool:
     "previous" (the last cycle's global model) or "student" (distilled from the global one).
     With `labelled=True` a method describes the labelled training samples instead of the pool.
     In `multilabel` data, α is (samples, 2, labels), and a score is averaged over the labels as over pixels.
+
+    `memory` and `site_memory` are the strategy's to fill, and last from cycle to cycle. The first holds
+    arrays with a row for each sample of the pool, and the second any other arrays.
+    In an open set, `unknown` is a pool of the samples that were answered as of no class, if there are any.
     """
 
     def __init__(
@@ -62,6 +85,7 @@ class Pool:
         multilabel: bool = False,
         pixels: Pixels = "mean",
         on_progress: Callable[[int, int], None] | None = None,
+        unknown: "Pool | None" = None,
     ) -> None:
         if pixels not in get_args(Pixels):
             raise InputError(f"pixels cannot be '{pixels}'. {did_you_mean(str(pixels), get_args(Pixels))}")
@@ -70,6 +94,9 @@ class Pool:
         self.federation_counts = None if federation_counts is None else _read_only(federation_counts)
         self.statistic = statistic
         self.sums: Mapping[str, Array] = {}
+        self.memory: Arrays = {}
+        self.site_memory: Arrays = {}
+        self.unknown = unknown
         self.evidential = evidential
         self.segmentation = segmentation
         self.multilabel = multilabel
@@ -95,6 +122,8 @@ class Pool:
         labelled_alpha: ByModel | None = None,
         dropout_probabilities: ByModel | None = None,
         gradient_norms: ByModel | None = None,
+        head_weight: ByModel | None = None,
+        head_bias: ByModel | None = None,
         federation_counts: ArrayLike | None = None,
         statistic: float | None = None,
         evidential: bool = True,
@@ -105,7 +134,8 @@ class Pool:
 
         α is (samples, classes), or (samples, classes, [slices,] H, W) for masks; with `evidential=False` it
         holds probabilities. One array of `features` serves every model, or pass a dict by model name.
-        The local model stands in for a local-only one that is not given.
+        The local model stands in for a local-only one that is not given. `head_weight`, (classes, features),
+        and `head_bias` are the last layer's, and are taken for a softmax's.
         """
         arrays = Precomputed()
         arrays.add("alpha", global_alpha, "global")
@@ -117,6 +147,8 @@ class Pool:
         arrays.add("features", features)
         arrays.add("labelled_features", labelled_features)
         arrays.add("gradient_norms", gradient_norms)
+        arrays.add("head_weight", head_weight)
+        arrays.add("head_bias", head_bias)
         arrays.add("federation_counts", federation_counts)
         arrays.add("labels", labels)
         if "samples" not in arrays.extents:
@@ -146,6 +178,16 @@ class Pool:
 
     def __repr__(self) -> str:
         return f"<Pool of {len(self)} samples, beside {self.labelled} labelled>"
+
+    @cached_property
+    def ids(self) -> tuple[str, ...]:
+        """A name for each sample, which it keeps throughout a run and which says nothing of its class."""
+        return tuple(self._source.ids(False))
+
+    @cached_property
+    def labelled_ids(self) -> tuple[str, ...]:
+        """The names of the labelled training samples."""
+        return tuple(self._source.ids(True))
 
     @property
     def labels(self) -> Array:
@@ -181,6 +223,18 @@ class Pool:
     def features(self, model: str = "global", *, labelled: bool = False) -> Array:
         """The backbone's output, (samples, features), in float32."""
         return self._output("features", model, labelled)
+
+    def asked_features(self, model: str = "global") -> Array:
+        """The features that need no covering: those of the labelled samples, then of the `unknown` ones."""
+        labelled = self.features(model, labelled=True)
+        return np.vstack([labelled, self.unknown.features(model)]) if self.unknown else labelled
+
+    def augmented(self, draw: int = 0, kinds: Sequence[str] | None = None) -> "Pool":
+        """The same pool with each input randomly changed, by `kinds` of `train.augment` or as in training.
+
+        Each `draw` is another change, and is the same for every model.
+        """
+        return self._source.augmented(draw, [kinds] if isinstance(kinds, str) else kinds)
 
     def score(self, measure: Measure, *models: str, labelled: bool = False) -> Array:
         """`measure(α)` for each sample, reduced over any pixels. It gets one α for each model named."""
@@ -219,10 +273,24 @@ class Pool:
         key = "gradient_norms", _known(model)
         return self._once(key, lambda: _finite(self._source.gradient_norms(model), model))
 
+    def classify(self, features: Array, model: str = "global") -> Array:
+        """The class that a model's head predicts for each row of any features."""
+        return self._head(model).classify(np.asarray(features, np.float32))
+
+    def feature_gradients(self, model: str = "global") -> Array:
+        """For each sample, the gradient at its features of the cross-entropy with its predicted class."""
+        key, head = ("feature_gradients", model), self._head(model)
+        return self._once(key, lambda: _finite(head.feature_gradients(self.features(model)), model))
+
     def progress(self, done: int, total: int) -> None:
         """Tell the user how far a long computation has come."""
         if self._on_progress:
             self._on_progress(done, total)
+
+    def _head(self, model: str) -> Head:
+        if self._several:
+            raise SeveralClassesError("The strategy needs a head that predicts one class for each sample.")
+        return self._source.head(_known(model))
 
     def _once(self, key: tuple[Any, ...], compute: Callable[[], Array]) -> Array:
         if key not in self._kept:

@@ -1,13 +1,14 @@
 """Outputs that a caller has computed already, checked and served as a site would serve them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from feal.errors import InputError, did_you_mean
 from feal.maths.arrays import Array
+from feal.query.last_layer import LastLayer
 
 MODELS = ("global", "local", "local-only", "previous", "student")
 
@@ -19,6 +20,8 @@ AXES = {
     "labels": ("labelled samples",),
     "dropout_probabilities": ("passes", "samples", "classes"),
     "gradient_norms": ("samples",),
+    "head_weight": ("classes", "features"),
+    "head_bias": ("classes",),
     "federation_counts": ("classes",),
 }
 
@@ -76,6 +79,18 @@ class Precomputed:
     def gradient_norms(self, model: str) -> Array:
         return self.need("gradient_norms", model)
 
+    def head(self, model: str) -> LastLayer:
+        weight, bias = self.need("head_weight", model), self.get("head_bias", model)
+        return LastLayer(weight, np.zeros(len(weight)) if bias is None else bias)
+
+    def ids(self, labelled: bool) -> list[str]:
+        """The samples are numbered, with the labelled ones last."""
+        size = self.extent("samples")
+        return [*map(str, range(size, size + self.extent("labelled samples")) if labelled else range(size))]
+
+    def augmented(self, draw: int, kinds: Sequence[str] | None) -> NoReturn:
+        raise InputError("The strategy needs to augment the inputs, which a pool from arrays does not have.")
+
     def _checked(self, array: Array, kind: str, model: str | None) -> Array:
         name, axes = _keyword(kind, model), AXES[kind]
         if "classes" in axes[1:] and (self.segmentation or array.ndim - len(axes) in (2, 3)):
@@ -91,7 +106,7 @@ class Precomputed:
             if length < least:
                 raise InputError(f"{name} has {length} {axis}, and needs at least {least}.")
             self._agree(axis, length, name, model)
-        if not kind.endswith("features") and array.size and array.min() < 0:
+        if not kind.endswith(("features", "weight", "bias")) and array.size and array.min() < 0:
             hint = " Pass α or probabilities, not logits." if kind.endswith("alpha") else ""
             raise InputError(f"{name} is negative in row {np.argwhere(array < 0)[0, 0]}.{hint}")
         return self._class_indices(array) if kind == "labels" else array

@@ -1,12 +1,13 @@
 """A made-up site, on which a strategy can be tried without a model or any data."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from feal.maths.arrays import Array
 from feal.maths.seeding import generator
+from feal.query.last_layer import LastLayer
 from feal.query.pool import Pool
 from feal.query.precomputed import MODELS
 
@@ -28,6 +29,10 @@ class SyntheticPool:
     evidential: bool = True
     pixels: tuple[int, ...] = ()
     multilabel: bool = False
+    unknown: int = 0
+    """The number of samples that were answered as of no class."""
+    variant: tuple[str | int, ...] = ()
+    """Each variant has the same samples, and other outputs."""
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -36,6 +41,7 @@ class SyntheticPool:
 
     def pool(self) -> Pool:
         counts = np.bincount(np.array(self.labels, int), minlength=self.classes)
+        unknown = replace(self, size=self.unknown, unknown=0, variant=(*self.variant, "unknown"))
         return Pool(
             self,
             size=self.size,
@@ -46,7 +52,19 @@ class SyntheticPool:
             evidential=self.evidential,
             segmentation=bool(self.pixels),
             multilabel=self.multilabel,
+            unknown=unknown.pool() if self.unknown else None,
         )
+
+    def head(self, model: str) -> LastLayer:
+        weight = generator(MODELS.index(model), "head").normal(size=(self.classes, self.width))
+        return LastLayer(weight, -weight.sum(axis=1) * self.feature_scale / 2)
+
+    def ids(self, labelled: bool) -> list[str]:
+        count = len(self.labels) if labelled else self.size
+        return [f"{'labelled' if labelled else 'sample'}-{number}" for number in range(count)]
+
+    def augmented(self, draw: int, kinds: Sequence[str] | None) -> Pool:
+        return replace(self, variant=(*self.variant, "augmented", draw)).pool()
 
     def outputs(self, model: str, labelled: bool) -> Iterator[tuple[Array, Array]]:
         alpha = self.evidence ** self._draw(model, labelled, "alpha", *self._shape)
@@ -65,5 +83,6 @@ class SyntheticPool:
 
     def _draw(self, model: str, labelled: bool, purpose: str, *shape: int) -> Array:
         count = len(self.labels) if labelled else self.size
-        values = generator(MODELS.index(model), labelled, purpose).random((self.distinct or count, *shape))
+        rng = generator(MODELS.index(model), labelled, purpose, *self.variant)
+        values = rng.random((self.distinct or count, *shape))
         return values[np.arange(count) % len(values)]

@@ -1,6 +1,8 @@
 """A site chooses a cycle's samples, and has them labelled."""
 
 import math
+from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 from torch.nn import functional
@@ -12,13 +14,16 @@ from feal.annotation.ledger import AUDIT
 from feal.annotation.oracle import Suggestion
 from feal.data import Samples
 from feal.data.embedding import Embedded
+from feal.errors import InputError
 from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
 from feal.maths.arrays import Array, Arrays, part
 from feal.methods.algorithm import Fitted
+from feal.models import Network, runtime
 from feal.progress import Event, Progress, silent
 from feal.query.herding import CANDIDATES, covering
 from feal.schema import Schema
 from feal.site import diagnostics
+from feal.site.memory import Memory
 from feal.site.models import LocalModel, SiteModels
 from feal.site.workspace import Workspace
 from feal.storage import tables
@@ -37,6 +42,7 @@ class Acquisition:
     def __init__(self, site: Workspace, local_model: LocalModel) -> None:
         self._site, self._local_model = site, local_model
         self.progress: Progress = silent
+        self._memory = Memory(site.files)
         self._prepared: dict[int, tuple[SiteModels, query.Pool]] = {}
 
     def survey(self, request: Survey) -> Surveyed:
@@ -62,7 +68,7 @@ class Acquisition:
         refused = site.oracle.consult(batch, lambda rows: self._suggestions(request, rows))
         self._prepared = {}
         site.forget_labels()
-        ledger.export()
+        ledger.export(site.oracle.is_unknown)
         # Annotators' labels are not in the data, so people will join them to its rows.
         if site.experiment.query.oracle == "human":
             tables.mark_rows(site.files.labels, site.data.renumbered)
@@ -73,18 +79,19 @@ class Acquisition:
         return self._counts(site.labels(cycle))
 
     def _counts(self, labels: SiteLabels) -> Acquired:
-        count = self._site.method.runner.target.class_counts
+        by_class = self._site.method.runner.target.class_counts
         unlabelled = {entry.id for entry in labels.entries if entry.role == AUDIT and entry.label is None}
         disputed = unlabelled and unlabelled.intersection(answers.disputed(self._site.ledger.answers()))
         return Acquired(
             labels=len(labels.training) + len(labels.validation),
             training=len(labels.training),
             remaining=len(labels.unasked_rows),
-            audit=len(labels.audit),
+            audit=sum(entry.role == AUDIT and entry.label is not None for entry in labels.entries),
+            unknown=len(labels.unknown),
             disputed=len(disputed),
             asked=len(labels.entries),
-            training_counts=count(labels.training.targets).sum(axis=0).tolist(),
-            validation_counts=count(labels.validation.targets).sum(axis=0).tolist(),
+            training_counts=by_class(labels.training.targets).sum(axis=0).tolist(),
+            validation_counts=by_class(labels.validation.targets).sum(axis=0).tolist(),
         )
 
     def _draw(self, request: Acquire) -> None:
@@ -116,6 +123,7 @@ class Acquisition:
         chosen = query.select(
             site.method.strategy, pool, request.budget, site.seed(cycle, "query"), **config.options
         )
+        self._memory.save(*site.method.strategy.memory_of(pool), before.unasked.ids, (cycle, 0))
         if len(chosen):
             diagnostics.save_query(site, cycle, models, before.unasked, chosen)
         return np.asarray(before.unasked_rows[chosen])
@@ -139,7 +147,40 @@ class Acquisition:
             self._prepared = {cycle: (models, models.pool(self._show))}
         models, pool = self._prepared[cycle]
         pool.statistic, pool.sums = last.statistic, {n: a.copy() for n, a in part(arrays, "sums").items()}
+        self._memory.recall(pool, models.unasked.ids, (cycle, 0))
         return models, pool
+
+    def after_epoch(
+        self, mark: tuple[int, int], weights: Arrays, all_labels: bool, epochs: int
+    ) -> Callable[[Arrays], None] | None:
+        """Make what a round calls with each epoch's weights, if the strategy has yet to watch this round."""
+        site, (cycle, round_), strategy = self._site, mark, self._site.method.strategy
+        hook, ids = strategy.after_epoch, site.labels(cycle).unasked.ids if strategy.after_epoch else []
+        if not hook or not ids or self._memory.has_seen(cycle, round_):
+            return None
+        last = LastCycle(all_labels=all_labels, omega=None, federation_counts=[], statistic=None)
+        numbers, position, memory = count(1), (cycle, round_ + 1), list[Arrays]()
+
+        def watch(trained: Arrays) -> None:
+            epoch = query.Epoch(*position, next(numbers))
+
+            def in_training(model: str, fitted: Fitted) -> Network:
+                if model != "local":
+                    raise InputError(f"During training a pool has no '{model}' model. Use local or global.")
+                return site.method.runner.copy(trained)
+
+            with runtime.seeded(site.seed(*epoch, "hook"), site.method.runner.device):
+                pool = SiteModels(site, Fitted(cycle, weights, last), in_training, epoch).pool()
+                if memory:
+                    pool.memory, pool.site_memory = memory
+                else:
+                    self._memory.recall(pool, ids, position)
+                hook(pool, epoch)
+            memory[:] = strategy.memory_of(pool)
+            if epoch.number == epochs:
+                self._memory.save(memory[0], memory[1], ids, position)
+
+        return watch
 
     def _show(self, done: int, total: int) -> None:
         self.progress(Event(text=f"Choosing at {self._site.name}", done=done, total=total, work="query"))

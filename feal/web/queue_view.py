@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field, StringConstraints
 
 from feal.annotation.answer_store import AnswerStore, PageAnswer
+from feal.annotation.oracle import UNKNOWN
 from feal.annotation.previews import MOST_VOXELS, Preview, PreviewStore
 from feal.annotation.status import AnnotationStatus
 from feal.errors import InputError
@@ -79,7 +80,7 @@ class QueueView:
             )
         schema = status.schema
         return Overview(
-            classes=schema.classes,
+            classes=[*schema.classes, *[UNKNOWN] * status.open_set],
             masks=self._draws,
             several=target_for(schema).control == "choices",
             items=items,
@@ -105,8 +106,9 @@ class QueueView:
                 posted.label,
                 target_for(self._status.schema).coding,
             )
-            if label is not None and (self._draws or coding.text(coding.target(label)) != label):
-                raise InputError(f"'{label[:60]}' is not an answer here.")
+            names_a_class = label is not None and not (label == UNKNOWN and self._status.open_set)
+            if names_a_class and (self._draws or coding.text(coding.target(str(label))) != label):
+                raise InputError(f"'{str(label)[:60]}' is not an answer here.")
             mask = None if posted.mask is None else self._mask(preview, posted.mask)
             self._answers.add(ticket, posted.annotator, label, mask, ticket in self._status.review.disputes)
 

@@ -28,6 +28,8 @@ def arrays():
         "labelled_alpha": {model: alpha(20) for model in models},
         "labels": np.array([0] * 12 + [1] * 5 + [2] * 3),
         "gradient_norms": {model: rng.random(300) for model in models},
+        "head_weight": rng.normal(size=(4, 8)),
+        "head_bias": rng.normal(size=4),
     }
 
 

@@ -17,7 +17,7 @@ USUAL = {"segmentation": False, "evidential": True, "dropout": False}
     "name", [*(found.name for found in available()), pytest.param(EXAMPLE, id="example")]
 )
 def test_keeps_the_contract(name):
-    check_strategy(name)
+    check_strategy(name, **({"steps": 2} if name == "gcnal" else {}))
     if "model" in resolve(name).defaults:
         check_strategy(name, model="both")
 

@@ -41,7 +41,7 @@ def class_coverage(pool: Pool, budget: int, rng: np.random.Generator) -> Array:
     """For each class in turn, the samples that best stand for unlabelled ones in which it is in doubt."""
     doubt, features = _doubt(pool), pool.features()
     centre = features.mean(axis=0, dtype=np.float64)
-    points, known = unit(features - centre), unit(pool.features(labelled=True) - centre)
+    points, known = unit(features - centre), unit(pool.asked_features() - centre)
     chosen = np.empty(0, np.int64)
     classes = rng.permutation(doubt.shape[1])
     for class_, share in zip(classes, np.array_split(np.arange(budget), len(classes)), strict=True):

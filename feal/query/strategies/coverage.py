@@ -14,10 +14,8 @@ DENSITY_SAMPLE = 4096
 
 
 def _all_features(pool: Pool, model: ModelChoice) -> Array:
-    """The pool's rows, then the labelled ones; two models' features side by side."""
-    return np.block(
-        [[pool.features(m, labelled=labelled) for m in models(model)] for labelled in (False, True)]
-    )
+    """The pool's rows, then those that were asked for; two models' features side by side."""
+    return np.block([[rows(name) for name in models(model)] for rows in (pool.features, pool.asked_features)])
 
 
 @strategy(needs="features, also of the labelled samples", paper="Sener and Savarese, ICLR 2018")
@@ -49,7 +47,7 @@ def typiclust(
 ) -> Array:
     """The most typical sample of each cluster, beginning with large clusters that lack labels."""
     features = _all_features(pool, model)
-    count = min(pool.labelled + budget, max_clusters)
+    count = min(len(features) - len(pool) + budget, max_clusters)
     clusters, _ = k_means(features, count, rng)
     sizes = np.bincount(clusters, minlength=count)
     labelled = np.bincount(clusters[len(pool) :], minlength=count)

@@ -21,7 +21,7 @@ SAME_POINT = 1e-5
 @strategy(needs="predictions; features, also of the labelled samples", paper="Bae et al., ICLR 2025")
 def uherding(pool: Pool, budget: int, rng: np.random.Generator) -> Array:
     """The samples that best stand for unlabelled ones with a small margin."""
-    points, known = unit(pool.features()), unit(pool.features(labelled=True))
+    points, known = unit(pool.features()), unit(pool.asked_features())
     some = known[:CANDIDATES]
     apart = (2 - 2 * some @ some.T)[np.triu_indices(len(some), 1)]
     width = float(apart[apart > SAME_POINT].min()) if (apart > SAME_POINT).any() else 1.0

@@ -52,7 +52,7 @@ def margin_coverage(
     doubt, features = pool.score(closeness), pool.features()
     p, counts = _classes(pool)
     centre = features.mean(axis=0, dtype=np.float64)
-    known = unit(pool.features(labelled=True) - centre)
+    known = unit(pool.asked_features() - centre)
     chosen = np.empty(0, np.int64)
     while picks := min(PICKS, budget - len(chosen)):
         worth = _worth(doubt, p, counts, rarity)

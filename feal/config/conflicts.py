@@ -3,7 +3,7 @@
 from feal.config.calibration import CalibrationConfig
 from feal.config.model import ModelConfig
 from feal.config.plugins import is_plugin
-from feal.config.query import QueryConfig
+from feal.config.query import BY_SITE, QueryConfig
 from feal.config.train import TrainConfig
 
 
@@ -48,6 +48,12 @@ def conflicts(
         ),
         'query.audit draws test samples by site, so it does not go with train.sharing = "central".': (
             train.sharing == "central" and query.audit > 0
+        ),
+        'train.aggregation = "scaffold" needs train.optimiser = "sgd".': (
+            train.aggregation == "scaffold" and train.optimiser != "sgd"
+        ),
+        'train.sharing = "central" merges the sites, so it takes one budget, and no table by site.': (
+            train.sharing == "central" and any(isinstance(getattr(query, key), dict) for key in BY_SITE)
         ),
         "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
     }

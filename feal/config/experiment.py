@@ -35,7 +35,8 @@ class Experiment(Section):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The number format in which networks compute. Weights stay in float32. `auto` is float32 on a CPU."""
+    """The number format in which a backbone trains. Weights, heads and predictions stay in float32. `auto` is
+    `bfloat16` on a GPU that has it, and otherwise `float32`. A device without `bfloat16` refuses that."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     """Threads per site. Results are reproducible for a given number."""
     metrics: list[Annotated[str, name_or_plugin()]] = Field(default_factory=list)
@@ -135,7 +136,7 @@ class Experiment(Section):
         preset = tree.pop("preset", None)
         given = [*parsing.settings_in(tree), *_keys_set(settings or {})]
         if preset is not None:
-            tree = parsing.with_settings(parsing.read_toml(presets.file(preset)), dict(parsing.leaves(tree)))
+            tree = parsing.with_settings(parsing.read_toml(presets.file(preset)), parsing.overrides(tree))
         where = f"{path}{', with the settings given' if settings else ''}: "
         loaded = cls._checked(tree | {"methods": methods}, settings or {}, where)
         return loaded._set_origin(Origin(preset=preset), (), given)

@@ -22,7 +22,7 @@ LOCAL_WEIGHTS = "timm:local-dir:"
 TABLES_OF_SITES = tuple(f"query.{key}" for key in BY_SITE)
 """A table under one of these keys is one value. It replaces another whole, and its names may hold dots."""
 _PLUGIN_KEY = re.compile(
-    r"data\.source|model\.(backbone|head)|train\.(loss|aggregation)|query\.strategy|metrics\.\d+"
+    r"data\.source|model\.(backbone|head)|train\.(loss|aggregation|optimiser)|query\.strategy|metrics\.\d+"
 )
 
 
@@ -100,6 +100,18 @@ def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def overrides(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`leaves` to lay over other settings. An empty table, as in `query.options = {}`, clears theirs."""
+    found: dict[str, Any] = {}
+    for name, value in table.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and (value or "." not in key) and key not in TABLES_OF_SITES:
+            found |= overrides(value, f"{key}.")
+        else:
+            found[key] = value
+    return found
 
 
 def settings_in(tree: Mapping[str, Any]) -> dict[str, Any]:

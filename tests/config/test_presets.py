@@ -44,3 +44,9 @@ def test_a_misspelt_preset_is_named():
         InputError, match=r"no experiment file or preset 'few_labels'\. Did you mean 'few-labels'"
     ):
         Experiment.load("few_labels")
+
+
+def test_an_empty_table_in_a_file_clears_the_presets(tmp_path):
+    (file := tmp_path / "plain.toml").write_text('preset = "logo-protocol"\ntrain.optimiser_options = {}')
+    assert Experiment.load("logo-protocol").train.optimiser_options == {"momentum": 0.9}
+    assert Experiment.load(file).train.optimiser_options == {}

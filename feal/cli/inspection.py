@@ -40,6 +40,8 @@ def inspect(
         print(json.dumps(found | {"reading": dataset.reading}, indent=2, ensure_ascii=False))
         return
     print(f"{dataset.title}: {found['task']}, {found['samples']} samples, {len(found['classes'])} classes")
+    if dataset.unknown:
+        print(f"In the pools, but not learnt: {', '.join(dataset.unknown)}")
     print(f"{dataset.reading}\n")
     rows = []
     for name, site in found["sites"].items():

@@ -9,6 +9,8 @@ from feal.schema import TaskName, name_key
 
 BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
 MAX_SITES = 1000
+UNKNOWN = "unknown"
+"""The answer for a sample of `data.unknown`, and the name of the set of such test samples."""
 
 
 def _rising(levels: list[float]) -> list[float]:
@@ -60,6 +62,9 @@ class DataConfig(Section):
     classes: list[str | int] | None = None
     """The classes, in order. Needed where the data has no labels; otherwise any other label is refused.
     In segmentation, names for the masks' values, background first."""
+    unknown: list[str | int] = Field(default_factory=list)
+    """Classes outside the task. They lie in the pools, cost a label when queried, and are never learnt. Their
+    test samples are not classified, but are the out-of-distribution set `unknown`."""
     mask_values: list[int | str | list[int | str]] | None = None
     """Each class's value in a mask, background first, as in `[255, 128, 0]`, `[0, "#ff0000"]` or
     `[0, [1, 2]]`. Unset: the values found."""
@@ -125,6 +130,11 @@ class DataConfig(Section):
     copies together, but not rows that are alike by chance, nor a blank image that many patients have."""
     ood: dict[str, str] = Field(default_factory=dict)
     """Out-of-distribution sets by name, each a path or a built-in name, as in `ood.far = "svhn"`."""
+
+    @property
+    def unfamiliar(self) -> list[str]:
+        """The names of all out-of-distribution sets."""
+        return [*self.ood, *[UNKNOWN] * bool(self.unknown)]
 
     def holds_out(self, site: str) -> bool:
         return self.hold_out is not None and name_key(str(self.hold_out)) == name_key(site)

@@ -145,6 +145,8 @@ class Dataset:
     """Why any split of this data flatters a model."""
     classes: list[str] | None = None
     """The classes, if the experiment or the layout fixes them."""
+    unknown: list[str] = field(default_factory=list, kw_only=True)
+    """The classes that are outside the task, as the table spells them."""
     multilabel: bool = False
     """Whether each label is a `LabelSet`'s text."""
     named_task: TaskName | None = field(default=None, kw_only=True)
@@ -194,6 +196,10 @@ class Dataset:
 
     def column(self, name: str) -> Array:
         return self.table[name].to_numpy(object) if name in self.table else np.full(len(self), "", object)
+
+    @cached_property
+    def is_unknown(self) -> Array:
+        return np.asarray(pd.Index(self.column("label")).isin(self.unknown))
 
     @property
     def is_table(self) -> bool:

@@ -49,6 +49,7 @@ def describe(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, Any]:
         "task": dataset.task,
         "samples": sum(len(site.places) for site in sites.values()),
         "classes": classes,
+        **({"unknown": dataset.unknown} if dataset.unknown else {}),
         "sites": described,
         "warnings": warnings,
     }

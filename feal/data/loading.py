@@ -9,6 +9,8 @@ from feal.config.data import DataConfig
 from feal.data import labels, layouts, patients, provenance
 from feal.data.dataset import Dataset, Derived, OnProgress, ReadRequest
 from feal.data.inputs import Features
+from feal.data.labels import open_set
+from feal.data.labels.notations import MINUS_ONE_IS_A_CLASS
 from feal.data.sample_table import SPLIT_WORDS, put, repeated_ids, respell, where
 from feal.data.tables import checks
 from feal.errors import InputError, did_you_mean
@@ -24,6 +26,7 @@ def load(
     if config.task != "auto" and (stored_as := TARGETS[config.task].stored_as) != config.task:
         dataset = load(config.model_copy(update={"task": stored_as}), on_progress, derived)
         return replace(dataset, named_task=config.task)
+    config = open_set.for_reading(config)
     dataset = layouts.read(request := replace(ReadRequest.of(config, on_progress), derived=derived))
     if config.task == "segmentation" and not dataset.masks:
         raise InputError(f"data.task is segmentation, but {config.source} holds no images with masks.")
@@ -35,7 +38,9 @@ def load(
         raise InputError(f"{config.source} holds no slice with foreground. Set data.empty_slices = true.")
     _require_columns(dataset.table, request.config)
     dataset = replace(dataset, guesses=dict(derived.guesses) if derived else {})
-    dataset = labels.tidied(dataset, config, request.multilabel)
+    if "-1" in open_set.names(config):
+        dataset.guesses[MINUS_ONE_IS_A_CLASS] = True
+    dataset = open_set.marked(labels.tidied(dataset, config, request.multilabel), config)
     table, notes = dataset.table.copy(), list(dataset.warnings)
     _tidy_split(table, config, notes)
     if "split" in table and (count := int((is_val := table["split"] == "val").sum())):

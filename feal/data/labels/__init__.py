@@ -32,7 +32,11 @@ class ClassLabels:
         return self.dataset.column("label")
 
     def classes(self, places: Array | slice = slice(None)) -> list[str]:
-        """List the classes that are fixed, or else those that these samples have."""
+        """List the classes to learn."""
+        return [name for name in self.names(places) if name not in self.dataset.unknown]
+
+    def names(self, places: Array | slice = slice(None)) -> list[str]:
+        """List the classes that are fixed, or else those that these samples have, unknown ones included."""
         if self.dataset.classes:
             return self.dataset.classes
         return list(merged_names(filter(None, pd.unique(self.texts[places]))).values())
@@ -40,7 +44,7 @@ class ClassLabels:
     def members(self, places: Array) -> dict[str, Array]:
         """Give, for each class, those of these samples that have it."""
         found = pd.Series(places).groupby(self.texts[places]).indices
-        return {name: places[found.get(name, [])] for name in self.classes()}
+        return {name: places[found.get(name, [])] for name in self.names()}
 
     def strata(self, places: Array) -> Array:
         """Number the kinds of sample that a split keeps in proportion."""
@@ -48,7 +52,7 @@ class ClassLabels:
 
     def ranks(self, places: Array) -> Array:
         """Number the strata in the classes' own order. Any others follow."""
-        order = pd.unique(np.array([*self.classes(), *pd.unique(self.texts)], object))
+        order = pd.unique(np.array([*self.names(), *pd.unique(self.texts)], object))
         return np.asarray(pd.Index(order).get_indexer(pd.Index(self.texts[places])))
 
     @cached_property

@@ -24,12 +24,14 @@ class SiteData:
     pool_truth: Truth
     test: Samples
     test_truth: Truth
+    unfamiliar: Samples
+    """The samples on the test side that are of an unknown class, and so are not in `test`."""
     notes: list[str]
     """Warnings from reading and splitting the data."""
     dataset: Dataset
     places: Array
     is_test: Array
-    """Its samples' places in `dataset`, and which of them are the test set."""
+    """Its samples' places in `dataset`, and which of them are on the test side."""
     earlier: Roster | None = None
     """What the run knew of the site before, if it is being resumed."""
     columns: list[str] | None = None
@@ -51,6 +53,16 @@ class SiteData:
     def warnings(self) -> list[str]:
         """These reach the server, so they hold counts and never ids."""
         return [*self.notes, *self.caveats, *self.findings]
+
+    @cached_property
+    def unknown(self) -> Array:
+        """Whether each row of the pool is of an unknown class. Only an oracle may look."""
+        return np.asarray(self.dataset.is_unknown[self.places[~self.is_test]])
+
+    @property
+    def is_scored(self) -> Array:
+        """Whether each of `places` is in `test`."""
+        return np.asarray(self.is_test & ~self.dataset.is_unknown[self.places])
 
     @cached_property
     def renumbered(self) -> dict[str, str]:
@@ -76,7 +88,8 @@ class SiteData:
         columns = named if self.columns is None else self.columns
         contents = partial(roster.contents, dataset, columns)
         ids = np.empty(len(self.places), object)
-        ids[~self.is_test], ids[self.is_test] = self.pool.names, self.test.names
+        ids[~self.is_test], ids[self.is_scored] = self.pool.names, self.test.names
+        ids[self.is_test & ~self.is_scored] = self.unfamiliar.names
         patients = roster.patients(dataset, self.places)
         if earlier:
             before = slice(len(earlier.ids))
@@ -127,6 +140,9 @@ class SiteData:
             parts += [dataset.digests[samples.rows], samples.names, samples.groups, truth.names]
             if dataset.masks:
                 parts += [dataset.masks.digests[samples.rows], dataset.masks.stored.values]
+        if len(others := self.unfamiliar):
+            labels = dataset.column("label")[self.places[self.is_test & ~self.is_scored]]
+            parts += [dataset.digests[others.rows], others.names, others.groups, labels]
         return cache.digest(*parts)
 
 
@@ -149,5 +165,8 @@ def site_data(
 ) -> SiteData:
     samples, masks = dataset.samples(places, ids), dataset.masks.stored if dataset.masks else None
     truth = Truth(dataset.column("label")[places], samples.rows, masks)
-    pool, test = ((samples.subset(at), truth.subset(at)) for at in map(np.flatnonzero, (~is_test, is_test)))
-    return SiteData(*pool, *test, notes, dataset, places, is_test)
+    is_unknown = dataset.is_unknown[places]
+    sides = map(np.flatnonzero, (~is_test, is_test & ~is_unknown))
+    pool, test = ((samples.subset(at), truth.subset(at)) for at in sides)
+    unfamiliar = samples.subset(np.flatnonzero(is_test & is_unknown))
+    return SiteData(*pool, *test, unfamiliar, notes, dataset, places, is_test)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
-from feal.data.labels import labels_of
+from feal.data.labels import labels_of, open_set
 from feal.data.splitting import partition
 from feal.data.splitting.site_data import SiteData, site_data
 from feal.errors import InputError, did_you_mean
@@ -24,6 +24,7 @@ RESTART = "the split was drawn before that was known, and a new run would keep t
 
 def federate(dataset: Dataset, config: DataConfig, seed: int) -> dict[str, SiteData]:
     """Split the data into the sites that it names, or else into simulated ones, in name order."""
+    open_set.require_in(dataset)
     if "site" not in dataset.table or config.site == "none":
         whole = _Splitter(dataset, config, seed, {"": np.arange(len(dataset))})
         whole.deal()
@@ -119,7 +120,7 @@ class _Splitter:
         if is_ratio and not isinstance(imbalance, list):
             self._thin_to(imbalance, pools)
             return
-        shares = partition.class_shares(imbalance, self._kind.classes(), self._seed)
+        shares = partition.class_shares(imbalance, self._kind.names(), self._seed)
         for name, pool in pools.items():
             rng = seeding.generator(self._seed, name, "imbalance")
             self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
@@ -146,9 +147,7 @@ class _Splitter:
     def _long_tail(self, ratio: float, sizes: Counter[str]) -> dict[str, int]:
         if ratio == 1:
             return sizes
-        counts = partition.long_tail(
-            ratio, {name: sizes[name] for name in self._kind.classes() if sizes[name]}
-        )
+        counts = partition.long_tail(ratio, {name: sizes[name] for name in self._kind.names() if sizes[name]})
         if short := sum(sizes[name] < count for name, count in counts.items()):
             self._notes.append(
                 f"{short} of {len(counts)} classes have fewer samples than the long tail gives them, and "
@@ -231,7 +230,7 @@ def checked(sites: dict[str, SiteData], config: DataConfig) -> dict[str, SiteDat
     dataset = next(iter(sites.values())).dataset
     is_given = "split" in dataset.table and config.split != "none"
     pools = {name: site.places[~site.is_test] for name, site in sites.items()}
-    tests = {name: site.places[site.is_test] for name, site in sites.items()}
+    tests = {name: site.places[site.is_scored] for name, site in sites.items()}
     pool, units = np.concatenate(list(pools.values())), dataset.units
     held_out = {name: places for name, places in tests.items() if config.holds_out(name)}
     pooled = np.concatenate([pool[:0], *(tests[name] for name in tests if name not in held_out)])

@@ -10,6 +10,7 @@ from feal.assembly.networks import runner_for
 from feal.assembly.training import algorithm_for
 from feal.config import Experiment, plugins
 from feal.evaluation.scoring import Evaluation
+from feal.federation.census import ClassCounts
 from feal.federation.messages import Message
 from feal.federation.statistic import Statistic
 from feal.methods.algorithm import Algorithm
@@ -31,7 +32,7 @@ class Method:
     @cached_property
     def statistics(self) -> dict[type[Message], Statistic[Any]]:
         """All that a site computes for this method, by the request for it."""
-        served = [*self.algorithm.statistics, self.evaluation, self.sums]
+        served = [*self.algorithm.statistics, self.evaluation, self.sums, ClassCounts(self.runner.target)]
         return {statistic.request: statistic for statistic in served if statistic}
 
 

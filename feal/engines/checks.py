@@ -5,7 +5,7 @@ from pathlib import Path
 
 from feal.assembly import check_experiment, check_fit
 from feal.assembly.idle import Facts, refuse_idle
-from feal.config import Experiment
+from feal.config import Experiment, privacy
 from feal.errors import InputError
 from feal.models import runtime
 from feal.progress import Event, Progress
@@ -18,6 +18,8 @@ from feal.storage.folders import RunFolder
 def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[str, Site]:
     """Load the simulated sites, and check the experiment against their data and any stored run."""
     check_experiment(experiment)
+    if conflict := privacy.conflict(experiment):
+        raise InputError(conflict)
     refuse_idle(experiment, Facts())
     stored = opening.stored_run(experiment, RunFolder(out))
     try:
@@ -44,6 +46,9 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
     if not stored:
         runner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)
+    if experiment.privacy.secure is True and not stored:  # The server will not be told these.
+        for warning in dict.fromkeys(text for site in sites.values() for text in site.data.warnings):
+            progress(Event(text=f"Warning: {warning}"))
     return sites
 
 

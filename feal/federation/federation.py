@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from feal.config.federation import FaultsConfig
 from feal.errors import FealError, InputError
-from feal.federation.messages import Failure, Message, Transport
-from feal.federation.replies import malformed, not_finite
+from feal.federation import sealing
+from feal.federation.cohort import Cohort
+from feal.federation.messages import Failure, Greet, Greeted, Message, Stale, Transport
+from feal.federation.replies import malformed, not_finite, of_kind
 from feal.federation.statistic import Asked, Layout, Statistic
-from feal.maths.arrays import Arrays, add_to
+from feal.maths.arrays import Arrays, add_to, part
 from feal.progress import Event, Progress
 from feal.storage.records import Cost, CycleRecord
 
@@ -19,14 +21,33 @@ REPLY_BYTES = 128 << 20
 """Sites are asked a few at a time, where their replies together would be larger than this."""
 
 
+class Absent(FealError):
+    """The run cannot go on without some sites. `sites` says why each gave no answer."""
+
+    def __init__(self, text: str, sites: Mapping[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.sites = dict(sites or {})
+
+
 class Federation:
     """The sites as the server sees them. Every reply comes in by `_receive`.
 
     Costs, absences and notes go into `record`, which the cycle loop replaces for each cycle.
     """
 
-    def __init__(self, transport: Transport, faults: FaultsConfig, progress: Progress) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        faults: FaultsConfig,
+        progress: Progress,
+        secure: bool = False,
+        real: bool = False,
+    ) -> None:
         self.transport, self.progress = transport, progress
+        self.secure = secure
+        """Whether replies are masked, so that arrays can be had only as a sum over all sites."""
+        self.guarded = secure or real
+        """Whether the sites are real centres, or rehearse being so."""
         self.members = sorted(transport.sites())
         """The sites that answered when the run was opened."""
         self.roll = list(self.members)
@@ -34,6 +55,7 @@ class Federation:
         self._record = CycleRecord(cycle=0)
         self._faults = faults
         self._cost = Cost()
+        self._cohort: Cohort | None = None
 
     @property
     def record(self) -> CycleRecord:
@@ -68,45 +90,126 @@ class Federation:
     def sum(
         self, statistic: Statistic[Asked], request: Asked, sites: Iterable[str], step: str
     ) -> tuple[Arrays, list[str]]:
-        """A statistic's total, and the sites in it. Replies are added in site-name order, and not kept."""
+        """A statistic's total over the sites that have something to add to it, and those that are in it."""
         total, answered = Arrays(), []
+        if self.secure and (answered := sorted(sites)):
+            return self._masked(statistic, dict.fromkeys(self.members, request), step)[0], answered
         for site, arrays in self.stream(statistic, dict.fromkeys(sites, request), step):
             add_to(total, arrays)
             answered.append(site)
         return total, answered
 
+    def tally(
+        self,
+        statistic: Statistic[Asked],
+        requests: Mapping[str, Asked],
+        step: str,
+        apart: Callable[[str], bool] = lambda site: False,
+    ) -> tuple[Arrays, dict[str, Arrays]]:
+        """The total of the arrays that are summed, without the sites `apart`, and each site's own arrays.
+
+        Where replies are masked, no site is apart, and only centres that agree to it give their own.
+        """
+        if self.secure:
+            return self._masked(statistic, requests, step, own=True)
+        total, own = Arrays(), {}
+        for site, arrays in self.stream(statistic, requests, step):
+            add_to(total, {n: a for n, a in arrays.items() if statistic.is_summed(n) and not apart(site)})
+            own[site] = {name: array for name, array in arrays.items() if statistic.is_own(name)}
+        return total, own
+
     def each(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
     ) -> dict[str, Arrays]:
         """A statistic from each site, for what needs them apart. The requests share one layout."""
-        replies, absent = self._receive(requests, _layout(statistic, requests))
+        layout = self._plain_layout(statistic, requests)
+        replies, absent = self._receive(requests, lambda _: layout)
         self.excuse(absent, step)
         return {site: reply.arrays for site, reply in replies.items()}
 
     def stream(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str
     ) -> Iterator[tuple[str, Arrays]]:
-        """A statistic from one site after another, so that the caller need not hold all replies at once."""
-        layout, sites = _layout(statistic, requests), sorted(requests)
-        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
-        at_once = max(1, REPLY_BYTES // max(size, 1))
+        """A statistic from one site after another, in the order of their names."""
+        layout = self._plain_layout(statistic, requests)
+        for site, reply in self._in_turn(requests, lambda _: layout, step):
+            yield site, reply.arrays
+
+    def cohort(self, step: str) -> Cohort:
+        """The centres of a masked run. They are greeted at first, and again when one has restarted."""
+        if not self._cohort:
+            cohort = Cohort(of_kind(Greeted, self.ask(dict.fromkeys(self.members, Greet()), step)))
+            away = [site for site in cohort.names if site not in self.members]
+            self.excuse(dict.fromkeys(away, "it is in the roster, but is not connected"), step)
+            self._cohort = cohort
+        return self._cohort
+
+    def _masked(
+        self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str, own: bool = False
+    ) -> tuple[Arrays, dict[str, Arrays]]:
+        """Add up all centres' shares. A restart is no failure, so it is allowed for even without retries."""
+        layout = _layout(statistic, requests)
+        own = own and any(map(statistic.is_own, layout))
+        coding = sealing.coding(statistic, layout, len(self.members))
+        for _ in range(self._faults.retries + 2):
+            cohort = self.cohort(step)
+            sealed = cohort.seal(requests, own)
+            showing = set(cohort.names) - set(cohort.declining) if sealed.own else set()
+            forms = {
+                s: sealing.share_layout(statistic, layout, coding.size, s in showing) for s in cohort.names
+            }
+            total, shown, stale = coding.zeros(), {}, []
+            for site, reply in self._in_turn(dict.fromkeys(cohort.names, sealed), forms.__getitem__, step):
+                if isinstance(reply, Stale):
+                    stale.append(site)
+                    continue
+                coding.add(total, reply.arrays[sealing.MASKED])
+                shown |= {site: part(reply.arrays, sealing.OWN)} if site in showing else {}
+            if not stale:
+                break
+            self._cohort = None
+        self.excuse(dict.fromkeys(stale, "it restarted each time that it was asked"), step)
+        if not coding.is_whole(total):
+            raise FealError(
+                f"The masks did not cancel in {step}, so the sum is noise and was not used. Check that all "
+                "centres have approved the same experiment. The same command resumes the run."
+            )
+        if own and cohort.exposed:
+            self.note(
+                f"No centre's own scores were asked for: '{cohort.exposed}' alone keeps its own, and they "
+                "would follow from the others' by subtraction."
+            )
+        return coding.decode(total), shown
+
+    def _plain_layout(self, statistic: Statistic[Asked], requests: Mapping[str, Asked]) -> Layout:
+        if (layout := _layout(statistic, requests)) and self.secure:
+            raise FealError(f"{statistic.request.__name__} needs each site's reply, but replies are masked.")
+        return layout
+
+    def _in_turn(
+        self, requests: Mapping[str, Message], layout_at: Callable[[str], Layout], step: str
+    ) -> Iterator[tuple[str, Message]]:
+        """Ask a few sites at a time, so that the caller need not hold all replies at once."""
+        sites = sorted(requests)
+        forms = layout_at(sites[0]).values() if sites else ()
+        at_once = max(1, REPLY_BYTES // max(sum(math.prod(shape) * t.itemsize for shape, t in forms), 1))
         absent: dict[str, str] = {}
         for start in range(0, len(sites), at_once):
             some = {site: requests[site] for site in sites[start : start + at_once]}
-            replies, failures = self._receive(some, layout)
+            replies, failures = self._receive(some, layout_at)
             absent |= failures
             for site in list(replies):
-                yield site, replies.pop(site).arrays
+                yield site, replies.pop(site)
         self.excuse(absent, step)
 
     def ask(self, requests: Mapping[str, Message], step: str, everyone: bool = False) -> dict[str, Message]:
         """The replies to requests that ask for no arrays. With `everyone`, no site may be absent."""
-        replies, absent = self._receive(requests, {})
+        replies, absent = self._receive(requests, lambda _: {})
         self.excuse(absent, step, tolerated=not everyone)
         return replies
 
     def _receive(
-        self, requests: Mapping[str, Message], layout: Layout
+        self, requests: Mapping[str, Message], layout_at: Callable[[str], Layout]
     ) -> tuple[dict[str, Message], dict[str, str]]:
         """The sound replies in site-name order, and why each other site has none after all retries."""
         replies: dict[str, Message] = {}
@@ -121,7 +224,7 @@ class Federation:
                     if reply.bad_input:
                         raise InputError(f"At site '{site}': {reply.reason}")
                     absent[site] = reply.reason
-                elif fault := malformed(request, reply, layout) or not_finite(reply):
+                elif fault := malformed(request, reply, layout_at(site)) or not_finite(reply):
                     absent[site] = fault
                 else:
                     replies[site] = reply
@@ -136,8 +239,10 @@ class Federation:
         )
         # A site that missed the cycle's query sits the cycle out, and is no part of its quorum.
         left = set(self.present if self.record.present else self.members) - set(absent)
-        if not tolerated or len(left) < max(1, math.ceil(self._faults.quorum * len(self.roll) - 1e-9)):
-            raise FealError(f"{account} The run is saved, and the same command resumes it.")
+        needed = max(1, math.ceil(self._faults.quorum * len(self.roll) - 1e-9))
+        if self.secure or not tolerated or len(left) < needed:
+            held = " No sum can be unmasked without every centre." if self.secure else ""
+            raise Absent(f"{account}{held} The run is saved, and the same command resumes it.", absent)
         self.progress(Event(text=f"{account} Going on without."))
         self._mark(absent, step)
 

@@ -5,9 +5,9 @@ a per-sample value. Every request can be sent twice with the effect of once.
 """
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from feal.errors import FealError, InputError
 from feal.federation.packing import packed, unpacked
@@ -33,16 +33,16 @@ class Describe(Message):
 
 
 class Description(Message):
-    """A site says what data it has."""
+    """A site says what data it has. Where replies are masked, it gives only the data's form and the pool."""
 
-    title: str
+    title: str = ""
     summary: Summary
-    fingerprint: str
+    fingerprint: str = ""
     pool: int
-    test: int
+    test: int | None
     parts: list[int] = Field(default_factory=list)
     drawn: int = 0
-    warnings: list[str]
+    warnings: list[str] = Field(default_factory=list)
     caveats: list[str] = Field(default_factory=list)
     """Those of the warnings that say why the scores flatter the model."""
 
@@ -57,6 +57,9 @@ class Request(Message):
     """The server asks for a statistic, or for a step, of one cycle."""
 
     cycle: int
+
+    per_site: ClassVar[tuple[str, ...]] = ()
+    """The fields that may differ between the sites of one masked sum."""
 
 
 class LastCycle(BaseModel):
@@ -117,6 +120,46 @@ class Computed(Message):
     """Arrays: the statistic that was asked for."""
 
 
+class Greet(Message):
+    """The server asks for a new nonce, under which the next sums are masked."""
+
+
+class Greeted(Message):
+    """A centre's nonce, the centres of its roster, that roster's fingerprint, and what it consents to."""
+
+    nonce: str
+    cohort: list[str]
+    roster: str
+    min_centres: int
+    site_scores: bool
+
+
+class Sealed(Request):
+    """One request for a masked sum, which is the same for all centres. Arrays: those of the request."""
+
+    kind: str
+    common: str
+    """The fields that all centres share, as JSON."""
+    parts: dict[str, dict[str, JsonValue]]
+    """Each centre's `per_site` fields."""
+    nonces: dict[str, str]
+    serial: int
+    """It rises with each request under these nonces."""
+    own: bool
+    """Whether the centres that agree to it are to add the arrays of their own scores."""
+
+
+class Share(Message):
+    """A centre's masked part of a sum."""
+
+    of: str
+    """The kind of request."""
+
+
+class Stale(Message):
+    """The centre has been restarted, or is past this request. All centres must be greeted again."""
+
+
 class Failure(Message):
     """A request was not served. Sending it again cannot help when the cause is `bad_input`."""
 
@@ -149,10 +192,14 @@ def encode(message: Message) -> tuple[str, str, Arrays]:
 
 def decode(kind: str, fields: str, arrays: Arrays) -> Message:
     """The inverse of `encode`. Raises `ValueError` for anything that is not a well-formed message."""
-    kinds = {cls.__name__: cls for cls in _descendants(Message)}
-    if kind not in kinds:
-        raise ValueError(f"unknown kind of message '{kind}'")
-    return kinds[kind].model_validate_json(fields).model_copy(update={"arrays": unpacked(arrays)})
+    return kind_named(kind).model_validate_json(fields).model_copy(update={"arrays": unpacked(arrays)})
+
+
+def kind_named(name: str) -> type[Message]:
+    kinds = {kind.__name__: kind for kind in _descendants(Message)}
+    if name not in kinds:
+        raise ValueError(f"unknown kind of message '{name}'")
+    return kinds[name]
 
 
 def _descendants(kind: type[Message]) -> list[type[Message]]:

@@ -15,6 +15,8 @@ _KINDS: dict[type[Message], tuple[type[Message], ...]] = {
     messages.Describe: (messages.Description,),
     messages.Survey: (messages.Surveyed,),
     messages.Acquire: (messages.Acquired, messages.Waiting),
+    messages.Greet: (messages.Greeted,),
+    messages.Sealed: (messages.Share, messages.Stale),
 }
 """The kinds of reply to each request. Any other request is answered by `Computed`."""
 
@@ -29,17 +31,18 @@ def malformed(request: Message, reply: Message, layout: Layout) -> str | None:
         case messages.Survey(thresholds=thresholds), messages.Surveyed(counts=counts):
             if len(counts) != len(thresholds) or (np.diff([0, *counts]) < 0).any():
                 return "its survey is malformed"
+        case _, messages.Stale():
+            return departure(reply.arrays, {})
     return departure(reply.arrays, layout)
 
 
 def _adds_up(request: messages.Acquire, reply: messages.Acquired) -> bool:
     target = target_for(request.agreed)
     width = target.class_counts(target.blank()[1]).shape[1]
-    return (
-        all(len(c) == width and min(c) >= 0 for c in (reply.training_counts, reply.validation_counts))
-        and 0 <= reply.training <= min(reply.labels, sum(reply.training_counts))
-        and reply.remaining >= 0
-    )
+    by_class = reply.training_counts, reply.validation_counts
+    are_sound = all(len(c) == width and min(c) >= 0 for c in by_class) and reply.training <= sum(by_class[0])
+    # Where replies are masked, the counts by class are withheld.
+    return (are_sound or not any(by_class)) and 0 <= reply.training <= reply.labels and reply.remaining >= 0
 
 
 def not_finite(reply: Message) -> str | None:

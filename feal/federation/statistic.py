@@ -7,11 +7,14 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from feal.annotation.labels import SiteLabels
+from feal.config.policy import Policy
 from feal.data import Samples, SiteData
-from feal.federation.messages import LastCycle, Request
+from feal.federation import fixed_point
+from feal.federation.messages import Description, LastCycle, Request
 from feal.maths.arrays import Array, Arrays
 from feal.models import Network
 from feal.query import Pool
+from feal.storage.folders import SiteFolder
 from feal.storage.site_state import SiteState
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]
@@ -24,6 +27,15 @@ class SiteView(Protocol):
 
     data: SiteData
     state: SiteState
+    policy: Policy
+    files: SiteFolder
+
+    @property
+    def guarded(self) -> bool:
+        """Whether it is a real centre, or rehearses being one."""
+
+    def description(self) -> Description:
+        """All that the site can say of its data, before anything is withheld."""
 
     def labels(self, cycle: int) -> SiteLabels:
         """The site's labels as they stood in a cycle."""
@@ -49,6 +61,8 @@ class Statistic(ABC, Generic[Asked]):
     """A site computes only the statistics of the experiment that it has agreed to."""
 
     request: type[Asked]
+    says = ""
+    """What the reply holds, in plain words, for a centre that is asked to approve it."""
 
     @abstractmethod
     def layout(self, request: Asked) -> Layout:
@@ -56,7 +70,26 @@ class Statistic(ABC, Generic[Asked]):
 
     @abstractmethod
     def at_site(self, site: SiteView, request: Asked) -> Arrays:
-        """One site's reply. Asking twice has the effect of asking once."""
+        """One site's reply. Asking twice has the effect of asking once.
+
+        A masked sum asks every site. One that has nothing to add may give no arrays, which count as zeros.
+        """
+
+    def sums_features(self) -> bool:
+        """Whether the reply sums samples' features, which needs a centre's consent."""
+        return False
+
+    def is_summed(self, name: str) -> bool:
+        """Whether the server needs this array's total."""
+        return True
+
+    def is_own(self, name: str) -> bool:
+        """Whether this array serves the site's own scores. Beside a masked sum, it leaves only by consent."""
+        return False
+
+    def precision(self, name: str, dtype: np.dtype[np.generic]) -> fixed_point.Precision:
+        """How an array is held in a masked sum."""
+        return fixed_point.SUMS if dtype.kind == "f" else fixed_point.COUNTS
 
 
 def layout_of(arrays: Arrays) -> Layout:

@@ -1,6 +1,6 @@
 """A schema is the form of a federation's data: its classes, its inputs and their scaling."""
 
-from feal.schema.agreement import agree, mask_classes, mask_names, same_scale
+from feal.schema.agreement import agree, agree_form, mask_classes, mask_names, same_scale
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
     IGNORED,
@@ -38,6 +38,7 @@ __all__ = [
     "Summary",
     "TaskName",
     "agree",
+    "agree_form",
     "mask_classes",
     "mask_names",
     "merged_names",

@@ -1,12 +1,12 @@
 """The server agrees the federation's schema from the sites' summaries."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from feal.errors import InputError
+from feal.schema import scaling
 from feal.schema.forms import (
     DEFAULT_IMAGE_SIZE,
     MAX_CLASSES,
@@ -15,7 +15,6 @@ from feal.schema.forms import (
     ColumnSummary,
     Encoded,
     Levels,
-    Moments,
     Schema,
     Summary,
 )
@@ -26,6 +25,17 @@ _FULL_RANGES = {*USUAL_LEVELS, *((0.0, 2.0**bits - 1) for bits in range(9, 17))}
 
 
 def agree(summaries: Mapping[str, Summary]) -> Schema:
+    """Agree the form, and scale its inputs by the sites' moments."""
+    form, enlarged = agree_form(summaries), scaling.is_enlarged(summaries.values())
+    moments = [scaling.moments(summaries[name], form, enlarged) for name in sorted(summaries)]
+    count, total, _ = np.sum(moments, axis=0)
+    mean = scaling.mean_of(total, count)
+    squares = np.sum([scaling.squares_about(mean, site) for site in moments], axis=0)
+    return scaling.scaled(form, count, mean, squares)
+
+
+def agree_form(summaries: Mapping[str, Summary]) -> Schema:
+    """Agree all but the scaling. That needs none of the sites' sums."""
     sites = {name: summaries[name] for name in sorted(summaries)}
     task = _same("task", {name: site.task for name, site in sites.items()}, "Set data.task.")
     modality = _same("kind of data", {name: site.modality for name, site in sites.items()})
@@ -120,29 +130,14 @@ def _mask_classes(sites: Mapping[str, Summary]) -> dict[str, Any]:
     return {"classes": classes, "mask_values": values, "ignore_value": ignored}
 
 
-def _standard(parts: Iterable[Moments]) -> tuple[float, float]:
-    """Give the pooled mean and standard deviation. A constant is left unscaled."""
-    parts = [part for part in parts if part.count]
-    if not (count := sum(part.count for part in parts)):
-        return 0.0, 1.0
-    mean = sum(part.total for part in parts) / count
-    std = math.sqrt(sum(p.scatter + p.count * (p.total / p.count - mean) ** 2 for p in parts) / count)
-    return mean, std if std > max(abs(mean) * 1e-7, float(np.finfo(np.float32).tiny)) else 1.0
-
-
 def _channels(sites: Mapping[str, Summary]) -> dict[str, Any]:
     sizes = {site.shape[1:] for site in sites.values()}
-    moments = [site.channels for site in sites.values()]
     if not next(iter(sites.values())).geometry.is_flat:
         _same("the number of channels", {name: site.shape[0] for name, site in sites.items()})
     elif len(sizes) > 1:
         sizes = {(DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)}
-        moments = [site.enlarged_channels or site.channels for site in sites.values()]
     count = max(site.shape[0] for site in sites.values())
-    # A grey site's one channel stands for all three.
-    standards = [_standard(site[c % len(site)] for site in moments if site) for c in range(count)]
-    mean, std = zip(*standards, strict=True)
-    return {"shape": (count, *max(sizes)), "mean": mean, "std": std, "encoded": _encoded(sites)}
+    return {"shape": (count, *max(sizes)), "encoded": _encoded(sites)}
 
 
 def _table(sites: Mapping[str, Summary]) -> dict[str, Any]:
@@ -180,8 +175,7 @@ def _column(name: str, reports: Mapping[str, ColumnSummary]) -> Column:
         )
     header = min(column.title for column in reports.values())
     if numbers:
-        mean, std = _standard(numbers.values())
-        return Column(name=name, header=header, mean=mean, std=std)
+        return Column(name=name, header=header)
     words = merged_names(word for site in texts.values() for word in site)
     return Column(name=name, header=header, categories=list(words))
 

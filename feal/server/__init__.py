@@ -20,8 +20,13 @@ def as_resumed(experiment: Experiment, out: Path) -> Experiment:
 
 
 def serve(
-    experiment: Experiment, out: Path, transport: Transport, progress: Progress, until: int | None = None
+    experiment: Experiment,
+    out: Path,
+    transport: Transport,
+    progress: Progress,
+    until: int | None = None,
+    real: bool = False,
 ) -> None:
-    """Run or resume an experiment in `out`, to its end or to cycle `until`."""
+    """Run or resume an experiment in `out`, to its end or to cycle `until`. `real` sites are centres."""
     step = local_only.run_cycle if experiment.train.sharing == "local" else cycles.run_cycle
-    cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, step)
+    cycles.run_cycles(experiment, RunFolder(out), transport, progress, until, real, step)

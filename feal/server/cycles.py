@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 from feal.assembly import assemble
-from feal.config import Experiment
+from feal.config import Experiment, privacy
+from feal.errors import InputError
 from feal.federation.federation import Federation
 from feal.federation.messages import Transport
 from feal.maths.arrays import Arrays
 from feal.methods.algorithm import Previous
 from feal.models import runtime
 from feal.progress import Event, Progress
-from feal.server import acquisition, growth, opening
+from feal.server import acquisition, census, growth, opening
 from feal.server.server import Server
 from feal.storage import migrate, store, tables
 from feal.storage.folders import RunFolder
@@ -33,6 +34,8 @@ def run_cycle(server: Server, cycle: int, previous: Previous | None) -> Arrays:
         server.show(cycle, "choosing samples", 0)
         with federation.phase("query"):
             acquisition.acquire(server, previous)
+            if federation.secure:
+                census.count_classes(federation, method.runner.target)
         state = method.algorithm.start(federation.record, previous)
         server.checkpoint(state)
     _note_corrections(federation, previous)
@@ -55,11 +58,15 @@ def run_cycles(
     transport: Transport,
     progress: Progress,
     until: int | None,
+    real: bool = False,
     step: Cycle = run_cycle,
 ) -> None:
     """Open the run in `folder`, and run those of its cycles, up to `until`, that are not yet done."""
+    if conflict := privacy.conflict(experiment):
+        raise InputError(conflict)
     with store.exclusive(folder.path), runtime.threads(experiment.threads):
-        federation = Federation(transport, experiment.faults, progress)
+        secure = privacy.is_masked(experiment, real)
+        federation = Federation(transport, experiment.faults, progress, secure, real)
         run = opening.open_run(experiment, folder, federation)
         server = Server(run, assemble(experiment, run.agreed), folder, federation)
         cycles, runner = experiment.query.cycles, server.method.runner

@@ -16,11 +16,16 @@ from feal.targets import target_for
 
 
 def grown(
-    stored: RunRecord, experiment: Experiment, replies: Mapping[str, Description], finished: int
+    stored: RunRecord,
+    experiment: Experiment,
+    replies: Mapping[str, Description],
+    finished: int,
+    by_roster: bool = False,
 ) -> RunRecord:
     """The stored run with all that has changed since.
 
-    A class or a site joins the next cycle to be trained. All else begins with the next query.
+    A class or a site joins the next cycle to be trained. All else begins with the next query. Where the
+    sites take part `by_roster`, one that has not replied has left.
     """
     if experiment.query.cycles < finished:
         raise InputError(f"query.cycles is {experiment.query.cycles}, but the run has finished {finished}.")
@@ -37,14 +42,24 @@ def grown(
         if (before := stored.sites.get(name)) is None:
             _require_like(agreed, name, replies[name])
             changes.append(Change(cycle=trained, kind="site", text=f"The site '{name}' is new."))
-        elif (before.pool, before.test) != (site.pool, site.test):
-            text = (
-                f"The site '{name}' has {site.pool} samples in its pool and {site.test} to test on, where it "
-                f"had {before.pool} and {before.test}."
-            )
+        elif text := _other_sizes(name, before, site):
             changes.append(Change(cycle=queried, kind="samples", text=text))
+        left, back = f"The site '{name}' has left.", f"The site '{name}' is back."
+        was = next((c.text for c in reversed(stored.changes) if c.text in (left, back)), back)
+        if (by_roster or name in replies) and (now := back if name in replies else left) != was:
+            changes.append(Change(cycle=trained, kind="site", text=now))
     update = {"experiment": experiment, "agreed": agreed, "sites": dict(sorted(sites.items()))}
     return stored.model_copy(update=update | {"changes": [*stored.changes, *changes]})
+
+
+def _other_sizes(name: str, before: SiteRecord, now: SiteRecord) -> str | None:
+    """Say how a site's sizes have changed. One that masks does not give its test set's."""
+    has = f"The site '{name}' has {now.pool} samples in its pool"
+    if before.test is None or now.test is None:
+        return f"{has}, where it had {before.pool}." if before.pool != now.pool else None
+    if (before.pool, before.test) == (now.pool, now.test):
+        return None
+    return f"{has} and {now.test} to test on, where it had {before.pool} and {before.test}."
 
 
 def site_records(replies: Mapping[str, Description]) -> dict[str, SiteRecord]:

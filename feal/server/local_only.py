@@ -70,7 +70,7 @@ def _advance(server: Server, cycle: int) -> None:
         if folder.model_file.exists() and folder.model()[0].cycle > cycle:
             folder.model_file.unlink()  # The whole run is being trained again.
         try:
-            cycles.run_cycles(server.run.experiment, folder, transport, silent, cycle)
+            cycles.run_cycles(server.run.experiment, folder, transport, silent, cycle, federation.guarded)
         except WaitingForLabels as error:
             waiting.append(str(error).splitlines())
     if waiting:

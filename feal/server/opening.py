@@ -13,8 +13,7 @@ from feal.federation.federation import OPENING, Federation
 from feal.federation.messages import Describe, Description
 from feal.federation.replies import of_kind
 from feal.progress import Event
-from feal.schema import agree
-from feal.server import growth
+from feal.server import census, growth
 from feal.storage import migrate, records, store
 from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import RunRecord
@@ -24,33 +23,37 @@ NO_SCORE = (
     "No site has test labels, so this study will have no score. For one, start it with query.audit, which "
     "has a random sample annotated before the first query."
 )
+_LEFT_BEHIND = SiteFolder.error_log.name, SiteFolder.nonce.name
 
 
 def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) -> RunRecord:
     stored = stored_run(experiment, folder)
-    if stored:
+    if federation.secure:  # The centres' roster says who takes part, and so who has left.
+        federation.roll = federation.cohort(OPENING).names
+    elif stored:
         federation.roll = list(stored.sites)
         away = [name for name in stored.sites if name not in federation.members]
         federation.excuse(dict.fromkeys(away, "it is not connected"), OPENING)
     requests = dict.fromkeys(federation.members, Describe())
     replies = of_kind(Description, federation.ask(requests, OPENING, everyone=stored is None))
-    sites = growth.site_records(replies)
+    sites, found = growth.site_records(replies), census.findings(federation, replies)
     if stored:
         check_data(stored, {name: s.fingerprint for name, s in (stored.sites | sites).items()}, folder.path)
         federation.members = list(sites)
         store.sweep(folder.path)
-        run = growth.grown(stored, experiment, replies, len(list(folder.cycle_file)))
-        return _resumed(stored, _with_warnings(run, replies), folder, federation)
+        run = growth.grown(stored, experiment, replies, len(list(folder.cycle_file)), federation.secure)
+        is_whole = federation.secure or replies.keys() >= run.sites.keys()
+        return _resumed(stored, _with_warnings(run, found, is_whole), folder, federation)
     run = RunRecord(
         experiment=experiment,
-        title=", ".join(dict.fromkeys(reply.title for reply in replies.values())),
-        agreed=agree({name: reply.summary for name, reply in replies.items()}),
+        title=", ".join(dict.fromkeys(reply.title for reply in replies.values())) or "The centres' data",
+        agreed=census.agreed(federation, replies),
         sites=sites,
         plugins=plugin_digests(experiment),
         versions=_versions(),
         warnings=[],
     )
-    run = _with_warnings(run, replies)
+    run = _with_warnings(run, found, is_whole=True)
     learning = sum(site.pool > 0 for site in sites.values())
     run.probabilities_only = not check_fit(experiment, run.agreed, learning).runner.evidential
     records.write(folder.run_file, run)
@@ -59,14 +62,13 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
     return run
 
 
-def _with_warnings(run: RunRecord, replies: Mapping[str, Description]) -> RunRecord:
+def _with_warnings(run: RunRecord, found: census.Findings, is_whole: bool) -> RunRecord:
     """Enter what the sites say of their data now. While one is away, all that was said before stands too."""
-    earlier = [] if replies.keys() >= run.sites.keys() else [run]
-    sources: list[RunRecord | Description] = [*earlier, *replies.values()]
+    sources: list[RunRecord | census.Findings] = [found] if is_whole else [run, found]
     warnings = [text for source in sources for text in source.warnings if text != NO_SCORE]
     caveats = [text for source in sources for text in source.caveats]
-    query = run.experiment.query
-    if query.oracle == "human" and not query.audit and not any(site.test for site in run.sites.values()):
+    query, is_tested = run.experiment.query, found.is_tested or any(s.test for s in run.sites.values())
+    if query.oracle == "human" and not query.audit and not is_tested:
         warnings.append(NO_SCORE)
     return run.model_copy(
         update={"warnings": list(dict.fromkeys(warnings)), "caveats": list(dict.fromkeys(caveats))}
@@ -74,7 +76,8 @@ def _with_warnings(run: RunRecord, replies: Mapping[str, Description]) -> RunRec
 
 
 def _resumed(stored: RunRecord, run: RunRecord, folder: RunFolder, federation: Federation) -> RunRecord:
-    federation.roll = list(run.sites)
+    if not federation.secure:
+        federation.roll = list(run.sites)
     if news := run.changes[len(stored.changes) :]:
         check_fit(run.experiment, run.agreed, sum(site.pool > 0 for site in run.sites.values()))
         if any(change.kind in ("class", "site", "samples") for change in news):
@@ -123,7 +126,7 @@ def _is_debris(path: Path) -> bool:
     """Whether it is hidden, or is what sites leave behind when a run fails before it has begun."""
     if path == RunFolder(path.parent).sites and path.is_dir():
         left = (file.name for file in path.rglob("*") if not file.is_dir())
-        return all(name.startswith(".") or name == SiteFolder.error_log.name for name in left)
+        return all(name.startswith(".") or name in _LEFT_BEHIND for name in left)
     return path.name.startswith(".")
 
 
@@ -132,7 +135,8 @@ def check_data(stored: RunRecord, fingerprints: Mapping[str, str], out: Path) ->
     for name, site in stored.sites.items():
         if name not in fingerprints:
             changes.append(f"site '{name}' is missing")
-        elif fingerprints[name] != site.fingerprint:
+        # A centre that masks keeps its fingerprint, and checks its data against its own folder.
+        elif site.fingerprint and fingerprints[name] not in ("", site.fingerprint):
             changes.append(f"the samples, labels or split of site '{name}' have changed")
     if changes:
         raise InputError(

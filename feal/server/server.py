@@ -75,7 +75,10 @@ class Server:
             text = f"{error} Cycle {cycle} is trained again from its start; no label is lost."
             self.federation.progress(Event(text=text))
             return None
-        return state if state and state.record.cycle == cycle else None
+        if not state or state.record.cycle != cycle:
+            return None
+        # A masked sum is over all sites, so a cycle that was begun without one of them is begun again.
+        return None if self.federation.secure and state.record.present != self.federation.members else state
 
     def checkpoint(self, state: State) -> None:
         state.save(self.folder.checkpoint_file)

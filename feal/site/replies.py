@@ -5,16 +5,17 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from feal.errors import FealError
-from feal.federation.messages import Failure, Message
+from feal.federation.messages import Failure, Message, Share
 from feal.federation.replies import malformed
 from feal.federation.statistic import Layout
+from feal.site.masking import Centre, Masker
 
 
-class Responder(Protocol):
+class Responder(Centre, Protocol):
     """What the way out needs of a site."""
 
-    def answer(self, request: Message) -> Message:
-        """Do what is asked, and make the reply."""
+    masker: Masker | None
+    """A real centre has one, and so has a site that rehearses being one."""
 
     def layout(self, request: Message) -> Layout:
         """The arrays that the reply is to hold."""
@@ -30,7 +31,9 @@ the later steps too.
 
 def check_layout(site: Responder | None, request: Message, reply: Message) -> Message:
     """Keep back a reply that holds other things than were asked for, such as a value for each sample."""
-    if site and not isinstance(reply, Failure) and (fault := malformed(request, reply, site.layout(request))):
+    if not site or isinstance(reply, Failure | Share):  # A share was checked before it was masked.
+        return reply
+    if fault := malformed(request, reply, site.layout(request)):
         raise FealError(f"it kept its reply back, since {fault}")
     return reply
 
@@ -39,11 +42,14 @@ STEPS: list[Step] = [check_layout]
 
 
 def respond(request: Message, open_site: Callable[[], AbstractContextManager[Responder]]) -> Message:
-    """Have a site answer, and pass its reply through `STEPS`. Whatever goes wrong becomes the reply."""
+    """Have a site answer, and pass its reply through `STEPS`. Whatever goes wrong becomes the reply.
+
+    Masking comes first, while the site is still held, since it must see the request before the site does.
+    """
     site = None
     try:
         with open_site() as site:
-            reply = site.answer(request)
+            reply = site.masker.answer(site, request) if site.masker else site.answer(request)
     except Exception as error:
         reply = Failure.of(error)
     for step in STEPS:

@@ -5,19 +5,22 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from feal.config import Experiment
 from feal.data import Samples, SiteData
 from feal.errors import FealError, InputError
-from feal.federation import messages
+from feal.federation import census, messages
+from feal.federation.keys import Keys
 from feal.federation.messages import LastCycle, Message
-from feal.federation.statistic import Layout
+from feal.federation.statistic import Layout, Statistic
 from feal.maths.arrays import Array, Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
 from feal.site import diagnostics, predictions
 from feal.site.acquisition import Acquisition
+from feal.site.masking import Masker
 from feal.site.replies import respond
 from feal.site.workspace import Workspace
 from feal.storage import store, tables
@@ -35,6 +38,15 @@ class Site(Workspace):
         super().__init__(name, experiment, data, folder)
         self._title, self.novel = title, novel
         self.acquisition = Acquisition(self, lambda *which: self.method.algorithm.model(self, *which))
+        self.masker: Masker | None = None
+
+    def join(self, keys: Keys, study: str, sent: Experiment | None = None) -> None:
+        """Take part as a real centre. All centres share the text `study`, and were `sent` one experiment."""
+        self.masker = Masker(keys, study, sent or self.experiment)
+
+    @property
+    def guarded(self) -> bool:
+        return self.masker is not None
 
     def handle(self, request: Message) -> Message:
         """The reply that leaves a site which is already open."""
@@ -55,10 +67,17 @@ class Site(Workspace):
             raise FealError(f"{type(error).__name__}: {error} (traceback in {log})") from error
 
     def layout(self, request: Message) -> Layout:
-        if isinstance(request, messages.Describe | messages.Conclude):
-            return {}  # These may come before the site knows the agreed form, and so its method.
-        statistic = self.method.statistics.get(type(request))
+        statistic = self.statistic(request)
         return statistic.layout(request) if statistic else {}
+
+    def statistic(self, request: Message) -> Statistic[Any] | None:
+        # Some requests may come before the site knows the agreed form, and so its method.
+        if not isinstance(request, messages.Request) or isinstance(
+            request, messages.Conclude | messages.Sealed
+        ):
+            return None
+        of_the_opening = {statistic.request: statistic for statistic in census.OF_THE_OPENING}
+        return of_the_opening.get(type(request)) or self.method.statistics.get(type(request))
 
     def flush(self) -> None:
         self.state.flush()
@@ -68,7 +87,7 @@ class Site(Workspace):
             case messages.Failure():  # The request could not be decoded.
                 raise FealError(request.reason)
             case messages.Describe():
-                return self._description()
+                return self.description()
             case messages.Amend():
                 self.adopt(request.agreed)
                 return messages.Computed()
@@ -81,13 +100,13 @@ class Site(Workspace):
                 self.state.keep_only(request.keep)
                 self.state.forget_models(request.cycle - 2)
                 return messages.Computed()
-        if statistic := self.method.statistics.get(type(request)):
+        if statistic := self.statistic(request):
             return messages.Computed(arrays=statistic.at_site(self, request))
         raise InputError(
             f"{type(request).__name__} is no request of the experiment that this site agreed to."
         )
 
-    def _description(self) -> Message:
+    def description(self) -> messages.Description:
         summary = self.data.summary()
         if summary.encoded and self.files.schema_file.exists():
             weights.require_same(self.schema.encoded, summary.encoded.weights)
@@ -118,3 +137,12 @@ class Site(Workspace):
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         diagnostics.save_outlines(self, network, omega)
+
+
+def rehearsing(sites: dict[str, Site]) -> dict[str, Site]:
+    """Have a simulation's sites mask their replies as real centres do, if the experiment asks for that."""
+    if any(site.experiment.privacy.secure is True for site in sites.values()):
+        for name, keys in Keys.rehearsed(sites).items():
+            site = sites[name]
+            site.masker = Masker(keys, "rehearsal", site.experiment, site.files.nonce)
+    return sites

@@ -1,5 +1,6 @@
 """The records of a run and of a benchmark. `folders.py` says which file holds each."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -169,17 +170,22 @@ class CycleRecord(BaseModel):
     def training_counts(self) -> list[int]:
         if self.class_counts:
             return self.class_counts[0]
-        return [sum(c) for c in zip(*(h.training_counts for h in self.holdings.values()), strict=True)]
+        return _summed(h.training_counts for h in self.holdings.values())
 
     def validation_counts(self) -> list[int]:
         if self.class_counts:
             return self.class_counts[1]
-        return [sum(c) for c in zip(*(h.validation_counts for h in self.holdings.values()), strict=True)]
+        return _summed(h.validation_counts for h in self.holdings.values())
 
     def fitted_counts(self) -> list[int]:
         """By class, the labels behind the cycle's model."""
         pairs = zip(self.training_counts(), self.validation_counts(), strict=True)
         return [training + held_out * self.all_labels for training, held_out in pairs]
+
+
+def _summed(counts: Iterable[list[int]]) -> list[int]:
+    """A site that has been absent since replies were masked has no counts."""
+    return [sum(column) for column in zip(*filter(None, counts), strict=True)]
 
 
 class Region(BaseModel):

@@ -63,7 +63,8 @@ def test_the_sites_sums_give_the_pooled_solution_and_its_leave_one_out(size):
 
 def test_levelled_classes_weigh_the_same_over_the_federation():
     counts = np.array([[30, 0, 2, 0], [1, 9, 2, 0]])
-    mass = (counts * personal.levelling(counts)).sum(axis=0) * personal.class_weights(counts)
+    levelled = (counts * personal.levelling(counts)).sum(axis=0)
+    mass = levelled * personal.class_weights(counts.sum(axis=0), levelled)
     np.testing.assert_allclose(mass, [44 / 3] * 3 + [0])
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
-from feal.federation.statistic import Layout, SiteView, Statistic
+from feal.federation.statistic import Layout, SiteView, Statistic, floats
 from feal.maths.arrays import Array, Arrays, part, prefixed
 from feal.methods.algorithm import Algorithm, Fitted, Previous, Stage, State
 from feal.methods.analytic import personal, ridge
-from feal.methods.analytic.sums import Design, Problem, RidgeSums, Solved, Summing, Total
+from feal.methods.analytic.sums import Design, Problem, RidgeSums, Solved, Summing, Total, has_labels
 from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
 from feal.models import Network, feature_augmentation, heads
 from feal.schema import IGNORED
@@ -20,6 +20,10 @@ from feal.schema import IGNORED
 
 class Adopt(Request):
     """The site completes its personal head and keeps it. Arrays: the fits."""
+
+
+class Level(Problem):
+    """It asks for the weight that each class's labels have once every site has levelled its classes."""
 
 
 class Fit(NamedTuple):
@@ -51,6 +55,8 @@ def _from_arrays(cycle: int, arrays: Arrays) -> Iterator[Fit]:
 
 def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) -> Outputs:
     """What ω is judged by: each label's prediction by the fit without it."""
+    if not has_labels(site, cycle):
+        return []
     targets = site.labels(cycle).training.targets
     p = np.ones((len(targets), design.classes, *targets.shape[1:]))
     for fit in _from_arrays(cycle, arrays):
@@ -76,7 +82,7 @@ class AnalyticFit(Algorithm):
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
         yield Stage("fitting", 0.5)
         total = Summing(federation)
-        counts = total.counts.sum(axis=0)
+        counts = total.counts
         with federation.phase("train"):
             solved = self.sums.best_view(total, state.record.cycle, counts, self.balanced)
             fits = self._tempered(total, solved)
@@ -131,12 +137,28 @@ class _PersonalHead(Statistic[Adopt]):
         return {}
 
 
+@dataclass(frozen=True)
+class _Levelled(Statistic[Level]):
+    design: Design
+    request = Level
+    says = "the weight that the labels of each class have in the personal models"
+
+    def layout(self, request: Level) -> Layout:
+        return floats(levelled=(self.design.classes,))
+
+    def at_site(self, site: SiteView, request: Level) -> Arrays:
+        targets = site.labels(request.cycle).training.targets
+        counts = request.among(self.design.runner.target.class_counts(targets).sum(axis=0))
+        return {"levelled": counts * personal.levelling(counts)}
+
+
 class PersonalAnalyticFit(AnalyticFit):
     """After the shared model, which serves outsiders, it fits one with a personal part for each site."""
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
-        return [*super().statistics, _PersonalHead(self.sums.design)]
+        design = self.sums.design
+        return [*super().statistics, _PersonalHead(design), *[_Levelled(design)] * self.balanced]
 
     def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
         fits, cycle = [self._personal(total, fit) for fit in fits], federation.record.cycle
@@ -148,7 +170,8 @@ class PersonalAnalyticFit(AnalyticFit):
         counts = shared.problem.among(total.counts)
         changes: dict[str, Any] = {"own_ridge": personal.PERSONAL_RIDGE * shared.solved.ridge}
         if self.balanced:
-            changes["class_weights"] = personal.class_weights(counts).tolist()
+            levelled = total(_Levelled(self.sums.design), shared.problem.asking(Level))["levelled"]
+            changes["class_weights"] = personal.class_weights(counts, levelled).tolist()
         problem = shared.problem.model_copy(update=changes)
-        solved, _ = self.sums.solve(total, problem, counts.sum(axis=0) * shared.problem.class_weights)
+        solved, _ = self.sums.solve(total, problem, counts * shared.problem.class_weights)
         return Fit(problem, solved, self.sums.temperature(total, problem, solved))

@@ -24,9 +24,11 @@ def levelling(counts: Array) -> Array:
     return np.asarray(1 / (_PRIOR_LABELS + counts))
 
 
-def class_weights(counts: Array) -> Array:
-    """From counts by site and class, the factors on `levelling` that make all classes weigh the same."""
-    pooled, levelled = counts.sum(axis=0), (counts * levelling(counts)).sum(axis=0)
+def class_weights(pooled: Array, levelled: Array) -> Array:
+    """The factors on `levelling` that make all classes weigh the same.
+
+    By class, `pooled` sums the sites' counts, and `levelled` sums each count times its `levelling`.
+    """
     return np.asarray(ridge.class_weights(pooled) * pooled / np.where(pooled > 0, levelled, 1))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from feal.annotation.labels import Labelled
 from feal.data import Samples
 from feal.errors import FealError
+from feal.federation import fixed_point
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Asked, Layout, SiteView, Statistic, floats
@@ -138,10 +139,21 @@ class Design:
         return self._personal[labelled][1]
 
 
+def has_labels(site: SiteView, cycle: int) -> bool:
+    return bool(len(site.labels(cycle).training))
+
+
 @dataclass(frozen=True)
 class _Products(Statistic[Products]):
     design: Design
     request = Products
+    says = "sums of products of the labelled samples' features, and each class's sum of features"
+
+    def sums_features(self) -> bool:
+        return True
+
+    def precision(self, name: str, dtype: np.dtype[np.generic]) -> fixed_point.Precision:
+        return fixed_point.GRAM
 
     def layout(self, request: Products) -> Layout:
         width, classes = self.design.width, self.design.classes
@@ -149,18 +161,21 @@ class _Products(Statistic[Products]):
         return shared if request.own_ridge is None else shared | floats(own=(classes,))
 
     def at_site(self, site: SiteView, request: Products) -> Arrays:
-        return self.design.regression(site, request).moments()
+        return self.design.regression(site, request).moments() if has_labels(site, request.cycle) else {}
 
 
 @dataclass(frozen=True)
 class _SquaredErrors(Statistic[LeaveOneOut]):
     design: Design
     request = LeaveOneOut
+    says = "the summed error of the labels' leave-one-out predictions"
 
     def layout(self, request: LeaveOneOut) -> Layout:
         return floats(squared=(len(request.ridges),))
 
     def at_site(self, site: SiteView, request: LeaveOneOut) -> Arrays:
+        if not has_labels(site, request.cycle):
+            return {}
         local = self.design.regression(site, request)
         outputs = local.left_out(Spectrum(**request.arrays), np.array(request.ridges))
         return {"squared": ridge.squared_errors(outputs, local.labels, local.weights)}
@@ -170,12 +185,15 @@ class _SquaredErrors(Statistic[LeaveOneOut]):
 class _ConfidenceErrors(Statistic[Confidence]):
     design: Design
     request = Confidence
+    says = "summed losses, and how many labelled and unlabelled samples are predicted as each class"
 
     def layout(self, request: Confidence) -> Layout:
         classes = self.design.classes
         return floats(brier=(classes, len(ridge.TEMPERATURES)), labelled=(classes,), pool=(classes,))
 
     def at_site(self, site: SiteView, request: Confidence) -> Arrays:
+        if not has_labels(site, request.cycle):
+            return {}
         local, solved = self.design.regression(site, request), Solved.of(request.arrays)
         blocks = self.design.blocks(site.labels(request.cycle).unasked, request.view)
         weights, known = solved.weights(local), local.weights > 0
@@ -228,8 +246,9 @@ class Summing:
     def __init__(self, federation: Federation) -> None:
         self._federation, held = federation, federation.record.holdings
         self.sites = [site for site in federation.present if held[site].training]
-        self.counts = np.array([held[site].training_counts for site in self.sites])
-        """The training labels, by site and class."""
+        summed = federation.record.class_counts
+        self.counts = np.sum(summed[:1] if summed else [held[s].training_counts for s in self.sites], axis=0)
+        """Their training labels, by class."""
 
     def __call__(self, statistic: Statistic[Asked], request: Asked) -> Arrays:
         step = f"the fit of cycle {request.cycle}"

@@ -18,9 +18,8 @@ class ChoosingViews(AlgorithmWrapper):
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
         if not state.record.rounds:
             total = Summing(federation)
-            counts = total.counts.sum(axis=0)
             with federation.phase("train"):
-                (best, _), *_ = self._sums.best_view(total, state.record.cycle, counts)
+                (best, _), *_ = self._sums.best_view(total, state.record.cycle, total.counts)
             backbone = self._sums.design.runner.template.backbone
             state.weights = state.weights | feature_augmentation.choice(backbone, best.view)
         yield from self._inner.fit(federation, state, previous)

@@ -13,6 +13,7 @@ from feal.evaluation.scoring import Evaluation
 from feal.federation.census import ClassCounts
 from feal.federation.messages import Message
 from feal.federation.statistic import Statistic
+from feal.federation.strategy_mean import StrategyMean
 from feal.methods.algorithm import Algorithm
 from feal.models import ModelRunner
 from feal.schema import Schema
@@ -33,6 +34,7 @@ class Method:
     def statistics(self) -> dict[type[Message], Statistic[Any]]:
         """All that a site computes for this method, by the request for it."""
         served = [*self.algorithm.statistics, self.evaluation, self.sums, ClassCounts(self.runner.target)]
+        served += [StrategyMean(self.strategy)] if self.strategy.statistic else []
         return {statistic.request: statistic for statistic in served if statistic}
 
 

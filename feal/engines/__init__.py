@@ -42,8 +42,15 @@ def _held(out: Path) -> AbstractContextManager[None]:
     return store.reserved(out) if RunFolder(out).run_file.exists() else nullcontext()
 
 
-def conclude(out: Path, metric: str | None = None, control: str | None = None, samples: bool = True) -> str:
+def conclude(
+    out: Path,
+    metric: str | None = None,
+    control: str | None = None,
+    samples: bool = True,
+    budgets: str | None = None,
+) -> str:
     """Write the report, and return the closing table with the report's path."""
     from feal import report
 
-    return f"{report.summary(out, metric, control)}\n\nReport: {report.write(out, metric, control, samples)}"
+    summary = report.summary(out, metric, control)
+    return f"{summary}\n\nReport: {report.write(out, metric, control, samples, budgets)}"

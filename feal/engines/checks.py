@@ -42,7 +42,7 @@ def ready_sites(experiment: Experiment, out: Path, progress: Progress) -> dict[s
         progress(Event(text=text))
     runner = check_fit(experiment, schema, sum(bool(len(site.data.pool)) for site in sites.values())).runner
     refuse_idle(experiment, facts_of(sites))
-    runtime.choose_device(experiment.device)
+    runtime.require_precision(runtime.choose_device(experiment.device), experiment.precision)
     if not stored:
         runner.initial_network(cycle=1)  # Fetches any published weights, or says why it cannot.
     next(iter(sites.values())).novel(schema)

@@ -1,7 +1,7 @@
 """A statistic: arrays that the server asks of sites, declared once for both sides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from feal.maths.arrays import Array, Arrays
 from feal.models import Network
 from feal.query import Pool
 from feal.storage.folders import SiteFolder
-from feal.storage.site_state import SiteState
+from feal.storage.site_state import Mark, SiteState
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]
 """The shape and type of each array, by its name."""
@@ -42,6 +42,11 @@ class SiteView(Protocol):
 
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         """The pool from which a cycle's batch is chosen, as a strategy sees it. Arrays: as in `Acquire`."""
+
+    def after_epoch(
+        self, mark: Mark, weights: Arrays, all_labels: bool, epochs: int
+    ) -> Callable[[Arrays], None] | None:
+        """What the strategy wants done with the weights after each epoch of a round, if anything."""
 
     @property
     def novel_sets(self) -> Mapping[str, Samples]:

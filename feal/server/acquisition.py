@@ -7,6 +7,7 @@ import numpy as np
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.federation.messages import Acquire, Acquired, Amend, LastCycle, Survey, Surveyed, Waiting
 from feal.federation.replies import of_kind
+from feal.federation.strategy_mean import StrategyMean
 from feal.maths.arrays import Array, Arrays, prefixed
 from feal.methods.algorithm import Previous
 from feal.server import allocation
@@ -82,15 +83,17 @@ def _briefing(server: Server, previous: Previous) -> tuple[LastCycle, Arrays, Ar
         total, _ = federation.sum(method.sums, request, sites, f"the sums of cycle {cycle}")
         arrays = arrays | prefixed("sums", total)
 
-    is_adaptive = server.run.experiment.query.allocation == "adaptive"
-    if not is_adaptive and (last.statistic is not None or not method.strategy.statistic):
-        return last, arrays, np.empty(0)
-    thresholds = allocation.THRESHOLDS.tolist() if is_adaptive else []
-    survey = Survey(cycle=cycle, last=last, thresholds=thresholds, most=_total(server, before), arrays=arrays)
-    replies = of_kind(Surveyed, federation.ask(dict.fromkeys(sites, survey), f"the survey of cycle {cycle}"))
-    if statistics := [reply.statistic for reply in replies.values() if reply.statistic is not None]:
-        last = last.model_copy(update={"statistic": float(np.mean(statistics))})
-    counts = [replies[site].counts if site in replies else [0] * len(thresholds) for site in sites]
+    counts = []
+    if server.run.experiment.query.allocation == "adaptive":
+        thresholds, most = allocation.THRESHOLDS.tolist(), _total(server, before)
+        survey = Survey(cycle=cycle, last=last, thresholds=thresholds, most=most, arrays=arrays)
+        asked = federation.ask(dict.fromkeys(sites, survey), f"the survey of cycle {cycle}")
+        replies = of_kind(Surveyed, asked)
+        counts = [replies[site].counts if site in replies else [0] * len(thresholds) for site in sites]
+    if method.strategy.statistic and last.statistic is None:
+        last = last.model_copy(
+            update={"statistic": StrategyMean(method.strategy).of(federation, last, arrays)}
+        )
     return last, arrays, np.array(counts)
 
 

@@ -13,7 +13,7 @@ from feal.federation.federation import OPENING, Federation
 from feal.federation.messages import Describe, Description
 from feal.federation.replies import of_kind
 from feal.progress import Event
-from feal.server import census, growth
+from feal.server import allocation, census, growth
 from feal.storage import migrate, records, store
 from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import RunRecord
@@ -42,6 +42,7 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         federation.members = list(sites)
         store.sweep(folder.path)
         run = growth.grown(stored, experiment, replies, len(list(folder.cycle_file)), federation.secure)
+        _require_budgets(run, folder)
         is_whole = federation.secure or replies.keys() >= run.sites.keys()
         return _resumed(stored, _with_warnings(run, found, is_whole), folder, federation)
     run = RunRecord(
@@ -53,6 +54,7 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         versions=_versions(),
         warnings=[],
     )
+    _require_budgets(run, folder)
     run = _with_warnings(run, found, is_whole=True)
     learning = sum(site.pool > 0 for site in sites.values())
     run.probabilities_only = not check_fit(experiment, run.agreed, learning).runner.evidential
@@ -60,6 +62,11 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
     for warning in run.warnings:
         federation.progress(Event(text=f"Warning: {warning}"))
     return run
+
+
+def _require_budgets(run: RunRecord, folder: RunFolder) -> None:
+    if not folder.within:  # A site's separate run knows none of the others.
+        allocation.require_sites(run.experiment.query, {name: site.pool for name, site in run.sites.items()})
 
 
 def _with_warnings(run: RunRecord, found: census.Findings, is_whole: bool) -> RunRecord:

@@ -24,6 +24,7 @@ from feal.site.masking import Masker
 from feal.site.replies import respond
 from feal.site.workspace import Workspace
 from feal.storage import store, tables
+from feal.storage.site_state import Mark
 
 NovelSets = Callable[[Schema], Mapping[str, Samples]]
 """A function that reads the site's out-of-distribution sets, once the model's input is known."""
@@ -125,6 +126,11 @@ class Site(Workspace):
 
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         return self.acquisition.prepare(cycle, arrays, last)[1]
+
+    def after_epoch(
+        self, mark: Mark, weights: Arrays, all_labels: bool, epochs: int
+    ) -> Callable[[Arrays], None] | None:
+        return self.acquisition.after_epoch(mark, weights, all_labels, epochs)
 
     @cached_property
     def novel_sets(self) -> Mapping[str, Samples]:

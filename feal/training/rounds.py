@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from feal.errors import FealError
+from feal.federation import fixed_point
 from feal.federation.federation import Federation
 from feal.federation.messages import Request
-from feal.federation.statistic import Layout, SiteView, Statistic, layout_of
+from feal.federation.statistic import Layout, SiteView, Statistic, floats, layout_of
 from feal.maths import seeding
 from feal.maths.arrays import Arrays, part, prefixed
 from feal.methods.algorithm import Algorithm, Fitted, Previous, Stage, State
@@ -40,6 +41,14 @@ class Train(Request):
     resume: Mark | None
     keep: list[Mark]
 
+    per_site = ("resume", "keep")
+
+
+class TrainForSum(Train):
+    """One round whose replies are masked. `labels` is how many the whole federation trains on."""
+
+    labels: int
+
 
 @dataclass(frozen=True)
 class LocalUpdate(Statistic[Train]):
@@ -52,6 +61,7 @@ class LocalUpdate(Statistic[Train]):
     keep_optimiser: bool
 
     request = Train
+    says = "the model's weights, after training on the centre's labels"
 
     def layout(self, request: Train) -> Layout:
         return layout_of(request.arrays)
@@ -61,19 +71,49 @@ class LocalUpdate(Statistic[Train]):
         kept = site.state.state(request.resume) if request.resume else {}
         shared = part(request.arrays, CONTROL)
         correction = scaffold.Correction(shared, part(kept, CONTROL)) if shared else None
+        weights, config = scaffold.without_controls(request.arrays), request.round_config
         weights, moments = self.trainer.fit(
-            scaffold.without_controls(request.arrays),
+            weights,
             part(kept, "moments"),
-            labels.fitted(request.round_config.all_labels),
+            labels.fitted(config.all_labels),
             labels.unasked,
-            request.round_config,
+            config,
             site.seed(*mark, "training"),
             correction=correction,
+            after_epoch=site.after_epoch(mark, weights, config.all_labels, config.epochs),
         )
         control, change = (correction.control(), correction.change()) if correction else ({}, {})
         state = prefixed("moments", moments if self.keep_optimiser else {}) | prefixed(CONTROL, control)
         site.state.remember(mark, state, request.keep)
         return weights | prefixed(CONTROL, change)
+
+
+@dataclass(frozen=True)
+class WeightedUpdate(Statistic[TrainForSum]):
+    """A site replies with how far its weights have moved, times its share of the labels.
+
+    The sum takes the global model to the sites' mean, and leaves exactly as it was what no site has changed.
+    """
+
+    update: LocalUpdate
+
+    request = TrainForSum
+    says = "the change in the model's weights from training on the centre's labels"
+
+    def layout(self, request: TrainForSum) -> Layout:
+        return floats(**{name: array.shape for name, array in request.arrays.items()})
+
+    def precision(self, name: str, dtype: np.dtype[np.generic]) -> fixed_point.Precision:
+        return fixed_point.WEIGHTS
+
+    def at_site(self, site: SiteView, request: TrainForSum) -> Arrays:
+        if not (size := len(site.labels(request.cycle).fitted(request.round_config.all_labels))):
+            return {}
+        reply = {name: a.astype(np.float64) for name, a in self.update.at_site(site, request).items()}
+        for name, before in scaffold.without_controls(request.arrays).items():
+            reply[name] -= before
+            reply[name] *= size / request.labels
+        return reply
 
 
 @dataclass(frozen=True)
@@ -93,7 +133,7 @@ class FederatedTraining(Algorithm):
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
-        return [self._update, *filter(None, [self.stopping, self.omega])]
+        return [self._update, WeightedUpdate(self._update), *filter(None, [self.stopping, self.omega])]
 
     def start(self, record: CycleRecord, previous: Previous | None) -> State:
         if previous and not self.schedule.restart:
@@ -106,7 +146,7 @@ class FederatedTraining(Algorithm):
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
         record = state.record
         inherited = previous.record.optimisers if previous else {}
-        judges = [site for site in federation.present if any(record.holdings[site].validation_counts)]
+        judges = [site for site in federation.present if _judges(record, site)]
         schedule = self.schedule if judges else replace(self.schedule, finish=0)
         rounds, total = schedule.before_omega, schedule.total
 
@@ -169,7 +209,7 @@ class FederatedTraining(Algorithm):
         needed = latest, _marks(cycle, state.saved_rounds), inherited, record.optimisers
         requests, able = {}, [site for site, size in sizes.items() if size]
         arrays = state.weights | prefixed(CONTROL, self._control(state, sites=len({*able, *latest})))
-        for site in self._drawn(able, record):
+        for site in federation.members if federation.secure else self._drawn(able, record):
             resume, keep = latest.get(site), sorted({marks[site] for marks in needed if site in marks})
             requests[site] = Train(
                 cycle=cycle,
@@ -180,15 +220,30 @@ class FederatedTraining(Algorithm):
                 arrays=arrays,
             )
         step = f"round {record.rounds + 1} of cycle {cycle}"
-        if updates := federation.each(self._update, requests, step):
-            sent, counts = list(updates.values()), [sizes[site] for site in updates]
+        if federation.secure:
+            labels, trained = sum(sizes.values()), able
+            sent, counts = [self._masked_mean(federation, requests, labels, step)], [labels]
+        else:
+            updates = federation.each(self._update, requests, step)
+            sent, counts, trained = list(updates.values()), [sizes[site] for site in updates], list(updates)
+        if sent:
             state.weights = self.aggregation(state.weights, sent, counts, state.server, self._learnable)
-            for update in sent if self.aggregation.has_controls else ():
-                scaffold.add_changes(state.server, part(update, CONTROL))
+        for update in sent if self.aggregation.has_controls else ():
+            scaffold.add_changes(state.server, part(update, CONTROL))
         if not all(np.isfinite(state.weights[name]).all() for name in self._learnable):
             raise FealError(f"{self.aggregation.name} gave NaN or infinite weights in {step}.")
-        record.last_rounds |= dict.fromkeys(updates, record.rounds)
+        record.last_rounds |= dict.fromkeys(trained, record.rounds)
         record.rounds += 1
+
+    def _masked_mean(
+        self, federation: Federation, requests: Mapping[str, Train], labels: int, step: str
+    ) -> Arrays:
+        """The update that one site with all the labels would have to send for the same next model."""
+        asked = {site: TrainForSum(**dict(request), labels=labels) for site, request in requests.items()}
+        total, _ = federation.tally(WeightedUpdate(self._update), asked, step)
+        for name, before in scaffold.without_controls(next(iter(requests.values())).arrays).items():
+            total[name] = np.asarray(total[name] + before, before.dtype if before.dtype.kind == "f" else None)
+        return total
 
     def _control(self, state: State, sites: int) -> Arrays:
         if not (self.aggregation.has_controls and sites):
@@ -219,6 +274,12 @@ class FederatedTraining(Algorithm):
     @cached_property
     def _learnable(self) -> set[str]:
         return {name for name, _ in self.trainer.runner.template.named_parameters()}
+
+
+def _judges(record: CycleRecord, site: str) -> bool:
+    """Whether a site has validation labels. Where its class counts are masked, its sizes tell."""
+    held = record.holdings[site]
+    return held.labels > held.training and any(held.validation_counts or record.validation_counts())
 
 
 def _marks(cycle: int, rounds: Mapping[str, int]) -> dict[str, Mark]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import gpu
 import overhead
 import parallel
+import protocol
 import rivals
 import scaling
 import selection
@@ -29,6 +30,7 @@ PARTS = {
     "library": rivals.library,
     "budget": rivals.budget,
     "run": training.run,
+    "protocol": protocol.protocol,
     "trial": overhead.trial,
     "cycles": overhead.cycles,
     "default": overhead.default,

@@ -1,7 +1,7 @@
 """The models that some strategies train for a query alone, with their papers' recipes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from feal.annotation.labels import Labelled
 from feal.models import Network, runtime
+from feal.training.augment import augment
 from feal.training.examples import batches
 from feal.training.trainer import Trainer
 
@@ -22,9 +23,13 @@ Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def train_local_only(trainer: Trainer, network: Network, labelled: Labelled, seed: int) -> Network:
-    """Train LoGo's model on the site's labels alone, for 50 epochs or until it fits 99% of them."""
+    """Train LoGo's model on the site's labels alone, for 50 epochs or until it fits 99% of them.
+
+    Its recipe's only augmentation is a mirror, which it uses where the federation's training does.
+    """
+    mirror = [kind for kind in trainer.augmentations if kind == "mirror"]
     with runtime.seeded(seed, trainer.runner.device):
-        for _, accuracy in _epochs(trainer, network, labelled, lambda loss, _logits, _inputs: loss, 0.01, 50):
+        for _, accuracy in _epochs(trainer, network, labelled, lambda loss, *_: loss, 0.01, 50, mirror):
             if accuracy >= 0.99:
                 break
     return network.eval()
@@ -52,7 +57,13 @@ def train_student(
 
 
 def _epochs(
-    trainer: Trainer, network: Network, labelled: Labelled, combine: Loss, rate: float, count: int
+    trainer: Trainer,
+    network: Network,
+    labelled: Labelled,
+    combine: Loss,
+    rate: float,
+    count: int,
+    augmentations: Sequence[str] = (),
 ) -> Iterator[tuple[float, float]]:
     """Train with SGD, and yield each epoch's mean loss and accuracy."""
     network.train()
@@ -63,7 +74,7 @@ def _epochs(
     for epoch in range(count):
         steps = []
         for rows in batches(torch.randperm(len(examples)).numpy(), BATCH):
-            inputs, targets = examples.batch(rows)
+            inputs, targets = augment(*examples.batch(rows), augmentations)
             logits = network(inputs)
             supervised = trainer.criterion(network.head, logits, targets, replace(step, round=epoch))
             loss = combine(supervised, logits, inputs)

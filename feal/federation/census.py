@@ -83,6 +83,7 @@ class ClassCounts(Statistic[CountClasses]):
     target: Target
 
     request = CountClasses
+    needs_company = True
     says = "how many labels each class has"
 
     def layout(self, request: CountClasses) -> Layout:

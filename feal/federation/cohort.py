@@ -31,6 +31,6 @@ class Cohort:
         """The one centre that keeps its scores, if the others' would give them away by subtraction."""
         return self.declining[0] if len(self.declining) == 1 < len(self.names) else None
 
-    def seal(self, requests: Mapping[str, Request], own: bool) -> Sealed:
+    def seal(self, requests: Mapping[str, Request], learning: list[str], own: bool) -> Sealed:
         self._serial += 1
-        return sealing.seal(requests, self._nonces, self._serial, own and not self.exposed)
+        return sealing.seal(requests, self._nonces, self._serial, learning, own and not self.exposed)

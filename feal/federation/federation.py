@@ -75,6 +75,11 @@ class Federation:
         """The present sites that have labels."""
         return [site for site in self.present if self.record.holdings[site].labels]
 
+    @property
+    def learning(self) -> list[str]:
+        """The present sites that have labels to train on."""
+        return [site for site in self.present if self.record.holdings[site].training]
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         cost = self._cost = self.record.costs.setdefault(name, Cost())
@@ -153,7 +158,7 @@ class Federation:
         coding = sealing.coding(statistic, layout, len(self.members))
         for _ in range(self._faults.retries + 2):
             cohort = self.cohort(step)
-            sealed = cohort.seal(requests, own)
+            sealed = cohort.seal(requests, self.learning, own)
             showing = set(cohort.names) - set(cohort.declining) if sealed.own else set()
             forms = {
                 s: sealing.share_layout(statistic, layout, coding.size, s in showing) for s in cohort.names

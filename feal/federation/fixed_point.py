@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feal.errors import FealError
 from feal.maths.arrays import Array, Arrays
 
 WORD = np.dtype("<u8")
@@ -49,13 +48,21 @@ class FixedPoint:
     def zeros(self) -> Array:
         return np.zeros(self.size, WORD)
 
+    def overflow(self, arrays: Arrays) -> str | None:
+        """Say which of a centre's arrays is too large, were every centre to send its like."""
+        for name, (_, _, (bits, words)) in self._fields.items():
+            # One bit is the sign, and one more keeps rounding clear of the edge.
+            limit = 2.0 ** (64 * words - 2 - bits) / self._centres
+            if not (np.abs(arrays[name], dtype=np.float64) <= limit).all():
+                return f"{name} has a value beyond ±{limit:.3g}, which could overflow the masked sum"
+        return None
+
     def encode(self, arrays: Arrays) -> Array:
-        """Make one centre's row. An array that is not given counts as zeros."""
+        """Make one centre's row, of arrays that cannot `overflow`."""
         row = self.zeros()
         row[-1] = 1
         for name, words in self._views(row):
-            if name in arrays:
-                words[:] = _encoded(name, arrays[name].ravel(), self._fields[name].precision, self._centres)
+            words[:] = _encoded(arrays[name].ravel(), self._fields[name].precision)
         return row
 
     def add(self, total: Array, row: Array, subtract: bool = False) -> None:
@@ -83,16 +90,11 @@ class FixedPoint:
             yield name, row[start:end].reshape(precision.words, math.prod(shape))
 
 
-def _encoded(name: str, values: Array, precision: Precision, centres: int) -> Array:
+def _encoded(values: Array, precision: Precision) -> Array:
     bits, count = precision
-    # One bit is the sign, and one more keeps rounding clear of the edge.
-    limit = 2.0 ** (64 * count - 2 - bits) / centres
-    real = values.astype(np.float64, copy=False)
-    if not (np.abs(real) <= limit).all():  # NaN fails this too.
-        raise FealError(f"{name} has a value beyond ±{limit:.3g}, which could overflow the masked sum")
     if precision == COUNTS:
         return values.astype(np.int64).astype(WORD)[None]
-    scaled = np.rint(np.ldexp(real, bits))
+    scaled = np.rint(np.ldexp(values.astype(np.float64, copy=False), bits))
     if count == 1:
         return scaled.astype(np.int64).astype(WORD)[None]
     rest, words = np.abs(scaled), np.empty((count, len(values)), WORD)

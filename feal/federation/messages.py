@@ -145,6 +145,8 @@ class Sealed(Request):
     nonces: dict[str, str]
     serial: int
     """It rises with each request under these nonces."""
+    learning: list[str]
+    """The centres that have training labels. Each checks its own entry, so together they vouch for all."""
     own: bool
     """Whether the centres that agree to it are to add the arrays of their own scores."""
 

@@ -16,7 +16,9 @@ MASKED, OWN = "masked", "own"
 """A share holds the masked row, and under `own/` the arrays of the centre's own scores, if it agrees."""
 
 
-def seal(requests: Mapping[str, Request], nonces: Mapping[str, str], serial: int, own: bool) -> Sealed:
+def seal(
+    requests: Mapping[str, Request], nonces: Mapping[str, str], serial: int, learning: list[str], own: bool
+) -> Sealed:
     """Make one request of the centres' several, which may differ in their `per_site` fields alone."""
     first, *others = requests.values()
     apart = set(first.per_site)
@@ -34,6 +36,7 @@ def seal(requests: Mapping[str, Request], nonces: Mapping[str, str], serial: int
         parts={site: request.model_dump(mode="json", include=apart) for site, request in requests.items()},
         nonces=dict(nonces),
         serial=serial,
+        learning=learning,
         own=own,
         arrays=first.arrays,
     )

@@ -68,6 +68,8 @@ class Statistic(ABC, Generic[Asked]):
     request: type[Asked]
     says = ""
     """What the reply holds, in plain words, for a centre that is asked to approve it."""
+    needs_company = False
+    """Whether a centre refuses its share of the sum unless another has training labels in that cycle too."""
 
     @abstractmethod
     def layout(self, request: Asked) -> Layout:

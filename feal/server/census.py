@@ -60,8 +60,7 @@ def agreed(federation: Federation, replies: Mapping[str, Description]) -> Schema
 def count_classes(federation: Federation, target: Target) -> None:
     """Enter the federation's class counts in the cycle's record, unless they would be one centre's."""
     record, step = federation.record, f"the class counts of cycle {federation.record.cycle}"
-    learning = [site for site in federation.present if record.holdings[site].training]
-    if len(learning) < (fewest := federation.cohort(step).min_centres):
+    if len(learning := federation.learning) < (fewest := federation.cohort(step).min_centres):
         if len(learning) == 1:
             raise InputError(
                 f"Only '{learning[0]}' has labels to train on in cycle {record.cycle}, so every sum would be "

@@ -107,7 +107,9 @@ def _note_corrections(federation: Federation, previous: Previous | None) -> None
 def _awaits_review(server: Server, last: CycleRecord) -> bool:
     """Whether audit samples are missing from the last score, and the model still has the run's classes."""
     disputed = any(counts.disputed for counts in last.holdings.values())
-    return disputed and server.folder.model()[0].agreed == server.run.agreed
+    # A masked sum is over all centres, and those must be the ones that the cycle had.
+    is_whole = not server.federation.secure or last.present == server.federation.members
+    return disputed and is_whole and server.folder.model()[0].agreed == server.run.agreed
 
 
 def _score_again(server: Server, last: CycleRecord, weights: Arrays) -> None:

@@ -1,8 +1,8 @@
 """A centre's side of secure aggregation: pairwise masks (Bonawitz et al., 2017), without recovery.
 
 Of each pair of centres, one adds a stream of random words to its reply and the other subtracts it. The
-stream depends on the study, all centres' nonces and the whole request. So only the sum of all centres'
-replies to one and the same request means anything, and no stream is used twice.
+stream depends on the study, the agreed schema, all centres' nonces and the whole request. So only the sum of
+all centres' replies to one and the same request means anything, and no stream is used twice.
 """
 
 import secrets
@@ -13,16 +13,17 @@ from typing import Any, Protocol
 import numpy as np
 from pydantic import BaseModel
 
+from feal.annotation.labels import SiteLabels
 from feal.config import Experiment, privacy
 from feal.config.policy import Policy
 from feal.errors import FealError
-from feal.federation import keys, messages, sealing
+from feal.federation import census, keys, messages, sealing
 from feal.federation.fixed_point import WORD
 from feal.federation.messages import Failure, Message, Sealed, Share, Stale
 from feal.federation.replies import not_finite
 from feal.federation.statistic import Statistic, departure, zeros
 from feal.maths.arrays import prefixed
-from feal.schema import scaling
+from feal.schema import Schema, scaling
 from feal.storage import records, store
 
 
@@ -31,6 +32,11 @@ class Centre(Protocol):
 
     @property
     def policy(self) -> Policy: ...
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def labels(self, cycle: int) -> SiteLabels: ...
 
     def answer(self, request: Message) -> Message:
         """Do what is asked, and make the plain reply."""
@@ -102,42 +108,56 @@ class Masker:
 
     def _share(self, site: Centre, sealed: Sealed) -> Message:
         """Compute a request once. A repeat gets the same bytes, and an older request needs new nonces."""
-        name, nonce, digest = self._keys.name, self._recalled(), sealing.digest(sealed).hex()
+        nonce, digest = self._recalled(), sealing.digest(sealed).hex()
         if sealed.nonces.keys() != self._keys.roster.keys():
             return _refused(f"It adds to sums over {', '.join(sorted(self._keys.roster))}, and to no others.")
-        if not nonce or sealed.nonces[name] != nonce.value:
+        if not nonce or sealed.nonces[self._keys.name] != nonce.value:
             return Stale()
         if sealed.serial <= nonce.serial:
             return self._last[1] if self._last and self._last[0] == digest == nonce.digest else Stale()
+        if isinstance(share := self._computed(site, sealed, digest), Share):
+            self._keep(Nonce(value=nonce.value, serial=sealed.serial, digest=digest))
+            self._last = digest, share
+        return share
+
+    def _computed(self, site: Centre, sealed: Sealed, digest: str) -> Message:
         try:
-            request = sealing.unseal(sealed, name)
+            request = sealing.unseal(sealed, self._keys.name)
         except ValueError as error:
             return _refused(f"It refuses the request, since {error}.")
-        if not (statistic := site.statistic(request)):
+        if not (statistic := site.statistic(request)) or (statistic in census.OF_THE_OPENING) == bool(
+            request.cycle
+        ):
             return _refused(f"{sealed.kind} is no sum of the experiment that this site agreed to.")
+        if statistic.needs_company and not self._has_company(site, sealed):
+            return _refused("It cannot be sure that the sum would hold another centre's labels too.")
         if isinstance(reply := site.answer(request), Failure):
             return reply
         layout = statistic.layout(request)
         arrays = reply.arrays or zeros(layout)
         if fault := departure(arrays, layout):
             raise FealError(f"it kept its reply back, since {fault}")
-        if fault := not_finite(reply):
-            return Failure(reason=fault)
         coding = sealing.coding(statistic, layout, len(self._keys.roster))
-        try:
-            row = coding.encode(arrays)
-        except FealError as error:  # The words hold no value, and the server needs them.
-            return Failure(reason=str(error))
-        occasion = keys.digest(self._study, digest)
-        for other in self._keys.roster.keys() - {name}:
+        # Once masked, such a value could not be told from any other. The words name only its array.
+        if fault := not_finite(reply) or coding.overflow(arrays):
+            return Failure(reason=fault)
+        # A server could otherwise scale the other centres' inputs to nothing. The opening comes before that.
+        agreed = site.schema.model_dump_json() if request.cycle else None
+        row, occasion = coding.encode(arrays), keys.digest(self._study, agreed, digest)
+        for other in self._keys.roster.keys() - {self._keys.name}:
             mask = np.frombuffer(self._keys.stream(other, occasion, row.nbytes), WORD)
-            coding.add(row, mask, subtract=other < name)
+            coding.add(row, mask, subtract=other < self._keys.name)
         shown = sealed.own and site.policy.site_scores
-        own = {key: array for key, array in arrays.items() if shown and statistic.is_own(key)}
-        share = Share(of=sealed.kind, arrays={sealing.MASKED: row} | prefixed(sealing.OWN, own))
-        self._keep(Nonce(value=nonce.value, serial=sealed.serial, digest=digest))
-        self._last = digest, share
-        return share
+        own = {name: array for name, array in arrays.items() if shown and statistic.is_own(name)}
+        return Share(of=sealed.kind, arrays={sealing.MASKED: row} | prefixed(sealing.OWN, own))
+
+    def _has_company(self, site: Centre, sealed: Sealed) -> bool:
+        learning, has_labels = (
+            set(sealed.learning) & self._keys.roster.keys(),
+            site.labels(sealed.cycle).training,
+        )
+        is_true = (self._keys.name in learning) == bool(len(has_labels))
+        return is_true and len(learning) >= min(2, site.policy.min_centres)
 
     def _recalled(self) -> Nonce | None:
         if not self._file:

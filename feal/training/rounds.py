@@ -98,6 +98,7 @@ class WeightedUpdate(Statistic[TrainForSum]):
     update: LocalUpdate
 
     request = TrainForSum
+    needs_company = True
     says = "the change in the model's weights from training on the centre's labels"
 
     def layout(self, request: TrainForSum) -> Layout:

@@ -147,6 +147,7 @@ def has_labels(site: SiteView, cycle: int) -> bool:
 class _Products(Statistic[Products]):
     design: Design
     request = Products
+    needs_company = True
     says = "sums of products of the labelled samples' features, and each class's sum of features"
 
     def sums_features(self) -> bool:
@@ -245,7 +246,7 @@ class Summing:
 
     def __init__(self, federation: Federation) -> None:
         self._federation, held = federation, federation.record.holdings
-        self.sites = [site for site in federation.present if held[site].training]
+        self.sites = federation.learning
         summed = federation.record.class_counts
         self.counts = np.sum(summed[:1] if summed else [held[s].training_counts for s in self.sites], axis=0)
         """Their training labels, by class."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from feal.config import Experiment
+from feal.config.data import UNKNOWN
 from feal.data import Samples, SiteData
 from feal.errors import FealError, InputError
 from feal.federation import census, messages
@@ -134,7 +135,9 @@ class Site(Workspace):
 
     @cached_property
     def novel_sets(self) -> Mapping[str, Samples]:
-        return self.novel(self.schema)
+        config = self.experiment.data
+        has_own = config.unknown and not config.holds_out(self.name)
+        return {**self.novel(self.schema), **({UNKNOWN: self.data.unfamiliar} if has_own else {})}
 
     def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
         tables.mark_rows(file := self.files.predictions, {})

@@ -9,7 +9,6 @@
 5. `ledger` records it. From there `labels` gives it to training, and `status` to the page and the report.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from feal.annotation.human import HumanOracle
@@ -22,19 +21,13 @@ from feal.storage.folders import SiteFolder
 
 
 def oracle_for(
-    config: QueryConfig,
-    seed: int,
-    data: SiteData,
-    schema: Schema,
-    ledger: Ledger,
-    folder: Path,
-    unknown: Sequence[str | int] = (),
+    config: QueryConfig, seed: int, data: SiteData, schema: Schema, ledger: Ledger, folder: Path
 ) -> Oracle:
     # SQLite takes an empty file for a new database, and the site would ask for its labels all over again.
     if SiteFolder(folder).labels.exists() and not ledger.drawn():
         raise ledger.lost("it is missing or empty")
     if config.oracle == "human":
-        return HumanOracle(data, schema, ledger, unknown, SiteFolder(folder), config.suggest)
+        return HumanOracle(data, schema, ledger, SiteFolder(folder), config.suggest)
     if config.noise:
-        return NoisyOracle(data, schema, ledger, unknown, config.noise, seed)
-    return Oracle(data, schema, ledger, unknown)
+        return NoisyOracle(data, schema, ledger, config.noise, seed)
+    return Oracle(data, schema, ledger)

@@ -14,6 +14,7 @@ import numpy as np
 from feal.annotation.answers import REVIEW, Submission
 from feal.errors import FealError
 from feal.maths.arrays import Array
+from feal.storage import access
 from feal.storage.folders import SiteFolder
 
 FILE = SiteFolder.answers.name
@@ -95,7 +96,7 @@ class AnswerStore:
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+            with closing(sqlite3.connect(access.touch(self.path), timeout=30)) as database, database:
                 database.execute(_TABLE)
                 yield database
         except sqlite3.Error as error:

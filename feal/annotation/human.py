@@ -11,8 +11,9 @@ from feal.annotation.answers import REVIEW, Candidates, Submission
 from feal.annotation.ledger import AUDIT, TRAIN, Answer, Entry, Ledger
 from feal.annotation.masks import MaskStore
 from feal.annotation.matching import Erased, SampleMatcher
-from feal.annotation.oracle import UNKNOWN, Oracle, Suggestions
+from feal.annotation.oracle import Oracle, Suggestions
 from feal.annotation.previews import CyclePreviews, PreviewStore
+from feal.config.data import UNKNOWN
 from feal.data import SiteData
 from feal.data.splitting.roster import ticket
 from feal.errors import InputError
@@ -26,16 +27,11 @@ class HumanOracle(Oracle):
     """Asks people for the labels that the data does not hold."""
 
     def __init__(
-        self,
-        data: SiteData,
-        schema: Schema,
-        ledger: Ledger,
-        unknown: Sequence[str | int],
-        folder: SiteFolder,
-        suggest: bool,
+        self, data: SiteData, schema: Schema, ledger: Ledger, folder: SiteFolder, suggest: bool
     ) -> None:
-        super().__init__(data, schema, ledger, unknown)
+        super().__init__(data, schema, ledger)
         self._words = [UNKNOWN] * self.open_set
+        self._outside = {*map(name_key, data.dataset.unknown), *self._words}
         self._folder, self._suggest = folder, suggest
         self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
         self._masks = MaskStore(folder, schema) if target_for(schema).control == "brush" else None

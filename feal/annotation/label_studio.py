@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from feal.annotation.answers import Submission
-from feal.annotation.oracle import UNKNOWN
+from feal.config.data import UNKNOWN
 from feal.data import files
 from feal.data.limits import MAX_PIXELS
 from feal.errors import InputError, did_you_mean

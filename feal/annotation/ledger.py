@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feal.errors import FealError, InputError
-from feal.storage import outputs, store
+from feal.storage import access, outputs, store
 from feal.storage.folders import SiteFolder
 
 TRAIN, VALIDATION, AUDIT = "train", "validation", "audit"
@@ -169,14 +169,13 @@ class Ledger:
             return database.execute(query, values).fetchall()
 
     def _append(self, events: Iterable[_Event]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as database, database:
             database.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", events)
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path)) as database:
+            with closing(sqlite3.connect(access.touch(self.path))) as database:
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 if version > store.FORMAT:
                     raise InputError(f"{self.path} was written by a newer feal. Upgrade feal.")

@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from feal.annotation.ledger import AUDIT, Answer, Entry, Ledger
+from feal.config.data import UNKNOWN
 from feal.data import SiteData
 from feal.maths import seeding
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Schema, name_key
+from feal.schema import IGNORED, Schema
 from feal.targets import target_for
-
-UNKNOWN = "unknown"
-"""In an open set, the answer for a sample of none of the classes."""
 
 
 class Suggestion(NamedTuple):
@@ -31,13 +29,9 @@ Suggestions = Callable[[Array], list[Suggestion] | None]
 class Oracle:
     """The simulated annotator. It reveals the data's labels, and only those that were asked for."""
 
-    def __init__(
-        self, data: SiteData, schema: Schema, ledger: Ledger, unknown: Sequence[str | int] = ()
-    ) -> None:
-        """`unknown` names the classes that lie in the pool and are outside the task."""
+    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger) -> None:
         self._data, self._truth, self._schema, self._ledger = data, data.pool_truth, schema, ledger
-        self.open_set = bool(unknown)
-        self._outside = {name_key(str(name)) for name in (*unknown, UNKNOWN)} if unknown else set()
+        self.open_set = bool(data.dataset.unknown)
         self._coding = target_for(schema).coding
         self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
 
@@ -69,7 +63,7 @@ class Oracle:
         return self._truth.labels[self._row_of[entry.id]]
 
     def _is_outside(self, entry: Entry) -> bool:
-        return self.open_set and name_key(self._truth.names[self._row_of[entry.id]]) in self._outside
+        return bool(self._data.unknown[self._row_of[entry.id]])
 
     def _answer_from_data(self) -> None:
         """Answer from the data whatever is still open, in any cycle: a site may have dropped out of one."""
@@ -85,16 +79,8 @@ class NoisyOracle(Oracle):
     its labels stay right, as test labels do. So does the answer that a sample is of no known class.
     """
 
-    def __init__(
-        self,
-        data: SiteData,
-        schema: Schema,
-        ledger: Ledger,
-        unknown: Sequence[str | int],
-        share: float,
-        seed: int,
-    ) -> None:
-        super().__init__(data, schema, ledger, unknown)
+    def __init__(self, data: SiteData, schema: Schema, ledger: Ledger, share: float, seed: int) -> None:
+        super().__init__(data, schema, ledger)
         self._share, self._seed = share, seed
 
     def targets(self, entries: Sequence[Entry]) -> Array:

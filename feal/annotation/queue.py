@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 
 from feal.annotation import label_studio, spreadsheet
 from feal.annotation.answers import Agreement, Submission
-from feal.annotation.oracle import UNKNOWN
 from feal.annotation.spreadsheet import Spreadsheet
+from feal.config.data import UNKNOWN
 from feal.data import files
 from feal.errors import InputError
 from feal.schema import Schema

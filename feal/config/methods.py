@@ -27,24 +27,12 @@ def _settings(name: object, table: object, base: Path) -> dict[str, Any]:
         raise InputError(f"A method's name should be some text, but is {parsing.shown(name)}.")
     if not isinstance(table, Mapping):
         raise InputError(f"The method '{name}' should be a table of settings, written [methods.NAME].")
-    tree = parsing.with_settings({}, parsing.with_references(_dotted(table)))
-    settings = _dotted(parsing.anchor_paths(tree, base))
+    tree = parsing.with_settings({}, parsing.with_references(parsing.overrides(table)))
+    settings = parsing.overrides(parsing.anchor_paths(tree, base))
     for key in settings:
         if remedy := _SHARED.get(key) or _SHARED.get(key.partition(".")[0]):
             raise InputError(f"The method '{name}' cannot set {key}. {remedy}.")
     return settings
-
-
-def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """An empty table within a section, as in `query.options = {}`, is a value: it clears the shared one."""
-    found: dict[str, Any] = {}
-    for name, value in table.items():
-        key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and (value or "." not in key) and key not in parsing.TABLES_OF_SITES:
-            found |= _dotted(value, f"{key}.")
-        else:
-            found[key] = value
-    return found
 
 
 def changed(methods: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

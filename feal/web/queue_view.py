@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel, Field, StringConstraints
 
 from feal.annotation.answer_store import AnswerStore, PageAnswer
-from feal.annotation.oracle import UNKNOWN
 from feal.annotation.previews import MOST_VOXELS, Preview, PreviewStore
 from feal.annotation.status import AnnotationStatus
+from feal.config.data import UNKNOWN
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.storage import store

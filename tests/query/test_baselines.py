@@ -5,11 +5,11 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, special, stats
 from scipy.spatial.distance import cdist
 
 from feal.query import Pool, embedding, resolve, select
-from feal.query.strategies import coverage, inconsistency
+from feal.query.strategies import coverage, inconsistency, mixing
 
 
 def normalised(values):
@@ -246,3 +246,87 @@ def test_ifal_on_a_sample_of_the_pool_returns_indices_into_the_whole(pool, monke
     monkeypatch.setattr(inconsistency, "CANDIDATES", 50)
     chosen = select("ifal", pool, 10)
     assert set(chosen) <= set(np.random.default_rng(0).permutation(300)[:50])
+
+
+def dense_gcn(x, unlabelled, steps, rng):
+    """The protocol's formulas with the whole matrix, in float64, and with Adam written out."""
+    similar = x @ x.T - np.eye(len(x))
+    a = similar / similar.sum(axis=0) + np.eye(len(x))
+    weights = [rng.uniform(-1, 1, s) / s[-1] ** 0.5 for s in ((x.shape[1], 128), (128,), (128, 1), (1,))]
+    first, second = [0] * 4, [0] * 4
+    for t in range(1, steps + 1):
+        w1, b1, w2, b2 = weights
+        hidden = np.maximum(a @ x @ w1 + b1, 0)
+        kept = (rng.random(hidden.shape, np.float32) >= 0.3) / 0.7
+        s = special.expit(a @ (hidden * kept) @ w2 + b2)
+        by_logit = np.vstack(
+            [1.2 * s[:unlabelled] / unlabelled, (s[unlabelled:] - 1) / (len(x) - unlabelled)]
+        )
+        by_hidden = (a.T @ by_logit @ w2.T) * kept * (hidden > 0)
+        slopes = (a @ x).T @ by_hidden, by_hidden.sum(0), (a @ (hidden * kept)).T @ by_logit, by_logit.sum(0)
+        for i, slope in enumerate(slopes):
+            g = slope + 5e-4 * weights[i]
+            first[i], second[i] = 0.9 * first[i] + 0.1 * g, 0.999 * second[i] + 0.001 * g**2
+            step = first[i] / (1 - 0.9**t) / (np.sqrt(second[i] / (1 - 0.999**t)) + 1e-8)
+            weights[i] = weights[i] - 1e-3 * step
+    return np.maximum(a @ x @ weights[0] + weights[1], 0)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_gcnal(arrays, signed):
+    z, known = (arrays[key]["global"][:80] for key in ("features", "labelled_features"))
+    z, known = (z, known) if signed else (abs(z), abs(known))
+    pool = Pool.from_arrays(features=z, labelled_features=known)
+    rng = np.random.default_rng(3)
+    rows = rng.permutation(80)
+    x = np.vstack([z[rows], known])
+    hidden = dense_gcn(unit(np.c_[x.clip(0), (-x).clip(0)] if signed else x), 80, 200, rng)
+    expected = rows[k_centre(hidden[:80], hidden[80:], 10)].tolist()
+    assert select("gcnal", pool, 10, seed=3).tolist() == expected
+    assert select("gcnal", pool, 10, seed=3, steps=1).tolist() != expected
+
+
+def test_alfa_mix(arrays, pool):
+    z, known, labels = arrays["features"]["global"], arrays["labelled_features"]["global"], arrays["labels"]
+    anchors = [known[labels == c].mean(axis=0) if c in labels else known.mean(axis=0) for c in range(4)]
+
+    def logits(point):
+        return arrays["head_weight"] @ point + arrays["head_bias"]
+
+    def first_step_that_changes(point):
+        own = logits(point).argmax()
+        g = optimize.approx_fprime(
+            point, lambda at: special.logsumexp(np.delete(logits(at), own) - logits(at)[own])
+        )
+        for step, anchor in itertools.product(range(1, 6), anchors):
+            moved = point + 0.2 * step / 8**0.5 * np.linalg.norm(anchor - point) * g / np.linalg.norm(g)
+            if logits(moved).argmax() != own:
+                return step
+        return 6
+
+    steps = np.array([first_step_that_changes(point) for point in z.astype(float)])
+    sizes = [int(np.sum(steps <= step)) for step in range(1, 6)]
+    assert 5 < sizes[0] < sizes[1] < sizes[4] < 295
+    for budget, step in (sizes[0] - 1, 1), (sizes[0], 2), (sizes[4] + 5, 5):
+        assert mixing.candidates(pool, budget).tolist() == np.flatnonzero(steps <= step).tolist()
+    assert set(select("alfa-mix", pool, sizes[4] + 5)) > set(np.flatnonzero(steps <= 5))
+
+    candidates = np.flatnonzero(steps == 1)
+    clusters, _ = embedding.k_means(unit(z[candidates]), 3, np.random.default_rng(0))
+    groups = [candidates[clusters == c] for c in range(3)]
+    central = {g[cdist(unit(z[g]), [unit(z[g]).mean(axis=0)]).argmin()] for g in groups}
+    assert set(select("alfa-mix", pool, 3)) == central
+
+
+@pytest.mark.parametrize(
+    "name", ["coreset", "typiclust", "uherding", "recommended", "class-coverage", "gcnal"]
+)
+def test_an_unknown_sample_covers_its_surroundings_as_a_labelled_one_does(arrays, name):
+    z, known = arrays["features"]["global"], arrays["labelled_features"]["global"]
+
+    def chosen(labelled, unknown=None):
+        pool = Pool.from_arrays(arrays["global_alpha"], features=z, labelled_features=labelled)
+        pool.unknown = unknown
+        return select(name, pool, 8, **({"steps": 2} if name == "gcnal" else {})).tolist()
+
+    assert chosen(known[:2], Pool.from_arrays(features=known[2:])) == chosen(known) != chosen(known[:2])

@@ -2,8 +2,8 @@
 
     python experiments/studies.py DATA [NAME]... [--workers N]
 
-DATA is the folder that holds the data sets under the names used below; two_digits.py makes one of them. Each
-study runs in runs/studies/NAME, where it can be resumed, and its scores are saved as
+DATA is the folder that holds the data sets under the names used below; two_digits.py and open_set.py make two
+of them. Each study runs in runs/studies/NAME, where it can be resumed, and its scores are saved as
 experiments/results/NAME.csv.
 """
 
@@ -78,6 +78,8 @@ STUDIES = {
     "--set data.clip_seconds=4 --strategies feal,recommended,random --seeds 10",
     "heart-sharing": f"few-labels --data DATA/heart_disease --set query.budget=10 --seeds 20 {SHARING}",
     "rounds": "rounds_or_blocks.toml --data DATA/wbc_4sources --control block-random --seeds 10",
+    "open-set": "open_set.toml --data DATA/cells_and_photographs "
+    "--strategies feal,entropy,random,recommended --seeds 20",
 }
 FEATURES = {
     "last-layer": "--set model.stages=false",
@@ -103,7 +105,7 @@ for name, few in FEW.items():
 STUDIES["cells-published"] += " --seeds 20"
 
 
-CURVES = {"hippocampus": ["dice", "hd95mm"], "two-digits": ["auroc"]}
+CURVES = {"hippocampus": ["dice", "hd95mm"], "two-digits": ["auroc"], "open-set": ["query_precision"]}
 """The metrics that are kept of every cycle."""
 
 

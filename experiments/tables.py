@@ -230,6 +230,14 @@ def breaths() -> Iterator[Row]:
     return side_by_side("Strategy", columns, ["random", "feal", "recommended"])
 
 
+def open_set() -> Iterator[Row]:
+    rows = study("open-set")
+    last = rows[rows.cycle == rows.cycle.max()]
+    titles = {"uar": "UAR", "query_precision": "Query precision", "auroc_unknown": "AUROC of photographs"}
+    columns = {title: against(last, metric=metric) for metric, title in titles.items()}
+    return side_by_side("Strategy", columns, ["random", "entropy", "feal", "recommended"])
+
+
 def held_out() -> Iterator[Row]:
     yield "Data", "random", "recommended", "recommended without ω"
     for title, name in ("heart_disease", "heart-recipe"), ("breastmnist", "breast-recipe"):
@@ -266,6 +274,7 @@ TABLES: dict[str, Callable[[], Iterator[Row]]] = {
     "hippocampus": lambda: curves("hippocampus", ["random", "feal"], dice="Dice", hd95mm="HD95 in mm"),
     "two-digits": lambda: curves("two-digits", ["random", "feal"], auroc="AUROC"),
     "breaths": breaths,
+    "open-set": open_set,
     "held-out": held_out,
     "features": features,
 }

@@ -41,6 +41,11 @@ def like_its_data(experiment, folder):
     else:
         masks = experiment.model.backbone == "unet"
         source, settings = made_up.pictures(folder, size=32, masks=masks), {"data.image_size": 32}
+    if experiment.data.unknown:
+        listed = pd.read_csv(source)
+        listed.assign(label=listed.label.mask(listed.index % 5 == 0, "photograph")).to_csv(
+            source, index=False
+        )
     if name in SPLIT_BY_FEAL:
         pd.read_csv(source).drop(columns="split").to_csv(source, index=False)
     if experiment.data.sites:

@@ -138,6 +138,10 @@ def report(
     folder: Folder,
     control: Control = None,
     metric: Metric = None,
+    budgets: Annotated[
+        str | None,
+        Option(metavar="A,B", help="The columns of a benchmark's tables/results, as in 10%,20% or 200,400."),
+    ] = None,
     no_samples: Annotated[
         bool, Option("--no-samples", help="Leave out all that shows or names a sample.")
     ] = False,
@@ -145,7 +149,7 @@ def report(
     """Write the report of a run or a benchmark again."""
     from feal import engines
 
-    print(engines.conclude(folder.absolute(), metric, control, samples=not no_samples))
+    print(engines.conclude(folder.absolute(), metric, control, samples=not no_samples, budgets=budgets))
 
 
 for command in studies.annotate, studies.status, studies.erase, models.predict, models.export:

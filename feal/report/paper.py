@@ -49,7 +49,7 @@ def results(benchmark: Benchmark, groups: list[Comparison], wanted: str | None =
     ceiling: list[Value] = [CEILING]
     for group, title, by_title in zip(groups, titles(groups), shown, strict=True):
         scale, style = (100, PERCENT) if _is_share(group) else (1, group.metric.style)
-        span = ", ".join(filter(None, (title, _unit(group) * (mixed or len(groups) == 1))))
+        span = ", ".join(filter(None, (title, _unit(group) * mixed)))
         for heading, budget in by_title.items():
             for name, row in zip(names, rows, strict=True):
                 row.append(Spread.over(group.values(name, budget.score), scale))
@@ -72,7 +72,10 @@ def results(benchmark: Benchmark, groups: list[Comparison], wanted: str | None =
         caveats.append(f"Scores of {words.listed(paced)} are interpolated between cycles at other budgets.")
     totals = [ceiling] if any(ceiling[1:]) else []
     caption = " ".join(filter(None, reading))
-    return Table("results", "Results", caption, columns, rows, totals, bold=bold, caveats=caveats)
+    score = "" if mixed else units
+    return Table(
+        "results", "Results", caption, columns, rows, totals, bold=bold, caveats=caveats, score=score
+    )
 
 
 def win_shares(group: Comparison) -> dict[tuple[str, str], float]:

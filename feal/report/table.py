@@ -35,7 +35,7 @@ class Heading(NamedTuple):
     title: str
     style: str = ".3f"
     span: str = ""
-    """A title above this column and the neighbours that share it."""
+    """A title above this column and the neighbours that share it. A table's first column has none."""
 
     def show(self, value: Value) -> str:
         if value is None:
@@ -68,12 +68,16 @@ class Table:
     bold: Collection[tuple[int, int]] = ()
     caveats: Sequence[str] = ()
     """They go into the exported files too, which are read without the page."""
+    score: str = ""
+    """What all its numbers are, if no heading says. It stands above the headings, and in a column of the CSV."""
 
     @property
     def spans(self) -> list[tuple[str, int]]:
         """The titles above the columns' own, each with the number of columns under it."""
         found = [(title, len(list(same))) for title, same in groupby(column.span for column in self.columns)]
-        return found if any(title for title, _ in found) else []
+        if len(found) == 1:
+            return [("", 1), (self.score, len(self.columns) - 1)] if self.score else []
+        return [(self.score, 1), *found[1:]]
 
     def _shown(self) -> list[list[str]]:
         body = [list(map(Heading.show, self.columns, row)) for row in (*self.rows, *self.totals)]
@@ -114,12 +118,15 @@ class Table:
         return "\n".join([*lines, *body, r"\bottomrule", *notes, r"\end{tabular}", ""])
 
     def _latex_spans(self) -> list[str]:
-        cells, rules, start = [], "", 1
-        for title, width in self.spans:
+        if not self.spans:
+            return []
+        (corner, _), *spans = self.spans
+        cells, rules, start = [_latex(corner)], "", 2
+        for title, width in spans:
             cells.append(rf"\multicolumn{{{width}}}{{c}}{{{_latex(title)}}}")
-            rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}" if title else ""
+            rules += rf"\cmidrule(lr){{{start}-{start + width - 1}}}"
             start += width
-        return [" & ".join(cells) + r" \\", rules] if cells else []
+        return [" & ".join(cells) + r" \\", rules]
 
     def csv(self) -> tuple[list[str], list[list[object]]]:
         """Give the header and the unrounded rows. An estimate or a spread takes several columns."""
@@ -132,9 +139,12 @@ class Table:
             header += [", ".join(filter(None, (column.span, column.title))) + suffix for suffix in suffixes]
             for line, cell in zip(lines, cells, strict=True):
                 line += map(cell.get, suffixes)
-        if self.caveats:
-            return [*header, "Caveat"], [[*line, " ".join(self.caveats)] for line in lines]
-        return header, lines
+        notes = {
+            name: text
+            for name, text in {"Score": self.score, "Caveat": " ".join(self.caveats)}.items()
+            if text
+        }
+        return [*header, *notes], [[*line, *notes.values()] for line in lines]
 
 
 def _parts(value: Value, best: bool) -> dict[str, object]:

@@ -70,7 +70,7 @@ def test_the_latex_marks_the_best_and_keeps_names_as_text(written, scores):
     comment, *lines = (written / "tables/results.tex").read_text("utf-8").splitlines()
     assert comment.startswith(r"% Results. UAR (\%) on the pooled test set")
     assert lines[2:5] == [
-        r"\multicolumn{1}{c}{} & \multicolumn{2}{c}{alpha = 0.1} & \multicolumn{2}{c}{alpha = 0.5} \\",
+        r"UAR (\%) & \multicolumn{2}{c}{alpha = 0.1} & \multicolumn{2}{c}{alpha = 0.5} \\",
         r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}",
         r"Strategy & 60 labels & 100 labels & 60 labels & 100 labels \\",
     ]
@@ -127,10 +127,8 @@ def test_budgets_are_chosen_by_labels_or_by_share(folder):
 def test_a_budget_in_shares_heads_its_columns_and_other_units_are_not_made_percent(make_benchmark):
     finals = {"a": [0.5, 0.7], "random": [0.6]}
     found = table(make_benchmark(finals, segments=True, settings={"query.budget": "0.2%"}), metric="hd95")
-    assert [(column.span, column.title) for column in found.columns[1:]] == [
-        ("HD95", "0.4%"),
-        ("HD95", "0.6%"),
-    ]
+    assert found.csv()[0][1::4] == ["0.4%", "0.6%", "Score"]
+    assert found.score == "HD95"
     assert found.columns[2].show(found.rows[1][2]) == "12.5 ± 0.0"
     assert "from 1 to 2 seeds" in found.latex()
 
@@ -143,7 +141,7 @@ def test_a_released_benchmark_gives_the_table_and_keeps_a_pdf_that_its_owner_mad
     assert mine.read_bytes() == b"%PDF mine"
     rows = pd.read_csv(folder / "metrics.csv").query("metric == 'uar' and site.isna()")
     rows = rows[(rows.cycle == rows.cycle.max()) & (rows.calibrated == rows.calibrated.max())]
-    found = pd.read_csv(folder / "tables/results.csv", index_col=0)[f"UAR (%), {rows.labels.max()} labels"]
+    found = pd.read_csv(folder / "tables/results.csv", index_col=0)[f"{rows.labels.max()} labels"]
     assert found.to_dict() == pytest.approx((100 * rows.groupby("strategy").value.mean()).to_dict())
     assert (folder / "figures/sites-by-classes.pdf").is_file()
 

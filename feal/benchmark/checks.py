@@ -80,7 +80,8 @@ class Checks:
         """A shared or varied value must act in some cell, and a method's in one of its cells."""
         plan, stored = self._plan, [Cell(record.strategy, record.varied) for record in finished]
         begun = plan.begun.settings() if plan.begun else {}
-        varied = frozenset(key for key, values in plan.vary.items() if len(values) > 1)
+        varied = frozenset(_setting(key) for key, values in plan.vary.items() if len(values) > 1)
+        named = set(map(_setting, plan.vary))
         unused: dict[tuple[str | None, str, str], tuple[Cell, str]] = {}
         used = set()
         for cell in cells:
@@ -88,14 +89,14 @@ class Checks:
             facts = self._facts[_up_to_strategy((trial.start or trial).experiment)]
             found = {} if cell in stored else idle(trial.experiment, facts, varied)
             for key, value in trial.experiment.settings().items():
-                owner = cell.label if key in (trial.method or ()) and key not in plan.vary else None
+                owner = cell.label if key in map(_setting, trial.method or ()) and key not in named else None
                 if key in found and begun.get(key) != value:
                     unused.setdefault((owner, key, repr(value)), (cell, found[key]))
                 else:
                     used.add((owner, key, repr(value)))
         for (owner, key, value), (cell, text) in unused.items():
             if (owner, key, value) not in used:
-                error = InputError(f"{text} Do not vary it.") if key in plan.vary else refusal({key: text})
+                error = InputError(f"{text} Do not vary it.") if key in named else refusal({key: text})
                 raise self._named(cell, InputError(f"{text} Remove it.")) if owner else error
 
     def _named(self, cell: Cell, error: InputError) -> InputError:
@@ -211,6 +212,11 @@ class Checks:
                 self._once(Event(text=f"Warning: {warning}"))
         task = next(iter(sites)).data.summary().task
         return DealtData(fingerprints(by_name), task)
+
+
+def _setting(key: str) -> str:
+    """An option, such as `train.optimiser_options.momentum`, is judged with the table that holds it."""
+    return ".".join(key.split(".")[:2])
 
 
 def _parts(cell: Cell) -> set[object]:

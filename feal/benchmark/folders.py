@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from feal.config import Experiment
@@ -52,7 +53,8 @@ def remove(folder: Path) -> None:
 def drop_state(folder: Path) -> None:
     """A finished trial has no next query. Personal models stay, since they predict."""
     for site in map(SiteFolder, RunFolder(folder).sites.glob("*")):
-        for file in *site.training_state, *site.global_model, *site.set_threshold, *site.probe:
+        models = site.training_state, site.global_model, site.set_threshold, site.probe
+        for file in chain(*models, site.memory, site.site_memory):
             file.unlink(missing_ok=True)
         with suppress(OSError):
             site.global_model(0).parent.rmdir()

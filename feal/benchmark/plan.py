@@ -145,7 +145,9 @@ class Plan:
         if label == CEILING:
             return Trial(label, varied, experiment, top)
         contender = self._contender(label)
-        start = self._start(experiment, contender.settings, varied)
+        # A strategy that watches the training must see the first cycle's too.
+        watches = query.resolve(experiment.query.strategy).after_epoch is not None
+        start = None if watches else self._start(experiment, contender.settings, varied)
         return Trial(
             label, varied, experiment, top, start, method=contender.settings if contender.is_method else None
         )

@@ -10,7 +10,7 @@ from feal.report.canvas import Look
 from feal.report.charts import Lines, Trace
 from feal.report.comparison import Comparison, at_site
 from feal.report.page import Figure
-from feal.report.results import POOLED, stacked
+from feal.report.results import POOLED, PRECISION, stacked
 from feal.report.statistics import Estimate
 from feal.storage.records import CEILING
 
@@ -62,6 +62,12 @@ class Figures:
             "still differ.",
             self.learning_lines().drawn(),
         )
+
+    def precision(self) -> Iterator[Figure]:
+        if self.group.metric.name != PRECISION and (group := self.group.about(PRECISION)).finals:
+            drawing = Figures(group, self.looks).learning_lines().drawn()
+            reading = f"{words.PRECISION} Means over seeds, with 95% bands."
+            yield Figure("query-precision", "Query precision", reading, drawing)
 
     def differences(self) -> Figure:
         metric, control = self.group.metric.title, self.group.control

@@ -3,8 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
-from feal.report import across, canvas, charts, closing, joining, paper, partition, run_page, verdict, words
+from feal.report import (
+    across,
+    canvas,
+    charts,
+    closing,
+    detection,
+    joining,
+    paper,
+    partition,
+    run_page,
+    status,
+    verdict,
+    words,
+)
 from feal.report import benchmark_tables as tables
 from feal.report.benchmark_figures import Figures
 from feal.report.canvas import Look
@@ -84,7 +98,8 @@ def _curves(groups: list[Comparison], looks: Mapping[str, Look], settings: int) 
 
 def _notes(benchmark: Benchmark) -> list[str]:
     runs = benchmark.runs()
-    counts = Counter(note for run in runs for note in (*run_page.absences(run), *run_page.notes(run)))
+    said = ((*status.privacy(run), *run_page.absences(run), *run_page.notes(run)) for run in runs)
+    counts = Counter(chain.from_iterable(said))
     return [note if n == len(runs) else f"{note} ({n} of {len(runs)} trials)" for note, n in counts.items()]
 
 
@@ -95,10 +110,11 @@ def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) 
     last = Topic("Labels and cost", [*dealt, *figures.acquired(), tables.costs(group)], folded=fold)
     if not group.finals:
         return [Topic("Results", [closing.strategies_table(group)]), last]
-    results = figures.learning(), figures.differences(), closing.strategies_table(group)
+    results = figures.learning(), figures.differences(), *figures.precision(), closing.strategies_table(group)
     further = tables.budgets(group), *tables.areas(group), tables.metrics(group), *tables.classes(group)
     scored = [
         Topic("Results", [*results, *further]),
+        Topic("Uncertainty", [*detection.of_comparison(group)], folded=fold),
         Topic("Head to head", [*tables.wins(group)], folded=fold),
         Topic(f"Each {group.noun}'s curve", [*figures.one_by_one()], folded=True),
         replace(_sites(figures), folded=fold),

@@ -23,7 +23,7 @@ def _estimates(group: Comparison, measures: Measures) -> tuple[list[Heading], li
 
 
 def _pooled(name: str) -> Measure:
-    return lambda run: run.scores().get(name)
+    return lambda run: run.pooled(name)
 
 
 def wins(group: Comparison) -> Iterator[Table]:

@@ -67,7 +67,8 @@ def contested(group: Comparison) -> list[Budget]:
         for seed, score in group.values(name, first.score).items():
             scores.setdefault(seed, []).append(score)
     compared = [same_seed for same_seed in scores.values() if len(same_seed) > 1]
-    is_shared = compared and all(np.ptp(same_seed) <= ROUNDING for same_seed in compared)
+    # A strategy with a hook trains its own first cycle, which can differ in rounding.
+    is_shared = compared and (group.noun == "strategy" or all(np.ptp(s) <= ROUNDING for s in compared))
     return later if later and is_shared else [first, *later]
 
 

@@ -143,7 +143,7 @@ def shades(
     if block > 1 and len(columns) <= 25:
         axes.vlines(np.arange(1, len(columns)) * block - 0.5, -0.5, len(rows) - 0.5, color="white", lw=3)
     places = range(0, len(columns), math.ceil(len(columns) / 16))
-    names = [words.short(columns[place], 16) for place in places]
+    names = [words.short(columns[place], 20) for place in places]
     longest = canvas.LETTER * max(map(len, names))
     upright = longest > (canvas.WIDTH - left - right) / len(places)
     axes.set_xticks([(p + 0.5) * block - 0.5 for p in places], names, rotation=90 * upright, color=canvas.INK)

@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 
 from feal.metrics import ScoreKind
-from feal.report import words
+from feal.report import status, words
 from feal.report.comparison import Comparison, area
-from feal.report.results import Run
+from feal.report.results import PRECISION, Run
 from feal.report.statistics import POWER, Difference
 from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Heading, Table, Value
 from feal.storage.records import CEILING
 from feal.targets import score_kind
 
+DETECTION = "aupr_", "fpr95_", "auroc_errors"
+"""These metrics have a table of their own, and would make that of the sites too wide."""
 OUTCOMES = ("cannot tell", "better", "worse")
 
 
@@ -38,10 +40,10 @@ def name_column(group: Comparison) -> Heading:
 
 
 def sites_table(run: Run) -> Table:
-    names, last = metric_names(run), run.cycles[-1]
-    labels = {site: holdings.labels + holdings.audit for site, holdings in last.holdings.items()}
+    names, last = [name for name in metric_names(run) if not name.startswith(DETECTION)], run.cycles[-1]
+    names = list(dict.fromkeys([run.metric.name] * (run.final is not None) + names))
     rows: list[list[Value]] = [
-        [words.site(site), labels.get(site, 0), run.tested(site), *map(run.scores(site).get, names)]
+        [words.site(site), run.paid(site), run.tested(site), *map(run.scores(site).get, names)]
         for site in run.record.sites
     ]
     apart = [rows.pop(list(run.record.sites).index(run.held_out))] if run.held_out else []
@@ -57,6 +59,7 @@ def sites_table(run: Run) -> Table:
         [Heading("Site", TEXT), Heading("Labels", WHOLE), Heading("Test", WHOLE), *map(metric_column, names)],
         rows,
         totals,
+        caveats=[*status.privacy(run), *run.binning(names)],
     )
 
 
@@ -95,6 +98,11 @@ def strategies_table(group: Comparison, brief: bool = False) -> Table:
         reading += f" Seeds to tell is how many would show a difference as measured, with {POWER:.0%} power."
         for name, row in rows.items():
             row.append(wanted.get(name))
+    if group.metric.name != PRECISION and any(run.pooled(PRECISION) is not None for run in group.trials):
+        columns.append(metric_column(PRECISION))
+        reading += " Query precision is the share of the queried samples that were of a known class."
+        for name, row in rows.items():
+            row.append(group.estimate(name, lambda run: run.pooled(PRECISION)))
     ceiling = [rows.pop(CEILING)] if CEILING in rows else []
     tones = {(r, 6): gains[name].sign for r, name in enumerate(rows) if name in gains}
     return Table(

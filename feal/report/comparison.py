@@ -1,7 +1,7 @@
 """Strategies or methods are compared seed by seed, within one setting of a benchmark."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -62,6 +62,11 @@ class Comparison:
     @cached_property
     def dealt_anew(self) -> bool:
         return dealt_anew(self.trials)
+
+    def about(self, metric: str) -> "Comparison":
+        """Give the same trials with another headline."""
+        runs = {name: {s: run.about(metric) for s, run in seeds.items()} for name, seeds in self.runs.items()}
+        return replace(self, runs=runs)
 
     def values(self, strategy: str, measure: Measure = Run.score) -> dict[int, float]:
         runs = self.runs.get(strategy, {})

@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from feal.maths.arrays import Array
 from feal.metrics.classification import ECE_BINS
-from feal.report import canvas, charts
+from feal.report import canvas, charts, detection
 from feal.report.canvas import Look
 from feal.report.charts import Lines, Trace
 from feal.report.page import Figure, Topic
@@ -17,6 +17,7 @@ from feal.storage.records import Diagnostics
 
 CLIPPED = 2
 """Percentiles left off each end of a distribution, whose tails would flatten the rest."""
+COARSE = "The sites sent coarse bins that each hold many samples, so curves are rough between their corners."
 FROM_WHITE = LinearSegmentedColormap.from_list("from white", ["white", canvas.BLUE])
 
 
@@ -51,7 +52,8 @@ def confidence(run: Run) -> Topic:
         return Topic("Calibration", [*_omega(run)])
     last = found[-1][2]
     figures = _reliability(found), _thresholds(last), *_distributions(run, last), *_omega(run)
-    return Topic("Confidence and uncertainty", [*figures, *[_novelty(run, last)] * bool(last.auroc_error)])
+    lead = COARSE * bool(last.error_bounds)
+    return Topic("Confidence and uncertainty", [*figures, *detection.of_run(run, last)], lead)
 
 
 def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
@@ -124,18 +126,6 @@ def _omega(run: Run) -> Iterator[Figure]:
         )
 
 
-def _novelty(run: Run, diagnostics: Diagnostics) -> Table:
-    return Table(
-        "out-of-distribution",
-        "Out-of-distribution detection",
-        f"AUROC is the chance that a sample of the set has a higher {diagnostics.uncertainty} than a test "
-        "sample; 0.5 is guessing. Sites send histograms, which can move it by at most the bound. The bound "
-        "does not cover sampling error.",
-        [Heading("Set", TEXT), Heading("AUROC"), Heading("Binning error at most", ".2g")],
-        [[name, run.scores().get(f"auroc_{name}"), error] for name, error in diagnostics.auroc_error.items()],
-    )
-
-
 def mistakes(run: Run) -> Topic:
     if not (found := variants(run)):
         return Topic("Mistakes", [])
@@ -157,7 +147,7 @@ def mistakes(run: Run) -> Topic:
         [[name, *row] for name, row in zip(classes, last.confusion, strict=True)],
         folded=True,
     )
-    return Topic("Mistakes", [matrix, *curves, counts])
+    return Topic("Mistakes", [matrix, *curves, counts], COARSE * bool(last.error_bounds and curves))
 
 
 def _roc(found: Diagnostics) -> Figure:

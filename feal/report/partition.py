@@ -10,7 +10,7 @@ from feal.maths.arrays import Array
 from feal.report import charts, words
 from feal.report.page import Figure
 from feal.report.results import Run
-from feal.schema import name_key
+from feal.schema import name_key, plain_name
 from feal.storage.store import DamagedFile
 
 
@@ -22,7 +22,9 @@ def figure(run: Run, which: str = "") -> Iterator[Figure]:
     classes = run.record.agreed.classes
     if len(sites) < 2:
         return
-    if run.target.one_class and (counts := _pools(run, sites, classes)) is not None:
+    unknown = [plain_name(str(name)) for name in run.record.experiment.data.unknown]
+    if run.target.one_class and (counts := _pools(run, sites, classes + unknown)) is not None:
+        classes = [*classes, *(f"{name} (unknown)" for name in unknown)]
         reading = (
             "The samples of each class in each site's pool, labelled or not. This comes from the sites' own "
             "folders, and was never sent."

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +17,13 @@ from feal.metrics import ScoreKind
 from feal.report import words
 from feal.storage import migrate
 from feal.storage.folders import BenchmarkFolder, RunFolder
-from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, RunRecord
+from feal.storage.records import CEILING, BenchmarkRecord, CycleRecord, LabelCounts, RunRecord
 from feal.targets import Target, score_kind, target_for
 
 POOLED = ""
 DEFAULT_CONTROL = "random"
 MOST_CAVEATS = 3
+PRECISION = "query_precision"
 
 
 class Curve(NamedTuple):
@@ -86,6 +87,13 @@ class Run:
         """Give the headline among those `scores`."""
         return self.scores(site, cycle, plain).get(self.metric.name)
 
+    def pooled(self, metric: str) -> float | None:
+        return self.scores().get(metric)
+
+    def about(self, metric: str) -> "Run":
+        """Give the same run with another headline."""
+        return replace(self, chosen=score_kind(metric))
+
     @property
     def final(self) -> float | None:
         return self.score()
@@ -97,21 +105,29 @@ class Run:
     @property
     def secure(self) -> bool:
         """Whether the server saw only the federation's sums, and so no site's class counts."""
-        return any(not held.training_counts for cycle in self.cycles for held in cycle.holdings.values())
+        return any(cycle.class_counts for cycle in self.cycles)
+
+    @property
+    def withheld(self) -> list[str]:
+        """The sites that took part in the last evaluation, and whose own scores the server did not get."""
+        last = self.cycles[-1]
+        missed = {site for site, steps in last.absent.items() if any("evaluation" in step for step in steps)}
+        answered = [site for site in last.present if site not in missed]
+        return [site for site in answered if self.tested(site) != 0 and not self.scores(site)]
 
     @property
     def pool(self) -> int:
         """The samples that the sites could have labelled, all together."""
         return sum(site.pool for name, site in self.record.sites.items() if name != self.held_out)
 
-    def tested(self, site: str) -> int:
-        """Count a site's test and audit samples in the last cycle."""
-        held = self.cycles[-1].holdings.get(site)
-        return self.record.sites[site].test + (held.audit if held else 0)
+    def tested(self, site: str) -> int | None:
+        """Count a site's test and audit samples in the last cycle, unless it keeps that to itself."""
+        held, test = self.cycles[-1].holdings.get(site), self.record.sites[site].test
+        return None if test is None else test + (held.audit if held else 0)
 
     @property
     def pooled_tested(self) -> int:
-        return self.cycles[-1].tested or sum(map(self.tested, self.site_finals()))
+        return self.cycles[-1].tested or sum(self.tested(site) or 0 for site in self.site_finals())
 
     @property
     def disputed(self) -> int:
@@ -137,6 +153,15 @@ class Run:
         caveat = self.cycles and self.intervals() and migrate.interval_caveat(self.cycles[-1].patients)
         return [caveat] if caveat else []
 
+    def binning(self, metrics: Iterable[str]) -> list[str]:
+        """Say how far coarse bins can have moved these pooled scores in the last cycle, if at all."""
+        found = (d.error_bounds for d in self.cycles[-1].diagnostics if d.calibrated == self.calibrated)
+        bounds = next(found, {})
+        moved = [
+            f"{score_kind(m).title} by at most {words.bound(bounds[m])}" for m in metrics if bounds.get(m)
+        ]
+        return [f"Coarse bins can have moved {words.listed(moved, len(moved))}."] if moved else []
+
     @cached_property
     def _patients_repeat(self) -> bool:
         if (patients := self.cycles[-1].patients) is None:
@@ -151,7 +176,7 @@ class Run:
     def curve(self, site: str = POOLED, plain: bool = False, by_site_labels: bool = False) -> Curve:
         """Give the headline against the federation's labels, or against the site's."""
         points = [
-            ((cycle.holdings[site] if by_site_labels else cycle).labels, score)
+            (_unaudited(cycle.holdings[site]) if by_site_labels else cycle.labels, score)
             for cycle in self.cycles
             if (score := self.score(site, cycle.cycle, plain)) is not None
         ]
@@ -164,8 +189,14 @@ class Run:
         return float(np.interp(labels, spent, scores)) if within else None
 
     def acquired(self) -> Array:
-        """Count the labels, or the masks' pixels, that each cycle added, as sites × cycles × classes."""
+        """Count the labels, or the masks' pixels, that each cycle added, as sites × cycles × classes.
+
+        A secure run has one row, for the whole federation.
+        """
         sites = list(self.record.sites)
+        if self.secure:
+            totals = [np.add(cycle.training_counts(), cycle.validation_counts()) for cycle in self.cycles]
+            return np.diff(np.array(totals)[None, :, : len(self.record.agreed.classes)], axis=1, prepend=0)
         held = np.zeros((len(sites), len(self.cycles) + 1, len(self.record.agreed.classes)), dtype=np.int64)
         for c, cycle in enumerate(self.cycles, 1):
             for s, site in enumerate(sites):
@@ -174,10 +205,19 @@ class Run:
                 held[s, c] = counts[: held.shape[2]]
         return np.diff(held, axis=1)
 
+    def paid(self, site: str) -> int:
+        """Count all labels that a site has paid for, whether or not they are trained on."""
+        held = self.cycles[-1].holdings.get(site)
+        return _unaudited(held) + held.audit if held else 0
+
     def cost(self, field: str, only: str = "", without: str = "") -> float:
         """Add up one cost over all cycles: of every phase, of `only` one, or `without` one."""
         costs = (item for cycle in self.cycles for item in cycle.costs.items())
         return float(sum(getattr(c, field) for phase, c in costs if phase != without and only in ("", phase)))
+
+
+def _unaudited(held: LabelCounts) -> int:
+    return held.labels + held.unknown + held.held_back
 
 
 def caveats_of(runs: Iterable[Run]) -> list[str]:

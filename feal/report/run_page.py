@@ -12,7 +12,7 @@ from feal.report import canvas, charts, closing, diagnostics, partition, samples
 from feal.report.canvas import Look
 from feal.report.charts import Lines, Trace
 from feal.report.page import Chapter, Figure, Page, Topic
-from feal.report.results import Run
+from feal.report.results import PRECISION, Run
 from feal.report.table import TEXT, WHOLE, Heading, Table, Value
 from feal.storage.records import strategy_label
 from feal.targets import score_kind
@@ -74,10 +74,11 @@ def details(run: Run) -> list[Topic]:
 
 def _learning(run: Run) -> Topic:
     names = closing.metric_names(run)
+    lower = closing.lower_is_better(map(score_kind, names))
     cycles = Table(
         "cycles",
         "Pooled scores in each cycle",
-        "The numbers behind the learning curve, with the other metrics.",
+        f"The numbers behind the learning curve, with the other metrics. {lower}".strip(),
         [*(Heading(t, WHOLE) for t in ("Cycle", "Labels", "Rounds")), *map(closing.metric_column, names)],
         [[c.cycle, c.labels, c.rounds, *map(run.scores(cycle=c.cycle).get, names)] for c in run.cycles],
         folded=True,
@@ -120,7 +121,10 @@ def _curves(run: Run) -> Iterator[Figure]:
         return
     yield _pooled_curve(run, "learning-curve", "Learning curve")
     if run.metric.name not in run.intervals() and "uar" in run.intervals():
-        yield _pooled_curve(replace(run, chosen=score_kind("uar")), "uar-curve", "Learning curve of UAR")
+        yield _pooled_curve(run.about("uar"), "uar-curve", "Learning curve of UAR")
+    if run.metric.name != PRECISION and len((curve := run.about(PRECISION).curve()).labels):
+        lines = Lines([Trace("", Look(canvas.BLUE), *curve)], "Labels, all sites", "Query precision")
+        yield Figure("query-precision", "Query precision", words.PRECISION, lines.drawn())
     curves = {site: curve for site in run.record.sites if len((curve := run.curve(site)).labels)}
     if len(curves) < 2:
         return
@@ -143,11 +147,15 @@ def _classes(run: Run) -> Topic:
     whole, unit = not run.target.per_pixel, run.target.counted
     shown = acquired if whole else 100 * acquired / np.maximum(acquired.sum(axis=2, keepdims=True), 1)
     grid, sites = shown.reshape(-1, len(classes)).T, list(map(words.site, run.record.sites))
+    across = "Site, with its cycles in order"
     reading = (
         f"The {'number' if whole else 'percentage'} of {unit} of each class that a cycle added; "
         "darker is more. A site's first cycle is drawn at random, and the strategy chose the rest."
     )
-    drawing = charts.shades(grid, classes, sites, "Site, with its cycles in order", "Class", ".0f")
+    if run.secure:
+        sites, across = [str(cycle.cycle) for cycle in run.cycles], "Cycle"
+        reading += " Under secure aggregation, the server has these counts only for all sites together."
+    drawing = charts.shades(grid, classes, sites, across, "Class", ".0f")
     blocks = [Figure("acquired-classes", "Classes acquired", reading, drawing)]
     columns = [Heading("Class", TEXT), Heading("Labels" if whole else f"Labelled {unit}", WHOLE)]
     cells: list[list[Value]] = [list(classes), acquired.sum(axis=(0, 1)).tolist()]

@@ -67,6 +67,10 @@ class Status(BaseModel):
     scores: list[PooledScore] = Field(default_factory=list)
     caveats: list[str] = Field(default_factory=list)
     curve: list[Point] = Field(default_factory=list)
+    secure: bool = False
+    """Whether the server has seen only sums over all sites."""
+    privacy: list[str] = Field(default_factory=list)
+    """What the server does not know, and so cannot show."""
 
     def text(self) -> str:
         said = "\n".join(map(words.printable, self.sentences()))
@@ -77,7 +81,7 @@ class Status(BaseModel):
             return self.waiting() or ["No sample is waiting for a label."]
         labels = words.count(self.labels, "label")
         done = f"{self.cycles_done} of {self.cycles_planned} cycles are done, with {labels}."
-        return [done, *self.waiting(), *(self.scored() if self.cycles_done else ())]
+        return [done, *self.waiting(), *(self.scored() if self.cycles_done else ()), *self.privacy]
 
     def waiting(self) -> list[str]:
         said = []
@@ -145,9 +149,25 @@ def of_run(run: Run) -> Status:
         last = run.cycles[-1]
         status.labels, status.tested, status.patients = last.labels, run.pooled_tested, last.patients
         status.disputed, status.scores = run.disputed, _scores(run, last)
+        status.secure, status.privacy = run.secure, privacy(run)
+        status.caveats += run.binning(score.metric for score in status.scores)
         points = (Point(cycle=c.cycle, labels=c.labels, scores=_scores(run, c)) for c in run.cycles)
         status.curve = [point for point in points if point.scores]
     return status
+
+
+def privacy(run: Run) -> list[str]:
+    """Say what the sites have kept from the server."""
+    said = ["Under secure aggregation, the server has class counts only for all sites together."] * run.secure
+    if withheld := run.withheld:
+        who = (
+            "Each site" if len(withheld) == len(run.record.sites) else words.listed(map(words.site, withheld))
+        )
+        keeps = "keep their" if 1 < len(withheld) < len(run.record.sites) else "keeps its"
+        said.append(
+            f"{who} {keeps} own scores. The pooled scores cover every site's test samples all the same."
+        )
+    return said
 
 
 def _scores(run: Run, cycle: CycleRecord) -> list[PooledScore]:

@@ -69,7 +69,7 @@ class Table:
     caveats: Sequence[str] = ()
     """They go into the exported files too, which are read without the page."""
     score: str = ""
-    """What all its numbers are, if no heading says. It stands above the headings, and in a column of the CSV."""
+    """What all its numbers are, if no heading says. It stands above them, and in a column of the CSV."""
 
     @property
     def spans(self) -> list[tuple[str, int]]:

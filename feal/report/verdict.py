@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from feal.report import status, words
 from feal.report.comparison import Comparison, effects, first_like
-from feal.report.results import Benchmark, Run, setting
+from feal.report.results import PRECISION, Benchmark, Run, setting
 from feal.report.statistics import POWER
 from feal.storage.records import CEILING
 
@@ -21,14 +21,16 @@ def of_run(run: Run) -> list[str]:
         if ends := run.intervals().get(run.metric.name):
             said.append(f"On {progress.test_set()}, its 95% interval is from {ends[0]:.3f} to {ends[1]:.3f}.")
             said += run.interval_caveats
-        said += _details(run, name)
+        said += [*run.binning([run.metric.name]), *_details(run, name)]
+    elif any(site.test is None for site in run.record.sites.values()):
+        said = [f"Trained on {labels}, with no score: the sites have too few test or audit labels for one."]
     elif any(site.test for site in run.record.sites.values()):
         said = [f"Trained on {labels}, with no score: no site with a test set answered in the last cycle."]
     else:
         said = [f"Trained on {labels}, with no score: no site has a test set."]
     if len(run.cycles) < planned:
         said.append(f"This is cycle {len(run.cycles)} of the {planned} planned.")
-    said += progress.waiting()
+    said += [*progress.privacy, *progress.waiting()]
     return [*said, "One run cannot show that a strategy is better than another; feal benchmark can."]
 
 
@@ -38,11 +40,15 @@ def _details(run: Run, name: str) -> list[str]:
         said.append(f"It began at {scores[0]:.3f} with {words.count(int(labels[0]), 'label')}.")
     if run.calibrated and (plain := run.score(plain=True)) is not None:
         said.append(f"Without calibration it ends at {plain:.3f}.")
+    if run.metric.name != PRECISION and (precision := run.pooled(PRECISION)) is not None:
+        said.append(f"Of the queried samples, {precision:.1%} were of a known class.")
     if len(set(sites.values())) > 1:
         ends = min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__)
         low, high = (f"{sites[site]:.3f} ({words.site(site)})" for site in ends)
-        said.append(f"Sites range from {low} to {high}.")
-    apart = {run.held_out, *(site for site, about in run.record.sites.items() if about.parts)}
+        said.append(
+            f"{'The sites that share their scores' if run.withheld else 'Sites'} range from {low} to {high}."
+        )
+    apart = {run.held_out, *run.withheld, *(site for site, about in run.record.sites.items() if about.parts)}
     if run.held_out and (unseen := run.score(run.held_out)) is not None:
         said.append(f"At {words.site(run.held_out)}, which is held out and not pooled, it is {unseen:.3f}.")
     if untested := [words.site(site) for site in run.record.sites if site not in sites.keys() | apart]:

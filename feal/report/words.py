@@ -1,5 +1,6 @@
 """These functions word names and numbers for a reader."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -7,6 +8,10 @@ from collections.abc import Iterable
 from feal.report.statistics import MOST_SEEDS, Estimate
 
 PLURALS = {"strategy": "strategies", "method": "methods"}
+PRECISION = (
+    "The share of the samples queried so far that were of a known class. The others cost a label too, and "
+    "are never learnt."
+)
 
 
 def site(name: str) -> str:
@@ -40,6 +45,11 @@ def listed(names: Iterable[str], most: int = 6, last: str = "and") -> str:
 def seeds(needed: float) -> str:
     """Round a number of seeds to two figures, since it rests on an estimate."""
     return f"over {MOST_SEEDS:,}" if needed > MOST_SEEDS else f"about {float(f'{needed:.2g}'):,.0f}"
+
+
+def bound(value: float) -> str:
+    """Round an upper bound up, so that it still holds."""
+    return f"{math.ceil(round(1000 * value, 6)) / 1000:.3f}"
 
 
 def estimate(value: Estimate, style: str = ".3f") -> str:

@@ -82,8 +82,11 @@ def write_run(
     settings=None,
     title="made up",
     warnings=(),
+    secure=False,
+    sharing=None,
     **last_cycle,
 ):
+    """With `secure`, the server has no site's counts. Only the sites `sharing` send scores, if given."""
     folder, rng = RunFolder(path), np.random.default_rng(0)
     experiment = Experiment.load(None, {"query.cycles": max(len(curve), 1), **(settings or {})})
     task = "segmentation" if segments else "classification"
@@ -96,6 +99,8 @@ def write_run(
         versions={"feal": "0"},
         warnings=list(warnings),
     )
+    for site in record.sites.values() if secure else ():
+        site.test = None
     _save(folder.run_file, record)
     variants = (False, True) if experiment.calibration.enabled else (False,)
     tested, counts = [s for s in sites if s not in untested], np.zeros((len(sites), len(classes)), dtype=int)
@@ -114,6 +119,15 @@ def write_run(
             costs={"query": Cost(seconds=0.5, bytes_to_sites=2_000_000), "train": Cost(seconds=2)},
             **(last_cycle if cycle == len(curve) else {}),
         )
+        if secure:
+            record.class_counts, record.tested = (record.training_counts(), record.validation_counts()), 150
+            for held in record.holdings.values():
+                held.training_counts = held.validation_counts = []
+        if sharing is not None:
+            record.present, record.scores = (
+                list(sites),
+                [s for s in record.scores if s.site in ("", *sharing)],
+            )
         _save(folder.cycle_file(cycle), record)
     for site in sites if views else ():
         evidential = experiment.model.evidential

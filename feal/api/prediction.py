@@ -21,6 +21,7 @@ from feal.config.parsing import LOCAL_WEIGHTS
 from feal.data import NewInput, Samples, as_array, cache
 from feal.data.inputs import blocks
 from feal.errors import InputError, listed
+from feal.evaluation.uncertainty import Uncertainty
 from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
 from feal.models import runtime
@@ -48,6 +49,7 @@ class Model:
         self._experiment = record.experiment.updated({"device": device})
         self._runner = runner_for(self._experiment, record.agreed)
         self._network = self._runner.load(weights)
+        self._uncertainty = Uncertainty(self._runner, self._experiment.calibration)
         self.classes: list[str] = list(record.agreed.classes)
         self.about_sets = about_sets
         """For which samples the prediction sets have their coverage, or why there are none."""
@@ -116,7 +118,7 @@ class Model:
         columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
         best = list(map(runner.target.coding.text, runner.target.decide(alpha)))
         limit = np.inf if record.abstain_above is None else record.abstain_above
-        abstain = self._network.uncertainty(evidence, features) > limit
+        abstain = self._uncertainty.measure(self._network, evidence, features)[0] > limit
         if record.regions:
             abstain |= np.all([_distance(features, area) > area.radius for area in record.regions], axis=0)
         frame = pd.DataFrame({"id": ids, "prediction": best, **columns, **uncertainties, "abstain": abstain})

@@ -33,7 +33,12 @@ class Method:
     @cached_property
     def statistics(self) -> dict[type[Message], Statistic[Any]]:
         """All that a site computes for this method, by the request for it."""
-        served = [*self.algorithm.statistics, self.evaluation, self.sums, ClassCounts(self.runner.target)]
+        served = [
+            *self.algorithm.statistics,
+            *self.evaluation.statistics,
+            self.sums,
+            ClassCounts(self.runner.target),
+        ]
         served += [StrategyMean(self.strategy)] if self.strategy.statistic else []
         return {statistic.request: statistic for statistic in served if statistic}
 
@@ -56,15 +61,7 @@ def _assembled(settings: str, form: str, code: tuple[str, ...]) -> Method:
     return Method(
         runner=runner,
         algorithm=algorithm_for(experiment, runner),
-        evaluation=Evaluation(
-            runner,
-            metrics,
-            list(experiment.data.ood),
-            experiment.calibration.abstain,
-            experiment.calibration.coverage,
-            bool(experiment.model.personalise),
-            experiment.data.holds_out,
-        ),
+        evaluation=Evaluation(runner, metrics, experiment),
         strategy=strategy,
         sums=StrategySums(strategy, runner) if strategy.sums else None,
     )

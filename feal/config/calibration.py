@@ -1,10 +1,14 @@
-"""The table `[calibration]` sets the search for ω, prediction sets and abstention."""
+"""The table `[calibration]` sets the search for ω, prediction sets, and the score of uncertainty."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from feal.config.fields import Count, Section
+
+UncertaintyName = Literal[
+    "auto", "probability", "entropy", "evidence", "differential-entropy", "mutual-information", "aleatoric"
+]
 
 
 class CalibrationConfig(Section):
@@ -28,3 +32,9 @@ class CalibrationConfig(Section):
     """How often the prediction set of `feal predict` is to hold the true class."""
     abstain: Annotated[float, Field(gt=0, lt=1)] = 0.95
     """`feal predict` abstains above this quantile of the uncertainty on the sites' own samples."""
+    uncertainty: UncertaintyName | Annotated[list[UncertaintyName], Field(min_length=1)] = "auto"
+    """The score that detects unfamiliar inputs and wrong predictions, and on which `feal predict` abstains.
+    `auto` is the differential entropy, or a softmax's entropy. Of a list, the first does all this, and each
+    other one adds metrics such as `auroc_errors_evidence`."""
+    positive: Literal["unfamiliar", "familiar"] = "unfamiliar"
+    """The positive class of AUPR and FPR95: unfamiliar inputs and wrong predictions, or the others."""

@@ -11,7 +11,7 @@ from feal.config.policy import Policy
 from feal.data import Samples, SiteData
 from feal.federation import fixed_point
 from feal.federation.messages import Description, LastCycle, Request
-from feal.maths.arrays import Array, Arrays
+from feal.maths.arrays import Arrays
 from feal.models import Network
 from feal.query import Pool
 from feal.storage.folders import SiteFolder
@@ -51,9 +51,6 @@ class SiteView(Protocol):
     @property
     def novel_sets(self) -> Mapping[str, Samples]:
         """The out-of-distribution sets that the site has."""
-
-    def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
-        """Write a finished model's predictions for the whole test set into its folder."""
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         """Write its masks for a few test images into its folder."""

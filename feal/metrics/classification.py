@@ -25,6 +25,11 @@ def each_share(kind: str, classes: Sequence[str], hits: Array, samples: Array) -
     return {f"{kind}_{name}": float(h / n) for name, h, n in zip(classes, hits, samples, strict=True) if n}
 
 
+def confidence_bins(confidence: Array, bins: int) -> Array:
+    """Give each confidence's place among equal bins that are closed on the right."""
+    return np.searchsorted(np.arange(1, bins) / bins, confidence, side="left")
+
+
 class Recall(Metric):
     """This metric gives accuracy, UAR and minority recall. Its tally is (hits, samples) × classes."""
 
@@ -76,10 +81,14 @@ class ByClass(Metric):
 class CalibrationError(Metric):
     """This metric gives ECE, from (samples, Σ confidence, hits) × bins that are closed on the right."""
 
+    def judged(self, alpha: Array, targets: Array) -> tuple[Array, Array, Array]:
+        """Give each decision's confidence, whether it is right, and its sample's row."""
+        p = dirichlet.mean(alpha)
+        return p.max(axis=1), p.argmax(axis=1) == targets, np.arange(len(p))
+
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        p = dirichlet.mean(outputs)
-        confidence, correct = p.max(axis=1), p.argmax(axis=1) == targets
-        bins = np.searchsorted(np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS, confidence, side="left")
+        confidence, correct, _ = self.judged(outputs, targets)
+        bins = confidence_bins(confidence, CONFIDENCE_BINS)
         sums = [np.bincount(bins, weights, CONFIDENCE_BINS) for weights in (None, confidence, correct)]
         return {"confidence": np.stack(sums)}
 

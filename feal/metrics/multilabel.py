@@ -57,9 +57,10 @@ class Decisions(Metric):
 class CalibrationOfLabels(CalibrationError):
     """This metric gives ECE as if each label of each sample were a sample with two classes."""
 
-    def tally(self, outputs: Array, targets: Array) -> Arrays:
+    def judged(self, alpha: Array, targets: Array) -> tuple[Array, Array, Array]:
         known = targets != IGNORED
-        return super().tally(np.moveaxis(outputs, 1, 2)[known], targets[known])
+        confidence, correct, _ = super().judged(np.moveaxis(alpha, 1, 2)[known], targets[known])
+        return confidence, correct, np.nonzero(known)[0]
 
 
 class MeanOverLabels(Metric):

@@ -1,4 +1,4 @@
-"""Out-of-distribution detection is scored from histograms of uncertainty.
+"""The detection of unfamiliar inputs and of wrong predictions is scored from histograms of uncertainty.
 
 Sites cannot agree on a range beforehand, so each kind of uncertainty has a fixed, order-preserving map onto
 the same fine grid. A bin is under 1% wide, relative to the distance from the uncertainty's bound.
@@ -11,9 +11,12 @@ import numpy as np
 from scipy.special import expit, gammaln, logit
 
 from feal.maths.arrays import Array
+from feal.metrics import ranking
 
 BINS = 8192
 REACH = 32.0
+RECALL = 0.95
+KINDS = "auroc", "aupr", "fpr95"
 
 
 class Scale(NamedTuple):
@@ -23,15 +26,23 @@ class Scale(NamedTuple):
     to_grid: Callable[[Array], Array]
     from_grid: Callable[[Array], Array]
 
-    def histogram(self, values: Array) -> Array:
+    def levels(self, values: Array) -> Array:
+        """Give each value's bin."""
         with np.errstate(divide="ignore"):
             position = (np.clip(self.to_grid(values), -REACH, REACH) + REACH) / (2 * REACH)
-        return np.bincount(np.minimum(position * BINS, BINS - 1).astype(int), minlength=BINS).astype(np.int32)
+        return np.asarray(np.minimum(position * BINS, BINS - 1).astype(int))
+
+    def at(self, levels: Array) -> Array:
+        """Give the values at which these bins begin."""
+        return self.from_grid(levels / BINS * 2 * REACH - REACH)
+
+    def histogram(self, values: Array) -> Array:
+        return np.bincount(self.levels(values), minlength=BINS).astype(np.int32)
 
     def quantiles(self, histogram: Array, shares: Array) -> Array:
         """Give the upper edge of the bin that holds each quantile."""
         bins = np.searchsorted(histogram.cumsum(), np.maximum(shares * histogram.sum(), 0.5))
-        return self.from_grid((bins + 1) / BINS * 2 * REACH - REACH)
+        return self.at(bins + 1)
 
 
 def differential_entropy(classes: int) -> Scale:
@@ -41,9 +52,13 @@ def differential_entropy(classes: int) -> Scale:
     )
 
 
+def bounded(name: str, top: float) -> Scale:
+    """Make the scale of an uncertainty that lies between 0 and `top`."""
+    return Scale(name, lambda u: logit(np.clip(u / top, 0, 1)), lambda x: top * expit(x))
+
+
 def entropy(classes: int) -> Scale:
-    top = np.log(classes)
-    return Scale("entropy", lambda h: logit(np.clip(h / top, 0, 1)), lambda x: top * expit(x))
+    return bounded("entropy", np.log(classes))
 
 
 def auroc(familiar: Array, novel: Array) -> tuple[float, float]:
@@ -54,3 +69,13 @@ def auroc(familiar: Array, novel: Array) -> tuple[float, float]:
     familiar, novel = familiar / familiar.sum(), novel / novel.sum()
     tied = float(familiar @ novel)
     return float(familiar.cumsum() @ novel - tied / 2), tied / 2
+
+
+def detection(counts: Array) -> Array:
+    """Give the `KINDS` of score from (negatives, positives) × levels, from low to high. Both must occur.
+
+    AUPR is the average precision, and FPR95 is read at the first threshold that reaches the recall.
+    """
+    false, true = ranking.at_or_above(counts)
+    reached = np.searchsorted(true, RECALL * true[-1] - 1e-9)
+    return np.append(ranking.areas(counts)[:2], false[reached] / false[-1])

@@ -20,30 +20,41 @@ STEPS = 256
 """A sample's position within its bin is one of so many steps."""
 REACH = 4.5
 """Of asinh(logit p). Bins are narrowest in log odds near p = 1/2, and widen in proportion beyond."""
-HISTOGRAMS = f"{POOLED_ONLY}/ranking"
+HISTOGRAMS, EXACT = f"{POOLED_ONLY}/ranking", "ranking"
+
+
+def position(p: Array) -> Array:
+    """Place probabilities on the bins' axis, which runs from 0 to 1."""
+    return np.asarray(np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5)
+
+
+def probability_at(place: float) -> float:
+    """Undo `position`."""
+    return float(expit(np.sinh(REACH * (2 * place - 1)))) if place > 0 else 0.0
 
 
 class Ranking(SetMetric):
     """A class's histograms are (counts, summed steps) × (others, members) × bins, from low to high."""
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        histograms, exact = self._ranked(
-            dirichlet.mean(outputs), targets[:, None] == np.arange(outputs.shape[1])
-        )
-        return {HISTOGRAMS: histograms, "ranking": sum(exact, np.zeros(3))}
+        histograms, exact = self._ranked(*self.columns(outputs, targets))
+        return {HISTOGRAMS: histograms, EXACT: sum(exact, np.zeros(3))}
+
+    def columns(self, alpha: Array, targets: Array) -> tuple[Array, Array]:
+        """Give the probabilities, and the truth as 1, 0 or `IGNORED`. Both are samples × classes."""
+        return dirichlet.mean(alpha), targets[:, None] == np.arange(alpha.shape[1])
 
     def _ranked(self, p: Array, truth: Array) -> tuple[Array, Array]:
-        """Give each class's histograms and exact areas. `truth` is samples × classes of 1, 0 or `IGNORED`."""
+        """Give each class's histograms and exact areas."""
         classes = p.shape[1]
         bins = min(max(CELLS // classes, FEWEST_BINS), MOST_BINS)
-        position = np.clip(np.arcsinh(logit(p)), -REACH, REACH) / (2 * REACH) + 0.5
-        levels, steps = np.divmod(np.minimum(position * bins * STEPS, bins * STEPS - 1).astype(int), STEPS)
+        levels, steps = np.divmod(np.minimum(position(p) * bins * STEPS, bins * STEPS - 1).astype(int), STEPS)
         histograms, known = np.zeros((classes, 2, 2, bins), np.int32), truth <= 1
         counts = (4 * np.arange(classes) + truth.astype(np.intp)) * bins + levels
         np.add.at(histograms.reshape(-1), counts[known], np.int32(1))
         np.add.at(histograms.reshape(-1), counts[known] + 2 * bins, steps[known].astype(np.int32))
-        each = (_counts(p[known[:, c], c], truth[known[:, c], c]) for c in range(classes))
-        return histograms, np.array([_areas(ranked) for ranked in each])
+        each = (counts_by_value(p[known[:, c], c], truth[known[:, c], c]) for c in range(classes))
+        return histograms, np.array([areas(ranked) for ranked in each])
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         auroc, precision, classes = sum(self._by_class(total), np.zeros(3)).tolist()
@@ -51,8 +62,8 @@ class Ranking(SetMetric):
 
     def _by_class(self, total: Arrays) -> Array:
         if HISTOGRAMS in total:
-            return np.array([_areas(_ordered(histograms)) for histograms in total[HISTOGRAMS]])
-        return total["ranking"].reshape(-1, 3)
+            return np.array([areas(_ordered(histograms)) for histograms in total[HISTOGRAMS]])
+        return total[EXACT].reshape(-1, 3)
 
 
 class RankingOfLabels(Ranking):
@@ -62,8 +73,11 @@ class RankingOfLabels(Ranking):
         self._labels = labels
 
     def tally(self, outputs: Array, targets: Array) -> Arrays:
-        histograms, exact = self._ranked(dirichlet.mean(outputs)[:, 1], targets)
-        return {HISTOGRAMS: histograms, "ranking": exact}
+        histograms, exact = self._ranked(*self.columns(outputs, targets))
+        return {HISTOGRAMS: histograms, EXACT: exact}
+
+    def columns(self, alpha: Array, targets: Array) -> tuple[Array, Array]:
+        return dirichlet.mean(alpha)[:, 1], targets
 
     def value(self, total: Arrays, pooled: Arrays) -> dict[str, float]:
         each = zip(self._labels, self._by_class(total).tolist(), strict=True)
@@ -74,7 +88,7 @@ class RankingOfLabels(Ranking):
 
 def roc_curve(histograms: Array, rates: Array) -> Array | None:
     """Give a class's true-positive rate at these false-positive rates."""
-    false, true = _at_or_above(_ordered(histograms))
+    false, true = at_or_above(_ordered(histograms))
     return np.interp(rates, false / false[-1], true / true[-1]) if false[-1] and true[-1] else None
 
 
@@ -89,7 +103,7 @@ def set_threshold(histograms: Array, room: float, coverage: float) -> float | No
     if rank > from_the_top[-1]:
         return None
     level = bins - 1 - int(np.searchsorted(from_the_top, rank))
-    return float(expit(np.sinh(REACH * (2 * level / bins - 1)))) if level > 0 else 0.0
+    return probability_at(level / bins)
 
 
 def _ordered(histograms: Array) -> Array:
@@ -105,22 +119,22 @@ def _ordered(histograms: Array) -> Array:
     return np.repeat(levels // np.maximum(spread, 1), spread, axis=1)
 
 
-def _counts(p: Array, is_member: Array) -> Array:
-    """Count the others and the class's members at each distinct probability, from low to high."""
-    distinct, levels = np.unique(p, return_inverse=True)
+def counts_by_value(values: Array, is_member: Array) -> Array:
+    """Count the others and the members at each distinct value, from low to high."""
+    distinct, levels = np.unique(values, return_inverse=True)
     cells = is_member.astype(np.intp) * len(distinct) + levels
     return np.bincount(cells, minlength=2 * len(distinct)).reshape(2, len(distinct))
 
 
-def _at_or_above(counts: Array) -> Array:
+def at_or_above(counts: Array) -> Array:
     """Count the samples at or above each threshold, from one that none reaches down to the lowest."""
     falling = counts[:, np.flatnonzero(counts[0] | counts[1])[::-1]]
     return np.concatenate([np.zeros((2, 1)), falling.cumsum(axis=1)], axis=1)
 
 
-def _areas(counts: Array) -> Array:
+def areas(counts: Array) -> Array:
     """Give AUROC, average precision and 1; or zeros for a class that is absent, or the only one."""
-    false, true = _at_or_above(counts)
+    false, true = at_or_above(counts)
     if not (false[-1] and true[-1]):
         return np.zeros(3)
     auroc = np.diff(false) @ (true[1:] + true[:-1]) / (2 * false[-1] * true[-1])

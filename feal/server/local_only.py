@@ -42,18 +42,18 @@ class _OneSite:
 
 def run_cycle(server: Server, cycle: int, previous: Previous | None) -> Arrays:
     """Run a cycle at each site, and score them together. No model is shared, so there are no weights."""
-    run, method, folder, federation = server.run, server.method, server.folder, server.federation
+    method, folder, federation = server.method, server.folder, server.federation
     _advance(server, cycle)
     parts = {site: folder.local_only(site).cycle(cycle) for site in federation.members}
     record = federation.record = _joined(cycle, parts)
     requests = {
-        site: method.evaluation.request_for(part, folder.local_only(site).model()[1], regions=False)
+        site: method.evaluation.request_for(part, folder.local_only(site).model()[1])
         for site, part in parts.items()
     }
     with federation.phase("evaluate"):
         method.evaluation.score(federation, requests)
     # A site's unfamiliar inputs are to be told by its model, and not by those of the others.
-    novel = {f"auroc_{name}" for name in run.experiment.data.ood}
+    novel = method.evaluation.examiner.novelty_metrics
     record.scores = [score for score in record.scores if not (score.site and score.metric in novel)]
     record.scores += [s for part in parts.values() for s in part.scores if s.site and s.metric in novel]
     server.save_cycle({}, Limits())

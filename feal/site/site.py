@@ -15,16 +15,16 @@ from feal.federation import census, messages
 from feal.federation.keys import Keys
 from feal.federation.messages import LastCycle, Message
 from feal.federation.statistic import Layout, Statistic
-from feal.maths.arrays import Array, Arrays
+from feal.maths.arrays import Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
 from feal.schema import Schema
-from feal.site import diagnostics, predictions
+from feal.site import diagnostics
 from feal.site.acquisition import Acquisition
 from feal.site.masking import Masker
 from feal.site.replies import respond
 from feal.site.workspace import Workspace
-from feal.storage import store, tables
+from feal.storage import store
 from feal.storage.site_state import Mark
 
 NovelSets = Callable[[Schema], Mapping[str, Samples]]
@@ -138,11 +138,6 @@ class Site(Workspace):
         config = self.experiment.data
         has_own = config.unknown and not config.holds_out(self.name)
         return {**self.novel(self.schema), **({UNKNOWN: self.data.unfamiliar} if has_own else {})}
-
-    def keep_predictions(self, cycle: int, ids: list[str], alpha: Array, targets: Array) -> None:
-        tables.mark_rows(file := self.files.predictions, {})
-        predictions.save(file, cycle, ids, self.method.runner.target, alpha, targets)
-        tables.mark_rows(file, self.data.renumbered)
 
     def keep_outlines(self, network: Network, omega: list[float] | None) -> None:
         diagnostics.save_outlines(self, network, omega)

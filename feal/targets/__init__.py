@@ -21,7 +21,14 @@ __all__ = ["TARGETS", "Classification", "LabelSet", "Segmentation", "Target", "s
 TARGETS: dict[str, type[Target]] = {
     name: getattr(import_module(f"{__name__}.{name}"), name.title()) for name in get_args(TaskName)
 }
-_SCORES = {kind.name: kind for target in TARGETS.values() for kind in target.scores}
+_OF_ANY_TARGET = (
+    ScoreKind("aupr", "AUPR"),
+    ScoreKind("fpr95", "FPR95", direction=-1),
+    ScoreKind("query_precision", "Query precision"),
+)
+_SCORES = {
+    kind.name: kind for kinds in (*(t.scores for t in TARGETS.values()), _OF_ANY_TARGET) for kind in kinds
+}
 _DIRECTIONS = {"max:": 1, "min:": -1}
 
 

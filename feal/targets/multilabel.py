@@ -108,6 +108,14 @@ class Multilabel(Classification):
     def by_class(self, probabilities: Values) -> Values:
         return probabilities[:, 1]
 
+    def alpha_columns(self, alpha: Array) -> Arrays:
+        """A Beta distribution's α stands for a present label, and its β for an absent one."""
+        betas = {f"beta_{name}": alpha[:, 0, c] for c, name in enumerate(self.classes)}
+        return super().alpha_columns(alpha[:, 1]) | betas
+
+    def is_wrong(self, alpha: Array, targets: Array) -> Array:
+        return np.asarray((super().is_wrong(alpha, targets) & (targets != IGNORED)).any(axis=1))
+
     def factors(self, omega: Sequence[float]) -> Array:
         return np.array([np.ones(len(omega)), omega])
 

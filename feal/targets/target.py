@@ -152,6 +152,14 @@ class Target(ABC):
         """Pick the classes' probabilities from those of the outcomes."""
         return probabilities
 
+    def alpha_columns(self, alpha: Array) -> Arrays:
+        """Name the parts of α for a table with a row for each sample."""
+        return {f"alpha_{name}": alpha[:, c] for c, name in enumerate(self.classes)}
+
+    def is_wrong(self, alpha: Array, targets: Array) -> Array:
+        """Say of each sample whether its prediction is wrong."""
+        return np.asarray(self.decide(alpha) != targets)
+
     def factors(self, omega: Sequence[float]) -> Array:
         """Give the factors by which ω multiplies α, from its second axis on."""
         return np.asarray(omega)

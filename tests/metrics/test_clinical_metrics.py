@@ -7,10 +7,10 @@ import pytest
 from sklearn import metrics
 
 import feal
+from feal.evaluation import predictions
 from feal.maths.arrays import summed
 from feal.metrics.ranking import Ranking
 from feal.schema import Schema
-from feal.site import predictions
 from feal.targets import Classification
 
 
@@ -64,7 +64,7 @@ def test_a_cycle_that_is_scored_again_replaces_its_rows_whatever_the_ids(tmp_pat
     file, ids = tmp_path / "predictions.csv", ["a\n2,b", "=1+x"]
     task = Classification(Schema(task="classification", modality="table", shape=(1,), classes=["x", "y"]))
     for cycle in 1, 2, 3, 2:
-        predictions.save(file, cycle, ids, task, np.array([[3.0, 1], [1, cycle]]), np.array([0, 1]))
+        predictions.save(file, cycle, ids, task, np.array([[3.0, 1], [1, cycle]]), np.array([0, 1]), True)
     rows = pd.read_csv(file)
     assert rows.cycle.tolist() == [1, 1, 2, 2]
     assert rows.id.tolist() == ["a\n2,b", "'=1+x"] * 2

@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from feal import query
-from feal.assembly import plugin_checks
+from feal.assembly import losses, plugin_checks
 from feal.assembly.idle import Facts, refuse_idle
 from feal.assembly.method import Method, assemble
 from feal.assembly.networks import head_for
@@ -26,6 +26,7 @@ def check_experiment(experiment: Experiment, task: str | None = None) -> None:
     strategy, model = query.resolve(experiment.query.strategy), experiment.model
     with runtime.seeded(0):
         head = head_for(model, features=128, classes=2)
+    losses.loss_for(experiment)
     if experiment.query.cycles > 1:
         strategy.check(
             experiment.query.options,
@@ -66,7 +67,7 @@ def _try_plug_ins(experiment: Experiment, method: Method) -> None:
     if plugins.is_plugin(experiment.model.head):
         plugin_checks.try_head(experiment.model.head, method.runner)
     if plugins.is_plugin(experiment.train.loss):
-        plugin_checks.try_loss(experiment.train.loss, method.runner)
+        plugin_checks.try_loss(experiment.train.loss, experiment.train.loss_options, method.runner)
     if experiment.query.cycles > 1:
         if method.sums:
             _ = method.sums.declared

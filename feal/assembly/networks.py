@@ -6,10 +6,11 @@ import torch
 from torch import nn
 
 from feal.assembly import plugin_checks
-from feal.config import Experiment, ModelConfig, plugins
+from feal.config import Experiment, ModelConfig, options, plugins
+from feal.config.fields import Section
 from feal.errors import InputError
 from feal.methods.analytic.head import AnalyticHead
-from feal.methods.feal.head import EvidentialHead
+from feal.methods.feal.head import EvidentialHead, HeadOptions
 from feal.methods.hybrid_edl import rivals
 from feal.methods.hybrid_edl.posterior import PosteriorHead
 from feal.models import ModelRunner, backbones, encoders, feature_augmentation, frozen_maps
@@ -107,7 +108,9 @@ def _channels_last(network: Network) -> Network:
 
 def head_for(config: ModelConfig, features: int, classes: int) -> BaseHead:
     if plugins.is_plugin(config.head):
-        return plugin_checks.head(config.head, features, classes)
+        return plugin_checks.head(config.head, config.head_options, features, classes)
+    kind = HeadOptions if config.head == "edl" else Section
+    chosen = options.of_built_in(kind, config.head_options, "model.head_options", f"the {config.head} head")
     if config.head == "postnet":
         return PosteriorHead(features, classes, config.latent, config.flows, config.rescale_density)
     if config.head == "analytic":
@@ -119,7 +122,7 @@ def head_for(config: ModelConfig, features: int, classes: int) -> BaseHead:
         return AnalyticHead(features, classes)
     if config.head == "softmax":
         return LinearHead(features, classes)
-    return fast.evidential_head(features, classes, config.evidence)
+    return fast.evidential_head(features, classes, config.evidence, **chosen.model_dump())
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feal.config import plugins
+from feal.config import options, plugins
 from feal.errors import InputError
 from feal.federation.statistic import layout_of
 from feal.maths.arrays import Arrays
@@ -52,9 +52,10 @@ _OPTIMISER = (
 _METRIC = "A metric is a function (y_true, y_pred), or a class with tally(alpha, targets) and value(total)."
 
 
-def head(reference: str, features: int, classes: int) -> Head:
+def head(reference: str, given: Mapping[str, Any], features: int, classes: int) -> Head:
     with _blaming("model.head", reference, _HEAD):
-        if not isinstance(made := plugins.load(reference)(features, classes), Head):
+        make = options.bound(reference, given, "model.head_options", positional=2)
+        if not isinstance(made := make(features, classes), Head):
             raise _MalformedError(f"it makes a {type(made).__name__}")
         return made
 
@@ -72,9 +73,9 @@ def try_head(reference: str, runner: ModelRunner) -> None:
         _try_objective(lambda net, b, step: net.head.loss(net(b.inputs), b.targets, step), runner)
 
 
-def try_loss(reference: str, runner: ModelRunner) -> None:
+def try_loss(reference: str, given: Mapping[str, Any], runner: ModelRunner) -> None:
     with _blaming("train.loss", reference, _LOSS), runtime.seeded(0):
-        _try_objective(plugins.load(reference), runner)
+        _try_objective(options.bound(reference, given, "train.loss_options", positional=3), runner)
 
 
 def _try_objective(objective: Objective, runner: ModelRunner) -> None:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from feal.assembly.losses import loss_for
 from feal.assembly.networks import backbone_name
-from feal.config import Experiment, plugins
+from feal.config import Experiment
 from feal.config.train import TrainConfig
 from feal.errors import InputError
 from feal.methods.algorithm import Algorithm
@@ -15,7 +16,6 @@ from feal.methods.analytic.views import ChoosingViews
 from feal.methods.hybrid_edl import omega_search, oversampling, rivals
 from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
 from feal.models import ModelRunner, backbones
-from feal.models.network import Objective
 from feal.targets import Target
 from feal.training import objectives, optimisers
 from feal.training.aggregation import Aggregation
@@ -76,10 +76,7 @@ def schedule_for(experiment: Experiment) -> Schedule:
 
 def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
     train = experiment.train
-    criterion = rivals.focal if train.loss == "focal" else objectives.head_loss
-    objective: Objective = objectives.kafal if train.loss == "kafal" else objectives.Supervised(criterion)
-    if plugins.is_plugin(train.loss):
-        objective = plugins.load(train.loss)
+    objective, criterion, loss_options = loss_for(experiment)
     if mu := Aggregation(train.aggregation, train.aggregation_options).proximal_weight:
         objective = objectives.Proximal(objective, mu)
     return Trainer(
@@ -87,6 +84,7 @@ def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
         objective=objective,
         criterion=criterion,
         regulariser=train.regulariser,
+        loss_options=loss_options,
         order=_order(experiment, runner.target),
         augmentations=augmentations(experiment, runner.target),
         noise=train.noise,

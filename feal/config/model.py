@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from feal.config.fields import Grid, Section, name_or_plugin
 
@@ -35,6 +35,8 @@ class ModelConfig(Section):
     backbone's normalisation layers instead."""
     head: Annotated[str, name_or_plugin("edl", "postnet", "softmax", "analytic")] = "edl"
     """What turns features into a prediction: `edl`, `postnet`, `softmax`, `analytic` or `file.py:Class`."""
+    head_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the head. `edl` has `prior`, the α of no evidence, which is 1 unless set."""
     evidence: Literal["exp", "relu", "softplus", "squared"] = "exp"
     """How the `edl` head turns a logit into α."""
     latent: Annotated[int, Field(ge=1, le=1024)] = 6

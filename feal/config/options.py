@@ -1,12 +1,14 @@
 """A table of options, such as `train.optimiser_options`, is checked against what it is meant for."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import json
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from feal.config import parsing
+from feal.config import parsing, plugins
 from feal.config.fields import Section
 from feal.errors import InputError
 
@@ -22,16 +24,38 @@ def of_built_in(kind: type[Options], options: Mapping[str, Any], key: str, subje
         raise InputError(f"{key}.{parsing.explain(error, kind)}") from None
 
 
-def check_for_plugin(
-    function: Callable[..., Any], options: Mapping[str, Any], key: str, subject: str, given: Iterable[str]
-) -> None:
-    """Refuse options that a plug-in does not take. `given` names the arguments that feal itself passes."""
-    parameters = list(inspect.signature(function).parameters.values())
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
-        given = list(given)
-        named = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
-        positional = [name for name in named if name not in given][: len(set(given) - set(named))]
-        _require_known(options, [name for name in named if name not in given + positional], key, subject)
+def bound(
+    reference: str, options: Mapping[str, Any], key: str, positional: int, named: Container[str] = ()
+) -> Callable[..., Any]:
+    """Load a plug-in and give it its options. Feal itself passes the first arguments, and those `named`.
+
+    An option is checked against its annotation, if that is of a type which a settings file can hold.
+    """
+    function = plugins.load(reference)
+    if not options:
+        return function
+    parameters = inspect.signature(function).parameters
+    kinds = {name: parameter.kind for name, parameter in parameters.items()}
+    if inspect.Parameter.VAR_KEYWORD not in kinds.values():
+        open_to_us = [name for name, kind in kinds.items() if kind is not inspect.Parameter.VAR_POSITIONAL]
+        known = [name for name in open_to_us[positional:] if name not in named]
+        _require_known(options, known, key, plugins.name_in(reference))
+    checked = dict(options)
+    for name in options.keys() & parameters.keys():
+        try:
+            checked[name] = _as_annotated(options[name], parameters[name].annotation)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Input ")
+            raise InputError(f"{key}.{name} {reason}, but is {parsing.shown(options[name])}.") from None
+    return partial(function, **checked)
+
+
+def _as_annotated(value: object, annotation: Any) -> object:
+    """A list becomes a tuple where one is asked for. An annotation that pydantic cannot read is skipped."""
+    try:
+        return TypeAdapter(annotation).validate_json(json.dumps(value), strict=True)
+    except (PydanticUserError, NameError):
+        return value
 
 
 def _require_known(options: Iterable[str], known: Iterable[str], key: str, subject: str) -> None:

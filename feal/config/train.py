@@ -72,6 +72,10 @@ class TrainConfig(Section):
     loss: Annotated[str, name_or_plugin("auto", "focal", "kafal")] = "auto"
     """`auto` is the head's own loss. `focal` is for the `softmax` head. `kafal` adds class priors to the
     logits, and distillation on the pool. Or `file.py:function`."""
+    loss_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the loss: `risk`, `variance`, `balance`, `kl`, `pull` and `annealing` under the
+    `edl` head, `smoothing` under `softmax`, and `gamma` for `focal`. [Methods](methods.md) has their
+    formulas."""
     stop_on: Literal["none", "accuracy", "uar", "dice", "loss"] = "none"
     """Keep the round that is best by this validation metric. `loss` is the class-balanced log loss."""
     patience: Count = 10

@@ -1,9 +1,19 @@
-"""The Dice loss, on which softmax and evidential heads both build. Classes are on axis 1."""
+"""The Dice loss, on which all heads build, and the options of cross-entropy. Classes are on axis 1."""
+
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from feal.config.fields import Section
+
 EPSILON = 1e-5
+
+
+class SoftmaxOptions(Section):
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of each label that is spread over all classes."""
 
 
 def one_hot(targets: Tensor, like: Tensor) -> Tensor:

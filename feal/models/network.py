@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feal.config.fields import Section
 from feal.errors import InputError
 from feal.maths import dirichlet
 from feal.maths.arrays import Array, Arrays
@@ -45,6 +46,8 @@ class Step:
     regulariser: float | None
     """`train.regulariser`."""
     _target: Target
+    _options: Section | None = None
+    """The options of the head's own loss, where they are not the defaults."""
 
 
 class BaseHead(nn.Module):
@@ -58,7 +61,8 @@ class BaseHead(nn.Module):
 
     def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
         if step._target.loss == "cross-entropy":
-            return functional.cross_entropy(logits, targets)
+            smoothing = step._options.smoothing if isinstance(step._options, losses.SoftmaxOptions) else 0.0
+            return functional.cross_entropy(logits, targets, label_smoothing=smoothing)
         p = logits.contiguous().softmax(dim=1)
         return losses.dice(p, losses.one_hot(targets, p))
 

@@ -224,11 +224,10 @@ def factory(name: str, given: Mapping[str, Any]) -> Factory:
     """Check `train.optimiser_options`, and return what makes the optimiser of this name with them."""
     key = "train.optimiser_options"
     if plugins.is_plugin(name):
-        function, ours = plugins.load(name), {"lr": "learning_rate", "weight_decay": "weight_decay"}
+        ours = {"lr": "learning_rate", "weight_decay": "weight_decay"}
         for option in ours.keys() & given.keys():
             raise InputError(f"{key}.{option} belongs in train.{ours[option]}.")
-        options.check_for_plugin(function, given, key, plugins.name_in(name), ["params", *ours])
-        return partial(Plugged, make=partial(function, **given))
+        return partial(Plugged, make=options.bound(name, given, key, positional=1, named=ours))
     if name == "sgd":
         return partial(Sgd, chosen=options.of_built_in(SgdOptions, given, key, name))
     chosen = options.of_built_in(AdamOptions, given, key, name)

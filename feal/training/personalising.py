@@ -45,6 +45,7 @@ class _PersonalPart(Statistic[Personalise]):
     trainer: Trainer
     names: frozenset[str]
     request = Personalise
+    says = "nothing of the personal model, which stays at the centre"
 
     def layout(self, request: Personalise) -> Layout:
         return {}

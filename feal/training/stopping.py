@@ -24,6 +24,7 @@ class EarlyStopping(Statistic[Validate]):
     patience: int
 
     request = Validate
+    says = "the hits on the validation labels, by class"
 
     def keep_best(self, federation: Federation, state: State, sites: list[str]) -> None:
         """A tie goes to the later model, which has fitted the training labels for longer."""

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from feal.annotation.labels import Labelled
+from feal.config.fields import Section
 from feal.data import Samples
 from feal.maths.arrays import Array, Arrays
 from feal.models import ModelRunner, Network, runtime
@@ -32,6 +33,7 @@ class Trainer:
     criterion: Criterion
     """The plain loss of logits, for the models that are trained for a query alone."""
     regulariser: float | None
+    loss_options: Section | None
     order: Order
     augmentations: Sequence[str]
     noise: float
@@ -98,7 +100,7 @@ class Trainer:
     @cached_property
     def _dense(self) -> Dense | None:
         is_usual = self.objective == Supervised(head_loss) and self.optimiser is Adam
-        return Dense.of(self.runner.shared) if is_usual else None
+        return Dense.of(self.runner.shared) if is_usual and not self.loss_options else None
 
     @cached_property
     def _learnt(self) -> dict[str, Tensor]:
@@ -129,4 +131,13 @@ class Trainer:
             return self.runner.inputs(pool, rng.choice(len(pool), min(count, len(pool)), replace=False))
 
         shares = examples.shares(order), examples.label_shares
-        return Step(age, *shares, global_network, unlabelled, rng, self.regulariser, self.runner.target)
+        return Step(
+            age,
+            *shares,
+            global_network,
+            unlabelled,
+            rng,
+            self.regulariser,
+            self.runner.target,
+            self.loss_options,
+        )

@@ -39,6 +39,7 @@ class OmegaSearch(Statistic[Calibrate]):
     min_gain: float
 
     request = Calibrate
+    says = "the hits on the validation labels under each candidate for ω"
 
     def search(
         self, federation: Federation, model: Arrays, sites: list[str], fitted: Array, judging: Array

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feal.config.fields import Section, Weight
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.methods.hybrid_edl.oversampling import balanced
@@ -18,14 +19,19 @@ from feal.models.network import BaseHead, Network, Step
 ONE_SITE_ONLY = ("early-exit", "bagging", "mahalanobis")
 INFERENCE_DROPOUT = 0.2
 SHRINKAGE = 1e-3
-FOCAL_POWER = 2
+FOCAL_POWER = 2.0
 BAG_SIZE = 200
 
 
-def focal(head: BaseHead, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
+class FocalOptions(Section):
+    gamma: Weight = FOCAL_POWER
+
+
+def focal(head: BaseHead, logits: Tensor, targets: Tensor, step: Step, gamma: float = FOCAL_POWER) -> Tensor:
     """Softmax-FL's loss: the mean of −(1 − p_y)^γ·ln p_y."""
     surprise = functional.cross_entropy(logits, targets, reduction="none")
-    return ((1 - (-surprise).exp()) ** FOCAL_POWER * surprise).mean()
+    # Under a γ below 1, the gradient at p = 1 would be infinite.
+    return ((1 - (-surprise).exp()).clamp(min=1e-12) ** gamma * surprise).mean()
 
 
 @dataclass(frozen=True)

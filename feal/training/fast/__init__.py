@@ -14,6 +14,6 @@ from feal.training.fast.closed_form import SLOPES, ClosedFormHead
 ENABLED = True
 
 
-def evidential_head(features: int, classes: int, evidence: str) -> EvidentialHead:
-    kind = ClosedFormHead if ENABLED and evidence in SLOPES else EvidentialHead
-    return kind(features, classes, evidence)
+def evidential_head(features: int, classes: int, evidence: str, prior: float = 1.0) -> EvidentialHead:
+    kind = ClosedFormHead if ENABLED and evidence in SLOPES and prior == 1 else EvidentialHead
+    return kind(features, classes, evidence, prior)

@@ -25,7 +25,7 @@ class ClosedFormHead(EvidentialHead):
     """An evidential head whose loss is one node of autograd's graph, where it classifies on a CPU."""
 
     def loss(self, logits: Tensor, targets: Tensor, step: Step) -> Tensor:
-        if not logits.is_cpu or step._target.loss != "cross-entropy":
+        if not logits.is_cpu or step._target.loss != "cross-entropy" or step._options:
             return super().loss(logits, targets, step)
         loss: Tensor = _Node.apply(logits, Terms(logits.detach(), targets, step, self.evidence))
         return loss

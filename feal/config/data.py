@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from feal.config.fields import Grid, Section
 from feal.schema import TaskName, name_key
 
-BUILT_IN = ("digits", "two-clusters", "mnist", "cifar10", "svhn")
+BUILT_IN = ("digits", "two-clusters", "mnist", "fashion-mnist", "cifar10", "cifar100", "svhn")
 MAX_SITES = 1000
 UNKNOWN = "unknown"
 """The answer for a sample of `data.unknown`, and the name of the set of such test samples."""

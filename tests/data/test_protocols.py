@@ -101,6 +101,10 @@ def test_equal_sites_are_never_empty():
     assert len(set(dealt(np.zeros(109, int), np.maximum(np.arange(109), 99)))) == 10
 
 
+def test_the_digits_are_dealt_to_equal_sites_after_they_are_thinned(simulate):
+    assert np.ptp([len(site.pool) for site in simulate("digits", **LOGO).sites.values()]) <= 1
+
+
 def test_the_long_tail_is_cifar_s():
     assert list(partition.long_tail(20, dict.fromkeys("abcdefghij", 5000)).values()) == TAIL
 

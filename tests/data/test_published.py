@@ -12,7 +12,7 @@ import scipy.io
 from sklearn.datasets import load_digits
 
 from feal import data
-from feal.data.layouts import built_in
+from feal.data.layouts import downloads
 from feal.errors import InputError
 
 SPOT = np.pad(np.full((4, 4), 255, np.uint8), 2)
@@ -55,44 +55,59 @@ def test_a_misspelt_source_gets_a_suggestion(simulate, tmp_path):
         simulate(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["mnist", "cifar10", "svhn"])
-def test_downloaded_sets_are_read_from_their_published_files(name, save, simulate, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("mnist", ["0", "1"]),
+        ("fashion-mnist", ["T-shirt/top", "Trouser", "Pullover"]),
+        ("cifar10", ["airplane", "automobile"]),
+        ("cifar100", ["apple", "aquarium_fish"]),
+        ("svhn", ["0", "1"]),
+    ],
+)
+def test_downloaded_sets_are_read_from_their_published_files(
+    name, classes, save, simulate, tmp_path, monkeypatch
+):
     from torchvision.datasets import SVHN
 
     monkeypatch.setenv("FEAL_CACHE", str(tmp_path))
-    pixels = np.random.default_rng(0).integers(
-        0, 256, (6, *((1, 28, 28) if name == "mnist" else (3, 32, 32))), np.uint8
-    )
-    labels, parts = np.array([0, 1, 0, 1, 1, 0], np.uint8), {"train": slice(4), "test": slice(4, 6)}
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz") as cifar:
-        for part, at in parts.items():
-            count, prefix = len(labels[at]), "downloads/mnist/MNIST/raw/" + part.replace("test", "t10k")
-            save(
-                f"{prefix}-images-idx3-ubyte", struct.pack(">4i", 2051, count, 28, 28) + pixels[at].tobytes()
+    shape = (1, 28, 28) if "mnist" in name else (3, 32, 32)
+    pixels = np.random.default_rng(0).integers(0, 256, (6, *shape), np.uint8)
+    labels, members = np.array([0, 1, 0, 1, 1, 0], np.uint8), {}
+    for part, at in {"train": slice(4), "test": slice(4, 6)}.items():
+        count, rows = len(labels[at]), pixels[at].reshape(len(labels[at]), -1)
+        if "mnist" in name:
+            prefix = (
+                f"downloads/{name}/{'Fashion' * (name != 'mnist')}MNIST/raw/{part.replace('test', 't10k')}"
             )
+            save(f"{prefix}-images-idx3-ubyte", struct.pack(">4i", 2051, count, 28, 28) + rows.tobytes())
             save(f"{prefix}-labels-idx1-ubyte", struct.pack(">2i", 2049, count) + labels[at].tobytes())
+        elif name == "svhn":
             mat = save(f"downloads/svhn/{part}_32x32.mat", b"")
-            scipy.io.savemat(
-                mat, {"X": pixels[at].transpose(2, 3, 1, 0), "y": np.where(labels[at], 1, 10)[:, None]}
-            )
-            monkeypatch.setitem(
-                SVHN.split_list, part, [mat.as_uri(), mat.name, hashlib.md5(mat.read_bytes()).hexdigest()]
-            )
-            records = np.column_stack([labels[at], pixels[at].reshape(count, -1)]).tobytes()
-            member = tarfile.TarInfo(
-                f"cifar-10-batches-bin/{'data_batch_1' if part == 'train' else 'test_batch'}.bin"
-            )
-            member.size = len(records)
-            cifar.addfile(member, io.BytesIO(records))
-    monkeypatch.setattr(
-        built_in,
-        "CIFAR_ARCHIVE",
-        save("downloads/cifar10/cifar-10-binary.tar.gz", archive.getvalue()).as_uri(),
-    )
-    monkeypatch.setattr(built_in, "CIFAR_MD5", hashlib.md5(archive.getvalue()).hexdigest())
+            digits = np.where(labels[at], 1, 10)[:, None]
+            scipy.io.savemat(mat, {"X": pixels[at].transpose(2, 3, 1, 0), "y": digits})
+            md5 = hashlib.md5(mat.read_bytes()).hexdigest()
+            monkeypatch.setitem(SVHN.split_list, part, [mat.as_uri(), mat.name, md5])
+        elif name == "cifar10":
+            batch = "data_batch_1" if part == "train" else "test_batch"
+            members[f"cifar-10-batches-bin/{batch}.bin"] = np.column_stack([labels[at], rows]).tobytes()
+        else:
+            records = np.column_stack([2 - labels[at], labels[at], rows])
+            members[f"cifar-100-binary/{part}.bin"] = records.tobytes()
+            members["cifar-100-binary/fine_label_names.txt"] = b"apple\naquarium_fish\nbaby\n"
+            members["cifar-100-binary/coarse_label_names.txt"] = b"aquatic_mammals\nfish\nflowers\n"
+    if members:
+        archive = save(f"published/{downloads.CIFAR_ARCHIVES[name][0]}", b"")
+        with tarfile.open(archive, "w:gz") as cifar:
+            for member, content in members.items():
+                (info := tarfile.TarInfo(member)).size = len(content)
+                cifar.addfile(info, io.BytesIO(content))
+        save(f"downloads/{name}/{archive.name}", content := archive.read_bytes())
+        monkeypatch.setattr(downloads, "CIFAR_HOME", archive.parent.as_uri())
+        monkeypatch.setitem(downloads.CIFAR_ARCHIVES, name, (archive.name, hashlib.md5(content).hexdigest()))
     found = simulate(name, sites=1)
     np.testing.assert_array_equal(np.rint(found.inputs * 255), pixels)
+    assert found.schema.classes[:3] == classes
     assert found.sites["site-1"].test_truth.targets(np.arange(2), found.schema).tolist() == [1, 0]
     assert len(data.load_like(name, found.schema, found.config)) == 2
 

@@ -29,8 +29,9 @@ def run(
     """Run an experiment, an experiment file or a preset in the folder `out`, or resume the run there.
 
     `data` takes the place of `data.source`: a path, a DataFrame, a pair `(x, y)`, a map-style torch or
-    Hugging Face data set, or a dict of those by site. `on_cycle` gets each new cycle's rows of `metrics` once
-    the cycle is saved; what it raises stops the run, which can be resumed.
+    Hugging Face data set, a dict of those by site or split, or a `FederatedDataset` or partitioner of Flower
+    Datasets. `on_cycle` gets each new cycle's rows of `metrics` once the cycle is saved; what it raises stops
+    the run, which can be resumed.
 
     The data's warnings are raised as `UserWarning`, and kept in the result's `warnings`.
 

@@ -15,7 +15,7 @@ from feal.config.data import DataConfig
 from feal.data import cache
 from feal.data.dataset import Dataset, ReadRequest
 from feal.data.layouts import arrays, naming, tabular
-from feal.data.memory import pil
+from feal.data.memory import flower_datasets, pil
 from feal.data.memory.parts import Part, joined_frames, part_of
 from feal.data.sample_table import SPLIT_WORDS
 from feal.errors import InputError
@@ -72,7 +72,7 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
     if not given:
         raise InputError("data is an empty dict. Give it each site's samples under the site's name.")
     notes = list(dict.fromkeys(note for part in given for note in part.notes))
-    sites = list(dict.fromkeys(part.known["site"] for part in given if "site" in part.known))
+    sites = list(dict.fromkeys(part.known["site"] for part in given if part.known.get("site")))
     if all(part.frame is not None for part in given):
         frame, categorical, more = joined_frames(given, config)
         return HeldTable(frame, categorical, Path.cwd(), notes + more, sites)
@@ -86,6 +86,13 @@ def hold(data: object, config: DataConfig) -> HeldTable | HeldArrays:
 
 def _parts(data: object, name: str, known: dict[str, str], config: DataConfig) -> Iterator[Part]:
     """A dict's keys are sites, unless all are words such as `train` and `test`."""
+    if partitions := flower_datasets.partitions_of(data, name, config):
+        for keys, inner in partitions.parts:
+            if keys.keys() & known.keys():
+                raise InputError(f"{name} has its own sites or splits. Give it alone, without the dict.")
+            part = part_of(inner, name + "".join(f"[{key!r}]" for key in keys.values() if key), config)
+            yield replace(part, known=known | keys, notes=partitions.notes + part.notes)
+        return
     if not isinstance(data, Mapping):
         yield replace(part_of(data, name, config), known=known)
         return

@@ -11,8 +11,7 @@ from feal.report.table import P_VALUE, SIGNED, TEXT, WHOLE, Heading, Table, Valu
 from feal.storage.records import CEILING
 from feal.targets import score_kind
 
-DETECTION = "aupr_", "fpr95_", "auroc_errors"
-"""These metrics have a table of their own, and would make that of the sites too wide."""
+DETECTION = "auroc", "aupr", "fpr95"
 OUTCOMES = ("cannot tell", "better", "worse")
 
 
@@ -40,8 +39,7 @@ def name_column(group: Comparison) -> Heading:
 
 
 def sites_table(run: Run) -> Table:
-    names, last = [name for name in metric_names(run) if not name.startswith(DETECTION)], run.cycles[-1]
-    names = list(dict.fromkeys([run.metric.name] * (run.final is not None) + names))
+    names, last = [name for name in metric_names(run) if not _is_detail(run, name)], run.cycles[-1]
     rows: list[list[Value]] = [
         [words.site(site), run.paid(site), run.tested(site), *map(run.scores(site).get, names)]
         for site in run.record.sites
@@ -61,6 +59,13 @@ def sites_table(run: Run) -> Table:
         totals,
         caveats=[*status.privacy(run), *run.binning(names)],
     )
+
+
+def _is_detail(run: Run, name: str) -> bool:
+    """Detection has a table of its own. That of the sites has room only for each unfamiliar set's AUROC."""
+    kind, _, subject = name.partition("_")
+    shown = run.metric.name, *(f"auroc_{each}" for each in run.record.experiment.data.unfamiliar)
+    return kind in DETECTION and f"fpr95_{subject}" in run.scores() and name not in shown
 
 
 def difference_columns(title: str) -> list[Heading]:

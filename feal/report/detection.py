@@ -9,7 +9,6 @@ from feal.report.results import Run
 from feal.report.table import TEXT, Heading, Table, Value
 from feal.storage.records import Diagnostics
 
-KINDS = "auroc", "aupr", "fpr95"
 TITLE = "Detection by uncertainty"
 
 
@@ -17,11 +16,11 @@ def of_run(run: Run, diagnostics: Diagnostics) -> Iterator[Table]:
     rows: list[list[Value]] = []
     for subject in _subjects(run):
         detected, score = _parts(run, subject)
-        values = [run.scores().get(f"{kind}_{subject}") for kind in KINDS]
+        values = [run.scores().get(f"{kind}_{subject}") for kind in closing.DETECTION]
         rows.append([detected, *values, diagnostics.auroc_error.get(subject), score])
     if not rows:
         return
-    columns = [Heading("Set", TEXT), *map(closing.metric_column, KINDS)]
+    columns = [Heading("Set", TEXT), *map(closing.metric_column, closing.DETECTION)]
     columns += [Heading("Binning error at most", ".2g"), Heading("Score", TEXT)]
     if any(row[-1] for row in rows):
         rows = [[*row[:-1], row[-1] or diagnostics.uncertainty] for row in rows]
@@ -43,7 +42,7 @@ def of_comparison(group: Comparison) -> Iterator[Table]:
     headings = {
         name: closing.metric_column(kind)._replace(span=", ".join(filter(None, parts)))
         for subject, parts in subjects.items()
-        for kind in KINDS
+        for kind in closing.DETECTION
         if (name := f"{kind}_{subject}") in scored
     }
     if headings:
@@ -61,7 +60,7 @@ def _subjects(run: Run) -> list[str]:
     """List what follows `auroc_` in these metrics' names. Earlier versions stored AUROC alone."""
     named = (name.removeprefix("fpr95_") for name in run.scores() if name.startswith("fpr95_"))
     bounded = (name for diagnostics in run.cycles[-1].diagnostics for name in diagnostics.auroc_error)
-    return list(dict.fromkeys([*bounded, *named]))
+    return sorted(dict.fromkeys([*bounded, *named]), key=lambda subject: _parts(run, subject)[0])
 
 
 def _parts(run: Run, subject: str) -> tuple[str, str]:
@@ -74,9 +73,7 @@ def _parts(run: Run, subject: str) -> tuple[str, str]:
 
 def _reading(run: Run) -> str:
     others = "the familiar test samples, or the right predictions"
-    positive = (
-        others if getattr(run.record.experiment.calibration, "positive", "") == "familiar" else "the set"
-    )
+    positive = others if run.record.experiment.calibration.positive == "familiar" else "the set"
     return (
         f"AUROC is the chance that a sample of the set is more uncertain than one of {others}; 0.5 is "
         f"guessing. AUPR and FPR95 take {positive} as positive. FPR95 is the false positive rate at 95% "

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from manual import ROOT
 
 from feal import benchmark, engines
 from feal.benchmark import folders, remote
+from feal.config import parsing
 from feal.errors import FealError, InputError
 from feal.progress import silent
 from feal.storage import records, store
@@ -43,6 +45,34 @@ def test_a_trial_equals_a_plain_run(study, strategy):
         assert (trial.site(site) / "labels.csv").read_text() == (plain.site(site) / "labels.csv").read_text()
         assert (plain.site(site) / "state").exists()
         assert not (trial.site(site) / "state").exists()
+
+
+def test_a_strategy_with_a_hook_sees_its_first_cycle_as_in_a_plain_run(study):
+    strategy = f"{ROOT}/strategies/changing_predictions.py:most_changed"
+    study.run([strategy], settings=(settings := {"query.cycles": 2, "train.epochs": 3}))
+    engines.execute(study.experiment(settings | {"query.strategy": strategy}), study.folder / "plain", silent)
+    pd.testing.assert_frame_equal(study.metrics(), study.metrics("plain"))
+    assert not list(study.folder.glob("out/**/state"))
+
+
+@pytest.mark.parametrize(
+    "varied",
+    ["train.optimiser_options.momentum=0,0.9", "model.head_options.prior=0.1,1", "train.loss_options.kl=0,9"],
+)
+def test_vary_sweeps_one_option_of_a_table_and_keeps_the_others(study, varied):
+    (key, values), others = varied.split("="), {"train.loss_options.pull": 0.5}
+    study.run("random", vary=[varied], settings={"query.cycles": 1, "train.optimiser": "sgd"} | others)
+    runs = [RunFolder(study.folder / "out" / trial["folder"]) for trial in study.trials()]
+    found = [dict(parsing.leaves(run.run().experiment.model_dump())) for run in runs]
+    assert [each[key] for each in found] == list(map(float, values.split(",")))
+    assert all(others.items() <= each.items() for each in found)
+    first, second = (np.concatenate([w.ravel() for w in run.model()[1].values()]) for run in runs)
+    assert not np.array_equal(first, second)
+
+
+def test_an_option_that_cannot_act_is_not_varied(study):
+    with pytest.raises(InputError, match=r"query.options = .* no effect.* Do not vary it"):
+        study.run("bald", vary=["query.options.passes=2,3"])
 
 
 @pytest.mark.slow

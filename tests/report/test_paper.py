@@ -13,8 +13,9 @@ import pytest
 from PIL import Image
 from scipy import stats
 
+import feal
 from feal import InputError, report
-from feal.report import canvas, comparison, diagnostics, paper, results
+from feal.report import canvas, closing, comparison, diagnostics, paper, results
 from feal.storage import store
 
 TESTS = Path(__file__).parents[1]
@@ -172,3 +173,33 @@ def test_omega_is_white_where_it_is_1(make_run, omega, darkest):
     assert red[0] == red[2] == 255
     assert red[1] == darkest
     assert ("changed no prediction" in figure.reading) == (omega == (1, 1, 1))
+
+
+def test_an_open_set_benchmark_shows_its_pools_its_query_precision_and_its_detection(tmp_path):
+    labels = np.random.default_rng(0).choice(["Cat", "dog", "other"], 150, p=[0.5, 0.2, 0.3])
+    data = pd.DataFrame(
+        {"x": np.arange(150) / 7 + (labels == "Cat"), "y": np.arange(150) % 9, "label": labels}
+    )
+    data = data.assign(site=["a", "b"] * 75, split=["train"] * 100 + ["test"] * 50)
+    data.to_csv(source := tmp_path / "table.csv", index=False)
+    settings = {"data.source": source, "data.unknown": ["other"], "train.rounds": 1, "query.cycles": 2}
+    experiment = feal.Experiment.load(None, settings | {"calibration.uncertainty": ["auto", "evidence"]})
+    result = feal.compare(experiment, tmp_path / "out", strategies=["random"], seeds=1, workers=1)
+    texts = ElementTree.parse(result.out / "figures/sites-by-classes.svg").iterfind(".//{*}text")
+    texts = [text.text.strip() for text in texts]
+    assert "other (unknown)" in texts
+    pools = pd.crosstab(data.site[:100], data.label[:100])
+    assert [int(text) for text in texts if text.isdigit()] == pools.to_numpy().ravel().tolist()
+
+    last = result.metrics.query("site == '' and calibrated and cycle == 2").set_index("metric").value
+    tables = {file.stem: pd.read_csv(file) for file in result.out.glob("tables/*.csv")}
+    assert tables["strategies"]["Query precision"][0] == pytest.approx(last.query_precision)
+    assert (result.out / "figures/query-precision.pdf").exists()
+    found = tables["detection"].iloc[0]
+    assert found["wrong predictions, evidence, FPR95"] == pytest.approx(last.fpr95_errors_evidence)
+    assert found["unknown classes, AUPR"] == pytest.approx(last.aupr_unknown)
+    found = tables["trial-out-of-distribution"].set_index(["Set", "Score"]).AUROC
+    assert found["wrong predictions", "differential entropy"] == pytest.approx(last.auroc_errors)
+    assert table(result.out, metric="fpr95_unknown").reading.count("Lower is better for FPR95 unknown") == 1
+    sites = closing.sites_table(results.read(result.out).runs()[0])
+    assert [row[1] for row in (*sites.rows, sites.totals[0])] == [40, 40, 80]

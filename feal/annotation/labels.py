@@ -28,7 +28,9 @@ class Labelled:
 class SiteLabels:
     """A snapshot of a site's labels in one cycle. It holds no label but those in `entries`."""
 
-    def __init__(self, pool: Samples, entries: list[Entry], oracle: Oracle) -> None:
+    def __init__(self, pool: Samples, entries: list[Entry], oracle: Oracle, held_back: int = 0) -> None:
+        self.held_back = held_back
+        """How many of the entries have a label that may not be used yet, and so appear to have none."""
         self._pool, self._oracle, self.entries = pool, oracle, entries
         self.asked, self.open_set = oracle.rows(entries), oracle.open_set
 

@@ -27,6 +27,11 @@ class Policy(Section):
     analytic: bool = False
     """Whether sums of features may leave, as the analytic head and `bait` need."""
 
+    @property
+    def min_of_class(self) -> int:
+        """The fewest patients by which a sum of one class's features may change."""
+        return max(2, self.min_labels // 2)
+
     @classmethod
     def simulated(cls, secure: bool) -> Self:
         """A secure simulation has a centre's defaults, and takes the consent to sums of features as given."""

@@ -12,19 +12,22 @@ SAMPLES = 300
 MOST_REGIONS = 64
 
 
+def size(pool: int) -> int:
+    """How many samples to probe. Leaving out just a few would give their sum, beside the pool's mean."""
+    return SAMPLES if pool >= SAMPLES + familiarity.FEWEST else pool
+
+
 def layout(runner: ModelRunner) -> Layout:
     return floats(region=(2, runner.feature_width), reach=(2,))
 
 
 def measure(runner: ModelRunner, network: Network, site: SiteView) -> Arrays:
     """`region` is the features' mean and variance, and `reach` their radius and the number of samples."""
-    pool = site.data.pool
-    rows = np.sort(np.random.default_rng(site.seed("probe")).permutation(len(pool))[:SAMPLES])
-    if len(rows) < familiarity.FEWEST:
+    if len(samples := site.probed) < familiarity.FEWEST:
         return {}
-    features = np.concatenate([features for _, _, features in runner.outputs(network, pool.subset(rows))])
+    features = np.concatenate([features for _, _, features in runner.outputs(network, samples)])
     mean, variance, radius = familiarity.region(features)
-    return {"region": np.stack([mean, variance]), "reach": np.array([radius, len(rows)])}
+    return {"region": np.stack([mean, variance]), "reach": np.array([radius, len(samples)])}
 
 
 def regions(replies: list[Arrays]) -> list[Region]:

@@ -38,10 +38,21 @@ class SiteView(Protocol):
         """All that the site can say of its data, before anything is withheld."""
 
     def labels(self, cycle: int) -> SiteLabels:
-        """The site's labels as they stood in a cycle."""
+        """The site's labels as they stood in a cycle, less those that wait for `min_labels`."""
+
+    def summed_pool(self, cycle: int) -> Samples:
+        """The samples, taken without their labels, on which a reply may depend."""
+
+    @property
+    def scored(self) -> SiteData:
+        """The data, with those test samples alone that the scores may count."""
+
+    @property
+    def probed(self) -> Samples:
+        """The samples whose mean features a model's file holds."""
 
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
-        """The pool from which a cycle's batch is chosen, as a strategy sees it. Arrays: as in `Acquire`."""
+        """The pool over which a strategy's sums for a cycle are taken. Arrays: as in `Acquire`."""
 
     def after_epoch(
         self, mark: Mark, weights: Arrays, all_labels: bool, epochs: int

@@ -1,5 +1,6 @@
 """A site chooses a cycle's samples, and has them labelled."""
 
+import copy
 import math
 from collections.abc import Callable
 from itertools import count
@@ -22,7 +23,7 @@ from feal.models import Network, runtime
 from feal.progress import Event, Progress, silent
 from feal.query.herding import CANDIDATES, covering
 from feal.schema import Schema
-from feal.site import diagnostics
+from feal.site import diagnostics, releases
 from feal.site.memory import Memory
 from feal.site.models import LocalModel, SiteModels
 from feal.site.workspace import Workspace
@@ -47,12 +48,10 @@ class Acquisition:
 
     def survey(self, request: Survey) -> Surveyed:
         _, pool = self.prepare(request.cycle, request.arrays, request.last)
-        strategy, statistic = self._site.method.strategy, None
-        if strategy.statistic and request.last.statistic is None and pool.labelled:
-            statistic = strategy.statistic(pool)
+        strategy = self._site.method.strategy
         priorities = np.sort(strategy.priority(pool)) if request.thresholds and len(pool) else np.empty(0)
         above = len(priorities) - np.searchsorted(priorities, request.thresholds, side="right")
-        return Surveyed(statistic=statistic, counts=np.minimum(above, request.most).tolist())
+        return Surveyed(statistic=None, counts=np.minimum(above, request.most).tolist())
 
     def acquire(self, request: Acquire) -> Acquired | Waiting:
         site, ledger, cycle, last = self._site, self._site.ledger, request.cycle, request.last
@@ -88,6 +87,7 @@ class Acquisition:
             remaining=len(labels.unasked_rows),
             audit=sum(entry.role == AUDIT and entry.label is not None for entry in labels.entries),
             unknown=len(labels.unknown),
+            held_back=labels.held_back,
             disputed=len(disputed),
             asked=len(labels.entries),
             training_counts=by_class(labels.training.targets).sum(axis=0).tolist(),
@@ -114,6 +114,9 @@ class Acquisition:
         wanted = max(request.budget - len(known), 0)
         if site.experiment.query.first == "coverage":
             others = _covering_first(site.data.pool, others, known, wanted, site.schema)
+        if (fewest := site.policy.min_labels) > 1:  # A batch of fewer patients could not be trained on.
+            leading = np.sort(np.unique(site.data.pool.groups[others], return_index=True)[1])[:fewest]
+            others = np.concatenate([others[leading], np.delete(others, leading)])
         return np.concatenate([known, others[:wanted]])
 
     def _choose(self, request: Acquire, last: LastCycle) -> Array:
@@ -133,7 +136,10 @@ class Acquisition:
         before = [entry for entry in site.labels(cycle - 1).entries if entry.role != AUDIT]
         groups, earlier = pool.groups[[*site.oracle.rows(before), *rows]], [entry.role for entry in before]
         share, rng = site.method.algorithm.validation_share, site.rng(cycle, "roles")
-        assigned = assign_roles(groups, earlier, share, rng, site.experiment.train.restart)
+        if (fewest := site.policy.min_labels) > 1:
+            assigned = releases.assign_roles(groups, earlier, share, rng, fewest)
+        else:
+            assigned = assign_roles(groups, earlier, share, rng, site.experiment.train.restart)
         moved = {e.id: role for e, role in zip(before, assigned, strict=False) if role != e.role}
         batch = dict(zip(pool.subset(rows).ids, assigned[len(earlier) :], strict=True))
         site.ledger.ask(cycle, dict.fromkeys(pool.subset(audit).ids, AUDIT) | batch, moved)
@@ -149,6 +155,17 @@ class Acquisition:
         pool.statistic, pool.sums = last.statistic, {n: a.copy() for n, a in part(arrays, "sums").items()}
         self._memory.recall(pool, models.unasked.ids, (cycle, 0))
         return models, pool
+
+    def summed(self, cycle: int, arrays: Arrays, last: LastCycle) -> query.Pool:
+        """The pool over which a strategy's sums are taken."""
+        models, pool = self.prepare(cycle, arrays, last)
+        if (samples := self._site.summed_pool(cycle - 1)) is not models.unasked:
+            models = copy.copy(models)
+            models.unasked = samples
+            pool = models.pool(self._show)
+            pool.statistic, pool.unknown = last.statistic, None
+            self._memory.recall(pool, samples.ids, (cycle, 0))
+        return pool
 
     def after_epoch(
         self, mark: tuple[int, int], weights: Arrays, all_labels: bool, epochs: int

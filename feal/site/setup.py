@@ -22,7 +22,10 @@ from feal.models import feature_augmentation, frozen_maps, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
 from feal.schema import Encoded, Preprocessing, Schema, name_key
-from feal.site.site import Site
+from feal.site import disclosure
+from feal.site import policy as policies
+from feal.site.policy import Refused
+from feal.site.site import Site, rehearsing
 from feal.storage import records, store
 from feal.storage.folders import RunFolder, SiteFolder
 from feal.storage.records import Record, RunRecord
@@ -31,6 +34,7 @@ from feal.targets import TARGETS
 
 def simulated_sites(experiment: Experiment, out: Path, progress: Progress = silent) -> dict[str, Site]:
     """Read the data, and deal it out to sites as the run in `out` has them, if there is one."""
+    policies.require_first_batch(experiment, Policy.simulated(experiment.privacy.secure is True))
     folder, config = RunFolder(out), experiment.data
     run = _stored(folder.run_file, RunRecord)
     agreed = run.agreed if run else None
@@ -52,31 +56,42 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
             key: s.subset(np.arange(learning.index(name), len(s), len(learning))) for key, s in sets.items()
         }
 
-    return {
+    sites = {
         name: Site(name, experiment, dataset.title, share, partial(share_of, name), folder.site(name))
         for name, share in shares.items()
     }
+    return rehearsing(sites)
 
 
 def real_site(
     name: str, experiment: Experiment, source: str, state: Path, policy: Policy | None = None
 ) -> Site:
+    """Open a centre's part in a run. An experiment that goes beyond the `policy` is `Refused`."""
     if experiment.train.sharing == "central":
-        raise InputError(
-            'train.sharing = "central" would take the samples away, so a real centre refuses it.'
-        )
-    experiment = experiment.updated({"data.source": source})
+        raise Refused('train.sharing = "central" would take the samples away, so a real centre refuses it.')
+    policy = policy or Policy()
+    policies.require_first_batch(experiment, policy)
+    experiment = policies.admitted(experiment, policy).updated({"data.source": source})
     agreed = _stored(SiteFolder(state).schema_file, Schema)
 
     def split(dataset: data.Dataset) -> dict[str, data.SiteData]:
         return {name: data.as_one_site(dataset, experiment.data, experiment.seed, name)}
 
     dataset = _load(experiment, silent, split, [state], agreed)
+    undeclared = policies.undeclared_columns(dataset, policy)
+    if agreed:
+        policies.require_declared(agreed, policy, undeclared)
+    if undeclared:
+        experiment = experiment.updated({"data.ignore": [*experiment.data.ignore, *undeclared]})
+        dataset = _load(experiment, silent, split, [state], agreed)
     (share,) = _continued(split(dataset), experiment, lambda _: state, agreed).values()
     site = Site(
         name, experiment, dataset.title, share, lambda s: _novel_sets(experiment, s.model_dump_json()), state
     )
-    site.policy = policy or Policy.simulated(secure=False)
+    site.policy = policy
+    # What the site cannot tell from its own data alone, it checks once the form is agreed.
+    if not policy.analytic and (method := disclosure.foreseen(site)):
+        policies.require_consent(method, policy)
     return site
 
 

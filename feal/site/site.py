@@ -109,7 +109,7 @@ class Site(Workspace):
         )
 
     def description(self) -> messages.Description:
-        summary = self.data.summary()
+        summary = self.summary()
         if summary.encoded and self.files.schema_file.exists():
             weights.require_same(self.schema.encoded, summary.encoded.weights)
         leaks = self.acquisition.audit_leaks()
@@ -126,7 +126,7 @@ class Site(Workspace):
         )
 
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
-        return self.acquisition.prepare(cycle, arrays, last)[1]
+        return self.acquisition.summed(cycle, arrays, last)
 
     def after_epoch(
         self, mark: Mark, weights: Arrays, all_labels: bool, epochs: int

@@ -76,7 +76,7 @@ class LocalUpdate(Statistic[Train]):
             weights,
             part(kept, "moments"),
             labels.fitted(config.all_labels),
-            labels.unasked,
+            site.summed_pool(request.cycle),
             config,
             site.seed(*mark, "training"),
             correction=correction,

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from feal.errors import InputError
 from feal.federation.messages import LastCycle, Request
 from feal.federation.statistic import Layout, SiteView, Statistic, departure, layout_of, zeros
@@ -27,24 +29,41 @@ class StrategySums(Statistic[SumForStrategy]):
 
     request = SumForStrategy
 
+    @property
+    def says(self) -> str:  # type: ignore[override]
+        what = "sums of samples' features" if self.sums_features() else "sums"
+        return f"the {what} that the strategy '{self.strategy.name}' declares: {', '.join(self.declared)}"
+
+    def sums_features(self) -> bool:
+        return self._depends_on_features
+
+    @cached_property
+    def _depends_on_features(self) -> bool:
+        """Two made-up sites tell, which differ in their features alone."""
+        one = self._rehearsed(40, 2, self.runner.feature_width)
+        try:
+            other = self._rehearsed(40, 2, self.runner.feature_width + 1)
+        except InputError:  # It was written for this model's features.
+            return True
+        return one.keys() != other.keys() or not all(np.array_equal(one[name], other[name]) for name in one)
+
+    def _rehearsed(self, size: int, repeats: int, width: int) -> Arrays:
+        runner, classes = self.runner, len(self.runner.schema.classes)
+        made_up = SyntheticPool(
+            size=size,
+            classes=classes,
+            labels=tuple(range(classes)) * repeats,
+            width=width,
+            evidential=runner.evidential,
+            pixels=runner.target.blank()[1].shape[1:] if runner.target.per_pixel else (),
+            multilabel=runner.target.multilabel,
+        )
+        return self.strategy.rehearse_sums(made_up.pool())
+
     @cached_property
     def declared(self) -> Layout:
         """Read from two made-up sites of different sizes, so that no per-sample array can ever be sent."""
-        runner, classes = self.runner, len(self.runner.schema.classes)
-        small, large = (
-            self.strategy.rehearse_sums(
-                SyntheticPool(
-                    size=size,
-                    classes=classes,
-                    labels=tuple(range(classes)) * repeats,
-                    width=runner.feature_width,
-                    evidential=runner.evidential,
-                    pixels=runner.target.blank()[1].shape[1:] if runner.target.per_pixel else (),
-                    multilabel=runner.target.multilabel,
-                ).pool()
-            )
-            for size, repeats in ((40, 2), (53, 3))
-        )
+        small, large = (self._rehearsed(*site, self.runner.feature_width) for site in ((40, 2), (53, 3)))
         if difference := departure(large, layout_of(small)):
             raise InputError(
                 f"The sums of the strategy '{self.strategy.name}' should have the same shapes at every site, "

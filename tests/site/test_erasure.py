@@ -196,7 +196,9 @@ def test_a_centre_loses_its_own_cache_and_the_lines_of_its_log(tmp_path, monkeyp
     case = Study(tmp_path, sites="a")
     monkeypatch.delenv("FEAL_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", "")  # The centre sets it, and this restores it afterwards.
-    centre = NodeConfig(site="a", data=str(case.file), state=str(tmp_path / "state"))
+    centre = NodeConfig(
+        site="a", data=str(case.file), state=str(tmp_path / "state"), analytic=True, min_labels=1
+    )
     serve(
         case.experiment(1), case.out, InProcess({"a": centre.open(case.experiment(1), "x")}, silent), silent
     )

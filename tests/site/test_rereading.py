@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import feal
+from feal.config.policy import Policy
 from feal.data import Roster
 from feal.federation.messages import Describe
 from feal.progress import silent
@@ -18,6 +19,7 @@ from feal.schema import agree
 from feal.server import growth
 from feal.site import real_site, simulated_sites
 
+OPEN = Policy.simulated(secure=False)
 ONE_SITE = {"data.sites": 1}
 
 
@@ -31,7 +33,7 @@ class Study:
 
     def site(self):
         if self.centre:
-            return real_site("north", self.experiment, str(self.data), self.out)
+            return real_site("north", self.experiment, str(self.data), self.out, OPEN)
         return next(iter(simulated_sites(self.experiment, self.out).values()))
 
     def begin(self):
@@ -222,7 +224,7 @@ def test_a_new_centre_that_writes_a_column_otherwise_is_refused(tmp_path):
     rows = pd.read_csv(source := made_up.table(tmp_path, 60))
     record = made_up.run(source, tmp_path / "run", {"model.head": "analytic", "query.cycles": 1}).run()
     rows.assign(u=np.where(rows.u > 0, "high", "low")).to_csv(tmp_path / "new.csv", index=False)
-    reply = real_site("new", record.experiment, str(tmp_path / "new.csv"), tmp_path / "new").handle(
+    reply = real_site("new", record.experiment, str(tmp_path / "new.csv"), tmp_path / "new", OPEN).handle(
         Describe()
     )
     with pytest.raises(feal.InputError, match="'u' holds text at the new site 'new'"):
@@ -236,7 +238,7 @@ def test_a_new_centre_with_another_intensity_scale_is_refused(tmp_path):
     feal.engines.execute(study.experiment, study.out, silent)
     for n in range(8):
         study.image(n, top=4000)
-    reply = real_site("new", study.experiment, str(study.data), tmp_path / "new").handle(Describe())
+    reply = real_site("new", study.experiment, str(study.data), tmp_path / "new", OPEN).handle(Describe())
     with pytest.raises(feal.InputError, match="images of the new site 'new' range over"):
         growth.grown(made_up.RunFolder(study.out).run(), study.experiment, {"new": reply}, 1)
 

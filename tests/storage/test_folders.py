@@ -70,8 +70,8 @@ def test_nor_did_a_release(run):
 def test_a_file_that_is_declared_is_cleared_by_an_erasure_and_any_other_is_listed(tmp_path, monkeypatch):
     experiment = study.experiment(study.write(tmp_path / "data.csv", study.rows("a")), {"query.cycles": 1})
     study.run(experiment, out := tmp_path / "run")
-    table = study.write(out / "sites/a/scores.csv", [{"id": name, "label": "x"} for name in ("0003", "0004")])
+    table = study.write(out / "sites/a/extra.csv", [{"id": name, "label": "x"} for name in ("0003", "0004")])
     assert erasure.erase(out, "0003", None) == [table]
-    monkeypatch.setattr(SiteFolder, "scores", File("scores.csv", Holds.TABLE_ROWS), raising=False)
+    monkeypatch.setattr(SiteFolder, "extra", File("extra.csv", Holds.TABLE_ROWS), raising=False)
     assert erasure.erase(out, "0004", None) == []
     assert "0004" not in table.read_text()

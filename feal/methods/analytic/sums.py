@@ -132,7 +132,8 @@ class Design:
         if labelled not in self._personal or self._personal[labelled][0] != key:
             if self.levelled:
                 weights = weights * personal.levelling(np.bincount(targets, minlength=len(weights)))
-            sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(site.data.pool, problem.view))
+            pool = site.summed_pool(problem.cycle) if site.policy.min_labels > 1 else site.data.pool
+            sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(pool, problem.view))
             x, scale = self.rows(samples, problem.view), personal.site_scale(*np.asarray(sums))
             made = personal.PersonalRegression(x, targets, weights, scale, problem.own_ridge)
             self._personal[labelled] = key, made
@@ -196,7 +197,7 @@ class _ConfidenceErrors(Statistic[Confidence]):
         if not has_labels(site, request.cycle):
             return {}
         local, solved = self.design.regression(site, request), Solved.of(request.arrays)
-        blocks = self.design.blocks(site.labels(request.cycle).unasked, request.view)
+        blocks = self.design.blocks(site.summed_pool(request.cycle), request.view)
         weights, known = solved.weights(local), local.weights > 0
         pool = np.concatenate([np.empty((0, self.design.classes)), *(x @ weights for x in blocks)])
         return ridge.confidence_errors(solved.left_out(local), local.labels, pool + solved.offsets, known)

@@ -55,6 +55,9 @@ def conflicts(
         'train.sharing = "central" merges the sites, so it takes one budget, and no table by site.': (
             train.sharing == "central" and any(isinstance(getattr(query, key), dict) for key in BY_SITE)
         ),
+        'model.views = "hits" is for a trained head. Under the analytic head, set it to "auto".': (
+            model.views == "hits" and model.head == "analytic"
+        ),
         "query.floor is above query.cap.": query.cap is not None and query.floor > query.cap,
     }
     return [message for message, holds in holding.items() if holds]

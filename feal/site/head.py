@@ -27,7 +27,7 @@ class NetworkHead:
 
     @torch.enable_grad()
     def feature_gradients(self, features: Array) -> Array:
-        gradients = []
+        gradients: list[Tensor] = []
         for z in self._blocks(features):
             loss = -self._probabilities(z.requires_grad_()).amax(dim=1).log().sum()
             gradients += torch.autograd.grad(loss, z)

@@ -14,7 +14,7 @@ from feal.data import Roster
 from feal.data.splitting.roster import ticket
 from feal.site import erasure
 from feal.storage import store
-from feal.storage.folders import RunFolder, SiteFolder
+from feal.storage.folders import SiteFolder
 from feal.testing import check_strategy
 from feal.training.rounds import Train
 
@@ -116,13 +116,17 @@ def test_a_hook_sees_each_epoch_and_changes_no_result(source, tmp_path):
 
 
 def test_each_request_sent_twice_to_a_new_process_counts_once(source, tmp_path):
+    asked = []
+
     def twice(name, site, request):
+        if isinstance(request, Train) and name == "a":
+            asked.append(request.round_config.epochs)
         study.afresh(name, site, request)
         return study.afresh(name, site, request)
 
     study.run_through(twice, study.experiment(source, WATCHED | {"query.strategy": counting}), tmp_path)
     rows, others = remembered(tmp_path)
-    epochs = 3 * sum(cycle.rounds for cycle in RunFolder(tmp_path).cycles())
+    epochs = sum(asked)
     assert others == {"epochs": epochs, "queries": 2}
     assert list(rows["epochs"].values()) == [epochs] * 9
     assert len(list(SiteFolder(tmp_path / "sites/a").memory)) == 2
@@ -165,9 +169,7 @@ def test_an_erased_sample_leaves_the_memory_and_a_new_one_starts_at_zero(tmp_pat
     assert (remembered(out)[0]["epochs"], remembered(out)[1]) == (dict.fromkeys(kept, 4), {})
 
     study.write(source, rows)
-    study.run(
-        study.experiment(source, settings | {"query.cycles": 3, "query.budget": 1}), out
-    )
+    study.run(study.experiment(source, settings | {"query.cycles": 3, "query.budget": 1}), out)
     epochs = remembered(out)[0]["epochs"]
     assert all(count == (6 if sample in kept else 2) for sample, count in epochs.items())
     assert set(epochs.values()) == {2, 6}

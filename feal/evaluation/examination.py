@@ -125,7 +125,7 @@ class Examiner:
         site.keep_outlines(runner.load(weights), request.omega)
         alpha, targets = delivered.alpha, delivered.targets
         if len(alpha):
-            ids = site.data.test.ids + site.labels(request.cycle).audit.samples.ids
+            ids = site.scored.test.ids + site.labels(request.cycle).audit.samples.ids
             tables.mark_rows(file := site.files.predictions, {})
             predictions.save(file, request.cycle, ids, runner.target, alpha, targets, runner.evidential)
             tables.mark_rows(file, site.data.renumbered)
@@ -140,7 +140,7 @@ class Examiner:
             site.state.save_set_threshold(request.cycle, threshold)
 
     def _test(self, site: SiteView, request: Examine, network: Network) -> dict[str, Findings]:
-        runner, data, audit = self.runner, site.data, site.labels(request.cycle).audit
+        runner, data, audit = self.runner, site.scored, site.labels(request.cycle).audit
         scorers = {variant: Scorer(self.metrics) for variant in request.variants()}
         measured: dict[tuple[str, str], list[Array]] = {
             (v, s): [] for v in scorers for s in (TEST, PREDICTED)
@@ -231,7 +231,7 @@ def _familiar(site: SiteView, request: Examine, open_set: bool) -> Samples:
 
 def _leaked(site: SiteView, cycle: int) -> Array:
     """Say of each test and then each audit sample whether the model may have learnt from its patient."""
-    data, labels = site.data, site.labels(cycle)
+    data, labels = site.scored, site.labels(cycle)
     taught = np.append(labels.everything.samples.groups, data.pool.groups[data.shared])
     in_test = np.isin(np.arange(len(data.test)), data.leaked)
     return np.append(in_test, np.isin(labels.audit.samples.groups, taught))

@@ -39,7 +39,7 @@ def test_every_cycle_and_site_matches_scikit_learn(tmp_path, head, shares):
     classes = run.run().agreed.classes
     kept = {site: pd.read_csv(run.site(site) / "predictions.csv") for site in run.run().sites}
     kept[""] = pd.concat(kept.values())
-    numbers = [f"{kind}_{c}" for kind in ("probability", "alpha") for c in classes]
+    numbers = [f"{kind}_{c}" for kind in ["probability", *["alpha"] * (head != "softmax")] for c in classes]
     assert list(kept[""]) == ["cycle", "id", "label", "prediction", *numbers]
     for cycle in run.cycles():
         for site, rows in kept.items():

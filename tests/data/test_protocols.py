@@ -121,6 +121,15 @@ def test_an_ordered_tail_ignores_the_seed_and_spares_the_test_set(csv, simulate,
     assert not found.warnings
 
 
+def test_the_order_also_holds_for_a_list_of_shares_and_for_the_digits_own_tail(csv, simulate):
+    path = csv(table_of(dict.fromkeys("abcd", 10), "train"))
+    for seed in range(2):
+        found = simulate(path, seed, imbalance=[0.5, 1, 0.2, 0.7], thinning="ordered")
+        assert total(found, "pool") == {"a": 5, "b": 10, "c": 2, "d": 7}
+    sizes = total(simulate("digits", thinning="ordered"), "pool")
+    assert [name for name, _ in sizes.most_common()] == list("0123456789")
+
+
 def test_data_classes_orders_the_tail_and_a_short_class_is_told_of(csv, simulate):
     path = csv(table_of({"a": 80, "b": 80, "c": 30}, "train"))
     found = simulate(path, imbalance=4, thinning="ordered", classes=["b", "c", "a"])

@@ -43,8 +43,8 @@ def deal(sizes: Array, classes: Array, count: int, concentration: float, rng: np
 
     turns = np.argwhere(quotas).tolist()
     while turns:
-        turns = [(site, c) for site, c in turns if take(site, piles[c], quotas[site, c])]
-    for site in np.flatnonzero(room):
+        turns = [[site, c] for site, c in turns if take(site, piles[c], quotas[site, c])]
+    for site in range(count):
         for pile in piles:
             take(site, pile, np.inf)
     for unit in sorted((unit for pile in piles for unit in pile), key=lambda unit: -sizes[unit]):

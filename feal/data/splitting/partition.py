@@ -121,13 +121,13 @@ def draw_test(units: Array, classes: Array, eligible: Array, share: float, rng: 
     return np.asarray(chosen[units])
 
 
-def class_shares(imbalance: float | list[float], classes: list[str], seed: int) -> dict[str, float]:
-    """Return the share of each class to keep. The seed decides which classes are the rare ones."""
+def class_shares(imbalance: float | list[float], classes: list[str], seed: int | None) -> dict[str, float]:
+    """Return the share of each class to keep. A seed decides which are the rare ones, or else their order."""
     if not isinstance(imbalance, list):
         imbalance = np.geomspace(1, 1 / imbalance, len(classes)).tolist()
     if len(imbalance) != len(classes):
         raise InputError(f"data.imbalance lists {len(imbalance)} shares for {len(classes)} classes.")
-    return dict(zip(_by_seed(classes, seed), imbalance, strict=True))
+    return dict(zip(classes if seed is None else _by_seed(classes, seed), imbalance, strict=True))
 
 
 def class_counts(ratio: float, sizes: Mapping[str, int], seed: int) -> dict[str, int]:

@@ -111,7 +111,9 @@ class _Splitter:
     def _thin(self) -> None:
         config, dataset = self._config, self._dataset
         imbalance = config.imbalance or dataset.imbalance
-        is_ratio = config.imbalance and config.thinning != "shares" and TARGETS[dataset.task].one_class
+        is_ordered = config.thinning == "ordered"
+        is_ratio = is_ordered or (config.imbalance and config.thinning == "ratio")
+        is_ratio = is_ratio and TARGETS[dataset.task].one_class
         if imbalance is None or (imbalance == 1 and not is_ratio):
             return
         if not TARGETS[task := dataset.task].one_class:
@@ -120,7 +122,7 @@ class _Splitter:
         if is_ratio and not isinstance(imbalance, list):
             self._thin_to(imbalance, pools)
             return
-        shares = partition.class_shares(imbalance, self._kind.names(), self._seed)
+        shares = partition.class_shares(imbalance, self._kind.names(), None if is_ordered else self._seed)
         for name, pool in pools.items():
             rng = seeding.generator(self._seed, name, "imbalance")
             self._kept[pool] = partition.thin(self._labels[pool], shares, rng)
@@ -147,7 +149,7 @@ class _Splitter:
     def _long_tail(self, ratio: float, sizes: Counter[str]) -> dict[str, int]:
         if ratio == 1:
             return sizes
-        counts = partition.long_tail(ratio, {name: sizes[name] for name in self._kind.names() if sizes[name]})
+        counts = partition.long_tail(ratio, {name: sizes[name] for name in self._kind.names()})
         if short := sum(sizes[name] < count for name, count in counts.items()):
             self._notes.append(
                 f"{short} of {len(counts)} classes have fewer samples than the long tail gives them, and "

@@ -80,9 +80,8 @@ class Survey(Request):
 
 
 class Surveyed(Message):
-    """The strategy's statistic, and how many samples, up to `most`, are over each threshold."""
+    """How many samples, up to `most`, are over each threshold."""
 
-    statistic: float | None
     counts: list[int]
 
 

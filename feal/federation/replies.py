@@ -47,8 +47,6 @@ def _adds_up(request: messages.Acquire, reply: messages.Acquired) -> bool:
 
 def not_finite(reply: Message) -> str | None:
     """Say where a well-formed reply holds NaN or infinity."""
-    if isinstance(reply, messages.Surveyed) and not np.isfinite(reply.statistic or 0):
-        return "its survey is malformed"
     for name, array in reply.arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             return f"it sent NaN or infinity in {name}; a lower train.learning_rate may help"

@@ -47,7 +47,14 @@ def acquire(server: Server, previous: Previous | None) -> None:
     record.present = list(acquired)
     if not any(counts.training for counts in acquired.values()):
         remedy = "Label some of the samples that were skipped."
-        if all(counts.asked == counts.labels + counts.audit + counts.unknown for counts in acquired.values()):
+        if any(counts.held_back for counts in acquired.values()):
+            remedy = (
+                "The sites hold labels back until each has min_labels new patients. Label more samples in "
+                "the queue folder, or start a new run with a larger query.initial."
+            )
+        elif all(
+            counts.asked == counts.labels + counts.audit + counts.unknown for counts in acquired.values()
+        ):
             remedy = "Start a new run with a larger query.initial."
         raise InputError(f"No site has a label to train on. {remedy}")
 

@@ -11,8 +11,8 @@ from feal.schema import Schema, agree, agree_form, scaling
 from feal.targets import Target
 
 LEAKING = (
-    "The split or the audit leaks at {count} of the centres, so scores will flatter the model. Each such "
-    "centre has been told why."
+    "The split or the audit leaks at {count} of the centres, so scores will flatter the model. Each has "
+    "the reason in its warnings.txt."
 )
 
 

@@ -51,7 +51,7 @@ class Acquisition:
         strategy = self._site.method.strategy
         priorities = np.sort(strategy.priority(pool)) if request.thresholds and len(pool) else np.empty(0)
         above = len(priorities) - np.searchsorted(priorities, request.thresholds, side="right")
-        return Surveyed(statistic=None, counts=np.minimum(above, request.most).tolist())
+        return Surveyed(counts=np.minimum(above, request.most).tolist())
 
     def acquire(self, request: Acquire) -> Acquired | Waiting:
         site, ledger, cycle, last = self._site, self._site.ledger, request.cycle, request.last

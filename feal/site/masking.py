@@ -78,7 +78,7 @@ class Masker:
                 return self._share(site, request)
             case messages.Conclude():
                 self._keep(None)
-        return _plain_part(site.answer(request), site.policy)
+        return _plain_part(site.answer(request), site.policy, is_rehearsal=bool(self._file))
 
     def _refusal(self, policy: Policy) -> str | None:
         if (count := len(self._keys.roster)) < policy.min_centres:
@@ -94,6 +94,10 @@ class Masker:
                 f"This centre sends only masked sums, but {', and '.join(reasons)}. Change that, or have "
                 "every centre set plain = true in its node.toml."
             )
+        is_alone = self._experiment.train.sharing == "local"
+        if not policy.site_scores and (is_alone or self._experiment.data.holds_out(self._keys.name)):
+            setting = 'train.sharing = "local"' if is_alone else "data.hold_out"
+            return f"{setting} reports this centre's own scores. It agrees by setting site_scores = true."
         return None
 
     def _greeted(self, policy: Policy) -> Message:
@@ -174,12 +178,14 @@ class Masker:
             self._file.unlink(missing_ok=True)
 
 
-def _plain_part(reply: Message, policy: Policy) -> Message:
+def _plain_part(reply: Message, policy: Policy, is_rehearsal: bool) -> Message:
     """What may leave unmasked. Each field is named, so that one which is added to a reply stays behind."""
     match reply:
         case messages.Description():
             return messages.Description(
                 summary=scaling.withheld(reply.summary),
+                # A simulation has the data at hand, and a benchmark knows by this that it is the same.
+                fingerprint=reply.fingerprint if is_rehearsal else "",
                 pool=reply.pool,
                 test=reply.test if policy.site_scores else None,
                 drawn=reply.drawn,
@@ -190,7 +196,7 @@ def _plain_part(reply: Message, policy: Policy) -> Message:
                 **reply.model_dump(include=sizes), training_counts=[], validation_counts=[]
             )
         case messages.Surveyed():
-            return messages.Surveyed(statistic=None, counts=reply.counts)
+            return messages.Surveyed(counts=reply.counts)
         case messages.Waiting():
             return messages.Waiting(unanswered=reply.unanswered, refused=reply.refused)
         case messages.Computed() if not reply.arrays:

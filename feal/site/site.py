@@ -125,6 +125,9 @@ class Site(Workspace):
             caveats=self.data.caveats + leaks,
         )
 
+    def warnings(self) -> list[str]:
+        return [*super().warnings(), *self.acquisition.audit_leaks()]
+
     def pool(self, cycle: int, arrays: Arrays, last: LastCycle) -> Pool:
         return self.acquisition.summed(cycle, arrays, last)
 

@@ -123,6 +123,7 @@ class AnalyticFit(Algorithm):
 class _PersonalHead(Statistic[Adopt]):
     design: Design
     request = Adopt
+    says = "nothing of the personal model, which stays at the centre"
 
     def layout(self, request: Adopt) -> Layout:
         return {}

@@ -11,6 +11,7 @@ from feal.config.train import TrainConfig
 from feal.errors import InputError
 from feal.methods.algorithm import Algorithm
 from feal.methods.analytic import fitting
+from feal.methods.analytic.hits import ChoosingViewsByHits
 from feal.methods.analytic.sums import Design, RidgeSums
 from feal.methods.analytic.views import ChoosingViews
 from feal.methods.hybrid_edl import omega_search, oversampling, rivals
@@ -57,6 +58,8 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     )
     if model.views == "auto" and sums.design.candidates > 1:
         algorithm = ChoosingViews(algorithm, sums)
+    if model.views == "hits" and sums.design.candidates > 1:
+        algorithm = ChoosingViewsByHits(algorithm, sums.design)
     if model.personalise:
         algorithm = Personalising(
             algorithm, trainer, schedule, "norm" if model.personalise == "norm" else "head"

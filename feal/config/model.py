@@ -27,9 +27,10 @@ class ModelConfig(Section):
     a small decoder is trained with the head."""
     stages: bool = True
     """A frozen CNN's features also hold the mean and spread of each earlier stage, not just its last."""
-    views: Literal["none", "mirror", "all", "auto"] = "none"
+    views: Literal["none", "mirror", "all", "auto", "hits"] = "none"
     """Average an image's frozen features with its mirror image's, or with `all` over four turns and flips.
-    `auto` lets the labels so far decide in each cycle."""
+    `auto` lets the labels so far decide in each cycle, from sums of their features. `hits` decides for a
+    trained head from counts of hits alone."""
     personalise: bool | Literal["head", "norm"] = False
     """Give each site a model of its own, which never leaves it. `true` is `head`. `norm` adapts a trained
     backbone's normalisation layers instead."""

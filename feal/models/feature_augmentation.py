@@ -10,14 +10,14 @@ from feal.schema import Encoded
 from feal.schema.geometry import GEOMETRIES, Modality
 
 CANDIDATES = ("none", "mirror", "all")
-"""What `auto` chooses from. A sample then holds the features of each, side by side."""
+"""What `auto` and `hits` choose from. A sample then holds the features of each, side by side."""
 _CHOICE = "backbone.chosen_views"
 
 
 def settings(config: ModelConfig, modality: Modality) -> tuple[str, ...]:
     if not GEOMETRIES[modality].is_flat:
         return ("none",)
-    return CANDIDATES if config.views == "auto" else (config.views,)
+    return CANDIDATES if config.views in ("auto", "hits") else (config.views,)
 
 
 def backbone(config: ModelConfig, encoded: Encoded | None) -> nn.Module:

@@ -47,6 +47,9 @@ class Workspace:
         fewest = self.policy.min_labels
         return summary.once(now, self.data, self.files.summary, fewest) if fewest > 1 else now
 
+    def warnings(self) -> list[str]:
+        return self.data.warnings
+
     def adopt(self, schema: Schema) -> None:
         """Take on the classes and preprocessing that the federation has agreed. Classes may be added."""
         if self.files.schema_file.exists():
@@ -79,7 +82,7 @@ class Workspace:
         for obsolete in *self.files.probe, self.files.summary:
             obsolete.unlink(missing_ok=True)
         if self.policy != Policy.simulated(secure=False):  # Under masks, the server is not told them.
-            store.write_bytes(self.files.warnings, "".join(f"{w}\n" for w in self.data.warnings).encode())
+            store.write_bytes(self.files.warnings, "".join(f"{w}\n" for w in self.warnings()).encode())
         self._enrolled = True
 
     @cached_property

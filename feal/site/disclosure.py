@@ -7,6 +7,7 @@ import numpy as np
 from feal.assembly import Method, assemble
 from feal.config.privacy import is_masked
 from feal.errors import InputError
+from feal.evaluation.fine import Evaluate
 from feal.federation import census
 from feal.schema import Summary, agree
 from feal.site import policy as policies
@@ -40,8 +41,10 @@ def what_leaves(site: Site) -> list[str]:
     masked = is_masked(site.experiment, real=True)
     sums = [f"once, {statistic.says}" for statistic in census.OF_THE_OPENING]
     for kind, statistic in method.statistics.items():
-        if kind is not (Train if masked else TrainForSum):  # A run uses one of the two.
-            sums.append(statistic.says or f"the arrays of its reply to {kind.__name__}")
+        # A run trains by one of two requests, and a centre refuses to tally finely.
+        if kind not in (Train if masked else TrainForSum, Evaluate):
+            says = statistic.says or f"the arrays of its reply to {kind.__name__}"
+            sums.append(says[0].lower() + says[1:].removesuffix("."))
     if masked:
         lead = f"Masked, so that the server learns only the total over at least {policy.min_centres} centres"
     else:

@@ -28,6 +28,7 @@ class StrategySums(Statistic[SumForStrategy]):
     runner: ModelRunner
 
     request = SumForStrategy
+    needs_company = True
 
     @property
     def says(self) -> str:  # type: ignore[override]

@@ -6,4 +6,5 @@ head.py        from the solution to α
 sums.py        what the sites compute, and how the server solves it
 fitting.py     one cycle's fit
 views.py       the choice among `model.views` for a trained head
+hits.py        the same choice from counts alone, for centres that send no sums of features
 """

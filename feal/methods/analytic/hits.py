@@ -29,6 +29,7 @@ class _Hits(Statistic[CountHits]):
     design: Design
 
     request = CountHits
+    needs_company = True
     says = "how many labels are predicted rightly from the others, under each choice of flips and turns"
 
     def layout(self, request: CountHits) -> Layout:

@@ -1,6 +1,7 @@
 """GCNAL: a graph network learns to tell labelled samples from the rest, and its hidden layer is covered."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -49,21 +50,24 @@ def hidden_layer(
     """Train s = σ(A·dropout(H)·W₂ + b₂) and return H = relu(A·X·W₁ + b₁). Unlabelled points come first."""
     import torch
     from torch.nn.functional import logsigmoid
+    from torch.optim.adam import adam
 
     x = torch.from_numpy(points)
     spread = adjacency(x)
     ax, shapes = spread(x), [(x.shape[1], HIDDEN), (HIDDEN,), (HIDDEN, 1), (1,)]
     starts = (rng.uniform(-1, 1, shape) / np.sqrt(shape[-1]) for shape in shapes)
     w1, b1, w2, b2 = weights = [torch.tensor(start, dtype=x.dtype, requires_grad=True) for start in starts]
-    optimiser = torch.optim.Adam(weights, RATE, weight_decay=DECAY, fused=True)
+    first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    counts = [torch.zeros(()) for _ in weights]
+    update = partial(adam, lr=RATE, weight_decay=DECAY, beta1=0.9, beta2=0.999, eps=1e-8, fused=True)
     for step in range(steps):
         kept = torch.from_numpy(rng.random((len(x), HIDDEN), np.float32) >= DROPOUT)
         with torch.enable_grad():
             logits = spread((torch.addmm(b1, ax, w1).relu() * kept) @ w2) / (1 - DROPOUT) + b2
             of_labelled = logsigmoid(logits[unlabelled:]).sum() / max(len(x) - unlabelled, 1)
             loss = -of_labelled - UNLABELLED_WEIGHT * logsigmoid(-logits[:unlabelled]).mean()
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        gradients = list(torch.autograd.grad(loss, weights))
+        with torch.no_grad():
+            update(weights, gradients, first, second, [], counts, amsgrad=False, maximize=False)
         progress(step + 1, steps)
     return np.asarray(torch.addmm(b1, ax, w1).relu().detach().numpy())

@@ -9,7 +9,6 @@ import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
-import made_up
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,45 +150,6 @@ def test_running_a_study():
 
     exported = run_python(DOCS / "predicting.md", batch=np.zeros((1, 3, 96, 96), np.float32))
     assert exported["probabilities"].shape == (1, len(classes))
-
-
-def test_setting_up_centres(tmp_path, background, monkeypatch):
-    page, port = DOCS / "real-centres.md", processes.free_port()
-    monkeypatch.delenv("FEAL_CACHE")
-    here = {"study.example.org": "localhost", "0.0.0.0": "127.0.0.1", "8000": port, "/study/": f"{tmp_path}/"}
-
-    def at(site, text):
-        text = re.sub("|".join(map(re.escape, here)), lambda found: str(here[found[0]]), text)
-        return re.sub(r"north(?!,)", site, text)
-
-    def step(words, site="north"):
-        return [at(site, word) for word in words]
-
-    def flwr(words):
-        env = processes.environment() | {"FLWR_HOME": str(tmp_path / "flower")}
-        return subprocess.run(words, env=env, check=True, capture_output=True, text=True).stdout
-
-    _, certify, superlink, make_key, register, node, run = commands(page)
-    connection, description = blocks(page, "toml")
-    give(step(certify))
-    background([sys.executable, "-m", *step(superlink)]).await_port(port)
-    flwr(["flwr", "config", "list"])
-    with Path("flower/config.toml").open("a") as config:
-        config.write("\n" + at("north", connection))
-    tables = pd.read_csv(made_up.table(tmp_path, sites=2)).groupby("site")
-    for site, (_, table) in zip(("north", "south"), tables, strict=True):
-        give(step(make_key, site))
-        shutil.copy("server/ca.crt", site)
-        Path(site, "node.toml").write_text(at(site, description))
-        Path(site, "data").mkdir()
-        table.drop(columns="site").to_csv(f"{site}/data/table.csv", index=False)
-        flwr(step(register, site))
-        # Two nodes on one machine need a port each.
-        background([sys.executable, "-m", *step(node, site), "--port", processes.free_port()])
-    Path("skin.toml").write_text("train.rounds = 1\nquery.cycles = 1\ncalibration.enabled = false\n")
-    assert "Cycle 1 of 1: 40 labels" in flwr(step(run))
-    assert Path("skin/report.html").exists()
-    assert len(pd.read_csv("north/state/runs/skin/labels.csv")) == 20
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/plugins.md"])

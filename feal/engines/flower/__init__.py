@@ -1,6 +1,6 @@
-"""The Flower engine has one ServerApp and one ClientApp, for simulations on Ray and for real centres.
+"""The Flower engine carries a run's messages, in a simulation on Ray or between real centres.
 
-`server` runs the cycles, and reaches the sites through a `transport`. `client` answers for them, within what
-a real centre's `node` configuration allows. `wire` packs the messages between the two. `simulation` starts
-Flower for `--engine flower`, and `deployment` for `feal centre`.
+In a simulation the ServerApp in `server` runs the cycles, and reaches the sites through a `transport`. The
+ClientApp in `client` answers for them, and `simulation` starts both for `--engine flower`. `deployment` is
+`feal centre`, where a centre's `node` configuration says what it allows. `wire` packs the messages of both.
 """

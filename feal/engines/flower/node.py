@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, ValidationError
 
 from feal.config import Experiment, parsing, plugins
-from feal.config.fields import Section
+from feal.config.policy import Policy
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure
+from feal.storage import access
 from feal.storage.folders import CentreFolder
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 Text = Annotated[str, Field(min_length=1)]
 
 
-class NodeConfig(Section):
-    """The content of a centre's `node.toml`."""
+class NodeConfig(Policy):
+    """The content of a centre's `node.toml`: its policy, and where its files are."""
 
     site: Text
     """The centre's name in the federation."""
@@ -35,34 +36,37 @@ class NodeConfig(Section):
     """Its out-of-distribution sets, by the names that an experiment gives them."""
     plugins: str = ""
     """A folder of plug-in files that an experiment may name."""
-    analytic: bool = False
-    """Whether it sends the analytic head's sums."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
-        """Read a SuperNode's `--node-config`, whose keys are dotted."""
+        """Check a configuration whose keys are dotted."""
         try:
             return cls.model_validate(parsing.with_settings({}, config))
         except ValidationError as error:
-            problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise InputError(f"The node configuration is wrong ({problems}).") from None
+            raise InputError(f"node.toml: {parsing.explain(error, cls)}") from None
 
-    def admit(self, name: str, sent: str) -> Experiment:
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read the `node.toml` in a folder. Relative paths start there."""
+        config, base = (
+            cls.of(dict(parsing.leaves(parsing.read_toml(folder / "node.toml")))),
+            folder.absolute(),
+        )
+        data = parsing.anchor_paths({"data": {"source": config.data, "ood": config.ood}}, base)["data"]
+        given = {key: path for key in ("state", "plugins") if (path := getattr(config, key))}
+        paths = {key: str(base / Path(path).expanduser()) for key, path in given.items()}
+        return config.model_copy(update={"data": data["source"], "ood": data["ood"], **paths})
+
+    def admit(self, sent: str) -> Experiment:
         """Return the server's experiment, with every path in it replaced by one that this centre chose."""
-        if name != self.site:
-            raise InputError(f"This node is site '{self.site}', not '{name}'.")
         try:
             experiment = Experiment.model_validate_json(sent)
         except ValidationError as error:
             explained = parsing.explain(error, Experiment)
             raise InputError(f"{explained} Do the server and this centre run the same feal?") from None
-        if (experiment.model.head == "analytic" or experiment.model.views == "auto") and not self.analytic:
-            setting = "head = 'analytic'" if experiment.model.head == "analytic" else "views = 'auto'"
-            raise InputError(
-                f"model.{setting} sends sums that can give away a lone sample's features. "
-                "This centre agrees by setting analytic = true in its node configuration."
-            )
-        aggregation = experiment.train.aggregation
+        # Only the server runs a plug-in that aggregates. It needs the replies unmasked.
+        aggregates = plugins.is_plugin(experiment.train.aggregation)
+        stand_in = {"train.aggregation": "fedavg", "privacy.secure": False} if aggregates else {}
         code = {"model.backbone": experiment.model.backbone, "query.strategy": experiment.query.strategy}
         code |= {
             k: v for k, v in experiment.plugins().items() if k not in ("data.source", "train.aggregation")
@@ -72,8 +76,7 @@ class NodeConfig(Section):
                 **{key: self._permitted(key, value) for key, value in code.items()},
                 "data.source": self.data,
                 "data.ood": {key: self.ood[key] for key in experiment.data.ood if key in self.ood},
-                # Only the server runs a plug-in that aggregates.
-                "train.aggregation": "fedavg" if plugins.is_plugin(aggregation) else aggregation,
+                **stand_in,
             }
         )
 
@@ -89,7 +92,7 @@ class NodeConfig(Section):
         if not self.plugins or not copy.is_file():
             raise InputError(
                 f"{key} needs {file.name}. This centre agrees by putting a copy in the folder that "
-                "its node configuration names as plugins."
+                "its node.toml names as plugins."
             )
         return f"{copy}:{function}"
 
@@ -101,17 +104,24 @@ class NodeConfig(Section):
         return CentreFolder(self.folder).run(run)
 
     def open(self, experiment: Experiment, run: str) -> "Site":
+        return self.open_in(self.run_folder(run), experiment)
+
+    def open_in(self, folder: Path, experiment: Experiment) -> "Site":
         # The caches of decoded data and of published weights follow this, unless they are set elsewhere.
         os.environ["XDG_CACHE_HOME"] = str(CentreFolder(self.folder).cache)
         from feal.site import real_site
 
-        return real_site(self.site, experiment, experiment.data.source, self.run_folder(run))
+        return real_site(self.site, experiment, experiment.data.source, folder, policy=self)
 
     @contextmanager
     def discreetly(self) -> Iterator[None]:
         """Keep a failure's reason at the centre, since it may name a sample, a file or a label."""
+        from feal.site.policy import Refused
+
         try:
             yield
+        except Refused:
+            raise
         except Exception as error:
             failure = Failure.of(error)
             hint = f"The centre has the reason in {self._log(failure.reason)}."
@@ -124,9 +134,9 @@ class NodeConfig(Section):
         entry = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {reason}"
         print(entry, flush=True)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with CentreFolder(self.folder).problems.open("a", encoding="utf-8") as log:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with access.touch(CentreFolder(self.folder).problems).open("a", encoding="utf-8") as log:
                 log.write(entry + "\n")
             return f"{CentreFolder.problems.name} in its state folder"
         except OSError:
-            return "its SuperNode's output"
+            return "its node's output"

@@ -36,11 +36,10 @@ clientapp = "feal.engines.flower.client:app"
 [tool.flwr.app.config]
 experiment = ""
 out = "runs/flower"
-sites = ""
 """
 
 
-def write_app(folder: Path, server: str = "feal.engines.flower.server:app") -> Path:
+def write_app(folder: Path, server: str) -> Path:
     """Write the app for `flwr run`. It points at the installed package, since a bundle drops templates."""
     store.write_bytes(folder / "pyproject.toml", _PROJECT.format(server=server).encode())
     return folder

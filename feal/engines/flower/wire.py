@@ -5,23 +5,25 @@ only ten messages a second.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, ValidationError
 
 from feal.federation.messages import Failure, Message, decode, encode
 
 ROLL_CALL = "roll_call"
 SERVE = "serve"
+Header = TypeVar("Header", bound=BaseModel)
 
 
 class Job(NamedTuple):
-    """What a node must know to open its sites. It goes with every request, so a node may restart at will."""
+    """What a simulated node must know to open its sites. It goes with every request."""
 
     experiment: str
     """As JSON."""
     run: str
-    """The run's folder in a simulation, and only its name for real centres."""
+    """The run's folder."""
 
 
 def pack(messages: Mapping[str, Message]) -> RecordDict:
@@ -59,11 +61,23 @@ def job_in(content: RecordDict) -> Job:
     return Job(*(str(content.config_records["job"][field]) for field in Job._fields))
 
 
-def pack_name(site: str) -> RecordDict:
-    return RecordDict({"node": ConfigRecord({"site": site})})
+def with_header(content: RecordDict, version: str, header: BaseModel) -> RecordDict:
+    """Between real centres and their server, a message says which feal sent it, and what it is about."""
+    fields = {"version": version, "kind": type(header).__name__, "json": header.model_dump_json()}
+    content["feal"] = ConfigRecord({**fields})
+    return content
 
 
-def name_in(content: RecordDict) -> str:
-    """The answer to a roll call; empty if there is none."""
-    name = content.config_records.get("node", ConfigRecord()).get("site")
-    return name if isinstance(name, str) else ""
+def version_in(content: RecordDict) -> str:
+    return str(content.config_records.get("feal", ConfigRecord()).get("version", "of an unknown version"))[
+        :40
+    ]
+
+
+def header_in(content: RecordDict, kind: type[Header]) -> Header | None:
+    """The header, if it is a well-formed one of this kind."""
+    fields = content.config_records.get("feal", ConfigRecord())
+    try:
+        return kind.model_validate_json(str(fields["json"])) if fields["kind"] == kind.__name__ else None
+    except (KeyError, ValidationError):
+        return None

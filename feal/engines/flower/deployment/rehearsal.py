@@ -1,36 +1,28 @@
-"""A rehearsal is a secured federation on loopback, whose two centres share out a breast-cancer table."""
+"""A rehearsal is a real deployment on loopback, whose three centres share out a breast-cancer table."""
 
-import json
-import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
+from feal.config import Experiment
 from feal.engines.flower import processes
-from feal.engines.flower.deployment import keys
+from feal.engines.flower.deployment import following, keys, orders, registry
+from feal.engines.flower.deployment.approvals import Centre
 from feal.engines.flower.processes import Program
 from feal.errors import FealError, InputError
-from feal.storage.outputs import Output
+from feal.progress import Event, Progress
 
-CENTRES = ("north", "south")
-# A real exchange takes seconds, so this has few rounds of many epochs.
+CENTRES = ("north", "south", "west")
 EXPERIMENT = """\
-train = { rounds = 1, epochs = 20 }
+train = { rounds = 5, epochs = 5 }
 query = { cycles = 2, budget = 15 }
-calibration = { enabled = false }
 """
-ELSEWHERE = "Rehearse in a new folder."
-_SETTINGS = re.compile(
-    r'\[superlink]\ndefault = "study"\n\n\[superlink.study]\naddress = "127.0.0.1:\d+"\n'
-    r'root-certificates = .*\n|experiment = .*\nout = .*\nsites = "north, south"\n'
-)
 
 
 def specimens() -> dict[str, pd.DataFrame]:
@@ -38,17 +30,20 @@ def specimens() -> dict[str, pd.DataFrame]:
     table = data.data[sorted(data.data)].copy()
     table.insert(0, "label", data.target_names[data.target])
     table.insert(0, "id", [f"S{row:03}" for row in table.index])
-    return {"north": table[::2], "south": table[1::2]}
+    return {name: table[place :: len(CENTRES)] for place, name in enumerate(CENTRES)}
 
 
 def prepare(folder: Path) -> None:
     """Write what each party would have on its own machine."""
     parts = (folder / f"{party}{suffix}" for party in ("server", *CENTRES) for suffix in ("", ".log"))
     if found := [part for part in parts if part.exists()]:
-        raise InputError(f"{found[0]} exists, and is no part of a rehearsal. {ELSEWHERE}")
+        raise InputError(
+            f"{found[0]} exists, and is no part of a rehearsal of three centres. Rehearse in a new folder."
+        )
     keys.server(folder / "server", "localhost")
     for name, table in specimens().items():
         keys.node(folder / name)
+        registry.register(registry.server_folder(folder / "server"), folder / name / "node.pub", name)
         shutil.copy(folder / "server" / "ca.crt", folder / name)
         (folder / name / "node.toml").write_text(
             f'site = "{name}"\ndata = "specimens.csv"\nstate = "state"\n'
@@ -58,13 +53,9 @@ def prepare(folder: Path) -> None:
 
 
 def _is_rehearsal(folder: Path) -> bool:
-    """A real server's folder looks much the same, and its state.db is the list of its centres."""
+    """A real deployment's folders look much the same, and a rehearsal approves in its centres' name."""
     marks = ["server/experiment.toml", *(f"{name}/specimens.csv" for name in CENTRES)]
     return all((folder / mark).is_file() for mark in marks)
-
-
-def _is_as_written(file: Path) -> bool:
-    return bool(_SETTINGS.fullmatch(file.read_text("utf-8", "replace")))
 
 
 @dataclass
@@ -73,76 +64,44 @@ class Rehearsal:
 
     folder: Path
     port: int
-    programs: ExitStack
+    endings: ExitStack
+    programs: dict[str, Program] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.server = self.folder / "server"
-        self.env = processes.environment() | {"FLWR_HOME": str(self.server / "flower")}
-        connection = (
-            f'[superlink]\ndefault = "study"\n\n[superlink.study]\naddress = "127.0.0.1:{self.port}"\n'
-            f"root-certificates = {json.dumps(str(self.server / 'ca.crt'), ensure_ascii=False)}\n"
-        )
-        settings = {"experiment": self.server / "experiment.toml", "out": self.server / "run"}
-        run = "".join(
-            f"{key} = {json.dumps(str(value), ensure_ascii=False)}\n"
-            for key, value in (settings | {"sites": ", ".join(CENTRES)}).items()
-        )
-        config = self.server / "run-config.toml"
-        texts = {self.server / "flower" / "config.toml": connection, config: run}
-        Output(config, _is_as_written).write({file: text.encode() for file, text in texts.items()}, ELSEWHERE)
+    def start(self, party: str) -> None:
+        """Start the server or a centre, by the command that its administrator would give."""
+        role, *options = ("superlink", "--port", self.port)
+        if party != "server":
+            role, *options = ("node", "--superlink", f"127.0.0.1:{self.port}")
+        command = [sys.executable, "-P", "-m", "feal", "centre", role, self.folder / party, *options]
+        program = Program(command, processes.environment(), self.folder / f"{party}.log", polite=True)
+        self.programs[party] = self.endings.enter_context(program)
 
-    def launch(self, role: str, name: str, *options: object) -> Program:
-        command = [sys.executable, "-P", "-m", "feal", "centre", role, self.folder / name, *options]
-        return self.programs.enter_context(
-            Program(command, self.env, self.folder / f"{name}.log", polite=True)
-        )
-
-    def start_node(self, name: str) -> Program:
-        return self.launch(
-            "node", name, "--superlink", f"127.0.0.1:{self.port}", "--port", processes.free_port()
-        )
-
-    def flwr(self, *words: object) -> dict[str, list[dict[str, str]]]:
-        command = ["flwr", *map(str, words), "--format", "json"]
-        answer = json.loads(subprocess.run(command, env=self.env, capture_output=True, check=False).stdout)
-        if not answer.pop("success"):
-            raise FealError(f"{' '.join(command)} failed: {answer['error-message']}")
-        return dict(answer)
-
-    def run(self) -> Iterator[str]:
-        """Yield the lines that the run prints."""
-        config = self.server / "run-config.toml"
-        command = ["flwr", "run", str(self.server / "app"), "study", "--stream", "--run-config", str(config)]
-        env = self.env | {"PYTHONUNBUFFERED": "1"}
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as flwr:
-            try:
-                yield from flwr.stdout or ()
-            finally:
-                flwr.kill()
-        # `flwr run` exits with 0 whatever became of the run.
-        if (status := self.flwr("list", "--limit", 1)["runs"][0]["status"]) != "finished:completed":
-            raise FealError(f"The run is {status}. Each party's log is in {self.folder}.")
+    def require_running(self) -> None:
+        for party, program in self.programs.items():
+            if not program.running():
+                raise FealError(f"The program of '{party}' has ended. Its log ends:\n{program.last_words()}")
 
 
 @contextmanager
 def federation(folder: Path) -> Iterator[Rehearsal]:
-    """Start a SuperLink that knows the centres' keys."""
+    """Start a server and its three centres."""
     if not _is_rehearsal(folder):
         prepare(folder)
-    with processes.unwinding_on_sigterm(), ExitStack() as programs:
-        study = Rehearsal(folder, processes.free_port(), programs)
-        # A rehearsal that was cut short would leave its run and its nodes in there as if still alive.
-        for stale in (folder / "server").glob("state.db*"):
-            stale.unlink()
-        study.launch("superlink", "server", "--port", study.port).await_port(study.port)
-        for name in CENTRES:
-            study.flwr("supernode", "register", folder / name / "node.pub")
-        yield study
+    with processes.unwinding_on_sigterm(), ExitStack() as endings:
+        rehearsal = Rehearsal(folder, processes.free_port(), endings)
+        for party in ("server", *CENTRES):
+            rehearsal.start(party)
+        yield rehearsal
 
 
-def rehearse(folder: Path) -> Iterator[str]:
-    """Yield the lines that the run prints. A second rehearsal in the same folder resumes the first."""
-    with federation(folder) as study:
+def rehearse(folder: Path, progress: Progress) -> str:
+    """Return the closing table. A second rehearsal in the same folder resumes the first."""
+    with federation(folder) as rehearsal:
+        progress(Event(text="Starting a server and three centres."))
+        server = registry.server_folder(folder / "server")
+        order = orders.place(server, Experiment.load(server.path / "experiment.toml"), server.path / "run")
         for name in CENTRES:
-            study.start_node(name)
-        yield from study.run()
+            Centre(folder / name).approve(order.proposal(registry.Registry.of(server).roster()), plugins={})
+        progress(Event(text="Each centre has approved the study."))
+        rehearsal.programs["server"].await_port(rehearsal.port)
+        return following.follow(server, order, progress, rehearsal.require_running)

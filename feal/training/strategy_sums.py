@@ -28,7 +28,6 @@ class StrategySums(Statistic[SumForStrategy]):
     runner: ModelRunner
 
     request = SumForStrategy
-    needs_company = True
 
     @property
     def says(self) -> str:  # type: ignore[override]

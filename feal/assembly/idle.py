@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from feal import query
+from feal.assembly.losses import idle_option
 from feal.assembly.training import augmentations, without_usual
 from feal.config import Experiment, parsing, presets
 from feal.config.data import BUILT_IN
@@ -109,7 +110,7 @@ class Rule(NamedTuple):
         table = ""
         for word in self.keys.split():
             table = word.rpartition(".")[0] or table
-            yield f"{table}.{word.rpartition('.')[2]}"
+            yield f"{table}.{word.rpartition('.')[2]}".lstrip(".")
 
 
 _THE_DATA = "this is {run.geometry.modality} data"
@@ -120,7 +121,8 @@ _SCORELESS = ("random", "coreset", "typiclust")
 RULES = (
     # The head
     Rule("train.rounds epochs batch_size volume_batch_size learning_rate schedule weight_decay regulariser "
-         "epoch_cap augment noise loss patience aggregation aggregation_options participation restart",
+         "epoch_cap augment noise loss patience aggregation aggregation_options participation restart "
+         "optimiser optimiser_options keep_optimiser milestones loss_options",
          lambda r: r.analytic,
          "the analytic head is solved exactly from the sites' sums, without rounds of training"),
     Rule("calibration.validation finish", lambda r: r.analytic, "the analytic head holds out no labels"),
@@ -156,6 +158,15 @@ RULES = (
 
     # Training
     Rule("train.epoch_cap", lambda r: not r.train.oversample, "train.oversample is off"),
+    Rule("train.milestones", lambda r: r.train.schedule != "step", 'train.schedule is not "step"'),
+    Rule("train.keep_optimiser",
+         lambda r: r.train.optimiser == "sgd" and not r.train.optimiser_options.get("momentum"),
+         "sgd has no state without a momentum"),
+    Rule("train.loss_options", lambda r: idle_option(r.experiment, r.segments), "{cause}"),
+    Rule("precision",
+         lambda r: r.experiment.precision == "bfloat16"
+         and (r.analytic or (r.model.frozen and not r.segments)),
+         "it is for a backbone's training, and only a head is fitted"),
     Rule("train.patience", lambda r: r.train.stop_on == "none", "there is no train.stop_on"),
     Rule("train.volume_batch_size", lambda r: not r.target.schema.geometry.is_large,
          "no network is trained on whole volumes"),
@@ -172,7 +183,7 @@ RULES = (
 
     # The federation
     Rule("train.participation query.floor", lambda r: r.one_site, "each model is trained at one site"),
-    Rule("train.aggregation", lambda r: r.one_site and r.train.aggregation == "median",
+    Rule("train.aggregation", lambda r: r.one_site and r.train.aggregation in ("median", "scaffold"),
          "each model is trained at one site"),
     Rule("query.allocation cap", lambda r: r.train.sharing == "central", "the pools are merged into one"),
     Rule("query.allocation", lambda r: r.one_site and not r.query.cap, "each model is trained at one site"),
@@ -203,6 +214,7 @@ RULES = (
          "it would change only the score of unfamiliar inputs, which masks do not have"),
     Rule("calibration.coverage", lambda r: not r.kind.one_class,
          "{run.task_name} data has no prediction sets"),
+    Rule("calibration.uncertainty positive", lambda r: r.segments, "masks have no score of uncertainty"),
     Rule("calibration.abstain", lambda r: r.segments, "a model of masks never abstains"),
 
     # Reading the data
@@ -237,14 +249,19 @@ RULES = (
     Rule("data.thinning", lambda r: not (r.data.imbalance or r.dataset.imbalance), "nothing is thinned"),
     Rule("data.imbalance", lambda r: not r.kind.one_class, "{run.task_name} data is not thinned"),
     Rule("data.test_split", lambda r: r.data.split == "none", 'data.split = "none" draws a new split'),
+    Rule("data.validation", lambda r: r.data.split == "none" or not r.has("split"),
+         "the data's own split is not used"),
+    Rule("data.test_set", lambda r: r.real_centres, "a real centre scores its own test samples"),
+    Rule("data.test_set", lambda r: r.data.sites == 1, "there is one site"),
+    Rule("data.test_set", lambda r: r.data.test == 0 and not r.has("split"), "there is no test set"),
     Rule("data.sites partition concentration only_sites", lambda r: r.real_centres,
          "the sites are the real centres that take part"),
     Rule("data.sites partition concentration",
          lambda r: r.data.source not in BUILT_IN and r.data.site != "none" and r.has("site"),
          'the data names its sites. To deal new ones, set data.site = "none"'),
     Rule("data.partition concentration", lambda r: r.data.sites == 1, "there is one site"),
-    Rule("data.partition", lambda r: r.data.partition == "shards" and r.segments,
-         "masks have no class to sort by"),
+    Rule("data.partition", lambda r: r.data.partition in ("shards", "dirichlet-equal") and r.segments,
+         "masks have no class to deal by"),
     Rule("data.concentration", lambda r: not r.data.partition.startswith("dirichlet"),
          "data.partition is not a Dirichlet one"),
 )

@@ -25,6 +25,8 @@ HARMLESS = {
     "faults.timeout": "It acts when a site hangs, and a run may go on under another engine.",
     "faults.quorum": "It acts when a site is absent.",
     "faults.checkpoint_seconds": "It acts when a run is killed.",
+    "privacy.secure": "It says what the server sees, which tests/federation checks.",
+    "data.validation": "It says what becomes of a val split if there is one, and needs the data's own split.",
     "data.source": "It is the data.",
     "data.infer": "Off, it says what is so wherever the data implies nothing.",
     "data.duplicates": "It says what becomes of identical samples, which the data may gain later.",
@@ -42,6 +44,7 @@ def y_is_zero(y_true, y_pred):
 
 OTHER = {
     "seed": 1,
+    "precision": "bfloat16",
     "metrics": [y_is_zero],
     "data.label": "other_label",
     "data.site": "other_site",
@@ -70,6 +73,8 @@ OTHER = {
     "data.clip_seconds": 1,
     "data.mels": 16,
     "data.test": 0.5,
+    "data.test_set": "shared",
+    "data.unknown": ["c2"],
     "data.sites": 3,
     "data.only_sites": ["s0"],
     "data.hold_out": "s0",
@@ -87,6 +92,7 @@ OTHER = {
     "model.views": "all",
     "model.personalise": True,
     "model.head": "softmax",
+    "model.head_options": {"prior": 0.5},
     "model.evidence": "softplus",
     "model.latent": 3,
     "model.flows": 2,
@@ -97,6 +103,11 @@ OTHER = {
     "train.epochs": 2,
     "train.batch_size": 3,
     "train.volume_batch_size": 3,
+    "train.optimiser": "sgd",
+    "train.optimiser_options": {"eps": 0.1},
+    "train.keep_optimiser": False,
+    "train.milestones": [0.1],
+    "train.loss_options": {"kl": 50},
     "train.learning_rate": 0.02,
     "train.schedule": "constant",
     "train.weight_decay": 0.5,
@@ -137,6 +148,8 @@ OTHER = {
     "calibration.sampling": False,
     "calibration.coverage": 0.5,
     "calibration.abstain": 0.3,
+    "calibration.uncertainty": "probability",
+    "calibration.positive": "familiar",
 }
 """For each key, a value that is neither its default nor that of the run that it is tried on."""
 
@@ -243,6 +256,7 @@ def needs(key, head):
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    monkeypatch.setattr("feal.models.runtime.has_bfloat16", lambda device: True)
 
 
 def test_the_analytic_head_ignores_no_setting_of_training_in_silence():

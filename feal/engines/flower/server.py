@@ -16,7 +16,7 @@ from feal import engines
 from feal.config import Experiment
 from feal.engines.flower import run_config, runtime, transport, wire
 from feal.engines.flower.relay import Order, Update
-from feal.errors import FealError, WaitingForLabels
+from feal.errors import FealError, InputError, WaitingForLabels
 from feal.progress import Event, Progress, print_lines
 
 app = ServerApp()
@@ -25,29 +25,17 @@ relaying_app = ServerApp()
 
 @app.main()
 def run_and_print(grid: Grid, context: Context) -> None:
-    from feal.assembly import check_experiment
-    from feal.assembly.idle import Facts, refuse_idle
-    from feal.server import as_resumed, serve
+    from feal.server import as_resumed
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
-    if runtime.SIMULATING:
-        _await_ray(grid)
+    if not runtime.SIMULATING:
+        raise InputError("This app runs only simulations. Across real centres, use `feal centre run`.")
+    _await_ray(grid)
     experiment, out = run_config.requested(context.run_config)
-    names = {name.strip() for name in str(context.run_config.get("sites", "")).split(",")} - {""}
-    if runtime.SIMULATING:
-        experiment = run_config.with_sites(experiment, out, len(list(grid.get_node_ids())))
-    experiment = as_resumed(experiment, out)
+    experiment = as_resumed(run_config.with_sites(experiment, out, len(list(grid.get_node_ids()))), out)
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
-        if runtime.SIMULATING:
-            _simulate(grid, experiment, engines.preflight(experiment, out, print_lines), out, print_lines)
-        else:
-            check_experiment(experiment)
-            refuse_idle(experiment, Facts(real_centres=True))
-            job = wire.Job(experiment.model_dump_json(), out.name)
-            centres = transport.Deployment(grid, names, job, experiment.faults.timeout)
-            print_lines(Event(text=f"The sites are {', '.join(centres.sites())}."))
-            serve(experiment, out, centres, print_lines)
+        _simulate(grid, experiment, engines.preflight(experiment, out, print_lines), out, print_lines)
     except WaitingForLabels as pause:
         # Raised, it would end under Flower's report of a crash.
         print_lines(Event(text=f"\n{pause}\n"))

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from feal.evaluation import predictions
-from feal.evaluation.estimation import CONFIDENCE_STEPS, SETS_PER_BIN, Estimator
-from feal.evaluation.examination import CALIBRATED, Examine, Examiner, Findings
+from feal.evaluation.estimation import CONFIDENCE_STEPS, Estimator
+from feal.evaluation.examination import CALIBRATED, SHARED, TEST, VALIDATION, Examine, Examiner, Findings
 from feal.evaluation.reading import Reading, filled
 from feal.evaluation.series import CONFIDENCE, TRUE_CLASS, Series, SeriesMaker, contestants
 from feal.federation.federation import Federation
@@ -24,6 +24,12 @@ DECIMALS = 4
 """A centre's own scores leave with so many, since further digits could tell which patients made them."""
 _FINE = ranking.HISTOGRAMS, ranking.EXACT, CONFIDENCE
 """These tallies never leave a centre."""
+_FOR_THRESHOLDS = TRUE_CLASS, f"0/{VALIDATION}", f"0/{SHARED}"
+"""These series are sketched in smaller groups, since a threshold is read from each."""
+_OF_DETECTION = 2, 0.125
+"""A detection has the bins of one of two histograms, as if an eighth of the samples were positives."""
+_NEAR_MISSED, SETS_PER_BIN = np.array([0.5, 0.7, 0.85, 0.95, 1.05]), 10
+"""The edges for prediction sets, as parts of the share that they may miss. Their bins tell of no class."""
 
 Edges = dict[str, Annotated[list[int], Field(max_length=coarse.MOST_BINS - 1)]]
 
@@ -55,17 +61,19 @@ class Sketching(Statistic[Sketch]):
         sizes = SeriesMaker(self.examiner).sketched(request)
         shapes = {f"{variant}/{name}": size for variant in request.variants() for name, size in sizes.items()}
         shapes |= {CLASS_SIZES: len(self.examiner.runner.schema.classes)}
-        return {name: ((size,), np.dtype(np.int32)) for name, size in shapes.items()}
+        counts = {name: np.zeros(size, np.int32) for name, size in shapes.items()}
+        return layout_of(counts | {"tested": np.array(0)})
 
     def at_site(self, site: SiteView, request: Sketch) -> Arrays:
         maker, reply = SeriesMaker(self.examiner), Arrays()
         for variant, findings in self.examiner.examine(site, request).items():
             made = maker.make(findings)
             for name, size in maker.sketched(request).items():
-                if name in made:
-                    reply[f"{variant}/{name}"] = coarse.sketch(made[name].levels, made[name].patients, size)
-            if self.examiner.runner.target.one_class and len(findings.targets):
-                reply[CLASS_SIZES] = findings.tally["recall"][1]
+                if series := made.get(name):
+                    growth = 0.25 if name in _FOR_THRESHOLDS else 1
+                    reply[f"{variant}/{name}"] = coarse.sketch(series.levels, series.patients, size, growth)
+            if len(findings.targets):
+                reply |= {CLASS_SIZES: findings.tally["recall"][1], "tested": findings.tally["tested"]}
         return filled(reply, self.layout(request))
 
 
@@ -78,7 +86,7 @@ class CoarseTally(Statistic[EvaluateCoarsely]):
     request = EvaluateCoarsely
     says = (
         "Counts of the test set by true and predicted class, and by bins of probability and uncertainty that "
-        f"are drawn to hold about {coarse.PER_BIN} of the federation's patients or more; and each "
+        f"are drawn to hold {coarse.PER_BIN} or more of the federation's patients; and each "
         "metric's sums."
     )
 
@@ -128,7 +136,7 @@ class CoarseTally(Statistic[EvaluateCoarsely]):
         if self.examiner.watched(first):
             asked = {site: Sketch(**dict(request)) for site, request in requests.items()}
             sketches = federation.tally(self.sketching, asked, step, apart)[0]
-        edges = {variant: self._edges(part(sketches, variant), first) for variant in first.variants()}
+        edges = {variant: self._edges(sketches, variant, first) for variant in first.variants()}
         sizes = sketches.get(CLASS_SIZES, np.empty(0, int)).tolist()
         tallied = {
             s: EvaluateCoarsely(**dict(r), edges=edges, class_sizes=sizes) for s, r in requests.items()
@@ -143,13 +151,19 @@ class CoarseTally(Statistic[EvaluateCoarsely]):
                 reading.scores[site] = {name: value for name, is_known, value in each if is_known}
         return readings
 
-    def _edges(self, sketches: Arrays, request: Examine) -> dict[str, list[int]]:
-        """Prediction sets need bins only among the true classes' lowest probabilities."""
-        binned = [contest.binned_as for contest in SeriesMaker(self.examiner).contests(request).values()]
-        edges = {name: coarse.edges(sketches[name]) for name in (*binned, CONFIDENCE) if name in sketches}
+    def _edges(self, sums: Arrays, variant: str, request: Examine) -> dict[str, list[int]]:
+        if not (sketches := part(sums, variant)):
+            return {}
+        maker, patients = SeriesMaker(self.examiner), int(sketches[f"0/{TEST}"].sum())
+        prevalence = zip(maker.classes, sums[CLASS_SIZES] / max(sums["tested"], 1), strict=True)
+        shares = {name: coarse.shares_for(patients, len(maker.classes), share) for name, share in prevalence}
+        for contest in maker.detections(request).values():
+            shares[contest.binned_as] = coarse.shares_for(patients, *_OF_DETECTION)
+        shares[CONFIDENCE] = np.arange(1, ECE_BINS) / ECE_BINS
+        edges = {name: coarse.edges(sketches[name], wanted) for name, wanted in shares.items()}
         if TRUE_CLASS in sketches:
             missed = 1 - self.examiner.experiment.calibration.coverage
-            edges[TRUE_CLASS] = coarse.edges(sketches[TRUE_CLASS], SETS_PER_BIN, min(1.5 * missed, 1))
+            edges[TRUE_CLASS] = coarse.edges(sketches[TRUE_CLASS], missed * _NEAR_MISSED, SETS_PER_BIN)
         return edges
 
     def _histograms(self, made: dict[str, Series], request: Examine, edges: Edges) -> Arrays:

@@ -15,8 +15,6 @@ from feal.storage.records import Limits
 
 CONFIDENCE_STEPS = 10
 """A site rounds each bin's summed confidence to one part in so many, lest it show which samples made it."""
-SETS_PER_BIN = 10
-"""The bins behind the prediction sets' threshold tell of no class, and may hold fewer patients."""
 
 Scores = dict[str, float]
 

@@ -15,24 +15,35 @@ from feal.metrics import novelty, ranking
 
 GROUP = 5
 """A sketch speaks of no fewer patients than this at a time."""
-PER_BIN, MOST_BINS = 20, 32
-"""By the sketches, a bin holds at least so many patients. A histogram has at most so many bins."""
+PER_BIN = 20
+"""By the sketches, a bin holds at least so many patients."""
+FEWEST_BINS, MOST_BINS = 3, 32
 
 
-def sketch(levels: Array, patients: Array, size: int) -> Array:
+def sketch(levels: Array, patients: Array, size: int, growth: float = 1) -> Array:
     """Count patients on a grid of `size` levels, with each group of neighbours at one level in its span.
 
-    A patient's samples share a weight of 1, so that nobody makes up a group alone.
+    A patient's samples share a weight of 1, so that nobody makes up a group alone. The groups grow from both
+    ends, each to `growth` times the patients beyond it.
     """
     result, order = np.zeros(size, np.int32), np.argsort(levels, kind="stable")
     _, owners, samples = np.unique(patients[order], return_inverse=True, return_counts=True)
-    if not (groups := len(samples) // GROUP):
+    if len(samples) < GROUP:
         return result
     weights, ordered = 1 / samples[owners], levels[order]
-    marks = np.arange(groups + 1) * len(samples) // groups
+    marks = _marks(len(samples), growth)
     cuts = np.searchsorted(weights.cumsum() - weights / 2, marks)
     np.add.at(result, _roundest(ordered[cuts[:-1]], ordered[cuts[1:] - 1]), np.diff(marks).astype(np.int32))
     return result
+
+
+def _marks(patients: int, growth: float) -> Array:
+    """Give the numbers of patients at which groups begin and end."""
+    lower, largest = [0], max(2 * PER_BIN, patients // MOST_BINS)
+    while 2 * (step := min(max(GROUP, int(growth * lower[-1])), largest)) + GROUP <= patients - 2 * lower[-1]:
+        lower.append(lower[-1] + step)
+    middle = [patients // 2] if patients - 2 * lower[-1] >= 2 * step else []
+    return np.array([*lower, *middle, *(patients - mark for mark in reversed(lower))])
 
 
 def _roundest(low: Array, high: Array) -> Array:
@@ -42,16 +53,29 @@ def _roundest(low: Array, high: Array) -> Array:
     return np.asarray(high >> dropped << dropped)
 
 
-def edges(summed: Array, per_bin: int = PER_BIN, share: float = 1) -> list[int]:
-    """Give the levels at which the bins after the first begin. They divide the lowest `share` of a sketch."""
+def shares_for(patients: int, histograms: int, positives: float) -> Array:
+    """Give the shares of the patients that are to lie below each edge of one of several histograms.
+
+    Every count is an equation in who was tested, and enough of them can be solved. So the histograms divide
+    one bin for each `PER_BIN` patients between them. Half of their bins go to the top, where a share of
+    `positives` is likely to lie.
+    """
+    count = min(max(patients // (PER_BIN * histograms), FEWEST_BINS), MOST_BINS)
+    top = min(2 * positives, 1)
+    return np.asarray(np.interp(np.arange(1, count) / count, [0, (1 - top) / 2, 1], [0, 1 - top, 1]))
+
+
+def edges(summed: Array, shares: Array, per_bin: int = PER_BIN) -> list[int]:
+    """Give the levels at which the bins after the first begin, near these rising shares of a sketch."""
     levels, total = np.flatnonzero(summed), int(summed.sum())
-    per_bin = max(per_bin, math.ceil(share * total / MOST_BINS))
-    found, start = [], 0
-    for lower, upper, below in zip(levels, levels[1:], summed[levels].cumsum().tolist(), strict=False):
-        if min(below - start, total - below) >= per_bin and start < share * total:
-            found.append(int(lower + upper + 1) // 2)
-            start = below
-    return found[: MOST_BINS - 1]
+    below, found, start = summed[levels].cumsum(), [], 0
+    for wanted in shares * total:
+        allowed = np.flatnonzero(np.minimum(below - start, total - below) >= per_bin)
+        if len(allowed) and start < wanted:
+            nearest = allowed[np.abs(below[allowed] - wanted).argmin()]
+            found.append(int(levels[nearest] + levels[nearest + 1] + 1) // 2)
+            start = below[nearest]
+    return found
 
 
 def bins(levels: Array, starts: Sequence[int]) -> Array:

@@ -100,7 +100,7 @@ def test_coarse_histograms_tell_a_test_patient_from_an_outsider_no_better_than_c
     tested, outsiders = recovered(counts, places, suspects)
     assert tested - outsiders <= 20
     sizes = counts.sum(axis=1)
-    assert sizes[sizes > 0].min() >= 10
+    assert sizes[sizes > 0].min() >= coarse.PER_BIN
     assert sizes.sum(axis=1).tolist() == [231] * 3
 
 
@@ -158,8 +158,8 @@ def test_a_centres_exact_scores_are_in_its_folder_and_not_at_the_server(rehearsa
 def test_only_a_consenting_centres_scores_arrive_and_none_sends_fine_bins(tmp_path, kind):
     settings, refusals = SECURE | {"query.budget": 6, "metrics": [sk.hamming_loss]}, []
     if kind == "masks":
-        source, settings = made_up.pictures(tmp_path, 36, masks=True), SECURE | {"query.budget": 6}
-        pd.read_csv(source).assign(site=[f"s{i % 3}" for i in range(36)]).to_csv(source, index=False)
+        source, settings = made_up.pictures(tmp_path, 60, masks=True), SECURE | {"query.budget": 6}
+        pd.read_csv(source).assign(site=[f"s{i % 3}" for i in range(60)]).to_csv(source, index=False)
         settings |= {"model.width": 2, "train.rounds": 1, "query.cycles": 1}
     else:
         source = made_up.table(tmp_path) if kind == "table" else made_up.findings(tmp_path)[0]

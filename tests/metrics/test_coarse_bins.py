@@ -27,7 +27,8 @@ def drawn(seed, samples, share=0.2, decimals=9):
 def binned(values, truth, sites=3):
     levels = np.clip(values * 80 + SIZE / 2, 0, SIZE - 1).astype(int)
     parts = [np.arange(site, len(values), sites) for site in range(sites)]
-    edges = coarse.edges(sum(coarse.sketch(levels[rows], rows, SIZE) for rows in parts))
+    summed = sum(coarse.sketch(levels[rows], rows, SIZE) for rows in parts)
+    edges = coarse.edges(summed, coarse.shares_for(summed.sum(), 2, truth.mean()))
     tallies = [coarse.tally(values[rows], coarse.bins(levels[rows], edges), truth[rows]) for rows in parts]
     counts, order = map(sum, zip(*tallies, strict=True))
     return counts[:, : len(edges) + 1], order
@@ -61,9 +62,9 @@ def test_the_estimates_are_far_nearer_than_the_worst_case(samples, within):
         counts, order = binned(values, truth)
         found = coarse.estimate(counts, order)
         assert (np.abs(found.values - exactly(values, truth)) < within).all()
-        assert found.error[0] < 0.1
+        assert found.error[0] < 0.15
         assert counts.sum(axis=0).min() >= 10
-        assert counts.shape[1] <= min(samples // coarse.PER_BIN, coarse.MOST_BINS)
+        assert counts.shape[1] <= min(samples // (2 * coarse.PER_BIN), coarse.MOST_BINS)
 
 
 def test_the_order_within_bins_counts_pairs():
@@ -75,7 +76,7 @@ def test_the_order_within_bins_counts_pairs():
 
 
 @settings(max_examples=50)
-@given(seeds, st.integers(1, 40), st.sampled_from([1, 50]))
+@given(seeds, st.integers(1, 400), st.sampled_from([1, 20]))
 def test_a_sketch_speaks_of_five_patients_or_none_however_many_samples_each_has(seed, patients, most):
     rng = np.random.default_rng(seed)
     owners = np.repeat(np.arange(patients), rng.integers(1, most + 1, patients))
@@ -85,7 +86,8 @@ def test_a_sketch_speaks_of_five_patients_or_none_however_many_samples_each_has(
     assert (sketch[sketch > 0] >= 5).all()
     one_each = np.sort(levels[np.unique(owners, return_index=True)[1]])
     below = np.searchsorted(one_each, np.arange(SIZE), side="right")
-    assert np.abs(sketch.cumsum() - below).max() < 10
+    beyond = np.minimum(below, patients - below)
+    assert (np.abs(sketch.cumsum() - below) <= np.maximum(1.5 * beyond, 10)).all()
 
 
 def test_a_sketch_does_not_show_where_an_outlier_lies():

@@ -63,8 +63,8 @@ def page(benchmark: Benchmark, budgets: str | None = None) -> Page:
         blocks = [joined.table(number) for number, joined in enumerate(joinings, 1)]
         chapters.insert(0, Chapter([run_page.qualified(Topic("Joining", [*blocks]), caveats)]))
     if scored := [group for group in groups if group.finals]:
-        blocks_for_paper = [paper.results(benchmark, scored, budgets), *_curves(scored, looks, len(groups))]
-        lead = Topic("For a paper", [*blocks_for_paper, *paper.win_matrix(benchmark, scored)])
+        table, curves = paper.results(benchmark, scored, budgets), _curves(scored, looks, len(groups))
+        lead = Topic("For a paper", [table, *curves, *paper.win_matrix(benchmark, scored)])
         chapters.insert(0, Chapter([run_page.qualified(lead, caveats)]))
     provenance = run_page.provenance(benchmark.record.experiment, runs[0].record.versions if runs else {})
     provenance = replace(provenance, blocks=[*tables.methods(benchmark), *provenance.blocks])
@@ -110,10 +110,10 @@ def _sections(group: Comparison, looks: Mapping[str, Look], fold: bool = False) 
     last = Topic("Labels and cost", [*dealt, *figures.acquired(), tables.costs(group)], folded=fold)
     if not group.finals:
         return [Topic("Results", [closing.strategies_table(group)]), last]
-    results = figures.learning(), figures.differences(), *figures.precision(), closing.strategies_table(group)
+    results = figures.learning(), figures.differences(), *figures.precision()
     further = tables.budgets(group), *tables.areas(group), tables.metrics(group), *tables.classes(group)
     scored = [
-        Topic("Results", [*results, *further]),
+        Topic("Results", [*results, closing.strategies_table(group), *further]),
         Topic("Uncertainty", [*detection.of_comparison(group)], folded=fold),
         Topic("Head to head", [*tables.wins(group)], folded=fold),
         Topic(f"Each {group.noun}'s curve", [*figures.one_by_one()], folded=True),

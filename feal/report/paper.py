@@ -64,6 +64,7 @@ def results(benchmark: Benchmark, groups: list[Comparison], wanted: str | None =
         f"deviation over {over}.",
         closing.lower_is_better(group.metric for group in groups),
         "Bold marks the best mean, and is no test." * bool(bold),
+        "A dash means that no trial has a score at that budget." * any(None in row for row in rows),
     ]
     caveats = verdict.mixture(benchmark)
     if len(seeds) > 1:

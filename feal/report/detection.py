@@ -5,7 +5,7 @@ from operator import methodcaller
 
 from feal.report import closing
 from feal.report.comparison import Comparison
-from feal.report.results import Run
+from feal.report.results import Run, coarse_caveat
 from feal.report.table import TEXT, Heading, Table, Value
 from feal.storage.records import Diagnostics
 
@@ -14,10 +14,11 @@ TITLE = "Detection by uncertainty"
 
 def of_run(run: Run, diagnostics: Diagnostics) -> Iterator[Table]:
     rows: list[list[Value]] = []
+    bounds = {f"auroc_{name}": most for name, most in diagnostics.auroc_error.items()} | run.error_bounds
     for subject in _subjects(run):
         detected, score = _parts(run, subject)
         values = [run.scores().get(f"{kind}_{subject}") for kind in closing.DETECTION]
-        rows.append([detected, *values, diagnostics.auroc_error.get(subject), score])
+        rows.append([detected, *values, bounds.get(f"auroc_{subject}"), score])
     if not rows:
         return
     columns = [Heading("Set", TEXT), *map(closing.metric_column, closing.DETECTION)]
@@ -33,6 +34,7 @@ def of_run(run: Run, diagnostics: Diagnostics) -> Iterator[Table]:
         "error.",
         [columns[c] for c in kept],
         [[row[c] for c in kept] for row in rows],
+        caveats=_binning([run]),
     )
 
 
@@ -53,7 +55,16 @@ def of_comparison(group: Comparison) -> Iterator[Table]:
             f"Means over seeds in the last cycle, ± their 95% intervals. {_reading(group.example)}",
             [closing.name_column(group), *headings.values()],
             [[name, *(group.estimate(name, measure) for measure in measures)] for name in group.rows],
+            caveats=_binning(group.trials),
         )
+
+
+def _binning(runs: list[Run]) -> list[str]:
+    found = [(run.error_bounds, subject) for run in runs for subject in _subjects(run)]
+    kinds = closing.DETECTION
+    return coarse_caveat(
+        {k: max(bounds.get(f"{k}_{subject}", 0) for bounds, subject in found) for k in kinds}
+    )
 
 
 def _subjects(run: Run) -> list[str]:

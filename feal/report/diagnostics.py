@@ -17,7 +17,7 @@ from feal.storage.records import Diagnostics
 
 CLIPPED = 2
 """Percentiles left off each end of a distribution, whose tails would flatten the rest."""
-COARSE = "The sites sent coarse bins that each hold many samples, so curves are rough between their corners."
+COARSE = "The sites sent coarse bins that each hold many samples, so these figures are approximate."
 FROM_WHITE = LinearSegmentedColormap.from_list("from white", ["white", canvas.BLUE])
 
 
@@ -43,7 +43,8 @@ def reliability(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
 def above_thresholds(diagnostics: Diagnostics) -> tuple[Array, Array, Array]:
     """Give thresholds, and the accuracy and share of the predictions that are more confident than each."""
     samples, _, hits = np.cumsum(np.array(diagnostics.confidence)[:, ::-1], axis=1)[:, ::-1]
-    used = samples > 0
+    # Of coarse bins, nothing is known between one's lower edge and the next's.
+    used = (np.array(diagnostics.confidence[0]) if diagnostics.error_bounds else samples) > 0
     return np.flatnonzero(used) / len(samples), hits[used] / samples[used], samples[used] / samples[0]
 
 
@@ -74,9 +75,12 @@ def _reliability(found: list[tuple[str, Look, Diagnostics]]) -> Figure:
 
 def _thresholds(diagnostics: Diagnostics) -> Figure:
     thresholds, accuracy, share = above_thresholds(diagnostics)
+    looks = Look(canvas.BLUE, ""), Look(canvas.RED, "", "--")
+    if diagnostics.error_bounds:
+        looks = Look(canvas.BLUE, "o", ""), Look(canvas.RED, "s", "")
     series = [
-        Trace("accuracy of those kept", Look(canvas.BLUE, ""), thresholds, accuracy),
-        Trace("share kept", Look(canvas.RED, "", "--"), thresholds, share),
+        Trace("accuracy of those kept", looks[0], thresholds, accuracy),
+        Trace("share kept", looks[1], thresholds, share),
     ]
     return Figure(
         "confidence-threshold",

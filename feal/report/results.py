@@ -113,7 +113,10 @@ class Run:
         last = self.cycles[-1]
         missed = {site for site, steps in last.absent.items() if any("evaluation" in step for step in steps)}
         answered = [site for site in last.present if site not in missed]
-        return [site for site in answered if self.tested(site) != 0 and not self.scores(site)]
+        # The server works out a site's query precision from the sizes of its labels.
+        return [
+            site for site in answered if self.tested(site) != 0 and self.scores(site).keys() <= {PRECISION}
+        ]
 
     @property
     def pool(self) -> int:
@@ -153,14 +156,14 @@ class Run:
         caveat = self.cycles and self.intervals() and migrate.interval_caveat(self.cycles[-1].patients)
         return [caveat] if caveat else []
 
-    def binning(self, metrics: Iterable[str]) -> list[str]:
-        """Say how far coarse bins can have moved these pooled scores in the last cycle, if at all."""
+    @property
+    def error_bounds(self) -> dict[str, float]:
+        """By metric, the most by which coarse bins can have moved the last pooled score."""
         found = (d.error_bounds for d in self.cycles[-1].diagnostics if d.calibrated == self.calibrated)
-        bounds = next(found, {})
-        moved = [
-            f"{score_kind(m).title} by at most {words.bound(bounds[m])}" for m in metrics if bounds.get(m)
-        ]
-        return [f"Coarse bins can have moved {words.listed(moved, len(moved))}."] if moved else []
+        return next(found, {})
+
+    def binning(self, metrics: Iterable[str]) -> list[str]:
+        return coarse_caveat({name: self.error_bounds.get(name, 0) for name in metrics})
 
     @cached_property
     def _patients_repeat(self) -> bool:
@@ -220,11 +223,21 @@ def _unaudited(held: LabelCounts) -> int:
     return held.labels + held.unknown + held.held_back
 
 
-def caveats_of(runs: Iterable[Run]) -> list[str]:
+def coarse_caveat(bounds: Mapping[str, float]) -> list[str]:
+    """Say how far coarse bins can have moved these metrics, if at all."""
+    moved = [
+        f"{score_kind(name).title} by at most {words.bound(most)}" for name, most in bounds.items() if most
+    ]
+    return [f"Coarse bins can have moved {words.listed(moved, len(moved))}."] if moved else []
+
+
+def caveats_of(runs: Collection[Run]) -> list[str]:
     """Each seed may word the same caveat with other counts, so only the first few are given."""
     found = list(dict.fromkeys(caveat for run in runs for caveat in run.caveats))
     more = [f"Other trials have {words.count(len(found) - MOST_CAVEATS, 'further caveat')}."]
-    return found[:MOST_CAVEATS] + more * (len(found) > MOST_CAVEATS)
+    names = dict.fromkeys(run.metric.name for run in runs)
+    bounds = {name: max(run.error_bounds.get(name, 0) for run in runs) for name in names}
+    return found[:MOST_CAVEATS] + more * (len(found) > MOST_CAVEATS) + coarse_caveat(bounds)
 
 
 def dealt_anew(runs: Collection[Run]) -> bool:

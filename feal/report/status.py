@@ -98,6 +98,8 @@ class Status(BaseModel):
         return said
 
     def scored(self) -> list[str]:
+        if not self.scores and self.secure:
+            return ["There is no score, since the sites have too few test or audit labels for one."]
         if not self.scores:
             return ["There is no score, since no site has test or audit labels."]
         return [*map(PooledScore.sentence, self.scores), f"That is on {self.test_set()}.", *self.caveats]
@@ -163,10 +165,9 @@ def privacy(run: Run) -> list[str]:
         who = (
             "Each site" if len(withheld) == len(run.record.sites) else words.listed(map(words.site, withheld))
         )
-        keeps = "keep their" if 1 < len(withheld) < len(run.record.sites) else "keeps its"
-        said.append(
-            f"{who} {keeps} own scores. The pooled scores cover every site's test samples all the same."
-        )
+        keeps, its = ("keep", "their") if 1 < len(withheld) < len(run.record.sites) else ("keeps", "its")
+        covered = f" The pooled scores still count {its} test samples." * bool(run.cycles[-1].tested)
+        said.append(f"{who} {keeps} {its} own scores.{covered}")
     return said
 
 

@@ -124,10 +124,9 @@ def write_run(
             for held in record.holdings.values():
                 held.training_counts = held.validation_counts = []
         if sharing is not None:
-            record.present, record.scores = (
-                list(sites),
-                [s for s in record.scores if s.site in ("", *sharing)],
-            )
+            known = [Score(site=s, calibrated=True, metric="query_precision", value=0.5) for s in sites]
+            record.present = list(sites)
+            record.scores = known + [s for s in record.scores if s.site in ("", *sharing)]
         _save(folder.cycle_file(cycle), record)
     for site in sites if views else ():
         evidential = experiment.model.evidential

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from feal import report
-from feal.report import results, status, verdict
+from feal.report import diagnostics, results, status, verdict
 
 SITES = "north", "south", "west"
 
@@ -44,3 +44,15 @@ def test_the_bound_of_coarse_bins_stands_beside_its_score_and_is_rounded_up(make
     run = results.read(make_run(secure=True, sharing=()), "ece")
     run.cycles[-1].diagnostics[-1].error_bounds = {"ece": 0.0201, "auroc_far": 0.1}
     assert "Coarse bins can have moved ECE by at most 0.021." in verdict.of_run(run)
+    assert results.caveats_of([run]) == ["Coarse bins can have moved ECE by at most 0.021."]
+
+
+def test_coarse_bins_give_accuracy_only_at_their_own_edges(make_run):
+    found = results.read(make_run(curve=(0.5,))).cycles[-1].diagnostics[-1]
+    found.confidence = [[30, 0, 0, 10, 0], [12, 0, 0, 8, 0], [15, 0, 0, 9, 0]]
+    found.error_bounds = {"ece": 0.1}
+    assert [each.tolist() for each in diagnostics.above_thresholds(found)] == [
+        [0, 0.6],
+        [0.6, 0.9],
+        [1, 0.25],
+    ]

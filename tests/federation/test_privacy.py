@@ -13,6 +13,7 @@ from pydantic import BaseModel
 import feal
 from feal import WaitingForLabels
 from feal.errors import InputError
+from feal.evaluation.examination import Examine
 from feal.federation import messages
 from feal.methods.analytic.sums import Problem, Products
 from feal.methods.hybrid_edl.omega_search import Calibrate
@@ -129,12 +130,13 @@ def test_the_page_lists_exactly_each_messages_fields():
         for module in (messages, schema)
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, BaseModel)
-    } | {*messages.Request.__subclasses__(), *Problem.__subclasses__(), RoundConfig}
+    } | {*messages._descendants(messages.Message), RoundConfig}
     models -= {
         BaseModel,
         messages.Message,
         messages.Request,
         Problem,
+        Examine,
         messages.LabelCounts,
         schema.Record,
         schema.Form,

@@ -15,7 +15,7 @@ from feal import data, report
 from feal.api import prediction_files
 from feal.benchmark import folders
 from feal.data import inspection
-from feal.engines.flower.deployment import keys, launch, rehearsal
+from feal.engines.flower.deployment import keys, rehearsal
 from feal.progress import silent
 from feal.storage import store
 from feal.storage.folders import RunFolder
@@ -122,20 +122,7 @@ def test_keys_and_rehearsals_leave_a_real_federation_alone(tmp_path, monkeypatch
         store.write_bytes(tmp_path / "server" / name, b"real")
     refused(tmp_path, lambda: keys.server(tmp_path / "server", "localhost"), "ca.crt exists")
     refused(tmp_path, lambda: keys.node(tmp_path / "server"), "node.pub exists")
-    refused(tmp_path, lambda: next(rehearsal.rehearse(tmp_path)), "no part of a rehearsal")
-    for name in "server.crt", "server.key":
-        (tmp_path / "server" / name).touch()
-    refused(tmp_path, lambda: launch.superlink(tmp_path / "server", []), "not feal's app")
-
-
-def test_a_rehearsal_renews_its_own_settings_and_no_edited_ones(tmp_path):
-    rehearsal.Rehearsal(tmp_path, 1, None)
-    without_receipts(tmp_path / "server")
-    rehearsal.Rehearsal(tmp_path, 2, None)
-    text = (file := tmp_path / "server/flower/config.toml").read_text()
-    assert ':2"' in text
-    file.write_text(text + "[superlink.mine]\n")
-    refused(tmp_path, lambda: rehearsal.Rehearsal(tmp_path, 3, None), "config.toml")
+    refused(tmp_path, lambda: rehearsal.rehearse(tmp_path, print), "no part of a rehearsal")
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

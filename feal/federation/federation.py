@@ -7,18 +7,19 @@ from contextlib import contextmanager
 
 from feal.config.federation import FaultsConfig
 from feal.errors import FealError, InputError
-from feal.federation import sealing
-from feal.federation.cohort import Cohort
-from feal.federation.messages import Failure, Greet, Greeted, Message, Stale, Transport
+from feal.federation.cohort import Cohort, MaskedSum
+from feal.federation.messages import Failure, Greet, Greeted, Message, Transport
 from feal.federation.replies import malformed, not_finite, of_kind
 from feal.federation.statistic import Asked, Layout, Statistic
-from feal.maths.arrays import Arrays, add_to, part
+from feal.maths.arrays import Arrays, add_to
 from feal.progress import Event, Progress
 from feal.storage.records import Cost, CycleRecord
 
 OPENING = "the opening"
 REPLY_BYTES = 128 << 20
 """Sites are asked a few at a time, where their replies together would be larger than this."""
+CENTRES_AT_ONCE = 16
+"""But so many real centres always work side by side, since none should wait for another to train."""
 
 
 class Absent(FealError):
@@ -153,41 +154,24 @@ class Federation:
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str, own: bool = False
     ) -> tuple[Arrays, dict[str, Arrays]]:
         """Add up all centres' shares. A restart is no failure, so it is allowed for even without retries."""
-        layout = _layout(statistic, requests)
-        own = own and any(map(statistic.is_own, layout))
-        coding = sealing.coding(statistic, layout, len(self.members))
         for _ in range(self._faults.retries + 2):
-            cohort = self.cohort(step)
-            sealed = cohort.seal(requests, self.learning, own)
-            showing = set(cohort.names) - set(cohort.declining) if sealed.own else set()
-            forms = {
-                s: sealing.share_layout(statistic, layout, coding.size, s in showing) for s in cohort.names
-            }
-            total, shown, stale = coding.zeros(), {}, []
-            for site, reply in self._in_turn(dict.fromkeys(cohort.names, sealed), forms.__getitem__, step):
-                if isinstance(reply, Stale):
-                    stale.append(site)
-                    continue
-                coding.add(total, reply.arrays[sealing.MASKED])
-                shown |= {site: part(reply.arrays, sealing.OWN)} if site in showing else {}
-            if not stale:
+            masked = MaskedSum(self.cohort(step), statistic, requests, self.learning, own)
+            for site, reply in self._in_turn(masked.requests, masked.layout_at, step):
+                masked.add(site, reply)
+            if not masked.stale:
                 break
             self._cohort = None
-        self.excuse(dict.fromkeys(stale, "it restarted each time that it was asked"), step)
-        if not coding.is_whole(total):
-            raise FealError(
-                f"The masks did not cancel in {step}, so the sum is noise and was not used. Check that all "
-                "centres have approved the same experiment. The same command resumes the run."
-            )
-        if own and cohort.exposed:
+        self.excuse(dict.fromkeys(masked.stale, "it restarted each time that it was asked"), step)
+        if masked.exposed:
             self.note(
-                f"No centre's own scores were asked for: '{cohort.exposed}' alone keeps its own, and they "
+                f"No centre's own scores were asked for: '{masked.exposed}' alone keeps its own, and they "
                 "would follow from the others' by subtraction."
             )
-        return coding.decode(total), shown
+        return masked.total(step), masked.own
 
     def _plain_layout(self, statistic: Statistic[Asked], requests: Mapping[str, Asked]) -> Layout:
-        if (layout := _layout(statistic, requests)) and self.secure:
+        layout = statistic.layout(next(iter(requests.values()))) if requests else {}
+        if layout and self.secure:
             raise FealError(f"{statistic.request.__name__} needs each site's reply, but replies are masked.")
         return layout
 
@@ -197,7 +181,8 @@ class Federation:
         """Ask a few sites at a time, so that the caller need not hold all replies at once."""
         sites = sorted(requests)
         forms = layout_at(sites[0]).values() if sites else ()
-        at_once = max(1, REPLY_BYTES // max(sum(math.prod(shape) * t.itemsize for shape, t in forms), 1))
+        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms)
+        at_once = max(CENTRES_AT_ONCE if self.guarded else 1, REPLY_BYTES // max(size, 1))
         absent: dict[str, str] = {}
         for start in range(0, len(sites), at_once):
             some = {site: requests[site] for site in sites[start : start + at_once]}
@@ -262,7 +247,3 @@ class Federation:
         self._cost.bytes_to_sites += sum(request.size() for request in requests.values())
         self._cost.bytes_from_sites += sum(reply.size() for reply in replies.values())
         return replies
-
-
-def _layout(statistic: Statistic[Asked], requests: Mapping[str, Asked]) -> Layout:
-    return statistic.layout(next(iter(requests.values()))) if requests else {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from feal.maths.arrays import Array, Arrays
 
-WORD = np.dtype("<u8")
+WORD, _SIGNED = np.dtype("<u8"), np.dtype("<i8")
 
 
 class Precision(NamedTuple):
@@ -93,10 +93,10 @@ class FixedPoint:
 def _encoded(values: Array, precision: Precision) -> Array:
     bits, count = precision
     if precision == COUNTS:
-        return values.astype(np.int64).astype(WORD)[None]
+        return np.asarray(values.astype(_SIGNED).view(WORD)[None])
     scaled = np.rint(np.ldexp(values.astype(np.float64, copy=False), bits))
     if count == 1:
-        return scaled.astype(np.int64).astype(WORD)[None]
+        return np.asarray(scaled.astype(_SIGNED).view(WORD)[None])
     rest, words = np.abs(scaled), np.empty((count, len(values)), WORD)
     for place in reversed(range(count)):
         words[place], rest = np.divmod(rest, 2.0 ** (64 * place))
@@ -105,7 +105,7 @@ def _encoded(values: Array, precision: Precision) -> Array:
 
 def _decoded(words: Array, precision: Precision) -> Array:
     bits, count = precision
-    top = words[-1].astype(np.int64)
+    top = words[-1].view(_SIGNED)
     if count == 1:
         return np.ldexp(top.astype(np.float64), -bits) if bits else top
     magnitude = np.where(top < 0, _negated(words), words).astype(np.float64)

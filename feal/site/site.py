@@ -74,12 +74,10 @@ class Site(Workspace):
 
     def statistic(self, request: Message) -> Statistic[Any] | None:
         # Some requests may come before the site knows the agreed form, and so its method.
-        if not isinstance(request, messages.Request) or isinstance(
-            request, messages.Conclude | messages.Sealed
-        ):
+        if isinstance(request, messages.Describe | messages.Greet | messages.Sealed | messages.Conclude):
             return None
-        of_the_opening = {statistic.request: statistic for statistic in census.OF_THE_OPENING}
-        return of_the_opening.get(type(request)) or self.method.statistics.get(type(request))
+        of_the_opening = (each for each in census.OF_THE_OPENING if each.request is type(request))
+        return next(of_the_opening, None) or self.method.statistics.get(type(request))
 
     def flush(self) -> None:
         self.state.flush()

@@ -96,10 +96,10 @@ class WeightedUpdate(Statistic[TrainForSum]):
     """
 
     update: LocalUpdate
+    says: str = "the change in the model's weights from training on the centre's labels"
 
     request = TrainForSum
     needs_company = True
-    says = "the change in the model's weights from training on the centre's labels"
 
     def layout(self, request: TrainForSum) -> Layout:
         return floats(**{name: array.shape for name, array in request.arrays.items()})
@@ -134,7 +134,7 @@ class FederatedTraining(Algorithm):
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
-        return [self._update, WeightedUpdate(self._update), *filter(None, [self.stopping, self.omega])]
+        return [self._update, self._weighted, *filter(None, [self.stopping, self.omega])]
 
     def start(self, record: CycleRecord, previous: Previous | None) -> State:
         if previous and not self.schedule.restart:
@@ -241,7 +241,7 @@ class FederatedTraining(Algorithm):
     ) -> Arrays:
         """The update that one site with all the labels would have to send for the same next model."""
         asked = {site: TrainForSum(**dict(request), labels=labels) for site, request in requests.items()}
-        total, _ = federation.tally(WeightedUpdate(self._update), asked, step)
+        total, _ = federation.tally(self._weighted, asked, step)
         for name, before in scaffold.without_controls(next(iter(requests.values())).arrays).items():
             total[name] = np.asarray(total[name] + before, before.dtype if before.dtype.kind == "f" else None)
         return total
@@ -271,6 +271,16 @@ class FederatedTraining(Algorithm):
     @cached_property
     def _update(self) -> LocalUpdate:
         return LocalUpdate(self.trainer, self.keep_optimiser)
+
+    @cached_property
+    def _weighted(self) -> WeightedUpdate:
+        if not self.aggregation.has_controls:
+            return WeightedUpdate(self._update)
+        return WeightedUpdate(
+            self._update,
+            f"{WeightedUpdate.says}, and in SCAFFOLD's control. The two totals have different weights, so "
+            "the server can solve them for the update of a centre whose size alone differs from the others'",
+        )
 
     @cached_property
     def _learnable(self) -> set[str]:

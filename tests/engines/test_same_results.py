@@ -25,6 +25,7 @@ TARGETS = {
         VOLUMES | {"model.patch": [8, 16, 16], "model.width": 4},
     ),
     "diagnoses of volumes": lambda folder: (made_up.scans(folder), VOLUMES),
+    "masked replies": lambda folder: (made_up.table(folder), {"privacy.secure": True, "query.budget": 20}),
     "several labels": lambda folder: (made_up.findings(folder)[0], {}),
     "several labels, analytic": lambda folder: (
         made_up.findings(folder)[0],

@@ -9,7 +9,7 @@ import made_up
 import numpy as np
 import pandas as pd
 import pytest
-from faults import study
+from faults import crashes, study
 from federation.centres import Centres
 from scipy import stats
 
@@ -24,6 +24,7 @@ from feal.storage.folders import RunFolder
 from feal.training import rounds
 
 SECURE = {"privacy.secure": True}
+STRIDE = 5
 SMALL = {"query.budget": 8, "calibration.validation": 0.3}
 
 
@@ -196,6 +197,16 @@ def test_after_a_dropout_nothing_is_unmasked_and_the_run_resumes(centres, undist
     again = centres()
     assert again.run() == undisturbed.outcome
     assert not any(is_round(request, 2, 0) for _, request, _ in again.heard)
+
+
+@pytest.mark.slow
+def test_a_rehearsal_that_is_killed_at_any_write_resumes_to_the_same_result(source, tmp_path):
+    experiment = study.experiment(source, SMALL | SECURE | {"faults.checkpoint_seconds": 0})
+    copies = crashes.at_every_write(
+        lambda: study.run(experiment, tmp_path / "run"), tmp_path / "run", tmp_path
+    )
+    for copy in copies[1::STRIDE]:
+        assert study.run(experiment, copy) == study.outcome(tmp_path / "run"), copy.name
 
 
 def test_a_repeat_gets_the_same_bytes_and_an_older_request_gets_none(centres, monkeypatch):

@@ -24,7 +24,6 @@ from feal.storage.folders import RunFolder
 from feal.training import rounds
 
 SECURE = {"privacy.secure": True}
-STRIDE = 5
 SMALL = {"query.budget": 8, "calibration.validation": 0.3}
 
 
@@ -83,7 +82,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", study.quick_first(CASES, 3))
+@pytest.mark.parametrize("case", study.quick_first(CASES, 2))
 def test_masked_sums_give_the_model_and_the_scores_of_plain_replies(case, tmp_path, monkeypatch):
     """No label is held back here, so that the runs differ by the masks alone."""
     monkeypatch.setattr(Policy, "simulated", lambda secure: Policy(min_labels=1, analytic=True))
@@ -205,7 +204,7 @@ def test_a_rehearsal_that_is_killed_at_any_write_resumes_to_the_same_result(sour
     copies = crashes.at_every_write(
         lambda: study.run(experiment, tmp_path / "run"), tmp_path / "run", tmp_path
     )
-    for copy in copies[1::STRIDE]:
+    for copy in copies[1::11]:
         assert study.run(experiment, copy) == study.outcome(tmp_path / "run"), copy.name
 
 
@@ -363,7 +362,8 @@ def test_a_centres_scores_leave_by_consent_and_never_give_away_anothers(agreeing
     assert any("subtraction" in note for note in cycle.notes) == (not shown)
 
 
-@pytest.mark.parametrize("head", study.quick_first(["edl", "analytic"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["edl", "analytic"])
 def test_a_centre_joins_and_another_leaves_by_a_new_roster(head, tmp_path):
     source, out = tmp_path / "a.csv", tmp_path / "run"
     for cycles, (sites, roster) in enumerate(

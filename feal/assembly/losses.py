@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from feal.assembly.networks import head_for
-from feal.config import Experiment, options, plugins
+from feal.config import Experiment, plugins
 from feal.config.fields import Section
 from feal.methods.feal.head import Head
 from feal.methods.feal.loss import LossOptions
@@ -12,9 +12,11 @@ from feal.methods.hybrid_edl import rivals
 from feal.models import runtime
 from feal.models.losses import SoftmaxOptions
 from feal.models.network import Objective
+from feal.training import options
 from feal.training.objectives import Criterion, Supervised, head_loss, kafal
 
 KEY = "train.loss_options"
+BY_HEAD: dict[str, type[Section]] = {"edl": LossOptions, "softmax": SoftmaxOptions}
 
 
 class Loss(NamedTuple):
@@ -38,8 +40,7 @@ def loss_for(experiment: Experiment) -> Loss:
 def _of_the_head(experiment: Experiment) -> Section | None:
     """A head that has a loss of its own takes that loss's options as `model.head_options`."""
     model = experiment.model
-    kind: type[Section] = {"edl": LossOptions, "softmax": SoftmaxOptions}.get(model.head, Section)
-    name = model.head
+    kind, name = BY_HEAD.get(model.head, Section), model.head
     if plugins.is_plugin(name):
         with runtime.seeded(0):
             head, name = head_for(model, features=128, classes=2), plugins.name_in(name)

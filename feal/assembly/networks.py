@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from feal.assembly import plugin_checks
-from feal.config import Experiment, ModelConfig, options, plugins
+from feal.config import Experiment, ModelConfig, plugins
 from feal.config.fields import Section
 from feal.errors import InputError
 from feal.methods.analytic.head import AnalyticHead
@@ -19,7 +19,7 @@ from feal.models.network import BaseHead, Network, run_backbone
 from feal.models.segmenter import EncoderDecoder, Segmenter
 from feal.schema import Schema
 from feal.targets import Target, target_for
-from feal.training import fast
+from feal.training import fast, options
 
 MAX_ANALYTIC_FEATURES = 8192
 NO_ENCODER = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feal.config import options, plugins
+from feal.config import plugins
 from feal.errors import InputError
 from feal.federation.statistic import layout_of
 from feal.maths.arrays import Arrays
@@ -22,6 +22,7 @@ from feal.query.pool import SeveralClassesError
 from feal.query.precomputed import as_array
 from feal.query.synthetic_pool import SyntheticPool
 from feal.targets import Target
+from feal.training import options
 from feal.training.optimisers import Factory
 
 SAMPLES = 4

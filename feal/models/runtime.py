@@ -99,7 +99,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether it has instructions for bfloat16. A torch that cannot tell of a CPU is taken to say yes."""
     if device.type == "cuda":
         with torch.cuda.device(device):
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     found = getattr(torch.cpu, "get_capabilities", lambda: {"bf16": True})()
     return any(found.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
 

@@ -45,7 +45,7 @@ def settle(name: str, function: Callable[..., Any], options: Mapping[str, Any]) 
             hint = did_you_mean(key, named) if named else "It takes none."
             raise InputError(f"The strategy '{name}' has no option '{key}'. {hint}")
         try:
-            settled[key] = _validated(value, _annotation(function, named[key])) if key in named else value
+            settled[key] = as_annotated(value, function, named[key]) if key in named else value
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Input ")
             raise InputError(f"The option '{key}' of '{name}' {reason}, but is {value!r}.") from None
@@ -64,6 +64,11 @@ def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> A
         return get_type_hints(alone, names, include_extras=True)["option"]
     except (NameError, AttributeError):
         return Any
+
+
+def as_annotated(value: Any, function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """Give the value as this parameter of the function takes it, or raise pydantic's `ValidationError`."""
+    return _validated(value, _annotation(function, parameter))
 
 
 def _validated(value: Any, annotation: Any) -> Any:

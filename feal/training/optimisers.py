@@ -17,10 +17,11 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from feal.config import options, plugins
+from feal.config import plugins
 from feal.config.fields import Section
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
+from feal.training import options
 
 Tensors = list[Tensor]
 Parameters = Mapping[str, Tensor]

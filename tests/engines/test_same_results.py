@@ -8,6 +8,7 @@ import made_up
 import pandas as pd
 import pytest
 from faults.study import outcome
+from training import brute_force
 
 import feal
 from feal import benchmark
@@ -80,6 +81,14 @@ def test_a_run_that_grows_on_flower_equals_the_same_in_process(tmp_path, setting
         rows[::-1].to_csv(source, index=False)
         made_up.run(source, tmp_path / engine, settings | {"engine": engine})
     assert outcome(tmp_path / "flower") == outcome(tmp_path / "local")
+
+
+@pytest.mark.parametrize("settings", [brute_force.MOMENTUM, brute_force.SCAFFOLD], ids=["sgd", "scaffold"])
+def test_rounds_on_flower_equal_a_plain_loop(tmp_path, settings):
+    source = made_up.table(tmp_path)
+    made_up.run(source, tmp_path / "run", settings | {"train.restart": False, "query.cycles": 1})
+    folder = made_up.run(source, tmp_path / "run", settings | {"train.restart": False, "engine": "flower"})
+    brute_force.assert_equal(folder, source)
 
 
 def test_a_benchmark_is_the_same_on_both_engines(study):

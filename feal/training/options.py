@@ -1,16 +1,16 @@
 """A table of options, such as `train.optimiser_options`, is checked against what it is meant for."""
 
 import inspect
-import json
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from feal.config import parsing, plugins
 from feal.config.fields import Section
 from feal.errors import InputError
+from feal.query.options import as_annotated
 
 Options = TypeVar("Options", bound=Section)
 
@@ -29,7 +29,7 @@ def bound(
 ) -> Callable[..., Any]:
     """Load a plug-in and give it its options. Feal itself passes the first arguments, and those `named`.
 
-    An option is checked against its annotation, if that is of a type which a settings file can hold.
+    An option is checked against its annotation, as a strategy's is.
     """
     function = plugins.load(reference)
     if not options:
@@ -43,19 +43,11 @@ def bound(
     checked = dict(options)
     for name in options.keys() & parameters.keys():
         try:
-            checked[name] = _as_annotated(options[name], parameters[name].annotation)
+            checked[name] = as_annotated(options[name], function, parameters[name])
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Input ")
             raise InputError(f"{key}.{name} {reason}, but is {parsing.shown(options[name])}.") from None
     return partial(function, **checked)
-
-
-def _as_annotated(value: object, annotation: Any) -> object:
-    """A list becomes a tuple where one is asked for. An annotation that pydantic cannot read is skipped."""
-    try:
-        return TypeAdapter(annotation).validate_json(json.dumps(value), strict=True)
-    except (PydanticUserError, NameError):
-        return value
 
 
 def _require_known(options: Iterable[str], known: Iterable[str], key: str, subject: str) -> None:

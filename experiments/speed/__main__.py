@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import exchange
 import gpu
 import overhead
 import parallel
@@ -36,6 +37,7 @@ PARTS = {
     "default": overhead.default,
     "gpu": gpu.gpu,
     "flower": parallel.flower,
+    "exchange": exchange.exchange,
     "workers": parallel.workers,
     "pool": scaling.pool,
     "sites": scaling.sites,
@@ -55,7 +57,9 @@ def main() -> None:
         "--data", default="digits", help="for trial, flower and workers; run needs image files"
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting")
-    parser.add_argument("--against", type=Path, metavar="DIR", help="for default: another checkout of feal")
+    parser.add_argument(
+        "--against", type=Path, metavar="DIR", help="for default and exchange: another checkout"
+    )
     parser.add_argument("--quick", action="store_true", help="a tiny size, whose times mean nothing")
     arguments = parser.parse_args()
     pairs = (parsing.split_assignment(word, "--set") for word in arguments.set)

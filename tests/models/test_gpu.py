@@ -39,6 +39,12 @@ CASES = {
     "fcn": ("signals", {"model.backbone": "fcn", "train.augment": ["noise", "stretch", "roll"]}),
     "splice": ("audio", {"train.augment": ["splice"], "query.budget": 6}),
     "augmented": ("images", {"train.augment": ["flip", "warp", "colour"]}),
+    "scaffold": (
+        "images",
+        {"train.optimiser": "sgd", "train.optimiser_options.momentum": 0.9, "train.aggregation": "scaffold"}
+        | {"model.backbone": "cnn4", "model.width": 8, "train.loss_options.risk": "squared"},
+    ),
+    "float32": ("images", {"train.optimiser": "adamw", "precision": "float32", "query.budget": 6}),
     "postnet": ("table", {"model.head": "postnet"}),
     "analytic": ("table", {"model.head": "analytic", "model.personalise": True}),
     "focal": ("table", SOFTMAX | {"train.loss": "focal", "train.aggregation": "fedprox"}),
@@ -57,6 +63,8 @@ CASES = {
     "frozen-scans": ("scans", WHOLE | FROZEN),
     "windows": ("outlines", WHOLE | {"model.patch": [8, 12, 12], "query.strategy": "gradnorm"}),
 }
+if IS_REAL:  # torch's optimiser classes ask the driver itself.
+    CASES["plug-in optimiser"] = "images", {"train.optimiser": torch.optim.RMSprop}
 
 
 def experiment(source, settings):

@@ -103,7 +103,7 @@ def test_rounds_that_are_cut_short_resume_to_the_plain_loop(tmp_path, source, se
 
 
 def test_scaffold_stays_near_fedavg_under_a_momentum(tmp_path, source):
-    """The paper's update of a control would grow about eightfold in each round here."""
+    """Under the paper's update of the controls, these weights would overflow."""
     settings = MOMENTUM | {"train.learning_rate": 0.02, "train.epochs": 20, "train.rounds": 12}
     settings |= {"query.cycles": 1, "query.budget": 30}
     plain, corrected = (

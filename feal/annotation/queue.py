@@ -51,7 +51,8 @@ Add a column `annotator`. Samples on which readers disagree are listed in review
 until its column `label` is filled in.
 
 THEN
-Run the same command again. Any answer that was refused is explained in {problems}, and the others are kept.
+Run the same command again. At a real centre, the study goes on by itself once every centre has answered.
+Any answer that was refused is explained in {problems}, and the others are kept.
 """
 
 

@@ -53,7 +53,7 @@ class SeriesMaker:
         return sizes | {CONFIDENCE: ECE_BINS}
 
     def detections(self, request: Examine) -> dict[str, Contest]:
-        found = {}
+        found: dict[str, Contest] = {}
         for score in range(len(self.examiner.uncertainty.names)):
             found |= {f"{score}/ood/{n}": Contest(f"{score}/{TEST}", n, score) for n in request.novel}
             found[f"{score}/{PREDICTED}"] = Contest(f"{score}/{PREDICTED}", self.examiner.errors, score)

@@ -245,7 +245,8 @@ RULES = (
     # Splits and sites
     Rule("data.test", lambda r: r.data.split != "none" and r.has("split"),
          'the data has its own split. To draw another, set data.split = "none"'),
-    Rule("data.thinning", lambda r: isinstance(r.data.imbalance, list), "data.imbalance lists the shares"),
+    Rule("data.thinning", lambda r: isinstance(r.data.imbalance, list) and r.data.thinning == "shares",
+         "data.imbalance lists the shares"),
     Rule("data.thinning", lambda r: not (r.data.imbalance or r.dataset.imbalance), "nothing is thinned"),
     Rule("data.imbalance", lambda r: not r.kind.one_class, "{run.task_name} data is not thinned"),
     Rule("data.test_split", lambda r: r.data.split == "none", 'data.split = "none" draws a new split'),

@@ -60,7 +60,7 @@ def results(benchmark: Benchmark, groups: list[Comparison], wanted: str | None =
     over = words.count(seeds[0], "seed") if len(seeds) == 1 else "the seeds"
     units = words.listed(dict.fromkeys(map(_unit, groups)), last="or")
     reading = [
-        f"{units} on the pooled test set, by the labels of all sites together: the mean ± the standard "
+        f"{units}, pooled over the sites, by the labels that they spent together: the mean ± the standard "
         f"deviation over {over}.",
         closing.lower_is_better(group.metric for group in groups),
         "Bold marks the best mean, and is no test." * bool(bold),
@@ -75,7 +75,7 @@ def results(benchmark: Benchmark, groups: list[Comparison], wanted: str | None =
     caption = " ".join(filter(None, reading))
     score = "" if mixed else units
     return Table(
-        "results", "Results", caption, columns, rows, totals, bold=bold, caveats=caveats, score=score
+        "results", "Table of results", caption, columns, rows, totals, bold=bold, caveats=caveats, score=score
     )
 
 

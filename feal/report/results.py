@@ -236,7 +236,8 @@ def caveats_of(runs: Collection[Run]) -> list[str]:
     found = list(dict.fromkeys(caveat for run in runs for caveat in run.caveats))
     more = [f"Other trials have {words.count(len(found) - MOST_CAVEATS, 'further caveat')}."]
     names = dict.fromkeys(run.metric.name for run in runs)
-    bounds = {name: max(run.error_bounds.get(name, 0) for run in runs) for name in names}
+    every = [d.error_bounds for run in runs for cycle in run.cycles for d in cycle.diagnostics]
+    bounds = {name: max((each.get(name, 0) for each in every), default=0) for name in names}
     return found[:MOST_CAVEATS] + more * (len(found) > MOST_CAVEATS) + coarse_caveat(bounds)
 
 

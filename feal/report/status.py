@@ -168,6 +168,11 @@ def privacy(run: Run) -> list[str]:
         keeps, its = ("keep", "their") if 1 < len(withheld) < len(run.record.sites) else ("keeps", "its")
         covered = f" The pooled scores still count {its} test samples." * bool(run.cycles[-1].tested)
         said.append(f"{who} {keeps} {its} own scores.{covered}")
+    if waiting := sum(held.held_back for held in run.cycles[-1].holdings.values()):
+        said.append(
+            f"The sites hold back {words.count(waiting, 'label')} from training, until enough new ones can "
+            "be used together."
+        )
     return said
 
 

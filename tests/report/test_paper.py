@@ -69,7 +69,7 @@ def test_the_csv_holds_numpys_means_and_deviations_in_percent(written, scores):
 
 def test_the_latex_marks_the_best_and_keeps_names_as_text(written, scores):
     comment, *lines = (written / "tables/results.tex").read_text("utf-8").splitlines()
-    assert comment.startswith(r"% Results. UAR (\%) on the pooled test set")
+    assert comment.startswith(r"% Table of results. UAR (\%), pooled over the sites")
     assert lines[2:5] == [
         r"UAR (\%) & \multicolumn{2}{c}{alpha = 0.1} & \multicolumn{2}{c}{alpha = 0.5} \\",
         r"\cmidrule(lr){2-3}\cmidrule(lr){4-5}",

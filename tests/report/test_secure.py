@@ -33,6 +33,13 @@ def test_the_range_of_sites_is_said_to_be_of_those_that_share_their_scores(make_
     assert ("secure aggregation" in said) == secure
 
 
+def test_labels_that_are_held_back_count_as_spent_and_are_named(make_run):
+    run = results.read(make_run(secure=True, sharing=()))
+    run.cycles[-1].holdings["north"].held_back = 3
+    assert (run.paid("north"), run.paid("south")) == (33, 30)
+    assert "The sites hold back 3 labels from training" in status.of_run(run).text()
+
+
 def test_a_site_that_missed_the_evaluation_is_not_said_to_keep_its_scores(make_run):
     folder = make_run(sites=SITES, sharing=SITES[:2], absent={"west": ["the evaluation of cycle 3"]})
     said = " ".join(verdict.of_run(results.read(folder)))

@@ -38,6 +38,11 @@ def test_the_counts_behind_the_cost_are_the_presets():
     assert experiment.query.budget == "5%"
     assert f"{images:,} training images" in page
     assert f"{passes:,.0f} times" in page
+    rows = re.findall(r"\| ([\d.]+) ms \| (.*) \|", page)
+    assert len(rows) == 2
+    for milliseconds, shown in rows:
+        hours = float(milliseconds) / 3.6e6 * images * passes
+        assert shown == f"{hours:.1f} h | {4 * hours:.0f} h | {64 * hours:.0f} h"
     assert f"query.initial={100 * sum(shares) / len(shares):g}%" in page
 
 

@@ -6,10 +6,13 @@ import pandas as pd
 import pytest
 from made_up import pooled, run
 from PIL import Image
+from sklearn.linear_model import Ridge
 from torch import nn
 
 import feal
+from feal.methods.analytic import hits
 from feal.models import feature_augmentation
+from feal.site import simulated_sites
 
 
 def flat(shape):
@@ -37,21 +40,46 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("head", ["analytic", "edl"])
+@pytest.mark.parametrize(("head", "views"), [("analytic", "auto"), ("edl", "auto"), ("edl", "hits")])
 @pytest.mark.parametrize(
     "symmetry", ["mirror", *(pytest.param(s, marks=pytest.mark.slow) for s in ("none", "all"))]
 )
-def test_auto_averages_over_the_symmetries_that_keep_the_class(tmp_path, symmetry, head):
+def test_auto_averages_over_the_symmetries_that_keep_the_class(tmp_path, symmetry, head, views):
     source = drawings(tmp_path, SHAPES[symmetry])
     settings = {"model.backbone": flat, "model.frozen": True, "model.head": head, "query.budget": 30}
     settings |= {"train.rounds": 8, "train.learning_rate": 0.05, "query.strategy": "random"}
-    folder = run(source, tmp_path / "auto", settings | {"model.views": "auto"})
+    folder = run(source, tmp_path / "auto", settings | {"model.views": views})
     assert feature_augmentation.CANDIDATES[feature_augmentation.chosen(folder.model()[1])] == symmetry
     assert pooled(folder, "uar") > 0.9
 
     test = pd.read_csv(source).query("split == 'test'")
     found = feal.load(folder.path, backbone=flat).predict(source).set_index("id").prediction[test.path]
     assert np.mean(found.to_numpy() == test.label) == pytest.approx(pooled(folder, "accuracy"))
+
+
+def test_the_hits_are_those_of_a_ridge_that_is_fitted_without_each_label(tmp_path):
+    settings = {"model.backbone": flat, "model.frozen": True, "model.views": "hits", "query.cycles": 1}
+    folder = run(drawings(tmp_path, SHAPES["none"]), tmp_path / "run", settings | {"train.rounds": 1})
+    experiment = feal.Experiment.load(None, settings | {"data.source": tmp_path / "manifest.csv"})
+    site = simulated_sites(experiment, folder.path)["s0"]
+    labelled = site.labels(1).training
+    y, right = labelled.targets, []
+    weights = len(y) / 2 / np.bincount(y)[y]
+    for x in np.hsplit(labelled.samples.batch(np.arange(len(y)), site.schema).numpy(), 3):
+        x = np.hstack([x, np.ones((len(y), 1))])
+        ridge = Ridge(hits.RIDGE * x.shape[1], fit_intercept=False)
+        fits = (ridge.fit(x[k], np.eye(2)[y[k]], weights[k]) for k in ~np.eye(len(y), dtype=bool))
+        right.append([fit.predict(x[[i]]).argmax() == y[i] for i, fit in enumerate(fits)])
+    right = np.array(right, int)
+    assert right[0].sum() > right[2].sum()
+    assert site.handle(hits.CountHits(cycle=1)).arrays["hits"].tolist() == (right @ right.T).tolist()
+
+
+@pytest.mark.parametrize(("fewer", "view"), [(3, 2), (5, 0)])
+def test_more_views_win_unless_they_have_clearly_fewer_hits(fewer, view):
+    """The first view alone gets `6 + fewer` labels right, and the others alone get 6."""
+    right = np.array([[1] * (26 + fewer) + [0] * 6, *[[1] * 20 + [0] * (6 + fewer) + [1] * 6] * 2])
+    assert hits.best_view(right @ right.T) == view
 
 
 def test_a_view_that_changes_the_class_loses_it(tmp_path):

@@ -22,7 +22,8 @@ def test_the_baselines_choose_the_same_samples_and_take_the_same_steps(tmp_path)
     for index, pixels in enumerate(np.random.default_rng(0).integers(256, size=(64, 16, 16, 3), dtype="u1")):
         (folder := tmp_path / f"class-{index % 2}").mkdir(exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{index}.png")
-    output = speed("select", "run", "--data", tmp_path)
+    output = speed("select", "run", "protocol", "--data", tmp_path)
+    assert "same images yes" in output
     assert "same samples yes" in output
     assert "same number of steps yes" in output
 

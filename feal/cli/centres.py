@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from feal.cli import display
-from feal.cli.options import Folder, Settings, experiment_from, given
+from feal.cli.options import File, Folder, Settings, experiment_from, given
 from feal.errors import InputError
 from feal.progress import Event
 
@@ -60,7 +60,7 @@ def node_keys(folder: Centre) -> None:
 def superlink(
     folder: Server,
     host: Annotated[str, Option(help="The address to listen on. 0.0.0.0 is every one.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    port: Annotated[int, Option(min=1, max=65535, help="The port to listen on.")] = 8000,
 ) -> None:
     """Start the server. It stays, and goes on with every study that is not finished."""
     with _resident():
@@ -164,10 +164,10 @@ def withdraw(folder: Centre, study: Annotated[str | None, Argument(metavar="[STU
 @app.command()
 def run(
     folder: Server,
-    file: Annotated[Path, Argument(metavar="EXPERIMENT")],
     out: Annotated[
         Path, Option(metavar="DIR", help="Where results go. Its last part names the study at the centres.")
     ],
+    file: File = None,
     sites: Annotated[
         str | None,
         Option(

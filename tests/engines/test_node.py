@@ -182,6 +182,13 @@ def test_an_approval_in_advance_is_spent_on_the_first_run(north):
     assert "study 'second'" in north.give("approve", "feal", "--set", "query.cycles=3")
     assert north.call(first, second) == {}
 
+    longer = protocol.for_centres(Experiment.load("feal", {"query.cycles": 4}))
+    north.give("approve", "feal", "--set", "query.cycles=4")
+    assert north.call(
+        north.study(name="", experiment=longer), north.study(name="first", run="2", experiment=longer)
+    ).keys() == {"", "first"}
+    assert north.call(north.study(name="first", experiment=longer)) == {}
+
 
 def test_nothing_is_approved_under_another_fingerprint_or_without_an_answer(north):
     north.call(study := north.study())

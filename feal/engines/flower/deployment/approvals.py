@@ -100,18 +100,24 @@ class Centre:
 
     def hindrance(self, study: Proposal) -> Hindrance | None:
         """Why the centre does not serve this study. The words go to the server."""
+        if not study.name:  # It would pass for an approval that was given in advance.
+            return Hindrance(kind="refusal", why="the study has no name")
         try:
             plugins = plugin_digests(self.admit(study))
         except InputError as error:
             return Hindrance(kind="refusal", why=str(error))
-        approval = self.approvals().latest(study.name) or self._claim(study, plugins)
-        if not approval:
-            return Hindrance(kind="approval", why="it has not approved the study")
-        if approval.withdrawn:
+        approval = self.approvals().latest(study.name)
+        departures = approval.departures(study, plugins) if approval else []
+        if approval and approval.withdrawn:
             return Hindrance(kind="approval", why="it has withdrawn its approval")
-        if departures := approval.departures(study, plugins):
-            return Hindrance(kind="approval", why=f"it must approve anew, since {listed(departures)}")
-        return None
+        if (approval and not departures) or self._claim(study, plugins, approval):
+            return None
+        why = (
+            f"it must approve anew, since {listed(departures)}"
+            if approval
+            else "it has not approved the study"
+        )
+        return Hindrance(kind="approval", why=why)
 
     def approve(self, study: Proposal, plugins: dict[str, str]) -> None:
         with self._changing() as approvals:
@@ -132,19 +138,27 @@ class Centre:
                 approval.withdrawn = True
         return sorted({approval.study.name for approval in ended})
 
-    def _claim(self, study: Proposal, plugins: dict[str, str]) -> Approval | None:
-        """Spend an approval that was given in advance. It cannot open a run that the centre has had."""
+    def _claim(self, study: Proposal, plugins: dict[str, str], earlier: Approval | None) -> bool:
+        """Spend an approval that was given in advance, on a new study or on new settings for a known one.
 
-        def fitting(approvals: list[Approval]) -> Iterator[Approval]:
+        It cannot change a study's centres, since the administrator was not told what that reveals.
+        """
+
+        def fitting(approvals: list[Approval]) -> list[Approval]:
             unspent = (found for found in approvals if not found.study.name and not found.withdrawn)
-            return (found for found in unspent if not found.departures(study, plugins))
+            return [found for found in unspent if not found.departures(study, plugins)]
 
-        if self.config.run_folder(study.name).exists() or not any(fitting(self.approvals().approvals)):
-            return None
+        if earlier:
+            may = (earlier.study.run, earlier.study.cohort) == (study.run, study.cohort)
+        else:
+            may = not self.config.run_folder(study.name).exists()
+        if not may or not fitting(self.approvals().approvals):
+            return False
         with self._changing() as approvals:
-            if approval := next(fitting(approvals), None):
-                approval.study = study
-        return approval
+            for spent in (found := fitting(approvals)[:1]):
+                approvals.remove(spent)
+                approvals.append(spent.model_copy(update={"study": study}))
+        return bool(found)
 
     @contextmanager
     def _changing(self) -> Iterator[list[Approval]]:

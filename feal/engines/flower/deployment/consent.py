@@ -81,7 +81,9 @@ def _heading(centre: Centre, study: Proposal) -> str:
         for other in centre.offer().studies
         if centre.hindrance(other)
     )
-    return f"The server has not started this experiment. An approval serves its first run.{others}"
+    return (
+        f"The server has not started this experiment. An approval serves the first study that has it.{others}"
+    )
 
 
 def _settings(study: Proposal) -> str:

@@ -24,7 +24,8 @@ import httpx
 import uvicorn
 from cryptography.hazmat.primitives.asymmetric import ec
 from fastapi import Depends, FastAPI, HTTPException, Request
-from flwr.app import Message, Metadata, RecordDict
+from flwr.app import Metadata, RecordDict
+from flwr.app.message import make_message
 from flwr.common import constant
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2
@@ -217,7 +218,7 @@ class Hub:
             self._run, sent, constant.SUPERLINK_NODE_ID, node, "", "", time.time(), _TTL, "query"
         )
         self._state.object_store.preregister(self._run, ObjectTree(object_id=sent))
-        self._state.store_message_ins(Message(content=content, metadata=metadata))
+        self._state.store_message_ins(make_message(metadata, content))
         self._due.add(node)
         return sent
 
@@ -333,7 +334,7 @@ def _reply(node: Node, to: Metadata, content: RecordDict) -> fleet_pb2.PushMessa
     )
     return fleet_pb2.PushMessagesRequest(
         node=node,
-        messages_list=[message_to_proto(Message(content=content, metadata=metadata))],
+        messages_list=[message_to_proto(make_message(metadata, content))],
         message_object_trees=[ObjectTree(object_id=sent)],
     )
 

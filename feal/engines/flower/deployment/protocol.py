@@ -2,14 +2,14 @@
 
 import json
 from importlib import metadata
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from feal.config import Experiment, parsing
 
 VERSION = metadata.version("feal")
-Roster = dict[str, str]
+Roster = dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
 """Each centre's public key for masking, in hexadecimal, by its name."""
 _OPERATIONAL = (
     "engine",

@@ -167,7 +167,7 @@ class SuperLink:
             serve(migrate.unpack(study.order.experiment), out, Centres(self, study), progress, real=True)
             now.result = protocol.printable(engines.conclude(out))
             print(f"{out.name} is finished.\n{now.result}", flush=True)
-            now.hindrances, now.state = {}, "finished"
+            now.hindrances, now.state, self._called = {}, "finished", -math.inf
         except Superseded:
             pass
         except Exception as error:

@@ -231,7 +231,7 @@ def test_the_manual_leads_from_an_experiment_to_its_result(deployment):
     deployment.finish("skin")
     assert "skin: finished" in give("status", "studies/skin")
     assert Path("studies/skin/report.html").exists()
-    assert RunFolder(Path("studies/skin")).cycle(1).labels == 60
+    assert RunFolder(Path("studies/skin")).cycle(1).labels == 3 * 50
     assert not any(b"lesion-" in file.read_bytes() for file in Path("studies").rglob("*") if file.is_file())
 
     sent = replies("north", "skin")
@@ -326,12 +326,14 @@ def test_a_quorum_needs_every_centres_consent_and_then_goes_on_without_one_that_
     assert {entry["reply"] for entry in replies("west", "most")[sent:]} <= {"Failure"}
 
 
-def test_a_centre_leaves_once_the_others_have_approved_that(deployment):
+def test_a_study_goes_on_after_an_erasure_and_without_a_centre_once_the_others_approve_that(deployment):
     deployment.configure(more="min_centres = 2\n")
     deployment.order("fewer", f"{QUICK}train.rounds = 1\n")
     deployment.approve("fewer")
     deployment.finish("fewer")
-    sent = replies("west", "fewer")
+    sent, labels = replies("west", "fewer"), Path("north/state/runs/fewer/labels.csv")
+    erased = pd.read_csv(labels).id[0]
+    assert not CliRunner().invoke(app, ["erase", str(labels.parent), erased]).exit_code
     give(
         "run",
         "server",
@@ -349,6 +351,8 @@ def test_a_centre_leaves_once_the_others_have_approved_that(deployment):
     deployment.finish("fewer")
     assert RunFolder(Path("fewer")).cycle(2).present == ["north", "south"]
     assert replies("west", "fewer") == sent
+    assert len(now := pd.read_csv(labels)) == 29
+    assert erased not in set(now.id)
 
 
 def test_the_server_has_one_port_which_refuses_every_path_but_the_fleets(deployment):

@@ -1,5 +1,6 @@
 """Before an administrator approves a study, this finds it and says in plain words what it would mean."""
 
+import json
 import tempfile
 import textwrap
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from feal.config import Experiment, parsing, presets
+from feal.config import Experiment, presets
 from feal.engines.flower.deployment import protocol
 from feal.engines.flower.deployment.approvals import Centre, differences
 from feal.engines.flower.deployment.protocol import Proposal
@@ -69,8 +70,12 @@ def explanation(centre: Centre, study: Proposal, experiment: Experiment) -> str:
         "Compare it with every other centre's, by telephone or any way that does not pass the server. "
         "A server that swapped keys could unmask your replies, and the fingerprints would then differ.",
     ]
-    lines = (textwrap.fill(line, 100) for line in protocol.printable("\n\n".join(paragraphs)).splitlines())
-    return "\n".join(lines)
+    return "\n".join(map(_wrapped, protocol.printable("\n\n".join(paragraphs)).splitlines()))
+
+
+def _wrapped(line: str) -> str:
+    indent = " " * (len(line) - len(line.lstrip(" -")))
+    return textwrap.fill(line, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def _heading(centre: Centre, study: Proposal) -> str:
@@ -88,12 +93,12 @@ def _heading(centre: Centre, study: Proposal) -> str:
 
 def _settings(study: Proposal) -> str:
     usual = study.model_copy(update={"experiment": protocol.for_centres(Experiment())}).settings()
-    given = [f"\n    {key} = {value!r}" for key, value in study.settings().items() if value != usual.get(key)]
-    cycles, budget = (
-        parsing.shown(study.settings().get(f"query.{key}", "set")) for key in ("cycles", "budget")
+    shown = (
+        f"\n    {key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in study.settings().items()
+        if value != usual.get(key) or key in ("query.cycles", "query.budget")
     )
-    text = f"It has {cycles} cycles, and the budget of labels for a centre in each is {budget}."
-    return f"{text} These settings differ from the defaults:{''.join(given)}" if given else text
+    return f"Its size, and the settings that differ from the defaults:{''.join(shown)}"
 
 
 def _changes(centre: Centre, study: Proposal) -> list[str]:

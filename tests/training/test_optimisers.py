@@ -2,6 +2,7 @@
 
 import made_up
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from faults import study
@@ -12,6 +13,7 @@ from feal import Experiment, InputError
 from feal.assembly import check_experiment
 from feal.storage import store
 from feal.storage.folders import RunFolder
+from feal.storage.site_state import SiteState
 from feal.training import optimisers
 from feal.training.rounds import Train
 
@@ -152,3 +154,17 @@ def test_a_wrong_optimiser_is_refused_before_any_data_is_read(plugins, name, opt
 def test_wrong_milestones_and_scaffold_without_sgd_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         Experiment.load(None, settings)
+
+
+@pytest.mark.parametrize("lacking", ["label != 'c2'", "site != 's2'"], ids=["a class", "a site"])
+def test_the_servers_control_stays_the_sum_of_the_sites_as_a_run_gains(tmp_path, lacking):
+    rows = pd.read_csv(source := made_up.table(tmp_path))
+    settings = SCAFFOLD | {"train.restart": False, "query.budget": 12}
+    for cycles, known in (1, rows.query(lacking)), (2, rows):
+        known.to_csv(source, index=False)
+        folder = made_up.run(source, tmp_path / "run", settings | {"query.cycles": cycles})
+    name, marks = "control/head.linear.weight", folder.cycles()[-1].optimisers
+    controls = [SiteState(folder.path / "sites" / site).state(mark)[name] for site, mark in marks.items()]
+    total = store.read_arrays(folder.onward_file(2))[0][f"server/{name}"]
+    assert np.shape(controls) == (3, 3, 8)
+    np.testing.assert_allclose(total, sum(controls), atol=1e-6)

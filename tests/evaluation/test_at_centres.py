@@ -88,7 +88,7 @@ def test_fine_histograms_give_away_who_was_tested_and_their_diagnosis(people):
     assert outsiders <= 10
 
 
-def test_coarse_histograms_tell_a_test_patient_from_an_outsider_no_better_than_chance(people, rehearsal):
+def test_the_same_recovery_fails_on_coarse_histograms(people, rehearsal):
     (_, suspects), (run, request, total) = people, rehearsal
     assert isinstance(request, EvaluateCoarsely)
     variant, names = [*request.variants()][-1], [f"class/{c}" for c in range(3)]
@@ -100,7 +100,7 @@ def test_coarse_histograms_tell_a_test_patient_from_an_outsider_no_better_than_c
     tested, outsiders = recovered(counts, places, suspects)
     assert tested - outsiders <= 20
     sizes = counts.sum(axis=1)
-    assert sizes[sizes > 0].min() >= coarse.PER_BIN
+    assert sizes[sizes > 0].min() >= 2 * coarse.GROUP
     assert sizes.sum(axis=1).tolist() == [231] * 3
 
 

@@ -20,6 +20,8 @@ from feal.errors import FealError, InputError
 from feal.federation import census, messages, sealing
 from feal.federation.federation import Absent
 from feal.federation.messages import Failure, Greet, Greeted, Sealed, Share, Stale
+from feal.site import Site, simulated_sites
+from feal.site.site import rehearsing
 from feal.storage.folders import RunFolder
 from feal.training import rounds
 
@@ -118,7 +120,17 @@ def test_columns_of_any_scale_get_the_pooled_mean_and_spread(tmp_path):
 
 @pytest.mark.xdist_group("masking")
 def test_a_rehearsal_gives_exactly_what_real_centres_get(source, undisturbed, tmp_path):
-    assert study.run(study.experiment(source, SMALL | SECURE), tmp_path) == undisturbed.outcome
+    """Each message is served by sites that are opened anew, as by another of Ray's actors."""
+    experiment = study.experiment(source, SMALL | SECURE)
+    known = simulated_sites(experiment, tmp_path)
+
+    def afresh(name, _, request):
+        sites = {n: Site(n, experiment, "study", s.data, s.novel, s.folder) for n, s in known.items()}
+        reply = rehearsing(sites)[name].handle(messages.decode(*messages.encode(request)))
+        sites[name].flush()
+        return messages.decode(*messages.encode(reply))
+
+    assert study.run_through(afresh, experiment, tmp_path) == undisturbed.outcome
 
 
 @pytest.mark.xdist_group("masking")

@@ -259,6 +259,12 @@ def test_a_stock_superlink_is_refused_by_name(north):
     assert "runs feal 0.2.0 or earlier" in (north.folder / "state/connection.json").read_text()
 
 
+def test_a_key_that_the_configuration_lacks_is_named(north):
+    (north.folder / "node.toml").write_text('site = "north"')
+    with pytest.raises(InputError, match="lacks data, state"):
+        north.give("status")
+
+
 def test_a_broken_configuration_stops_replies_and_not_the_node(north, capsys):
     study = north.approved()
     north.configure("min_centre = 2")

@@ -40,6 +40,8 @@ class NodeConfig(Policy):
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
         """Check a configuration whose keys are dotted."""
+        if missing := [key for key in ("site", "data", "state") if key not in config]:
+            raise InputError(f'node.toml lacks {", ".join(missing)}. Add a line such as {missing[0]} = "…".')
         try:
             return cls.model_validate(parsing.with_settings({}, config))
         except ValidationError as error:

@@ -102,6 +102,7 @@ for name, few in FEW.items():
     STUDIES |= {
         f"{name}-{key}": f"{plain} {own} --strategies recommended --seeds 8" for key, own in FEATURES.items()
     }
+STUDIES["cells-secure"] = f"few-labels-feal {FEW['cells']} --strategies feal --vary privacy.secure=false,true"
 STUDIES["cells-published"] += " --seeds 20"
 
 

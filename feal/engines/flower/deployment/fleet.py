@@ -8,6 +8,7 @@ This file alone uses Flower's internals. They are those of the release that `pyp
 """
 
 import asyncio
+import gc
 import logging
 import secrets
 import socket
@@ -67,6 +68,7 @@ HOLD = 10.0
 MOST_BYTES = 2**31 - 2**24
 """The arrays that fit in one protobuf message."""
 _TICK = 0.01
+_LARGE = 1 << 22
 _TTL = 1e9  # The sender withdraws a message itself, so clocks that differ cannot expire one.
 
 
@@ -124,6 +126,7 @@ class Hub:
         finally:
             self._due.clear()
             self._state.cleanup_run(self._run)
+        _release(*contents.values(), *replies.values())
         return {name: replies.get(name, f"no reply came within {limit:g} s") for name in contents}
 
     @contextmanager
@@ -234,8 +237,18 @@ def _endless_run(state: InMemoryLinkState) -> int:
     return run
 
 
+def _size(content: RecordDict) -> int:
+    return sum(record.count_bytes() for record in content.array_records.values())
+
+
+def _release(*contents: object) -> None:
+    """The HTTP libraries hold bodies in cycles of references, and the collector counts objects, not bytes."""
+    if any(isinstance(content, RecordDict) and _size(content) > _LARGE for content in contents):
+        gc.collect()
+
+
 def require_size(content: RecordDict) -> None:
-    if (size := sum(record.count_bytes() for record in content.array_records.values())) > MOST_BYTES:
+    if (size := _size(content)) > MOST_BYTES:
         raise InputError(
             f"A message of {size / 2**30:.1f} GiB is too large for real centres, which take up to 2 GiB. "
             "Choose a smaller backbone, or freeze it."
@@ -269,6 +282,7 @@ class Line:
                         content = message.content if message.has_content() else None
                         if (reply := answer(content or None)) is not None:
                             client.PushMessages(_reply(node, message.metadata, reply))
+                        _release(content, reply)
         except httpx.HTTPStatusError as error:
             raise Disconnected(_refusal(error.response)) from None
         except httpx.HTTPError as error:

@@ -22,6 +22,7 @@ SPREADSHEETS = (".csv", ".tsv", ".xlsx")
 GZIPPED = (".csv.gz", ".tsv.gz")
 TABLES = (*SPREADSHEETS, *GZIPPED, ".tab", ".parquet")
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
+_FIRST_ELEMENT = re.compile(rb"[\x02\x08]\0[\0-\x18]\0|\0\x08\0[\0-\x18]")
 
 
 def has_suffix(name: str | Path, suffixes: tuple[str, ...]) -> bool:
@@ -32,8 +33,16 @@ def is_dicom(path: str | Path) -> bool:
     """Scanners often give their files no suffix, or a number for one."""
     if has_suffix(path, (*MEDIA, *TABLES)) or not os.path.isfile(path):  # noqa: PTH113
         return has_suffix(path, DICOM)
+    return begins_as_dicom(path)
+
+
+def begins_as_dicom(path: str | Path) -> bool:
+    """Look for DICOM's preamble. Old files have none, and begin with elements of group 2 or 8."""
     with suppress(OSError), Path(path).open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        start = file.read(512)
+        if start[128:132] == b"DICM":
+            return True
+        return bool(_FIRST_ELEMENT.match(start)) and b"1.2.840.10008." in start
     return False
 
 

@@ -29,7 +29,7 @@ def _opened(path: str, most_channels: int = MAX_CHANNELS) -> Iterator[Any]:
     nibabel = files.library("nibabel", path)
     faults = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError, zlib.error)
     try:
-        series: Any = dicom.Series.of(path) if files.is_series(path) else None
+        series: Any = dicom.Series.of(path) if files.is_series(path) or files.is_dicom(path) else None
         volume: Any = nibabel.Nifti1Image(series, series.affine) if series else nibabel.load(path)
         if math.prod(volume.shape) > MAX_VOXELS:
             raise InputError(f"{path} has over {MAX_VOXELS:,} voxels. Crop or shrink it.")
@@ -103,11 +103,24 @@ def _filled(volume: Any, slices: Array) -> bytes:
     return gzip.compress(volume.to_bytes(), compresslevel=3, mtime=0)
 
 
+def read_values(path: str) -> list[Array]:
+    """Read each channel's slices as float32 in the scanner's units, with higher values brighter."""
+    with _opened(path) as volume:
+        every = series.measured() if (series := _series(volume)) else volume.get_fdata(dtype=np.float32)
+        every = np.nan_to_num(every, copy=False, posinf=0, neginf=0)
+        channels = np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0)
+        return [_upright(volume, voxels, volume) for voxels in channels]
+
+
+def _series(volume: Any) -> dicom.Series | None:
+    return volume.dataobj if isinstance(volume.dataobj, dicom.Series) else None
+
+
 def read_channels(path: str, window: Levels | None = None) -> list[Array]:
     """Read each channel's slices as uint8, scaled to the window or its 0.5th and 99.5th percentiles."""
     with _opened(path) as volume:
         every = np.nan_to_num(volume.get_fdata(dtype=np.float32), copy=False, posinf=0, neginf=0)
-        series = volume.dataobj if isinstance(volume.dataobj, dicom.Series) else None
+        series = _series(volume)
         window, channels = window or (series.window if series else None), []
         for voxels in np.moveaxis(every.reshape(*every.shape[:3], -1), -1, 0):
             black, white = window or np.percentile(voxels, (0.5, 99.5))
@@ -122,13 +135,17 @@ def share_a_grid(path: str, other_path: str) -> bool:
         return _coincide(volume, other)
 
 
-def read_mask(path: str, image_path: str | None) -> Mask:
+def read_mask(path: str, image_path: str | None, plainly: bool = True) -> Mask:
+    """Lay a mask on its image by their headers. Read `plainly`, one of the same shape needs its spacing."""
     with _opened(image_path or path) as image, _opened(path, most_channels=1) as volume:
-        voxels, remark = np.asarray(volume.dataobj).reshape(_shape(volume)), None
-        if _coincide(volume, image):
+        drawn, remark = _series(volume), None
+        voxels = drawn.labels() if drawn else np.asarray(volume.dataobj).reshape(_shape(volume))
+        if (stacked := _slice_for_slice(voxels, volume, image)) is not None:
+            voxels, volume, remark = stacked, image, file_warnings.OVERLAID
+        elif _coincide(volume, image):
             turned = not np.allclose(np.linalg.solve(image.affine, volume.affine), np.eye(4), atol=0.5)
             remark = file_warnings.RESAMPLED if turned and _is_placed(volume) else None
-        elif (moved := _resampled(voxels, volume, image)) is not None:
+        elif (moved := _resampled(voxels, volume, image, plainly)) is not None:
             voxels, volume, remark = moved, image, file_warnings.RESAMPLED
         else:
             remark = file_warnings.OVERLAID
@@ -165,20 +182,49 @@ def _coincide(volume: Any, other: Any) -> bool:
     return bool(np.abs(moved - corners).max() < _TOLERANCE)
 
 
-def _resampled(voxels: Array, mask: Any, image: Any) -> Array | None:
+def _slice_for_slice(voxels: Array, mask: Any, image: Any) -> Array | None:
+    """Lay on a mask that has a slice for each of an uneven series' frames, which no affine can place."""
+    from nibabel import orientations
+
+    series = _series(image)
+    if not series or not series.is_resampled or _series(mask):
+        return None
+    if _is_placed(mask):
+        turns = [orientations.io_orientation(volume.affine) for volume in (mask, image)]
+        voxels = orientations.apply_orientation(voxels, orientations.ornt_transform(*turns))
+        steps = np.abs(np.linalg.solve(image.affine, mask.affine)[:2, :3]).max(axis=1)
+        if not np.allclose(steps, 1, rtol=0.01) or (voxels.shape == series.shape and _coincide(mask, image)):
+            return None
+    return voxels[..., series.nearest] if voxels.shape == (*series.shape[:2], len(series.frames)) else None
+
+
+def _is_tilted(volume: Any) -> bool:
+    """Tell whether the slices are stacked askew, as they are where the gantry was tilted."""
+    axes = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
+    return not np.allclose(axes.T @ axes, np.eye(3), atol=0.01)
+
+
+def _resampled(voxels: Array, mask: Any, image: Any, plainly: bool) -> Array | None:
     """Move a mask's voxels to the image's grid, or give None if its header may just be wrong."""
     from nibabel import affines
     from scipy import ndimage
 
     if not _is_placed(mask) or not _is_placed(image):
         return None
+    is_askew = not plainly and _is_tilted(image) != _is_tilted(mask)
     if _shape(mask) == _shape(image):
         spacings = [affines.voxel_sizes(volume.affine) for volume in (mask, image)]
-        if not np.allclose(spacings[0], spacings[1], rtol=0.01) or not mask.affine[:3, 3].any():
+        # A tool that loses a header leaves a spacing of 1, or an origin of 0.
+        is_doubtful = plainly or np.allclose(spacings[0], 1)
+        if is_doubtful and not np.allclose(spacings[0], spacings[1], rtol=0.01):
+            return None
+        if not mask.affine[:3, 3].any() and (image.affine[:3, 3].any() or not is_askew):
             return None
     to_image = np.linalg.solve(image.affine, mask.affine)
     marked = affines.apply_affine(to_image, np.argwhere(voxels))
-    if ((marked < -1) | (marked > _shape(image))).any():
+    outside = ((marked < -1) | (marked > _shape(image))).any(axis=1)
+    # The corners of a square grid reach beyond a tilted one.
+    if outside.sum() > is_askew * len(outside) / 2:
         return None
     to_mask = np.linalg.inv(to_image)
     moved = ndimage.affine_transform(

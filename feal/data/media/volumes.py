@@ -136,7 +136,7 @@ def share_a_grid(path: str, other_path: str) -> bool:
 
 
 def read_mask(path: str, image_path: str | None, plainly: bool = True) -> Mask:
-    """Lay a mask on its image by their headers. Read `plainly`, one of the same shape needs its spacing."""
+    """Lay a mask on its image by their headers. Read `plainly`, another spacing counts as a mistake."""
     with _opened(image_path or path) as image, _opened(path, most_channels=1) as volume:
         drawn, remark = _series(volume), None
         voxels = drawn.labels() if drawn else np.asarray(volume.dataobj).reshape(_shape(volume))
@@ -204,6 +204,18 @@ def _is_tilted(volume: Any) -> bool:
     return not np.allclose(axes.T @ axes, np.eye(3), atol=0.01)
 
 
+def _is_doubtful(mask: Array, image: Array, plainly: bool, is_askew: bool) -> bool:
+    """Tell whether the affine of a mask that has its image's shape looks lost, or only half copied."""
+    spacing, wanted = (np.linalg.norm(affine[:3, :3], axis=0) for affine in (mask, image))
+    has_same_origin = np.allclose(mask[:3, 3], image[:3, 3], atol=_TOLERANCE * wanted.min())
+    if is_askew and has_same_origin and np.allclose(spacing[:2], wanted[:2], rtol=0.01):
+        return False
+    if not mask[:3, 3].any():
+        return True
+    differs = not np.allclose(spacing, wanted, rtol=0.01)
+    return differs and (plainly or has_same_origin or np.allclose(spacing, 1))
+
+
 def _resampled(voxels: Array, mask: Any, image: Any, plainly: bool) -> Array | None:
     """Move a mask's voxels to the image's grid, or give None if its header may just be wrong."""
     from nibabel import affines
@@ -212,14 +224,8 @@ def _resampled(voxels: Array, mask: Any, image: Any, plainly: bool) -> Array | N
     if not _is_placed(mask) or not _is_placed(image):
         return None
     is_askew = not plainly and _is_tilted(image) != _is_tilted(mask)
-    if _shape(mask) == _shape(image):
-        spacings = [affines.voxel_sizes(volume.affine) for volume in (mask, image)]
-        # A tool that loses a header leaves a spacing of 1, or an origin of 0.
-        is_doubtful = plainly or np.allclose(spacings[0], 1)
-        if is_doubtful and not np.allclose(spacings[0], spacings[1], rtol=0.01):
-            return None
-        if not mask.affine[:3, 3].any() and (image.affine[:3, 3].any() or not is_askew):
-            return None
+    if _shape(mask) == _shape(image) and _is_doubtful(mask.affine, image.affine, plainly, is_askew):
+        return None
     to_image = np.linalg.solve(image.affine, mask.affine)
     marked = affines.apply_affine(to_image, np.argwhere(voxels))
     outside = ((marked < -1) | (marked > _shape(image))).any(axis=1)

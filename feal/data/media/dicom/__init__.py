@@ -2,11 +2,12 @@
 
 from feal.data.media.dicom.headers import is_ct, orientation, pixel_spacing, shape
 from feal.data.media.dicom.patients import patient, patient_digest, patients
-from feal.data.media.dicom.pixels import frames, values
+from feal.data.media.dicom.pixels import CT_WINDOW, frames, values
 from feal.data.media.dicom.series import Series, is_volume
 from feal.data.media.dicom.slices import gathered
 
 __all__ = [
+    "CT_WINDOW",
     "Series",
     "frames",
     "gathered",

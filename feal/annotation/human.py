@@ -15,6 +15,7 @@ from feal.annotation.oracle import Oracle, Suggestions
 from feal.annotation.previews import CyclePreviews, PreviewStore
 from feal.config.data import UNKNOWN
 from feal.data import SiteData
+from feal.data.media import images
 from feal.data.splitting.roster import ticket
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -71,11 +72,21 @@ class HumanOracle(Oracle):
             return self._coding.targets(str(entry.label) for entry in entries)
         masks = np.empty((len(entries), *self._schema.shape[1:]), np.uint8)
         for place, (entry, row) in enumerate(zip(entries, self.rows(entries), strict=True)):
-            from_data = entry.label == self._truth.labels[row]
-            masks[place] = (
-                super().targets([entry])[0] if from_data else self._masks.read(str(entry.label), entry.id)
-            )
+            if entry.label == self._truth.labels[row]:
+                masks[place] = super().targets([entry])[0]
+            else:
+                drawn = self._masks.read(str(entry.label), entry.id)
+                masks[place] = self._data.pool.placement(row, self._schema).of_mask(drawn)
         return masks
+
+    def drawn(self, entry: Entry) -> Array:
+        row = self._row_of[entry.id]
+        if not self._masks or entry.label == self._truth.labels[row]:
+            return super().drawn(entry)
+        size = self._data.pool.placement(
+            row, self._schema
+        ).native  # A picture's may be drawn at another scale.
+        return images.resize(self._masks.read(str(entry.label), entry.id), size, nearest=True)
 
     def _post(self, pending: list[Entry], suggestions: Suggestions) -> None:
         cycle, rows = pending[0].cycle, self.rows(pending)
@@ -89,7 +100,9 @@ class HumanOracle(Oracle):
             preview.audit = entry.role == AUDIT
             suggestion = None if preview.audit else suggestion
             if suggestion and self._suggest:
-                self._previews.suggest(preview, suggestion.guess, self._schema)
+                guess = suggestion.guess
+                guess = self._data.pool.placement(row, self._schema).cropped(guess) if self._masks else guess
+                self._previews.suggest(preview, guess, self._schema)
             score = round(suggestion.uncertainty, 4) if suggestion else None
             questions.append(queue.Question(entry.id, "", self._path(entry.id), score, preview.ticket))
         cards = list(previews.values())

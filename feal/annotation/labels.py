@@ -59,6 +59,14 @@ class SiteLabels:
         found = [entry for entry in self.entries if entry.role != AUDIT and self._oracle.is_unknown(entry)]
         return self._pool.subset(self._oracle.rows(found))
 
+    def drawn(self, sample: str) -> Array:
+        """Give a labelled sample's mask on the grid of its own file."""
+        return self._oracle.drawn(self._entry_of[sample])
+
+    @cached_property
+    def _entry_of(self) -> dict[str, Entry]:
+        return {entry.id: entry for entry in self._with_class(TRAIN, VALIDATION, AUDIT)}
+
     def fitted(self, all_labels: bool) -> Labelled:
         return self.everything if all_labels else self.training
 
@@ -75,6 +83,7 @@ class SiteLabels:
 
     def _labelled(self, *roles: str) -> Labelled:
         found = self._with_class(*roles)
+        self._oracle.require_survival(self._with_class(TRAIN, VALIDATION))
         return Labelled(self._pool.subset(self._oracle.rows(found)), self._oracle.targets(found))
 
     def _with_class(self, *roles: str) -> list[Entry]:

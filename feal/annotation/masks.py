@@ -2,9 +2,13 @@
 
 import hashlib
 import re
+import zlib
 from pathlib import Path
 
+import numpy as np
+
 from feal.data import files, read_mask
+from feal.data.media import images
 from feal.data.media.native import NativeImage, NativeVolume, require_pair, slice_of
 from feal.errors import InputError
 from feal.maths.arrays import Array
@@ -23,7 +27,7 @@ class MaskStore:
 
     def __init__(self, folder: SiteFolder, schema: Schema) -> None:
         self._site, self._queue, self._schema = folder.path, folder.queue, schema
-        self._decoded: dict[tuple[str, int], Array] = {}
+        self._decoded: dict[tuple[str, int], tuple[bytes, tuple[int, ...]]] = {}
 
     def accept(self, text: str, sample: str, image: str | None, earlier: str | None) -> str:
         """Check and copy the file that `text` names. `earlier` is what the same source said last."""
@@ -50,13 +54,15 @@ class MaskStore:
         """Keep class indices that were drawn in a browser."""
         if mask.ndim != len(self._schema.geometry.size):
             raise InputError("it is a drawing on one slice, and this study asks for the whole volume's mask.")
+        as_scan = bool(self._schema.plan and self._schema.plan.windows)
         # A picture's mask is kept at the size at which it was drawn.
-        grid = NativeImage() if self._schema.geometry.is_flat else NativeVolume(image or "")
+        grid = NativeImage() if self._schema.geometry.is_flat else NativeVolume(image or "", as_scan=as_scan)
         content, suffix = grid.mask_file(mask, self._schema.mask_values)
         return self._keep(content, f"drawn{suffix}")
 
     def alike(self, first: str, second: str, sample: str) -> bool:
-        masks = self.read(first, sample), self.read(second, sample)
+        mask = self.read(first, sample)
+        masks = mask, images.resize(self.read(second, sample), mask.shape, nearest=True)
         known = (masks[0] != IGNORED) & (masks[1] != IGNORED)
         return bool(
             dice(overlaps(masks[0][known], masks[1][known], len(self._schema.classes)))[1:].min() >= ALIKE
@@ -68,10 +74,13 @@ class MaskStore:
         return label
 
     def read(self, label: str, sample: str) -> Array:
+        """Give a mask as class indices, at the size at which it was drawn."""
         key = label, slice_of(sample)
         if key not in self._decoded:
-            self._decoded[key] = read_mask(self._site / label, self._schema, key[1])
-        return self._decoded[key]
+            mask = read_mask(self._site / label, self._schema, key[1])
+            self._decoded[key] = zlib.compress(mask.tobytes(), 1), mask.shape
+        packed, shape = self._decoded[key]
+        return np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape)
 
 
 def _label(content: bytes, name: str) -> str:

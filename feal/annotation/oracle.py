@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feal.annotation import survival
 from feal.annotation.ledger import AUDIT, Answer, Entry, Ledger
 from feal.config.data import UNKNOWN
 from feal.data import SiteData
@@ -34,6 +35,7 @@ class Oracle:
         self.open_set = bool(data.dataset.unknown)
         self._coding = target_for(schema).coding
         self._row_of = {sample: row for row, sample in enumerate(data.pool.ids)}
+        self._has_judged = False
 
     def rows(self, entries: Sequence[Entry]) -> Array:
         return np.array([self._row_of[entry.id] for entry in entries], dtype=np.int64)
@@ -58,6 +60,24 @@ class Oracle:
     def targets(self, entries: Sequence[Entry]) -> Array:
         """The class indices or masks of samples that have been labelled."""
         return self._truth.targets(self.rows(entries), self._schema)
+
+    def drawn(self, entry: Entry) -> Array:
+        """A labelled sample's mask as class indices, on the grid of the sample's own file."""
+        return self._truth.drawn(self._row_of[entry.id], self._schema)
+
+    def require_survival(self, entries: Sequence[Entry]) -> None:
+        """Refuse a grid that loses the structures, judged by the first cycle whose masks show any."""
+        pool, schema = self._data.pool, self._schema
+        if self._has_judged or not target_for(schema).per_pixel or not pool.delivers:
+            return
+        for cycle in sorted({entry.cycle for entry in entries}):
+            batch = [entry for entry in entries if entry.cycle == cycle]
+            masks = zip(self.rows(batch), map(self.drawn, batch), strict=True)
+            if survival.judge(
+                ((pool.scans[r], mask, pool.placement(r, schema)) for r, mask in masks), schema
+            ):
+                self._has_judged = True
+                return
 
     def _simulated(self, entry: Entry) -> str | None:
         return self._truth.labels[self._row_of[entry.id]]

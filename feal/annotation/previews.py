@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from feal.data import SiteData
 from feal.data.inputs import Features, Signals
-from feal.data.media import audio, images, native
+from feal.data.media import audio, images, placement
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Schema
@@ -81,11 +81,11 @@ class PreviewStore:
         place, path = pool.rows[row], pool.paths[row]
         if pool.shown and pool.geometry.is_large:
             window = pool.shown.intensity
-            slices = _shrunk(pool.native(row).pixels(window)) if path else pool.shown.values[place, 0]
+            slices = _shrunk(pool.native(row).pixels(window)) if path else pool.pixels(row)[0]
             store.write_arrays(self._folder.slices(ticket), {"slices": slices})
             preview.slices, preview.picture = len(slices), (slices.shape[1], slices.shape[2])
         elif pool.shown:
-            pixels, picture = pool.shown.values[place], None
+            pixels, picture = pool.pixels(row), None
             if path and (sound := pool.shown.sound):
                 clip, (start, end) = audio.excerpt(path, *data.span(row))
                 store.write_bytes(self._folder.clip(ticket), clip)
@@ -125,7 +125,7 @@ class PreviewStore:
 
     def outline(self, preview: Preview) -> Array:
         mask = store.read_arrays(self._folder.suggested_mask(preview.ticket))[0]["mask"]
-        return native.enlarged(mask, preview.grid)
+        return placement.enlarged(mask, preview.grid)
 
 
 def _png(picture: Image.Image) -> bytes:

@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
@@ -20,7 +21,9 @@ from feal.config import Experiment
 from feal.config.parsing import LOCAL_WEIGHTS
 from feal.data import NewInput, Samples, as_array, cache
 from feal.data.inputs import blocks
+from feal.data.media.placement import enlarged
 from feal.errors import InputError, listed
+from feal.evaluation.delivery import Delivery
 from feal.evaluation.uncertainty import Uncertainty
 from feal.maths import dirichlet, familiarity
 from feal.maths.arrays import Array, Arrays
@@ -60,17 +63,24 @@ class Model:
         The columns are `id`, `prediction`, `probability_CLASS` for each class, `aleatoric`, `epistemic` and
         `abstain`; and with enough test or audit labels, `prediction_set` and its `coverage` (`about_sets`).
         In multi-label data, `prediction` is as `a|b` or `none`, and there are no sets.
-        In segmentation they are `id`, `mask`, an array of class indices at the model's image or volume size,
-        and the two uncertainties as means over pixels.
+        In segmentation they are `id`, `mask`, an array of class indices, and the two uncertainties as means
+        over pixels. A mask spans its sample, upright, on the sample's own grid; but if the run gave
+        `data.image_size` or `data.volume_size`, it has that size.
 
         What looks wrong with the input, such as a category that the model does not know, is a `UserWarning`.
         """
         notes: list[str] = []
         with self._samples(inputs, silent, notes.append) as samples:
-            table = pd.concat(self._frames(samples, silent, notes.append), ignore_index=True)
+            frames = self._frames(samples, silent, notes.append, self._has_given_size)
+            table = pd.concat(frames, ignore_index=True)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return table
+
+    @property
+    def _has_given_size(self) -> bool:
+        data = self._experiment.data
+        return bool(data.image_size or data.volume_size or data.mask_grid == "model")
 
     @contextmanager
     def _samples(self, inputs: Inputs, progress: Progress, warn: Warn) -> Iterator[Samples]:
@@ -82,7 +92,9 @@ class Model:
                 warn(warning)
             yield dataset.everything()
 
-    def _frames(self, samples: Samples, progress: Progress, warn: Warn) -> Iterator[pd.DataFrame]:
+    def _frames(
+        self, samples: Samples, progress: Progress, warn: Warn, at_model_size: bool
+    ) -> Iterator[pd.DataFrame]:
         empty, wild = _beyond_judging(samples, self._record.agreed)
         with runtime.threads(self._experiment.threads):
             for rows in self._runner.blocks(len(samples)):
@@ -90,7 +102,10 @@ class Model:
                 wild[rows] |= ~np.isfinite(raw).reshape(len(rows), -1).all(axis=1)
                 raw[wild[rows]], features[wild[rows]] = 1, 0
                 frame = self._frame(samples.subset(rows).ids, raw, features)
-                if "abstain" in frame:
+                if self._runner.target.per_pixel:
+                    masks = map(partial(self._mask, samples, at_model_size), rows, raw)
+                    frame.insert(1, "mask", pd.Series(list(masks), dtype=object))
+                else:
                     frame["abstain"] |= empty[rows] | wild[rows]
                 yield frame
                 progress(Event(text="Predicting", done=rows[-1] + 1, total=len(samples)))
@@ -99,6 +114,11 @@ class Model:
                 names = listed([f"'{name}'" for name in samples.names[chosen]])
                 share = f"{chosen.sum()} of {len(samples)} samples"
                 warn(f"The model abstains on {share}, which hold {fault}: {names}.")
+
+    def _mask(self, samples: Samples, at_model_size: bool, row: int, raw: Array) -> Array:
+        delivery = Delivery.of(self._runner, self._network, samples, row, raw)
+        size = self._record.agreed.shape[1:] if at_model_size else delivery.placement.native
+        return enlarged(delivery.mask(self._record.omega), size)
 
     def _outputs(self, samples: Samples, rows: Array) -> tuple[Array, Array]:
         """Give α and features. Every batch is filled up, as kernels round differently at different sizes."""
@@ -112,8 +132,7 @@ class Model:
         alpha, evidence = runner.calibrated(raw, record.omega), runner.for_novelty(raw, record.omega)
         uncertainties = self._uncertainties(alpha, evidence)
         if runner.target.per_pixel:
-            masks = list(runner.target.decide(alpha).astype(np.uint8))
-            return pd.DataFrame({"id": ids, "mask": masks, **uncertainties})
+            return pd.DataFrame({"id": ids, **uncertainties})
         p = runner.target.by_class(dirichlet.mean(alpha))
         columns = {f"probability_{name}": p[:, c] for c, name in enumerate(self.classes)}
         best = list(map(runner.target.coding.text, runner.target.decide(alpha)))

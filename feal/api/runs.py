@@ -43,7 +43,7 @@ def run(
         raise InputError(f"on_cycle should be a function of one DataFrame, but is {on_cycle!r}.")
     folder = RunFolder(Path(out).expanduser().absolute())
     show = DataWarnings(print_lines if progress else silent)
-    with session(experiment, data) as (settled, _):
+    with session(experiment, data, folder.path) as (settled, _):
         try:
             engines.execute(settled, folder.path, _calling(on_cycle, folder, show) if on_cycle else show)
         except WaitingForLabels:
@@ -88,7 +88,7 @@ def compare(
 
     folder = Path(out).expanduser().absolute()
     sources, show = _paths(data), DataWarnings(print_lines if progress else silent)
-    with session(experiment, sources[0] if sources else data) as (settled, references):
+    with session(experiment, sources[0] if sources else data, folder) as (settled, references):
         plan = benchmark.Plan.parse(
             settled,
             strategies,

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
 from feal.config import Experiment, objects, parsing
@@ -18,7 +19,9 @@ PREFIX = "Warning: "
 
 
 @contextmanager
-def session(described: Described, data: object) -> Iterator[tuple[Experiment, list[str]]]:
+def session(
+    described: Described, data: object, out: Path | None = None
+) -> Iterator[tuple[Experiment, list[str]]]:
     """Yield the experiment and its plug-ins' references, to which the caller adds any others that it runs."""
     if not isinstance(described, Experiment | str | os.PathLike | None):
         raise InputError(
@@ -36,8 +39,13 @@ def session(described: Described, data: object) -> Iterator[tuple[Experiment, li
             settings["data.source"] = parsing.path_text(data)
         elif data is not None:
             from feal.data import memory
+            from feal.server import as_resumed
+            from feal.storage.folders import RunFolder
 
-            held = memory.hold(_read(data) if callable(data) else data, experiment.data)
+            # Images are sized as they are read, so a stored run or benchmark must have its say first.
+            begun = out and next(out.glob(f"**/{RunFolder.run_file.name}"), None)
+            config = (as_resumed(experiment, begun.parent) if begun else experiment).data
+            held = memory.hold(_read(data) if callable(data) else data, config)
             settings["data.source"] = objects.refer(held, "data")
             stack.callback(objects.forget, settings["data.source"])
         stack.callback(objects.excuse_changes, references)

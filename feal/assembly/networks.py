@@ -22,6 +22,8 @@ from feal.targets import Target, target_for
 from feal.training import fast, options
 
 MAX_ANALYTIC_FEATURES = 8192
+IMAGE_PATCH, WHOLE_IMAGE = 64, 256
+"""The side of a patch, and of the largest image that is learnt whole by default."""
 NO_ENCODER = (
     "A pretrained or frozen encoder segments 2-D images. For whole volumes, leave model.backbone and "
     'model.frozen unset; or set data.unit = "slice".'
@@ -30,9 +32,19 @@ NO_ENCODER = (
 
 def runner_for(experiment: Experiment, schema: Schema, cached: bool = False) -> ModelRunner:
     """Make all that a prediction needs. No plug-in is run but the model's backbone and head."""
-    target = target_for(schema, experiment.model.patch)
+    target = target_for(schema, _patch(experiment, schema))
     make = partial(build, experiment.model, target, cached=cached, precision=experiment.precision)
     return ModelRunner(target, make, experiment.device, experiment.calibration.rule, experiment.seed)
+
+
+def _patch(experiment: Experiment, schema: Schema) -> list[int]:
+    """The U-Net learns from parts of large images, unless the experiment gives a size that it can take."""
+    data, model = experiment.data, experiment.model
+    is_unet = model.backbone in ("auto", "unet") and not model.frozen
+    is_large = max(schema.shape[1:], default=0) > WHOLE_IMAGE * (2 if data.image_size else 1)
+    if schema.geometry.is_flat and is_unet and is_large and data.mask_grid == "own":
+        return [IMAGE_PATCH] * 2
+    return model.patch
 
 
 def backbone_name(config: ModelConfig, target: Target) -> str:

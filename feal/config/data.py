@@ -19,6 +19,15 @@ def _rising(levels: list[float]) -> list[float]:
     return levels
 
 
+def _three(spacing: list[float]) -> list[float]:
+    if len(spacing) != 3:
+        raise ValueError("should give the millimetres between slices, rows and columns")
+    return spacing
+
+
+Spacing = Annotated[list[Annotated[float, Field(ge=0.001, le=1000)]], AfterValidator(_three)]
+
+
 class DataConfig(Section):
     source: str = "digits"
     """A built-in name, a file or folder whose layout is detected, or a reader as `file.py:function`."""
@@ -83,16 +92,28 @@ class DataConfig(Section):
     modality: Literal["auto", "image", "signal"] = "auto"
     """What the arrays in an `.npz` file are, for when their names and shapes do not show it."""
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
-    """Images are resized to a square of this many pixels. Unset: their own size if all share one of at most
-    64 pixels, and otherwise 64."""
+    """Images and slices are resized to fit a square of this many pixels. Unset, for masks: their usual size,
+    up to 512 pixels. Otherwise their own size if all share one of at most 64 pixels, and else 64."""
+    fit: Literal["pad", "stretch"] = "pad"
+    """With `pad`, images keep their proportions. `stretch` resizes each to fill the square, which is then 64
+    pixels unless you give `image_size`. With `spacing = "none"`, it stretches scans to one size too."""
+    spacing: Literal["auto", "none"] | Spacing = "auto"
+    """Scans are resampled to so many millimetres between slices, rows and columns, as in `[3.0, 0.5, 0.5]`.
+    `auto` is the pools' median, made coarser if the grid would be too large. `none` ignores the files'."""
     volume_size: Grid | None = None
-    """Whole volumes are resized to this many slices, rows and columns. Unset: their median size, shrunk to
-    at most 128³ voxels, and with `image_size` rows and columns if that is set."""
+    """Whole volumes are stretched to this many slices, rows and columns, whatever their spacing. Unset: they
+    are resampled to `spacing` and padded, with `image_size` rows and columns if that is set."""
+    mask_grid: Literal["own", "model"] = "own"
+    """The grid on which masks are scored. With `own`, it is that of the image's file. `model` scores resized
+    masks, as some papers do, which flatters small structures."""
+    intensity_rule: Literal["auto", "ct", "mri", "bytes"] = "auto"
+    """How scans are scaled. `ct` clips all to one window found from the pools, and `mri` standardises each.
+    `auto` tells them apart by their values. `bytes` keeps 8 bits, of DICOM CT's ±1000 or a scan's range."""
     bit_depth: Annotated[int, Field(ge=8, le=16)] = 16
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
     intensity: Annotated[list[float], AfterValidator(_rising)] | None = None
     """The values that are black and white in volumes and in images of more than 8 bits, as in `[-160, 240]`.
-    Unset: one scale is found from the pools' images, each volume has its own, and CT in DICOM has ±1000."""
+    Unset: one scale is found from the pools' images, and scans follow `intensity_rule`."""
     intensity_from: Literal["pools", "all"] = "pools"
     """The images from which that scale is found. `all` includes the test images."""
     empty_slices: bool = True

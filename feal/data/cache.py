@@ -21,7 +21,7 @@ from feal.maths.arrays import Array, Arrays
 from feal.storage import store
 
 # Raise this whenever a reader would decode the same files differently.
-DECODING = 4
+DECODING = 5
 SUPPLIED = ".supplied"
 """Marks the folder of a built-in set whose files a person has put there."""
 
@@ -133,6 +133,14 @@ class Writer:
             self.layout[name] = (block.dtype.str, [0, *block.shape[1:]])
         self._open[name].write(block.tobytes())
         self.layout[name][1][0] += len(block)
+
+    def put(self, name: str, array: Array) -> None:
+        """Write a whole array at once, and leave no file open for it."""
+        with (self._folder / name).open("wb") as file:
+            file.write(array.tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+        self.layout[name] = (array.dtype.str, list(array.shape))
 
     def add_inputs(self, block: Array) -> None:
         self.append("inputs", block)

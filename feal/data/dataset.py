@@ -14,13 +14,16 @@ from feal.config.data import DataConfig
 from feal.data import duplicates, files
 from feal.data.cache import CacheEntry
 from feal.data.inputs import Features, Inputs, Pictures
+from feal.data.media import planning
+from feal.data.media.cases import CaseReader
 from feal.data.media.intensity import ImageSurvey, IntensityScale
-from feal.data.media.masks import Legend, Mask
+from feal.data.media.masks import Legend, Mask, PackedMasks
+from feal.data.media.placement import ModelGrid, is_padded
 from feal.data.sample_table import name_digests
 from feal.data.samples import Samples
 from feal.errors import InputError
-from feal.maths.arrays import Array
-from feal.schema import Levels, Modality, Schema, TaskName
+from feal.maths.arrays import Array, Arrays
+from feal.schema import Levels, Modality, Plan, Schema, TaskName
 from feal.schema.geometry import GEOMETRIES, Geometry, Slice, Volume
 
 OnProgress = Callable[[int, int], None]
@@ -35,6 +38,7 @@ class Derived(BaseModel):
     shape: tuple[int, ...] = ()
     """The shape in which images, volumes or signals are stored."""
     intensity: Levels | None = None
+    plan: Plan | None = None
     categorical: tuple[str, ...] = ()
     """The columns of a table that hold text."""
     decimal: Literal["auto", ".", ","] = "auto"
@@ -85,6 +89,15 @@ class ReadRequest:
     def wants_volumes(self) -> bool:
         return isinstance(self.model_input, Volume) if self.like else self.config.unit == "volume"
 
+    def reader(
+        self, shape: tuple[int, ...], scale: IntensityScale, plan: Plan | None, has_masks: bool
+    ) -> CaseReader:
+        """Make the reader that brings images or scans to this shape, or to the plan's."""
+        config, size = self.config, plan.size if plan else shape[1:]
+        grid = ModelGrid(size, is_padded(config, plan), plan)
+        segmented = bool(self.like.mask_values) if self.like else has_masks
+        return CaseReader(shape[0], grid, scale, Legend.of(config), segmented, config.mask_grid == "own")
+
     def with_settings(self, **settings: object) -> "ReadRequest":
         return replace(self, config=self.config.model_copy(update=settings))
 
@@ -105,12 +118,20 @@ class Masks:
     classes: list[list[str]]
     """The values of each class, background first."""
     ignored: str | None = None
+    packed: PackedMasks | None = None
 
     @classmethod
     def cached(cls, entry: CacheEntry, legend: Legend) -> "Masks":
         stored = Mask(entry.arrays["masks"], entry.facts["values"])
         digests = entry.arrays["mask_digests"], entry.arrays["value_digests"]
-        return cls(stored, *digests, entry.facts["classes"], legend.ignored)
+        names = "packed_masks", "packed_spans", "sizes", "shown_values"
+        packed = PackedMasks(*(entry.arrays[name] for name in names)) if names[0] in entry.arrays else None
+        return cls(stored, *digests, entry.facts["classes"], legend.ignored, packed)
+
+    def classes_in(self, row: int) -> set[int]:
+        """Give the classes in a mask as it was drawn, with those that the model's grid would lose."""
+        places = np.flatnonzero(self.packed.shown[row]) if self.packed else np.unique(self.stored.places[row])
+        return set(Legend(self.classes, self.ignored).table(self.stored.values)[places].tolist())
 
     def at(self, row: int) -> Array:
         table = Legend(self.classes, self.ignored).table(self.stored.values)
@@ -190,6 +211,18 @@ class Dataset:
         inputs = self.shown or self.inputs
         return (Slice if "volume" in self.table else GEOMETRIES[inputs.modality])(inputs.shape)
 
+    @property
+    def plan(self) -> Plan | None:
+        pictures = self.shown or self.inputs
+        return pictures.grids.model.plan if isinstance(pictures, Pictures) and pictures.grids else None
+
+    def histograms(self, rows: Array) -> Arrays:
+        """Count the images or scans of these rows, as `planning.plan` takes them."""
+        assert self.survey
+        return planning.histograms(
+            self.survey.cases_of(rows), self.geometry.channels, len(self.geometry.size)
+        )
+
     @cached_property
     def rows(self) -> Array:
         return np.asarray(self.table.index)
@@ -210,7 +243,7 @@ class Dataset:
         """Whether all images came with 8 bits, so that no intensity scale applies to them."""
         if not self.geometry.has_pixels:
             return False
-        if self.survey and any(case.channels for case in self.survey.cases):
+        if self.survey and any(case.channels or case.is_scan for case in self.survey.cases):
             return False
         paths = filter(None, pd.unique(self.column("path")))
         return not any(files.is_volume(path) or files.is_dicom(path) for path in paths)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from feal.data.media.images import resize
+from feal.data.media.placement import NativeGrids, letterboxed
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import DEFAULT_IMAGE_SIZE, ColumnSummary, Encoded, Levels, Modality, Moments, Schema, Sound
@@ -70,16 +71,28 @@ def _standardised(values: Array, schema: Schema) -> Array:
     return values
 
 
+def as_shades(pixels: Array) -> Array:
+    shades = pixels.astype(np.float32, order="C")
+    shades /= np.iinfo(pixels.dtype).max
+    return shades
+
+
+def as_bytes(pixels: Array) -> Array:
+    return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
+
+
 @dataclass(frozen=True)
 class Pictures(Inputs):
-    """Images, volumes and spectrograms are held as uint8, (N, C, H, W) or (N, C, slices, H, W)."""
+    """Images, volumes and spectrograms are held as (N, C, H, W) or (N, C, slices, H, W).
+
+    Scans are uint16 and all else is uint8, with the type's highest value as white.
+    """
 
     sound: Sound | None = None
     encoded: Encoded | None = None
     """The frozen encoder that a segmentation model passes them through."""
     intensity: Levels | None = None
-    millimetres: Array | None = None
-    """(N, 3): each volume's size, NaN where its file does not tell."""
+    grids: NativeGrids | None = None
 
     @property
     def modality(self) -> Modality:
@@ -87,10 +100,11 @@ class Pictures(Inputs):
 
     def scaled(self, rows: Array, shape: tuple[int, ...]) -> Array:
         """Return pixels in [0, 1], resized only where other sites' images differ from these."""
-        pixels = resize(self.values[rows], shape[1:])
-        scaled = np.broadcast_to(pixels, (len(rows), *shape)).astype(np.float32, order="C")
-        scaled /= 255
-        return scaled
+        return as_shades(np.broadcast_to(self._at(rows, shape[1:]), (len(rows), *shape)))
+
+    def _at(self, rows: Array, size: tuple[int, ...]) -> Array:
+        is_padded = self.grids and self.grids.model.padded
+        return (letterboxed if is_padded else resize)(self.values[rows], size)
 
     def batch(self, rows: Array, schema: Schema) -> Array:
         scaled = self.scaled(rows, schema.shape)
@@ -101,24 +115,29 @@ class Pictures(Inputs):
         size = tuple(max(1, round(side * scale)) for side in self.shape[-2:])
         planes = self.values[:, :, self.shape[1] // 2] if self.modality == "volume" else self.values
         # Two or four channels are scans of one place, not colours.
-        pixels = planes[rows][:, : 3 if self.shape[0] == 3 else 1]
+        pixels = as_bytes(planes[rows][:, : 3 if self.shape[0] == 3 else 1])
         return np.ascontiguousarray(resize(pixels, size).transpose(0, 2, 3, 1))
 
     def summary(self, rows: Array, groups: Array) -> dict[str, Any]:
         channels = self._moments(rows, self.shape[1:])
         fields = {"sound": self.sound, "encoded": self.encoded, "channels": channels}
         usual = (DEFAULT_IMAGE_SIZE, DEFAULT_IMAGE_SIZE)
-        if self.modality == "image" and self.shape[1:] != usual and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE:
+        if (
+            self.modality == "image"
+            and not (self.grids and self.grids.model.plan)
+            and self.shape[1:] != usual
+            and max(self.shape[1:]) <= DEFAULT_IMAGE_SIZE
+        ):
             fields["enlarged_channels"] = self._moments(rows, usual)
         return fields
 
     def _moments(self, rows: Array, size: tuple[int, ...]) -> list[Moments]:
         spaced = rows[np.linspace(0, len(rows) - 1, min(len(rows), PICTURES_SUMMARISED)).round().astype(int)]
-        histograms = np.zeros((self.shape[0], 256))
+        histograms = np.zeros((self.shape[0], shades := np.iinfo(self.values.dtype).max + 1))
         for block in blocks(spaced, math.prod(size)):
-            pixels = resize(self.values[block], size)
-            histograms += [np.bincount(pixels[:, c].ravel(), minlength=256) for c in range(self.shape[0])]
-        levels, moments = np.arange(256) / 255, []
+            pixels = self._at(block, size)
+            histograms += [np.bincount(pixels[:, c].ravel(), minlength=shades) for c in range(self.shape[0])]
+        levels, moments = np.arange(shades) / (shades - 1), []
         for counts in histograms * len(rows) / max(1, len(spaced)):
             count, total = counts.sum(), (counts * levels).sum()
             scatter = (counts * (levels - total / max(count, 1)) ** 2).sum()

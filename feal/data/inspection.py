@@ -9,7 +9,7 @@ from PIL import Image
 
 from feal.config.data import DataConfig
 from feal.data.dataset import Dataset
-from feal.data.inputs import Features, Pictures
+from feal.data.inputs import Features, Pictures, as_bytes
 from feal.data.labels import labels_of
 from feal.data.media import native
 from feal.data.splitting.sites import federate
@@ -104,7 +104,7 @@ def _by_class(dataset: Dataset) -> dict[str, Array]:
     labelled, unlabelled = np.flatnonzero(labels.texts != ""), np.flatnonzero(labels.texts == "")
     if dataset.masks:
         (_, background), *others = labels.members(_spaced(labelled, MASKS_SEARCHED)).items()
-        plain = [place for place in background if not dataset.masks.at(dataset.rows[place]).any()]
+        plain = [place for place in background if dataset.masks.classes_in(dataset.rows[place]) == {0}]
         rows = dict(others) | {"background only": np.array(plain, int), "no mask": unlabelled}
     else:
         rows = labels.members(np.arange(len(dataset))) | {"unlabelled": unlabelled}
@@ -125,7 +125,7 @@ def _sample(axes: "Axes", dataset: Dataset, place: int) -> None:
     elif inputs.sound:
         axes.imshow(values[0], origin="lower", aspect="auto", cmap="magma", vmin=0, vmax=255)
     else:
-        pixels = values.transpose(1, 2, 0) if len(values) == 3 else values[0]
+        pixels = as_bytes(values.transpose(1, 2, 0) if len(values) == 3 else values[0])
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
     if mask is not None:
         classes = np.pad(mask, 1)

@@ -19,19 +19,19 @@ MAX_NPZ_BYTES = 32 << 30
 MAX_XLSX_BYTES = 1 << 30
 MAX_GRID_VOXELS = 512**3
 """A network's first layer alone needs 8 GiB for one such volume."""
+MAX_WINDOWED_VOXELS = 400**3
+"""A scan that overflows the model's grid is segmented in parts up to this size, and else shrunk."""
 
 
-def require_room(shape: tuple[int, ...], count: int) -> None:
+def require_room(shape: tuple[int, ...], count: int, spaced: bool = False) -> None:
     """Refuse to decode `count` images or volumes to a shape that cannot fit in memory or on the disk."""
     size, voxels = "×".join(map(str, shape[1:])), math.prod(shape[1:])
-    setting = "data.volume_size" if len(shape) == 4 else "data.image_size"
+    remedy = "Raise data.spacing" if spaced else f"Lower data.{'volume' if len(shape) == 4 else 'image'}_size"
     if voxels > MAX_GRID_VOXELS:
-        raise InputError(
-            f"{size} is {voxels:,} voxels, and the limit is {MAX_GRID_VOXELS:,}. Lower {setting}."
-        )
+        raise InputError(f"{size} is {voxels:,} voxels, and the limit is {MAX_GRID_VOXELS:,}. {remedy}.")
     needed, free = count * math.prod(shape), shutil.disk_usage(cache.slot(None).parent).free
     if needed > free:
         raise InputError(
             f"At {size}, the {count:,} samples need {needed / 2**30:,.1f} GiB in the cache, whose disk has "
-            f"{free / 2**30:,.1f} free. Lower {setting}, make room, or set FEAL_CACHE elsewhere."
+            f"{free / 2**30:,.1f} free. {remedy}, make room, or set FEAL_CACHE elsewhere."
         )

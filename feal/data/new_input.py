@@ -1,6 +1,6 @@
 """This module reads samples from outside a run as its model takes them: files, DataFrames or arrays."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,9 +22,17 @@ from feal.maths.arrays import Array
 from feal.schema import Column, Schema
 from feal.schema.geometry import GEOMETRIES
 
-NewInput: TypeAlias = str | Path | pd.DataFrame | Array
+
+@dataclass(frozen=True)
+class Photos:
+    """These are the pixels of PIL images, each (H, W[, 3]) at its own size."""
+
+    pixels: list[Array]
+
+
+NewInput: TypeAlias = str | Path | pd.DataFrame | Array | Photos
 _KINDS = {"audio": "audio", "table": "rows of features"}
-_CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity"}
+_CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity", "fit", "volume_size", "mask_grid"}
 IN_MEMORY = "The input"
 
 
@@ -108,17 +116,26 @@ def _surprises(features: Features, place: int, rows: Array, column: Column) -> l
     ]
 
 
-def as_array(given: Any, schema: Schema) -> Array:
+def as_array(given: Any, schema: Schema) -> Array | Photos:
     """Convert a tensor, a list, or PIL images, which are sized one by one as their files would be."""
-    wanted = schema.sample_geometry
     listed = [given] if isinstance(given, Image.Image) else given
-    if wanted.is_flat and pil.are_pictures(listed) and all(v.mode not in images.NUMBER_MODES for v in listed):
-        upright = map(ImageOps.exif_transpose, listed)
-        return np.stack([images.fit(image, wanted.shape).transpose(1, 2, 0) for image in upright])
+    is_flat = schema.sample_geometry.is_flat
+    if is_flat and pil.are_pictures(listed) and all(v.mode not in images.NUMBER_MODES for v in listed):
+        return Photos([_pixels(ImageOps.exif_transpose(image)) for image in listed])
     return parts.as_array(given, IN_MEMORY)
 
 
-def _read_in_memory(given: pd.DataFrame | Array, request: ReadRequest) -> Dataset:
+def _pixels(image: Image.Image) -> Array:
+    channels = 1 if Image.getmodebase(image.mode) == "L" and image.mode != "P" else 3
+    pixels = images.fit(image, (channels, image.height, image.width))
+    return pixels[0] if channels == 1 else pixels.transpose(1, 2, 0)
+
+
+def _read_in_memory(given: pd.DataFrame | Array | Photos, request: ReadRequest) -> Dataset:
+    if isinstance(given, Photos):
+        stored = arrays.one_by_one(given.pixels, (len(given.pixels), *given.pixels[0].shape[:2], 3))
+        version = cache.digest(*given.pixels, [one.shape for one in given.pixels])
+        return arrays.read(IN_MEMORY, IN_MEMORY, version, {"": {"inputs": stored}}, "", request)
     if not given.size:
         raise InputError(f"{IN_MEMORY} has the shape {given.shape}, and holds no samples.")
     if not isinstance(given, pd.DataFrame):

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from feal.data.inputs import Inputs, Pictures
-from feal.data.media.masks import Mask, to_classes
+from feal.data.inputs import Inputs, Pictures, as_bytes, as_shades
+from feal.data.media.masks import Mask, PackedMasks, to_classes
 from feal.data.media.native import NativeImage, kind_for, slice_of
+from feal.data.media.placement import NativeGrids, Placement
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Geometry, Schema
@@ -57,7 +58,9 @@ class Samples:
         return np.asarray(np.diff(self.scans, append=-1) != 0)
 
     def native(self, index: int) -> NativeImage:
-        return kind_for(self.geometry)(self.files[index], slice_of(self.names[index]))
+        plan = self.shown and self.shown.grids and self.shown.grids.model.plan
+        kind = kind_for(self.geometry)
+        return kind(self.files[index], slice_of(self.names[index]), bool(plan and plan.windows))
 
     def batch(self, indices: Array, schema: Schema) -> "Tensor":
         """Return float32 inputs. Images are in [0, 1]; all else is imputed, encoded and standardised."""
@@ -65,11 +68,37 @@ class Samples:
 
         return torch.from_numpy(self.inputs.batch(self.rows[_places(indices)], schema))
 
-    def spacings(self, indices: Array, schema: Schema) -> Array:
-        """Return the millimetres between voxels on the model's grid, as (N, 3); NaN where not known."""
-        if not self.shown or self.shown.millimetres is None:
-            return np.full((len(indices), 3), np.nan)
-        return np.asarray(self.shown.millimetres[self.rows[_places(indices)]] / schema.shape[-3:])
+    @property
+    def _grids(self) -> NativeGrids:
+        assert self.shown
+        assert self.shown.grids
+        return self.shown.grids
+
+    @property
+    def delivers(self) -> bool:
+        """Whether their masks are delivered and scored on their own grids, and not on the model's."""
+        return self._grids.delivers
+
+    def placement(self, index: int, schema: Schema) -> Placement:
+        """Say where an image, slice or volume lies on the model's grid."""
+        return self._grids.placement(self.rows[index], schema.sample_geometry.size)
+
+    def spacing(self, index: int) -> Array:
+        """Return the millimetres between a sample's own slices, rows and columns; NaN where not known."""
+        return np.array(self._grids.spacings[self.rows[index]])
+
+    def oversize(self, index: int) -> Array | None:
+        """Return a sample's input at the model's spacing, if the model's grid cannot hold that."""
+        pixels = self._grids.oversize.get(self.rows[index])
+        return None if pixels is None else as_shades(pixels)
+
+    def pixels(self, index: int) -> Array:
+        """Return a picture as the model sees it, but without padding, as uint8, (C, ...)."""
+        assert self.shown
+        pixels, grids = self.shown.values[self.rows[index]], self.shown.grids
+        return as_bytes(
+            grids.placement(self.rows[index], pixels.shape[1:]).cropped(pixels) if grids else pixels
+        )
 
     def thumbnails(self, indices: Array) -> Array | None:
         """Return uint8, (N, H, W, C), at most 96 pixels a side."""
@@ -89,6 +118,7 @@ class Truth:
     """Each sample's label, or "" for none."""
     rows: Array
     masks: Mask | None
+    packed: PackedMasks | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -105,9 +135,16 @@ class Truth:
         if "" in names:
             raise InputError('Some samples have no label. Label them, or set query.oracle = "human".')
         if self.masks:
-            return to_classes(Mask(self.masks.places[self.rows[at]], self.masks.values), schema)
+            stored = Mask(self.masks.places[self.rows[at]], self.masks.values)
+            return to_classes(stored.resized(schema.shape[1:]), schema)
         return np.asarray(target_for(schema).coding.targets(names)[codes])
+
+    def drawn(self, index: int, schema: Schema) -> Array:
+        """Return a sample's mask as class indices, on the grid of its own file."""
+        assert self.masks
+        assert self.packed
+        return to_classes(Mask(self.packed.at(self.rows[index]), self.masks.values), schema)
 
     def subset(self, indices: Array) -> "Truth":
         at = _places(indices)
-        return Truth(self.names[at], self.rows[at], self.masks)
+        return Truth(self.names[at], self.rows[at], self.masks, self.packed)

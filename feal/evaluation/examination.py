@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from feal.config import Experiment
 from feal.data import Samples
+from feal.data.media.placement import enlarged
 from feal.evaluation import predictions
+from feal.evaluation.delivery import Delivery
 from feal.evaluation.uncertainty import Uncertainty
 from feal.federation.messages import Request
 from feal.federation.statistic import SiteView
@@ -145,18 +147,35 @@ class Examiner:
         measured: dict[tuple[str, str], list[Array]] = {
             (v, s): [] for v in scorers for s in (TEST, PREDICTED)
         }
-        sets: list[tuple[Samples, Callable[[Array], Array]]] = [
-            (data.test, lambda rows: data.test_truth.targets(rows, runner.schema)),
-            (audit.samples, audit.targets.__getitem__),
+        truth, labels = data.test_truth, site.labels(request.cycle)
+        sets: list[tuple[Samples, Callable[[Array], Array], Callable[[int], Array]]] = [
+            (
+                data.test,
+                partial(truth.targets, schema=runner.schema),
+                partial(truth.drawn, schema=runner.schema),
+            ),
+            (audit.samples, audit.targets.__getitem__, lambda row: labels.drawn(audit.samples.ids[row])),
         ]
-        for samples, targets_of in sets:
+        for samples, targets_of, drawn in sets:
             ends_case = samples.ends_scan
             for rows, alpha, features in runner.outputs(network, samples):
-                targets, spacings = targets_of(rows), samples.spacings(rows, runner.schema)
+                targets = targets_of(rows)
+                for row, one, target in (
+                    zip(rows, alpha, targets, strict=True) if runner.target.per_pixel else ()
+                ):
+                    delivery = Delivery.of(runner, network, samples, row, one)
+                    true_mask = drawn(row) if samples.delivers else delivery.placement.cropped(target)
+                    spacing = samples.spacing(row)
+                    spacing[-true_mask.ndim :] *= np.divide(delivery.placement.native, true_mask.shape)
+                    for variant, omega in request.variants().items():
+                        mask = enlarged(delivery.mask(omega), true_mask.shape)
+                        scorers[variant].add_mask(
+                            mask, true_mask, ends_case[row], spacing, samples.groups[row]
+                        )
                 novelties = self._measure(network, alpha, features, request) if self.watched(request) else {}
                 for variant, omega in request.variants().items():
                     calibrated = runner.calibrated(alpha, omega)
-                    scorers[variant].add(calibrated, targets, ends_case[rows], spacings, samples.groups[rows])
+                    scorers[variant].add_outputs(calibrated, targets, samples.groups[rows])
                     if (values := novelties.get(variant)) is not None:
                         measured[variant, TEST].append(values)
                         values = self.uncertainty.measure(network, calibrated, features) if omega else values

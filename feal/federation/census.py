@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
 
+from feal.data.media import planning
 from feal.federation import fixed_point
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, floats
@@ -16,6 +18,13 @@ INTEGER = np.dtype(np.int64)
 
 class CountTests(Request):
     """It asks, as a run is opened, for the number of test samples, and of sites whose split leaks."""
+
+
+class CountGrids(Request):
+    """It asks for the histograms from which the grid and the intensity rule of images or scans are chosen."""
+
+    channels: int = Field(ge=1, le=1000)
+    axes: int = Field(ge=2, le=3)
 
 
 class SumValues(Request):
@@ -45,6 +54,21 @@ class _Tests(Statistic[CountTests]):
         return {"samples": np.array(said.test, INTEGER), "leaking": np.array(bool(said.caveats), INTEGER)}
 
 
+class _Grids(Statistic[CountGrids]):
+    request = CountGrids
+    says = "histograms of the sizes and spacings of the pool's images or scans, and of CT's values"
+
+    def layout(self, request: CountGrids) -> Layout:
+        empty = planning.histograms([], request.channels, request.axes)
+        return {"counts": (planning.joined(empty).shape, INTEGER)}
+
+    def at_site(self, site: SiteView, request: CountGrids) -> Arrays:
+        counts = np.zeros(*self.layout(request)["counts"])
+        for place, count in site.description().summary.histograms:
+            counts[place] = count
+        return {"counts": counts}
+
+
 class _Values(Statistic[SumValues]):
     request = SumValues
     says = "the number and the sum of each column's or channel's values"
@@ -72,7 +96,7 @@ class _Squares(_Values):
         return {"squares": scaling.squares_about(request.arrays["mean"], moments)}
 
 
-TESTS, VALUES, SQUARES = OF_THE_OPENING = _Tests(), _Values(), _Squares()
+TESTS, GRIDS, VALUES, SQUARES = OF_THE_OPENING = _Tests(), _Grids(), _Values(), _Squares()
 """A site serves these before it knows the agreed form, and so before it has a method."""
 
 

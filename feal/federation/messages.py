@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from feal.errors import FealError, InputError
 from feal.federation.packing import packed, unpacked
 from feal.maths.arrays import Arrays
-from feal.schema import Schema, Summary
+from feal.schema import Plan, Schema, Summary
 from feal.storage.records import LabelCounts
 
 
@@ -30,6 +30,9 @@ class Message(BaseModel):
 
 class Describe(Message):
     """The server opens or resumes a run."""
+
+    plan: Plan | None = None
+    """The grid and intensity rule on which the site is to read its samples, once they are agreed."""
 
 
 class Description(Message):

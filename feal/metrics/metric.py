@@ -74,7 +74,7 @@ class CaseMetric(Metric):
     """A case metric takes the predicted and true masks of one image or volume at a time."""
 
     def tally_case(self, predicted: Array, truth: Array, spacing: Array) -> Arrays:
-        """`spacing` is the millimetres between a whole volume's voxels, or NaN."""
+        """`spacing` is the millimetres between their voxels along each axis, or NaN."""
         return self.tally(predicted, truth)
 
 
@@ -112,35 +112,32 @@ class Scorer:
         alpha, targets = map(np.concatenate, zip(*self._batches, strict=True))
         return alpha, targets
 
-    def add(
-        self,
-        alpha: Array,
-        targets: Array,
-        ends_case: Array,
-        spacings: Array | None = None,
-        patients: Array | None = None,
-    ) -> None:
+    def add(self, alpha: Array, targets: Array, ends_case: Array, patients: Array | None = None) -> None:
         """`patients` is equal for the samples of one patient. Without it, each sample is a patient."""
         patients = self._added + np.arange(len(alpha)) if patients is None else patients
         self._added += len(alpha)
+        self.add_outputs(alpha, targets, patients)
+        for row, predicted in enumerate(alpha.argmax(axis=1) if self._of_cases else ()):
+            self.add_mask(predicted, targets[row], ends_case[row], np.ones(3), patients[row])
+
+    def add_outputs(self, alpha: Array, targets: Array, patients: Array) -> None:
+        """Add a batch to the metrics that take α."""
         for metric in self._of_batches:
             add_to(self._total, metric.tally(alpha, targets))
             self._keep(metric.shares(alpha, targets), patients)
         if self._of_sets:
             self._batches.append((alpha, targets))
-        if not self._of_cases:
-            return
-        for row, predicted in enumerate(alpha.argmax(axis=1)):
-            self._slices.append((predicted, targets[row]))
-            if ends_case[row]:
-                self._close_case(np.ones(3) if spacings is None else spacings[row], patients[[row]])
 
-    def _close_case(self, spacing: Array, patient: Array) -> None:
+    def add_mask(self, predicted: Array, truth: Array, ends_case: bool, spacing: Array, patient: int) -> None:
+        """Add one sample to the metrics that take masks. A scan's slices are scored together at its end."""
+        self._slices.append((predicted, truth))
+        if not ends_case:
+            return
         slices, self._slices = self._slices, []
         predicted, truth = slices[0] if len(slices) == 1 else map(np.stack, zip(*slices, strict=True))
         for metric in self._of_cases:
-            add_to(self._total, metric.tally_case(predicted, truth, spacing))
-            self._keep(metric.shares(predicted, truth), patient)
+            add_to(self._total, metric.tally_case(predicted, truth, spacing[-truth.ndim :]))
+            self._keep(metric.shares(predicted, truth), np.array([patient]))
 
     def _keep(self, shares: Arrays, patients: Array) -> None:
         for name, batch in shares.items():

@@ -8,9 +8,14 @@ from feal.maths.arrays import Array, Arrays
 from feal.metrics.metric import CaseMetric
 from feal.schema import IGNORED
 
+LARGE = 2**23
+"""Masks of more voxels are taken slice by slice."""
+
 
 def overlaps(predicted: Array, truth: Array, classes: int) -> Array:
     """Count pixels as (common, predicted, true) × classes."""
+    if truth.size > LARGE and truth.ndim > 2:
+        return np.asarray(sum(overlaps(*pair, classes) for pair in zip(predicted, truth, strict=True)))
     known = truth != IGNORED
     parts = (truth[predicted == truth], predicted[known], truth[known])
     return np.stack([np.bincount(part, minlength=classes) for part in parts])
@@ -34,8 +39,26 @@ def hd95(predicted: Array, truth: Array, spacing: Array | float = 1.0) -> float:
     (box,) = ndimage.find_objects((predicted | truth).astype(np.uint8))
     first, second = (mask[box] & ~ndimage.binary_erosion(mask[box]) for mask in (predicted, truth))
     pairs = (first, second), (second, first)
-    directed = (ndimage.distance_transform_edt(~to, spacing)[of] for of, to in pairs)
-    return float(max(np.percentile(distances, 95) for distances in directed))
+    steps = np.broadcast_to(spacing, truth.ndim)
+    return float(max(np.percentile(_distances(of, to, steps), 95) for of, to in pairs))
+
+
+def _distances(of: Array, to: Array, spacing: Array) -> Array:
+    """Give the distance from each marked voxel of one mask to the nearest of another.
+
+    A large scan's distance map would take gigabytes, so it is made for one slice at a time.
+    """
+    from scipy import ndimage
+
+    if of.size <= LARGE or of.ndim == 2:
+        return np.asarray(ndimage.distance_transform_edt(~to, spacing)[of])
+    places = [np.flatnonzero(plane).astype(np.int32) for plane in of]
+    squares = [np.full(len(found), np.inf, np.float32) for found in places]
+    for level in np.flatnonzero(to.any(axis=(1, 2))):
+        across = np.square(ndimage.distance_transform_edt(~to[level], spacing[1:]), dtype=np.float32).ravel()
+        for other, (found, nearest) in enumerate(zip(places, squares, strict=True)):
+            np.minimum(nearest, across[found] + np.float32((other - level) * spacing[0]) ** 2, out=nearest)
+    return np.asarray(np.sqrt(np.concatenate(squares)))
 
 
 class _OfForeground(CaseMetric):
@@ -84,7 +107,7 @@ class Hausdorff(_OfForeground):
 
 
 class HausdorffInMillimetres(Hausdorff):
-    """This metric gives HD95 over the volumes whose files say their spacing."""
+    """This metric gives HD95 over the scans whose files say their spacing."""
 
     name = "hd95mm"
 

@@ -50,7 +50,7 @@ def create(name: str, width: int | None, target: Target, pretrained: bool) -> nn
         body = from_plugin(name, shape)
     else:
         body = BUILT_IN[name](shape, width) if width else BUILT_IN[name](shape)
-    if shape != schema.shape:
+    if shape != schema.shape and schema.geometry.is_large:  # The U-Net takes a large image whole.
         body = Windows(body, shape[1:])
     if schema.geometry.has_pixels:
         return nn.Sequential(layers.Standardise(list(schema.mean), list(schema.std)), body)

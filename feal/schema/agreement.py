@@ -53,6 +53,7 @@ def agree_form(summaries: Mapping[str, Summary]) -> Schema:
         )
     inputs = _table(sites) if modality == "table" else _channels(sites)
     inputs["intensity"] = _intensity(sites)
+    inputs["plan"] = _same("their grid and spacing", {name: site.plan for name, site in sites.items()})
     return Schema(task=task, modality=modality, sound=sound, **outputs, **inputs)
 
 

@@ -94,6 +94,19 @@ class Preprocessing(Record):
     """The mean and standard deviation for torchvision's backbones. Unset: those of their weights."""
 
 
+class Plan(Record):
+    """A plan is the one grid, spacing and intensity rule on which the sites read their images or scans."""
+
+    size: tuple[int, ...]
+    spacing: tuple[float, ...] | None = None
+    """The distance between voxels along each axis. Without it, each sample is resized to fit."""
+    in_millimetres: bool = False
+    """If not, the distance is in the voxels of each sample's file."""
+    windows: list[Levels | None] | None = None
+    """For each channel of a scan, the values that are black and white, or None if each scan is standardised
+    by itself. Without the list, the samples are pictures of 8 bits."""
+
+
 class Form(Record):
     """A form holds what a site's summary and the federation's schema have in common."""
 
@@ -109,6 +122,7 @@ class Form(Record):
     """The value in a mask file that becomes `IGNORED`."""
     intensity: Levels | None = None
     """The scale of images that have more than 8 bits."""
+    plan: Plan | None = None
     sound: Sound | None = None
     encoded: Encoded | None = None
 
@@ -130,6 +144,18 @@ class Summary(Form):
     enlarged_channels: list[Moments] = Field(default_factory=list)
     """The same at the default image size, which serves if the sites' own sizes differ."""
     columns: list[ColumnSummary] = Field(default_factory=list)
+    needs_plan: bool = False
+    """Whether the site waits for the federation's plan. Until then, the sizes in its shapes are 0."""
+    histograms: list[tuple[int, int]] = Field(default_factory=list)
+    """The bins that are not empty, and their counts, of the histograms from which the plan is chosen."""
+
+    def before_plan(self) -> "Summary":
+        """Give the summary without the grid and windows that the site's own samples would lead to."""
+        geometry = self.sample_geometry
+        shape = {"shape": (geometry.channels, *[0] * len(geometry.size))}
+        blank: dict[str, object] = {"encoded": self.encoded.model_copy(update=shape)} if self.encoded else {}
+        blank |= shape if self.geometry.has_pixels else {}
+        return self.model_copy(update=blank | {"plan": None, "needs_plan": True})
 
 
 class Schema(Form):

@@ -58,4 +58,5 @@ def scaled(form: Schema, count: Values, mean: Values, squares: Values) -> Schema
 def withheld(site: Summary) -> Summary:
     """The summary without its sums. It still shows which columns hold numbers."""
     columns = [column.model_copy(update={"moments": column.moments and Moments()}) for column in site.columns]
-    return site.model_copy(update={"channels": [], "enlarged_channels": [], "columns": columns})
+    sums: dict[str, object] = {name: [] for name in ("channels", "enlarged_channels", "histograms")}
+    return site.model_copy(update=sums | {"columns": columns})

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from feal.config.data import DataConfig
+from feal.data.media import planning
 from feal.errors import InputError
 from feal.federation import census
 from feal.federation.federation import OPENING, Federation
 from feal.federation.messages import Description
-from feal.schema import Schema, agree, agree_form, scaling
-from feal.targets import Target
+from feal.schema import Plan, Schema, agree, agree_form, scaling
+from feal.targets import TARGETS, Target
 
 LEAKING = (
     "The split or the audit leaks at {count} of the centres, so scores will flatter the model. Each has "
@@ -36,17 +38,40 @@ def findings(federation: Federation, replies: Mapping[str, Description]) -> Find
     return Findings(bool(total["samples"]), caveats, caveats)
 
 
-def agreed(federation: Federation, replies: Mapping[str, Description]) -> Schema:
-    """Agree a new run's schema. Under masks, one sum gives the inputs' means, and another their spread."""
+def planned(federation: Federation, replies: Mapping[str, Description], config: DataConfig) -> Plan | None:
+    """Choose the grid and the intensity rule from the sum of the sites' histograms, if they wait for that."""
     summaries = {name: reply.summary for name, reply in replies.items()}
-    if not federation.secure:
-        return agree(summaries)
-    fewest = federation.cohort(OPENING).min_centres
+    if not (waiting := [name for name, summary in summaries.items() if summary.needs_plan]):
+        return None
+    first = summaries[waiting[0]]
+    if others := [name for name in summaries if name not in waiting]:
+        raise InputError(
+            f"Sites differ in their kind of data: '{waiting[0]}' has scans or masks that need one grid, and "
+            f"'{others[0]}' has not. Give all sites data of one kind."
+        )
+    _require_centres(federation, replies)
+    channels = max(summary.sample_geometry.channels for summary in summaries.values())
+    request = census.CountGrids(cycle=0, channels=channels, axes=len(first.sample_geometry.size))
+    total, _ = federation.sum(census.GRIDS, request, replies, OPENING)
+    histograms = planning.parted(total["counts"], channels, request.axes)
+    return planning.plan(histograms, config, segmented=TARGETS[first.task].per_pixel)
+
+
+def _require_centres(federation: Federation, replies: Mapping[str, Description]) -> None:
+    fewest = federation.cohort(OPENING).min_centres if federation.secure else 0
     if (learning := sum(reply.pool > 0 for reply in replies.values())) < fewest:
         raise InputError(
             f"Only {learning} of the centres have samples to learn from, but a sum must be over {fewest} "
             "(min_centres). Add centres that have a pool."
         )
+
+
+def agreed(federation: Federation, replies: Mapping[str, Description]) -> Schema:
+    """Agree a new run's schema. Under masks, one sum gives the inputs' means, and another their spread."""
+    summaries = {name: reply.summary for name, reply in replies.items()}
+    if not federation.secure:
+        return agree(summaries)
+    _require_centres(federation, replies)
     form, enlarged = agree_form(summaries), scaling.is_enlarged(summaries.values())
     values, _ = federation.sum(
         census.VALUES, census.SumValues(cycle=0, form=form, enlarged=enlarged), replies, OPENING

@@ -116,7 +116,7 @@ def _add_mask_values(summary: Summary, classes: list[str], values: list[list[str
 def _require_like(agreed: Schema, name: str, reply: Description) -> None:
     summary = reply.summary
     shared = {column.name for column in agreed.columns} & {column.name for column in summary.columns}
-    fields = "task", "modality", "sound", "encoded"
+    fields = "task", "modality", "sound", "encoded", "plan"
     same = all(getattr(summary, field) == getattr(agreed, field) for field in fields)
     fits = agreed.geometry.takes_channels(summary.geometry.channels)
     if not (same and (2 * len(shared) >= len(agreed.columns) if agreed.columns else fits)):

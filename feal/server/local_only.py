@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from feal.errors import WaitingForLabels
-from feal.federation.messages import Conclude, Description, Message, Transport
+from feal.federation.messages import Conclude, Describe, Description, Message, Transport
 from feal.maths.arrays import Arrays
 from feal.methods.algorithm import Previous
 from feal.progress import silent
@@ -28,6 +28,8 @@ class _OneSite:
     def exchange(self, requests: Mapping[str, Message]) -> dict[str, Message]:
         if isinstance(requests.get(self.name), Conclude):
             return {}  # The run that gathers the scores concludes for all.
+        if isinstance(requests.get(self.name), Describe):
+            requests = {self.name: Describe(plan=self.agreed.plan)}
         replies = self.transport.exchange(requests)
         if isinstance(reply := replies.get(self.name), Description):
             summary = reply.summary.model_copy(

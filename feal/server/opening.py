@@ -13,6 +13,7 @@ from feal.federation.federation import OPENING, Federation
 from feal.federation.messages import Describe, Description
 from feal.federation.replies import of_kind
 from feal.progress import Event
+from feal.schema import Plan
 from feal.server import allocation, census, growth
 from feal.storage import migrate, records, store
 from feal.storage.folders import RunFolder, SiteFolder
@@ -34,8 +35,14 @@ def open_run(experiment: Experiment, folder: RunFolder, federation: Federation) 
         federation.roll = list(stored.sites)
         away = [name for name in stored.sites if name not in federation.members]
         federation.excuse(dict.fromkeys(away, "it is not connected"), OPENING)
-    requests = dict.fromkeys(federation.members, Describe())
-    replies = of_kind(Description, federation.ask(requests, OPENING, everyone=stored is None))
+
+    def describe(plan: Plan | None) -> dict[str, Description]:
+        requests = dict.fromkeys(federation.members, Describe(plan=plan))
+        return of_kind(Description, federation.ask(requests, OPENING, everyone=stored is None))
+
+    replies = describe(stored.agreed.plan if stored else None)
+    if not stored and (plan := census.planned(federation, replies, experiment.data)):
+        replies = describe(plan)
     sites, found = growth.site_records(replies), census.findings(federation, replies)
     if stored:
         check_data(stored, {name: s.fingerprint for name, s in (stored.sites | sites).items()}, folder.path)

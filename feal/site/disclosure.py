@@ -9,6 +9,7 @@ from feal.config.privacy import is_masked
 from feal.errors import InputError
 from feal.evaluation.fine import Evaluate
 from feal.federation import census
+from feal.methods.analytic.fitting import Level
 from feal.schema import Summary, agree
 from feal.site import policy as policies
 from feal.site.site import Site
@@ -39,7 +40,8 @@ def what_leaves(site: Site) -> list[str]:
     """Say what the server would be sent, from the statistics that the site serves. Nothing is written."""
     method, policy = _method(site), site.policy
     masked = is_masked(site.experiment, real=True)
-    sums = [f"once, {statistic.says}" for statistic in census.OF_THE_OPENING]
+    opening = (one for one in census.OF_THE_OPENING if one is not census.GRIDS or site.data.dataset.plan)
+    sums = [f"once, {statistic.says}" for statistic in opening]
     for kind, statistic in method.statistics.items():
         # A run trains by one of two requests, and a centre refuses to tally finely.
         if kind not in (Train if masked else TrainForSum, Evaluate):
@@ -53,6 +55,11 @@ def what_leaves(site: Site) -> list[str]:
     if masked:
         own = "go to the server" if policy.site_scores else "stay here"
         lines.append(f"This centre's own scores {own} (site_scores).")
+        if Level in method.statistics or site.experiment.train.aggregation == "scaffold":
+            lines.append(
+                "This experiment gives the server two sums of the same values under different weights. Among "
+                "few centres, it can work out one centre's part from them, in spite of the masks."
+            )
     lines.append(_patients(site, method))
     if plugins := {key: name for key, name in site.experiment.plugins().items() if key != "data.source"}:
         lines.append(_listing("Code that runs here", [f"{name} ({key})" for key, name in plugins.items()]))

@@ -17,11 +17,12 @@ from feal.data import cache
 from feal.data.embedding import embedded
 from feal.data.inputs import Pictures
 from feal.data.splitting import roster as rosters
+from feal.data.splitting.site_data import derived_from
 from feal.errors import InputError
 from feal.models import feature_augmentation, frozen_maps, weights
 from feal.models.frozen import Encoder
 from feal.progress import Event, Progress, silent
-from feal.schema import Encoded, Preprocessing, Schema, name_key
+from feal.schema import Encoded, Plan, Preprocessing, Schema, name_key
 from feal.site import disclosure
 from feal.site import policy as policies
 from feal.site.policy import Refused
@@ -89,6 +90,15 @@ def real_site(
         name, experiment, dataset.title, share, lambda s: _novel_sets(experiment, s.model_dump_json()), state
     )
     site.policy = policy
+
+    def reread(plan: Plan) -> data.SiteData:
+        derived = derived_from(dataset).model_copy(update={"plan": plan})
+        again = _embedded(data.load(experiment.data, None, derived), experiment, silent, Preprocessing())
+        return split(again)[name]
+
+    if not share.earlier:
+        site.reread = reread
+        site.settle(agreed.plan if agreed else None)
     # What the site cannot tell from its own data alone, it checks once the form is agreed.
     if not policy.analytic and (method := disclosure.foreseen(site)):
         policies.require_consent(method, policy)

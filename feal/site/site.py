@@ -18,7 +18,7 @@ from feal.federation.statistic import Layout, Statistic
 from feal.maths.arrays import Arrays
 from feal.models import Network, runtime, weights
 from feal.query import Pool
-from feal.schema import Schema
+from feal.schema import Plan, Schema, Summary
 from feal.site import diagnostics
 from feal.site.acquisition import Acquisition
 from feal.site.masking import Masker
@@ -41,10 +41,31 @@ class Site(Workspace):
         self._title, self.novel = title, novel
         self.acquisition = Acquisition(self, lambda *which: self.method.algorithm.model(self, *which))
         self.masker: Masker | None = None
+        self.reread: Callable[[Plan], SiteData] | None = None
+        """A real centre that has yet to be enrolled reads its data again by this, once a plan is agreed."""
+        self._is_settled = False
 
     def join(self, keys: Keys, study: str, sent: Experiment | None = None) -> None:
         """Take part as a real centre. All centres share the text `study`, and were `sent` one experiment."""
         self.masker = Masker(keys, study, sent or self.experiment)
+
+    def settle(self, plan: Plan | None) -> None:
+        """Read the samples by the federation's plan, in place of the one that they alone gave."""
+        if plan and self.reread and self.data.dataset.plan:
+            if plan != self.data.dataset.plan:
+                self.data = self.reread(plan)
+            self._is_settled = True
+
+    def adopt(self, schema: Schema) -> None:
+        if not self.files.schema_file.exists():
+            self.settle(schema.plan)
+        super().adopt(schema)
+
+    def summary(self) -> Summary:
+        if not (self.reread and self.data.dataset.plan) or self.files.schema_file.exists():
+            return super().summary()
+        told = super().summary()
+        return told if self._is_settled else told.before_plan()
 
     @property
     def guarded(self) -> bool:
@@ -58,6 +79,7 @@ class Site(Workspace):
         """Do what is asked. The result may leave by `respond` alone."""
         try:
             device = runtime.choose_device(self.experiment.device)
+            runtime.require_precision(device, self.experiment.precision)
             with runtime.threads(self.experiment.threads), runtime.repeatable(device):
                 return self._answer(request)
         except FealError:
@@ -87,7 +109,12 @@ class Site(Workspace):
             case messages.Failure():  # The request could not be decoded.
                 raise FealError(request.reason)
             case messages.Describe():
+                if not self.files.schema_file.exists():
+                    self._is_settled = False
+                    self.settle(request.plan)
                 return self.description()
+            case census.SumValues() if not self.files.schema_file.exists():
+                self.settle(request.form.plan)
             case messages.Amend():
                 self.adopt(request.agreed)
                 return messages.Computed()

@@ -9,7 +9,7 @@ from feal.data import SiteData
 from feal.schema import Schema, Summary, name_key
 from feal.storage import store
 
-_SUMS = "channels", "enlarged_channels", "columns"
+_SUMS = "channels", "enlarged_channels", "columns", "histograms"
 
 
 def once(summary: Summary, data: SiteData, file: Path, fewest: int) -> Summary:

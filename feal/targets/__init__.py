@@ -13,7 +13,7 @@ from feal.metrics import ScoreKind
 from feal.schema import Schema, TaskName
 from feal.targets.classification import Classification
 from feal.targets.multilabel import LabelSet
-from feal.targets.segmentation import Segmentation, VolumeSegmentation
+from feal.targets.segmentation import PatchSegmentation, Segmentation, VolumeSegmentation
 from feal.targets.target import Target
 
 __all__ = ["TARGETS", "Classification", "LabelSet", "Segmentation", "Target", "score_kind", "target_for"]
@@ -33,9 +33,11 @@ _DIRECTIONS = {"max:": 1, "min:": -1}
 
 
 def target_for(schema: Schema, patch: Sequence[int] | None = None) -> Target:
-    """Make the target of a federation's data. `patch` is the part of a volume that one step trains on."""
+    """Make the target of a federation's data. `patch` is the part of a sample that one step trains on."""
     if schema.task == "segmentation" and schema.geometry.is_large:
         return VolumeSegmentation(schema, patch or schema.shape[1:])
+    if schema.task == "segmentation" and patch and len(patch) == 2:
+        return PatchSegmentation(schema, patch)
     return TARGETS[schema.task](schema)
 
 

@@ -96,27 +96,35 @@ class Segmentation(Target):
         return float((foreground[present] if present.any() else foreground).mean())
 
     def metrics(self) -> list[Metric]:
-        return [Dice(self.classes), Hausdorff(self.classes)]
+        plan = self.schema.plan
+        are_scans = self.schema.geometry.is_large or bool(plan and (plan.windows or plan.in_millimetres))
+        return [
+            Dice(self.classes),
+            Hausdorff(self.classes),
+            *[HausdorffInMillimetres(self.classes)] * are_scans,
+        ]
 
     def metric_from(self, name: str, function: plugins.OfLabels) -> Metric:
         return plugins.MeanOverCases(name, function)
 
 
-class VolumeSegmentation(Segmentation):
-    """A whole volume has a class for each voxel, and is learnt from patches where it is large."""
+class PatchSegmentation(Segmentation):
+    """A whole volume, or a large image, is learnt from patches."""
 
-    shown = 4
     # The background first pushes a small structure's logit down. Below 0 its evidence has almost no gradient.
     first_logit = 3.0
 
     def __init__(self, schema: Schema, patch: Sequence[int]) -> None:
         super().__init__(schema)
         self._patch = tuple(map(min, patch, schema.shape[1:]))
-        self.penalty_step = 3 if min(self._patch[1:]) >= 16 else 1
+        self.penalty_step = 3 if min(self._patch[-2:]) >= 16 else 1
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.schema.shape[0], *self._patch
 
-    def metrics(self) -> list[Metric]:
-        return [*super().metrics(), HausdorffInMillimetres(self.classes)]
+
+class VolumeSegmentation(PatchSegmentation):
+    """A whole volume has a class for each voxel."""
+
+    shown = 4

@@ -64,7 +64,7 @@ def shuffled(strata: Array, rng: np.random.Generator, member: int) -> Array:
 
 
 def patches(volumes: Tensor, masks: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """Cut a random box of this size from each volume, and the same box from its mask."""
+    """Cut a random box of this size from each volume or image, and the same box from its mask."""
     boxes = [_box(mask, torch.tensor(size)) for mask in masks]
     cut = [volume[:, *box] for volume, box in zip(volumes, boxes, strict=True)]
     return torch.stack(cut), torch.stack([mask[box] for mask, box in zip(masks, boxes, strict=True)])
@@ -73,7 +73,7 @@ def patches(volumes: Tensor, masks: Tensor, size: tuple[int, ...]) -> tuple[Tens
 def _box(mask: Tensor, size: Tensor) -> tuple[slice, ...]:
     """Each structure in the mask is as likely to be the centre as any other, whatever its size."""
     room = torch.tensor(mask.shape) - size
-    corner = (torch.rand(3) * (room + 1)).long()
+    corner = (torch.rand(len(size)) * (room + 1)).long()
     present = [index for index in mask.unique().tolist() if index not in (0, IGNORED)]
     if present and torch.rand(()) < ON_FOREGROUND:
         voxels = (mask == present[int(torch.randint(len(present), ()))]).nonzero().cpu()

@@ -141,7 +141,7 @@ def test_new_images_take_the_models_size_and_channels(save, whole, tmp_path):
     for name in "ab":
         save(f"train/{name}/1.png", RAMP)
     trained = whole(tmp_path / "train")
-    single = save("new/any/depth/at/all/1.png", np.full((50, 70, 3), (255, 0, 0), np.uint8))
+    single = save("new/any/depth/at/all/1.png", np.full((50, 75, 3), (255, 0, 0), np.uint8))
     for source in (single, tmp_path / "new", save("list.csv", f"path,label,split\n{single},unknown,?\n")):
         inputs = (
             data.load_like(source, trained.schema, trained.config).everything().batch([0], trained.schema)

@@ -180,7 +180,7 @@ def test_a_decathlon_task_names_its_classes_and_stacks_its_channels(lay, save, w
         nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), save(f"imagesTr/{i}.nii", b""))
     found = whole(lay("*labelsTr/{i}.nii"))
     assert found.schema.classes == ["background", "spleen"]
-    np.testing.assert_array_equal(found.inputs, np.stack([found.targets, 1 - found.targets], axis=1))
+    np.testing.assert_array_equal(found.inputs > 0.5, np.stack([found.targets, 1 - found.targets], axis=1))
     assert data.load_like(tmp_path / "imagesTr", found.schema, found.config).shape == (2, 8, 8)
     with pytest.raises(InputError, match="1 channels where 2"):
         data.load_like(tmp_path / "labelsTr/0.nii", found.schema, found.config)

@@ -137,7 +137,9 @@ def test_an_image_may_lack_a_mask_but_not_a_mask_its_image(pairs, save, whole):
 def test_an_annotators_mask_equals_the_data_sets_own(pairs, save, whole):
     found = whole(pairs(painted(RINGS, 255, 128, 0)), image_size=20)
     answer = save("answer.png", painted(RINGS, 255, 128, 0))
-    np.testing.assert_array_equal(data.read_mask(answer, found.schema), found.targets[0])
+    np.testing.assert_array_equal(
+        data.read_mask(answer, found.schema), found.site.pool_truth.drawn(0, found.schema)
+    )
     with pytest.raises(InputError, match=r"holds 0, 1, 2. Use 255 for background, 128 for"):
         data.read_mask(save("wrong.png", RINGS), found.schema)
 
@@ -171,7 +173,7 @@ def scans(tmp_path):
 def test_slices_line_up_with_their_masks(scans, whole):
     found = whole(scans)
     assert found.inputs.shape == (20, 1, 16, 12)
-    np.testing.assert_array_equal(found.inputs[:, 0], found.targets)
+    np.testing.assert_array_equal(found.inputs[:, 0] > 0.5, found.targets)
     np.testing.assert_array_equal(
         data.read_mask(scans / "masks/2.nii.gz", found.schema, 3), found.targets[13]
     )

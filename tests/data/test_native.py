@@ -32,9 +32,10 @@ def test_an_images_mask_returns_to_the_files_size(save, whole, tmp_path):
     box = np.zeros((32, 48), np.uint8)
     box[:16, 24:] = 255
     save("images/0.png", box), save("masks/0.png", box)
-    found = whole(tmp_path, image_size=16)
-    assert found.site.pool.geometry == geometry.Image((1, 16, 16))
-    content, suffix = found.site.pool.native(0).mask_file(found.targets[0], VALUES)
+    found = whole(tmp_path, image_size=24)
+    assert found.site.pool.geometry == geometry.Image((1, 24, 24))
+    mask = found.site.pool.placement(0, found.schema).restored(found.targets[0])
+    content, suffix = found.site.pool.native(0).mask_file(mask, VALUES)
     assert suffix == ".png"
     np.testing.assert_array_equal(Image.open(io.BytesIO(content)), box)
 

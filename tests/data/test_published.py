@@ -210,11 +210,11 @@ def test_fed_fundus(save, simulate, tmp_path):
         ("heart_disease", 920, 2, 4, (22,)),
         ("ucr/ECG5000", 5000, 5, 4, (1, 140)),
         ("breastmnist.npz", 780, 2, 4, (1, 28, 28)),
-        ("fundus_sample", 8, 3, 4, (3, 64, 64)),
-        ("prostate_nifti", 40, 2, 1, (1, 64, 64)),
+        ("fundus_sample", 8, 3, 4, (3, 128, 128)),
+        ("prostate_nifti", 40, 2, 1, (1, 160, 160)),
         pytest.param("icbhi", 1232, 4, 4, (1, 64, 249), marks=pytest.mark.slow),
         pytest.param("wbc_4sources", 2240, 5, 4, (3, 64, 64), marks=pytest.mark.slow),
-        pytest.param("fed_polyp", 2026, 2, 4, (3, 64, 64), marks=pytest.mark.slow),
+        pytest.param("fed_polyp", 2026, 2, 4, (3, 128, 128), marks=pytest.mark.slow),
     ],
 )
 def test_real_data_loads_with_no_settings(shared, simulate, name, samples, classes, sites, shape):

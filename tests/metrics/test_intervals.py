@@ -27,7 +27,7 @@ DESIGNS = {
 
 def tally(metric, alpha, targets, patients, ends_case=None):
     scorer = Scorer([metric])
-    scorer.add(alpha, targets, np.ones(len(alpha), bool) if ends_case is None else ends_case, None, patients)
+    scorer.add(alpha, targets, np.ones(len(alpha), bool) if ends_case is None else ends_case, patients)
     return scorer.total
 
 

@@ -65,7 +65,7 @@ def _use(record: ModelRecord, file: str) -> str:
         [
             "The input, named `input`, is described here and in the file's metadata under `feal`.",
             _verbatim(json.dumps(about, indent=1, ensure_ascii=False)),
-            *[inputs.BLACK_AND_WHITE] * ("black_and_white" in about),
+            *inputs.notes(about),
             "This code prepares a sample as `feal predict` does, and runs the model on it.",
             *(f"```python\n{source}```" for source in programs.values()),
             _verbatim(RUNNING.format(file=json.dumps(file), call=first + calls)),

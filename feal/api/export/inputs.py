@@ -4,6 +4,7 @@ from importlib import resources
 from typing import Any
 
 from feal.data.media.dicom import CT_WINDOW
+from feal.data.media.placement import is_padded
 from feal.schema import USUAL_LEVELS
 from feal.schema.geometry import Row
 from feal.storage.records import ModelRecord
@@ -20,6 +21,7 @@ _RECIPES = {"image": "image", "volume": "nifti", "audio": "audio", "signal": "si
 _EXAMPLES = {
     "image": '"sample.png"',
     "nifti": '"scan.nii.gz"',
+    "scan": '"scan.nii.gz"',
     "audio": '"recording.wav"',
     "signal": "values",
     "table": 'pd.read_csv("rows.csv")',
@@ -31,6 +33,15 @@ scan's 0.5th and 99.5th percentiles), and in DICOM CT, in Hounsfield units. Othe
 slope and intercept, and takes the values for scans. Where those are null, a series takes its percentiles, and
 a single image its header's window or look-up table, or else its range. MONOCHROME1 is then inverted."""
 
+PADDED = """\
+A sample keeps its proportions. It is resized to fit the input, and lies in its middle, on black."""
+SPACING = """\
+A scan is resampled so that its voxels are `spacing` apart, and is shrunk further only if it would not fit."""
+WINDOWS = """\
+One intensity rule holds for every file format. For each channel, `windows` gives the true values that become
+0 and 1, which for CT are Hounsfield units. Where it gives null, 0 and 1 lie four standard deviations below
+and above the scan's own mean, and the padding is 0.5. Values beyond are clipped."""
+
 
 def describe(record: ModelRecord) -> dict[str, Any]:
     schema, data = record.agreed, record.experiment.data
@@ -41,6 +52,8 @@ def describe(record: ModelRecord) -> dict[str, Any]:
         "classes": schema.classes,
     }
     if given.has_pixels:
+        about |= _placing(record)
+    if given.has_pixels and "windows" not in about:
         found = None if schema.intensity in USUAL_LEVELS else schema.intensity
         about["black_and_white"] = {
             "uint16": data.intensity or found or (0, 2**data.bit_depth - 1),
@@ -50,16 +63,32 @@ def describe(record: ModelRecord) -> dict[str, Any]:
         }
     elif schema.sound:
         about["sound"] = schema.sound.model_dump()
-    else:
+    elif not given.has_pixels:
         about["missing"] = data.missing
     if isinstance(given, Row):
         about["columns"] = [{"name": c.title, "categories": c.categories} for c in schema.columns]
     return about | ({"mask_values": schema.mask_values} if schema.mask_values else {})
 
 
+def _placing(record: ModelRecord) -> dict[str, Any]:
+    data, plan = record.experiment.data, record.agreed.plan
+    about: dict[str, Any] = {"padded": is_padded(data, plan)}
+    if plan and plan.spacing:
+        about |= {"spacing": plan.spacing, "spacing_in": "mm" if plan.in_millimetres else "voxels"}
+    return about | ({"windows": plan.windows} if plan and plan.windows else {})
+
+
+def notes(about: dict[str, Any]) -> list[str]:
+    """Explain the keys that this description has."""
+    said = {"padded": PADDED, "spacing": SPACING, "windows": WINDOWS, "black_and_white": BLACK_AND_WHITE}
+    return [text for key, text in said.items() if about.get(key)]
+
+
 def programs(record: ModelRecord) -> dict[str, str]:
     """Give each recipe that suits the model, by an example of its call. Grey images may be slices."""
     given = record.agreed.sample_geometry
     names = [_RECIPES[given.modality], *["nifti"] * (given.is_flat and not given.is_colour)]
+    if (plan := record.agreed.plan) and plan.windows:
+        names = ["scan"]
     folder = resources.files("feal.api.export.recipes")
     return {f"from_{n}(about, {_EXAMPLES[n]})": (folder / f"{n}.py").read_text("utf-8") for n in names}

@@ -107,7 +107,7 @@ class MaskLabels(ClassLabels):
     def members(self, places: Array) -> dict[str, Array]:
         assert self.dataset.masks
         places = places[self.texts[places] != ""]
-        shown = [set(np.unique(self.dataset.masks.at(row))) for row in self.dataset.rows[places]]
+        shown = [self.dataset.masks.classes_in(row) for row in self.dataset.rows[places]]
         return {name: places[[i in found for found in shown]] for i, name in enumerate(self.classes())}
 
 

@@ -1,25 +1,20 @@
 """This module reads arrays of images, volumes, signals or features as a data set."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from feal.data import cache, limits
+from feal.data import cache
 from feal.data.dataset import Account, Dataset, Masks, ReadRequest
-from feal.data.inputs import Features, Inputs, Pictures, Signals
+from feal.data.inputs import Features, Inputs, Signals
 from feal.data.labels import multilabel
 from feal.data.layouts.series import filled
-from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_PIXELS, MAX_SIGNAL_LENGTH, MAX_VOXELS
-from feal.data.media import file_warnings, images, masks
-from feal.data.media.intensity import ImageSurvey, IntensityScale
-from feal.data.media.masks import MaskTally
-from feal.data.media.native import NativeVolume, Shape
+from feal.data.limits import MAX_CHANNELS, MAX_COLUMNS, MAX_SIGNAL_LENGTH
+from feal.data.media import file_warnings, storing
+from feal.data.media.arrays import ArrayDecoder
 from feal.data.sample_table import sample_table
 from feal.data.tables import numbers
 from feal.errors import InputError
@@ -45,6 +40,11 @@ Blocks = Iterator[Array]
 Parts = Mapping[str, Mapping[str, AnyArray]]
 
 
+def one_by_one(pictures: Sequence[Array], shape: tuple[int, ...]) -> StoredArray:
+    """Hold 8-bit pictures, which may differ in size, in place of an array of this shape."""
+    return StoredArray("", shape, np.dtype(np.uint8), lambda: (np.atleast_3d(one)[None] for one in pictures))
+
+
 def _blocks(*arrays: AnyArray) -> Iterator[Array]:
     for array in arrays:
         yield from [array] if isinstance(array, np.ndarray) else array.blocks()
@@ -60,46 +60,19 @@ def read(title: str, source: str, version: str, parts: Parts, hint: str, request
     is_image, shape = kind.has_pixels, stored[0].shape[1:]
     segmented = is_image and not request.like and config.task != "classification"
     segmented = segmented and all("mask" in part for part in parts.values())
-    legend, scale, survey = masks.Legend.of(config), request.scale, None
-    if is_image and not request.like and any(array.dtype != np.uint8 for array in stored):
-        survey = ImageSurvey.of_arrays(source, version, _blocks(*stored))
-        scale = scale if request.derived else survey.scale(scale)
-
-    def build(writer: cache.Writer) -> dict[str, Any]:
-        done, total = 0, sum(array.shape[0] for array in stored)
-        said = Counter[str]()
-        if is_image:
-            scaled = (_scaled(block, scale, said) for block in _blocks(*stored))
-            decoded = (_volumes if kind.is_large else _pictures)(source, shape, total, scaled, request)
-        else:
-            decoded = _numbers(source, stored, modality, request)
-        for block in decoded:
-            writer.add_inputs(block)
-            request.report(done := done + len(block), total)
-        tally = MaskTally(legend)
-        for mask in chain.from_iterable(_blocks(*(part["mask"] for part in parts.values() if segmented))):
-            resized = masks.Mask.of(mask.squeeze()[None].astype(float), source).resized(block.shape[2:])
-            writer.append("masks", places := tally.encode(resized, source))
-            for name, digests in tally.digests(places).items():
-                writer.append(name, digests)
-        return {"remarks": said, "levels": scale.levels, **tally.facts()}
-
-    settings = [
-        modality,
-        segmented and ["masks", repr(legend), config.mask],
-        config.image_size,
-        repr(scale),
-        config.missing,
-        *[config.volume_size] * kind.is_large,
-    ]
-    entry = cache.entry(["arrays", source, settings, repr(request.model_input)], version, build)
-    values, facts = entry.arrays["inputs"], entry.facts
     if is_image:
-        inputs: Inputs = Pictures(values, intensity=facts["levels"] and tuple(facts["levels"]))
+        masks = _blocks(*(part["mask"] for part in parts.values())) if segmented else None
+        count, has_bytes = sum(a.shape[0] for a in stored), all(a.dtype == np.uint8 for a in stored)
+        decoder = ArrayDecoder(source, version, kind.is_large, partial(_blocks, *stored), count, request)
+        entry, survey, reader = decoder.decoded(shape, has_bytes, masks)
+        inputs: Inputs = storing.pictures(entry, reader)
+        found = Masks.cached(entry, reader.legend) if segmented else None
+        notes = [*entry.facts["mask_notes"], *file_warnings.notes(entry.facts["remarks"])]
     else:
+        subject = ["arrays", source, modality, config.missing, repr(request.model_input)]
+        entry = cache.entry(subject, version, partial(_build_numbers, source, stored, modality, request))
+        values, found, survey, notes = entry.arrays["inputs"], None, None, []
         inputs = Signals(values) if modality == "signal" else Features.unnamed(values)
-    found = Masks.cached(entry, legend) if segmented else None
-    notes = [*facts["mask_notes"], *file_warnings.notes(facts["remarks"])]
     labels = None if segmented or request.like else _label_names(source, parts, request)
     table = sample_table(**_columns(source, parts, segmented, labels))
     roles = {role for part in parts.values() for role in part}
@@ -169,6 +142,16 @@ def _are_volumes(shape: tuple[int, ...], request: ReadRequest) -> bool:
     return min(shape[0], shape[2]) > MAX_CHANNELS
 
 
+def _build_numbers(
+    source: str, stored: list[AnyArray], modality: Modality, request: ReadRequest, writer: cache.Writer
+) -> dict[str, Any]:
+    done, total = 0, sum(array.shape[0] for array in stored)
+    for block in _numbers(source, stored, modality, request):
+        writer.add_inputs(block)
+        request.report(done := done + len(block), total)
+    return {}
+
+
 def _numbers(source: str, stored: list[AnyArray], modality: Modality, request: ReadRequest) -> Blocks:
     limit, count = MAX_COLUMNS if modality == "table" else MAX_SIGNAL_LENGTH, 0
     if (longest := max(stored[0].shape[1:])) > limit:
@@ -187,51 +170,6 @@ def _numbers(source: str, stored: list[AnyArray], modality: Modality, request: R
                 raise InputError(f"{sample} holds an infinite value. Use NaN for missing.")
         count += len(values)
         yield values
-
-
-def _scaled(block: Array, scale: IntensityScale, said: Counter[str]) -> Array:
-    if block.dtype == np.uint8:
-        return block
-    scaled = [scale.apply(sample) for sample in block]
-    said.update(remark for _, found in scaled for remark in found)
-    return np.stack([pixels for pixels, _ in scaled])
-
-
-def _pictures(source: str, shape: Shape, count: int, blocks: Blocks, request: ReadRequest) -> Blocks:
-    first = len(shape) == 3 and shape[2] not in (1, 3, 4)
-    height, width, channels = (*shape[1:], shape[0]) if first else (*shape, 1)[:3]
-    if channels not in (1, 3, 4) or math.prod(shape) > channels * MAX_PIXELS:
-        raise InputError(
-            f"{source} holds samples of shape {shape}: not 2-D images of at most {MAX_PIXELS:,} pixels. "
-            "If they are volumes, set data.unit=volume."
-        )
-    native, wanted = (min(channels, 3), height, width), request.model_input
-    target = images.common_shape([native], request.config.image_size)
-    target = wanted.shape if wanted and wanted.is_flat else target
-    limits.require_room(target, count)
-    for pixels in blocks:
-        pixels = np.moveaxis(pixels, 1, -1) if first else pixels.reshape(-1, height, width, channels)
-        if native == target and channels < 4:
-            yield np.moveaxis(pixels, -1, 1)
-        else:
-            for picture in pixels[..., 0] if channels == 1 else pixels:
-                yield images.fit(Image.fromarray(picture), target)[None]
-
-
-def _volumes(source: str, shape: Shape, count: int, blocks: Blocks, request: ReadRequest) -> Blocks:
-    wanted = request.model_input
-    last = len(shape) == 4 and shape[3] <= MAX_CHANNELS < shape[0]
-    native = (shape[3], *shape[:3]) if last else (1, *shape)[-4:]
-    if native[0] > MAX_CHANNELS or math.prod(shape) > MAX_VOXELS:
-        raise InputError(
-            f"{source} holds samples of shape {shape}: not volumes of at most {MAX_CHANNELS} channels and "
-            f"{MAX_VOXELS:,} voxels."
-        )
-    settled = wanted.shape if wanted and wanted.is_large else None
-    target = settled or NativeVolume.stored_shape([native], request.config)
-    limits.require_room(target, count)
-    for voxels in blocks:
-        yield images.resize(np.moveaxis(voxels, -1, 1) if last else voxels.reshape(-1, *native), target[1:])
 
 
 def _whole(array: AnyArray) -> Array:

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,14 +15,13 @@ import pandas as pd
 from feal.data import cache, files, limits, unsupported
 from feal.data.dataset import Account, Dataset, Masks, ReadRequest
 from feal.data.inputs import Pictures
-from feal.data.media import audio, dicom, file_warnings, images, masks, volumes
+from feal.data.media import audio, dicom, file_warnings, images, masks, planning, scans, storing, volumes
 from feal.data.media.cases import Case, CaseReader
 from feal.data.media.intensity import CaseFacts, ImageSurvey
-from feal.data.media.masks import MaskTally
 from feal.data.media.native import NativeImage, NativeVolume
 from feal.data.sample_table import put, where
 from feal.errors import InputError
-from feal.maths.arrays import Array, Arrays
+from feal.maths.arrays import Array
 from feal.schema import IGNORED, Sound
 
 T = TypeVar("T")
@@ -50,7 +48,7 @@ def read(
         put(table, "mask", "")
     is_whole = request.wants_volumes
     decoder = (_VolumeDecoder if is_whole else _Decoder)(table, request, shuffle)
-    entry, survey = decoder.decoded()
+    entry, survey, reader = decoder.decoded()
     arrays, facts = entry.arrays, entry.facts
     # An id that all files share was put there by an anonymiser.
     if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
@@ -68,12 +66,13 @@ def read(
         notes = [*notes, *facts["mask_notes"]]
         put(table, "label", np.where(table["mask"] == "", "", "mask"))
         if stacked.any() and not config.empty_slices:
-            is_empty = np.array([np.isin(stored.at(row), (0, IGNORED)).all() for row in table.index])
+            is_empty = np.array([stored.classes_in(row) <= {0, IGNORED} for row in table.index])
             table = table[(table["mask"] == "") | ~is_empty]
     notes = [*notes, *file_warnings.notes(facts["remarks"])]
-    levels = facts["levels"] and tuple(facts["levels"])
-    millimetres = arrays.get("millimetres")
-    pictures = Pictures(arrays["inputs"], decoder.sound, intensity=levels, millimetres=millimetres)
+    if reader:
+        pictures = storing.pictures(entry, reader)
+    else:
+        pictures = Pictures(arrays["inputs"], decoder.sound, intensity=request.scale.levels)
     survey = survey and survey.sliced(facts["slices"])
     return Dataset(title, table, pictures, arrays["digests"], stored, notes, account=account, survey=survey)
 
@@ -112,20 +111,27 @@ class _Decoder:
             if self.masks is not None:
                 raise InputError("Recordings cannot be segmented. Set data.task = 'classification'.")
 
-    def decoded(self) -> tuple[cache.CacheEntry, ImageSurvey | None]:
-        """Decode at the model's or the study's shape and scale, or else at those that suit all files."""
-        request, version, survey = self._request, self._version(), None
-        wanted, scale = request.model_input, request.scale
-        shape = wanted.shape if wanted and wanted.has_pixels else ()
-        if not (shape or self.sound):
-            survey = ImageSurvey.cached(self._files(), version, self._each(self._surveyed))
+    def decoded(self) -> tuple[cache.CacheEntry, ImageSurvey | None, CaseReader | None]:
+        """Decode on the model's or the study's grid and scale, or else on those that suit all files."""
+        version, subject = self._version(), [*self._files(), self._hash_files]
+        if self.sound:
+            return cache.entry([*subject, repr(self.sound)], version, self._build_clips), None, None
+        request, survey, has_masks = self._request, None, self.masks is not None
+        wanted, scale, config = request.model_input, request.scale, request.config
+        if request.like and wanted and wanted.has_pixels:
+            shape, plan = wanted.shape, request.like.plan
+        else:
+            about = [*self._files(), config.intensity_rule, bool(config.intensity)]
+            survey = ImageSurvey.cached(about, version, self._each(self._surveyed))
             if request.derived and request.derived.shape:
-                shape = request.derived.shape
+                shape, plan = request.derived.shape, request.derived.plan
             else:
-                shape, scale = self.grid.stored_shape(survey.shapes(), request.config), survey.scale(scale)
-        reader = CaseReader(shape, scale, self.legend)
-        subject = [*self._files(), self._hash_files, repr((reader, self.sound))]
-        return cache.entry(subject, version, partial(self._build, reader)), survey
+                shape, scale = self.grid.stored_shape(survey.shapes(), config), survey.scale(scale)
+                plan = planning.plan(
+                    planning.histograms(survey.cases, shape[0], len(shape) - 1), config, has_masks
+                )
+        reader = request.reader(shape, scale, plan, has_masks)
+        return cache.entry([*subject, repr(reader)], version, partial(self._build, reader)), survey, reader
 
     def _files(self) -> list[object]:
         return ["media", self._request.config.source, self.masks is None]
@@ -145,39 +151,52 @@ class _Decoder:
         return cache.digest(named, self._spans, stamps)
 
     def _build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
-        if reader.shape:
-            limits.require_room(reader.shape, len(self._paths))
-        tally, slices, said = MaskTally(self.legend), [], Counter[str]()
-        for i, decoded in enumerate(self._each(lambda i: self._decode(i, reader))):
-            stored = self._stored(i, decoded.pixels, reader.shape)
+        spaced = isinstance(self._request.config.spacing, list)
+        limits.require_room((reader.channels, *reader.grid.size), len(self._paths), spaced)
+        stored, slices = storing.CaseWriter(writer, reader), []
+        for place, case in enumerate(self._each(lambda place: self._decode(place, reader))):
+            stored.add(case)
             if self.masks is not None:
-                blank = np.zeros((len(decoded.pixels), *decoded.pixels.shape[2:]), np.uint8)
-                places = tally.encode(decoded.mask, self.masks[i][0]) if decoded.mask else blank
-                stored |= self._stored_masks(places, tally, reader.shape)
-            for name, block in stored.items():
-                writer.append(name, block)
-            if self._hash_files:
-                writer.append("file_digests", cache.file_digest(_files_of(self._paths[i])[0]))
-            slices.append(len(stored["inputs"]))
-            said.update(dict.fromkeys(decoded.remarks, 1))
-            self._request.report(i + 1, len(self._paths))
-        facts = {"slices": slices, "remarks": said, "levels": reader.scale.levels}
-        return facts | {"patients": list(map(_patient, self._paths))} | tally.facts()
+                stored.add_mask(case, next(iter(self.masks[place]), ""))
+            slices.append(len(case.pixels))
+            self._finish(place, writer)
+        return {"slices": slices, "patients": list(map(_patient, self._paths))} | stored.facts()
 
-    def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
-        # Each slice's digest comes from its whole scan, so that blank slices do not tie two scans together.
-        digests = cache.row_digests(pixels[None]) + np.arange(len(pixels), dtype=np.uint64)
-        return {"inputs": pixels, "digests": digests}
+    def _build_clips(self, writer: cache.Writer) -> dict[str, Any]:
+        def spectrogram(place: int) -> Array:
+            assert self.sound
+            clip = audio.read_clip(
+                self._paths[place], self.sound, *(self._spans[place] if self._spans else ())
+            )
+            return audio.spectrogram(clip, self.sound)[None]
 
-    def _stored_masks(self, places: Array, tally: MaskTally, shape: tuple[int, ...]) -> Arrays:
-        return {"masks": places} | tally.digests(places)
+        for place, pixels in enumerate(self._each(spectrogram)):
+            writer.add_inputs(pixels)
+            self._finish(place, writer)
+        return {"slices": [1] * len(self._paths), "remarks": {}}
+
+    def _finish(self, place: int, writer: cache.Writer) -> None:
+        if self._hash_files:
+            writer.append("file_digests", cache.file_digest(_files_of(self._paths[place])[0]))
+        self._request.report(place + 1, len(self._paths))
 
     def _surveyed(self, place: int) -> CaseFacts:
-        paths = self._channels[place]
-        channels, *size = self.grid(paths[0]).shape()
-        deep = (images.read(p).numbers for p in paths if self.kind != files.VOLUMES and images.header(p)[1])
-        shape = [len(paths) if len(paths) > 1 else channels, *size]
-        return CaseFacts.of(shape, [values for values in deep if values is not None], are_files=True)
+        paths, config = self._channels[place], self._request.config
+        as_scan = config.intensity_rule != "bytes"
+        is_scan = scans.is_scan(paths[0]) if as_scan else self.kind == files.VOLUMES
+        channels, *size = self.grid(paths[0], as_scan=as_scan).shape()
+        found = (images.read(p).numbers for p in paths if self.kind != files.VOLUMES and images.header(p)[1])
+        deep = [values for values in found if values is not None]
+        facts = CaseFacts.of([len(paths) if len(paths) > 1 else channels, *size], deep, are_files=True)
+        if is_scan:
+            steps = [None if np.isnan(step) else step for step in scans.spacing(paths[0])]
+            facts = facts._replace(spacing=steps, is_scan=True)
+        is_stack = any(len(values) > 1 for values in deep)
+        if not as_scan or config.intensity or not (is_scan or is_stack or config.intensity_rule != "auto"):
+            return facts
+        return scans.surveyed(
+            facts, scans.read(paths).channels if config.intensity_rule != "mri" else (), config
+        )
 
     def _each(self, work: Callable[[int], T]) -> Iterator[T]:
         """Do `work` on each row, in order, on several threads and never far ahead."""
@@ -199,13 +218,7 @@ class _Decoder:
                     yield from done
 
     def _decode(self, place: int, reader: CaseReader) -> Case:
-        paths, mask_paths = self._channels[place], self.masks[place] if self.masks else ()
-        if self.sound:
-            clip = audio.read_clip(paths[0], self.sound, *(self._spans[place] if self._spans else ()))
-            return Case(audio.spectrogram(clip, self.sound)[None])
-        if odd := [other for other in mask_paths if files.kind(other) != self.kind]:
-            raise InputError(f"The mask {odd[0]} is not the same kind of file as {paths[0]}.")
-        return (reader.volume if self.kind == files.VOLUMES else reader.picture)(paths, mask_paths)
+        return reader.read(self._channels[place], self.masks[place] if self.masks else ())
 
 
 class _VolumeDecoder(_Decoder):
@@ -219,22 +232,11 @@ class _VolumeDecoder(_Decoder):
         return [*super()._files(), "whole"]
 
     def _decode(self, place: int, reader: CaseReader) -> Case:
-        _, slices, *size = self.grid(path := self._paths[place]).shape()
-        if slices < 2:
+        case, path = super()._decode(place, reader), self._paths[place]
+        if case.placement.native[0] < 2:
             raise InputError(f"{path} is a single image, where a volume is wanted.")
-        case = super()._decode(place, replace(reader, shape=(reader.shape[0], *size)))
         is_turned = self.kind == files.VOLUMES and volumes.plane(path) != volumes.plane(self._paths[0])
         return replace(case, remarks=case.remarks + [file_warnings.PLANE] * is_turned)
-
-    def _stored(self, place: int, pixels: Array, shape: tuple[int, ...]) -> Arrays:
-        return {
-            "inputs": images.resize(pixels.swapaxes(0, 1)[None], shape[1:]),
-            "digests": cache.row_digests(pixels[None]),
-            "millimetres": NativeVolume(self._paths[place]).millimetres()[None],
-        }
-
-    def _stored_masks(self, places: Array, tally: MaskTally, shape: tuple[int, ...]) -> Arrays:
-        return {"masks": images.resize(places[None], shape[1:], nearest=True)} | tally.digests(places[None])
 
 
 def _with_more(table: pd.DataFrame, role: str) -> list[tuple[str, ...]]:

@@ -24,6 +24,8 @@ ORIENTATION = (
 RESAMPLED = f"masks differ from their volumes in geometry, and are resampled to the volumes' grids. {_LOOK}"
 OVERLAID = f"masks lack their volumes' geometry, and are laid on voxel for voxel. {_LOOK}"
 PLANE = "volumes have their slices in another plane than the first, so the model sees them turned."
+SHRUNK = "scans cover more than the model's grid, and are shrunk to fit it. Crop them as the others are."
+NOT_CT = "scans do not seem to be in Hounsfield units, though the model takes CT. Check how they were saved."
 CHANNELS = "cases have channels that differ in geometry, which are laid together voxel for voxel."
 
 

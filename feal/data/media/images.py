@@ -154,7 +154,7 @@ def fit(image: Image.Image, shape: tuple[int, ...]) -> Array:
 
 
 def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array:
-    """Resize the last two or three axes of a uint8 array exactly as files are resized."""
+    """Resize the last two or three axes of a uint8 or float32 array exactly as files are resized."""
     if pixels.shape[-len(size) :] == size:
         return pixels
     if len(size) == 3:
@@ -163,7 +163,9 @@ def resize(pixels: Array, size: tuple[int, ...], nearest: bool = False) -> Array
     rule = Image.Resampling.NEAREST if nearest else Image.Resampling.BILINEAR
     planes = pixels.reshape(-1, *pixels.shape[-2:])
     resized = [np.asarray(Image.fromarray(plane).resize((size[1], size[0]), rule)) for plane in planes]
-    return np.array(resized, np.uint8).reshape(*pixels.shape[:-2], *size)
+    return np.array(resized, np.float32 if pixels.dtype.kind == "f" else np.uint8).reshape(
+        *pixels.shape[:-2], *size
+    )
 
 
 def _tiff_slices(path: str | Path) -> tuple[list[int], bool]:

@@ -1,6 +1,6 @@
 """One scale turns all of a data set's pixel values into bytes. A survey of its images chooses that scale."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
@@ -116,6 +116,10 @@ class CaseFacts(NamedTuple):
     """The channels that have more than 8 bits."""
     digest: int
     """A digest of their values before any scaling, or 0 if there are none."""
+    spacing: Sequence[float | None] = (None, None, None)
+    is_scan: bool = False
+    units: Sequence[Sequence[int]] = ()
+    """For each channel that is CT, a histogram of the body's Hounsfield units."""
 
     @classmethod
     def of(cls, shape: Sequence[int], channels: Sequence[Array], are_files: bool) -> Self:
@@ -141,21 +145,15 @@ class ImageSurvey:
         facts = cache.entry(["survey", subject], version, lambda _: {"cases": list(cases)}).facts
         return cls([CaseFacts(*case) for case in facts["cases"]], np.arange(len(facts["cases"])))
 
-    @classmethod
-    def of_arrays(cls, source: str, version: str, blocks: Iterable[Array]) -> Self:
-        samples = (sample for block in blocks for sample in block)
-        cases = (CaseFacts.of((), [sample] * (sample.dtype != np.uint8), False) for sample in samples)
-        return cls.cached(source, version, cases)
-
     def sliced(self, counts: Sequence[int]) -> Self:
         """Adapt it to inputs in which each case has this many rows."""
         return replace(self, case_of_row=np.arange(len(self.cases)).repeat(counts))
 
     def shapes(self, rows: Array | None = None) -> list[tuple[int, ...]]:
-        return [tuple(case.shape) for case in self._cases(rows)]
+        return [tuple(case.shape) for case in self.cases_of(rows)]
 
     def scale(self, unfitted: IntensityScale, rows: Array | None = None) -> IntensityScale:
-        found = [channel for case in self._cases(rows) for channel in case.channels]
+        found = [channel for case in self.cases_of(rows) for channel in case.channels]
         is_wider = any(depth == "other" for depth, _ in found)
         extents = [Extent(*extent) for depth, extent in found if is_wider and depth != "16-bit"]
         return replace(unfitted, found=levels_of(extents) if extents else unfitted.deep if found else None)
@@ -166,5 +164,5 @@ class ImageSurvey:
         slices = np.arange(len(digests)) - np.searchsorted(self.case_of_row, self.case_of_row)
         return np.where(originals == 0, digests, originals + slices.astype(np.uint64))
 
-    def _cases(self, rows: Array | None) -> list[CaseFacts]:
+    def cases_of(self, rows: Array | None) -> list[CaseFacts]:
         return self.cases if rows is None else [self.cases[i] for i in np.unique(self.case_of_row[rows])]

@@ -23,6 +23,8 @@ from feal.maths.arrays import Array, Arrays
 from feal.schema import IGNORED, Schema, mask_classes, natural_order
 
 REMEDY = "List each class's value in data.mask_values, background first."
+PADDING = 255
+"""In a stored mask, the place of the pixels around a sample that does not fill the model's grid."""
 _COLOUR = 1 << 24
 _JPEG_NOISE = 24
 _VOID = "If it marks pixels to leave out, set data.ignore_value = 255."
@@ -105,7 +107,7 @@ class Legend:
     def table(self, values: Sequence[str]) -> Array:
         lookup = {value: index for index, same in enumerate(self.classes or ()) for value in same}
         found = [IGNORED if value == self.ignored else lookup.get(value, 0) for value in values]
-        return np.array(found or [0], np.uint8)
+        return np.array(found + [0] * (PADDING + 1 - len(found)), np.uint8)  # Padding is background.
 
 
 def _parsed(value: int | str, advice: str) -> str:
@@ -235,8 +237,23 @@ def listed_values(values: Iterable[str]) -> str:
 
 
 def to_classes(mask: Mask, schema: Schema) -> Array:
-    table = Legend(schema.mask_values, schema.ignore_value).table(mask.values)
-    return np.asarray(table[mask.resized(schema.shape[1:]).places])
+    return np.asarray(Legend(schema.mask_values, schema.ignore_value).table(mask.values)[mask.places])
+
+
+@dataclass(frozen=True)
+class PackedMasks:
+    """A data set's masks are kept on their own grids too, compressed, as places in its list of values."""
+
+    content: Array
+    spans: Array
+    """Where each row's part of the content starts and ends."""
+    sizes: Array
+    shown: Array
+    """For each row, whether its mask has each place."""
+
+    def at(self, row: int) -> Array:
+        places = np.frombuffer(zlib.decompress(self.content[slice(*self.spans[row])].data), np.uint8)
+        return places.reshape(self.sizes[row])
 
 
 class MaskTally:

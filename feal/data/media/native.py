@@ -1,7 +1,6 @@
 """A sample's native grid is that of its file. This module leads from there to the model's grid, and back."""
 
 import io
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,13 @@ from PIL import Image
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.media import images, intensity, volumes
+from feal.data.media import images, intensity, planning, scans, volumes
 from feal.data.media.masks import Legend, Mask, listed_values, of_picture, rgb_of, to_classes
+from feal.data.media.placement import Shape, enlarged
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Levels, Schema
 from feal.schema.geometry import Geometry, Slice, Volume
-
-USUAL_VOXELS = 128**3
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,12 @@ class NativeImage:
     path: str = ""
     index: int = 0
     """Which slice it is, if the file holds several."""
+    as_scan: bool = False
+    """Whether the model takes scans. Only then is a DICOM file of many frames placed by its geometry."""
+
+    @property
+    def is_volume(self) -> bool:
+        return scans.is_volume(self.path) if self.as_scan and self.path else files.is_volume(self.path)
 
     @staticmethod
     def stored_shape(shapes: Sequence[Shape], config: DataConfig) -> Shape:
@@ -36,13 +39,13 @@ class NativeImage:
         return images.common_shape(shapes, config.image_size)
 
     def shape(self) -> Shape:
-        reader = volumes if files.is_volume(self.path) else images
+        reader = volumes if self.is_volume else images
         channels, *_, height, width = reader.native_shape(self.path)
         return channels, height, width
 
     def pixels(self, window: Levels | None) -> Array:
         """Return uint8, (H, W[, 3]), turned as the model sees it. None of the file's metadata comes along."""
-        if files.is_volume(self.path):
+        if self.is_volume:
             return np.asarray(volumes.read_channels(self.path, window)[0][self.index])
         pages = images.read(self.path, window=window).pages
         page = pages[self.index if len(pages) > 1 else 0]
@@ -65,7 +68,7 @@ class NativeImage:
 
 
 class NativeSlice(NativeImage):
-    """A native slice is part of a scan or a stack. Its mask is delivered on the model's grid."""
+    """A native slice is part of a scan or a stack. Its mask is written at the size that it is given."""
 
     def restored(self, mask: Array) -> Array:
         return mask
@@ -83,25 +86,17 @@ class NativeVolume(NativeImage):
                 f"data.unit is volume, but {config.source} holds 2-D images. Give NIfTI files, TIFF stacks, "
                 "or a folder for each DICOM series."
             )
-        if config.volume_size:
-            return channels, *config.volume_size
-        shrunk = median * min(1, math.cbrt(USUAL_VOXELS / median.prod()))
-        slices, height, width = (max(round(side), 2) for side in shrunk)
-        return channels, slices, config.image_size or height, config.image_size or width
+        return channels, *planning.stretched_volume(median, config)
 
     def shape(self) -> Shape:
-        if files.is_volume(self.path):
+        if self.is_volume:
             return volumes.native_shape(self.path)
         channels, *size = images.native_shape(self.path)
         return channels, len(images.read(self.path).pages), *size
 
-    def millimetres(self) -> Array:
-        """Return its length across, down and along its slices; NaN where the file has no spacing."""
-        return volumes.millimetres(self.path) if files.is_volume(self.path) else np.full(3, np.nan)
-
     def pixels(self, window: Levels | None) -> Array:
         """Return the first channel as uint8, (slices, H, W)."""
-        if files.is_volume(self.path):
+        if self.is_volume:
             return volumes.read_channels(self.path, window)[0]
         found = images.read(self.path, window=window)
         if (numbers := found.numbers) is not None:
@@ -114,7 +109,7 @@ class NativeVolume(NativeImage):
     def mask_file(self, mask: Array, mask_values: list[list[str]]) -> tuple[bytes, str]:
         numbers = [next((int(v) for v in same if v[0] != "#"), i) for i, same in enumerate(mask_values)]
         values = np.array(numbers, np.result_type(*map(np.min_scalar_type, numbers)))
-        scan = self.path if files.is_volume(self.path) else None
+        scan = self.path if self.is_volume else None
         return volumes.as_nifti(values[self.restored(mask)], scan), ".nii.gz"
 
 
@@ -129,18 +124,6 @@ def slice_of(sample: str) -> int:
     return int(number) if "#" in sample and number.isdecimal() else 0
 
 
-def enlarged(mask: Array, size: tuple[int, ...]) -> Array:
-    """Bring class indices to another grid. Interpolating each class's share leaves no steps in an outline."""
-    if mask.shape == size:
-        return mask
-    classes, highest = np.zeros((2, *size), np.uint8)
-    for index in np.unique(mask):
-        share = images.resize((mask == index) * np.uint8(255), size)
-        classes[share > highest] = index
-        np.maximum(highest, share, out=highest)
-    return np.asarray(classes)
-
-
 def shown_slice(slices: int, mask: Array | None = None) -> int:
     """Choose the slice that stands for a volume: that with the most foreground, or the middle one."""
     areas = np.zeros(1) if mask is None else ((mask > 0) & (mask != IGNORED)).sum(axis=(1, 2))
@@ -148,7 +131,7 @@ def shown_slice(slices: int, mask: Array | None = None) -> int:
 
 
 def read_mask(path: str | Path, schema: Schema, slice_index: int = 0) -> Array:
-    """Read an annotator's mask as uint8 class indices at the model's size.
+    """Read an annotator's mask as uint8 class indices, at its file's size.
 
     Of a volume or a stack, only one slice is taken, unless the model takes it whole.
     """
@@ -174,7 +157,7 @@ def read_mask(path: str | Path, schema: Schema, slice_index: int = 0) -> Array:
 
 def require_pair(mask: Path, image: str) -> None:
     """Refuse a mask that does not lie on its image. A picture's may be drawn at another scale."""
-    is_volume = files.is_volume(image)
+    is_volume = (scans.is_volume if files.has_suffix(mask, files.VOLUMES) else files.is_volume)(image)
     if files.has_suffix(mask, files.VOLUMES) != is_volume:
         raise InputError(f"the mask of {image} should be {'a NIfTI file' if is_volume else 'a picture'}.")
     if is_volume:

@@ -56,9 +56,12 @@ class HeldArrays:
 
     def __call__(self, request: ReadRequest) -> Dataset:
         _refuse_splits_as_sites(self.sites, request.config)
-        parts = {name: dict(part) for name, part in self.parts.items()}
+        parts: dict[str, dict[str, arrays.AnyArray]] = {name: dict(part) for name, part in self.parts.items()}
         version = objects.digest_in(request.config.source)
-        if self.originals and request.derived and len(shape := request.derived.shape) == 3:
+        if self.originals and pil.keeps_grids(request.config):
+            for name, pixels in self.originals.items():
+                parts[name]["inputs"] = arrays.one_by_one(pixels, parts[name]["inputs"].shape)
+        elif self.originals and request.derived and len(shape := request.derived.shape) == 3:
             version = cache.digest(version, shape)
             for name, pixels in self.originals.items():
                 parts[name]["inputs"] = pil.refitted(pixels, shape)

@@ -80,7 +80,8 @@ def _pair(x: Any, y: Any, name: str, config: DataConfig) -> Part:
 
 
 def _arrays(x: Any, others: dict[str, Any], name: str, config: DataConfig) -> Part:
-    originals = [np.asarray(pil.shrunk(one, config.image_size)) for one in x] if pil.are_pictures(x) else []
+    has_masks = any(_is_mask(next(iter(values), None)) for values in others.values() if np.iterable(values))
+    originals = [np.asarray(pil.shrunk(one, config, has_masks)) for one in x] if pil.are_pictures(x) else []
     inputs = pil.stacked(originals, config.image_size) if originals else as_array(x, f"The x of {name}")
     found = {"inputs": inputs}
     if not 2 <= inputs.ndim <= 5 or inputs.dtype.kind not in "biuf" or not inputs.size:
@@ -94,6 +95,10 @@ def _arrays(x: Any, others: dict[str, Any], name: str, config: DataConfig) -> Pa
         _require_count(len(inputs), values, shown, name)
         found["mask" if role == "label" and values.ndim > 2 else role] = values
     return Part(name, arrays=found, originals=originals)
+
+
+def _is_mask(value: Any) -> bool:
+    return isinstance(value, Image.Image) or getattr(value, "ndim", 0) > 1
 
 
 def _require_count(count: int, values: Array, role: str, name: str) -> None:
@@ -169,10 +174,11 @@ def _as_sets(labels: list[Any], names: list[str] | None = None) -> list[Any]:
 def _shrunk(item: Any, config: DataConfig) -> Any:
     """Photographs are brought to their stored size one by one, since together they may not fit in memory."""
     if isinstance(item, tuple | list) and len(item) == 2:
-        return pil.shrunk(item[0], config.image_size), pil.shrunk(item[1], config.image_size, True)
+        return pil.shrunk(item[0], config, _is_mask(item[1])), pil.shrunk(item[1], config, True, True)
     if isinstance(item, Mapping):
         masks = [role_column(role, map(str, item), config) for role in ("mask", "label")]
-        return {key: pil.shrunk(value, config.image_size, key in masks) for key, value in item.items()}
+        has_mask = any(_is_mask(value) for key, value in item.items() if key in masks)
+        return {key: pil.shrunk(value, config, has_mask, key in masks) for key, value in item.items()}
     return item
 
 

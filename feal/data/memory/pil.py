@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from feal.config.data import DataConfig
 from feal.data.media import images
+from feal.data.media.placement import ModelGrid
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
 
@@ -15,18 +17,25 @@ def are_pictures(given: object) -> bool:
     return isinstance(given, list | tuple) and bool(given) and all(isinstance(v, Image.Image) for v in given)
 
 
-def shrunk(value: Any, size: int | None, is_mask: bool = False) -> Any:
-    """Resize an image as if it were the only one. Anything else is left as it is."""
+def keeps_grids(config: DataConfig) -> bool:
+    return config.fit == "pad" or config.mask_grid == "own"
+
+
+def shrunk(value: Any, config: DataConfig, has_mask: bool, is_mask: bool = False) -> Any:
+    """Resize an image as if it were the only one, unless its mask needs its grid. All else is left alone."""
     if not isinstance(value, Image.Image):
         return value
     if value.mode in images.NUMBER_MODES and not is_mask:
         raise InputError(f"data holds a PIL image of mode {value.mode}. Give over 8 bits as arrays or files.")
     image = ImageOps.exif_transpose(value)
     channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-    shape = images.common_shape([(channels, image.height, image.width)], size)
+    shape: tuple[int, ...] = channels, image.height, image.width
+    if not (has_mask and keeps_grids(config)):
+        shape = images.common_shape([shape], config.image_size)
     if is_mask:
         return image.resize((shape[2], shape[1]), Image.Resampling.NEAREST)
-    pixels = images.fit(image, shape)
+    placement = ModelGrid(shape[1:], config.fit == "pad").place((image.height, image.width))
+    pixels = placement.padded(images.fit(image, (channels, *placement.inner)))
     return Image.fromarray(pixels[0] if shape[0] == 1 else pixels.transpose(1, 2, 0))
 
 

@@ -9,6 +9,7 @@ from feal.data import cache
 from feal.data.dataset import Dataset, Derived
 from feal.data.inputs import Features, Pictures
 from feal.data.labels import labels_of
+from feal.data.media import planning
 from feal.data.samples import Samples, Truth
 from feal.data.splitting import roster
 from feal.data.splitting.roster import Roster
@@ -124,8 +125,16 @@ class SiteData:
             mask_values=dataset.masks.classes if dataset.masks else [],
             ignore_value=dataset.masks.ignored if dataset.masks else None,
             intensity=shown.intensity if shown else None,
+            plan=dataset.plan,
+            histograms=self._histograms(),
             **{"sound": shown and shown.sound} | dataset.inputs.summary(self.pool.rows, self.pool.groups),
         )
+
+    def _histograms(self) -> list[tuple[int, int]]:
+        if not (self.dataset.plan and self.dataset.survey):
+            return []
+        counts = planning.joined(self.dataset.histograms(self.pool.rows))
+        return [(int(place), int(counts[place])) for place in np.flatnonzero(counts)]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -157,14 +166,16 @@ def derived_from(dataset: Dataset, earlier: Derived | None = None) -> Derived:
     else:
         found["shape"] = inputs.shape
         found["intensity"] = inputs.intensity if isinstance(inputs, Pictures) else None
+        found["plan"] = dataset.plan
     return Derived.model_validate({"task": dataset.task, "guesses": dataset.guesses} | found)
 
 
 def site_data(
     dataset: Dataset, places: Array, is_test: Array, notes: list[str], ids: Array | None = None
 ) -> SiteData:
-    samples, masks = dataset.samples(places, ids), dataset.masks.stored if dataset.masks else None
-    truth = Truth(dataset.column("label")[places], samples.rows, masks)
+    samples, masks = dataset.samples(places, ids), dataset.masks
+    stored, packed = (masks.stored, masks.packed) if masks else (None, None)
+    truth = Truth(dataset.column("label")[places], samples.rows, stored, packed)
     is_unknown = dataset.is_unknown[places]
     sides = map(np.flatnonzero, (~is_test, is_test & ~is_unknown))
     pool, test = ((samples.subset(at), truth.subset(at)) for at in sides)

@@ -7,6 +7,7 @@ import numpy as np
 from feal.config.data import DataConfig
 from feal.data import loading
 from feal.data.dataset import Dataset, OnProgress, ReadRequest
+from feal.data.media import planning
 from feal.data.splitting.roster import Roster
 from feal.data.splitting.site_data import SiteData, derived_from
 from feal.data.studies import format_2
@@ -33,13 +34,18 @@ def load_study(
 
 
 def _first(config: DataConfig, split: Split, on_progress: OnProgress | None) -> Dataset:
-    """The intensity scale is that of the pools. No split depends on it, so one can be made before it."""
+    """The plan and intensity scale are the pools'. No split depends on them, so one can be made first."""
     dataset = loading.load(config, on_progress)
     derived, survey = derived_from(dataset), dataset.survey
-    if not (survey and derived.intensity) or config.intensity or config.intensity_from == "all":
+    has_scale = derived.intensity and not config.intensity and config.intensity_from == "pools"
+    if not (survey and (has_scale or derived.plan)):
         return dataset
-    pools = np.concatenate([site.pool.rows for site in split(dataset).values()])
-    intensity = survey.scale(ReadRequest(config).scale, pools).levels
-    if intensity == derived.intensity or not len(pools):
+    if not len(pools := np.concatenate([site.pool.rows for site in split(dataset).values()])):
         return dataset
-    return loading.load(config, on_progress, derived.model_copy(update={"intensity": intensity}))
+    plan = derived.plan and planning.plan(dataset.histograms(pools), config, bool(dataset.masks))
+    intensity = survey.scale(ReadRequest(config).scale, pools).levels if has_scale else derived.intensity
+    if (plan, intensity) == (derived.plan, derived.intensity):
+        return dataset
+    return loading.load(
+        config, on_progress, derived.model_copy(update={"intensity": intensity, "plan": plan})
+    )

@@ -1,4 +1,4 @@
-"""Peak memory on ten made-up CT scans: `python experiments/large_scans.py FOLDER [--set KEY=VALUE]...`.
+"""Peak memory on twenty made-up CT scans: `python experiments/large_scans.py FOLDER [--set KEY=VALUE]...`.
 
 One site labels two scans, trains for a round, and queries the rest with FEAL. The cache starts empty.
 """
@@ -14,11 +14,11 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-SHAPE, SCANS = (512, 512, 300), 10
+SHAPE, SCANS = (512, 512, 300), 20
 SETTINGS = (
     "data.unit=volume",
     "data.sites=1",
-    "data.test=0.1",
+    "data.test=0.05",
     "train.rounds=1",
     "query.cycles=2",
     "query.budget=2",

@@ -62,9 +62,9 @@ class Site(Workspace):
         super().adopt(schema)
 
     def summary(self) -> Summary:
-        if not (self.reread and self.data.dataset.plan) or self.files.schema_file.exists():
-            return super().summary()
         told = super().summary()
+        if not (self.reread and self.data.dataset.plan) or self.files.schema_file.exists():
+            return told.model_copy(update={"histograms": []})
         return told if self._is_settled else told.before_plan()
 
     @property

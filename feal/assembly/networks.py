@@ -22,7 +22,7 @@ from feal.targets import Target, target_for
 from feal.training import fast, options
 
 MAX_ANALYTIC_FEATURES = 8192
-IMAGE_PATCH, WHOLE_IMAGE = 64, 256
+IMAGE_PATCH, WHOLE_IMAGE = 128, 256
 """The side of a patch, and of the largest image that is learnt whole by default."""
 NO_ENCODER = (
     "A pretrained or frozen encoder segments 2-D images. For whole volumes, leave model.backbone and "

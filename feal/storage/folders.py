@@ -141,7 +141,7 @@ class SiteFolder(Folder):
     error_log = File("error.log", Holds.ANY_SAMPLE)
     warnings = File("warnings.txt", Holds.NO_SAMPLE)
     summary = File(".summary.safetensors", Holds.ANY_SAMPLE)  # It is kept until the run has opened.
-    released = FileSeries("state/released-{name}.json", Holds.BLOCKS)
+    released = FileSeries("released/{name}.json", Holds.BLOCKS)
 
     ledger = File("ledger.sqlite", Holds.LEDGER)
     labels = File("labels.csv", Holds.TABLE_ROWS)

@@ -81,6 +81,11 @@ class ReadRequest:
         return IntensityScale(self.config.bit_depth, declared, settled.intensity if settled else None)
 
     @property
+    def plainly(self) -> bool:
+        """Whether to heed as little of DICOM's headers as the runs and models of format 2 did."""
+        return self.config.intensity_rule == "bytes"
+
+    @property
     def model_input(self) -> Geometry | None:
         """The layout of the samples that the model takes, if this is new input for one."""
         return self.like.sample_geometry if self.like else None
@@ -96,7 +101,8 @@ class ReadRequest:
         config, size = self.config, plan.size if plan else shape[1:]
         grid = ModelGrid(size, is_padded(config, plan), plan)
         segmented = bool(self.like.mask_values) if self.like else has_masks
-        return CaseReader(shape[0], grid, scale, Legend.of(config), segmented, config.mask_grid == "own")
+        delivers = config.mask_grid == "own"
+        return CaseReader(shape[0], grid, scale, Legend.of(config), segmented, delivers, self.plainly)
 
     def with_settings(self, **settings: object) -> "ReadRequest":
         return replace(self, config=self.config.model_copy(update=settings))

@@ -32,7 +32,16 @@ class Photos:
 
 NewInput: TypeAlias = str | Path | pd.DataFrame | Array | Photos
 _KINDS = {"audio": "audio", "table": "rows of features"}
-_CARRIED_OVER = {"missing", "decimal", "bit_depth", "intensity", "fit", "volume_size", "mask_grid"}
+_CARRIED_OVER = {
+    "missing",
+    "decimal",
+    "bit_depth",
+    "intensity",
+    "intensity_rule",
+    "fit",
+    "volume_size",
+    "mask_grid",
+}
 IN_MEMORY = "The input"
 
 

@@ -18,10 +18,11 @@ from pydicom.dataset import Dataset, FileMetaDataset
 import feal
 from feal import data
 from feal.api import prediction_files
-from feal.data.media import dicom, images, volumes
+from feal.data.media import dicom, file_warnings, images, volumes
 from feal.progress import silent
 
 SECRET = "MRN-77"
+AS_BYTES = {"intensity_rule": "bytes", "fit": "stretch", "spacing": "none"}
 RNG = np.random.default_rng(0)
 
 
@@ -69,7 +70,7 @@ def as_bytes(values, black, white):
 
 @pytest.mark.parametrize("window", [None, [-160, 240]])
 def test_real_ct_slices_have_pydicoms_pixels_from_a_manifest_or_a_bare_folder(shared, window):
-    folder, settings = shared / "data/ct_dicom", {"image_size": 128, "intensity": window}
+    folder, settings = shared / "data/ct_dicom", {"image_size": 128, "intensity": window, **AS_BYTES}
     listed = load(folder, classes=None, **settings)
     bare = load(folder / "dicom_dir", **settings)
     assert len(listed) == len(bare) == 20
@@ -151,7 +152,7 @@ def test_a_faulty_series_is_refused_by_name(tmp_path, fault, message):
 
 def test_series_in_class_folders_are_split_by_patient_and_no_header_is_kept(tmp_path):
     for number in range(16):
-        voxels = RNG.integers(0, 300, (3, 8, 8), np.int16) + 500 * (number % 2)
+        voxels = RNG.integers(-400, -100, (3, 8, 8), np.int16) + 300 * (number % 2)
         series(
             tmp_path / "scans" / "ab"[number % 2] / f"study{number}",
             voxels,
@@ -450,3 +451,69 @@ def test_one_id_from_two_issuers_is_two_patients(tmp_path, issuers, expected):
         for number, issuer in enumerate(issuers)
     ]
     assert pd.factorize(pd.Series(dicom.patients(paths)))[0].tolist() == expected
+
+
+def test_what_was_done_to_a_series_is_said_and_what_was_left_out_is_named(tmp_path):
+    voxels = RNG.integers(-500, 500, (8, 8, 8), np.int16)
+    slices_at(tmp_path / "a/head", voxels, [(0, 0, z) for z in TWO_STEPS])
+    slices_at(tmp_path / "b/chest", voxels, [(0, 0, z) for z in range(8)])
+    save(tmp_path / "b/chest/scout.dcm", voxels[0], **BESIDE["localiser"])
+    save(tmp_path / "b/report/dose.dcm", voxels[0], **BESIDE["dose_report"])
+    found = load(tmp_path)
+    assert len(found) == 11 + 8
+    assert {f"1 {file_warnings.UNEVEN}", f"1 {file_warnings.LEFT_OUT}"} <= set(found.warnings)
+    assert "unused: chest/scout.dcm, b/report/dose.dcm" in found.reading.replace("'", "")
+
+
+def test_a_mask_that_is_resampled_for_a_tilt_is_pointed_out(tmp_path):
+    scan, mask = tilted_ball(tmp_path)
+    pd.DataFrame([{"path": scan, "mask": mask}]).to_csv(tmp_path / "list.csv", index=False)
+    assert f"1 {file_warnings.TILTED}" in load(tmp_path / "list.csv").warnings
+    assert f"1 {file_warnings.OVERLAID}" in load(tmp_path / "list.csv", intensity_rule="bytes").warnings
+
+
+@pytest.mark.parametrize("modality", ["CT", "MR"])
+@pytest.mark.parametrize(("rule", "is_turned"), [("auto", True), ("bytes", False)])
+def test_lone_slices_are_upright_however_the_patient_lay(tmp_path, modality, rule, is_turned):
+    upright = RNG.integers(-500, 500, (12, 12), np.int16)
+    lying = {(1, 0, 0, 0, 1, 0): upright, (-1, 0, 0, 0, -1, 0): np.rot90(upright, 2)}
+    lying[0, -1, 0, 1, 0, 0] = upright[::-1].T
+    for number, (directions, stored) in enumerate(lying.items()):
+        header = {"ImageOrientationPatient": list(directions), "Modality": modality}
+        save(tmp_path / f"{number}.dcm", stored.copy(), **header)
+    first, *others = load(tmp_path, intensity_rule=rule).inputs.values
+    assert [np.array_equal(first, other) for other in others] == [is_turned] * 2
+
+
+def test_a_mask_stays_on_a_lone_slice_of_a_prone_patient(tmp_path, whole):
+    drawn = np.zeros((12, 12), np.uint8)
+    drawn[1:4, 2:7] = 1
+    save(tmp_path / "a.dcm", drawn * np.int16(900) - 500, ImageOrientationPatient=[-1, 0, 0, 0, -1, 0])
+    Image.fromarray(drawn).save(tmp_path / "a.png")
+    pd.DataFrame([{"path": "a.dcm", "mask": "a.png"}]).to_csv(tmp_path / "list.csv", index=False)
+    found = whole(tmp_path / "list.csv", intensity=[-500, 400])
+    np.testing.assert_array_equal(found.inputs[:, 0] > 0.5, found.targets == 1)
+
+
+def test_the_same_voxels_give_one_prediction_in_every_form_and_orientation(tmp_path):
+    for number in range(8):
+        voxels = RNG.integers(-300, 100, (6, 8, 10), np.int16) + np.int16(200 * (number % 2))
+        affine = series(tmp_path / "scans" / "ab"[number % 2] / str(number), voxels)
+    run = made_up.run(tmp_path / "scans", tmp_path / "run", {"data.unit": "volume", "data.sites": 1})
+    new = tmp_path / "new"
+    for name, directions, stored in (
+        ("supine", (1, 0, 0, 0, 1, 0), voxels),
+        ("prone", (-1, 0, 0, 0, -1, 0), voxels[:, ::-1, ::-1]),
+        ("feet_first", (-1, 0, 0, 0, 1, 0), voxels[::-1, :, ::-1]),
+    ):
+        series(new / name, stored.copy(), directions)
+        enhanced(new / f"{name}.dcm", stored, directions)
+    twin = nibabel.Nifti1Image(voxels.T, affine)
+    nibabel.save(twin, new / "axial.nii")
+    nibabel.save(twin.as_reoriented([[2, -1], [0, 1], [1, -1]]), new / "permuted.nii")
+    series(new / "other", voxels[::-1] - np.int16(200))
+    found = feal.load(run.path).predict(new).set_index("id").probability_b
+    other = found.pop("other")
+    assert len(found) == 8
+    np.testing.assert_allclose(found, found.iloc[0], atol=1e-6)
+    assert abs(other - found.iloc[0]) > 1e-5

@@ -96,7 +96,7 @@ def _folder(folder: Path, request: ReadRequest) -> Dataset:
     scans = {name for name in names if files.is_dicom(f"{folder}/{name}")}
     names = [name for name in names if name not in scans]
     media = [name for name in names if files.has_suffix(name, files.MEDIA)]
-    if (media := sorted(media + dicom.gathered(folder, sorted(scans)))) == [""]:
+    if (media := sorted(media + dicom.gathered(folder, sorted(scans), request.plainly))) == [""]:
         return folders.tree_of(folder.parent, [folder.name], request).read(request)
     unread = [name for name in names if files.has_suffix(name, unsupported.UNREAD_MEDIA)]
     # Scans that are not read may come with masks that are, or with a figure.

@@ -10,7 +10,7 @@ from PIL import Image
 
 from feal.data import cache, files
 from feal.data.limits import MAX_WINDOWED_VOXELS
-from feal.data.media import file_warnings, images, masks, scans, volumes
+from feal.data.media import dicom, file_warnings, images, masks, scans, volumes
 from feal.data.media.intensity import IntensityScale
 from feal.data.media.placement import NO_SPACING, ModelGrid, Placement, Shape
 from feal.data.media.scans import Scan
@@ -33,6 +33,8 @@ class Case:
     mask: masks.Mask | None = None
     """(samples, ...), without padding."""
     remarks: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """The files in its series' folders that are not slices."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class CaseReader:
     segmented: bool
     delivers: bool
     """Whether masks are delivered and scored on their own grids."""
+    plainly: bool
+    """Whether headers are read plainly: see `ReadRequest.plainly`."""
 
     @property
     def windows(self) -> list[Levels | None] | None:
@@ -60,9 +64,11 @@ class CaseReader:
         path = paths[0]
         is_volume = scans.is_volume(path) if self.windows else files.is_volume(path)
         spacing = scans.spacing(path) if self.grid.plan or is_volume else NO_SPACING
-        picture = None
+        picture, turn = None, 1 if is_volume else self._turn(path)
+        spacing = (spacing[0], spacing[2], spacing[1]) if turn > 4 else spacing
         if self.windows:
             scan = scans.read(paths, colour=(self.channels, len(paths)) == (3, 1))
+            scan = replace(scan, channels=[images.turned(channel, turn) for channel in scan.channels])
             size = _one_size(scan.channels, paths)
             case = self.of_scan(scan, path, spacing)
         elif is_volume:
@@ -70,19 +76,26 @@ class CaseReader:
             size = _one_size(channels, paths)
             case = self.of_bytes(np.stack(channels, axis=1), size, path, spacing)
         else:
-            case, picture = self._of_pictures(paths, spacing)
+            case, picture = self._of_pictures(paths, spacing, turn)
             size = len(picture.pages), *picture.size
         if is_volume and not all(volumes.share_a_grid(path, other) for other in paths[1:]):
             case.remarks.append(file_warnings.CHANNELS)
+        for said, left_out in map(volumes.adjustments, paths if is_volume else ()):
+            case.remarks.extend(said)
+            case.left_out.extend(left_out)
         found = []
         for other in mask_paths:
             if not is_volume if files.is_volume(other) else files.is_volume(path):
                 raise InputError(f"The mask {other} is not the same kind of file as {path}.")
             if files.is_volume(other):
-                found.append(_mask_of_volume(other, path, size))
+                found.append(_mask_of_volume(other, path, size, self.plainly))
             else:
                 found.append(self._mask_on(picture := picture or images.read(path), other))
         return self.with_masks(case, found, path)
+
+    def _turn(self, path: str) -> int:
+        """A lone slice is turned upright, unless it has masks, which are drawn on the stored pixels."""
+        return 1 if self.plainly or self.segmented or not files.is_dicom(path) else dicom.orientation(path)
 
     def of_scan(self, scan: Scan, name: str, spacing: tuple[float, ...] = NO_SPACING) -> Case:
         windows = self.windows or []
@@ -143,8 +156,13 @@ class CaseReader:
             pixels[0], digests, placement, spacing, oversize, None, said + [file_warnings.SHRUNK] * is_shrunk
         )
 
-    def _of_pictures(self, paths: Sequence[str], spacing: tuple[float, ...]) -> tuple[Case, images.Picture]:
-        pictures = [images.read(path, 2 * max(self.grid.size), self.scale.declared) for path in paths]
+    def _of_pictures(
+        self, paths: Sequence[str], spacing: tuple[float, ...], turn: int
+    ) -> tuple[Case, images.Picture]:
+        pictures = [
+            images.read(path, 2 * max(self.grid.size), self.scale.declared, self.plainly).turned(turn)
+            for path in paths
+        ]
         size = len(pictures[0].pages), *pictures[0].size
         flat = size[1:] if self._is_whole else self.grid.place(size[1:], spacing).unshrunk
         channels, said = [], list[str]()
@@ -161,7 +179,7 @@ class CaseReader:
         return replace(case, remarks=said + case.remarks), pictures[0]
 
     def _mask_on(self, picture: images.Picture, path: str) -> masks.Mask:
-        drawn = images.read(path)
+        drawn = images.read(path, plainly=self.plainly)
         mask = masks.of_picture(drawn, path, self.legend)
         places, said = mask.places, list(drawn.remarks)
         is_sideways = drawn.orientation == 1 and picture.orientation > 4
@@ -186,8 +204,8 @@ class CaseReader:
             )
 
 
-def _mask_of_volume(path: str, volume: str, size: Shape) -> masks.Mask:
-    mask = volumes.read_mask(path, volume)
+def _mask_of_volume(path: str, volume: str, size: Shape, plainly: bool) -> masks.Mask:
+    mask = volumes.read_mask(path, volume, plainly)
     if mask.places.shape != size:
         raise _misfit(path, mask.places.shape, size)
     return mask

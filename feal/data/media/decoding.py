@@ -20,7 +20,7 @@ from feal.data.media.cases import Case, CaseReader
 from feal.data.media.intensity import CaseFacts, ImageSurvey
 from feal.data.media.native import NativeImage, NativeVolume
 from feal.data.sample_table import put, where
-from feal.errors import InputError
+from feal.errors import InputError, listed
 from feal.maths.arrays import Array
 from feal.schema import IGNORED, Sound
 
@@ -54,6 +54,8 @@ def read(
     if "group" not in table and config.group == "auto" and len(set(facts.get("patients", ()))) > 1:
         put(table, "group", facts["patients"])
         account = replace(account, taken=account.taken | {"group": "DICOM's patient ids"})
+    if left_out := facts.get("left_out"):
+        account = replace(account, unused=[*account.unused, listed(left_out)])
     stacked = (np.array(facts["slices"]) > 1) | (decoder.kind == files.VOLUMES and not is_whole)
     if stacked.any():
         table = _sliced(table, facts["slices"], stacked)
@@ -99,7 +101,9 @@ class _Decoder:
         self._spans = table[["start", "end"]].to_numpy(float).tolist() if "start" in table else None
         self.legend = masks.Legend.of(config)
         self.kind = files.kind(self._paths[0])
-        if odd := [i for i, path in enumerate(self._paths) if files.kind(path) != self.kind]:
+        if not request.plainly and all(map(scans.is_volume, self._paths)):
+            self.kind = files.VOLUMES
+        elif odd := [i for i, path in enumerate(self._paths) if files.kind(path) != self.kind]:
             raise InputError(
                 f"{where(table, odd[0])}: {self._paths[odd[0]]} is not of the same kind as {self._paths[0]}. "
                 "Keep images, volumes and recordings in separate data sets."
@@ -153,14 +157,19 @@ class _Decoder:
     def _build(self, reader: CaseReader, writer: cache.Writer) -> dict[str, Any]:
         spaced = isinstance(self._request.config.spacing, list)
         limits.require_room((reader.channels, *reader.grid.size), len(self._paths), spaced)
-        stored, slices = storing.CaseWriter(writer, reader), []
+        stored, slices, left_out = storing.CaseWriter(writer, reader), [], []
         for place, case in enumerate(self._each(lambda place: self._decode(place, reader))):
             stored.add(case)
             if self.masks is not None:
                 stored.add_mask(case, next(iter(self.masks[place]), ""))
             slices.append(len(case.pixels))
+            left_out += case.left_out
             self._finish(place, writer)
-        return {"slices": slices, "patients": list(map(_patient, self._paths))} | stored.facts()
+        return {
+            "slices": slices,
+            "patients": dicom.patients(self._paths),
+            "left_out": left_out,
+        } | stored.facts()
 
     def _build_clips(self, writer: cache.Writer) -> dict[str, Any]:
         def spectrogram(place: int) -> Array:
@@ -257,7 +266,3 @@ def _files_of(path: str) -> list[str]:
     if not files.is_series(path):
         return [path]
     return [str(file) for file in files.children(Path(path)) if file.is_file()]
-
-
-def _patient(path: str) -> str:
-    return dicom.patient(path) if files.is_dicom(path) or files.is_series(path) else ""

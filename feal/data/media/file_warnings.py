@@ -23,6 +23,12 @@ ORIENTATION = (
 )
 RESAMPLED = f"masks differ from their volumes in geometry, and are resampled to the volumes' grids. {_LOOK}"
 OVERLAID = f"masks lack their volumes' geometry, and are laid on voxel for voxel. {_LOOK}"
+TILTED = f"masks are on square grids, and are resampled to series whose gantry was tilted. {_LOOK}"
+STACKED = f"masks have a slice for each of an uneven series' slices, and are laid on those. {_LOOK}"
+UNEVEN = "DICOM series change their step between slices, and are resampled to the finer one."
+LEFT_OUT = (
+    "DICOM series lie beside localisers or other objects that are not their slices, which are left out."
+)
 PLANE = "volumes have their slices in another plane than the first, so the model sees them turned."
 SHRUNK = "scans cover more than the model's grid, and are shrunk to fit it. Crop them as the others are."
 NOT_CT = "scans do not seem to be in Hounsfield units, though the model takes CT. Check how they were saved."

@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,6 +45,13 @@ class Picture:
     def numbers(self) -> Array | None:
         """The pixels as (pages, H, W), unless they have 8 bits."""
         return np.stack(list(map(np.asarray, self.pages))) if self.pages[0].mode in NUMBER_MODES else None
+
+    def turned(self, orientation: int) -> "Picture":
+        """Turn a grey picture further, as a viewer does under this EXIF orientation."""
+        if orientation == 1:
+            return self
+        pages = [Image.fromarray(turned(np.asarray(page), orientation)) for page in self.pages]
+        return replace(self, pages=pages, size=(pages[0].height, pages[0].width))
 
 
 @contextmanager
@@ -101,10 +108,12 @@ def native_shape(path: str) -> tuple[int, int, int]:
     return header(path)[0]
 
 
-def read(path: str | Path, least_side: int | None = None, window: Levels | None = None) -> Picture:
-    """With `least_side`, a JPEG may come at a smaller size, which is quicker. `window` is for DICOM."""
+def read(
+    path: str | Path, least_side: int | None = None, window: Levels | None = None, plainly: bool = False
+) -> Picture:
+    """With `least_side`, a JPEG may come at a smaller size, which is quicker. The rest is for DICOM."""
     if files.is_dicom(path):
-        frames = dicom.frames(path, window)
+        frames = dicom.frames(path, window, plainly)
         return Picture(list(map(Image.fromarray, frames)), (frames.shape[1], frames.shape[2]))
     with opened(path) as image:
         size, orientation = _shape(image)[1:], _orientation(image)

@@ -130,23 +130,37 @@ def read_channels(path: str, window: Levels | None = None) -> list[Array]:
         return [255 - channel for channel in channels] if series and series.inverted else channels
 
 
+def adjustments(path: str) -> tuple[list[str], list[str]]:
+    """Return the warnings about what it took to make a series a volume, and the files that it leaves out."""
+    with _opened(path) as volume:
+        if not (series := _series(volume)):
+            return [], []
+        said = [file_warnings.UNEVEN] * series.is_resampled + [file_warnings.LEFT_OUT] * bool(series.left_out)
+        return said, [f"{file.parent.name}/{file.name}" for file in series.left_out]
+
+
 def share_a_grid(path: str, other_path: str) -> bool:
     with _opened(path) as volume, _opened(other_path) as other:
         return _coincide(volume, other)
 
 
-def read_mask(path: str, image_path: str | None, plainly: bool = True) -> Mask:
+def read_mask(path: str, image_path: str | None, plainly: bool = False) -> Mask:
     """Lay a mask on its image by their headers. Read `plainly`, another spacing counts as a mistake."""
     with _opened(image_path or path) as image, _opened(path, most_channels=1) as volume:
         drawn, remark = _series(volume), None
         voxels = drawn.labels() if drawn else np.asarray(volume.dataobj).reshape(_shape(volume))
         if (stacked := _slice_for_slice(voxels, volume, image)) is not None:
-            voxels, volume, remark = stacked, image, file_warnings.OVERLAID
+            voxels, volume, remark = stacked, image, file_warnings.STACKED
         elif _coincide(volume, image):
             turned = not np.allclose(np.linalg.solve(image.affine, volume.affine), np.eye(4), atol=0.5)
             remark = file_warnings.RESAMPLED if turned and _is_placed(volume) else None
         elif (moved := _resampled(voxels, volume, image, plainly)) is not None:
-            voxels, volume, remark = moved, image, file_warnings.RESAMPLED
+            is_square = _is_tilted(image) and not _is_tilted(volume)
+            voxels, volume, remark = (
+                moved,
+                image,
+                file_warnings.TILTED if is_square else file_warnings.RESAMPLED,
+            )
         else:
             remark = file_warnings.OVERLAID
         voxels = _upright(volume, voxels, image)

@@ -1,7 +1,7 @@
 """This package reads DICOM images, and a series as one volume. No message quotes a header."""
 
 from feal.data.media.dicom.headers import is_ct, orientation, pixel_spacing, shape
-from feal.data.media.dicom.patients import patient, patient_digest, patients
+from feal.data.media.dicom.patients import patient_digest, patients
 from feal.data.media.dicom.pixels import CT_WINDOW, frames, values
 from feal.data.media.dicom.series import Series, is_volume
 from feal.data.media.dicom.slices import gathered
@@ -14,7 +14,6 @@ __all__ = [
     "is_ct",
     "is_volume",
     "orientation",
-    "patient",
     "patient_digest",
     "patients",
     "pixel_spacing",

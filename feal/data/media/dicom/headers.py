@@ -111,7 +111,7 @@ def orientation(path: str | Path) -> int:
     """Return the EXIF orientation that turns a lone slice of CT, MRI or PET as a series is turned."""
     with opened(path) as header:
         cosines = of_frame(header, 0, "PlaneOrientationSequence").get("ImageOrientationPatient")
-        if not cosines or header.get("Modality") not in _SECTIONAL:
+        if not cosines or header.get("Modality") not in _SECTIONAL or not is_grey(header):
             return 1
         # Upright, rows and columns run to the patient's left, back or feet, and the earlier of these across.
         directions = np.array(cosines, float).reshape(2, 3) * (1, 1, -1)

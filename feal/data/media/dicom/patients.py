@@ -16,10 +16,6 @@ def patient_digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
-def patient(path: str) -> str:
-    return patients([path])[0]
-
-
 def patients(paths: Sequence[str]) -> list[str]:
     """Return a digest of each file's or series' patient, or "" where it names none.
 

@@ -44,7 +44,7 @@ def rescaled(stored: Array, file: Any, frame: int) -> Array:
     return np.asarray(apply_modality_lut(stored, scale))
 
 
-def frames(path: str | Path, window: Levels | None, plainly: bool = True) -> Array:
+def frames(path: str | Path, window: Levels | None, plainly: bool = False) -> Array:
     """Return uint8, (frames, H, W[, 3]), as a viewer shows them. `window` replaces the file's.
 
     Read `plainly`, all frames have one linear window, and no pixel is padding.

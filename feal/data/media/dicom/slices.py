@@ -115,7 +115,7 @@ def chosen(source: str, frames: list[Frame]) -> list[Frame]:
     return main
 
 
-def gathered(root: Path, names: list[str], plainly: bool = True) -> list[str]:
+def gathered(root: Path, names: list[str], plainly: bool = False) -> list[str]:
     """Keep the images among these DICOM files, with a series' folder in place of its slices.
 
     Where there are volumes, localisers and the like are left out, unless the files are read `plainly`.

@@ -16,7 +16,7 @@ from feal import data, server
 from feal.api import prediction_files
 from feal.api.export import inputs
 from feal.api.export.recipes.image import from_image
-from feal.api.export.recipes.scan import from_scan
+from feal.api.export.recipes.scan import from_nifti
 from feal.assembly import runner_for
 from feal.config import DataConfig
 from feal.config.policy import Policy
@@ -129,7 +129,7 @@ def test_the_scores_are_monais_on_the_delivered_files_and_the_cards_recipe_is_fe
     assert min(dice for dice, *_ in found) > 0.2  # Both outlines are there to be compared.
     record = run.model()[0]
     new = data.load_like(ct.parent / "1.nii", record.agreed, record.experiment.data).everything()
-    by_recipe = from_scan(inputs.describe(record), str(ct.parent / "1.nii"))
+    by_recipe = from_nifti(inputs.describe(record), str(ct.parent / "1.nii"))
     np.testing.assert_allclose(by_recipe, new.batch(np.arange(len(new)), record.agreed), atol=1e-4)
 
 

@@ -21,7 +21,6 @@ _RECIPES = {"image": "image", "volume": "nifti", "audio": "audio", "signal": "si
 _EXAMPLES = {
     "image": '"sample.png"',
     "nifti": '"scan.nii.gz"',
-    "scan": '"scan.nii.gz"',
     "audio": '"recording.wav"',
     "signal": "values",
     "table": 'pd.read_csv("rows.csv")',
@@ -88,7 +87,7 @@ def programs(record: ModelRecord) -> dict[str, str]:
     """Give each recipe that suits the model, by an example of its call. Grey images may be slices."""
     given = record.agreed.sample_geometry
     names = [_RECIPES[given.modality], *["nifti"] * (given.is_flat and not given.is_colour)]
-    if (plan := record.agreed.plan) and plan.windows:
-        names = ["scan"]
     folder = resources.files("feal.api.export.recipes")
+    if (plan := record.agreed.plan) and plan.windows:
+        return {f"from_nifti(about, {_EXAMPLES['nifti']})": (folder / "scan.py").read_text("utf-8")}
     return {f"from_{n}(about, {_EXAMPLES[n]})": (folder / f"{n}.py").read_text("utf-8") for n in names}

@@ -8,7 +8,7 @@ from monai.transforms.spatial.array import Resize
 from PIL import Image
 
 
-def from_scan(about: dict[str, Any], *paths: str) -> Any:
+def from_nifti(about: dict[str, Any], *paths: str) -> Any:
     grid, channels = np.array(about["shape"][1:]), list[Any]()
     for path in paths:
         scan = nibabel.as_closest_canonical(nibabel.Nifti1Image.from_image(nibabel.load(path)))

@@ -16,7 +16,7 @@ from feal.config import Experiment, parsing, presets
 from feal.config.data import BUILT_IN
 from feal.config.objects import is_reference
 from feal.config.plugins import is_plugin
-from feal.data import Dataset
+from feal.data import Dataset, files
 from feal.data.inputs import Features
 from feal.errors import InputError
 from feal.models import backbones
@@ -83,6 +83,14 @@ class _Run:
     def has_columns(self) -> bool:
         inputs = self.dataset.inputs if isinstance(self.geometry, Row) else None
         return isinstance(inputs, Features) and bool(inputs.headers)
+
+    @property
+    def has_scans(self) -> bool:
+        return self.geometry.is_large or self.has("volume")
+
+    @property
+    def has_dicom(self) -> bool:
+        return self.has("path") and any(map(files.is_dicom, self.dataset.column("path")))
 
     def has(self, column: str) -> bool:
         return column in self.dataset.table
@@ -222,6 +230,16 @@ RULES = (
          _THE_DATA),
     Rule("data.image_size", lambda r: r.data.volume_size and r.geometry.is_large,
          "data.volume_size takes its place"),
+    Rule("data.fit spacing intensity_rule", lambda r: not r.geometry.has_pixels, _THE_DATA),
+    Rule("data.fit spacing", lambda r: r.data.volume_size and r.geometry.is_large,
+         "data.volume_size takes its place"),
+    Rule("data.fit", lambda r: r.dataset.plan and r.dataset.plan.in_millimetres,
+         'scans are resampled to one spacing, unless data.spacing = "none"'),
+    Rule("data.spacing", lambda r: not r.has_scans, "only scans have a spacing"),
+    Rule("data.image_size", lambda r: isinstance(r.data.spacing, list), "data.spacing takes its place"),
+    Rule("data.intensity_rule", lambda r: r.data.intensity and r.data.intensity_rule != "bytes",
+         "data.intensity takes its place"),
+    Rule("data.intensity_rule", lambda r: not r.has_scans and not r.has_dicom, "only scans have such a rule"),
     Rule("data.bit_depth intensity_from", lambda r: r.data.intensity, "data.intensity takes its place"),
     Rule("data.bit_depth intensity intensity_from", lambda r: r.dataset.has_only_bytes,
          "images of 8 bits are taken as they are"),
@@ -236,7 +254,7 @@ RULES = (
          "the inputs are not a table's columns"),
     Rule("data.path", lambda r: r.data.path != "none" and not r.has("path"), "the samples are not files"),
     Rule("data.mask", lambda r: r.data.mask != "none" and not r.segments, "no masks are read"),
-    Rule("data.mask_values ignore_value empty_slices", lambda r: not r.segments, "the data has no masks"),
+    Rule("data.mask_values mask_grid ignore_value empty_slices", lambda r: not r.segments, "the data has no masks"),
     Rule("data.empty_slices", lambda r: not r.has("volume"), "the samples are not slices of scans"),
     Rule("data.blank", lambda r: not r.kind.multilabel, "the data is not multi-label"),
     Rule("data.group_scope", lambda r: not r.has("origin"), "the data names no sites"),

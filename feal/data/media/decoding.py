@@ -203,9 +203,8 @@ class _Decoder:
         is_stack = any(len(values) > 1 for values in deep)
         if not as_scan or config.intensity or not (is_scan or is_stack or config.intensity_rule != "auto"):
             return facts
-        return scans.surveyed(
-            facts, scans.read(paths).channels if config.intensity_rule != "mri" else (), config
-        )
+        values = scans.read(paths).channels if config.intensity_rule != "mri" else ()
+        return scans.surveyed(facts, values, config, is_scan and all(map(scans.says_ct, paths)))
 
     def _each(self, work: Callable[[int], T]) -> Iterator[T]:
         """Do `work` on each row, in order, on several threads and never far ahead."""

@@ -56,6 +56,13 @@ def is_scan(path: str) -> bool:
     return is_volume(path) or (files.is_dicom(path) and dicom.is_ct(path))
 
 
+def says_ct(path: str) -> bool:
+    """Tell whether the header of a DICOM file or series says that it is CT."""
+    if files.is_series(path):
+        return dicom.Series.of(path).window is not None
+    return files.is_dicom(path) and dicom.is_ct(path)
+
+
 def spacing(path: str) -> tuple[float, ...]:
     """Give the millimetres between a file's upright slices, rows and columns, or NaN where it has none."""
     if is_volume(path):
@@ -79,10 +86,12 @@ def read(paths: Sequence[str], colour: bool = False) -> Scan:
     return Scan(channels, is_picture)
 
 
-def surveyed(facts: CaseFacts, channels: Sequence[Array], config: DataConfig) -> CaseFacts:
+def surveyed(
+    facts: CaseFacts, channels: Sequence[Array], config: DataConfig, said_ct: bool = False
+) -> CaseFacts:
     """Add the histograms of a case's channels. Numbers in no scan's format are a scan if they are CT's."""
     rule = config.intensity_rule
-    is_ct = (rule == "ct" or (rule == "auto" and looks_like_ct(values)) for values in channels)
+    is_ct = (rule == "ct" or (rule == "auto" and (said_ct or looks_like_ct(values))) for values in channels)
     units = [body_histogram(values) if ct else [] for values, ct in zip(channels, is_ct, strict=True)]
     return facts._replace(units=units, is_scan=facts.is_scan or rule == "mri" or any(units))
 
@@ -92,7 +101,7 @@ def finite(values: Array) -> Array:
 
 
 def looks_like_ct(values: Array) -> bool:
-    """Only Hounsfield units fall well below 0, in fat and in air. The header is not asked: NIfTI has none."""
+    """Only Hounsfield units fall well below 0, in fat and in air. NIfTI does not say its modality."""
     return bool((_surveyed(values) < _FAT).mean() >= _SHARE_BELOW_FAT)
 
 

@@ -108,8 +108,8 @@ class DataConfig(Section):
     masks, as some papers do, which flatters small structures."""
     intensity_rule: Literal["auto", "ct", "mri", "bytes"] = "auto"
     """How scans are scaled. `ct` clips all to one window found from the pools, and `mri` standardises each.
-    `auto` tells them apart by headers and values. `bytes` keeps 8 bits, of DICOM CT's ±1000 or a scan's range,
-    and reads DICOM headers as feal 0.2 did."""
+    `auto` tells them apart by headers and values. `bytes` keeps 8 bits, of DICOM CT's ±1000 or a scan's
+    range, and reads DICOM headers as feal 0.2 did."""
     bit_depth: Annotated[int, Field(ge=8, le=16)] = 16
     """How many bits of a 16-bit image are in use, which sets the value that is white."""
     intensity: Annotated[list[float], AfterValidator(_rising)] | None = None

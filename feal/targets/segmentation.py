@@ -41,8 +41,8 @@ class Segmentation(Target):
     inline = range(3, 5)  # Beside the background, a lone class's scores would repeat their mean.
     counted, shown = "pixels", 50
     outputs = (
-        f"{Target.outputs} The mask is each pixel's likeliest class, at the input's size. `mask_values` "
-        "gives the values that stand for each class in the training masks."
+        f"{Target.outputs} The mask is each pixel's likeliest class, at the input's size and with any padding. "
+        "`mask_values` gives the values that stand for each class in the training masks."
     )
 
     def __init__(self, schema: Schema) -> None:

@@ -43,12 +43,14 @@ def listed(manifest):
     return [str(manifest.parent / name) for name in pd.read_csv(manifest).path]
 
 
-def assert_same(session, inputs, model, source):
+def assert_same(session, inputs, model, source, unpadded=slice(None)):
     probabilities, alpha = session.run(None, {"input": inputs})
     np.testing.assert_allclose(session.run(None, {"input": inputs[:1]})[0], probabilities[:1], atol=1e-5)
     expected = model.predict(source)
     if "mask" in expected:
-        assert (probabilities.argmax(axis=1) == np.stack(expected["mask"])).mean() > 0.9999
+        assert (
+            probabilities[unpadded].argmax(axis=1) == np.stack(expected["mask"][unpadded])
+        ).mean() > 0.9999
         found = feal.nn.aleatoric(alpha.astype(float)).reshape(len(alpha), -1).mean(axis=1)
         np.testing.assert_allclose(found, expected.aleatoric, atol=1e-4)
     else:
@@ -206,7 +208,7 @@ def test_images(tmp_path, settings, masks, site):
     new = pd.DataFrame({"path": [*pd.read_csv(source).path, "clear.png", "turned.jpg"]})
     new.to_csv(source := tmp_path / "new.csv", index=False)
     batch = by_the_card(tmp_path, "from_image", about, *listed(source))
-    assert_same(session, batch, feal.load(run.path, site=site), source)
+    assert_same(session, batch, feal.load(run.path, site=site), source, slice(-2))
 
 
 @pytest.mark.parametrize(

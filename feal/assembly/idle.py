@@ -86,7 +86,8 @@ class _Run:
 
     @property
     def has_scans(self) -> bool:
-        return self.geometry.is_large or self.has("volume")
+        cases = self.dataset.survey.cases if self.dataset.survey else ()
+        return self.geometry.is_large or self.has("volume") or any(case.is_scan for case in cases)
 
     @property
     def has_dicom(self) -> bool:
@@ -254,7 +255,8 @@ RULES = (
          "the inputs are not a table's columns"),
     Rule("data.path", lambda r: r.data.path != "none" and not r.has("path"), "the samples are not files"),
     Rule("data.mask", lambda r: r.data.mask != "none" and not r.segments, "no masks are read"),
-    Rule("data.mask_values mask_grid ignore_value empty_slices", lambda r: not r.segments, "the data has no masks"),
+    Rule("data.mask_values mask_grid ignore_value empty_slices", lambda r: not r.segments,
+         "the data has no masks"),
     Rule("data.empty_slices", lambda r: not r.has("volume"), "the samples are not slices of scans"),
     Rule("data.blank", lambda r: not r.kind.multilabel, "the data is not multi-label"),
     Rule("data.group_scope", lambda r: not r.has("origin"), "the data names no sites"),

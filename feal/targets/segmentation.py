@@ -41,7 +41,7 @@ class Segmentation(Target):
     inline = range(3, 5)  # Beside the background, a lone class's scores would repeat their mean.
     counted, shown = "pixels", 50
     outputs = (
-        f"{Target.outputs} The mask is each pixel's likeliest class, at the input's size and with any padding. "
+        f"{Target.outputs} The mask is each pixel's likeliest class, at the input's size, padding included. "
         "`mask_values` gives the values that stand for each class in the training masks."
     )
 

@@ -49,6 +49,9 @@ def test_a_run_writes_the_documented_outputs(table, tmp_path):
         "auroc",
         "average_precision",
         "f1",
+        "auroc_errors",
+        "aupr_errors",
+        "fpr95_errors",
     } | {f"{kind}_c{index}" for kind in ("recall", "specificity") for index in range(3)}
     assert ",true," in (tmp_path / "metrics.csv").read_text()
     labels = pd.read_csv(tmp_path / "sites/s0/labels.csv")

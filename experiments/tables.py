@@ -238,6 +238,14 @@ def open_set() -> Iterator[Row]:
     return side_by_side("Strategy", columns, ["random", "entropy", "feal", "recommended"])
 
 
+def secure() -> Iterator[Row]:
+    yield "Replies", "UAR", "Difference from plain"
+    plain, masked = (by_seed(study("cells-secure", secure=secure), "uar") for secure in (False, True))
+    yield "Plain", interval(plain), ""
+    if gap := paired(masked.to_dict(), plain.to_dict()):
+        yield "`privacy.secure = true`", interval(masked), shown(gap.estimate, "+")
+
+
 def held_out() -> Iterator[Row]:
     yield "Data", "random", "recommended", "recommended without ω"
     for title, name in ("heart_disease", "heart-recipe"), ("breastmnist", "breast-recipe"):
@@ -275,6 +283,7 @@ TABLES: dict[str, Callable[[], Iterator[Row]]] = {
     "two-digits": lambda: curves("two-digits", ["random", "feal"], auroc="AUROC"),
     "breaths": breaths,
     "open-set": open_set,
+    "secure": secure,
     "held-out": held_out,
     "features": features,
 }

@@ -107,7 +107,8 @@ def _decoded(words: Array, precision: Precision) -> Array:
     bits, count = precision
     top = words[-1].view(_SIGNED)
     if count == 1:
-        return np.ldexp(top.astype(np.float64), -bits) if bits else top
+        values: Array = np.ldexp(top.astype(np.float64), -bits) if bits else top
+        return values
     magnitude = np.where(top < 0, _negated(words), words).astype(np.float64)
     parts = np.ldexp(magnitude, 64 * np.arange(count)[:, None] - bits)
     return np.asarray(np.where(top < 0, -1, 1) * parts.sum(axis=0))

@@ -14,7 +14,6 @@ from feal.config.data import DataConfig
 from feal.data import duplicates, files
 from feal.data.cache import CacheEntry
 from feal.data.inputs import Features, Inputs, Pictures
-from feal.data.media import planning
 from feal.data.media.cases import CaseReader
 from feal.data.media.intensity import ImageSurvey, IntensityScale
 from feal.data.media.masks import Legend, Mask, PackedMasks
@@ -23,7 +22,7 @@ from feal.data.sample_table import name_digests
 from feal.data.samples import Samples
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
-from feal.schema import Levels, Modality, Plan, Schema, TaskName
+from feal.schema import Levels, Modality, Plan, Schema, TaskName, planning
 from feal.schema.geometry import GEOMETRIES, Geometry, Slice, Volume
 
 OnProgress = Callable[[int, int], None]

@@ -36,7 +36,7 @@ class Delivery:
     def mask(self, omega: list[float] | None) -> Array:
         """Give the likeliest classes at the model's resolution, without padding."""
         alpha = self.runner.calibrated(self.placement.cropped(self.alpha), omega)
-        return self.runner.target.decide(alpha)[0].astype(np.uint8)
+        return np.asarray(self.runner.target.decide(alpha)[0], np.uint8)
 
 
 def _in_parts(runner: ModelRunner, network: Network, inputs: Array) -> Array:

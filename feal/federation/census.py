@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from feal.data.media import planning
 from feal.federation import fixed_point
 from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, floats
 from feal.maths.arrays import Arrays
-from feal.schema import Schema, scaling
+from feal.schema import Schema, planning, scaling
 from feal.targets import Target
 
 INTEGER = np.dtype(np.int64)

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from feal.config.data import DataConfig
-from feal.data.media import planning
 from feal.errors import InputError
 from feal.federation import census
 from feal.federation.federation import OPENING, Federation
 from feal.federation.messages import Description
-from feal.schema import Plan, Schema, agree, agree_form, scaling
+from feal.schema import Plan, Schema, agree, agree_form, planning, scaling
 from feal.targets import TARGETS, Target
 
 LEAKING = (

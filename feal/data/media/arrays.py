@@ -13,7 +13,7 @@ from PIL import Image
 from feal.data import cache, limits
 from feal.data.dataset import ReadRequest
 from feal.data.limits import MAX_CHANNELS, MAX_PIXELS, MAX_VOXELS
-from feal.data.media import images, planning, scans
+from feal.data.media import images, scans
 from feal.data.media.cases import Case, CaseReader
 from feal.data.media.intensity import CaseFacts, ImageSurvey
 from feal.data.media.masks import Mask
@@ -22,6 +22,7 @@ from feal.data.media.placement import Shape
 from feal.data.media.storing import CaseWriter
 from feal.errors import InputError
 from feal.maths.arrays import Array
+from feal.schema import planning
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ import pandas as pd
 from feal.data import cache, files, limits, unsupported
 from feal.data.dataset import Account, Dataset, Masks, ReadRequest
 from feal.data.inputs import Pictures
-from feal.data.media import audio, dicom, file_warnings, images, masks, planning, scans, storing, volumes
+from feal.data.media import audio, dicom, file_warnings, images, masks, scans, storing, volumes
 from feal.data.media.cases import Case, CaseReader
 from feal.data.media.intensity import CaseFacts, ImageSurvey
 from feal.data.media.native import NativeImage, NativeVolume
 from feal.data.sample_table import put, where
 from feal.errors import InputError, listed
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Sound
+from feal.schema import IGNORED, Sound, planning
 
 T = TypeVar("T")
 _BY_SLICE = (

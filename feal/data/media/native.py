@@ -10,12 +10,12 @@ from PIL import Image
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.media import images, intensity, planning, scans, volumes
+from feal.data.media import images, intensity, scans, volumes
 from feal.data.media.masks import Legend, Mask, listed_values, of_picture, rgb_of, to_classes
 from feal.data.media.placement import Shape, enlarged
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Levels, Schema
+from feal.schema import IGNORED, Levels, Schema, planning
 from feal.schema.geometry import Geometry, Slice, Volume
 
 

@@ -10,16 +10,12 @@ from feal.data import files
 from feal.data.media import images
 from feal.maths.arrays import Array
 from feal.schema import Plan
+from feal.schema.planning import three_digits
 
 Shape = tuple[int, ...]
 NO_SPACING = (math.nan,) * 3
 WHITE = 2**16 - 1
 """Scans are stored in 16 bits, from 0 to this."""
-
-
-def three_digits(millimetres: Array) -> Array:
-    """Round spacings as the sites' histograms do, so that a scan at the agreed one is not resampled."""
-    return np.array([float(f"{value:.3g}") for value in millimetres])
 
 
 @dataclass(frozen=True)
@@ -49,11 +45,11 @@ class Placement:
             return inner
         whole = np.empty((*inner.shape[: -len(self.grid)], *self.grid), inner.dtype)
         whole[...] = fill
-        whole[..., *self.box] = inner
+        self.cropped(whole)[...] = inner
         return whole
 
     def cropped(self, values: Array) -> Array:
-        return values[..., *self.box]
+        return values[(slice(None),) * (values.ndim - len(self.grid)) + self.box]
 
     def of_bytes(self, pixels: Array) -> Array:
         return self.padded(images.resize(pixels, self.inner))

@@ -12,10 +12,10 @@ from feal.data.media.intensity import CaseFacts
 from feal.data.media.placement import NO_SPACING
 from feal.maths.arrays import Array
 from feal.schema import Levels
+from feal.schema.planning import HOUNSFIELD_EDGES
 
 DEVIATIONS = 4
 """A scan that is standardised by itself is black and white so many deviations from its mean."""
-HOUNSFIELD_EDGES = np.arange(-1024, 3073, 8)
 _AIR, _FAT, _SHARE_BELOW_FAT, _SIDE_SURVEYED = -500, -50, 0.01, 96
 
 

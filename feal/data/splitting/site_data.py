@@ -9,12 +9,11 @@ from feal.data import cache
 from feal.data.dataset import Dataset, Derived
 from feal.data.inputs import Features, Pictures
 from feal.data.labels import labels_of
-from feal.data.media import planning
 from feal.data.samples import Samples, Truth
 from feal.data.splitting import roster
 from feal.data.splitting.roster import Roster
 from feal.maths.arrays import Array
-from feal.schema import Summary
+from feal.schema import Summary, planning
 
 
 @dataclass(frozen=True, eq=False, repr=False)

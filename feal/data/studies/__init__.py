@@ -7,12 +7,11 @@ import numpy as np
 from feal.config.data import DataConfig
 from feal.data import loading
 from feal.data.dataset import Dataset, OnProgress, ReadRequest
-from feal.data.media import planning
 from feal.data.splitting.roster import Roster
 from feal.data.splitting.site_data import SiteData, derived_from
 from feal.data.studies import format_2
 from feal.data.studies.rereading import Rereader
-from feal.schema import Schema
+from feal.schema import Schema, planning
 
 Split = Callable[[Dataset], Mapping[str, SiteData]]
 

@@ -6,17 +6,16 @@ nnU-Net's (Isensee et al., 2021), with the body's voxels in place of the foregro
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from feal.config.data import DataConfig
-from feal.data.media.intensity import CaseFacts
-from feal.data.media.placement import Shape, three_digits
-from feal.data.media.scans import HOUNSFIELD_EDGES
 from feal.errors import InputError
 from feal.maths.arrays import Array, Arrays
-from feal.schema import DEFAULT_IMAGE_SIZE, Levels, Plan
+from feal.schema.forms import DEFAULT_IMAGE_SIZE, Levels, Plan
 
+Shape = tuple[int, ...]
+HOUNSFIELD_EDGES = np.arange(-1024, 3073, 8)
 LENGTHS = np.array([float(f"{digits}e{power}") for power in range(-5, 3) for digits in range(100, 1000)])
 """The bins of a length are the numbers of three digits, from 0.001 to 99,900."""
 VOXELS_TO_SEGMENT, VOXELS_TO_CLASSIFY, PIXELS_OF_A_SLICE, SIDE_TO_SEGMENT = 200**3, 128**3, 1024**2, 512
@@ -26,7 +25,50 @@ _IN_ORDER = "size", "spacing", "extent", "scans", "ct", "units"
 """The channels' histograms come last, so that a grey site's line up with those of a site in colour."""
 
 
-def histograms(cases: Sequence[CaseFacts], channels: int, axes: int) -> Arrays:
+class Settings(Protocol):
+    """The plan follows these keys of an experiment's `[data]` table."""
+
+    @property
+    def image_size(self) -> int | None: ...
+
+    @property
+    def volume_size(self) -> list[int] | None: ...
+
+    @property
+    def spacing(self) -> str | list[float]: ...
+
+    @property
+    def fit(self) -> str: ...
+
+    @property
+    def intensity(self) -> list[float] | None: ...
+
+    @property
+    def intensity_rule(self) -> str: ...
+
+
+class Surveyed(Protocol):
+    """A site knows this of each image or scan before it is resized."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+    @property
+    def spacing(self) -> Sequence[float | None]: ...
+
+    @property
+    def is_scan(self) -> bool: ...
+
+    @property
+    def units(self) -> Sequence[Sequence[int]]: ...
+
+
+def three_digits(millimetres: Array) -> Array:
+    """Round spacings as the histograms do, so that a scan at the agreed one is not resampled."""
+    return np.array([float(f"{value:.3g}") for value in millimetres])
+
+
+def histograms(cases: Sequence[Surveyed], channels: int, axes: int) -> Arrays:
     """Count images or scans by their size, spacing and extent along each axis, and CT's voxels by value."""
     total = {name: np.zeros((axes, len(LENGTHS)), np.int64) for name in ("size", "spacing", "extent")}
     total["units"] = np.zeros((channels, len(HOUNSFIELD_EDGES) - 1), np.int64)
@@ -57,7 +99,7 @@ def parted(counts: Array, channels: int, axes: int) -> Arrays:
     return {name: part.reshape(array.shape) for (name, array), part in zip(empty, parts, strict=True)}
 
 
-def plan(total: Arrays, config: DataConfig, segmented: bool) -> Plan | None:
+def plan(total: Arrays, config: Settings, segmented: bool) -> Plan | None:
     """Choose the plan for samples with these histograms, or none if each image can be sized by itself."""
     count, is_whole = int(total["size"][0].sum()), len(total["size"]) == 3
     are_scans = 2 * int(total["scans"]) > count
@@ -122,7 +164,7 @@ def _of_images(sizes: Array) -> Shape:
     return tuple(max(round(side * min(1, SIDE_TO_SEGMENT / usual.max())), 1) for side in usual)
 
 
-def _stretched(sizes: Array, config: DataConfig) -> Shape:
+def _stretched(sizes: Array, config: Settings) -> Shape:
     usual = _quantile(sizes, 0.5)
     if len(usual) == 3:
         return stretched_volume(usual, config)
@@ -132,7 +174,7 @@ def _stretched(sizes: Array, config: DataConfig) -> Shape:
     return (config.image_size or DEFAULT_IMAGE_SIZE,) * 2
 
 
-def stretched_volume(median: Array, config: DataConfig) -> Shape:
+def stretched_volume(median: Array, config: Settings) -> Shape:
     """Choose the one size to which volumes of this median size are stretched."""
     if config.volume_size:
         return tuple(config.volume_size)
@@ -141,7 +183,7 @@ def stretched_volume(median: Array, config: DataConfig) -> Shape:
     return slices, config.image_size or height, config.image_size or width
 
 
-def _windows(total: Arrays, count: int, config: DataConfig) -> list[Levels | None]:
+def _windows(total: Arrays, count: int, config: Settings) -> list[Levels | None]:
     """CT is clipped to the 0.5th and 99.5th percentiles of the bodies' voxels. Other scans get no window."""
     if config.intensity:
         return [(config.intensity[0], config.intensity[1])] * len(total["ct"])

@@ -25,6 +25,7 @@ from feal.maths.arrays import Array
 from feal.schema import IGNORED, Sound, planning
 
 T = TypeVar("T")
+LARGE_FILE = 16 << 20
 _BY_SLICE = (
     "Each slice is a sample with its volume's label, and is paid for on its own. To label and predict each "
     "scan as one, set data.unit=volume."
@@ -217,6 +218,10 @@ class _Decoder:
                     raise
                 raise InputError(f"{where(self._table, place)}: {error}") from None
 
+        # Memory that a thread has used for a large scan is never given to the training that follows.
+        if self.kind == files.VOLUMES and sum(map(os.path.getsize, _files_of(self._paths[0]))) > LARGE_FILE:
+            yield from map(located, range(len(self._paths)))
+            return
         threads = min(2 if self.kind == files.VOLUMES else 8, os.cpu_count() or 1)  # A scan can take 1 GB.
         count, at_once = len(self._paths), 1 if self.kind == files.VOLUMES else 16
         tasks = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]

@@ -70,8 +70,12 @@ class Cached(nn.Module):
 
     def _row(self, image: Tensor, folder: Path) -> Array:
         values = image.cpu().numpy()
-        pixels = np.rint(255 * values).astype(np.uint8, order="C")
-        if not np.array_equal(pixels / np.float32(255), values):
+        for kind in "u1", "u2":  # Images are stored in 8 bits, and scans in 16.
+            white = np.float32(np.iinfo(kind).max)
+            pixels = np.rint(white * values).astype(kind, order="C")
+            if np.array_equal(pixels / white, values):
+                break
+        else:
             return self._encode(image)  # It is warped or blended at random, and will never come again.
         file = folder / f"{hashlib.sha256(pixels.data).hexdigest()[:32]}.maps"
         with suppress(FileNotFoundError):

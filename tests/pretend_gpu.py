@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from feal.models import runtime
+from feal.models import bfloat16, runtime
 
 DEVICE = torch.device("cuda", 0)
 MIXING = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
@@ -90,11 +90,17 @@ def pretend_gpu():
         "manual_seed": None,
     }
     cuda |= {"device": nullcontext()}
+
+    def mixed_precision(device, dtype=None, enabled=True):
+        if device == "cuda" and enabled:
+            return bfloat16.on_cpu()
+        return autocast("cpu", dtype, enabled)
+
     runtime.choose_device.cache_clear()
     try:
         with (
             patch.multiple(torch.cuda, **{name: lambda *_, v=value, **__: v for name, value in cuda.items()}),
-            patch("torch.autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs)),
+            patch("torch.autocast", mixed_precision),
             patch("torch.random.fork_rng", lambda _: fork_rng([])),
             PretendGpu() as mode,
         ):

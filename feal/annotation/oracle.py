@@ -73,9 +73,7 @@ class Oracle:
         for cycle in sorted({entry.cycle for entry in entries}):
             batch = [entry for entry in entries if entry.cycle == cycle]
             masks = zip(self.rows(batch), map(self.drawn, batch), strict=True)
-            if survival.judge(
-                ((pool.scans[r], mask, pool.placement(r, schema)) for r, mask in masks), schema
-            ):
+            if survival.judge(((mask, pool.placement(r, schema)) for r, mask in masks), schema):
                 self._has_judged = True
                 return
 

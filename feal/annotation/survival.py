@@ -11,20 +11,19 @@ from feal.metrics.segmentation import dice, overlaps
 from feal.schema import IGNORED, Schema
 
 LEAST_DICE = 0.7
+LEAST_PIXELS = 20
+"""Fewer pixels of a class than this may be the tip of a structure, and say nothing of the grid."""
 
 
-def judge(masks: Iterable[tuple[int, Array, Placement]], schema: Schema) -> bool:
-    """Refuse the grid if a class's mean Dice is too low, and say whether the masks showed any class.
-
-    Each mask comes with a number that is equal for the slices of one scan, which count as one case.
-    """
-    cases: dict[int, Array] = {}
-    for case, mask, placement in masks:
+def judge(masks: Iterable[tuple[Array, Placement]], schema: Schema) -> bool:
+    """Refuse the grid if a class's Dice over all masks is too low, and say whether any class was judged."""
+    total = np.zeros((3, len(schema.classes)), np.int64)
+    for mask, placement in masks:
         back = placement.restored(placement.of_mask(mask * (mask != IGNORED)))
-        cases[case] = cases.get(case, 0) + overlaps(back, mask, len(schema.classes))
-    counts = np.array(list(cases.values())).reshape(-1, 3, len(schema.classes))[..., 1:]
-    for name, scores, shown in zip(schema.classes[1:], dice(counts).T, counts[:, 2].T > 0, strict=True):
-        if shown.any() and (left := scores[shown].mean()) < LEAST_DICE:
+        total = total + overlaps(back, mask, len(schema.classes))
+    shown = total[2, 1:] >= LEAST_PIXELS
+    for name, left, is_shown in zip(schema.classes[1:], dice(total[None, :, 1:])[0], shown, strict=True):
+        if is_shown and left < LEAST_DICE:
             size, plan = "×".join(map(str, schema.shape[1:])), schema.plan
             if plan and plan.in_millimetres:
                 remedy = "a finer data.spacing, and no data.image_size"
@@ -34,4 +33,4 @@ def judge(masks: Iterable[tuple[int, Array, Placement]], schema: Schema) -> bool
                 f"At {size}, the labelled masks of '{name}' keep a Dice of only {left:.2f} on their way to "
                 f"the model's grid and back, so no model could outline them. Start a new run with {remedy}."
             )
-    return bool(counts[:, 2].any())
+    return bool(shown.any())

@@ -19,7 +19,7 @@ from feal.config.plugins import is_plugin
 from feal.data import Dataset, files
 from feal.data.inputs import Features
 from feal.errors import InputError
-from feal.models import backbones
+from feal.models import backbones, runtime
 from feal.query.options import settle
 from feal.schema import Schema
 from feal.schema.geometry import Geometry, Row, Spectrogram
@@ -176,6 +176,10 @@ RULES = (
          lambda r: r.experiment.precision == "bfloat16"
          and (r.analytic or (r.model.frozen and not r.segments)),
          "it is for a backbone's training, and only a head is fitted"),
+    Rule("precision",
+         lambda r: r.experiment.precision == "bfloat16" and r.target.schema.geometry.is_large
+         and not r.real_centres and runtime.choose_device(r.experiment.device).type == "cpu",
+         "a CPU trains 3-D convolutions in float32"),
     Rule("train.patience", lambda r: r.train.stop_on == "none", "there is no train.stop_on"),
     Rule("train.volume_batch_size", lambda r: not r.target.schema.geometry.is_large,
          "no network is trained on whole volumes"),

@@ -12,6 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from feal.errors import InputError
+from feal.models import bfloat16
 
 RESIDENT_BYTES = 256 << 20
 GPU_KEPT_FREE = 0.75
@@ -119,7 +120,7 @@ def precision(device: torch.device, name: str) -> Iterator[None]:
     `auto` is bfloat16 on a GPU that has it. A GPU's float32 is not TF32, so that it agrees with a CPU's.
     """
     if device.type != "cuda":
-        with torch.autocast(device.type, torch.bfloat16) if name == "bfloat16" else nullcontext():
+        with bfloat16.on_cpu() if name == "bfloat16" else nullcontext():
             yield
         return
     halved = name == "bfloat16" or (name == "auto" and has_bfloat16(device))

@@ -17,7 +17,7 @@ import feal
 from feal import report
 from feal.config.policy import Policy
 from feal.errors import FealError, InputError
-from feal.federation import census, messages, sealing
+from feal.federation import messages, sealing
 from feal.federation.federation import Absent
 from feal.federation.messages import Failure, Greet, Greeted, Sealed, Share, Stale
 from feal.site import Site, simulated_sites
@@ -362,7 +362,9 @@ def test_a_run_in_which_one_centre_alone_has_labels_stops_before_any_sum_of_them
     with pytest.raises(InputError, match="Only 'a' has labels to train on"):
         federation.run()
     assert {share.of for share in federation.replies(Share)} == {
-        s.request.__name__ for s in census.OF_THE_OPENING
+        "CountTests",
+        "SumValues",
+        "SumSquares",
     }
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 import feal
 from feal import data, server
+from feal.annotation import survival
 from feal.api import prediction_files
 from feal.api.export import inputs
 from feal.api.export.recipes.image import from_image
@@ -20,6 +21,7 @@ from feal.api.export.recipes.scan import from_nifti
 from feal.assembly import runner_for
 from feal.config import DataConfig
 from feal.config.policy import Policy
+from feal.data.media.placement import ModelGrid
 from feal.engines.local import InProcess
 from feal.evaluation.delivery import Delivery
 from feal.federation.keys import Keys
@@ -172,7 +174,16 @@ def test_an_image_keeps_its_proportions_from_a_file_or_from_memory(spots, tmp_pa
 
 def test_a_size_that_loses_the_labelled_structures_is_refused(spots, tmp_path):
     with pytest.raises(feal.InputError, match=r"keep a Dice of only 0\.[0-4].*larger data.image_size"):
-        made_up.run(spots, tmp_path, QUICK | {"data.image_size": 16})
+        made_up.run(spots, tmp_path, QUICK | {"data.image_size": 16, "data.sites": 1})
+
+
+def test_the_lost_tip_of_a_structure_does_not_condemn_the_grid(spots):
+    schema, halved = study(spots)[1], ModelGrid((24, 48)).place((48, 96))
+    body, tip = np.zeros((2, 48, 96), np.uint8)
+    body[10:30, 10:30], tip[4, 4] = 1, 1
+    assert not halved.restored(halved.of_mask(tip)).any()
+    assert not survival.judge([(tip, halved)], schema)
+    assert survival.judge([(tip, halved), (tip, halved), (body, halved)], schema)
 
 
 def test_a_large_scan_is_scored_slice_by_slice_as_a_small_one_is_at_once(monkeypatch):

@@ -81,3 +81,24 @@ def test_a_hook_gets_the_weights_of_each_epoch_and_changes_nothing(source, setti
     trainer.fit(*update, after_epoch=seen.append)
     assert len({b"".join(array.tobytes() for array in each.values()) for each in seen}) == len(seen) == 3
     np.testing.assert_equal(seen[-1], trainer.fit(*update)[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "dtype"),
+    [
+        ((2, 3, 3), 1, torch.float32),
+        ((4, 1), 2, torch.float32),
+        ((1,), 2, torch.float32),
+        ((4, 4), 2, torch.bfloat16),
+    ],
+)
+def test_a_cpus_gradients_in_bfloat16_are_near_those_in_float32(shape, stride, dtype):
+    layer = getattr(torch.nn, f"Conv{len(shape)}d")(24, 32, 3, stride, padding=1)
+    maps = torch.randn(4, 24, *shape, generator=torch.Generator().manual_seed(0)).bfloat16()
+    (exact,) = torch.autograd.grad(layer(maps.float()).square().sum(), layer.weight)
+    with runtime.precision(torch.device("cpu"), "bfloat16"):
+        output = layer(maps)
+        assert torch.is_autocast_enabled("cpu")
+    (gradient,) = torch.autograd.grad(output.float().square().sum(), layer.weight)
+    assert output.dtype == dtype
+    assert (gradient - exact).norm() < 0.02 * exact.norm()

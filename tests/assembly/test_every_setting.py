@@ -269,7 +269,14 @@ def test_the_analytic_head_ignores_no_setting_of_training_in_silence():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "head"), [(task, head) for task, heads in TARGETS.items() for head in heads]
+    ("task", "head"),
+    [
+        pytest.param(
+            task, head, marks=[] if task == "classification" or head == "edl" else pytest.mark.exhaustive
+        )
+        for task, heads in TARGETS.items()
+        for head in heads
+    ],
 )
 def test_no_setting_is_ignored_in_silence(task, head):
     keys = [key for key in OTHER if head == "softmax" or not key.startswith("data.")]

@@ -103,6 +103,7 @@ def late(pool, budget, rng):
 """
 
 
+@pytest.mark.exhaustive
 def test_a_trial_whose_worker_dies_goes_on_from_its_last_cycle(study, cluster):
     address, env = cluster
     (study.folder / "own.py").write_text((study.folder / "own.py").read_text() + DIES_LATE)

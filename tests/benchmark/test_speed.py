@@ -28,6 +28,7 @@ def test_the_baselines_choose_the_same_samples_and_take_the_same_steps(tmp_path)
     assert "same number of steps yes" in output
 
 
+@pytest.mark.exhaustive
 def test_the_other_parts_run_at_the_sizes_that_they_state():
     output = speed("flower", "workers", "pool", "sites", "million", "wide", "classes", "trial", "cycles")
     assert output.count("same metrics yes") == 2

@@ -29,7 +29,14 @@ def test_a_dead_actor_and_a_hung_site_cost_nothing_but_time(shell, study):
     study.assert_same_as_in_process(study.out)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
+@pytest.mark.parametrize(
+    "number",
+    [
+        signal.SIGINT,
+        *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (signal.SIGTERM, signal.SIGKILL)),
+    ],
+    ids=lambda n: n.name,
+)
 def test_a_signal_leaves_no_process(shell, study, number):
     (study.folder / "hang").touch()
     process = shell.start(*on_flower(study))

@@ -83,7 +83,7 @@ def test_one_superlink_serves_bad_input_a_pause_for_annotators_and_the_default_e
     assert f"3 to answer in {queue}" in output
     assert "ERROR" not in output
 
-    output = flwr(shell, clone, "run", ".", "--stream")
+    output = flwr(shell, clone, "run", ".", "--stream", "--run-config", "num-server-rounds=2")
     assert "Starting local SuperLink" not in output
     assert last_status(shell, clone) == "finished:completed", output
     metrics = pd.read_csv(clone / "runs" / "flower" / "metrics.csv")

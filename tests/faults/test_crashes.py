@@ -63,7 +63,11 @@ def test_a_crash_at_every_write(step, two_sites, undisturbed, tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "step"),
-    [("analytic", 25), *(pytest.param(case, 1, marks=pytest.mark.slow) for case in STATEFUL)],
+    [
+        ("analytic", 25),
+        *(pytest.param(case, 4, marks=pytest.mark.slow) for case in STATEFUL),
+        *(pytest.param(case, 1, marks=[pytest.mark.slow, pytest.mark.exhaustive]) for case in STATEFUL),
+    ],
 )
 def test_crashes_where_more_than_the_weights_is_carried(case, step, two_sites, undisturbed, tmp_path):
     experiment, out = study.experiment(two_sites, EVERY_ROUND | STATEFUL[case]), tmp_path / "run"

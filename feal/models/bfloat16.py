@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 def on_cpu() -> Iterator[None]:
     spared: set[nn.Module] = set()
 
-    def before(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    def before(layer: nn.Module, inputs: tuple[Any, ...]) -> Any:
         if not (torch.is_autocast_enabled("cpu") and inputs and _is_unsound(layer, inputs[0])):
             return None
         spared.add(layer)

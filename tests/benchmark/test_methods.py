@@ -11,6 +11,8 @@ from feal.cli.commands import app
 from feal.errors import InputError
 from feal.storage.folders import RunFolder
 
+pytestmark = pytest.mark.slow
+
 ODD = '=../<b>v1.2, "new"'
 METHODS = f"""
 [methods.feal]
@@ -33,7 +35,6 @@ def command(study, name, *words, out="out"):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).output
 
 
-@pytest.mark.slow
 def test_each_method_is_the_run_of_that_name_and_like_ones_share_a_first_cycle(study):
     add(study, METHODS)
     said = command(study, "benchmark", "--seeds", 2, "--workers", 1, "--control", "soft")

@@ -16,6 +16,8 @@ from feal.storage import records, store
 from feal.storage.folders import RunFolder
 from feal.training.rounds import FederatedTraining
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def trained(monkeypatch):
@@ -75,7 +77,6 @@ def test_an_option_that_cannot_act_is_not_varied(study):
         study.run("bald", vary=["query.options.passes=2,3"])
 
 
-@pytest.mark.slow
 def test_the_first_cycle_is_trained_once_and_a_rerun_adds_only_what_is_missing(study, trained):
     def cycles_trained(*arguments):
         trained.clear()

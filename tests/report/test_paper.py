@@ -18,6 +18,8 @@ from feal import InputError, report
 from feal.report import canvas, closing, comparison, diagnostics, paper, results
 from feal.storage import store
 
+pytestmark = pytest.mark.slow
+
 TESTS = Path(__file__).parents[1]
 HOSTILE = "=a_b--5%&α"
 NAMES = HOSTILE, "random", "worse"

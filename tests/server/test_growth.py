@@ -9,6 +9,8 @@ import feal
 from feal.site import erasure
 from feal.storage.folders import RunFolder
 
+pytestmark = pytest.mark.slow
+
 WAYS = [
     {},
     {"train.restart": False, "train.aggregation": "fedadam", "query.strategy": "tod"},
@@ -182,7 +184,6 @@ def test_an_erased_sample_leaves_no_trace_and_stays_out(tmp_path):
     assert (len(last), len(case.labels())) == (2, 11)
 
 
-@pytest.mark.slow
 def test_new_images_and_a_new_mask_value_join(tmp_path):
     rows = pd.read_csv(source := made_up.pictures(tmp_path, masks=True))
     rows[8:].to_csv(source, index=False)

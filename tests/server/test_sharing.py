@@ -9,6 +9,8 @@ from faults.study import quick_first
 import feal
 from feal.site import real_site
 
+pytestmark = pytest.mark.slow
+
 HEADS = [{}, {"model.head": "analytic", "model.personalise": True}]
 
 
@@ -102,7 +104,6 @@ def test_nothing_of_a_held_out_site_reaches_training_or_the_pooled_score(table, 
     assert "s2, held out" in feal.engines.conclude(held.path)
 
 
-@pytest.mark.slow
 def test_a_site_of_images_is_held_out_of_segmentation(tmp_path):
     source = made_up.pictures(tmp_path, masks=True)
     held = made_up.run(source, tmp_path / "held", {"data.hold_out": "s1", "query.budget": 4})

@@ -14,6 +14,8 @@ from feal.site import erasure, real_site, releases
 from feal.site.releases import Member, Release
 from feal.storage import blocks
 
+pytestmark = pytest.mark.slow
+
 
 def history(file, seed, fewest, fewest_of_class=0, cycles=10):
     """Yield what is there and what is released, as samples come, are corrected and are erased."""

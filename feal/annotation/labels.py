@@ -32,7 +32,7 @@ class SiteLabels:
         self.held_back = held_back
         """How many of the entries have a label that may not be used yet, and so appear to have none."""
         self._pool, self._oracle, self.entries = pool, oracle, entries
-        self.asked, self.open_set = oracle.rows(entries), oracle.open_set
+        self.asked = oracle.rows(entries)
 
     @cached_property
     def training(self) -> Labelled:

@@ -38,6 +38,12 @@ class ModelConfig(Section):
     """What turns features into a prediction: `edl`, `postnet`, `softmax`, `analytic` or `file.py:Class`."""
     head_options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the head. `edl` has `prior`, the α of no evidence, which is 1 unless set."""
+    self_training: bool | Literal["auto"] = False
+    """A frozen model's head also learns from its own surest predictions in the unlabelled pool. `auto` does
+    so in the cycles where that clearly helps to predict real labels that were left out."""
+    random_features: Annotated[int, Field(ge=0, le=4096)] | Literal["auto"] = 0
+    """The analytic head reads a table or a signal through this many random Fourier features, which make it
+    nonlinear. `auto` lets the labels so far decide in each cycle."""
     evidence: Literal["exp", "relu", "softplus", "squared"] = "exp"
     """How the `edl` head turns a logit into α."""
     latent: Annotated[int, Field(ge=1, le=1024)] = 6

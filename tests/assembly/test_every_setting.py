@@ -97,6 +97,8 @@ OTHER = {
     "model.personalise": True,
     "model.head": "softmax",
     "model.head_options": {"prior": 0.5},
+    "model.self_training": True,
+    "model.random_features": 32,
     "model.evidence": "softplus",
     "model.latent": 3,
     "model.flows": 2,

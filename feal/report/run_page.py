@@ -83,7 +83,26 @@ def _learning(run: Run) -> Topic:
         [[c.cycle, c.labels, c.rounds, *map(run.scores(cycle=c.cycle).get, names)] for c in run.cycles],
         folded=True,
     )
-    return Topic("Learning", [*_curves(run), closing.sites_table(run), *_intervals(run), cycles])
+    return Topic(
+        "Learning", [*_curves(run), closing.sites_table(run), *_intervals(run), cycles, *_decisions(run)]
+    )
+
+
+def _decisions(run: Run) -> Iterator[Table]:
+    rows: list[list[Value]] = [
+        [
+            cycle.cycle,
+            d.setting + f" at {words.site(d.site)}" * bool(d.site),
+            parsing.shown(d.choice),
+            d.reason,
+        ]
+        for cycle in run.cycles
+        for d in cycle.decisions
+    ]
+    if rows:
+        columns = [Heading("Cycle", WHOLE), *(Heading(t, TEXT) for t in ("Setting", "Choice", "Evidence"))]
+        reading = "These settings were chosen anew in each cycle, from the training labels alone."
+        yield Table("decisions", "What the labels decided", reading, columns, rows)
 
 
 def _intervals(run: Run) -> Iterator[Table]:

@@ -82,8 +82,9 @@ def _advance(server: Server, cycle: int) -> None:
 
 def _joined(cycle: int, parts: Mapping[str, CycleRecord]) -> CycleRecord:
     record = CycleRecord(cycle=cycle, present=list(parts))
-    for part in parts.values():
+    for site, part in parts.items():
         record.holdings |= part.holdings
+        record.decisions += [decision.model_copy(update={"site": site}) for decision in part.decisions]
         record.optimisers |= part.optimisers
         record.rounds = max(record.rounds, part.rounds)
         record.all_labels |= part.all_labels

@@ -117,6 +117,21 @@ class LabelCounts(BaseModel):
     """All samples that were asked for, with those that were skipped."""
 
 
+class Decision(BaseModel):
+    """What the labels decided in one cycle about a setting that was left to them."""
+
+    setting: str
+    """Its key, such as `model.self_training`."""
+    choice: JsonValue
+    """The value that the cycle's model has."""
+    reason: str
+    """A sentence for the report."""
+    evidence: dict[str, float] = Field(default_factory=dict)
+    """The figures behind the sentence."""
+    site: str = ""
+    """Where each site has a model of its own, the site that decided."""
+
+
 class CycleRecord(BaseModel):
     """`cycles/N.json`: all that the server learnt in a cycle. A checkpoint holds a partial one."""
 
@@ -147,6 +162,11 @@ class CycleRecord(BaseModel):
     absent: dict[str, list[str]] = Field(default_factory=dict)
     """The steps that each site missed."""
     notes: list[str] = Field(default_factory=list)
+    decisions: list[Decision] = Field(default_factory=list)
+
+    def decide(self, decision: Decision) -> None:
+        """Record a decision. It replaces the one that the cycle made before it was interrupted."""
+        self.decisions = [*(d for d in self.decisions if d.setting != decision.setting), decision]
 
     @property
     def labels(self) -> int:

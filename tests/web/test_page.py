@@ -5,10 +5,8 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import threading
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
-from queue import SimpleQueue
 
 import httpx
 import made_up
@@ -16,52 +14,15 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
-import uvicorn
 from faults import study
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import feal
-from feal.cli import studies
-from feal.cli.commands import app
 from feal.storage.folders import RunFolder
+from web.driving import MARKUP, begin, press, settled, shown
 
 pytestmark = pytest.mark.xdist_group("browser")
-expect.set_options(timeout=90_000)
-HUMAN = {"query.oracle": "human", "query.budget": 3}
-MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    """Runs the command in a thread, which saves importing torch anew, and returns the page's address."""
-    said, servers = SimpleQueue(), []
-
-    class Stoppable(uvicorn.Server):
-        async def startup(self, sockets):
-            await super().startup(sockets)
-            servers.append((self, threading.current_thread()))
-            said.put("Listening.")
-
-    def start(folder, *words):
-        command = ["annotate", str(folder), *words]
-        threading.Thread(target=app, args=[command], kwargs={"standalone_mode": False}, daemon=True).start()
-        return re.search(r"http://\S+", " ".join(iter(lambda: said.get(timeout=90), "Listening.")))[0]
-
-    monkeypatch.setattr(uvicorn, "Server", Stoppable)
-    monkeypatch.setattr(studies, "print", lambda text, flush: said.put(text), raising=False)
-    yield start
-    for server, thread in servers:
-        server.should_exit = True
-        thread.join()
 
 
 @pytest.fixture
@@ -79,46 +40,8 @@ def serve_in_a_process():
         process.communicate()
 
 
-@pytest.fixture
-def visit(browser):
-    context, faults = browser.new_context(), []
-    context.on("weberror", lambda error: faults.append(error.error.message))
-    context.on(
-        "request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url)
-    )
-
-    def open_(address):
-        page = context.new_page()
-        page.goto(address)
-        return settled(page)
-
-    yield open_
-    context.close()
-    assert not faults
-
-
-def settled(page):
-    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
-    return page
-
-
-def press(page, key):
-    page.keyboard.press(key)
-    return settled(page)
-
-
-def shown(page):
-    return page.locator("#sample").inner_text()
-
-
 def label(page, truth, classes):
     return press(page, str(classes.index(truth[shown(page)]) + 1))
-
-
-def begin(source, out, settings):
-    with suppress(feal.WaitingForLabels):
-        made_up.run(source, out, HUMAN | settings)
-    return RunFolder(out)
 
 
 @pytest.fixture

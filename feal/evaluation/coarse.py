@@ -53,8 +53,8 @@ class Sketching(Statistic[Sketch]):
 
     request = Sketch
     says = (
-        "Roughly where the model's probabilities and uncertainties lie on the test set, on up to 500 samples "
-        f"of the pool, and on any unfamiliar set, in groups of at least {coarse.GROUP} patients."
+        "Roughly where the model's probabilities and uncertainties lie on the test set, on the pool, "
+        f"and on any unfamiliar set, in groups of at least {coarse.GROUP} patients."
     )
 
     def layout(self, request: Sketch) -> Layout:

@@ -236,14 +236,17 @@ def _familiar(site: SiteView, request: Examine, open_set: bool) -> Samples:
     """Choose the samples that set the abstention threshold: if possible, some that were not trained on.
 
     A sketch needs more patients than a validation set is likely to have. An open set's pool cannot serve,
-    since it holds the unknown classes on which the model is to abstain.
+    since it holds the unknown classes on which the model is to abstain. A centre takes all that it has
+    released, as two draws from that could differ by one patient.
     """
-    labels = site.labels(request.cycle)
-    has_pool = len(labels.unasked) and not open_set
-    samples = labels.unasked if has_pool else labels.training.samples
+    labels, pool = site.labels(request.cycle), site.summed_pool(request.cycle)
+    has_pool = len(pool) and not open_set
+    samples = pool if has_pool else labels.training.samples
     too_few = site.guarded and len(labels.validation) < min(len(samples), FEWEST_SKETCHED)
     if len(labels.validation) and not too_few and not (request.all_labels and has_pool):
         return labels.validation.samples
+    if site.guarded:
+        return samples
     rng = np.random.default_rng(site.seed(request.cycle, "familiar"))
     return samples.subset(np.sort(rng.permutation(len(samples))[:MOST_FAMILIAR]))
 

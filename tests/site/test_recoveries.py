@@ -220,6 +220,11 @@ def test_the_counts_of_test_samples_give_no_erased_patients_diagnosis(consortium
     assert lost.tolist() == [0, 0, 1] if fewest == 1 else lost.sum() >= 5
 
 
+def test_a_query_of_one_patient_takes_nobody_out_of_the_histogram_for_abstaining(consortium):
+    consortium.run(2, {"query.initial": 8, "query.budget": {"a": 1, "b": 0, "c": 0}})
+    assert [sketch.sum() for _, sketch in consortium.arrays("plain/0/validation")] == [90, 90]
+
+
 def open_to_others(folder):
     return [path for path in (folder, *folder.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077]
 

@@ -22,6 +22,10 @@ class WaitingForLabels(FealError):
     exit_status = 3
 
 
+class Unfinished(FealError):
+    """A site ran out of time while it computed features. They are kept, so it goes on when asked again."""
+
+
 def clause(error: Exception) -> str:
     """A library's error without its full stop, to stand inside a sentence of a message."""
     return str(error).rstrip(".")

@@ -24,30 +24,42 @@ def silent(event: Event) -> None:
     """Ignore progress."""
 
 
+class Pace:
+    """It estimates the time that each piece of work has left, from the steps that it has been shown."""
+
+    def __init__(self) -> None:
+        self._steps: dict[str, list[tuple[float, float]]] = {}
+
+    def left(self, step: Event) -> float | None:
+        """Note a step, and give the seconds until its work is done, once they can be told."""
+        steps = self._steps.setdefault(step.work, [])
+        if steps and step.done < steps[-1][1]:  # The work has begun again.
+            steps.clear()
+        if step.done >= step.total:
+            del self._steps[step.work]
+            return None
+        if not steps or step.done > steps[-1][1]:
+            steps[2:] = [(time.monotonic(), step.done)]
+        if len(steps) < 3:
+            return None
+        # The first step pays for starting up, so the pace is taken from the second on.
+        (began, done_before), (now, done) = steps[1:]
+        return (now - began) * (step.total - done) / (done - done_before)
+
+
 class Lines:
     """Prints every note, and a step with the time left every few seconds. For logs and pipes."""
 
     def __init__(self, write: Callable[[str], None], every: float = 10.0) -> None:
         self._write, self._every = write, every
-        self._printed = time.monotonic()
-        self._steps: dict[str, list[tuple[float, float]]] = {}
+        self._pace, self._printed = Pace(), time.monotonic()
 
     def __call__(self, event: Event) -> None:
         if not event.total:
             self._write(event.text)
-            return
-        now = time.monotonic()
-        steps = self._steps.setdefault(event.work, [])
-        if event.done >= event.total:
-            del self._steps[event.work]
-        elif not steps or event.done > steps[-1][1]:
-            # The first step pays for starting up, so the pace is taken from the second on.
-            steps[2:] = [(now, event.done)]
-            if len(steps) > 2 and now - self._printed >= self._every:
-                began, done_before = steps[1]
-                left = (now - began) * (event.total - event.done) / (event.done - done_before)
-                self._write(f"{event.text}: {event.done / event.total:.0%} done, about {duration(left)} left")
-                self._printed = now
+        elif (left := self._pace.left(event)) is not None and time.monotonic() - self._printed >= self._every:
+            self._write(f"{event.text}: {event.done / event.total:.0%} done, about {duration(left)} left")
+            self._printed = time.monotonic()
 
 
 def duration(seconds: float) -> str:

@@ -32,6 +32,7 @@ class Holds(Enum):
     ONE_SAMPLE = auto()
     """The file's name begins with its sample's ticket."""
     ANSWERS = auto()
+    """Every answer with its history, and the drafts."""
     TABLE_ROWS = auto()
     """A CSV file with a column `id` or `ticket`."""
     TASKS = auto()
@@ -165,6 +166,7 @@ class SiteFolder(Folder):
 
     previews = FileSeries("cards/cycle-{n}.json", Holds.PREVIEWS)
     picture = FileSeries("cards/{ticket}.png", Holds.ONE_SAMPLE)
+    photo = FileSeries("cards/{ticket}.jpg", Holds.ONE_SAMPLE)
     clip = FileSeries("cards/{ticket}.wav", Holds.ONE_SAMPLE)
     slices = FileSeries("cards/{ticket}.safetensors", Holds.ONE_SAMPLE)
     suggested_mask = FileSeries("cards/{ticket}.guess.safetensors", Holds.ONE_SAMPLE)
@@ -245,6 +247,7 @@ class RunFolder(ResultsFolder):
 
     run_file = File("run.json", Holds.NO_SAMPLE)
     origin_file = File(".server.json", Holds.NO_SAMPLE)
+    source_file = File("source.json", Holds.NO_SAMPLE)  # It names the study's experiment file.
     cycle_file = FileSeries("cycles/{n}.json", Holds.NO_SAMPLE)
     model_file = File("model.safetensors", Holds.NO_SAMPLE)
     onward_file = FileSeries("onward-{n}.safetensors", Holds.NO_SAMPLE)

@@ -22,6 +22,13 @@ ALIKE = 0.8
 _ONE_REGION = re.compile(r"task-\d+-annotation-\d+-by-")
 
 
+def alike(first: Array, second: Array, classes: int) -> bool:
+    """Tell whether two readers' masks of one sample agree. They may have been drawn at different scales."""
+    second = images.resize(second, first.shape, nearest=True)
+    known = (first != IGNORED) & (second != IGNORED)
+    return bool(dice(overlaps(first[known], second[known], classes))[1:].min() >= ALIKE)
+
+
 class MaskStore:
     """A site's copies of masks. A mask's label is its copy's path, which holds a digest of the content."""
 
@@ -51,22 +58,16 @@ class MaskStore:
         return self._keep(content, name)
 
     def drawn(self, mask: Array, image: str | None) -> str:
-        """Keep class indices that were drawn in a browser."""
+        """Keep class indices that were drawn in a browser, on the grid of the image's own file."""
         if mask.ndim != len(self._schema.geometry.size):
             raise InputError("it is a drawing on one slice, and this study asks for the whole volume's mask.")
         as_scan = bool(self._schema.plan and self._schema.plan.windows)
-        # A picture's mask is kept at the size at which it was drawn.
-        grid = NativeImage() if self._schema.geometry.is_flat else NativeVolume(image or "", as_scan=as_scan)
+        grid = (NativeImage if self._schema.geometry.is_flat else NativeVolume)(image or "", as_scan=as_scan)
         content, suffix = grid.mask_file(mask, self._schema.mask_values)
         return self._keep(content, f"drawn{suffix}")
 
     def alike(self, first: str, second: str, sample: str) -> bool:
-        mask = self.read(first, sample)
-        masks = mask, images.resize(self.read(second, sample), mask.shape, nearest=True)
-        known = (masks[0] != IGNORED) & (masks[1] != IGNORED)
-        return bool(
-            dice(overlaps(masks[0][known], masks[1][known], len(self._schema.classes)))[1:].min() >= ALIKE
-        )
+        return alike(self.read(first, sample), self.read(second, sample), len(self._schema.classes))
 
     def _keep(self, content: bytes, name: str) -> str:
         if not (self._site / (label := _label(content, name))).exists():

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -20,6 +20,8 @@ FEWEST_TO_REPORT = 5
 PICTURES_SUMMARISED = 1024
 THUMBNAIL = 96
 BLOCK_VALUES = 1 << 21
+Cells = list[tuple[str, str]]
+"""A row as a person reads it: each column's header and cell."""
 
 
 @dataclass(frozen=True)
@@ -198,12 +200,28 @@ class Features(Inputs):
     """The `categories` as typed."""
     decimals: list[str] = field(default_factory=list)
     """The decimal marks by which a table's numbers were read."""
+    as_typed: Callable[[Array], list[Cells] | None] | None = field(default=None, kw_only=True, repr=False)
+    """Reads these rows again from their table, or gives None if that has changed."""
     modality: ClassVar[Modality] = "table"
     _plans: list[_Plan] = field(default_factory=list, repr=False)
 
     @classmethod
     def unnamed(cls, values: Array, **fields: Any) -> Self:
         return cls(values, [str(i) for i in range(values.shape[1])], **fields)
+
+    def cells(self, rows: Array) -> list[Cells]:
+        """Give rows as their table has them, or where there is none to read, as the model takes them."""
+        return (self.as_typed and self.as_typed(rows)) or [self._decoded(row) for row in self.values[rows]]
+
+    def _decoded(self, row: Array) -> Cells:
+        def text(name: str, value: np.float32) -> str:
+            if np.isnan(value):
+                return ""
+            words = self.spellings.get(name) or self.categories.get(name)
+            return words[int(value)] if words else np.format_float_positional(value, trim="-")
+
+        columns = zip(self.names, self.headers or self.names, row, strict=True)
+        return [(header or name, text(name, value)) for name, header, value in columns]
 
     def batch(self, rows: Array, schema: Schema) -> Array:
         plan = next((plan for plan in self._plans if plan.schema is schema), None) or self._plan(schema)

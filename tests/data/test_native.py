@@ -56,7 +56,7 @@ def test_a_slice_knows_its_place_in_its_scan(scans, whole):
     pool = whole(scans).site.pool
     assert pool.geometry == geometry.Slice((1, 12, 8))
     assert pool.ends_scan.tolist() == [False, False, False, True] * 2
-    assert [pool.native(index).pixels(None).any() for index in range(4)] == [False, False, True, True]
+    assert [pool.native(index).index for index in range(8)] == [0, 1, 2, 3] * 2
 
 
 def test_a_slice_whose_id_was_taken_keeps_its_number():

@@ -13,7 +13,7 @@ import pandas as pd
 from feal.config import plugins
 from feal.data import cache, files
 from feal.data.dataset import Account, Dataset, ReadRequest
-from feal.data.inputs import Features
+from feal.data.inputs import Cells, Features
 from feal.data.layouts import manifests, naming, toolkits
 from feal.data.media import decoding
 from feal.data.sample_table import sample_table
@@ -181,10 +181,31 @@ class _Tables:
             headers=typed,
             spellings=facts["typed"],
             decimals=facts.get("decimals", []),
+            as_typed=partial(self._as_typed, set(facts["names"]), self._stamp()),
         )
         table, notes = sample_table(**facts["samples"]), self._notes + facts["notes"]
         account = self._account(typed)
         return Dataset(title, table, inputs, entry.arrays["digests"], None, notes, labels, account=account)
+
+    def _stamp(self) -> str | None:
+        try:
+            return cache.stamp(path for one in self._sources for path in (one.path, *one.joined) if path)
+        except OSError:
+            return None
+
+    def _as_typed(self, used: set[str], stamp: str | None, rows: Array) -> list[Cells] | None:
+        """Read some rows again for annotators. In a table that has changed since, they may be others."""
+        if stamp != self._stamp() or not all(source.path for source in self._sources):
+            return None
+        found, first = dict[int, Cells](), 0
+        for source, columns in self.roles.items():
+            shown = columns.shown(used)
+            for table in source.chunks(CHUNK_CELLS):
+                for row in rows[(rows >= first) & (rows < first + len(table))].tolist():
+                    found[row] = [(name, table.column(name)[row - first]) for name in shown]
+                if (first := first + len(table)) > rows.max():
+                    return [found[row] for row in rows.tolist()]
+        return None
 
     def _label_names(self) -> list[str] | None:
         """Name the labels, if each has a column. A table that lacked one would seem to call it absent."""

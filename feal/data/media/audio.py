@@ -53,6 +53,16 @@ def excerpt(path: str, start: float, end: float) -> tuple[bytes, tuple[float, fl
     return content.getvalue(), (start, start + len(wave) / rate)
 
 
+def overview(path: str, start: float, end: float, sound: Sound) -> tuple[Array, int]:
+    """Return the spectrogram of a whole span, with its highest band first, and the hertz at its top.
+
+    The model's would cut a long span, and repeat a short one.
+    """
+    rate, seconds = min(sound.sample_rate, 16_000), max(end - start, WINDOW_SECONDS)
+    whole = Sound(sample_rate=rate, seconds=seconds, mels=sound.mels)
+    return spectrogram(read_clip(path, whole, start, end), whole)[0, ::-1], rate // 2
+
+
 def _is_cut_short(log: str) -> bool:
     """Tell whether libsndfile's log says that the file holds less sound than its header promises."""
     promised = re.search(r"^data : (\d+) \(should be", log, re.MULTILINE)

@@ -10,12 +10,12 @@ from PIL import Image
 
 from feal.config.data import DataConfig
 from feal.data import files
-from feal.data.media import images, intensity, scans, volumes
+from feal.data.media import images, scans, volumes
 from feal.data.media.masks import Legend, Mask, listed_values, of_picture, rgb_of, to_classes
 from feal.data.media.placement import Shape, enlarged
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Levels, Schema, planning
+from feal.schema import IGNORED, Schema, planning
 from feal.schema.geometry import Geometry, Slice, Volume
 
 
@@ -42,16 +42,6 @@ class NativeImage:
         reader = volumes if self.is_volume else images
         channels, *_, height, width = reader.native_shape(self.path)
         return channels, height, width
-
-    def pixels(self, window: Levels | None) -> Array:
-        """Return uint8, (H, W[, 3]), turned as the model sees it. None of the file's metadata comes along."""
-        if self.is_volume:
-            return np.asarray(volumes.read_channels(self.path, window)[0][self.index])
-        pages = images.read(self.path, window=window).pages
-        page = pages[self.index if len(pages) > 1 else 0]
-        if page.mode in images.NUMBER_MODES:
-            return intensity.stretched(np.asarray(page))
-        return images.fit(page, (3, page.height, page.width)).transpose(1, 2, 0)
 
     def restored(self, mask: Array) -> Array:
         """Bring class indices from the model's grid to the file's."""
@@ -93,15 +83,6 @@ class NativeVolume(NativeImage):
             return volumes.native_shape(self.path)
         channels, *size = images.native_shape(self.path)
         return channels, len(images.read(self.path).pages), *size
-
-    def pixels(self, window: Levels | None) -> Array:
-        """Return the first channel as uint8, (slices, H, W)."""
-        if self.is_volume:
-            return volumes.read_channels(self.path, window)[0]
-        found = images.read(self.path, window=window)
-        if (numbers := found.numbers) is not None:
-            return intensity.stretched(numbers)
-        return np.concatenate([images.fit(page, (1, *found.size)) for page in found.pages])
 
     def restored(self, mask: Array) -> Array:
         return enlarged(mask, self.shape()[1:]) if self.path else mask

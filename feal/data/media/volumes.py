@@ -57,6 +57,12 @@ def plane(path: str) -> int:
         return _across(volume)
 
 
+def sides(path: str) -> str:
+    """Name the sides at the left, right, top and bottom of the upright slices, if the file tells them."""
+    with _opened(path) as volume:
+        return ("APSI", "RLSI", "RLAP")[_across(volume)] if _series(volume) or _is_placed(volume) else ""
+
+
 def _upright(volume: Any, voxels: Array, reference: Any) -> Array:
     """Return (slices, H, W), cut as the reference is and turned as radiologists view them."""
     from nibabel import orientations

@@ -15,6 +15,7 @@ from feal.maths.arrays import Array
 from feal.schema import Schema, name_key, natural_order
 
 ENOUGH_ROWS = 20
+NAMES = "people's names"
 _ID_WORDS = {"id", "index", "idx", "uid", "uuid", "mrn", "identifier", "name"}
 _ID_KEYS = {"no", "nr", "#", "row", "rownumber", "recordnumber", "serial", "patientid", "sampleid", "level0"}
 _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])(\d\d?|[^\W\d]{3,9})\2\d{2,4}\b|\d\d?:\d\d")
@@ -37,7 +38,7 @@ def why_not_feature(name: str, cells: Sequence[str]) -> str | None:
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).casefold())
     values, is_plain = _present(cells)
     if not is_plain and _names_people(header_key(name), values):
-        return "people's names"
+        return NAMES
     if header_key(name) in _ID_KEYS or (_ID_WORDS.intersection(words[-1:]) and _names_things(words, values)):
         return "ids"
     if {"date", "dob", "timestamp"}.intersection(words) or (not is_plain and _mostly(_DATE.match, values)):

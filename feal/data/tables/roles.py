@@ -12,7 +12,7 @@ from feal.data.dataset import ReadRequest
 from feal.data.labels import multilabel
 from feal.data.sample_table import SPLIT_WORDS, sample_table
 from feal.data.tables import identifiers, numbers, one_hot
-from feal.data.tables.features import why_not_feature
+from feal.data.tables.features import NAMES, why_not_feature
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
 
@@ -244,6 +244,21 @@ class Roles:
             kind = "label" if self._several else "one-hot"
             taken["label"] = f"{len(self.class_columns)} {kind} columns from '{self.class_columns[0]}'"
         return taken
+
+    def shown(self, features: set[str]) -> list[str]:
+        """List the columns that annotators see, in the table's order. `features` are the model's, by key.
+
+        They do not see labels, people's names, or what the experiment leaves out, which may tell the label.
+        """
+        config, head = self._config, self.head
+        of_labels = (self.named.get("label", ""), *self.class_columns, *USUAL["label"])
+        hidden = set(map(header_key, (*of_labels, *config.ignore)))
+
+        def is_shown(name: str) -> bool:
+            is_left_out = header_key(name) in hidden or (config.features and name not in self.named.values())
+            return not is_left_out and why_not_feature(name, head.column(name)) != NAMES
+
+        return [name for name in head.header if header_key(name) in features or is_shown(name)]
 
     def samples(self, table: Table, first: int) -> pd.DataFrame:
         """List what `table` says of its samples. Those without a name are numbered from `first`."""

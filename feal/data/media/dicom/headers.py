@@ -107,6 +107,43 @@ def pixel_spacing(path: str | Path) -> tuple[float, float]:
         return rows, columns
 
 
+def aspect(path: str | Path) -> float:
+    """Return a pixel's height over its width. Radiographs and ultrasound have their own words for it."""
+    with opened(path) as header:
+        said = [of_frame(header, 0, "PixelMeasuresSequence").get("PixelSpacing")]
+        said += map(header.get, ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio"))
+        pairs = (np.array(pair, float) for pair in said if np.size(pair) == 2)
+        return next((float(pair[0] / pair[1]) for pair in pairs if (pair > 0).all()), 1.0)
+
+
+def directions(path: str | Path, frame: int | None) -> tuple[str, str] | None:
+    """Name the patient's sides at the right and the bottom of a stored frame, or of all, if it tells them."""
+    with opened(path) as header:
+        found = {_directions(header, k) for k in (range(frame_count(header)) if frame is None else [frame])}
+        is_animal = header.get("AnatomicalOrientationType") == "QUADRUPED"
+        return found.pop() if len(found) == 1 and not is_animal else None
+
+
+def _directions(header: Any, frame: int) -> tuple[str, str] | None:
+    cosines = of_frame(header, frame, "PlaneOrientationSequence").get("ImageOrientationPatient")
+    if np.size(cosines) == 6 and (axes := np.array(cosines, float).reshape(2, 3)).any(axis=1).all():
+        said = [("RAI", "LPS")[int(axis[k] > 0)][k] for axis in axes for k in [np.abs(axis).argmax()]]
+    else:
+        # A radiograph has letters in place of cosines, the main direction first.
+        letters = np.ravel(header.get("PatientOrientation") or ())
+        said = [str(text)[:1].replace("H", "S").replace("F", "I") for text in letters]
+    crossed = {axis for axis in ("LR", "AP", "SI") for letter in said if letter in set(axis)}
+    return (said[0], said[1]) if len(said) == len(crossed) == 2 else None
+
+
+def presentation(path: str | Path, frame: int) -> tuple[tuple[float, float] | None, bool]:
+    """Return the first window that the file proposes, and whether its low values are the bright ones."""
+    with opened(path) as header:
+        view = of_frame(header, frame, "FrameVOILUTSequence")
+        centre, width = (float(np.ravel(view.get(name) or 0)[0]) for name in ("WindowCenter", "WindowWidth"))
+        return (centre - width / 2, centre + width / 2) if width > 0 else None, is_inverted(header)
+
+
 def orientation(path: str | Path) -> int:
     """Return the EXIF orientation that turns a lone slice of CT, MRI or PET as a series is turned."""
     with opened(path) as header:

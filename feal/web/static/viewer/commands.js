@@ -6,7 +6,10 @@ export const COMMANDS = {
   zoomIn: { keys: ["+", "="], does: "Zoom in" },
   zoomOut: { keys: ["-"], does: "Zoom out" },
   fit: { keys: ["f"], does: "Fit the whole sample" },
-  pan: { keys: ["shift+arrowleft", "shift+arrowright", "shift+arrowup", "shift+arrowdown"], does: "Move the view" },
+  pan: {
+    keys: ["shift+arrowleft", "shift+arrowright", "shift+arrowup", "shift+arrowdown"],
+    does: "Move the view",
+  },
   slice: { keys: ["arrowup", "arrowdown"], does: "Next or previous slice" },
   preset: { keys: ["w"], does: "Next window" },
   channel: { keys: ["c"], does: "Next channel" },
@@ -40,7 +43,11 @@ export function obey(event, actions, busy) {
 // A button that shows the key of its command, if that is a letter.
 export function button(name, label, onclick) {
   const [key] = COMMANDS[name]?.keys ?? [];
-  const made = element("button", { type: "button", title: COMMANDS[name]?.does ?? "", onclick: () => onclick() }, label);
+  const made = element(
+    "button",
+    { type: "button", title: COMMANDS[name]?.does ?? "", onclick: () => onclick() },
+    label,
+  );
   if (/^[a-z]$/.test(key)) made.append(" ", element("kbd", {}, key.toUpperCase()));
   made.dataset.command = name;
   return made;

@@ -3,14 +3,21 @@
 import { element } from "../dom.js";
 
 // Each is a level and a width, in Hounsfield units.
-const CT = { "Soft tissue": [40, 400], Lung: [-600, 1500], Bone: [400, 1800], Liver: [60, 160], Brain: [40, 80] };
+const CT = {
+  "Soft tissue": [40, 400],
+  Lung: [-600, 1500],
+  Bone: [400, 1800],
+  Liver: [60, 160],
+  Brain: [40, 80],
+};
 const [FIRST, CUSTOM] = ["Default", "Custom"];
 
 // Hounsfield units mean the same in every scan, so a reader's choice holds for the next.
 let chosenForCt = null;
 
 // Rounds to a thousandth or so of `width`.
-const rounded = (value, width) => Number(value.toFixed(Math.min(Math.max(2 - Math.floor(Math.log10(width)), 0), 100)));
+const rounded = (value, width) =>
+  Number(value.toFixed(Math.min(Math.max(2 - Math.floor(Math.log10(width)), 0), 100)));
 
 export class Contrast {
   #chosen = new Map();
@@ -73,7 +80,10 @@ export class Contrast {
     if (this.channel.is_ct) chosenForCt = [name, window];
     this.#chosen.set(this.channel, [name, window]);
     this.#list.value = name;
-    [this.#level.value, this.#width.value] = window ?? [rounded(this.level, this.width), rounded(this.width, this.width)];
+    [this.#level.value, this.#width.value] = window ?? [
+      rounded(this.level, this.width),
+      rounded(this.width, this.width),
+    ];
     this.onChange();
   }
 }

@@ -12,7 +12,8 @@ export function placeOf(event, surface) {
 }
 
 // The factor by which a turn of the wheel zooms. A touchpad's pinch comes as many small turns.
-export const wheelZoom = ({ deltaY, deltaMode }) => 1.01 ** -Math.min(Math.max(deltaY * (deltaMode ? 20 : 1), -22), 22);
+export const wheelZoom = ({ deltaY, deltaMode }) =>
+  1.01 ** -Math.min(Math.max(deltaY * (deltaMode ? 20 : 1), -22), 22);
 
 // `begin(place, event)` gives a drag: `{ move(to, from), end(travel), cancel() }`, of which only `move` is needed.
 // `pinch(from, to, factor)` is told how the middle between two fingers has moved, and how they have spread.
@@ -57,7 +58,8 @@ export function follow(surface, begin, pinch) {
       pointer.place = to;
       travel += distance(from, to);
       drag?.move(to, from);
-      if (pointers.size === 2) pinch(middle(from, other), middle(to, other), distance(to, other) / distance(from, other) || 1);
+      if (pointers.size === 2)
+        pinch(middle(from, other), middle(to, other), distance(to, other) / distance(from, other) || 1);
     }
   };
 

@@ -37,7 +37,12 @@ export class Mask {
     if (runs.reduce((sum, [, length]) => sum + length, 0) !== slices * height * width) {
       throw new Error("The saved mask does not fit this sample.");
     }
-    Object.assign(this, { height, width, slices: bySlice(runs, height * width), pixels: new Uint8Array(height * width) });
+    Object.assign(this, {
+      height,
+      width,
+      slices: bySlice(runs, height * width),
+      pixels: new Uint8Array(height * width),
+    });
   }
 
   runs() {
@@ -53,7 +58,10 @@ export class Mask {
   turnTo(slice) {
     this.slice = slice;
     let start = 0;
-    for (const [index, length] of this.slices[slice]) this.pixels.fill(index, start, (start += length));
+    for (const [index, length] of this.slices[slice]) {
+      this.pixels.fill(index, start, start + length);
+      start += length;
+    }
   }
 
   // Makes one edit of the changes to the pixels, and tells whether there were any.
@@ -76,7 +84,10 @@ export class Mask {
 
   // Paints each pixel within the brush's radii of the line between two pixels, and gives the box around them.
   stroke([x0, y0], [x1, y1], [rx, ry], index) {
-    const around = (a, b, radius, limit) => [Math.max(Math.ceil(Math.min(a, b) - radius), 0), Math.min(Math.floor(Math.max(a, b) + radius) + 1, limit)];
+    const around = (a, b, radius, limit) => [
+      Math.max(Math.ceil(Math.min(a, b) - radius), 0),
+      Math.min(Math.floor(Math.max(a, b) + radius) + 1, limit),
+    ];
     const [[left, right], [top, bottom]] = [around(x0, x1, rx, this.width), around(y0, y1, ry, this.height)];
     const [dx, dy] = [(x1 - x0) / rx, (y1 - y0) / ry];
     for (let y = top; y < bottom; y++) {

@@ -3,7 +3,16 @@
 import { element } from "../dom.js";
 import { button, group } from "./commands.js";
 
-const COLOURS = [[0, 230, 160], [255, 210, 0], [60, 160, 255], [255, 90, 200], [255, 120, 30], [170, 120, 255], [255, 70, 70], [190, 255, 60]];
+const COLOURS = [
+  [0, 230, 160],
+  [255, 210, 0],
+  [60, 160, 255],
+  [255, 90, 200],
+  [255, 120, 30],
+  [170, 120, 255],
+  [255, 70, 70],
+  [190, 255, 60],
+];
 // In pixels of the file. They are odd, so that a brush has a pixel in its middle.
 const SIZES = [1, 3, 5, 7, 9, 13, 17, 25, 33, 49, 65, 97, 129, 193, 257];
 let chosenSize = null;
@@ -38,7 +47,9 @@ export class Painter {
       undo: button("undo", "Undo", this.actions.undo),
       redo: button("redo", "Redo", this.actions.redo),
       hide: button("hide", "Hide the mask", this.actions.hide),
-      clear: button("clear", mask.slices.length > 1 ? "Clear the slice" : "Clear", () => this.#edit(() => mask.pixels.fill(0))),
+      clear: button("clear", mask.slices.length > 1 ? "Clear the slice" : "Clear", () =>
+        this.#edit(() => mask.pixels.fill(0)),
+      ),
     };
     const { undo, redo, hide, clear } = this.buttons;
     const [less, more] = ["[", "]"].map((key) => element("kbd", {}, key));
@@ -78,7 +89,11 @@ export class Painter {
   brush(place) {
     const [index, radii] = [this.paint(), this.#radii];
     let last = this.stage.pixelAt(place);
-    const move = (to) => this.#draw(...this.mask.stroke(last, (last = this.stage.pixelAt(to)), radii, index));
+    const move = (to) => {
+      const from = last;
+      last = this.stage.pixelAt(to);
+      this.#draw(...this.mask.stroke(from, last, radii, index));
+    };
     this.#hold(true);
     this.#hide(false);
     move(place);
@@ -114,7 +129,9 @@ export class Painter {
 
   // The brush is round on the screen, also where pixels are not square.
   get #radii() {
-    return [Math.min(this.aspect, 1), Math.min(1 / this.aspect, 1)].map((share) => Math.max(share * this.#size, 1) / 2);
+    return [Math.min(this.aspect, 1), Math.min(1 / this.aspect, 1)].map(
+      (share) => Math.max(share * this.#size, 1) / 2,
+    );
   }
 
   #hold(drawing) {

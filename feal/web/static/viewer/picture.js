@@ -38,7 +38,11 @@ export async function loadPicture(preview, options) {
   const stage = new Stage(preview, image ?? scan.canvas);
   const surface = stage.element;
   const painter = mask && new Painter(mask, stage, scan, preview.pose.aspect, options);
-  const box = toolbox(stage, { ...(mask && { brush: "Brush", fill: "Fill" }), move: "Move", ...(scan && { window: "Window" }) });
+  const box = toolbox(stage, {
+    ...(mask && { brush: "Brush", fill: "Fill" }),
+    move: "Move",
+    ...(scan && { window: "Window" }),
+  });
   const readout = surface.appendChild(element("output", { className: "readout", ariaLive: "off" }));
   surface.classList.toggle("drawn-on", draws);
 
@@ -53,7 +57,11 @@ export async function loadPicture(preview, options) {
     if (pressed === 0 && !ctrlKey) return box.tool;
     return scan && (pressed === 2 || ctrlKey) ? "window" : "move";
   }
-  follow(surface, (place, event) => drags[toolFor(event)](place), (from, to, factor) => stage.pinch(from, to, factor));
+  follow(
+    surface,
+    (place, event) => drags[toolFor(event)](place),
+    (from, to, factor) => stage.pinch(from, to, factor),
+  );
 
   let hover = null;
   function point(place = hover) {
@@ -61,7 +69,8 @@ export async function loadPicture(preview, options) {
     readout.value = place && scan ? scan.valueAt(stage.pixelAt(place)) : "";
     painter?.point(place);
   }
-  for (const type of ["pointerdown", "pointermove"]) surface.addEventListener(type, (event) => point(placeOf(event, surface)));
+  for (const type of ["pointerdown", "pointermove"])
+    surface.addEventListener(type, (event) => point(placeOf(event, surface)));
   surface.onpointerleave = () => point(null);
   stage.onMoved = point;
   if (scan) {
@@ -71,21 +80,31 @@ export async function loadPicture(preview, options) {
     };
   }
 
-  surface.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    if (painter?.drawing) return;
-    if (scan?.footer && !event.ctrlKey && !event.metaKey) scan.scroll(event);
-    else stage.zoom(wheelZoom(event), placeOf(event, surface));
-  }, { passive: false });
+  surface.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      if (painter?.drawing) return;
+      if (scan?.footer && !event.ctrlKey && !event.metaKey) scan.scroll(event);
+      else stage.zoom(wheelZoom(event), placeOf(event, surface));
+    },
+    { passive: false },
+  );
 
   const { brush, fill, move, window: contrast } = box.buttons;
   const dragging = scan ? [group(...(mask ? [] : [move]), contrast), ...scan.controls] : [];
   return {
     painter,
     actions: { ...stage.actions, ...scan?.actions, ...painter?.actions, ...((scan || mask) && box.actions) },
-    main: [element("div", { className: "toolbar" }, ...dragging, zoomButtons(stage.actions)), surface, scan?.footer],
+    main: [
+      element("div", { className: "toolbar" }, ...dragging, zoomButtons(stage.actions)),
+      surface,
+      scan?.footer,
+    ],
     tools: painter ? [group(brush, fill, move), ...painter.controls] : [],
-    mount: () => [stage, scan, painter].forEach((part) => part?.mount()),
+    mount() {
+      for (const part of [stage, scan, painter]) part?.mount();
+    },
     unmount() {
       stage.unmount();
       scan?.hold(false);

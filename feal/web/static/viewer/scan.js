@@ -2,8 +2,8 @@
 
 import { element } from "../dom.js";
 import { button } from "./commands.js";
-import * as fetching from "./fetching.js";
 import { Contrast } from "./contrast.js";
+import * as fetching from "./fetching.js";
 
 export class Scan {
   #wanted;
@@ -22,7 +22,13 @@ export class Scan {
     Object.assign(this, { address, channels, onProblem, slices: slices ?? 1, channel: 0 });
     this.slice = Math.floor(this.slices / 2);
     this.#wanted = { slice: this.slice, channel: 0 };
-    this.canvas = element("canvas", { className: "scan", width, height, role: "img", ariaLabel: "The sample" });
+    this.canvas = element("canvas", {
+      className: "scan",
+      width,
+      height,
+      role: "img",
+      ariaLabel: "The sample",
+    });
     this.contrast = new Contrast(() => this.#draw());
     this.slider = element("input", { type: "range", min: 0, max: this.slices - 1, ariaLabel: "Slice" });
     this.slider.oninput = () => this.turnTo(Number(this.slider.value));
@@ -30,13 +36,17 @@ export class Scan {
     this.controls = [this.contrast.element];
     if (this.slices > 1) {
       this.actions.slice = (key) => this.step(key === "arrowup" ? -1 : 1);
-      const [back, on] = [-1, 1].map((step) => button(`step${step}`, step < 0 ? "‹" : "›", () => this.step(step)));
+      const [back, on] = [-1, 1].map((step) =>
+        button(`step${step}`, step < 0 ? "‹" : "›", () => this.step(step)),
+      );
       [back.ariaLabel, on.ariaLabel] = ["Previous slice", "Next slice"];
       this.footer = element("div", { className: "footer" }, this.#label, back, this.slider, on);
     }
     if (channels.length > 1) {
-      this.actions.channel = () => this.turnTo(this.#wanted.slice, (this.#wanted.channel + 1) % channels.length);
-      this.controls.push((this.channelButton = button("channel", "Channel", this.actions.channel)));
+      this.actions.channel = () =>
+        this.turnTo(this.#wanted.slice, (this.#wanted.channel + 1) % channels.length);
+      this.channelButton = button("channel", "Channel", this.actions.channel);
+      this.controls.push(this.channelButton);
     }
   }
 
@@ -82,7 +92,10 @@ export class Scan {
   }
 
   #fetch({ slice, channel }) {
-    return fetching.numbers(`${this.address}/slices/${slice}?channel=${channel}`, this.channels[channel].dtype);
+    return fetching.numbers(
+      `${this.address}/slices/${slice}?channel=${channel}`,
+      this.channels[channel].dtype,
+    );
   }
 
   async #catchUp() {
@@ -95,7 +108,9 @@ export class Scan {
         this.contrast.use(this.channels[this.channel]);
         this.onTurned();
       } else if (asked === this.#wanted) {
-        this.onProblem(`Slice ${asked.slice + 1} could not be loaded, so slice ${this.slice + 1} is still shown.`);
+        this.onProblem(
+          `Slice ${asked.slice + 1} could not be loaded, so slice ${this.slice + 1} is still shown.`,
+        );
         this.#wanted = { slice: this.slice, channel: this.channel };
       }
       this.#describe();
@@ -105,11 +120,16 @@ export class Scan {
   #describe() {
     this.slider.value = this.#wanted.slice;
     this.#label.textContent = `Slice ${this.slice + 1} of ${this.slices}`;
-    if (this.channelButton) this.channelButton.firstChild.data = `Channel ${this.channel + 1} of ${this.channels.length}`;
+    if (this.channelButton)
+      this.channelButton.firstChild.data = `Channel ${this.channel + 1} of ${this.channels.length}`;
   }
 
   #draw() {
-    const { values, canvas, contrast: { level, width } } = this;
+    const {
+      values,
+      canvas,
+      contrast: { level, width },
+    } = this;
     const slope = (this.channels[this.channel].inverted ? -255 : 255) / width;
     this.pixels ??= new ImageData(canvas.width, canvas.height);
     const { data } = this.pixels;

@@ -35,17 +35,35 @@ export async function loadSignal(preview, { address }) {
   // Each band's scale fits the stretch that is shown.
   function band(index, { first, last, width, height }) {
     const values = channels[index];
-    const places = outline(values, Math.floor(first / stride), Math.min(Math.ceil(last / stride), kept - 1), width);
+    const places = outline(
+      values,
+      Math.floor(first / stride),
+      Math.min(Math.ceil(last / stride), kept - 1),
+      width,
+    );
     const [low, high] = [Math.min, Math.max].map((extreme) => extreme(...places.map((at) => values[at])));
     const margin = 0.06 * (high - low || Math.abs(high) || 1);
     const y = (value) => (height * (high + margin - value)) / (high - low + 2 * margin);
-    const points = places.map((at) => `${timeline.x(at * stride).toFixed(1)},${y(values[at]).toFixed(1)}`).join(" ");
-    const name = channels.length > 1 ? [shape("text", { class: "name", x: 6, y: 14 }, `Channel ${index + 1}`)] : [];
-    const marks = ticks(low - margin, high + margin, Math.max(height / 45, 3)).map((value) => [y(value), written(value)]);
+    const points = places
+      .map((at) => `${timeline.x(at * stride).toFixed(1)},${y(values[at]).toFixed(1)}`)
+      .join(" ");
+    const name =
+      channels.length > 1 ? [shape("text", { class: "name", x: 6, y: 14 }, `Channel ${index + 1}`)] : [];
+    const marks = ticks(low - margin, high + margin, Math.max(height / 45, 3)).map((value) => [
+      y(value),
+      written(value),
+    ]);
     return { shapes: [shape("polyline", { points }), ...name], marks };
   }
 
-  const timeline = new Timeline({ range: [0, end], unit: "Time step", step: 1, narrowest: 8 * stride, bands: channels.length, band });
+  const timeline = new Timeline({
+    range: [0, end],
+    unit: "Time step",
+    step: 1,
+    narrowest: 8 * stride,
+    bands: channels.length,
+    band,
+  });
   return {
     actions: timeline.actions,
     main: [timeline.toolbar, timeline.element],

@@ -31,7 +31,10 @@ export async function loadSound({ span: [start, end], picture: [, columns], hert
     for (const [name, value] of Object.entries(box)) spectrogram.setAttribute(name, value);
     follow();
     const marked = hertz ? [...HERTZ.filter((value) => value < 0.9 * hertz), hertz] : [];
-    return { shapes: [spectrogram, playhead], marks: marked.map((value) => [height * (1 - mels(value) / mels(hertz)), `${value} Hz`]) };
+    return {
+      shapes: [spectrogram, playhead],
+      marks: marked.map((value) => [height * (1 - mels(value) / mels(hertz)), `${value} Hz`]),
+    };
   }
 
   function onTap(time) {
@@ -49,11 +52,26 @@ export async function loadSound({ span: [start, end], picture: [, columns], hert
   const player = button("play", "Play", play);
   player.append(" ", element("kbd", {}, "Space"));
   audio.onplay = animate;
-  const timeline = new Timeline({ range: [start, end], unit: "Seconds into the recording", narrowest: 4 * HOP, bands: 1, band, onTap });
-  const span = element("span", { className: "span" }, `${start.toFixed(2)} to ${end.toFixed(2)} s of its recording`);
+  const timeline = new Timeline({
+    range: [start, end],
+    unit: "Seconds into the recording",
+    narrowest: 4 * HOP,
+    bands: 1,
+    band,
+    onTap,
+  });
+  const span = element(
+    "span",
+    { className: "span" },
+    `${start.toFixed(2)} to ${end.toFixed(2)} s of its recording`,
+  );
   return {
     actions: { ...timeline.actions, play },
-    main: [timeline.toolbar, timeline.element, element("div", { className: "footer" }, player, clock, span, audio)],
+    main: [
+      timeline.toolbar,
+      timeline.element,
+      element("div", { className: "footer" }, player, clock, span, audio),
+    ],
     mount: () => timeline.mount(),
     unmount() {
       audio.pause();

@@ -4,7 +4,17 @@ import { element } from "../dom.js";
 import { STEPS } from "./commands.js";
 
 // By EXIF orientation, where the grid's x and then its y point on the screen.
-const TURNS = [null, [1, 0, 0, 1], [-1, 0, 0, 1], [-1, 0, 0, -1], [1, 0, 0, -1], [0, 1, 1, 0], [0, 1, -1, 0], [0, -1, -1, 0], [0, -1, 1, 0]];
+const TURNS = [
+  null,
+  [1, 0, 0, 1],
+  [-1, 0, 0, 1],
+  [-1, 0, 0, -1],
+  [1, 0, 0, -1],
+  [0, 1, 1, 0],
+  [0, 1, -1, 0],
+  [0, -1, -1, 0],
+  [0, -1, 1, 0],
+];
 const SIDES = { R: "right", L: "left", A: "front", P: "back", S: "head", I: "feet" };
 const LARGEST_PIXEL = 48;
 
@@ -31,7 +41,12 @@ export class Stage {
       zoomIn: () => this.zoom(1.5),
       zoomOut: () => this.zoom(1 / 1.5),
       fit: () => this.zoom(0),
-      pan: (key) => this.pinch(STEPS[key].map((step) => 60 * step), [0, 0], 1),
+      pan: (key) =>
+        this.pinch(
+          STEPS[key].map((step) => 60 * step),
+          [0, 0],
+          1,
+        ),
     };
   }
 
@@ -66,7 +81,9 @@ export class Stage {
   // Zooms by `factor`, and brings what was at `from` to `to`.
   pinch(from, to, factor) {
     const zoom = clamp(this.#zoom * factor, 1, Math.max(LARGEST_PIXEL / this.#fitting(), 4));
-    this.#offset = this.centre.map((centre, axis) => to[axis] - centre - ((from[axis] - centre - this.#offset[axis]) * zoom) / this.#zoom);
+    this.#offset = this.centre.map(
+      (centre, axis) => to[axis] - centre - ((from[axis] - centre - this.#offset[axis]) * zoom) / this.#zoom,
+    );
     this.#zoom = zoom;
     this.#place();
   }
@@ -79,7 +96,9 @@ export class Stage {
   // The further it is zoomed, the nearer its edges can be brought to the middle.
   #place() {
     const [scale, fitted] = [this.#fitting() * this.#zoom, this.#fitting()];
-    const reach = this.extent(this.width, this.height, this.#upright).map((side) => (side * (scale - fitted)) / 2);
+    const reach = this.extent(this.width, this.height, this.#upright).map(
+      (side) => (side * (scale - fitted)) / 2,
+    );
     this.#offset = this.#offset.map((offset, axis) => clamp(offset, -1.5 * reach[axis], 1.5 * reach[axis]));
     const [x, y] = this.centre.map((centre, axis) => centre + this.#offset[axis]);
     this.matrix = new DOMMatrix().translate(x, y).scale(scale).multiply(this.#upright);

@@ -12,10 +12,13 @@ export function ticks(low, high, count, least = 0) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((times) => times * power >= rough);
   const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => Number(((first + at) * step).toPrecision(12)));
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) =>
+    Number(((first + at) * step).toPrecision(12)),
+  );
 }
 
-export const written = (value) => (value && Math.abs(Math.log10(Math.abs(value))) > 6 ? value.toExponential() : String(value));
+export const written = (value) =>
+  value && Math.abs(Math.log10(Math.abs(value))) > 6 ? value.toExponential() : String(value);
 
 export class Timeline {
   #observer = new ResizeObserver(() => this.draw());
@@ -38,11 +41,15 @@ export class Timeline {
       end: (travel) => travel < 6 && onTap?.(this.#at(x)),
     });
     follow(this.element, begin, (from, to, factor) => this.#pinch(from, to, factor));
-    this.element.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.#pinch([event.deltaX], [0], 1);
-      else this.#zoom(wheelZoom(event), placeOf(event, this.element));
-    }, { passive: false });
+    this.element.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.#pinch([event.deltaX], [0], 1);
+        else this.#zoom(wheelZoom(event), placeOf(event, this.element));
+      },
+      { passive: false },
+    );
   }
 
   mount() {
@@ -72,12 +79,21 @@ export class Timeline {
         { class: "band", transform: `translate(${LEFT} ${TOP + index * pitch})` },
         shape("rect", { width, height }),
         ...across.map((value) => shape("line", { x1: this.x(value), x2: this.x(value), y2: height })),
-        ...marks.flatMap(([y, text]) => [shape("line", { x1: -4, x2: width, y1: y, y2: y }), shape("text", { class: "y", x: -8, y: y + 4 }, text)]),
+        ...marks.flatMap(([y, text]) => [
+          shape("line", { x1: -4, x2: width, y1: y, y2: y }),
+          shape("text", { class: "y", x: -8, y: y + 4 }, text),
+        ]),
         shape("svg", { width, height }, ...shapes),
       );
     });
-    const labels = across.map((value) => shape("text", { class: "x", x: LEFT + this.x(value), y: floor + 18 }, written(value)));
-    this.svg.replaceChildren(...bands, ...labels, shape("text", { class: "unit", x: LEFT + width / 2, y: floor + 38 }, this.unit));
+    const labels = across.map((value) =>
+      shape("text", { class: "x", x: LEFT + this.x(value), y: floor + 18 }, written(value)),
+    );
+    this.svg.replaceChildren(
+      ...bands,
+      ...labels,
+      shape("text", { class: "unit", x: LEFT + width / 2, y: floor + 38 }, this.unit),
+    );
   }
 
   get #width() {
@@ -95,7 +111,10 @@ export class Timeline {
   #pinch([from], [to], factor) {
     const [start, end] = this.range;
     const length = Math.min(Math.max((this.shown[1] - this.shown[0]) / factor, this.narrowest), end - start);
-    const first = Math.min(Math.max(this.#at(from) - ((to - LEFT) / this.#width) * length, start), end - length);
+    const first = Math.min(
+      Math.max(this.#at(from) - ((to - LEFT) / this.#width) * length, start),
+      end - length,
+    );
     this.shown = [first, first + length];
     this.draw();
   }

@@ -12,7 +12,9 @@ export { colour } from "./painter.js";
 export const KEYS = Object.values(COMMANDS);
 
 function loadRow({ fields }) {
-  const pairs = fields.map(([name, cell]) => element("div", {}, element("dt", {}, name), element("dd", {}, cell)));
+  const pairs = fields.map(([name, cell]) =>
+    element("div", {}, element("dt", {}, name), element("dd", {}, cell)),
+  );
   return { actions: {}, main: [element("div", { className: "stage row" }, element("dl", {}, ...pairs))] };
 }
 
@@ -31,7 +33,9 @@ export async function loadView(options) {
     keys: Object.keys(actions).flatMap((name) => COMMANDS[name] ?? []),
     mount(mainPlace, toolsPlace) {
       mainPlace.replaceChildren(element("div", { className: "view" }, ...main.filter(Boolean)));
-      toolsPlace.replaceChildren(...(tools.length ? [element("div", { className: "view-tools" }, ...tools)] : []));
+      toolsPlace.replaceChildren(
+        ...(tools.length ? [element("div", { className: "view-tools" }, ...tools)] : []),
+      );
       mount?.();
     },
     unmount: () => unmount?.(),

@@ -62,6 +62,8 @@ def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
             chosen = replace(chosen, ids=_without_placeholders(chosen.ids, table, config, notes))
     if config.infer and config.group == "auto":
         chosen = _best(chosen, table, taken.get("id", "the ids"), config, notes)
+    if config.group != "none" and "recording" in table and table["recording"].duplicated().any():
+        chosen = _with_recordings(chosen, table["recording"])
     spare = [name for name in table.columns if name == "group" or name.startswith(identifiers.PREFIX)]
     table = table.drop(columns=spare)
     if chosen is None:
@@ -82,6 +84,13 @@ def grouped(dataset: Dataset, config: DataConfig) -> Dataset:
             "column in data.group, or set it to none."
         )
     return replace(dataset, table=table, warnings=notes).noting(group=source)
+
+
+def _with_recordings(chosen: _Candidate | None, recordings: Texts) -> _Candidate:
+    """Where no patient is known, a recording stands for one, so that its spans are not split apart."""
+    if chosen is None:
+        return _Candidate("the recordings", recordings)
+    return replace(chosen, ids=chosen.ids.where(chosen.ids != "", recordings))
 
 
 def _key(text: str) -> str:

@@ -30,6 +30,7 @@ def line(dataset: Dataset, config: DataConfig) -> str:
     tested = f", tested on '{config.test_split}'" * (config.test_split is not None and "split" in table)
     parts = {
         "Samples": f"{samples} {account.samples}".strip(),
+        "spans": f"{account.taken['start']} to {account.taken['end']}" if "recording" in table else "",
         "labels": source("label", "none"),
         "sites": source("site", "none given"),
         "split": source("split", "drawn") + tested,

@@ -24,7 +24,7 @@ def sample_table(**columns: Sequence[Any] | Array | None) -> pd.DataFrame:
     """Make a table with a row for each sample, whose index is its place in the decoded arrays.
 
     Columns hold text, "" where nothing is known. Only `id` is needed. The others are `label`, `site`,
-    `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a recording;
+    `split`, `group`, `path`, `mask` and `volume`; `start` and `end`, in seconds, for part of a `recording`;
     `more_paths` and `more_masks`, tuples of further channels and of masks to merge with the first;
     `origin`, the site as typed, within which ids are unique; `patient`, the group as typed; and `file` and
     `row`, for messages.

@@ -93,3 +93,52 @@ def test_icbhi_has_cycles_patients_and_devices(tmp_path, save, simulate):
     save(f"audio/{names[0]}.txt", "1.0\t0.5\t0\t0\n")
     with pytest.raises(InputError, match="row 1 should hold a start"):
         simulate(tmp_path)
+
+
+@pytest.fixture
+def scales(tmp_path):
+    """Six recordings of three seconds, each second at a pitch of its own."""
+    for i in range(6):
+        record(tmp_path / f"r{i}.wav", np.concatenate([tone(hertz + i) for hertz in (300, 700, 1200)]))
+
+
+@pytest.mark.parametrize(
+    "header", ["start,end", "Onset,Offset", "start_time,end_time", "Begin Time (s),End Time (s)"]
+)
+@pytest.mark.usefixtures("scales")
+def test_any_manifest_with_a_start_and_an_end_gives_spans(save, whole, header):
+    rows = 'r0.wav,0:02,,high\nr0.wav,,1,low\nr1.wav,"1,25",1.75,middle\nr2.wav,,,low\n'
+    found = whole(save("spans.csv", f"file,{header},label\n{rows}"), clip_seconds=1.0, mels=32)
+    assert found.ids == ["r0.wav#2-inf", "r0.wav#0-1", "r1.wav#1.25-1.75", "r2.wav"]
+    assert found.labels == ["high", "low", "middle", "low"]
+    pitches = found.inputs[:, 0].mean(axis=2).argmax(axis=1).tolist()
+    assert pitches == list(map(band_of, (1200, 300, 700, 300)))
+    assert "spans: column '{}' to column '{}'".format(*header.split(",")) in found.dataset.reading
+    assert data.load_like(found.config.source, found.schema, found.config).everything().ids == found.ids
+
+
+@pytest.mark.usefixtures("scales")
+def test_a_recordings_spans_stay_on_one_side_of_the_split(save, simulate):
+    rows = "".join(f"r{i}.wav,{k},{k + 1},{'ab'[k % 2]}\n" for i in range(6) for k in range(3))
+    (site,) = simulate(save("spans.csv", f"file,start,end,label\n{rows}"), sites=1, test=0.4).sites.values()
+    assert len(site.test) in (6, 9)
+    assert set(site.pool.paths).isdisjoint(site.test.paths)
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings"),
+    [("60.5,63.5", {}), ("2024-01-01,2024-01-02", {}), ("1,2", {"ignore": ["start", "end"]})],
+    ids=["cut already", "dates", "ignored"],
+)
+@pytest.mark.usefixtures("scales")
+def test_other_starts_and_ends_leave_recordings_whole(save, whole, cells, settings):
+    found = whole(save("m.csv", f"file,start,end,label\nr0.wav,{cells},a\nr1.wav,{cells},b\n"), **settings)
+    assert found.ids == ["r0.wav", "r1.wav"]
+    assert found.site.span(0) == (0, np.inf)
+
+
+@pytest.mark.parametrize("cells", ["2,1", "-1,1", "soon,2", "1000,2000"])
+@pytest.mark.usefixtures("scales")
+def test_a_span_that_cannot_be_is_named(save, whole, cells):
+    with pytest.raises(InputError, match=r"row 3.*in seconds"):
+        whole(save("m.csv", f"file,start,end,label\nr0.wav,0,1,a\nr1.wav,{cells},b\n"))

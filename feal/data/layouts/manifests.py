@@ -87,7 +87,7 @@ def _require_files(table: pd.DataFrame, finder: files.Finder, column: str) -> No
 
 def one_row_each(table: pd.DataFrame, head: Table, request: ReadRequest, notes: list[str]) -> pd.DataFrame:
     """Rows that give one file several findings, or several readers' opinions, become one sample."""
-    same = [role for role in ("path", "site", "split", "group") if role in table]
+    same = [role for role in ("path", "start", "end", "site", "split", "group") if role in table]
     if "mask" in table or "label" not in table or not table.duplicated(same).any():
         return table
     merged, said = _merged(table, same, "label")

@@ -17,7 +17,7 @@ from feal.data.inputs import Cells, Features
 from feal.data.layouts import manifests, naming, toolkits
 from feal.data.media import decoding
 from feal.data.sample_table import sample_table
-from feal.data.tables import features, one_hot, roles
+from feal.data.tables import features, one_hot, roles, spans
 from feal.data.tables.reader import CHUNK_CELLS, Table, header_key, read_chunks
 from feal.data.tables.roles import Roles
 from feal.errors import InputError, listed
@@ -156,7 +156,9 @@ class _Tables:
 
     def as_manifest(self, title: str) -> Dataset:
         request, config, labels = self._request, self._request.config, self._label_names()
-        table = manifests.without_repeats(self._samples(of_files=True))
+        ids_are_files = not any("id" in found.named for found in self._found)
+        table = spans.parsed(self._samples(of_files=True), ids_are_files, self._notes)
+        table = manifests.without_repeats(table)
         if config.infer and not request.like:
             table = manifests.one_row_each(table, self._heads[0], request, self._notes)
         path, maps = self._sources[0].path, list[Path]()

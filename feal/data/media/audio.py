@@ -36,9 +36,18 @@ def read_clip(path: str, sound: Sound, start: float = 0, end: float = math.inf) 
     except (soundfile.SoundFileError, OSError) as error:
         raise InputError(f"Cannot read the recording {path}: {error} Replace or remove it.") from None
     if not len(wave):
-        raise InputError(f"The recording {path} has no sound from {start:g} s on.")
+        raise InputError(f"The recording {path} has no sound from {start:g} s on. Give times in seconds.")
     wave = resample_poly(np.nan_to_num(wave), sound.sample_rate, rate)
     return np.resize(wave, round(sound.seconds * sound.sample_rate))
+
+
+def duration(path: str) -> float:
+    """Return a recording's seconds, or NaN if it cannot be read. Decoding it will then say why."""
+    soundfile = files.library("soundfile", path)
+    try:
+        return float(soundfile.info(path).duration)
+    except (soundfile.SoundFileError, OSError):
+        return math.nan
 
 
 def excerpt(path: str, start: float, end: float) -> tuple[bytes, tuple[float, float]]:

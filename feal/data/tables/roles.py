@@ -11,7 +11,7 @@ from feal.data import files, unsupported
 from feal.data.dataset import ReadRequest
 from feal.data.labels import multilabel
 from feal.data.sample_table import SPLIT_WORDS, sample_table
-from feal.data.tables import identifiers, numbers, one_hot
+from feal.data.tables import identifiers, numbers, one_hot, spans
 from feal.data.tables.features import NAMES, why_not_feature
 from feal.data.tables.reader import Table, header_key
 from feal.errors import InputError, did_you_mean
@@ -84,6 +84,8 @@ class Roles:
         """Whether it has a column of files by name or by suffix, and not just ids that fit some files."""
         if not self.is_manifest and config.path == "auto" and not config.features:
             self._detect_ids_of_files(is_among_files)
+        if config.infer and "path" in self.named:
+            self._detect_spans()
         if config.label == "auto" and not self.has_labels:
             self._detect_lists()
         if config.label == "auto" and not self.has_labels:
@@ -137,6 +139,13 @@ class Roles:
                 self.notes.append(
                     f"The model learns from the table's features, but column '{name}' names {fault}"
                 )
+
+    def _detect_spans(self) -> None:
+        cell = next(filter(_could_be_path, self.head.column(self.named["path"])), "")
+        found = spans.columns(self.head, self._free())
+        if found and cell and files.kind(self._finder.find(cell)) == files.AUDIO:
+            self.named |= found | {"recording": self.named["path"]}
+            self._taken.update(map(header_key, found.values()))
 
     def _detect_lists(self) -> None:
         """Find a column of `a|b`. Unless such labels were asked for, it could as well list drugs."""

@@ -10,6 +10,7 @@ from feal.config import Experiment, ModelConfig, plugins
 from feal.config.fields import Section
 from feal.errors import InputError
 from feal.methods.analytic.head import AnalyticHead
+from feal.methods.analytic.random_features import RandomFeatures
 from feal.methods.feal.head import EvidentialHead, HeadOptions
 from feal.methods.hybrid_edl import rivals
 from feal.methods.hybrid_edl.posterior import PosteriorHead
@@ -84,11 +85,18 @@ def _single(config: ModelConfig, target: Target, pretrained: bool) -> Network:
     if not config.frozen and config.head != "analytic":
         backbone = backbones.create(backbone_name(config, target), config.width, target, pretrained)
     width = _feature_width(backbone, config.backbone, target)
-    make = partial(head_for, config, width, target.outcomes)
+    kernel = _random_features(config, target.schema)
+    make = partial(head_for, config, max(kernel.widths) if kernel else width, target.outcomes)
     head = PerLabel(make() for _ in target.classes) if target.multilabel else make()
     if isinstance(head, EvidentialHead):
         head.linear.bias.data += target.first_logit
-    return _channels_last(Network(backbone, head, config.dropout, target))
+    return _channels_last(Network(backbone, kernel.before(head) if kernel else head, config.dropout, target))
+
+
+def _random_features(config: ModelConfig, schema: Schema) -> RandomFeatures | None:
+    if config.random_features and config.head == "analytic" and not schema.sample_geometry.is_picture:
+        return RandomFeatures(config.random_features, schema)
+    return None
 
 
 def _segmenter(config: ModelConfig, target: Target, pretrained: bool, cached: bool) -> Network:

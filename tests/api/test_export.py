@@ -67,6 +67,7 @@ def preset(name):
     [
         {"calibration.validation": 0.5, "train.oversample": False},
         pytest.param({"model.head": "postnet"}, marks=pytest.mark.slow),
+        pytest.param({"model.head": "analytic", "model.random_features": "auto"}, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -155,12 +156,12 @@ def test_a_model_that_would_answer_otherwise_is_not_written(tmp_path):
 
 
 @pytest.mark.slow
-def test_signals(tmp_path):
-    run = made_up.run(
-        source := made_up.signals(tmp_path),
-        tmp_path / "run",
-        {"model.head": "softmax", "query.strategy": "margin"},
-    )
+@pytest.mark.parametrize(
+    "settings", [{"model.head": "softmax"}, {"model.head": "analytic", "model.random_features": 65}], ids=str
+)
+def test_signals(tmp_path, settings):
+    source = made_up.signals(tmp_path)
+    run = made_up.run(source, tmp_path / "run", settings | {"query.strategy": "margin"})
     waves = np.loadtxt(source / "Waves_TEST.tsv", dtype=np.float32)[:, None, 4:]
     waves[0, 0, 5] = waves[1, 0, -3:] = np.nan
     session, about = exported(run)

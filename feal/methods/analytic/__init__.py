@@ -2,6 +2,7 @@
 
 ridge.py       the regression, and its leave-one-out outputs, which choose λ and the temperature
 personal.py    the same with a personal part for each site
+random_features.py  a nonlinear map before it, for tables and signals
 head.py        from the solution to α
 sums.py        what the sites compute, and how the server solves it
 fitting.py     one cycle's fit

@@ -14,7 +14,7 @@ from feal.methods.algorithm import Algorithm, Fitted, Previous, Stage, State
 from feal.methods.analytic import personal, ridge
 from feal.methods.analytic.sums import Design, Problem, RidgeSums, Solved, Summing, Total, has_labels
 from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
-from feal.models import Network, feature_augmentation, heads
+from feal.models import Network, heads
 from feal.schema import IGNORED
 
 
@@ -84,7 +84,8 @@ class AnalyticFit(Algorithm):
         total = Summing(federation)
         counts = total.counts
         with federation.phase("train"):
-            solved = self.sums.best_view(total, state.record.cycle, counts, self.balanced)
+            record, views = state.record, self.sums.design.allowed(federation.guarded)
+            solved = self.sums.best_view(total, record.cycle, counts, self.balanced, views, record)
             fits = self._tempered(total, solved)
             state.weights = self._weights(fits)
             fits = self._at_sites(federation, total, fits)
@@ -99,7 +100,7 @@ class AnalyticFit(Algorithm):
 
         runner = self.sums.design.runner
         counts = runner.target.class_counts(site.labels(fitted.cycle).training.targets).sum(axis=0)
-        view = feature_augmentation.chosen(fitted.weights)
+        view = self.sums.design.chosen(fitted.weights)
         solved = self.sums.best_view(here, fitted.cycle, counts, among=[view])
         return runner.copy(self._weights(self._tempered(here, solved)))
 
@@ -111,12 +112,12 @@ class AnalyticFit(Algorithm):
         return fits
 
     def _weights(self, fits: list[Fit]) -> Arrays:
-        untrained = self.sums.design.runner.build(False)
-        weights = untrained.weights() | feature_augmentation.choice(untrained.backbone, fits[0].problem.view)
+        design, weights = self.sums.design, {}
         for fit in fits:
             prefix = heads.prefix(fit.problem.label)
             weights |= fit.solved.spectrum.head(fit.solved.ridge, fit.temperature, fit.known, prefix)
-        return weights
+        untrained = design.runner.build(False).weights()
+        return untrained | design.choice(fits[0].problem.view) | design.padded(weights)
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class _PersonalHead(Statistic[Adopt]):
             solution = fit.solved.weights(self.design.regression(site, fit.problem))
             weight = ridge.sharpened(solution, fit.solved.offsets, fit.temperature, fit.known)
             weights[f"{heads.prefix(fit.problem.label)}weight"] = weight.astype(np.float32)
-        site.state.save_personal(request.cycle, weights)
+        site.state.save_personal(request.cycle, self.design.padded(weights))
         return {}
 
 

@@ -47,7 +47,8 @@ class _Hits(Statistic[CountHits]):
         right = []
         for problem in self.design.problems(cycle, counts, view=view):
             local = self.design.regression(site, problem)
-            (outputs,) = local.left_out(Spectrum.of(**local.moments()), np.array([RIDGE * self.design.width]))
+            ridges = np.array([RIDGE * self.design.width(view)])
+            (outputs,) = local.left_out(Spectrum.of(**local.moments()), ridges)
             right += (outputs.argmax(axis=1) == local.labels).tolist()
         return right
 

@@ -16,10 +16,12 @@ from feal.federation.federation import Federation
 from feal.federation.messages import Request
 from feal.federation.statistic import Asked, Layout, SiteView, Statistic, floats
 from feal.maths.arrays import Array, Arrays, part, prefixed
-from feal.methods.analytic import personal, ridge
+from feal.methods.analytic import personal, random_features, ridge
+from feal.methods.analytic.random_features import RandomFeatures
 from feal.methods.analytic.ridge import Regression, Spectrum
 from feal.models import ModelRunner, feature_augmentation
 from feal.schema import IGNORED
+from feal.storage.records import CycleRecord
 from feal.targets.multilabel import by_outcome
 
 Total = Callable[[Statistic[Any], Any], Arrays]
@@ -30,7 +32,7 @@ class Problem(Request):
 
     class_weights: list[float]
     view: int = 0
-    """The place among the candidates of `model.views = "auto"`."""
+    """The place among the candidates of `model.views = "auto"`, or those of `model.random_features`."""
     own_ridge: float | None = None
     """If it is set, each site has a personal part under this ridge."""
 
@@ -93,12 +95,40 @@ class Design:
     _personal: WeakKeyDictionary[Labelled, tuple[str, Regression]] = field(default_factory=WeakKeyDictionary)
 
     @property
-    def candidates(self) -> int:
-        return feature_augmentation.candidates_of(self.runner.template.backbone)
+    def kernel(self) -> RandomFeatures | None:
+        return random_features.of(self.runner.template.head)
 
     @property
-    def width(self) -> int:
+    def candidates(self) -> int:
+        """How many sets of features the labels choose from: an image's views, or a table's kernels."""
+        if self.kernel:
+            return len(self.kernel.gammas)
+        return feature_augmentation.candidates_of(self.runner.template.backbone)
+
+    def allowed(self, guarded: bool) -> range:
+        return self.kernel.allowed(guarded) if self.kernel else range(self.candidates)
+
+    def width(self, view: int) -> int:
+        if self.kernel:
+            return self.kernel.widths[view] + 1
         return math.prod(self.runner.schema.shape) // self.candidates + 1
+
+    def choice(self, view: int) -> Arrays:
+        """The weights that make a network use this candidate."""
+        if self.kernel:
+            return self.kernel.choice(self.runner.seed, view)
+        return feature_augmentation.choice(self.runner.template.backbone, view)
+
+    def chosen(self, weights: Arrays) -> int:
+        return self.kernel.chosen(weights) if self.kernel else feature_augmentation.chosen(weights)
+
+    def padded(self, weights: Arrays) -> Arrays:
+        """A head has rows for the widest candidate. These weights get zeros before their row for the bias."""
+        widest = max(map(self.width, range(self.candidates)))
+        return {
+            name: np.insert(array, [-1] * (widest - len(array)), 0, axis=0) if array.ndim == 2 else array
+            for name, array in weights.items()
+        }
 
     @property
     def classes(self) -> int:
@@ -115,13 +145,17 @@ class Design:
         return found
 
     def rows(self, samples: Samples, view: int) -> Array:
-        inputs = samples.batch(np.arange(len(samples)), self.runner.schema).flatten(1).numpy()
-        return ridge.with_bias(np.hsplit(inputs, self.candidates)[view])
+        inputs = samples.batch(np.arange(len(samples)), self.runner.schema).flatten(1)
+        if self.kernel:
+            return ridge.with_bias(self.kernel.features(inputs, self.runner.seed, view))
+        return ridge.with_bias(np.hsplit(inputs.numpy(), self.candidates)[view])
 
     def blocks(self, samples: Samples, view: int) -> Iterator[Array]:
         return (self.rows(samples.subset(rows), view) for rows in self.runner.blocks(len(samples)))
 
     def regression(self, site: SiteView, problem: Problem) -> Regression:
+        if problem.view not in self.allowed(site.guarded):
+            raise FealError("it was asked for sums of features that the experiment does not allow")
         labelled, weights = site.labels(problem.cycle).training, np.array(problem.class_weights)
         targets = labelled.targets if problem.label is None else labelled.targets[:, problem.label]
         known = np.flatnonzero((targets != IGNORED) | (problem.label is None))
@@ -149,7 +183,7 @@ class _Products(Statistic[Products]):
     design: Design
     request = Products
     needs_company = True
-    says = "sums of products of the labelled samples' features, and each class's sum of features"
+    says: str = "sums of products of the labelled samples' features, and each class's sum of features"
 
     def sums_features(self) -> bool:
         return True
@@ -158,7 +192,7 @@ class _Products(Statistic[Products]):
         return fixed_point.GRAM
 
     def layout(self, request: Products) -> Layout:
-        width, classes = self.design.width, self.design.classes
+        width, classes = self.design.width(request.view), self.design.classes
         shared = floats(gram=(width, width), cross=(width, classes))
         return shared if request.own_ridge is None else shared | floats(own=(classes,))
 
@@ -208,8 +242,10 @@ class RidgeSums:
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        self.products, self.squared = _Products(design), _SquaredErrors(design)
-        self.confidence = _ConfidenceErrors(design)
+        revealing = design.kernel and not design.kernel.is_optional
+        warning = f". Under model.random_features, {random_features.REVEALED}" if revealing else ""
+        self.products = _Products(design, _Products.says + warning)
+        self.squared, self.confidence = _SquaredErrors(design), _ConfidenceErrors(design)
 
     def solve(self, total: Total, problem: Problem, mass: Array) -> tuple[Solved, float]:
         """The fit under the ridge with the least leave-one-out error, and that error.
@@ -217,7 +253,8 @@ class RidgeSums:
         `mass` is the summed weight of each class.
         """
         sums = total(self.products, problem.asking(Products))
-        spectrum, ridges = Spectrum.of(sums["gram"], sums["cross"]), ridge.RIDGES * self.design.width
+        spectrum = Spectrum.of(sums["gram"], sums["cross"])
+        ridges = ridge.RIDGES * self.design.width(problem.view)
         request = problem.asking(LeaveOneOut, ridges=ridges.tolist(), arrays=vars(spectrum))
         errors = total(self.squared, request)["squared"]
         best = float(ridges[errors.argmin()])
@@ -225,16 +262,30 @@ class RidgeSums:
         return Solved(spectrum, best, offsets), float(errors.min())
 
     def best_view(
-        self, total: Total, cycle: int, counts: Array, balanced: bool = True, among: Iterable[int] = ()
+        self,
+        total: Total,
+        cycle: int,
+        counts: Array,
+        balanced: bool = True,
+        among: Iterable[int] = (),
+        record: CycleRecord | None = None,
     ) -> list[tuple[Problem, Solved]]:
-        """The plain fits on the features that have the least leave-one-out error, of all or `among` some."""
+        """The plain fits on the features that have the least leave-one-out error, of all or `among` some.
+
+        The choice of a kernel is entered in the `record`.
+        """
 
         def fits(view: int) -> list[tuple[Problem, Solved, float]]:
             problems = self.design.problems(cycle, counts, balanced, view)
             return [(p, *self.solve(total, p, p.among(counts) * p.class_weights)) for p in problems]
 
-        views = map(fits, among or range(self.design.candidates))
-        return [fit[:2] for fit in min(views, key=lambda view: sum(error for *_, error in view))]
+        tried = {view: fits(view) for view in among or range(self.design.candidates)}
+        labels = sum(problem.among(counts).sum() for problem in self.design.problems(cycle, counts))
+        errors = {view: sum(error for *_, error in each) / max(labels, 1) for view, each in tried.items()}
+        best = min(errors, key=errors.__getitem__)
+        if record and self.design.kernel:
+            record.decide(self.design.kernel.decision(errors, best))
+        return [fit[:2] for fit in tried[best]]
 
     def temperature(self, total: Total, problem: Problem, solved: Solved) -> float:
         return ridge.best_temperature(

@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from pydantic import BaseModel
 
+FEATURES = "features"
+"""The name of the work of computing features begins with this."""
+
 
 class Event(BaseModel):
     """A step of some work when `total` is set, and otherwise a note that should stay on the screen."""
@@ -15,6 +18,10 @@ class Event(BaseModel):
     work: str = "run"
     finished: int | None = None
     """The cycle that has just been saved, on the note that sums it up."""
+
+    @property
+    def is_features(self) -> bool:
+        return self.work.startswith(FEATURES)
 
 
 Progress = Callable[[Event], None]

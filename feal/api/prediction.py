@@ -95,6 +95,7 @@ class Model:
     def _frames(
         self, samples: Samples, progress: Progress, warn: Warn, at_model_size: bool
     ) -> Iterator[pd.DataFrame]:
+        samples = self._runner.read_by(self._network, samples)
         empty, wild = _beyond_judging(samples, self._record.agreed)
         with runtime.threads(self._experiment.threads):
             for rows in self._runner.blocks(len(samples)):

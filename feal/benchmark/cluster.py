@@ -17,8 +17,8 @@ from feal.benchmark.checks import Checks
 from feal.benchmark.plan import Trial
 from feal.benchmark.workers import Ending, Resources
 from feal.engines import offline
-from feal.engines.machine import gpu_share
 from feal.errors import FealError, InputError
+from feal.machine import gpu_share
 from feal.progress import Event, Progress
 
 # Ray would hide every GPU from a task that reserves none, and `device = "cuda:1"` names one.
@@ -89,7 +89,10 @@ class RayWorkers:
                 self._progress(Event(text=f"A worker died ({trial}). Trying again."))
                 self.start(trial, folder)
             else:
-                folders.unpack(snapshot.files, folder, trial.experiment)
+                if snapshot.step:
+                    self._progress(snapshot.step)
+                else:
+                    folders.unpack(snapshot.files, folder, trial.experiment)
                 if snapshot.ended:
                     return trial, snapshot.error
                 self._running[task] = trial, folder

@@ -77,7 +77,7 @@ def _workers(
     trials: list[Trial], resources: Resources, checks: Checks, progress: Progress
 ) -> AbstractContextManager[Workers]:
     if not trials or (resources.ray_address is None and resources.local_workers(trials) == 1):
-        return nullcontext(LocalWorker())
+        return nullcontext(LocalWorker(progress))
     from feal.benchmark import cluster
 
     return cluster.workers(trials, resources, checks, progress)

@@ -46,11 +46,15 @@ class TrialPayload:
 
 
 class Snapshot(NamedTuple):
-    """A run's folder as far as it got. Only the last of a task has `ended`, and may have an `error`."""
+    """A run's folder as far as it got. Only the last of a task has `ended`, and may have an `error`.
+
+    One with a `step` holds no files, and only tells how far the worker is with its features.
+    """
 
     files: folders.Files
     ended: bool = False
     error: str | None = None
+    step: Event | None = None
 
 
 def perform(payload: TrialPayload) -> Iterator[Snapshot]:
@@ -72,6 +76,8 @@ def _run(payload: TrialPayload, keep: Callable[[Snapshot], None]) -> Snapshot:
         last = payload.until or experiment.query.cycles
 
         def progress(event: Event) -> None:
+            if event.is_features:
+                keep(Snapshot({}, step=event))
             # On Flower the next cycle goes on meanwhile, so the folder would change as it is read.
             if event.finished and event.finished < last and experiment.engine == "local":
                 keep(Snapshot(folders.pack(folder)))

@@ -9,8 +9,8 @@ from typing import Protocol
 from feal import engines
 from feal.benchmark.plan import Trial
 from feal.config import Experiment
-from feal.engines.machine import cores
 from feal.errors import FealError, InputError
+from feal.machine import cores
 from feal.progress import Event, Progress
 
 Ending = tuple[Trial, str | None]
@@ -60,12 +60,17 @@ class LocalWorker:
 
     capacity = 1
 
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
     def start(self, trial: Trial, folder: Path) -> None:
         self._trial, self._folder = trial, folder
 
     def wait(self, on_share: Callable[[float], None]) -> Ending:
         def progress(event: Event) -> None:
-            if event.work == "run" and event.done < event.total:
+            if event.is_features:
+                self._progress(event)
+            elif event.work == "run" and event.done < event.total:
                 on_share(event.done / event.total)
 
         return self._trial, attempt(self._trial.experiment, self._folder, self._trial.until, progress)

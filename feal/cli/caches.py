@@ -1,5 +1,6 @@
 """`feal cache` lists and clears the cache."""
 
+import os
 import shutil
 import time
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ class CacheEntry:
     def at(cls, folder: Path) -> "CacheEntry":
         files = [path.lstat() for path in folder.rglob("[!.]*") if not path.is_dir()]
         written = max(file.st_mtime for file in files or [folder.stat()])
-        return cls(folder, sum(file.st_size for file in files), (time.time() - written) / DAY)
+        return cls(folder, sum(map(_on_disk, files)), (time.time() - written) / DAY)
 
     @property
     def name(self) -> str:
@@ -41,6 +42,8 @@ class CacheEntry:
             return "a download"
         if images := sum(1 for _ in self.folder.glob("*.maps")):
             return f"feature maps of {images} images"
+        if table := next(self.folder.glob("*.rows"), None):
+            return f"features {table.stem.replace('x', ' × ')}"
         try:
             layout = store.read_json(next(self.folder.glob("*/entry.json")))["layout"]
         except (StopIteration, OSError, KeyError, FealError):
@@ -50,6 +53,11 @@ class CacheEntry:
             ", ".join(f"{name} {shape}" for name, shape in shapes.items() if "digests" not in name)
             or "a digest of weights"
         )
+
+
+def _on_disk(file: os.stat_result) -> int:
+    """Features that have not been computed are holes in their file, and take no room."""
+    return min(file.st_size, 512 * getattr(file, "st_blocks", file.st_size))
 
 
 def entries(root: Path) -> list[CacheEntry]:

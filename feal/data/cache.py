@@ -183,17 +183,23 @@ def entry(subject: object, version: str, build: Callable[[Writer], dict[str, Any
         return _open(folder / version)
 
 
-def _build(folder: Path, build: Callable[[Writer], dict[str, Any]]) -> None:
+@contextmanager
+def writing() -> Iterator[None]:
+    """Say what to do about a cache that cannot be written."""
     try:
-        folder.mkdir()
-        with ExitStack() as files:
-            writer = Writer(folder, files)
-            facts = build(writer)
-            writer.sync()
+        yield
     except OSError as error:
         raise FealError(
             f"Could not decode the data into {root()}: {error}. Make room, or set FEAL_CACHE elsewhere."
         ) from error
+
+
+def _build(folder: Path, build: Callable[[Writer], dict[str, Any]]) -> None:
+    with writing(), ExitStack() as files:
+        folder.mkdir()
+        writer = Writer(folder, files)
+        facts = build(writer)
+        writer.sync()
     # Written last and in one step: an entry without it does not exist.
     content = {"format": store.FORMAT, "layout": writer.layout, "facts": facts}
     store.write_bytes(folder / "entry.json", json.dumps(content).encode())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from feal.data.embedding import Candidates
 from feal.data.inputs import Inputs, Pictures, as_bytes, as_shades
 from feal.data.media.masks import Mask, PackedMasks, to_classes
 from feal.data.media.native import NativeImage, kind_for, slice_of
@@ -67,6 +68,15 @@ class Samples:
         import torch
 
         return torch.from_numpy(self.inputs.batch(self.rows[_places(indices)], schema))
+
+    def in_view(self, view: int) -> "Samples":
+        """The samples for a model that reads one of the candidates of `model.views`, and so needs no other.
+
+        Whatever features they lack are computed now, all together. Without candidates, nothing changes.
+        """
+        if not isinstance(self.inputs, Candidates):
+            return self
+        return replace(self, inputs=self.inputs.only(view, self.rows))
 
     @property
     def _grids(self) -> NativeGrids:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from feal.config.federation import FaultsConfig
-from feal.errors import FealError, InputError
+from feal.errors import FealError, InputError, listed
 from feal.federation.cohort import Cohort, MaskedSum
 from feal.federation.messages import Failure, Greet, Greeted, Message, Transport
 from feal.federation.replies import malformed, not_finite, of_kind
@@ -57,6 +57,7 @@ class Federation:
         self._faults = faults
         self._cost = Cost()
         self._cohort: Cohort | None = None
+        self._was_busy = False
 
     @property
     def record(self) -> CycleRecord:
@@ -153,14 +154,19 @@ class Federation:
     def _masked(
         self, statistic: Statistic[Asked], requests: Mapping[str, Asked], step: str, own: bool = False
     ) -> tuple[Arrays, dict[str, Arrays]]:
-        """Add up all centres' shares. A restart is no failure, so it is allowed for even without retries."""
-        for _ in range(self._faults.retries + 2):
+        """Add up all centres' shares. A restart is no failure, so it is allowed for even without retries.
+
+        A centre that is interrupted over its features restarts too, and that is not held against it.
+        """
+        tries = self._faults.retries + 2
+        while tries:
+            self._was_busy = False
             masked = MaskedSum(self.cohort(step), statistic, requests, self.learning, own)
             for site, reply in self._in_turn(masked.requests, masked.layout_at, step):
                 masked.add(site, reply)
             if not masked.stale:
                 break
-            self._cohort = None
+            self._cohort, tries = None, tries - (not self._was_busy)
         self.excuse(dict.fromkeys(masked.stale, "it restarted each time that it was asked"), step)
         if masked.exposed:
             self.note(
@@ -242,6 +248,18 @@ class Federation:
                 missed.append(step)
 
     def _exchange(self, requests: Mapping[str, Message]) -> dict[str, Message]:
+        """A site that is still computing features has not failed, and is asked until it has them."""
+        replies: dict[str, Message] = {}
+        while True:
+            replies |= self._exchange_once(requests)
+            busy = [site for site in requests if isinstance(r := replies.get(site), Failure) and r.unfinished]
+            if not busy:
+                return replies
+            self.progress(Event(text=f"Features are still being computed at {listed(busy)}."))
+            self._was_busy, requests = True, {site: requests[site] for site in busy}
+            replies = {site: reply for site, reply in replies.items() if site not in busy}
+
+    def _exchange_once(self, requests: Mapping[str, Message]) -> dict[str, Message]:
         replies = self.transport.exchange(requests)
         self._cost.exchanges += 1
         self._cost.bytes_to_sites += sum(request.size() for request in requests.values())

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from feal.errors import FealError, InputError
+from feal.errors import FealError, InputError, Unfinished
 from feal.federation.packing import packed, unpacked
 from feal.maths.arrays import Arrays
 from feal.schema import Plan, Schema, Summary
@@ -169,11 +169,14 @@ class Failure(Message):
 
     reason: str
     bad_input: bool = False
+    unfinished: bool = False
+    """The site ran out of time while it computed features. Asked again, it goes on from where it was."""
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
         reason = str(error) if isinstance(error, FealError) else f"{type(error).__name__}: {error}"
-        return cls(reason=reason, bad_input=isinstance(error, InputError))
+        bad_input, unfinished = isinstance(error, InputError), isinstance(error, Unfinished)
+        return cls(reason=reason, bad_input=bad_input, unfinished=unfinished)
 
 
 class Transport(Protocol):

@@ -42,6 +42,12 @@ def candidates_of(backbone: nn.Module) -> int:
     return len(CANDIDATES) if isinstance(backbone, Chooser) else 1
 
 
+def chosen_by(network: nn.Module) -> int:
+    """The candidate that a network reads."""
+    choosers = (module for module in network.modules() if isinstance(module, Chooser))
+    return next((int(chooser.chosen_views.argmax()) for chooser in choosers), 0)
+
+
 def choice(backbone: nn.Module, candidate: int) -> Arrays:
     """The weights that make the backbone pass on this candidate."""
     flags = np.eye(len(CANDIDATES), dtype=np.float32)[candidate]

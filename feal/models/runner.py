@@ -13,7 +13,7 @@ from torch import Tensor
 from feal.data import Samples
 from feal.maths import dirichlet, seeding
 from feal.maths.arrays import Array, Arrays
-from feal.models import runtime
+from feal.models import feature_augmentation, runtime
 from feal.models.network import Network
 from feal.schema import Schema
 from feal.targets import Target
@@ -89,6 +89,10 @@ class ModelRunner:
             fresh[name][tuple(map(slice, weights[name].shape))] = weights[name]
         return weights | {name: fresh[name] for name in short}
 
+    def read_by(self, network: Network, samples: Samples) -> Samples:
+        """The samples with those features alone that this network reads, so that no others are computed."""
+        return samples.in_view(feature_augmentation.chosen_by(network)) if self.schema.encoded else samples
+
     def inputs(self, samples: Samples, rows: Array) -> Tensor:
         return samples.batch(rows, self.schema).to(self.device, non_blocking=True)
 
@@ -104,6 +108,7 @@ class ModelRunner:
 
     def outputs(self, network: Network, samples: Samples) -> Iterator[tuple[Array, Array, Array]]:
         """Batches of (rows, α, features)."""
+        samples = self.read_by(network, samples)
         for rows in self.blocks(len(samples)):
             with torch.no_grad():
                 alpha, features = network.predict(self.inputs(samples, rows))

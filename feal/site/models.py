@@ -86,7 +86,7 @@ class SiteModels:
             yield self._runner.calibrated(alpha, self._omega), features
 
     def dropout_probabilities(self, model: str, passes: int, rate: float | None = None) -> Iterator[Array]:
-        network, samples = self.network(model), self.unasked
+        samples = self._runner.read_by(network := self.network(model), self.unasked)
         cycle_seed = self._site.seed(self._fitted.cycle + 1, "models")
         for rows in self._runner.blocks(len(samples)):
             seed = seeding.derive(cycle_seed, model, "dropout", int(rows[0]))
@@ -95,7 +95,7 @@ class SiteModels:
             yield np.stack([self._runner.calibrated(p, self._omega) for p in sampled.cpu().numpy()])
 
     def gradient_norms(self, model: str) -> Array:
-        network, samples = self.network(model), self.unasked
+        samples = self._runner.read_by(network := self.network(model), self.unasked)
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         norms = []
         for rows in self._runner.blocks(len(samples)):

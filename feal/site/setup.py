@@ -1,5 +1,6 @@
 """An experiment's sites are made here, with their data: all of a simulation's, or a real centre's one."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +22,7 @@ from feal.data.splitting.site_data import derived_from
 from feal.errors import InputError
 from feal.models import feature_augmentation, frozen_maps, weights
 from feal.models.frozen import Encoder
-from feal.progress import Event, Progress, silent
+from feal.progress import FEATURES, Event, Progress, silent
 from feal.schema import Encoded, Plan, Preprocessing, Schema, name_key
 from feal.site import disclosure
 from feal.site import policy as policies
@@ -65,7 +66,12 @@ def simulated_sites(experiment: Experiment, out: Path, progress: Progress = sile
 
 
 def real_site(
-    name: str, experiment: Experiment, source: str, state: Path, policy: Policy | None = None
+    name: str,
+    experiment: Experiment,
+    source: str,
+    state: Path,
+    policy: Policy | None = None,
+    progress: Progress = silent,
 ) -> Site:
     """Open a centre's part in a run. An experiment that goes beyond the `policy` is `Refused`."""
     if experiment.train.sharing == "central":
@@ -78,13 +84,13 @@ def real_site(
     def split(dataset: data.Dataset) -> dict[str, data.SiteData]:
         return {name: data.as_one_site(dataset, experiment.data, experiment.seed, name)}
 
-    dataset = _load(experiment, silent, split, [state], agreed)
+    dataset = _load(experiment, progress, split, [state], agreed)
     undeclared = policies.undeclared_columns(dataset, policy)
     if agreed:
         policies.require_declared(agreed, policy, undeclared)
     if undeclared:
         experiment = experiment.updated({"data.ignore": [*experiment.data.ignore, *undeclared]})
-        dataset = _load(experiment, silent, split, [state], agreed)
+        dataset = _load(experiment, progress, split, [state], agreed)
     (share,) = _continued(split(dataset), experiment, lambda _: state, agreed).values()
     site = Site(
         name, experiment, dataset.title, share, lambda s: _novel_sets(experiment, s.model_dump_json()), state
@@ -93,7 +99,7 @@ def real_site(
 
     def reread(plan: Plan) -> data.SiteData:
         derived = derived_from(dataset).model_copy(update={"plan": plan})
-        again = _embedded(data.load(experiment.data, None, derived), experiment, silent, Preprocessing())
+        again = _embedded(data.load(experiment.data, None, derived), experiment, progress, Preprocessing())
         return split(again)[name]
 
     if not share.earlier:
@@ -207,7 +213,7 @@ def _embedded(
     encoder = Encoder(experiment, dataset.shape, not dataset.geometry.has_pixels, preprocessing)
     weights.require_same(like.encoded if like else None, encoder.weights)
     settings = feature_augmentation.settings(experiment.model, dataset.modality)
-    return embedded(dataset, encoder, settings, _steps(progress, "Computing the backbone's features"), blank)
+    return embedded(dataset, encoder, settings, partial(_feature_step, progress), blank)
 
 
 def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | None) -> data.Dataset:
@@ -220,6 +226,12 @@ def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | 
     weights.require_same(like.encoded if like else None, digest)
     encoded = Encoded(modality="image", shape=pictures.shape, weights=digest)
     return replace(dataset, inputs=replace(pictures, encoded=encoded))
+
+
+def _feature_step(progress: Progress, done: int, total: int) -> None:
+    """Several actors of a simulation may report at once, so each has a piece of work of its own."""
+    text, work = f"Computing {total:,} feature vectors", f"{FEATURES} {os.getpid()}"
+    progress(Event(text=text, done=done, total=total, work=work))
 
 
 def _steps(progress: Progress, text: str) -> Callable[[int, int], None]:

@@ -13,7 +13,7 @@ from feal.annotation.labels import Labelled
 from feal.config.fields import Section
 from feal.data import Samples
 from feal.maths.arrays import Array, Arrays
-from feal.models import ModelRunner, Network, runtime
+from feal.models import ModelRunner, Network, feature_augmentation, runtime
 from feal.models.network import Batch, Objective, Step
 from feal.training.augment import augment
 from feal.training.examples import Examples, Order, batches
@@ -66,6 +66,7 @@ class Trainer:
         which in an ensemble are the last member's epochs.
         """
         runner, examples, rng = self.runner, self.examples(labelled), np.random.default_rng(seed)
+        pool = pool.in_view(feature_augmentation.chosen(weights))
         sent = cache(lambda: runner.copy(weights).members())
 
         def epoch(member: int) -> Iterator[tuple[Batch, Step]]:

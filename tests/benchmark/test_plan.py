@@ -105,7 +105,7 @@ def test_impossible_resources_are_refused(wrong):
 
 
 def test_workers_default_to_what_cores_and_trials_allow(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     assert Resources().local_workers(trials(seeds=20)) == 8
     assert Resources().local_workers(trials(seeds=3)) == 3
     assert Resources().local_workers(trials(seeds=20, settings={"threads": 3})) == 2

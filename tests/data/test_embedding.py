@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,9 @@ from feal.schema import agree
 class Encoder:
     def __init__(self, key, function):
         self.key, self.weights, self.function, self.sizes = key, key, function, []
+
+    def working(self):
+        return nullcontext((2, 1))
 
     def __call__(self, batch):
         self.sizes.append(len(batch))
@@ -28,9 +33,9 @@ def test_features_are_computed_once_in_equal_batches(folder, whole):
     images, encode = whole(folder), Encoder("mean", lambda batch: batch.mean((2, 3)))
     dataset = embedded(images.dataset, encode)
     embedded(data.load(images.config), encode)
-    assert encode.sizes == [32, 32]
+    assert encode.sizes == [32, 32, 32]  # The first tells the width.
     embedded(images.dataset, other := Encoder("other", encode.function))
-    assert other.sizes == [32, 32]
+    assert other.sizes == [32, 32, 32]
 
     (site,) = data.federate(dataset, images.config, 0).values()
     schema, means, every = agree({"a": site.summary()}), images.inputs.mean((2, 3)), np.arange(40)
@@ -46,12 +51,33 @@ def test_features_are_computed_once_in_equal_batches(folder, whole):
         embedded(dataset, encode)
 
 
-def test_views_are_averaged_and_each_is_computed_once(folder, whole):
-    images, encode = whole(folder), Encoder("pixels", lambda batch: batch.flatten(1))
+def test_a_view_is_computed_once_and_only_for_the_rows_that_are_read(folder, whole):
+    images, encode, steps = whole(folder), Encoder("pixels", lambda batch: batch.flatten(1)), []
     x = images.dataset.inputs.values / 255
     turned = np.rot90(x, 2, (2, 3))
-    expected = [x, (x + np.flip(x, 3)) / 2, (x + turned + x.swapaxes(2, 3) + turned.swapaxes(2, 3)) / 4]
-    found = embedded(images.dataset, encode, ["none", "mirror", "all"]).inputs.values
-    np.testing.assert_allclose(found, np.hstack([e.reshape(40, -1) for e in expected]), atol=1e-6)
-    np.testing.assert_array_equal(embedded(images.dataset, encode, ["all"]).inputs.values, found[:, -192:])
-    assert len(encode.sizes) == 5 * 2
+    means = [x, (x + np.flip(x, 3)) / 2, (x + turned + x.swapaxes(2, 3) + turned.swapaxes(2, 3)) / 4]
+    dataset = embedded(images.dataset, encode, ["none", "mirror", "all"], lambda *step: steps.append(step))
+    (site,) = data.federate(dataset, images.config, 0).values()
+    schema, every, few = agree({"a": site.summary()}), np.arange(40), [7, 38, 3]
+    expected = [((mean - x.mean(0)) / x.std(0)).reshape(40, -1)[site.pool.rows] for mean in means]
+
+    def computed():
+        assert all(done <= total for done, total in steps)
+        return [total for done, total in steps if done == total]
+
+    np.testing.assert_allclose(site.pool.batch(few, schema), np.hstack(expected)[few], atol=1e-4)
+    assert computed() == [40, 4 * 3]
+    none, mirror, others = np.hsplit(site.pool.in_view(1).batch(every, schema).numpy(), 3)
+    np.testing.assert_allclose(mirror, expected[1], atol=1e-4)
+    assert (none.any(), others.any(), computed()[2:]) == (False, False, [37])
+    fixed = embedded(images.dataset, encode, ["all"], lambda *step: steps.append(step))
+    np.testing.assert_allclose(fixed.inputs.values, means[2].reshape(40, -1), atol=1e-6)
+    np.testing.assert_allclose(site.pool.batch(every, schema), np.hstack(expected), atol=1e-4)
+    assert computed()[3:] == [3 * 37]
+
+
+def test_erased_rows_are_never_computed(folder, whole):
+    encode = Encoder("ones", lambda batch: batch[:, :, 0, 0] * 0 + 1)
+    dataset = embedded(whole(folder).dataset, encode, ["none", "mirror", "all"], erased=[0, 17])
+    for table in dataset.everything().in_view(1).in_view(2).inputs.tables.means:
+        assert np.flatnonzero(~table.values.any(axis=1)).tolist() == [0, 17]

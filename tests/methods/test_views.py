@@ -57,6 +57,26 @@ def test_auto_averages_over_the_symmetries_that_keep_the_class(tmp_path, symmetr
     assert np.mean(found.to_numpy() == test.label) == pytest.approx(pooled(folder, "accuracy"))
 
 
+@pytest.mark.parametrize(("head", "views"), [("analytic", "auto"), ("edl", "hits")])
+def test_views_that_are_not_chosen_cost_only_the_labelled_images(tmp_path, monkeypatch, head, views):
+    source, events = drawings(tmp_path, SHAPES["mirror"]), []
+    settings = {"model.backbone": flat, "model.frozen": True, "model.head": head, "model.views": views}
+    settings |= {"query.budget": 25, "query.cycles": 2, "query.strategy": "margin", "model.personalise": True}
+    monkeypatch.setenv("FEAL_CACHE", str(tmp_path / "lazy"))
+    lazy = run(source, tmp_path / "a", settings, events.append)
+    computed = [event.total for event in events if event.is_features and event.done == event.total]
+    assert computed[0] == 240
+    assert sum(computed) == 2 * 240 + 3 * 100
+
+    monkeypatch.setenv("FEAL_CACHE", str(tmp_path / "eager"))
+    everything = simulated_sites(lazy.run().experiment, tmp_path / "b")["s0"].data.dataset.everything()
+    everything.in_view(1).in_view(2)
+    monkeypatch.setattr("feal.data.samples.Samples.in_view", lambda samples, view: samples)
+    eager = run(source, tmp_path / "b", settings)
+    for file in "metrics.csv", "sites/s0/predictions.csv", "sites/s1/labels.csv":
+        assert (lazy.path / file).read_text() == (eager.path / file).read_text()
+
+
 def test_the_hits_are_those_of_a_ridge_that_is_fitted_without_each_label(tmp_path):
     settings = {"model.backbone": flat, "model.frozen": True, "model.views": "hits", "query.cycles": 1}
     folder = run(drawings(tmp_path, SHAPES["none"]), tmp_path / "run", settings | {"train.rounds": 1})

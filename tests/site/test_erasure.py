@@ -232,7 +232,8 @@ def test_pixels_features_and_thumbnails_go_and_the_others_stay(tmp_path, cache):
     before, header = store.read_arrays(view := out / "sites/s0/views/query-2.safetensors")
     sample = header["ids"][0]
     pixels = np.asarray(Image.open(tmp_path / sample))
-    features = [np.fromfile(file, np.float32).reshape(24, -1) for file in cache.glob("decoded/*/*/features")]
+    features = [np.frombuffer(f.read_bytes()[:-24], "<f4").reshape(24, -1) for f in cache.rglob("*.rows")]
+    assert features
     traces = [pixels.tobytes(), pixels.transpose(2, 0, 1).tobytes(), f'"{sample}"']
     traces += [case[int(sample.removesuffix(".png"))].tobytes() for case in features]
     assert len(holding(traces, cache)) > 1

@@ -78,7 +78,7 @@ class _Frozen(nn.Module):
         self.views, self.candidates = views_of(settings[chosen], encoded.shape), len(settings)
 
     def forward(self, images: Tensor) -> Tensor:
-        each = [self.encoder.features(VIEWS[view](images)) for view in self.views]
+        each = [self.encoder.features(self.backbone, VIEWS[view](images)) for view in self.views]
         return torch.stack(each).mean(dim=0).repeat(1, self.candidates)
 
 

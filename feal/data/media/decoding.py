@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from feal import machine
 from feal.data import cache, files, limits, unsupported
 from feal.data.dataset import Account, Dataset, Masks, ReadRequest
 from feal.data.inputs import Pictures
@@ -222,7 +223,7 @@ class _Decoder:
         if self.kind == files.VOLUMES and sum(map(os.path.getsize, _files_of(self._paths[0]))) > LARGE_FILE:
             yield from map(located, range(len(self._paths)))
             return
-        threads = min(2 if self.kind == files.VOLUMES else 8, os.cpu_count() or 1)  # A scan can take 1 GB.
+        threads = min(2 if self.kind == files.VOLUMES else 8, machine.own_cores())  # A scan can take 1 GB.
         count, at_once = len(self._paths), 1 if self.kind == files.VOLUMES else 16
         tasks = [range(start, min(start + at_once, count)) for start in range(0, count, at_once)]
         with ThreadPoolExecutor(threads) as pool:

@@ -1,6 +1,7 @@
 """The ClientApp serves simulated sites on a Ray actor."""
 
 import importlib
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +12,13 @@ from typing import TYPE_CHECKING
 import flwr.app as flower
 from flwr.clientapp import ClientApp
 
+from feal import machine
 from feal.config import Experiment
 from feal.engines.flower import runtime, wire
 from feal.engines.flower.deadline import in_time
+from feal.engines.flower.relay import Update
 from feal.errors import InputError
+from feal.progress import Event, print_lines
 from feal.storage import store
 from feal.storage.folders import RunFolder
 
@@ -67,4 +71,13 @@ def _simulated_site(job: wire.Job, name: str) -> Iterator["Site"]:
 def _simulated_sites(job: wire.Job) -> dict[str, "Site"]:
     from feal.site import simulated_sites
 
-    return simulated_sites(Experiment.model_validate_json(job.experiment), Path(job.run))
+    return simulated_sites(Experiment.model_validate_json(job.experiment), Path(job.run), _show_features)
+
+
+def _show_features(event: Event) -> None:
+    """All else that a site reports while it opens has been shown before the simulation began."""
+    if event.is_features:
+        if machine.SHARE in os.environ:  # `simulate` has started this actor, and is listening.
+            Update(event=event).send()
+        else:
+            print_lines(event)

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from feal.errors import FealError
+from feal.errors import FealError, Unfinished
 
 
 class _OutOfTime(BaseException):
@@ -13,7 +13,12 @@ class _OutOfTime(BaseException):
 
 @contextmanager
 def in_time(seconds: float, discard: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Flower never interrupts a node, and one that hangs would serve no retry."""
+    """Flower never interrupts a node, and one that hangs would serve no retry.
+
+    One that has saved features meanwhile does not hang, and is asked again.
+    """
+    from feal.data.row_cache import RowCache  # Flower imports this module in processes that need no data.
+
     if not hasattr(signal, "SIGALRM"):
         yield
         return
@@ -21,12 +26,15 @@ def in_time(seconds: float, discard: Callable[[], None] = lambda: None) -> Itera
     def expire(*_: object) -> None:
         raise _OutOfTime
 
+    advances = RowCache.advances
     previous = signal.signal(signal.SIGALRM, expire)
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds)
         yield
     except _OutOfTime:
         discard()
+        if RowCache.advances > advances:
+            raise Unfinished("it is still computing features") from None
         raise FealError(f"it took longer than faults.timeout, {seconds:g} s") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -14,6 +14,7 @@ from feal.config import Experiment, parsing, plugins
 from feal.config.policy import Policy
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure
+from feal.progress import print_lines
 from feal.storage import access
 from feal.storage.folders import CentreFolder
 
@@ -113,7 +114,7 @@ class NodeConfig(Policy):
         os.environ["XDG_CACHE_HOME"] = str(CentreFolder(self.folder).cache)
         from feal.site import real_site
 
-        return real_site(self.site, experiment, experiment.data.source, folder, policy=self)
+        return real_site(self.site, experiment, experiment.data.source, folder, self, print_lines)
 
     @contextmanager
     def discreetly(self) -> Iterator[None]:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from feal import machine
 from feal.engines import offline
 from feal.errors import FealError
 from feal.storage import store
@@ -48,7 +49,7 @@ def write_app(folder: Path, server: str) -> Path:
 def environment() -> dict[str, str]:
     """This process's environment, made fit for Flower's programs to talk to each other on loopback."""
     # Inside a Ray task, Ray's variables describe the outer cluster.
-    outer = "RAY_" if inside_ray() else "RAY_ADDRESS"
+    outer = "RAY_" if machine.inside_ray() else "RAY_ADDRESS"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(outer)}
     direct = ",".join(filter(None, ["127.0.0.1", inherited.get("no_proxy", inherited.get("NO_PROXY"))]))
     return inherited | offline.SWITCHES | {"PATH": search_path(), "no_proxy": direct}
@@ -57,10 +58,6 @@ def environment() -> dict[str, str]:
 def search_path() -> str:
     """Flower's programs find each other on PATH, which lacks them unless the environment is activated."""
     return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-
-
-def inside_ray() -> bool:
-    return "RAY_RAYLET_PID" in os.environ
 
 
 def free_port() -> int:

@@ -1,5 +1,6 @@
 """`simulate` and the ServerApp that it starts talk through two files in Flower's scratch home."""
 
+import os
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -44,6 +45,11 @@ class Update(BaseModel):
     @classmethod
     def failure(cls, error: FealError) -> Self:
         return cls(error=type(error).__name__, message=str(error.args[0]))
+
+    def send(self) -> None:
+        """Append it in one write, since the actors append too."""
+        with (Path(os.environ["FLWR_HOME"]) / self.FILE).open("ab", buffering=0) as file:
+            file.write(self.model_dump_json().encode() + b"\n")
 
     def raise_error(self) -> None:
         if self.error is not None:

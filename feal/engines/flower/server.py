@@ -51,22 +51,16 @@ def run_and_relay(grid: Grid, context: Context) -> None:
     home = Path(os.environ["FLWR_HOME"])
     order = Order.model_validate_json((home / Order.FILE).read_bytes())
 
-    def write(update: Update) -> None:
-        with (home / Update.FILE).open("a", encoding="utf-8") as file:
-            file.write(update.model_dump_json() + "\n")
-
     try:
         _await_ray(grid)
         experiment = migrate.unpack(order.experiment)
-        _simulate(
-            grid, experiment, order.sites, order.out, lambda event: write(Update(event=event)), order.until
-        )
+        _simulate(grid, experiment, order.sites, order.out, lambda e: Update(event=e).send(), order.until)
     except FealError as error:
-        write(Update.failure(error))
+        Update.failure(error).send()
     except Exception:
-        write(Update.failure(FealError(f"The ServerApp failed:\n{traceback.format_exc()}")))
+        Update.failure(FealError(f"The ServerApp failed:\n{traceback.format_exc()}")).send()
     else:
-        write(Update())
+        Update().send()
 
 
 def _await_ray(grid: Grid) -> None:

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from feal import machine
 from feal.config import Experiment, objects
-from feal.engines import machine, offline
+from feal.engines import offline
 from feal.engines.flower import processes
 from feal.engines.flower.processes import Program
 from feal.engines.flower.relay import Order, SimulationBroken, Update
@@ -33,15 +34,17 @@ def simulate(
     from feal.storage import migrate
 
     order = Order(experiment=migrate.pack(experiment), sites=sites, out=out.absolute(), until=until)
-    cores = experiment.threads if processes.inside_ray() else machine.cores()
+    cores = experiment.threads if machine.inside_ray() else machine.cores()
     settings = federation(len(sites), experiment.threads, cores, _gpus(experiment.device))
+    actors = settings["init-args-num-cpus"] // experiment.threads
+    share = {machine.SHARE: str(int(machine.own_cores() // actors))}
     live = objects.pack(experiment.plugins().values())
     furthest, setbacks = 0.0, 0
     with processes.unwinding_on_sigterm():
         while True:
             progress(Event(text="Starting Flower and Ray."))
             try:
-                with started(order, live, settings) as run:
+                with started(order, live, settings, share) as run:
                     for event in run.events():
                         if event.work == "run" and event.done > furthest:
                             furthest, setbacks = event.done, 0
@@ -103,10 +106,12 @@ class FlowerRun:
 
 
 @contextmanager
-def started(order: Order, live: bytes, settings: dict[str, float]) -> Iterator[FlowerRun]:
+def started(
+    order: Order, live: bytes, settings: dict[str, float], variables: dict[str, str]
+) -> Iterator[FlowerRun]:
     """Start a SuperLink and a run on it. `live` holds the Python objects among the plug-ins."""
     with offline.scratch() as folder:
-        env, port = processes.environment() | offline.variables(folder), processes.free_port()
+        env, port = processes.environment() | offline.variables(folder) | variables, processes.free_port()
         home, app = Path(env["FLWR_HOME"]), processes.write_app(folder / "app", SERVER_APP)
         home.mkdir()
         (home / "config.toml").write_text(CONNECTION.format(port=port))

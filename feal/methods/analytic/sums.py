@@ -145,12 +145,13 @@ class Design:
         return found
 
     def rows(self, samples: Samples, view: int) -> Array:
-        inputs = samples.batch(np.arange(len(samples)), self.runner.schema).flatten(1)
+        inputs = samples.in_view(view).batch(np.arange(len(samples)), self.runner.schema).flatten(1)
         if self.kernel:
             return ridge.with_bias(self.kernel.features(inputs, self.runner.seed, view))
         return ridge.with_bias(np.hsplit(inputs.numpy(), self.candidates)[view])
 
     def blocks(self, samples: Samples, view: int) -> Iterator[Array]:
+        samples = samples.in_view(view)  # All that they lack is computed together.
         return (self.rows(samples.subset(rows), view) for rows in self.runner.blocks(len(samples)))
 
     def regression(self, site: SiteView, problem: Problem) -> Regression:

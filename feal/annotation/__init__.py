@@ -1,12 +1,12 @@
 """An oracle labels the samples that a site asks for, and the site's ledger records each question and answer.
 
-`oracle` simulates the annotator. With people, `human.HumanOracle.consult` takes each answer through:
+`oracle` simulates the annotator. With people, an answer goes this way:
 
-1. `queue` writes the questions to files, and `previews` renders the samples for the page.
-2. `spreadsheet`, `label_studio` and `answer_store` (the page's) each read what people gave as `Submission`s.
-3. `matching` finds the sample that a submission means, and `masks` keeps a copy of a mask.
-4. `answers` decides which answer stands where a sample has several.
-5. `ledger` records it. From there `labels` gives it to training, and `status` to the page and the report.
+1. `human` has `queue` write the questions to files, and `previews` render the samples for the page.
+2. `labelling` takes an answer from the page. `intake` takes those that `spreadsheet` and `label_studio` read,
+   once `matching` has found their samples and `masks` has copied their masks.
+3. `answer_store` keeps it, and settles the sample's label by the rules in `answers`.
+4. When a cycle begins, `human` records the settled labels in the `ledger`. `labels` gives them to training.
 """
 
 from pathlib import Path

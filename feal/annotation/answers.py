@@ -1,24 +1,28 @@
-"""A sample may have several answers. A correction replaces an answer, and a disagreement goes to review."""
+"""The rules by which a sample's answers give it one label. They know nothing of files or databases.
+
+Each reader has one current answer. A verdict takes the place of all answers before it. The answers that are
+left must agree, or the sample is disputed.
+"""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from feal.annotation.ledger import Answer
 from feal.maths.arrays import Array
+from feal.schema import name_key
 from feal.storage.folders import SiteFolder
 
-REVIEW = SiteFolder.review.name
-"""The list of samples on which readers disagree. What is said there settles it."""
-DISPUTED = "(readers disagree)"
-"""The source of the ledger's entry that takes a sample out of training until it is reviewed."""
+PAGE, REVIEW = SiteFolder.answers.name, SiteFolder.review.name
+"""The sources of what is said on the page, and in the list of samples on which readers disagree."""
+State = Literal["open", "labelled", "skipped", "disputed"]
 
 
 class Submission(NamedTuple):
-    """One answer as a person gave it, before it is checked or matched to a sample."""
+    """One answer as a person gave it in a file, before it is checked or matched to a sample."""
 
     file: str
     """Its name in the queue folder."""
@@ -33,14 +37,36 @@ class Submission(NamedTuple):
     """Its cell in the column `row`, which a queue has once the rows of a table without ids have moved."""
 
     @property
-    def source(self) -> str:
-        return f"{self.file}: {self.reader}" if self.reader else self.file
+    def origin(self) -> str:
+        return origin_of(self.file, self.reader)
 
 
-Candidates = dict[Answer, Submission]
-"""One sample's valid answers, each with the submission that it came from."""
-Alike = Callable[[str, str, str], bool]
-"""Whether two labels of a sample agree."""
+@dataclass(frozen=True)
+class Given:
+    """One answer in a sample's history. With neither a label nor a mask, it is a skip."""
+
+    reader: str
+    source: str
+    """The name of the file that it came from, or `PAGE`."""
+    label: str | None
+    settles: bool = False
+    """Whether it is a verdict."""
+    has_mask: bool = False
+    time: str = ""
+    sequence: int = 0
+
+    @property
+    def who(self) -> str:
+        """A name is one reader however it is spelt. A reader who gave none is known by the file."""
+        return name_key(self.reader) if self.reader else f"/{self.source}"
+
+    @property
+    def origin(self) -> str:
+        return origin_of(self.source, self.reader)
+
+
+Alike = Callable[[Given, Given], bool]
+"""Whether two different labels of a sample agree all the same, as masks may."""
 
 
 class Agreement(BaseModel):
@@ -51,70 +77,60 @@ class Agreement(BaseModel):
     kappa: float | None = None
 
 
-def last_by_source(history: list[Answer]) -> dict[tuple[str, str], str | None]:
-    """What each source last said of each sample."""
-    return {(answer.id, answer.source): answer.label for answer in history}
+def origin_of(source: str, reader: str) -> str:
+    return f"{source}: {reader}" if reader else source
 
 
-def disputed(history: list[Answer]) -> list[str]:
-    return [sample for sample, source in {a.id: a.source for a in history}.items() if source == DISPUTED]
+def standing(history: Sequence[Given]) -> list[Given]:
+    """The answers that nothing has replaced, oldest first."""
+    found: dict[str, Given] = {}
+    for given in history:
+        found = {} if given.settles else {who: a for who, a in found.items() if who != given.who}
+        found[given.who] = given
+    return list(found.values())
 
 
-def resolve(
-    candidates: dict[str, Candidates], history: list[Answer], alike: Alike, problems: list[str]
-) -> list[Answer]:
-    """Return the answers that the ledger must now record. The last one for a sample stands."""
-    before, current = last_by_source(history), {answer.id: answer for answer in history}
-    ever, in_review = {(answer.id, answer.label) for answer in history}, set(disputed(history))
-    found = []
-    for sample, said in candidates.items():
-        fresh = [a for a in said if before.get((sample, a.source), ...) != a.label]
-        added = [a for a in fresh if (sample, a.source) not in before and not said[a].reader]
-        verdicts = [a for a in said if said[a].file == REVIEW and (a in fresh or sample in in_review)]
-        if verdicts or (sample in in_review and len(added) == 1):
-            found += [*fresh, (verdicts or added)[-1]]
-        elif stale := [
-            a
-            for a in added
-            if current.get(sample) in said and a.label != current[sample].label and (sample, a.label) in ever
-        ]:
-            # A new file that repeats an answer since corrected may be an old copy, or a full export.
-            first, second = (
-                f"{said[a].where} says '{a.label or 'skip'}'" for a in (stale[0], current[sample])
-            )
-            problems.append(f"{first} of '{sample}', but {second}. Change or remove one.")
-        elif fresh or sample in in_review:
-            everyone = sample in in_review or any(said[a].reader for a in fresh)
-            outcome = _outcome([*(a for a in said if everyone and a not in fresh), *fresh], alike)
-            found += (
-                [*(a for a in fresh if a != outcome), outcome] if fresh or outcome.source != DISPUTED else []
-            )
+def settle(history: Sequence[Given], alike: Alike) -> tuple[State, Given | None]:
+    """Give a sample's state, and the answer that stands for it. A reader's skip gives way to a label."""
+    answers = standing(history)
+    rivals = [given for given in answers if given.label is not None or given.settles] or answers
+    if not all(agree(*pair, alike) for pair in combinations(rivals, 2)):
+        return "disputed", None
+    return "skipped" if rivals[-1].label is None else "labelled", rivals[-1]
+
+
+def agree(first: Given, second: Given, alike: Alike) -> bool:
+    return first.label == second.label or (None not in (first.label, second.label) and alike(first, second))
+
+
+def is_reviewed(history: Sequence[Given]) -> bool:
+    return any(given.settles for given in standing(history))
+
+
+def amends_verdict(answer: Given, history: Sequence[Given], state: State) -> bool:
+    """Whether a reader answers again after a review. The new answer is then a verdict too, so it is kept."""
+    return state != "disputed" and is_reviewed(history) and any(a.who == answer.who for a in history)
+
+
+def successor(answer: Given, history: Sequence[Given]) -> Given | None:
+    """If a file repeats an earlier answer, give what stands in that one's place now, which may be itself."""
+    found = None
+    for given in history:
+        is_same = given.label == answer.label and name_key(given.reader) == name_key(answer.reader)
+        if is_same or (found and (given.settles or given.who == found.who)):
+            found = given
     return found
 
 
-def _outcome(rivals: list[Answer], alike: Alike) -> Answer:
-    """A skip gives way to a colleague's label."""
-    labelled, sample = [answer for answer in rivals if answer.label is not None], rivals[0].id
-    if all(alike(str(a.label), str(b.label), sample) for a, b in combinations(labelled, 2)):
-        return (labelled or rivals)[-1]
-    return Answer(sample, None, DISPUTED)
+def first_two(history: Sequence[Given]) -> list[Given]:
+    """The current labels of the first two readers. A verdict is no independent reading."""
+    current = {given.who: given for given in history if not given.settles}
+    return [given for given in current.values() if given.label is not None][:2]
 
 
-def readings(said: Candidates) -> dict[str, str]:
-    """Each reader's label. A reader who gave no name is known by the file."""
-    return {
-        (a.source == given.source and given.reader) or a.source: a.label
-        for a, given in said.items()
-        if a.label and given.file != REVIEW
-    }
-
-
-def agreement(candidates: dict[str, Candidates], alike: Alike, with_kappa: bool) -> Agreement:
-    """κ is Scott's and Fleiss's, which does not ask who is the first reader."""
-    pairs = [
-        (*list(labels.values())[:2], s) for s, said in candidates.items() if len(labels := readings(said)) > 1
-    ]
-    found = Agreement(samples=len(pairs), agreed=sum(alike(*pair) for pair in pairs))
+def agreement(pairs: Collection[tuple[str, str, bool]], with_kappa: bool) -> Agreement:
+    """Each pair is two labels, and whether they agree. κ is Scott's, which does not ask who came first."""
+    found = Agreement(samples=len(pairs), agreed=sum(agreed for *_, agreed in pairs))
     counts = Counter(label for *labels, _ in pairs for label in labels)
     if with_kappa and len(counts) > 1:
         chance = sum((count / counts.total()) ** 2 for count in counts.values())

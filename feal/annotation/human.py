@@ -1,27 +1,31 @@
 """In a real study people are the oracle. They find questions in a queue folder, and answer there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 
 import numpy as np
 
-from feal.annotation import answers, matching, queue
-from feal.annotation.answer_store import AnswerStore
-from feal.annotation.answers import REVIEW, Candidates, Submission
-from feal.annotation.ledger import AUDIT, TRAIN, Answer, Entry, Ledger
+from feal.annotation import answer_store, answers, intake, matching, queue
+from feal.annotation.answer_store import DRAWING, AnswerStore
+from feal.annotation.answers import REVIEW
+from feal.annotation.ledger import AUDIT, DISPUTED, TRAIN, Answer, Entry, Ledger
 from feal.annotation.masks import MaskStore
-from feal.annotation.matching import Erased, SampleMatcher
 from feal.annotation.oracle import Oracle, Suggestions
 from feal.annotation.previews import CyclePreviews, PreviewStore
 from feal.config.data import UNKNOWN
 from feal.data import SiteData
 from feal.data.media import images
 from feal.data.splitting.roster import ticket
-from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.schema import IGNORED, Schema, name_key
+from feal.schema import Schema, name_key
 from feal.storage.folders import SiteFolder
 from feal.targets import target_for
+
+_WITH_NEWS = (
+    "(ticket IN (SELECT ticket FROM history WHERE NOT taken) OR state != taken OR label IS NOT taken_label)"
+)
+"""The samples of which the store knows more than the ledger."""
 
 
 class HumanOracle(Oracle):
@@ -31,10 +35,7 @@ class HumanOracle(Oracle):
         self, data: SiteData, schema: Schema, ledger: Ledger, folder: SiteFolder, suggest: bool
     ) -> None:
         super().__init__(data, schema, ledger)
-        self._words = [UNKNOWN] * self.open_set
-        self._outside = {*map(name_key, data.dataset.unknown), *self._words}
-        self._folder, self._suggest = folder, suggest
-        self._skip = "skip" if schema.index_of("skip") is None else "skip this sample"
+        self._folder, self._suggest, self._skip = folder, suggest, queue.skip_word(schema)
         self._masks = MaskStore(folder, schema) if target_for(schema).control == "brush" else None
         self._previews = PreviewStore(folder)
 
@@ -43,29 +44,23 @@ class HumanOracle(Oracle):
 
     def consult(self, batch: Sequence[Entry], suggestions: Suggestions) -> int:
         self._answer_from_data()
-        problems: list[str] = []
-        history = self._ledger.answers()
-        candidates = self._read_answers(history, problems)
-        self._enter_volunteered(list(candidates))
-        self._ledger.record(answers.resolve(candidates, history, self._alike, problems))
-        queue.post_problems(self._folder, problems)
-        history = self._ledger.answers()
-        self._review(candidates, answers.disputed(history), problems)
-        answered = {answer.id for answer in history}
+        with self._answers() as (book, problems):
+            self._record(book)
+            self._review(book, problems)
+        answered = {answer.id for answer in self._ledger.answers()}
         if pending := [entry for entry in batch if entry.id not in answered]:
             self._post(pending, suggestions)
         self._show_rows({entry.cycle for entry in pending})
         return len(problems)
 
     def outstanding(self) -> tuple[int, int]:
-        problems: list[str] = []
-        history = self._ledger.answers()
-        candidates = self._read_answers(history, problems)
-        answers.resolve(candidates, history, self._alike, problems)
-        queue.post_problems(self._folder, problems)
-        answered = {answer.id for answer in history} | candidates.keys()
-        asked = self._ledger.entries(self._ledger.latest_cycle())
-        return sum(entry.id not in answered for entry in asked), len(problems)
+        with self._answers(copy=True) as (book, problems):
+            return book.count("state = 'open'"), len(problems)
+
+    def changes(self, cycle: int) -> tuple[bool, int]:
+        with self._answers() as (book, problems):
+            self._review(book, problems)
+            return bool(book.changed_since(self._ledger.entries(cycle))), len(problems)
 
     def targets(self, entries: Sequence[Entry]) -> Array:
         if not self._masks:
@@ -95,8 +90,9 @@ class HumanOracle(Oracle):
         if saved and saved.suggests == self._suggest and self._folder.queue_table(cycle).exists():
             return
         previews, questions = {preview.id: preview for preview in saved.cards} if saved else {}, []
-        for entry, row, suggestion in zip_longest(pending, rows, suggestions(rows) or ()):
-            preview = previews[entry.id] = self._previews.make(self._data, row, self._ticket(entry.id))
+        made = self._previews.make_all(self._data, rows, [self._ticket(entry.id) for entry in pending])
+        for entry, row, preview, suggestion in zip_longest(pending, rows, made, suggestions(rows) or ()):
+            previews[entry.id] = preview
             preview.audit = entry.role == AUDIT
             suggestion = None if preview.audit else suggestion
             if suggestion and self._suggest:
@@ -112,7 +108,7 @@ class HumanOracle(Oracle):
 
     def _show_rows(self, open_cycles: set[int]) -> None:
         """Bring the page and the open queues up to date with a table whose rows have moved."""
-        moved, owners, were_moved = matching.moved_rows(self._data), dict[str, str](), False
+        moved, owners, were_moved = matching.moved_rows(self._data.roster()), dict[str, str](), False
         for cycle, saved in self._previews.by_cycle():
             owners |= {preview.ticket: preview.id for preview in saved.cards}
             were_moved |= any(preview.row for preview in saved.cards)
@@ -126,71 +122,67 @@ class HumanOracle(Oracle):
                 lambda ticket, sample: matching.present_row(owners.get(ticket.lower(), sample), moved),
             )
 
-    def _review(self, candidates: dict[str, Candidates], disputed: list[str], problems: list[str]) -> None:
+    @contextmanager
+    def _answers(self, copy: bool = False) -> Iterator[tuple[AnswerStore, list[str]]]:
+        """Open the store with all that the files say, and give the reasons for which any is refused."""
+        roster, pool = self._data.roster(), self._data.pool
+        outside = {*map(name_key, self._data.dataset.unknown), *[UNKNOWN] * self.open_set}
+        with answer_store.opened(self._folder, self._schema, copy) as book:
+            book.set_note("unknown", sorted(outside))
+            intake.follow_ledger(book, roster.fingerprint)
+            for sample in book.samples() if self._masks else ():
+                if sample.path != (path := self._path(sample.id) or ""):
+                    book.execute("UPDATE samples SET path = ? WHERE ticket = ?", [path, sample.ticket])
+            paths = dict(zip(pool.ids, pool.paths, strict=True)) if self._masks else None
+            problems = intake.read_files(book, roster, paths)
+            self._name_drawings(book)
+            book.commit()  # The ledger is told, and the list of disputes replaced, only once this is safe.
+            queue.post_problems(self._folder, problems)
+            yield book, problems
+
+    def _name_drawings(self, book: AnswerStore) -> None:
+        """Make a file of each mask from the page that still stands, as the ledger's labels are."""
+        for sample in book.samples(_WITH_NEWS) if self._masks else ():
+            for given in answers.standing(book.history(sample.ticket)):
+                if self._masks and given.label and given.label.startswith(DRAWING):
+                    label = self._masks.drawn(book.mask(sample, given), self._path(sample.id))
+                    book.rename(sample.ticket, given.label, label)
+
+    def _record(self, book: AnswerStore) -> None:
+        """Tell the ledger each sample's new answers. The last that it is told is the settled one."""
+        self._enter_volunteered([sample.id for sample in book.samples("cycle IS NULL")])
+        new = {sequence for (sequence,) in book.execute("SELECT sequence FROM history WHERE NOT taken")}
+        told = []
+        for sample in book.samples(f"{_WITH_NEWS} ORDER BY place"):
+            settled = Answer(sample.id, None, DISPUTED)
+            for given in answers.standing(book.history(sample.ticket)):
+                if given.sequence == sample.settled:
+                    settled = Answer(sample.id, given.label, given.origin)
+                elif given.sequence in new:
+                    told.append(Answer(sample.id, given.label, given.origin))
+            told.append(settled)
+        self._ledger.record(told)
+        book.execute("UPDATE history SET taken = 1 WHERE NOT taken")
+
+    def _review(self, book: AnswerStore, problems: list[str]) -> None:
+        """List the disputes. The list is left alone while it holds an answer that the store lacks."""
         disputes = []
-        for sample in disputed:
+        for sample in book.samples("state = 'disputed' ORDER BY place"):
+            rivals = answers.standing(book.history(sample.ticket))
             said = "; ".join(
-                f"{who}: {label}" for who, label in answers.readings(candidates.get(sample, {})).items()
+                f"{given.reader or given.source}: {given.label or self._skip}" for given in rivals
             )
-            disputes.append(queue.Dispute(sample, "", self._path(sample), said, self._ticket(sample)))
-        agreement = answers.agreement(candidates, self._alike, with_kappa=not self._masks)
-        queue.post_review(
-            self._folder, disputes, agreement, keep_list=any(REVIEW in problem for problem in problems)
-        )
+            disputes.append(queue.Dispute(sample.id, "", self._path(sample.id), said, sample.ticket))
+        keep_list = any(REVIEW in problem for problem in problems)
+        queue.post_review(self._folder, disputes, keep_list)
+        if not keep_list:  # The new list may settle a sample as the old one did.
+            book.execute("DELETE FROM seen WHERE instr(origin, ?) = 1", [REVIEW])
 
     def _enter_volunteered(self, samples: list[str]) -> None:
         """A label that nobody asked for is trained on, unless the sample's group is held out."""
         entries, groups = self._ledger.entries(self._ledger.latest_cycle()), self._data.pool.groups
         role_of, asked = {groups[self._row_of[e.id]]: e.role for e in entries}, {e.id for e in entries}
         self._ledger.add({s: role_of.get(groups[self._row_of[s]], TRAIN) for s in samples if s not in asked})
-
-    def _read_answers(self, history: list[Answer], problems: list[str]) -> dict[str, Candidates]:
-        """Return each sample's valid answers, from the files and the page. The rest go to `problems`."""
-        asked = (entry.id for entry in self._ledger.entries(self._ledger.latest_cycle()))
-        matcher = SampleMatcher(self._data, asked, Erased(self._folder.path, self._data.earlier))
-        found = queue.named_masks(self._folder.queue, matcher.asked) if self._masks else []
-        for file in queue.answer_files(self._folder.queue):
-            try:
-                found += queue.read(file, self._skip, self._schema)
-            except InputError as error:
-                problems.append(str(error))
-        recorded, candidates = answers.last_by_source(history), dict[str, Candidates]()
-        for submission in (*found, *AnswerStore(self._folder.queue).submissions(self._skip)):
-            if matcher.is_erased(submission):
-                continue
-            try:
-                sample = matcher.sample(submission, recorded)
-                label = self._label(submission, sample, recorded.get((sample, submission.source)))
-            except InputError as error:
-                problems.append(f"{submission.where}: {error}")
-                continue
-            said = candidates.setdefault(sample, {})
-            # One file may answer twice, and each answer must be known again in the next run.
-            others = [answer.label for answer, other in said.items() if other.source == submission.source]
-            if label not in others:
-                source = f"{submission.source} ({len(others) + 1})" if others else submission.source
-                said[Answer(sample, label, source)] = submission
-        return candidates
-
-    def _label(self, submission: Submission, sample: str, earlier: str | None) -> str | None:
-        text = submission.text
-        if submission.drawing and self._masks:
-            return self._masks.drawn(submission.drawing(), self._path(sample))
-        if name_key(text) == self._skip:
-            return None
-        if name_key(text) in self._outside:
-            return UNKNOWN
-        if self._masks:
-            return self._masks.accept(text, sample, self._path(sample), earlier)
-        if (
-            not (target := self._coding.target(text, self._skip, *self._words)).ndim
-            or (target != IGNORED).any()
-        ):
-            return self._coding.text(target)
-        return None  # Nothing is known of it, as of one that is skipped.
-
-    def _alike(self, first: str, second: str, sample: str) -> bool:
-        return first == second or bool(self._masks and self._masks.alike(first, second, sample))
 
     def _ticket(self, sample: str) -> str:
         return ticket(self._data.fingerprint, sample)

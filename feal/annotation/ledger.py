@@ -15,6 +15,8 @@ from feal.storage import access, outputs, store
 from feal.storage.folders import SiteFolder
 
 TRAIN, VALIDATION, AUDIT = "train", "validation", "audit"
+DISPUTED = "(readers disagree)"
+"""The source of the entry that takes a sample out of training until it is reviewed."""
 _COLUMNS = "id", "label", "cycle", "role"
 
 _TABLES = f"""
@@ -154,6 +156,10 @@ class Ledger:
     def answers(self) -> list[Answer]:
         """Every answer ever recorded, in order."""
         return [Answer(*event[2:]) for event in self._events("action = 'answered'")]
+
+    def disputed(self) -> set[str]:
+        last = {answer.id: answer.source for answer in self.answers()}
+        return {sample for sample, source in last.items() if source == DISPUTED}
 
     def lost(self, why: str) -> store.DamagedFile:
         return store.DamagedFile(

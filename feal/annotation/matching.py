@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from feal.annotation.answers import Submission
-from feal.data import Roster, SiteData
+from feal.data import Roster
 from feal.data.splitting.roster import NUMBERED, ticket
 from feal.errors import InputError
 from feal.schema import name_key
@@ -32,10 +32,10 @@ class Erased:
         return ticket(self._fingerprint, f"/{name_key(name)}")
 
 
-def moved_rows(data: SiteData) -> dict[str, str]:
+def moved_rows(roster: Roster) -> dict[str, str]:
     """In a table without ids a sample's id is its first row number. Return the rows that differ now."""
-    pool = set(data.pool.ids)
-    return {sample: row for sample, row in data.renumbered.items() if sample in pool}
+    pool = set(roster.ids[~roster.is_test])
+    return {sample: row for sample, row in roster.renumbered.items() if sample in pool}
 
 
 def present_row(sample: str, moved: dict[str, str]) -> str | None:
@@ -46,8 +46,9 @@ def present_row(sample: str, moved: dict[str, str]) -> str | None:
 class SampleMatcher:
     """Finds the sample of the pool that a submission means."""
 
-    def __init__(self, data: SiteData, asked: Iterable[str], erased: Erased) -> None:
-        self._data, self._erased, self._moved = data, erased, moved_rows(data)
+    def __init__(self, roster: Roster, asked: Iterable[str], erased: Erased) -> None:
+        self._fingerprint, self._ids = roster.fingerprint, roster.ids[~roster.is_test].tolist()
+        self._erased, self._moved = erased, moved_rows(roster)
         self.asked = self._by_ticket(asked)
 
     def is_erased(self, submission: Submission) -> bool:
@@ -56,16 +57,16 @@ class SampleMatcher:
             return typed in self._erased.tickets and typed not in self.asked
         return self._erased.has_id(submission.id) and name_key(submission.id) not in self._by_key
 
-    def sample(self, submission: Submission, recorded: Container[tuple[str, str]]) -> str:
+    def sample(self, submission: Submission, seen: Container[tuple[str, str]]) -> str:
         """Match by the ticket, and only where there is none by the id.
 
-        An id keeps the meaning that it had when the ledger `recorded` it from the same source.
+        An id keeps the meaning that it had when it was `seen` in the same file.
         """
         if typed := submission.ticket:
             if (found := self.asked.get(typed.lower()) or self._pool.get(typed.lower())) is None:
                 raise InputError(f"the ticket '{typed}' is not in this site's queues. Remove the answer.")
             return found
-        if not (submission.row or (name_key(submission.id), submission.source) in recorded):
+        if not (submission.row or (name_key(submission.id), submission.origin) in seen):
             self._require_unmoved(submission.id)
         return self._by_id(submission.id)
 
@@ -91,24 +92,22 @@ class SampleMatcher:
         ]
         by_row = [(s, "the sample now in that row") for s, row in self._moved.items() if row == key]
         if meanings := by_row + by_id:
-            choices = ", or ".join(
-                f"{ticket(self._data.fingerprint, s)} for {meaning}" for s, meaning in meanings
-            )
+            choices = ", or ".join(f"{ticket(self._fingerprint, s)} for {meaning}" for s, meaning in meanings)
             raise InputError(
                 f"rows of the table have moved, so '{typed}' is not clear. "
                 f"In a column `ticket`, write {choices}."
             )
 
     def _by_ticket(self, samples: Iterable[str]) -> dict[str, str]:
-        return {ticket(self._data.fingerprint, sample): sample for sample in samples}
+        return {ticket(self._fingerprint, sample): sample for sample in samples}
 
     @cached_property
     def _pool(self) -> dict[str, str]:
-        return self._by_ticket(self._data.pool.ids)
+        return self._by_ticket(self._ids)
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for sample in self._data.pool.ids:
+        for sample in self._ids:
             found.setdefault(name_key(sample), []).append(sample)
         return found

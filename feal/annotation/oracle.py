@@ -57,6 +57,10 @@ class Oracle:
         """Count the open questions and the refused answers that `consult` would find. Nothing is recorded."""
         return 0, 0
 
+    def changes(self, cycle: int) -> tuple[bool, int]:
+        """Say whether any label has changed since this cycle, and count the answers refused."""
+        return False, 0
+
     def targets(self, entries: Sequence[Entry]) -> Array:
         """The class indices or masks of samples that have been labelled."""
         return self._truth.targets(self.rows(entries), self._schema)

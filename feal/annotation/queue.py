@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from feal.annotation import label_studio, spreadsheet
-from feal.annotation.answers import Agreement, Submission
+from feal.annotation.answers import Submission
 from feal.annotation.spreadsheet import Spreadsheet
 from feal.config.data import UNKNOWN
 from feal.data import files
@@ -44,7 +44,7 @@ without syncing it. For recordings, add the folder `cards` beside this one inste
 {export}
 
 TO CORRECT A LABEL
-Change it in the file where you gave it, or add a file with the columns `id` and `label`.
+Change it in the browser, or in the file where you gave it, or add a file with the columns `id` and `label`.
 
 SECOND READERS
 Add a column `annotator`. Samples on which readers disagree are listed in review.csv, and are not trained on
@@ -77,15 +77,18 @@ class Dispute(NamedTuple):
 
 
 class Review(BaseModel):
-    """The run's last comparison of second readings: how far readers agree, and where they do not."""
+    """The list of disputes as the run last wrote it, by which an edited one is known."""
 
-    agreement: Agreement = Agreement()
     disputes: dict[str, str] = Field(default_factory=dict)
     """By ticket, who said what."""
 
     @classmethod
     def of(cls, folder: SiteFolder) -> "Review":
         return records.read(cls, folder.readers) if folder.readers.exists() else cls()
+
+
+def skip_word(schema: Schema) -> str:
+    return "skip" if schema.index_of("skip") is None else "skip this sample"
 
 
 def explain(folder: SiteFolder, schema: Schema, skip: str, example: str | None, open_set: bool) -> None:
@@ -134,14 +137,14 @@ def show_rows(folder: SiteFolder, cycles: Collection[int], row_of: Callable[[str
             write_tasks(file, tasks)
 
 
-def post_review(folder: SiteFolder, disputes: list[Dispute], agreement: Agreement, keep_list: bool) -> None:
+def post_review(folder: SiteFolder, disputes: list[Dispute], keep_list: bool) -> None:
     """Write the list of disputes. `keep_list` leaves a list alone whose answers have not all been read."""
     file, earlier = folder.review, Review.of(folder)
     if not keep_list and file.exists() and not _is_untouched(file, earlier):
         outputs.set_aside(file)
-    if disputes or agreement.samples or folder.readers.exists():
+    if disputes or folder.readers.exists():
         readings = {dispute.ticket: dispute.readings for dispute in disputes}
-        records.write(folder.readers, Review(agreement=agreement, disputes=readings))
+        records.write(folder.readers, Review(disputes=readings))
     if disputes and not keep_list:
         store.write_csv(file, Dispute._fields, disputes)
     elif not keep_list:

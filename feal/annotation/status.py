@@ -1,14 +1,14 @@
 """A site's folder alone tells how far its labelling has come."""
 
-from functools import cached_property
 from pathlib import Path
 
-from feal.annotation.answer_store import AnswerStore, PageAnswer
-from feal.annotation.ledger import Entry, Ledger
-from feal.annotation.previews import Preview, PreviewStore
-from feal.annotation.queue import Review
+from feal.annotation import answer_store, intake
+from feal.annotation.answer_store import CHANGED
+from feal.annotation.ledger import AUDIT, TRAIN, VALIDATION, Ledger
 from feal.errors import InputError, did_you_mean
-from feal.schema import Schema, name_key
+from feal.schema import name_key
+from feal.storage import records
+from feal.storage.blocks import Blocks
 from feal.storage.folders import RunFolder, SiteFolder
 
 
@@ -32,53 +32,30 @@ def site_folders(folder: Path, site: str | None = None) -> dict[str, Path]:
 
 
 class AnnotationStatus:
-    """A snapshot of a site's labelling progress."""
+    """A snapshot of a site's labelling, with all that its queue's files say. It changes no stored answer."""
 
-    def __init__(self, site: Path) -> None:
-        self.folder = SiteFolder(site)
+    def __init__(self, site: Path, fitted: int | None = None) -> None:
+        """`fitted` is the run's last finished cycle, where that is known."""
+        folder = SiteFolder(site)
+        with answer_store.opened(folder, folder.schema(), copy=True) as book:
+            intake.refresh(book)
+            samples, self.agreement = book.samples(), book.agreement()
+            if fitted is None:
+                self.changed = book.count(CHANGED)
+            else:
+                self.changed = book.changed_since(Ledger(folder.ledger).entries(fitted)) if fitted else 0
+        self.unanswered = sum(sample.state == "open" for sample in samples)
+        self.to_review = sum(sample.state == "disputed" for sample in samples)
+        self.lacks_previews = any(sample.state == "open" and not sample.shown for sample in samples)
+        released = _released(folder)
+        self.withheld = sum(
+            released.get(s.id, s.label) != s.label for s in samples if s.label == s.taken_label
+        )
+        """The corrections that a centre keeps from its replies, until enough of them can go together."""
 
-    @cached_property
-    def schema(self) -> Schema:
-        return self.folder.schema()
 
-    @cached_property
-    def open_set(self) -> bool:
-        return any(batch.open_set for _, batch in PreviewStore(self.folder).by_cycle())
-
-    @cached_property
-    def entries(self) -> dict[str, Entry]:
-        ledger = Ledger(self.folder.ledger)
-        return {entry.id: entry for entry in ledger.entries(ledger.latest_cycle())}
-
-    @cached_property
-    def page_answers(self) -> list[PageAnswer]:
-        return AnswerStore(self.folder.queue).latest()
-
-    @cached_property
-    def review(self) -> Review:
-        return Review.of(self.folder)
-
-    @cached_property
-    def previews(self) -> dict[str, Preview]:
-        """The latest batch, and earlier samples that are open or disputed, by ticket."""
-        latest = max((entry.cycle for entry in self.entries.values()), default=0)
-        return {
-            preview.ticket: preview
-            for cycle, batch in PreviewStore(self.folder).by_cycle()
-            for preview in batch.cards
-            if (entry := self.entries.get(preview.id))
-            and (cycle == latest or not entry.answered or preview.ticket in self.review.disputes)
-        }
-
-    @property
-    def unanswered(self) -> set[str]:
-        """The ids with no answer in the ledger or from the browser. Only a run reads the queue's files."""
-        on_page = {
-            self.previews[given.ticket].id for given in self.page_answers if given.ticket in self.previews
-        }
-        return {entry.id for entry in self.entries.values() if not entry.answered} - on_page
-
-    @property
-    def to_review(self) -> set[str]:
-        """The tickets of the disputes that nobody has settled on the page."""
-        return self.review.disputes.keys() - {given.ticket for given in self.page_answers if given.settles}
+def _released(folder: SiteFolder) -> dict[str, str]:
+    """The labels that a centre's replies cover at present."""
+    files = (file for file in map(folder.released, (TRAIN, VALIDATION, AUDIT)) if file.exists())
+    live = (block for file in files for block in records.read(Blocks, file).blocks if block.until is None)
+    return {sample: label for block in live for sample, label in block.labels.items()}

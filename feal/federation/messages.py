@@ -99,6 +99,8 @@ class Acquire(Request):
     trained: bool = False
     """Whether the site trained in the previous cycle, whose labels it must then have."""
     last: LastCycle | None = None
+    refit: bool = False
+    """Whether the cycle only takes in changed labels. Nothing is then chosen or waited for."""
 
 
 class Acquired(Message, LabelCounts):
@@ -109,6 +111,23 @@ class Waiting(Message):
     """Annotators have yet to answer. What is wrong with their answers is written down at the site."""
 
     unanswered: int
+    refused: int
+
+
+class Recheck(Request):
+    """The server asks whether any label has changed since `cycle` took them."""
+
+    classes: list[str]
+    mask_values: list[list[str]]
+    """A correction may give a class that is new to the run."""
+    finished: bool
+    """Whether the cycle is the run's last and is over. Otherwise it was interrupted."""
+
+
+class Rechecked(Message):
+    """Whether a label has changed, but not which, and how many answers the site refuses."""
+
+    changed: bool
     refused: int
 
 

@@ -15,6 +15,7 @@ _KINDS: dict[type[Message], tuple[type[Message], ...]] = {
     messages.Describe: (messages.Description,),
     messages.Survey: (messages.Surveyed,),
     messages.Acquire: (messages.Acquired, messages.Waiting),
+    messages.Recheck: (messages.Rechecked,),
     messages.Greet: (messages.Greeted,),
     messages.Sealed: (messages.Share, messages.Stale),
 }

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from feal.annotation.answers import Agreement
 from feal.annotation.status import AnnotationStatus, site_folders
@@ -24,6 +24,10 @@ class SiteStatus(BaseModel):
 
     unanswered: int
     to_review: int = 0
+    changed: int = 0
+    """The labels that have changed since the last fit."""
+    withheld: int = 0
+    """The corrections that a centre keeps back, so that the server cannot see one patient's change."""
     agreement: Agreement = Agreement()
 
 
@@ -72,6 +76,19 @@ class Status(BaseModel):
     privacy: list[str] = Field(default_factory=list)
     """What the server does not know, and so cannot show."""
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def changed(self) -> int:
+        return sum(site.changed for site in self.sites.values())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def can_refit(self) -> bool:
+        """Whether the run is finished, and its command would fit the model again."""
+        return (
+            bool(self.changed) and self.cycles_planned is not None and self.cycles_done == self.cycles_planned
+        )
+
     def text(self) -> str:
         said = "\n".join(map(words.printable, self.sentences()))
         return f"{said}\n\n{self._table()}" if len(self.curve) > 1 else said
@@ -89,12 +106,26 @@ class Status(BaseModel):
             wanted = {"to label": site.unanswered, "to review": site.to_review}
             if parts := [f"{words.count(count, 'sample')} {what}" for what, count in wanted.items() if count]:
                 said.append(f"{words.site(name)} has {words.listed(parts)}.")
+            if site.withheld:
+                said.append(
+                    f"{words.site(name)} keeps {words.count(site.withheld, 'correction')} from training, "
+                    "until enough patients' labels are new or changed to hide each one."
+                )
             if (both := site.agreement).samples:
                 kappa = "" if both.kappa is None else f" (κ = {both.kappa:.2f})"
                 said.append(
                     f"At {words.site(name)}, two readers agree on {both.agreed} of {both.samples} "
                     f"samples{kappa}."
                 )
+        if self.changed:
+            changed = f"{words.count(self.changed, 'label')} {'has' if self.changed == 1 else 'have'} changed"
+            if self.can_refit:
+                then = "Run the study's command, or press the page's button, to fit again."
+            elif self.cycles_planned is None:
+                then = "The study's next cycle uses the change. If it has ended, run its command again."
+            else:
+                then = "The next cycle uses the change."
+            said.append(f"{changed} since the last fit. {then}")
         return said
 
     def scored(self) -> list[str]:
@@ -144,8 +175,8 @@ def of_run(run: Run) -> Status:
     folder, query = run.folder, run.record.experiment.query
     told = store.read_json(folder.waiting_file)["unanswered"] if folder.waiting_file.exists() else {}
     sites = {name: SiteStatus(unanswered=count) for name, count in told.items()}
-    sites |= _at_hand(folder.path) if query.oracle == "human" else {}
-    status = Status(sites=sites, cycles_done=len(run.cycles), cycles_planned=query.cycles)
+    sites |= _at_hand(folder.path, len(run.cycles)) if query.oracle == "human" else {}
+    status = Status(sites=sites, cycles_done=len(run.cycles), cycles_planned=run.record.cycles)
     status.caveats = [*run.caveats, *run.interval_caveats]
     if run.cycles:
         last = run.cycles[-1]
@@ -185,11 +216,15 @@ def _scores(run: Run, cycle: CycleRecord) -> list[PooledScore]:
     return found
 
 
-def _at_hand(folder: Path) -> dict[str, SiteStatus]:
-    found = {name: AnnotationStatus(path) for name, path in site_folders(folder).items()}
+def _at_hand(folder: Path, fitted: int | None = None) -> dict[str, SiteStatus]:
+    found = {name: AnnotationStatus(path, fitted) for name, path in site_folders(folder).items()}
     return {
         name: SiteStatus(
-            unanswered=len(s.unanswered), to_review=len(s.to_review), agreement=s.review.agreement
+            unanswered=s.unanswered,
+            to_review=s.to_review,
+            changed=s.changed,
+            withheld=s.withheld,
+            agreement=s.agreement,
         )
         for name, s in found.items()
     }

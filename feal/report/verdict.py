@@ -12,7 +12,7 @@ RESUME = "The same command resumes it."
 
 
 def of_run(run: Run) -> list[str]:
-    planned, progress = run.record.experiment.query.cycles, status.of_run(run)
+    planned, progress = run.record.cycles, status.of_run(run)
     if not run.cycles:
         return ["No cycle has finished yet.", *progress.waiting(), RESUME]
     labels, name = words.count(run.cycles[-1].labels, "label"), run.metric.title

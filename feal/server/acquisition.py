@@ -5,7 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from feal.errors import FealError, InputError, WaitingForLabels
-from feal.federation.messages import Acquire, Acquired, Amend, LastCycle, Survey, Surveyed, Waiting
+from feal.federation.messages import (
+    Acquire,
+    Acquired,
+    Amend,
+    LastCycle,
+    Recheck,
+    Rechecked,
+    Survey,
+    Surveyed,
+    Waiting,
+)
 from feal.federation.replies import of_kind
 from feal.federation.strategy_mean import StrategyMean
 from feal.maths.arrays import Array, Arrays, prefixed
@@ -28,12 +38,19 @@ def acquire(server: Server, previous: Previous | None) -> None:
 
     last, arrays, counts_above = _briefing(server, previous) if previous else (None, {}, np.empty(0))
     record.statistic = last.statistic if last else None
-    trained = before.last_rounds if before else {}
+    trained, refit = before.last_rounds if before else {}, cycle in run.refits
+    budgets = dict.fromkeys(federation.members, 0) if refit else _budgets(server, before, counts_above)
     requests = {
         site: Acquire(
-            cycle=cycle, budget=budget, agreed=run.agreed, trained=site in trained, last=last, arrays=arrays
+            cycle=cycle,
+            budget=budget,
+            agreed=run.agreed,
+            trained=site in trained,
+            last=last,
+            refit=refit,
+            arrays=arrays,
         )
-        for site, budget in _budgets(server, before, counts_above).items()
+        for site, budget in budgets.items()
     }
     replies = federation.ask(requests, f"the query of cycle {cycle}")
 
@@ -59,20 +76,22 @@ def acquire(server: Server, previous: Previous | None) -> None:
         raise InputError(f"No site has a label to train on. {remedy}")
 
 
-def read_reviews(server: Server) -> bool:
-    """Have the sites read their answers to a finished cycle, and say whether the audit has changed."""
-    federation, record = server.federation, server.federation.record
-    request = Acquire(cycle=record.cycle, budget=0, agreed=server.run.agreed)
-    sites = [site for site in federation.present if record.holdings[site].disputed]
-    replies = federation.ask(dict.fromkeys(sites, request), f"the reviews of cycle {record.cycle}")
-    if waiting := of_kind(Waiting, replies):
-        raise _instructions(waiting, server.folder, record.cycle)
-    before = dict(record.holdings)
-    for site, reply in replies.items():
-        record.holdings[site] = before[site].model_copy(
-            update=reply.model_dump(include={"audit", "disputed"})
-        )
-    return record.holdings != before
+def labels_changed(server: Server, cycle: int, finished: bool) -> bool:
+    """Ask the sites whether annotators have changed any label since a cycle took them."""
+    federation = server.federation
+    if server.run.experiment.query.oracle != "human":
+        return False
+    agreed = server.run.agreed
+    request = Recheck(cycle=cycle, classes=agreed.classes, mask_values=agreed.mask_values, finished=finished)
+    requests = dict.fromkeys(federation.members, request)
+    replies = of_kind(Rechecked, federation.ask(requests, f"the corrections to cycle {cycle}"))
+    # An unfinished cycle may go on, since whatever comes after it stops for these.
+    if finished and (refusing := {site: reply.refused for site, reply in replies.items() if reply.refused}):
+        lines = ["The run is finished, but some answers that came later cannot be read."]
+        for site, refused in refusing.items():
+            lines += [f"  {site}:", *_refusals(refused, SiteFolder(server.folder.site(site)))]
+        raise InputError("\n".join([*lines, "Mend them, and run the same command again."]))
+    return any(reply.changed for reply in replies.values())
 
 
 def _briefing(server: Server, previous: Previous) -> tuple[LastCycle, Arrays, Array]:
@@ -85,6 +104,8 @@ def _briefing(server: Server, previous: Previous) -> tuple[LastCycle, Arrays, Ar
         federation_counts=before.fitted_counts(),
         statistic=before.statistic,
     )
+    if cycle in server.run.refits:
+        return last, arrays, np.empty(0)
     if method.sums:
         request = SumForStrategy(cycle=cycle, last=last, arrays=arrays)
         total, _ = federation.sum(method.sums, request, sites, f"the sums of cycle {cycle}")
@@ -146,7 +167,7 @@ def _total(server: Server, previous: CycleRecord | None) -> int:
     run, federation = server.run, server.federation
     config, merged = run.experiment.query, [pool for site in run.sites.values() for pool in site.parts]
     pools = {str(place): pool for place, pool in enumerate(merged)} or _pools(server)
-    if previous and any(change.kind in ("budget", "samples", "site") for change in run.changes):
+    if previous and any(change.kind in ("budget", "samples", "site", "refit") for change in run.changes):
         return int(min(allocation.wanted(config.budget, pools).sum(), _room(server, previous).sum()))
     return int(allocation.scheduled(config, pools, federation.record.cycle).sum())
 
@@ -158,12 +179,7 @@ def _instructions(waiting: Mapping[str, Waiting], folder: RunFolder, cycle: int)
         table = site.queue_table(cycle)
         where = table if site.queue.is_dir() else f"{table.relative_to(site.path)} in its state folder"
         lines.append(f"  {name}: {reply.unanswered} to answer in {where}")
-        if reply.refused:
-            details = [f"See {SiteFolder.problems.pattern}."]
-            if site.problems.is_file():
-                details = site.problems.read_text("utf-8").splitlines()[:10]
-            lines.append(f"    {reply.refused} refused; the other answers are kept.")
-            lines += [f"    {detail}" for detail in details]
+        lines += _refusals(reply.refused, site) if reply.refused else []
     lines.append(
         "Label them in the browser with `feal annotate`. Or fill in the `label` column, or write `skip`; "
         "or put Label Studio's export in the same folder, where README.txt has the details. Then run the "
@@ -171,3 +187,10 @@ def _instructions(waiting: Mapping[str, Waiting], folder: RunFolder, cycle: int)
     )
     refused = any(reply.refused for reply in waiting.values())
     return (InputError if refused else WaitingForLabels)("\n".join(lines))
+
+
+def _refusals(count: int, site: SiteFolder) -> list[str]:
+    details = [f"See {SiteFolder.problems.pattern}."]
+    if site.problems.is_file():
+        details = site.problems.read_text("utf-8").splitlines()[:10]
+    return [f"    {line}" for line in (f"{count} refused; the other answers are kept.", *details)]

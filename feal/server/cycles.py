@@ -13,12 +13,13 @@ from feal.models import runtime
 from feal.progress import Event, Progress
 from feal.server import acquisition, census, growth, opening
 from feal.server.server import Server
-from feal.storage import migrate, store, tables
+from feal.storage import migrate, records, store, tables
 from feal.storage.folders import RunFolder
-from feal.storage.records import CycleRecord
+from feal.storage.records import Change, CycleRecord
 
 FITTING_SHARE = 0.95
 """The share of a cycle's time that the progress bar gives to fitting."""
+REFIT = "Labels have changed, so the model is fitted again. This cycle asks for no new ones."
 Cycle = Callable[[Server, int, Previous | None], Arrays]
 """A function that runs and saves one cycle, and returns its model's weights."""
 
@@ -27,7 +28,12 @@ def run_cycle(server: Server, cycle: int, previous: Previous | None) -> Arrays:
     """Acquire labels, fit the global model, evaluate it and save it."""
     federation, method = server.federation, server.method
 
-    if state := server.restore(cycle):
+    state = server.restore(cycle)
+    if state and acquisition.labels_changed(server, cycle, finished=False):
+        federation.progress(Event(text=f"Labels have changed, so cycle {cycle} is trained from its start."))
+        server.folder.checkpoint_file.unlink()
+        state = None
+    if state:
         federation.record = state.record
     else:
         federation.record = CycleRecord(cycle=cycle)
@@ -69,19 +75,14 @@ def run_cycles(
         federation = Federation(transport, experiment.faults, progress, secure, real)
         run = opening.open_run(experiment, folder, federation)
         server = Server(run, assemble(experiment, run.agreed), folder, federation)
-        cycles, runner = experiment.query.cycles, server.method.runner
-        last = min(until or cycles, cycles)
-
         record, weights = server.latest()
         # A local-only run is opened again for each cycle, so its tables are written anew only at its end.
         if record and not folder.within:
             server.rewrite_tables(record.cycle)
-            progress(Event(text=f"{record.cycle} of {cycles} cycles are already done in {folder.path}."))
-        reviewing = record and record.cycle == cycles and _awaits_review(server, record)
-        if record and reviewing and step is run_cycle:
-            _score_again(server, record, weights)
-        elif reviewing:  # Each site's run is scored again, and the last cycle gathers them anew.
-            record = folder.cycle(cycles - 1) if cycles > 1 else None
+            progress(Event(text=f"{record.cycle} of {run.cycles} cycles are already done in {folder.path}."))
+        _plan_refits(server, record.cycle if record else 0)
+        cycles, runner = run.cycles, server.method.runner
+        last = min(until or cycles, cycles)
 
         for cycle in range(record.cycle + 1 if record else 1, last + 1):
             previous = growth.widened(server.previous(record, weights), runner) if record else None
@@ -90,10 +91,23 @@ def run_cycles(
             progress(Event(text=server.summary(), finished=cycle))
 
         if record and record.cycle == cycles:
-            if folder.within or reviewing:
+            if folder.within:
                 server.rewrite_tables(cycles)
             server.conclude(record)
         progress(Event(text="Done", done=last, total=last))
+
+
+def _plan_refits(server: Server, done: int) -> None:
+    """Give a finished run one more cycle, without a query, if labels have changed since its last."""
+    run, folder, refits = server.run, server.folder, []
+    if folder.within:  # A site's separate run keeps in step with the whole.
+        refits = [cycle for cycle in RunFolder(folder.within).run().refits if cycle not in run.refits]
+    elif done == run.cycles and acquisition.labels_changed(server, done, finished=True):
+        refits = [done + 1]
+        server.federation.progress(Event(text=f"From cycle {done + 1}: {REFIT}"))
+    if refits:
+        run.changes += [Change(cycle=cycle, kind="refit", text=REFIT) for cycle in refits]
+        records.write(folder.run_file, run)
 
 
 def _note_corrections(federation: Federation, previous: Previous | None) -> None:
@@ -102,19 +116,3 @@ def _note_corrections(federation: Federation, previous: Previous | None) -> None
     for text in migrate.corrections(min(record.method, (previous.record if previous else record).method)):
         federation.note(text.format(cycle=record.cycle))
     record.method = migrate.METHOD
-
-
-def _awaits_review(server: Server, last: CycleRecord) -> bool:
-    """Whether audit samples are missing from the last score, and the model still has the run's classes."""
-    disputed = any(counts.disputed for counts in last.holdings.values())
-    # A masked sum is over all centres, and those must be the ones that the cycle had.
-    is_whole = not server.federation.secure or last.present == server.federation.members
-    return disputed and is_whole and server.folder.model()[0].agreed == server.run.agreed
-
-
-def _score_again(server: Server, last: CycleRecord, weights: Arrays) -> None:
-    """Score the last model with the reviewed audit samples, since no later cycle will read the reviews."""
-    server.federation.record = last
-    if acquisition.read_reviews(server):
-        server.save_cycle(weights, server.method.evaluation.evaluate(server.federation, weights))
-        server.federation.progress(Event(text=server.summary()))

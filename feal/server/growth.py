@@ -27,8 +27,8 @@ def grown(
     A class or a site joins the next cycle to be trained. All else begins with the next query. Where the
     sites take part `by_roster`, one that has not replied has left.
     """
-    if experiment.query.cycles < finished:
-        raise InputError(f"query.cycles is {experiment.query.cycles}, but the run has finished {finished}.")
+    if experiment.query.cycles < (done := finished - sum(cycle <= finished for cycle in stored.refits)):
+        raise InputError(f"query.cycles is {experiment.query.cycles}, but the run has finished {done}.")
     trained, queried = finished + 1, max(finished, *(reply.drawn for reply in replies.values())) + 1
     agreed, sites = _with_classes(stored.agreed, experiment, replies), stored.sites | site_records(replies)
     changes = [

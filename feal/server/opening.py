@@ -103,7 +103,7 @@ def _resumed(stored: RunRecord, run: RunRecord, folder: RunFolder, federation: F
         if warning in run.caveats or warning not in stored.warnings:
             federation.progress(Event(text=f"Warning: {warning}"))
     for change in news:
-        late = " Raise query.cycles to go on." if change.cycle > run.experiment.query.cycles else ""
+        late = " Raise query.cycles to go on." if change.cycle > run.cycles else ""
         federation.progress(Event(text=f"From cycle {change.cycle}: {change.text}{late}"))
     return run
 

@@ -29,7 +29,7 @@ class Server:
 
     def show(self, cycle: int, activity: str, share: float) -> None:
         """Report what a cycle is doing, and which share of it is done."""
-        cycles = self.run.experiment.query.cycles
+        cycles = self.run.cycles
         text = f"Cycle {cycle} of {cycles}: {activity}"
         self.federation.progress(Event(text=text, done=cycle - 1 + share, total=cycles))
 
@@ -39,7 +39,7 @@ class Server:
         pooled = [score.value for score in record.scores if not score.site and score.metric == kind.name]
         result = f"pooled {kind.title} {pooled[-1]:.3f}" if pooled else "no test set"
         result += " (flattered by a leak)" if pooled and self.run.caveats else ""
-        return f"Cycle {record.cycle} of {self.run.experiment.query.cycles}: {record.labels} labels, {result}"
+        return f"Cycle {record.cycle} of {self.run.cycles}: {record.labels} labels, {result}"
 
     def latest(self) -> tuple[CycleRecord | None, Arrays]:
         """The last finished cycle and its model. The model file says which, since a cycle writes it last."""

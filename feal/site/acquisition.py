@@ -9,14 +9,22 @@ import numpy as np
 from torch.nn import functional
 
 from feal import query
-from feal.annotation import answers
 from feal.annotation.labels import SiteLabels, assign_roles, draw_audit
 from feal.annotation.ledger import AUDIT
 from feal.annotation.oracle import Suggestion
 from feal.data import Samples
 from feal.data.embedding import Embedded
 from feal.errors import InputError
-from feal.federation.messages import Acquire, Acquired, LastCycle, Survey, Surveyed, Waiting
+from feal.federation.messages import (
+    Acquire,
+    Acquired,
+    LastCycle,
+    Recheck,
+    Rechecked,
+    Survey,
+    Surveyed,
+    Waiting,
+)
 from feal.maths.arrays import Array, Arrays, part
 from feal.methods.algorithm import Fitted
 from feal.models import Network, runtime
@@ -73,14 +81,25 @@ class Acquisition:
             tables.mark_rows(site.files.labels, site.data.renumbered)
         now = ledger.entries(ledger.latest_cycle())
         unanswered = sum(not entry.answered for entry in now if entry.cycle == cycle)
-        if unanswered or refused:
+        if refused or (unanswered and not request.refit):
             return Waiting(unanswered=unanswered, refused=refused)
         return self._counts(site.labels(cycle))
+
+    def recheck(self, request: Recheck) -> Rechecked:
+        site = self._site
+        if not site.files.schema_file.exists():  # It is new to the run.
+            return Rechecked(changed=False, refused=0)
+        site.adopt(site.schema.model_copy(update=request.model_dump(include={"classes", "mask_values"})))
+        site.enrol()
+        changed, refused = site.oracle.changes(request.cycle)
+        # A run that is trained again from its start keeps each correction in the cycle that took it.
+        is_replayed = not request.finished and request.cycle < site.ledger.latest_cycle()
+        return Rechecked(changed=changed and not is_replayed, refused=refused)
 
     def _counts(self, labels: SiteLabels) -> Acquired:
         by_class = self._site.method.runner.target.class_counts
         unlabelled = {entry.id for entry in labels.entries if entry.role == AUDIT and entry.label is None}
-        disputed = unlabelled and unlabelled.intersection(answers.disputed(self._site.ledger.answers()))
+        disputed = unlabelled and unlabelled & self._site.ledger.disputed()
         return Acquired(
             labels=len(labels.training) + len(labels.validation),
             training=len(labels.training),
@@ -96,8 +115,8 @@ class Acquisition:
 
     def _draw(self, request: Acquire) -> None:
         site, cycle = self._site, request.cycle
-        if cycle < site.ledger.latest_cycle():
-            # The run is being trained again, and the site had no part in this cycle.
+        # In a run that is being trained again, the site may have had no part in an earlier cycle.
+        if request.refit or cycle < site.ledger.latest_cycle():
             site.ledger.ask(cycle, {})
         elif site.labels(cycle - 1).entries and request.last:
             self._ask(cycle, self._choose(request, request.last))

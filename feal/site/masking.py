@@ -199,6 +199,8 @@ def _plain_part(reply: Message, policy: Policy, is_rehearsal: bool) -> Message:
             return messages.Surveyed(counts=reply.counts)
         case messages.Waiting():
             return messages.Waiting(unanswered=reply.unanswered, refused=reply.refused)
+        case messages.Rechecked():
+            return messages.Rechecked(changed=reply.changed, refused=reply.refused)
         case messages.Computed() if not reply.arrays:
             return messages.Computed()
         case Failure():

@@ -29,6 +29,7 @@ from feal.storage.site_state import Mark
 
 NovelSets = Callable[[Schema], Mapping[str, Samples]]
 """A function that reads the site's out-of-distribution sets, once the model's input is known."""
+_WITHOUT_STATISTIC = messages.Describe, messages.Greet, messages.Sealed, messages.Recheck, messages.Conclude
 
 
 class Site(Workspace):
@@ -96,7 +97,7 @@ class Site(Workspace):
 
     def statistic(self, request: Message) -> Statistic[Any] | None:
         # Some requests may come before the site knows the agreed form, and so its method.
-        if isinstance(request, messages.Describe | messages.Greet | messages.Sealed | messages.Conclude):
+        if isinstance(request, _WITHOUT_STATISTIC):
             return None
         of_the_opening = (each for each in census.OF_THE_OPENING if each.request is type(request))
         return next(of_the_opening, None) or self.method.statistics.get(type(request))
@@ -122,6 +123,8 @@ class Site(Workspace):
                 return self.acquisition.survey(request)
             case messages.Acquire():
                 return self.acquisition.acquire(request)
+            case messages.Recheck():
+                return self.acquisition.recheck(request)
             case messages.Conclude():
                 self.enrol()
                 self.state.keep_only(request.keep)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feal.annotation import queue
-from feal.annotation.answer_store import AnswerStore
+from feal.annotation import answer_store, queue
 from feal.annotation.ledger import Ledger
 from feal.annotation.matching import Erased
 from feal.annotation.previews import CyclePreviews
@@ -51,6 +50,7 @@ class Traces:
         if not (folder := self.site.queue).is_dir():
             return set()
         labels = {a.label for a in self._ledger.answers() if a.id in self.samples and a.label}
+        labels |= {label for mark, label in answer_store.labels(self.site) if mark in self.tickets}
         digests = {Path(label).name[:16] for label in labels if self.site.mask.declaration.matches(label)}
         found = {
             file
@@ -75,7 +75,7 @@ class Traces:
             Holds.NO_SAMPLE: lambda _: None,
             Holds.PREVIEWS: self._clear_previews,
             Holds.ONE_SAMPLE: self._clear_one_sample,
-            Holds.ANSWERS: lambda _: AnswerStore(site.queue).erase(tickets),
+            Holds.ANSWERS: lambda _: answer_store.erase(site, tickets),
             Holds.TABLE_ROWS: lambda file: tables.update(self._clear_table(file)),
             Holds.TASKS: self._clear_tasks,
             Holds.DISPUTES: lambda _: queue.forget_disputes(site.path, tickets),
@@ -122,7 +122,9 @@ class Traces:
 
     @cached_property
     def _masks_in_use(self) -> set[Path]:
-        return {self.site.path / answer.label for answer in self._ledger.answers() if answer.label}
+        labels = [answer.label for answer in self._ledger.answers() if answer.label]
+        labels += [label for _, label in answer_store.labels(self.site)]
+        return {self.site.path / label for label in labels}
 
     def _clear_arrays(self, file: Path) -> None:
         """Take out these samples' rows, and any rows of which the header does not say whose they are."""

@@ -30,7 +30,7 @@ class Change(BaseModel):
     """How a run has grown, and from which cycle on."""
 
     cycle: int
-    kind: Literal["cycles", "budget", "samples", "class", "site"]
+    kind: Literal["cycles", "budget", "samples", "class", "site", "refit"]
     text: str
 
 
@@ -48,6 +48,16 @@ class RunRecord(WithExperiment):
     changes: list[Change] = Field(default_factory=list)
     probabilities_only: bool = False
     """Set for a plug-in head without evidence, so that a report need not run its code to know."""
+
+    @property
+    def refits(self) -> list[int]:
+        """The cycles that ask for no labels, and fit the model again because some have changed."""
+        return [change.cycle for change in self.changes if change.kind == "refit"]
+
+    @property
+    def cycles(self) -> int:
+        """How many cycles the run is to have, with its refits."""
+        return self.experiment.query.cycles + len(self.refits)
 
     @property
     def evidential(self) -> bool:

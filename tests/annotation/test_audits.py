@@ -30,20 +30,13 @@ def test_a_disputed_audit_sample_is_counted_until_it_is_reviewed(clinic_with, sh
     rival = first | {"annotator": "Bob", "label": clinic.other_than(first["label"])}
     study.write(clinic.queue(), [*answers, rival])
     clinic.fill(site="b")
-    assert (clinic.run(), clinic.run(), counts()) == (0, 0, (2 * (9 + 4) - 1, 1))
+    assert (clinic.run(), clinic.run(), counts()) == (0, 0, (2 * (9 + 4) - 1, 1)), clinic.said
     review = clinic.queue().with_name("review.csv")
     (row,) = study.read(review)
     verdict = study.write(review, [row | {"label": first["label"], "why": "asked both"}]).read_bytes()
     assert (clinic.run(), counts()) == (0, (2 * (9 + 4), 0))
     assert [file.read_bytes() for file in review.parent.glob("earlier/*")] == [verdict]
-
-    at_once = clinic.out.with_name("at-once")
-    rows = (clinic.out / "metrics.csv").read_text()
-    clinic.out = at_once
-    clinic.run()
-    for site in "ab":
-        clinic.fill(site=site)
-    assert (clinic.run(), (at_once / "metrics.csv").read_text()) == (0, rows)
+    assert (clinic.run(), [c.tested for c in RunFolder(clinic.out).cycles()]) == (0, [25, 26])
 
 
 def test_an_edited_list_of_labels_is_set_aside(clinic):

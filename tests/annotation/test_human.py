@@ -154,16 +154,14 @@ def test_a_correction_counts_from_the_current_cycle_on(in_place, clinic):
     assert study.outcome(clinic.out) == finished
 
 
-def test_a_finished_run_takes_a_correction_once_its_model_is_deleted(clinic_with):
+def test_a_finished_run_whose_model_is_deleted_takes_a_correction_without_a_further_cycle(clinic_with):
     clinic = clinic_with(study.rows("a"), {"query.cycles": 1})
     assert clinic.run() == 3
     study.write(clinic.queue(), [row | {"label": "naevus"} for row in clinic.answers()])
     assert clinic.run() == 0
     clinic.fill()
-    assert clinic.run() == 0
-    assert set(clinic.labels().values()) == {"naevus"}
     RunFolder(clinic.out).model_file.unlink()
-    assert clinic.run() == 0
+    assert (clinic.run(), len(RunFolder(clinic.out).cycles())) == (0, 1)
     assert clinic.labels() == {row["id"]: row["label"] for row in clinic.answers()}
     assert sum(count > 0 for count in RunFolder(clinic.out).cycles()[0].training_counts()) > 1
 

@@ -13,15 +13,20 @@ from feal.schema import Schema
 STAMPS = {"annotator": 1, "annotation_id": 7, "created_at": "2024-01-01T10:00:00Z", "lead_time": 3.5}
 
 
-def annotation(label):
+def annotation(reader, label):
     """None is the Skip button."""
     choice = {"from_name": "label", "to_name": "shown", "type": "choices", "value": {"choices": [label]}}
-    return {"id": 7, "completed_by": 1, "result": [choice] if label else [], "was_cancelled": not label}
+    return {"id": 7, "completed_by": reader, "result": [choice] if label else [], "was_cancelled": not label}
 
 
 def export_json(folder, tasks, labels):
     exported = [
-        {"id": number, "annotations": [annotation(label) for label in given], "predictions": [], **task}
+        {
+            "id": number,
+            "annotations": [annotation(*said) for said in enumerate(given, 1)],
+            "predictions": [],
+            **task,
+        }
         for number, (task, given) in enumerate(zip(tasks, labels, strict=True), 1)
     ]
     (folder / "project-1.json").write_text(json.dumps(exported))
@@ -29,9 +34,9 @@ def export_json(folder, tasks, labels):
 
 def flat(tasks, labels):
     return [
-        {**task["data"], "id": number, "label": label or "skip", **STAMPS}
+        {**task["data"], "id": number, "label": label or "skip", **STAMPS, "annotator": reader}
         for number, (task, given) in enumerate(zip(tasks, labels, strict=True), 1)
-        for label in given
+        for reader, label in enumerate(given, 1)
     ]
 
 

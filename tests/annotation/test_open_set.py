@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from faults import study
 
+from feal.annotation.labelling import Labelling
 from feal.errors import InputError
 from feal.storage.folders import RunFolder
-from feal.web.queue_view import PostedAnswer, QueueView
 
 OPEN = {"data.unknown": ["ship"], "query.budget": 8}
 
@@ -123,9 +123,9 @@ def test_people_answer_unknown_in_a_spreadsheet_or_on_the_page(clinic_with):
     assert "Write `unknown`" in clinic.queue().with_name("README.txt").read_text()
     assert 'value="unknown"' in clinic.queue().with_name("label-studio.xml").read_text()
     on_page, by_name, by_word, mistyped, *rest = clinic.answers()
-    view = QueueView(clinic.out / "sites/a")
-    assert view.overview("Ann").classes[-1] == "unknown"
-    view.answer(on_page["ticket"], PostedAnswer(annotator="Ann", label="unknown"))
+    work = Labelling(clinic.out / "sites/a")
+    assert work.open_set
+    work.answer(on_page["ticket"], "Ann", "unknown")
     typed = [
         by_name | {"label": "Ship"},
         by_word | {"label": " UNKNOWN"},
@@ -148,9 +148,7 @@ def test_people_answer_unknown_in_a_spreadsheet_or_on_the_page(clinic_with):
 def test_in_a_closed_set_unknown_is_no_answer_unless_it_is_a_class(clinic, tmp_path):
     first, *rest = clinic.answers()
     with pytest.raises(InputError, match="not a class"):
-        QueueView(clinic.out / "sites/a").answer(
-            first["ticket"], PostedAnswer(annotator="Ann", label="unknown")
-        )
+        Labelling(clinic.out / "sites/a").answer(first["ticket"], "Ann", "unknown")
     study.write(clinic.queue(), [first | {"label": "unknown"}, *rest])
     assert clinic.run() == 2
 

@@ -6,7 +6,7 @@ import pytest
 from faults import study
 
 import feal
-from feal.annotation.status import AnnotationStatus
+from feal.annotation.labelling import Labelling
 from feal.site import erasure
 
 
@@ -41,7 +41,7 @@ def test_an_open_queue_and_the_page_follow_the_rows_and_keep_what_was_typed(tmp_
         assert [table.rows[int(row["row"]) - 1] for row in now] == [
             table.first[int(r["id"]) - 1] for r in now
         ]
-        shown = {p.id: p.row or p.id for p in AnnotationStatus(table.site).previews.values()}
+        shown = {p.id: p.row or p.id for p in map(Labelling(table.site).preview, (r["ticket"] for r in now))}
         assert shown == {row["id"]: row["row"] for row in now}
 
 

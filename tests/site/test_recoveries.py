@@ -12,7 +12,7 @@ import pytest
 from faults import study
 
 import feal
-from feal.annotation.answer_store import AnswerStore
+from feal.annotation.labelling import Labelling
 from feal.config.policy import Policy
 from feal.federation import messages
 from feal.federation.federation import Federation
@@ -240,9 +240,7 @@ def test_state_and_queues_are_for_their_owner_alone_also_where_an_earlier_releas
     site, umask = SiteFolder(consortium.state("a")), os.umask(0o022)
     try:
         run()
-        AnswerStore(site.queue).add(
-            study.read(site.queue_table(1))[0]["ticket"], "ann", "naevus", None, False
-        )
+        Labelling(site.path).answer(study.read(site.queue_table(1))[0]["ticket"], "ann", "naevus")
         assert all(file.exists() for file in (site.ledger, site.answers, site.roster))
         assert open_to_others(site.path) == []
         assert open_to_others(consortium.folder / "server")  # Results are for sharing.

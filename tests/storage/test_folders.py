@@ -9,7 +9,7 @@ import pytest
 from faults import study
 
 import feal
-from feal.annotation.answer_store import AnswerStore
+from feal.annotation.labelling import Labelling
 from feal.site import erasure
 from feal.storage import store
 from feal.storage.folders import File, Holds, RunFolder, SiteFolder
@@ -53,7 +53,7 @@ def test_nor_does_a_study_with_annotators_who_disagree_and_mistype(tmp_path):
     run()
     first, *others = study.read(site.queue_table(1))
     for reader, label in zip(("one", "two"), classes, strict=False):
-        AnswerStore(site.queue).add(first["ticket"], reader, label, None, False)
+        Labelling(site.path).answer(first["ticket"], reader, label)
     study.write(site.queue_table(1), [row | {"label": "mistyped"} for row in others])
     run()
     assert all(file.exists() for file in (site.review, site.problems, site.readers))

@@ -162,6 +162,7 @@ class SiteFolder(Folder):
     nonce = File("state/nonce.json", Holds.NO_SAMPLE)  # Only a rehearsal writes it.
     memory = FileSeries("state/memory-{n}-{n}.safetensors", Holds.ARRAY_ROWS)
     site_memory = FileSeries("state/site-memory-{n}-{n}.safetensors", Holds.ANY_SAMPLE)
+    pseudo_labels = File("state/pseudo-labels.safetensors", Holds.ANY_SAMPLE)  # They serve one fit.
     probe = FileSeries("state/probe-{n}.safetensors", Holds.ANY_SAMPLE)  # Only formats 1 and 2 wrote these.
 
     previews = FileSeries("cards/cycle-{n}.json", Holds.PREVIEWS)

@@ -14,7 +14,7 @@ from PIL import Image
 
 import feal
 from feal import report
-from feal.annotation.answer_store import AnswerStore
+from feal.annotation.labelling import Labelling
 from feal.data import Roster
 from feal.engines import checks
 from feal.engines.flower.node import NodeConfig
@@ -106,7 +106,7 @@ def annotated(tmp_path):
         row | {"label": truth[row["id"]], "note": "größer\nals"} for row in study.read(case.queue)
     ]
     case.sample, case.ticket = case.answers[1]["id"], case.answers[1]["ticket"]
-    AnswerStore(case.queue.parent).add(case.ticket, "Reader of the erased", truth[case.sample], None, False)
+    Labelling(case.site).answer(case.ticket, "Reader of the erased", truth[case.sample])
     study.write(case.queue, case.answers)
     case.run()
     return case

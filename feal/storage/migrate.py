@@ -67,6 +67,7 @@ UPGRADES = (
             "data.mask_grid": "model",
             "train.augment": True,
         },
+        presets={"few-labels": {"model.random_features": 0, "model.self_training": False}},
         meanings=[_augmentation, _dropquery],
     ),
 )

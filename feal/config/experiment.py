@@ -15,7 +15,7 @@ from feal.config.data import DataConfig
 from feal.config.federation import FaultsConfig, PrivacyConfig
 from feal.config.fields import Section, name_or_plugin
 from feal.config.model import ModelConfig
-from feal.config.origin import Origin
+from feal.config.origin import Origin, Source
 from feal.config.plugins import is_plugin
 from feal.config.query import QueryConfig
 from feal.config.train import TrainConfig
@@ -54,6 +54,8 @@ class Experiment(Section):
 
     _origin: Origin = PrivateAttr()
     _unchecked: frozenset[str] = PrivateAttr()
+    _file: Path | None = PrivateAttr(None)
+    _over_file: frozenset[str] = PrivateAttr(frozenset())
 
     def model_post_init(self, context: Any) -> None:
         self._set_origin(Origin(), (), parsing.settings_in(self.model_dump(exclude_unset=True)))
@@ -86,6 +88,12 @@ class Experiment(Section):
         return self._origin
 
     @property
+    def source(self) -> Source | None:
+        """What would load this experiment again, if it comes from a user's file."""
+        over = {key: value for key, value in self.settings().items() if key in self._over_file}
+        return self._file and Source(file=self._file, settings=over)
+
+    @property
     def preset_values(self) -> dict[str, Any]:
         return presets.settings(self._origin.preset) if self._origin.preset in presets.files() else {}
 
@@ -103,16 +111,24 @@ class Experiment(Section):
 
     def _set_origin(self, origin: Origin, unchecked: Iterable[str], given: Iterable[str]) -> Self:
         """`given` are the keys that the user sets on top of `origin`."""
-        keys = {".".join(key.split(".")[: 1 if key.startswith("metrics.") else 2]) for key in given}
+        keys = _listed(given)
         if origin.given is not None:
             origin = origin.model_copy(update={"given": tuple(sorted({*origin.given, *keys}))})
         self._origin, self._unchecked = origin, frozenset({*unchecked, *keys})
         return self
 
+    def _set_file(self, file: Path | None, over: Iterable[str]) -> Self:
+        self._file, self._over_file = file, _listed(over)
+        return self
+
+    def _derived(self, copy: Self, changed: list[str]) -> Self:
+        copy._set_file(self._file, [*self._over_file, *changed])
+        return copy._set_origin(self._origin, self._unchecked, changed)
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         copy, before = super().model_copy(update=update, deep=deep), self.settings()
         changed = [key for key, value in copy.settings().items() if value != before.get(key)]
-        return copy._set_origin(self._origin, self._unchecked, changed)
+        return self._derived(copy, changed)
 
     def plugins(self) -> dict[str, str]:
         """The keys whose value is a plug-in's reference: `file.py:name`, or an object's."""
@@ -131,7 +147,7 @@ class Experiment(Section):
         methods = method_tables.read(tree.pop("methods", {}), folder)
         parsing.warn_of_namesakes(tree, path)
         tree = parsing.anchor_paths(tree, folder)
-        if path == presets.files().get(path.stem):
+        if is_preset := path == presets.files().get(path.stem):
             tree = {"preset": path.stem}
         preset = tree.pop("preset", None)
         given = [*parsing.settings_in(tree), *_keys_set(settings or {})]
@@ -139,12 +155,13 @@ class Experiment(Section):
             tree = parsing.with_settings(parsing.read_toml(presets.file(preset)), parsing.overrides(tree))
         where = f"{path}{', with the settings given' if settings else ''}: "
         loaded = cls._checked(tree | {"methods": methods}, settings or {}, where)
+        loaded._set_file(None if is_preset else path.resolve(), _keys_set(settings or {}))
         return loaded._set_origin(Origin(preset=preset), (), given)
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with these dotted keys changed, and with relative paths made absolute."""
         copy = self._checked(self.model_dump() | {"methods": self.methods}, settings, "")
-        return copy._set_origin(self._origin, self._unchecked, _keys_set(settings))
+        return self._derived(copy, _keys_set(settings))
 
     def method(self, name: str) -> dict[str, Any]:
         """The dotted keys that this method sets."""
@@ -175,6 +192,11 @@ def assigned(words: Iterable[str], flag: str) -> dict[str, Any]:
         key, value = parsing.split_assignment(word, flag)
         settings[key] = defaults[key] if not value.strip() and key in defaults else parsing.parse_value(value)
     return settings
+
+
+def _listed(keys: Iterable[str]) -> frozenset[str]:
+    """The keys as the reference lists them, so that `query.options.k` is `query.options`."""
+    return frozenset(".".join(key.split(".")[: 1 if key.startswith("metrics.") else 2]) for key in keys)
 
 
 def _keys_set(settings: Mapping[str, Any]) -> list[str]:

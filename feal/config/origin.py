@@ -1,5 +1,8 @@
 """An experiment remembers whether each value came from the user, a preset or the defaults."""
 
+from pathlib import Path
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 REVISION = 3
@@ -16,3 +19,10 @@ class Origin(BaseModel):
 
     def gives(self, key: str) -> bool:
         return self.given is None or key in self.given
+
+
+class Source(BaseModel):
+    """An experiment's file, and the settings that a command or a program laid over it."""
+
+    file: Path
+    settings: dict[str, Any]

@@ -7,11 +7,23 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from feal.config import Experiment
+from feal.errors import WaitingForLabels
 from feal.progress import Progress
 
 
 def execute(experiment: Experiment, out: Path, progress: Progress, until: int | None = None) -> None:
     """Run or resume a simulation on the experiment's engine, to its end or to cycle `until`."""
+    from feal.engines import source
+
+    try:
+        _execute(experiment, out, progress, until)
+    except WaitingForLabels:
+        source.remember(experiment, out)
+        raise
+    source.remember(experiment, out)
+
+
+def _execute(experiment: Experiment, out: Path, progress: Progress, until: int | None) -> None:
     from feal.engines import checks, local
     from feal.server import as_resumed, serve
 

@@ -1,130 +1,163 @@
-"""The page shows a site's queue to one annotator, and checks each answer before it is saved."""
+"""These routes show a site's queue to one reader, and take that reader's answers and drafts."""
 
 import math
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import numpy as np
+from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field, StringConstraints
 
-from feal.annotation.answer_store import AnswerStore, PageAnswer
-from feal.annotation.previews import MOST_VOXELS, Preview, PreviewStore
-from feal.annotation.status import AnnotationStatus
+from feal.annotation.labelling import Counts, Draft, Given, Item, Labelling, Listing
+from feal.annotation.previews import MOST_VOXELS, Preview
 from feal.config.data import UNKNOWN
 from feal.errors import InputError
 from feal.maths.arrays import Array
-from feal.storage import store
+from feal.storage.folders import SiteFolder
 from feal.targets import target_for
+from feal.web import samples
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
-
-
-class Item(BaseModel):
-    """One sample in the page's list."""
-
-    ticket: str
-    id: str
-    done: bool
-    """Whether anybody has answered it, or where it is disputed, has settled it."""
-    mine: bool
-    label: str | None
-    has_mask: bool
-    """The last two are this annotator's answer. Those of others are not shown, unless they disagree."""
-    readings: str | None
+Runs = list[tuple[Annotated[int, Field(ge=0, le=255)], Annotated[int, Field(ge=1, le=MOST_VOXELS)]]]
+"""A mask's pixels in order, as pairs of a class and a length."""
+Mode = Literal["label", "second", "review"]
+Which = Literal["mine", "skipped", "settled"]
 
 
 class Overview(BaseModel):
-    """A site's queue, and the form that its answers take."""
+    """How much of a site's queue is left, and the form that its answers take."""
 
     classes: list[str]
-    masks: bool
-    several: bool
-    """Whether a sample may have several labels."""
-    items: list[Item]
+    unknown: str | None
+    """The answer for a sample of no class, in an open set."""
+    control: str
+    counts: Counts
 
 
-class PostedAnswer(BaseModel):
-    """An answer as the browser sends it. With neither a label nor a mask, it is a skip."""
+class Sheet(BaseModel):
+    """What a reader needs to answer one sample."""
 
-    annotator: Name
-    label: str | None = None
-    mask: (
-        list[tuple[Annotated[int, Field(ge=0, le=255)], Annotated[int, Field(ge=1, le=MOST_VOXELS)]]] | None
-    ) = None
-    """The preview's pixels in order, as runs of a class and a length."""
+    item: Item
+    history: list[Given]
+    draft: str | None
+    """The labels that the reader has marked and not saved."""
 
 
-class QueueView:
-    """A snapshot of a site's queue, which serves one request."""
+class Posted(BaseModel):
+    """An answer or a draft. An answer with neither a label nor a mask is a skip."""
 
-    def __init__(self, folder: Path) -> None:
-        self._status = AnnotationStatus(folder)
-        self.folder, self.previews = self._status.folder, PreviewStore(self._status.folder)
-        self._answers = AnswerStore(self.folder.queue)
+    label: Annotated[str, StringConstraints(max_length=100_000)] | None = None
+    mask: Runs | None = None
+    settles: bool = False
 
-    def overview(self, annotator: str) -> Overview:
-        status, items = self._status, []
-        unanswered, to_review, mine = status.unanswered, status.to_review, self._mine(annotator)
-        for ticket, preview in status.previews.items():
-            answer, done = mine.get(ticket), preview.id not in unanswered and ticket not in to_review
-            items.append(
-                Item(
-                    ticket=ticket,
-                    id=preview.id,
-                    done=done,
-                    mine=answer is not None,
-                    label=answer.label if answer else None,
-                    has_mask=bool(answer and answer.has_mask),
-                    readings=status.review.disputes.get(ticket),
-                )
-            )
-        schema = status.schema
-        return Overview(
-            classes=[*schema.classes, *[UNKNOWN] * status.open_set],
-            masks=self._draws,
-            several=target_for(schema).control == "choices",
-            items=items,
-        )
-
-    def preview(self, ticket: str) -> Preview:
-        if ticket not in self._status.previews:
-            raise InputError("That sample is not in the queue. Reload the page.")
-        return self._status.previews[ticket]
-
-    def first_mask(self, ticket: str, annotator: str) -> Array | None:
-        """The brush starts from the annotator's saved mask, or else from the model's, if there is one."""
-        preview, answer = self.preview(ticket), self._mine(annotator).get(ticket)
-        if answer and answer.has_mask:
-            return self._answers.mask(answer)
-        return self.previews.outline(preview) if preview.outline else None
-
-    def answer(self, ticket: str, posted: PostedAnswer) -> None:
-        # An erasure takes this lock too, so an answer is either erased with its sample or refused.
-        with store.exclusive(self.folder.queue, wait=-1):
-            preview, label, coding = (
-                self.preview(ticket),
-                posted.label,
-                target_for(self._status.schema).coding,
-            )
-            names_a_class = label is not None and not (label == UNKNOWN and self._status.open_set)
-            if names_a_class and (self._draws or coding.text(coding.target(str(label))) != label):
-                raise InputError(f"'{str(label)[:60]}' is not an answer here.")
-            mask = None if posted.mask is None else self._mask(preview, posted.mask)
-            self._answers.add(ticket, posted.annotator, label, mask, ticket in self._status.review.disputes)
-
-    @property
-    def _draws(self) -> bool:
-        return target_for(self._status.schema).control == "brush"
-
-    def _mask(self, preview: Preview, runs: list[tuple[int, int]]) -> Array:
-        indices, lengths = np.array(runs, np.int64).reshape(-1, 2).T
-        fits = self._draws and lengths.sum() == math.prod(preview.grid)
-        if not fits or indices.max() >= len(self._status.schema.classes):
+    def pixels(self, preview: Preview) -> Array | None:
+        if self.mask is None:
+            return None
+        indices, lengths = np.array(self.mask, np.int64).reshape(-1, 2).T
+        if lengths.sum() != math.prod(preview.grid):
             raise InputError("That mask does not fit the sample.")
         return np.repeat(indices.astype(np.uint8), lengths).reshape(preview.grid)
 
-    def _mine(self, annotator: str) -> dict[str, PageAnswer]:
-        """Of a disputed sample, only a verdict counts."""
-        disputes = self._status.review.disputes
-        answer = (given for given in self._status.page_answers if given.annotator == annotator.strip())
-        return {given.ticket: given for given in answer if given.settles or given.ticket not in disputes}
+
+def router(sites: list[Labelling]) -> APIRouter:
+    def labelling(site: int) -> Labelling:
+        if not 0 <= site < len(sites):
+            raise InputError("There is no such site.")
+        return sites[site]
+
+    def find(site: int, ticket: str) -> tuple[SiteFolder, Preview]:
+        return labelling(site).folder, labelling(site).preview(ticket)
+
+    routes = APIRouter(prefix="/sites/{site}")
+    routes.include_router(_queue(labelling))
+    routes.include_router(_sample(labelling), prefix="/samples/{ticket}")
+    routes.include_router(samples.router(find), prefix="/samples/{ticket}")
+    return routes
+
+
+def _queue(labelling: Callable[[int], Labelling]) -> APIRouter:
+    routes, Work = APIRouter(), Annotated[Labelling, Depends(labelling)]
+
+    @routes.get("/queue")
+    def queue(work: Work, reader: Name) -> Overview:
+        return Overview(
+            classes=work.schema.classes,
+            unknown=UNKNOWN if work.open_set else None,
+            control=target_for(work.schema).control,
+            counts=work.counts(reader),
+        )
+
+    @routes.post("/next")
+    def following(
+        work: Work,
+        reader: Name,
+        mode: Mode,
+        after: str | None = None,
+        count: Annotated[int, Query(ge=1, le=2)] = 1,
+    ) -> list[Item]:
+        return [_blind(item) for item in work.next(reader, mode, after, count)]
+
+    @routes.post("/release")
+    def release(work: Work, reader: Name) -> None:
+        work.release(reader)
+
+    @routes.get("/answers")
+    def answers(
+        work: Work,
+        reader: Name,
+        which: Which = "mine",
+        label: str | None = None,
+        offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
+    ) -> Listing:
+        found = work.items(reader, which, label, offset)
+        return found if which == "settled" else Listing(items=[*map(_blind, found.items)], total=found.total)
+
+    @routes.get("/problems")
+    def problems(work: Work) -> list[str]:
+        return work.problems()
+
+    return routes
+
+
+def _sample(labelling: Callable[[int], Labelling]) -> APIRouter:
+    routes, Work = APIRouter(), Annotated[Labelling, Depends(labelling)]
+
+    @routes.get("/sheet")
+    def sheet(work: Work, ticket: str, reader: Name, blind: bool = True) -> Sheet:
+        item, history, draft = work.item(ticket, reader), work.history(ticket), work.draft(ticket, reader)
+        if blind:
+            item, history = _blind(item), [given for given in history if given.reader == reader]
+        return Sheet(item=item, history=history, draft=draft and draft.label)
+
+    @routes.get("/mask")
+    def first_mask(work: Work, ticket: str, reader: Name, settled: bool = False) -> Runs | None:
+        mask = work.first_mask(ticket, reader, settled)
+        return None if mask is None else samples.runs(mask)
+
+    @routes.get("/masks/{sequence}")
+    def given_mask(work: Work, ticket: str, sequence: int) -> Runs:
+        return samples.runs(work.mask(ticket, sequence))
+
+    @routes.post("/hold")
+    def hold(work: Work, ticket: str, reader: Name) -> None:
+        work.hold(ticket, reader)
+
+    @routes.post("/answer")
+    def answer(work: Work, ticket: str, reader: Name, posted: Posted) -> Item:
+        mask = posted.pixels(work.preview(ticket))
+        return _blind(work.answer(ticket, reader, posted.label, mask, posted.settles))
+
+    @routes.post("/draft")
+    def save_draft(work: Work, ticket: str, reader: Name, posted: Posted) -> None:
+        work.save_draft(ticket, reader, Draft(label=posted.label, mask=posted.pixels(work.preview(ticket))))
+
+    @routes.delete("/draft")
+    def drop_draft(work: Work, ticket: str, reader: Name) -> None:
+        work.drop_draft(ticket, reader)
+
+    return routes
+
+
+def _blind(item: Item) -> Item:
+    """Leave out what others have answered, which would sway a second reader."""
+    return item.model_copy(update={"settled": None, "readings": []})

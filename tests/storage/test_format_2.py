@@ -71,12 +71,11 @@ def test_a_half_answered_study_keeps_its_answers_and_is_finished_in_the_page(ent
     app = server.application(run, site_folders(run, None), Runner(run), "second", "token", 8000)
     page = TestClient(app, base_url="http://127.0.0.1:8000/token")
     for site in 0, 1:
-        items = page.get(f"sites/{site}/queue", params={"annotator": "first"}).json()["items"]
-        assert [item["done"] for item in items[-4:]] == [True, True, False, False]
-        for item in items[-2:]:
-            assert page.get(f"sites/{site}/samples/{item['ticket']}/picture").content.startswith(b"\x89PNG")
-            answer = {"annotator": "second", "label": colour(item["id"])}
-            page.post(f"sites/{site}/samples/{item['ticket']}", json=answer).raise_for_status()
+        assert page.get(f"sites/{site}/queue?reader=first").json()["counts"]["open"] == 2
+        for item in page.post(f"sites/{site}/next?reader=second&mode=label&count=2").json():
+            sample = f"sites/{site}/samples/{item['ticket']}"
+            assert page.get(f"{sample}/picture").content.startswith(b"\x89PNG")
+            page.post(f"{sample}/answer?reader=second", json={"label": colour(item["id"])}).raise_for_status()
     assert feal.run("study.toml", run).metrics.labels.max() == 20
     for file in run.glob("sites/*/labels.csv"):
         labels = pd.read_csv(file)

@@ -83,19 +83,25 @@ def serve(monkeypatch, tmp_path):
 
 @pytest.fixture
 def visit(browser, serve):
-    """Opens an address as a new person at a `DESKTOP` or a `TABLET`. Any error in a script fails the test."""
+    """Opens an address as a new person at a `DESKTOP` or a `TABLET`. Any error in a script fails the test.
+
+    A server's later visitors are asked for a `name`.
+    """
     contexts, faults = [], []
 
     def is_ours(request):
         return request.url.startswith(("http://127.0.0.1:", "blob:"))
 
-    def open_(address, device=DESKTOP):
+    def open_(address, device=DESKTOP, name=None):
         contexts.append(context := browser.new_context(**device))
         context.set_default_timeout(1000 * PATIENCE)
         context.on("weberror", lambda error: faults.append(error.error.message))
         context.on("request", lambda request: is_ours(request) or faults.append(request.url))
         page = context.new_page()
         page.goto(address)
+        if name:
+            page.locator("#newcomer").fill(name)
+            page.keyboard.press("Enter")
         return settled(page)
 
     yield open_

@@ -1,15 +1,8 @@
 // The learning curve: a score against the labels spent, within the band of its 95% intervals.
 
-import { element } from "./stage.js";
+import { element, shape } from "./dom.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [640, 200, 48, 616, 10, 172];
-
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
 
 export function drawCurve(figure, curve) {
   figure.hidden = !curve;
@@ -29,10 +22,18 @@ export function drawCurve(figure, curve) {
       shape("line", { x1: LEFT, x2: RIGHT, y1: y(score), y2: y(score) }),
       shape("text", { x: LEFT - 10, y: y(score) + 4, "text-anchor": "end" }, score.toFixed(2)),
     ]),
-    ...[first, last].map((labels) => shape("text", { x: x(labels), y: HEIGHT - 8, "text-anchor": "middle" }, labels)),
+    ...[first, last].map((labels) =>
+      shape("text", { x: x(labels), y: HEIGHT - 8, "text-anchor": "middle" }, labels),
+    ),
     shape("polygon", { points: [...along(banded, "high"), ...along(banded, "low").reverse()].join(" ") }),
     shape("polyline", { points: along(points, "value").join(" ") }),
-    ...points.map((p) => shape("circle", { cx: x(p.labels), cy: y(p.value), r: 4 }, shape("title", {}, `${p.labels} labels: ${p.text}`))),
+    ...points.map((p) =>
+      shape(
+        "circle",
+        { cx: x(p.labels), cy: y(p.value), r: 4 },
+        shape("title", {}, `${p.labels} labels: ${p.text}`),
+      ),
+    ),
   );
   figure.replaceChildren(chart, element("figcaption", {}, caption));
 }

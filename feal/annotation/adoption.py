@@ -37,17 +37,20 @@ def adopt(book: AnswerStore, recorded: Mapping[str, list[Answer]]) -> None:
 
 def _replay(book: AnswerStore, sample: Sample, recorded: list[Answer], on_page: OnPage) -> None:
     ticket, said = sample.ticket, dict[str, str | None]()
-    for _, label, origin in recorded:
+    for place, (_, label, origin) in enumerate(recorded):
         if origin == DISPUTED or said.get(origin, ...) == label:
             continue
-        said[origin] = label
         source, _, reader = origin.partition(": ")
+        # A further file without names that gave another label, and caused no dispute, was a correction.
+        is_new = not reader and said and origin not in said and label not in said.values()
+        corrects = is_new and all(later.source != DISPUTED for later in recorded[place:])
+        said[origin] = label
         own = [
             row for row in on_page if origin_of(REVIEW if row[0].settles else PAGE, row[0].reader) == origin
         ]
         last = next((row for row in own if _says(book, sample, *row, label)), None)
         if not last:
-            book.add(ticket, Given(reader, source, label, settles=source == REVIEW), taken=True)
+            book.add(ticket, Given(reader, source, label, bool(corrects) or source == REVIEW), taken=True)
             book.execute("REPLACE INTO seen VALUES (?, ?, ?)", [ticket, origin, label])
             continue
         for row in own:  # Those before it were replaced before a run read them.
@@ -61,7 +64,7 @@ def _replay(book: AnswerStore, sample: Sample, recorded: list[Answer], on_page: 
         and sample.taken != "disputed"
         and (now.state, now.label) != (sample.taken, sample.taken_label)
     ):
-        # The ledger does not say which answers were corrections, but it does say which one stood.
+        # Whatever today's rules make of those answers, the label that stood then stands now.
         source, _, reader = recorded[-1].source.partition(": ")
         book.add(ticket, Given(reader, source, sample.taken_label, settles=True), taken=True)
     for given, mask in on_page:

@@ -125,7 +125,7 @@ class AnswerStore:
             "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [ticket, given.who, given.reader, given.source, label, given.settles, time, taken, drawing],
         )
-        self._settle(ticket)
+        self.settle(ticket)
 
     def rename(self, ticket: str, drawing: str, label: str) -> None:
         """Give a drawing the label of the file that has been made of it."""
@@ -159,10 +159,8 @@ class AnswerStore:
         if value != self.note(name):
             self.execute("REPLACE INTO notes VALUES (?, ?)", [name, json.dumps(value)])
 
-    def _is_mask(self, label: str | None) -> bool:
-        return bool(self.masks and label and label != UNKNOWN)
-
-    def _settle(self, ticket: str) -> None:
+    def settle(self, ticket: str) -> None:
+        """Work out a sample's label, and its first two readers' agreement, from its history."""
         sample, history = self.sample(ticket), self.history(ticket)
 
         def alike(first: Given, second: Given) -> bool:
@@ -182,6 +180,9 @@ class AnswerStore:
             "WHERE ticket = ?",
             [*outcome, *pair, ticket],
         )
+
+    def _is_mask(self, label: str | None) -> bool:
+        return bool(self.masks and label and label != UNKNOWN)
 
 
 @contextmanager

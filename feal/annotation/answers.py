@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -63,6 +64,11 @@ class Given:
     @property
     def origin(self) -> str:
         return origin_of(self.source, self.reader)
+
+    @property
+    def is_from_review(self) -> bool:
+        """Whether it comes from the list of disputes, in whichever format that was saved."""
+        return self.source.partition(".")[0] == Path(REVIEW).stem
 
 
 Alike = Callable[[Given, Given], bool]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from feal.annotation import adoption, answers, queue
 from feal.annotation.answer_store import AnswerStore, Sample
-from feal.annotation.answers import PAGE, REVIEW, Given, State, Submission
+from feal.annotation.answers import PAGE, Given, State, Submission
 from feal.annotation.ledger import DISPUTED, Answer, Ledger
 from feal.annotation.matching import Erased, SampleMatcher
 from feal.annotation.previews import PreviewStore
@@ -56,7 +56,7 @@ def follow_ledger(book: AnswerStore, fingerprint: str) -> None:
     for place, entry in enumerate(entries):
         mark, own = ticket(fingerprint, entry.id), recorded[entry.id]
         row = entry.cycle, place, entry.id in shown, _state(own[-1]) if own else "open", entry.label
-        if not (was := known.get(entry.id)):
+        if not (was := known.pop(entry.id, None)):
             book.execute("INSERT INTO samples (ticket, id) VALUES (?, ?)", [mark, entry.id])
             new[mark] = own
         if not was or row != (was.cycle, was.place, was.shown, was.taken, was.taken_label):
@@ -65,6 +65,12 @@ def follow_ledger(book: AnswerStore, fingerprint: str) -> None:
                 "WHERE ticket = ?",
                 [*row, mark],
             )
+    for gone in (sample for sample in known.values() if sample.cycle is not None):
+        # The ledger was restored from a backup. What people have answered since counts as volunteered.
+        book.execute("DELETE FROM samples WHERE ticket = ?", [gone.ticket])
+        if book.history(gone.ticket):
+            book.execute("INSERT INTO samples (ticket, id) VALUES (?, ?)", [gone.ticket, gone.id])
+            book.settle(gone.ticket)
     # These are the labels that the data itself holds.
     book.execute(
         "UPDATE samples SET state = taken, label = taken_label WHERE state = 'open' AND taken != 'open'"
@@ -162,7 +168,7 @@ class _Reading:
 
     def _news(self, sample: Sample, given: Given) -> Given | None:
         """Give the answer as it is to enter the sample's history, or None if it only repeats an old one."""
-        if given.source.startswith(REVIEW):
+        if given.is_from_review:
             return replace(given, settles=True)
         history = self._book.history(sample.ticket)
         own = [answer for answer in history if answer.who == given.who]
@@ -183,7 +189,7 @@ class _Reading:
         if later.label == given.label:
             return bool(given.reader) or sample.is_taken or later.settles
         is_own = name_key(later.reader) == name_key(given.reader)
-        if not is_own or later.source == PAGE or later.source.startswith(REVIEW):
+        if not is_own or later.source == PAGE or later.is_from_review:
             return True
         if rival := self._said.get((sample.id, later.origin)):
             raise InputError(

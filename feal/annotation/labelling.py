@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,9 +27,13 @@ Mode = Literal["label", "second", "review"]
 Which = Literal["mine", "skipped", "settled", "disputed", "open", "all"]
 _MINE = "FROM history WHERE who = :who AND history.ticket = samples.ticket"
 _MY_LABEL = f"(SELECT label {_MINE} ORDER BY sequence DESC LIMIT 1)"
-_LEASED = "FROM leases WHERE leases.ticket = samples.ticket AND until > :now AND who"
+_OTHERS_LEASE = "FROM leases WHERE leases.ticket = samples.ticket AND until > :now AND who != :who"
+_FREE = f"NOT EXISTS (SELECT 1 {_OTHERS_LEASE})"
+_BEGUN = [f"ticket IN (SELECT ticket FROM {table} WHERE who = :who)" for table in ("drafts", "leases")]
+_ONWARD = "place > :place", "place <= :place"
 _WANTED: dict[Mode, str] = {
     "label": "state = 'open'",
+    # The plus has SQLite walk the queue in order, and stop early, where it would sort all answered samples.
     "second": f"+state IN ('labelled', 'skipped') AND NOT EXISTS (SELECT 1 {_MINE})",
     "review": "state = 'disputed'",
 }
@@ -118,34 +122,29 @@ class Labelling:
             return self._item(book, _sample(book, ticket), reader)
 
     def next(self, reader: str, mode: Mode = "label", after: str | None = None, count: int = 1) -> list[Item]:
-        """Lease the reader the next samples that need an answer. Those leased to others come only at the end.
+        """Lease the reader the next samples that need an answer. If others hold them all, only name them.
 
         The search starts behind the ticket `after`. Without one, the reader's unfinished work comes first.
         """
         with self._open() as book:
-            now, who, free = time.time(), _who(reader), f"NOT EXISTS (SELECT 1 {_LEASED} != :who)"
-            behind = book.samples("shown AND ticket = ?", after)
+            now, who, behind = time.time(), _who(reader), book.samples("shown AND ticket = ?", after)
             values = {"who": who, "now": now, "place": behind[0].place if behind else -1, "count": count}
 
-            def search(*conditions: str) -> list[str]:
+            def search(conditions: Iterable[str]) -> list[str]:
                 found: dict[str, None] = {}
-                for condition in (each for each in conditions if len(found) < count):
-                    query = f"SELECT ticket FROM samples WHERE shown AND {_WANTED[mode]} AND {condition}"
-                    found |= dict.fromkeys(
-                        t for (t,) in book.execute(f"{query} ORDER BY place LIMIT :count", values)
-                    )
+                for condition in conditions:
+                    chosen = f"shown AND {_WANTED[mode]} AND {condition} ORDER BY place LIMIT :count"
+                    if len(found) < count:
+                        found |= dict(
+                            book.execute(f"SELECT ticket, NULL FROM samples WHERE {chosen}", values)
+                        )
                 return list(found)[:count]
 
-            begun = [
-                f"ticket IN (SELECT ticket FROM {table} WHERE who = :who)" for table in ("drafts", "leases")
-            ]
-            onward = "place > :place", "place <= :place"
-            tickets = search(*(f"{free} AND {part}" for part in [*begun * (not behind), *onward]))
-            tickets = tickets or search(*onward)
+            free = search(f"{part} AND {_FREE}" for part in (_ONWARD if behind else (*_BEGUN, *_ONWARD)))
             book.execute("DELETE FROM leases WHERE who = ? OR until <= ?", [who, now])
-            for ticket in tickets:
+            for ticket in free:
                 _lease(book, ticket, reader)
-            return [self._item(book, book.sample(ticket), reader) for ticket in tickets]
+            return [self._item(book, book.sample(ticket), reader) for ticket in free or search(_ONWARD)]
 
     def items(
         self, reader: str, which: Which = "mine", label: str | None = None, offset: int = 0, limit: int = 50
@@ -295,7 +294,7 @@ class Labelling:
         history, who = book.history(sample.ticket), _who(reader)
         values = {"who": who, "ticket": sample.ticket, "now": time.time()}
         held_by, has_draft = book.execute(
-            f"SELECT (SELECT reader {_LEASED} != :who), "
+            f"SELECT (SELECT reader {_OTHERS_LEASE}), "
             "EXISTS (SELECT 1 FROM drafts WHERE who = :who AND drafts.ticket = :ticket) "
             "FROM samples WHERE ticket = :ticket",
             values,

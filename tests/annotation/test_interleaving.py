@@ -175,4 +175,6 @@ def test_the_labels_that_are_trained_on_follow_the_rules(seed, clinic_with, monk
         team.check_status()
     team.run()
     assert status.read(clinic.out).changed == 0
-    assert all(team.seen[event] for event in ("stale", "disputed", "refitted")), team.seen
+    assert all(team.seen[event] for event in ("stale", "disputed", "refitted", "interrupted", "listed")), (
+        team.seen
+    )

@@ -1,0 +1,122 @@
+"""Labels that change after the last cycle are fitted in one more, which asks for nothing."""
+
+import pytest
+from faults import crashes, study
+
+from feal.annotation.labelling import Labelling
+from feal.report import status
+from feal.storage.folders import RunFolder, SiteFolder
+
+ANALYTIC = {"model.head": "analytic", "query.strategy": "random"}
+
+
+def finished(clinic_with, changes=(), sites="a"):
+    clinic = clinic_with(study.rows(sites), {"query.cycles": 1, **dict(changes)})
+    assert clinic.run() == 3
+    for site in sites:
+        clinic.fill(1, site)
+    assert clinic.run() == 0
+    return clinic
+
+
+def correct(clinic, count=1, label=None):
+    work, rows = Labelling(clinic.out / "sites/a"), clinic.answers()[:count]
+    for row in rows:
+        row["label"] = label or clinic.other_than(row["label"])
+        work.answer(row["ticket"], "Ann", row["label"], settles=True)
+    return rows
+
+
+def weights(clinic):
+    return {name: array.tobytes() for name, array in RunFolder(clinic.out).model()[1].items()}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    study.quick_first([{}, {"train.restart": False}, {"train.sharing": "local"}]),
+    ids=str,
+)
+def test_a_correction_is_announced_and_fitted_and_the_run_can_still_grow(clinic_with, changes):
+    clinic = finished(clinic_with, changes, "ab")
+    folder, history = RunFolder(clinic.out), (clinic.out / "metrics.csv").read_text()
+    assert not status.read(clinic.out).can_refit
+    (row,) = correct(clinic)
+    now = status.read(clinic.out)
+    assert now.can_refit
+    assert "1 label has changed since the last fit" in now.text()
+    for _ in range(2):
+        assert clinic.run() == 0
+        now = status.read(clinic.out)
+        assert (now.cycles_done, now.cycles_planned, now.changed, now.labels) == (2, 2, 0, 10)
+    assert clinic.labels()[row["id"]] == row["label"]
+    assert (clinic.out / "metrics.csv").read_text().startswith(history)
+    assert not clinic.queue(2).exists()
+    held = folder.cycle(2).holdings["a"]
+    counts = list(map(sum, zip(held.training_counts, held.validation_counts, strict=True)))
+    assert counts == [list(clinic.labels().values()).count(name) for name in folder.run().agreed.classes]
+    study.engines.conclude(clinic.out)
+    assert "fitted again" in folder.report.read_text()
+
+    clinic.experiment = clinic.experiment.updated({"query.cycles": 2})
+    assert clinic.run() == 3
+    for site in "ab":
+        clinic.fill(3, site)
+    assert (clinic.run(), [cycle.labels for cycle in folder.cycles()]) == (0, [10, 10, 20])
+    done = study.outcome(clinic.out)
+    folder.model_file.unlink()
+    assert (clinic.run(), study.outcome(clinic.out)) == (0, done)
+
+
+def test_the_analytic_head_is_then_that_of_labels_that_were_right_at_once(clinic_with):
+    clinic = finished(clinic_with, ANALYTIC | {"query.budget": 12})
+    before, rows = weights(clinic), correct(clinic, 3)
+    assert clinic.run() == 0
+    refitted, clinic.out = weights(clinic), clinic.out.with_name("at-once")
+    clinic.run()
+    study.write(clinic.queue(), [*rows, *clinic.answers()[3:]])
+    assert clinic.run() == 0
+    assert weights(clinic) == refitted != before
+
+
+def test_a_class_that_is_added_to_a_finished_run_can_be_given(clinic_with):
+    clinic = finished(clinic_with, {"data.classes": study.CLASSES})
+    clinic.experiment = clinic.experiment.updated({"data.classes": [*study.CLASSES, "wart"]})
+    assert clinic.run() == 0
+    (row,) = correct(clinic, label="wart")
+    assert (clinic.run(), clinic.labels()[row["id"]]) == (0, "wart")
+    assert RunFolder(clinic.out).model()[0].agreed.classes[-1] == "wart"
+
+
+def test_a_mistyped_correction_is_named_and_an_unasked_label_is_fitted(clinic_with):
+    clinic = finished(clinic_with)
+    sample = min({f"{n:04}" for n in range(24)} - clinic.labels().keys())
+    study.write(more := clinic.queue().with_name("more.csv"), [{"id": sample, "label": "naevis"}])
+    assert clinic.run() == 2
+    assert "Did you mean 'naevus'" in clinic.said
+    study.write(more, [{"id": sample, "label": "naevus"}])
+    assert (clinic.run(), [cycle.labels for cycle in RunFolder(clinic.out).cycles()]) == (0, [5, 6])
+
+
+@pytest.mark.slow
+def test_a_centre_keeps_a_single_correction_from_its_sums_and_says_so(clinic_with):
+    settings = ANALYTIC | {"privacy.secure": True, "query.budget": 24, "data.classes": study.CLASSES}
+    clinic = finished(clinic_with, settings, "abc")
+    before, counts = weights(clinic), RunFolder(clinic.out).cycle(1).class_counts
+    released = SiteFolder(clinic.out / "sites/a").released("train").read_text()
+    row = next(row for row in clinic.answers() if f'"{row["id"]}"' in released)
+    Labelling(clinic.out / "sites/a").answer(
+        row["ticket"], "Ann", clinic.other_than(row["label"]), settles=True
+    )
+    assert clinic.run() == 0
+    assert (weights(clinic), RunFolder(clinic.out).cycle(2).class_counts) == (before, counts)
+    assert "keeps 1 correction from training" in status.read(clinic.out).text()
+
+
+@pytest.mark.slow
+def test_a_crash_at_any_write_of_a_refit_changes_nothing(clinic_with, tmp_path):
+    clinic = finished(clinic_with, {"train.rounds": 1})
+    correct(clinic)
+    copies = crashes.at_every_write(clinic.run, clinic.out, tmp_path)
+    expected = study.outcome(clinic.out)
+    for clinic.out in copies:
+        assert (clinic.run(), study.outcome(clinic.out)) == (0, expected), clinic.out

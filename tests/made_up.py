@@ -8,7 +8,9 @@ from PIL import Image
 
 from feal import Experiment, engines
 from feal.progress import silent
+from feal.schema import Schema
 from feal.storage.folders import RunFolder
+from feal.targets import target_for
 
 QUICK = {"train.rounds": 3, "train.epochs": 1, "query.cycles": 2, "query.budget": 12, "device": "cpu"}
 
@@ -22,6 +24,13 @@ def for_head(settings):
     sizes = ["train.rounds", "train.epochs", "train.learning_rate", "model.width", "calibration.validation"]
     dropped = sizes if settings.get("model.head") == "analytic" else []
     return {key: value for key, value in settings.items() if key not in dropped}
+
+
+def target(shape=(4,)):
+    """Two classes of rows, or of images."""
+    modality = "table" if len(shape) == 1 else "image"
+    schema = Schema(task="classification", modality=modality, classes=["a", "b"], shape=shape)
+    return target_for(schema, Experiment().model.patch)
 
 
 def table(folder, rows=360, shares=(0.7, 0.2, 0.1), apart=3.0, sites=3):

@@ -101,7 +101,7 @@ def _train(
 ) -> tuple[Network, list[Network]]:
     """The global model, and each site's local one."""
     runner, train, rng = runner_for(experiment, schema), experiment.train, np.random.default_rng(cycle)
-    schedule, kinds = schedule_for(experiment), trainer_for(experiment, runner).augmentations
+    schedule, kinds = schedule_for(experiment, runner.target), trainer_for(experiment, runner).augmentations
     server = runner.initial_network(cycle)
     for parameter in server.parameters():
         parameter.data = parameter.data.contiguous()  # PyTorch's usual layout.

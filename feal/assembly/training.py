@@ -28,6 +28,8 @@ from feal.training.stopping import EarlyStopping
 from feal.training.trainer import Trainer
 
 RATE, FINE_TUNING_RATE, SGD_RATE = 3e-3, 5e-4, 1e-2
+ONE_PIXEL_RATE = 0.08
+"""Adam moves every weight by about the rate, so a layer with few inputs needs a higher one."""
 VOXELS_PER_STEP = 1 << 19
 
 
@@ -44,7 +46,7 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
         # Without a class's only label, the fit has never seen the class, and says nothing of its ω.
         return kind(sums, train.oversample, search(partial(fitting.leave_one_out, sums.design), fewest=2))
     stopping = None if train.stop_on == "none" else EarlyStopping(runner, train.stop_on, train.patience)
-    trainer, schedule = trainer_for(experiment, runner), schedule_for(experiment)
+    trainer, schedule = trainer_for(experiment, runner), schedule_for(experiment, runner.target)
     algorithm: Algorithm = FederatedTraining(
         trainer=trainer,
         keep_optimiser=train.keep_optimiser,
@@ -67,14 +69,27 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     return algorithm
 
 
-def schedule_for(experiment: Experiment) -> Schedule:
-    train, model = experiment.train, experiment.model
-    fine_tuning = backbones.is_published(model.backbone) and not model.frozen
-    usual = SGD_RATE if train.optimiser == "sgd" else FINE_TUNING_RATE if fine_tuning else RATE
-    rate = train.learning_rate or usual
-    calibration = experiment.calibration
+def schedule_for(experiment: Experiment, target: Target) -> Schedule:
+    train, calibration = experiment.train, experiment.calibration
+    rate = train.learning_rate or _usual_rate(experiment, target)
     finish = calibration.finish if calibration.enabled and train.stop_on == "none" else 0.0
     return Schedule(train.rounds, train.epochs, rate, train.schedule, train.restart, finish, train.milestones)
+
+
+def _usual_rate(experiment: Experiment, target: Target) -> float:
+    if experiment.train.optimiser == "sgd":
+        return SGD_RATE
+    if backbones.is_published(experiment.model.backbone) and not experiment.model.frozen:
+        return FINE_TUNING_RATE
+    if _small_images_under_mlp(experiment, target):
+        return ONE_PIXEL_RATE / math.sqrt(math.prod(target.input_shape))
+    return RATE
+
+
+def _small_images_under_mlp(experiment: Experiment, target: Target) -> bool:
+    """The MLP knows nothing of images, and learns a few by heart unless they come with noise."""
+    is_mlp = backbone_name(experiment.model, target) == target.backbone == "mlp"
+    return is_mlp and target.schema.geometry.has_pixels
 
 
 def trainer_for(experiment: Experiment, runner: ModelRunner) -> Trainer:
@@ -116,6 +131,8 @@ def augmentations(experiment: Experiment, target: Target) -> Sequence[str]:
     if isinstance(chosen, list):
         _require_suited(chosen, target)
         return chosen
+    if chosen == "auto" and _small_images_under_mlp(experiment, target):
+        return ("grain",)
     if not chosen or without_usual(experiment, target):
         return ()
     if chosen == "auto":

@@ -13,7 +13,9 @@ from pydantic import (
 
 from feal.config.fields import Count, Section, Share, Weight, name_or_plugin
 
-Augmentation = Literal["mirror", "flip", "warp", "colour", "brightness", "noise", "stretch", "roll", "splice"]
+Augmentation = Literal[
+    "mirror", "flip", "warp", "colour", "brightness", "noise", "grain", "stretch", "roll", "splice"
+]
 
 
 def _augment(value: object, check: ValidatorFunctionWrapHandler) -> object:
@@ -48,7 +50,8 @@ class TrainConfig(Section):
     keep_optimiser: bool = True
     """Each site carries its optimiser's state from round to round. `false` makes a new one in each round."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """Unset: 0.01 for `sgd`, and otherwise 0.003, or 0.0005 for a torchvision or timm backbone."""
+    """Unset: 0.01 for `sgd`, and otherwise 0.003, or 0.0005 for a torchvision or timm backbone. For the `mlp`
+    on images under 16 pixels, it is 0.08 over the square root of an image's number of values."""
     schedule: Literal["constant", "cosine", "step"] = "cosine"
     """How the rate falls over a cycle's rounds; `step` divides it by ten at each of `milestones`."""
     milestones: Annotated[list[float], AfterValidator(_milestones)] = Field(default=[0.5])
@@ -62,10 +65,10 @@ class TrainConfig(Section):
     epoch_cap: Annotated[float, Field(ge=1)] = 2.0
     """An oversampled epoch is at most this many times as long as the site's labelled set."""
     augment: Annotated[bool | Literal["auto", "flips"] | list[Augmentation], WrapValidator(_augment)] = "auto"
-    """`auto` does only what cannot change a label: it warps images together with their masks. `true` takes
-    the usual kinds: `warp` and `colour` for images and volumes, `noise` for signals and `roll` for audio.
-    `flips` also flips colour images, as suits cells and skin. Or list some of `mirror`, `flip`, `warp`,
-    `colour`, `brightness`, `noise`, `stretch`, `roll` and `splice`."""
+    """`auto` warps images together with their masks, and adds `grain` for the `mlp` on images under 16
+    pixels. `true` takes the usual kinds: `warp` and `colour` for images and volumes, `noise` for signals and
+    `roll` for audio. `flips` also flips colour images, as suits cells and skin. Or list some of `mirror`,
+    `flip`, `warp`, `colour`, `brightness`, `noise`, `grain`, `stretch`, `roll` and `splice`."""
     noise: Weight = 0.1
     """The standard deviation of the `noise` augmentation. Images lie between 0 and 1, and other inputs are
     standardised."""

@@ -82,7 +82,7 @@ class Spectrogram(Geometry):
 
 
 class _Pixels(Geometry):
-    augmentations = ("mirror", "flip", "warp", "colour", "brightness", "noise")
+    augmentations = ("mirror", "flip", "warp", "colour", "brightness", "noise", "grain")
     usual_augmentations = ("warp", "colour")
     is_picture = has_pixels = True
 

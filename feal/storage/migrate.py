@@ -52,6 +52,14 @@ def _dropquery(settings: Settings) -> Settings:
     return {"query.options": {"candidates": 0} | settings["query.options"]}
 
 
+def _learning_rate(settings: Settings) -> Settings:
+    """The MLP had no rate of its own for small images. Whether `auto` is that MLP depends on the data."""
+    is_trained = not settings["model.frozen"] and settings["model.head"] != "analytic"
+    is_usual = settings["train.learning_rate"] is None and settings["train.optimiser"] != "sgd"
+    may_be_mlp = settings["model.backbone"] in ("auto", "mlp")
+    return {"train.learning_rate": 3e-3} if is_trained and is_usual and may_be_mlp else {}
+
+
 UPGRADES = (
     Upgrade(
         revision=2,
@@ -68,7 +76,7 @@ UPGRADES = (
             "train.augment": True,
         },
         presets={"few-labels": {"model.random_features": 0, "model.self_training": False}},
-        meanings=[_augmentation, _dropquery],
+        meanings=[_augmentation, _dropquery, _learning_rate],
     ),
 )
 METHOD = 2

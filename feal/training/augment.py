@@ -94,6 +94,14 @@ def _noise(inputs: Tensor, targets: Tensor, deviation: float = 1) -> Batch:
     return inputs.add(torch.randn_like(inputs), alpha=deviation), targets
 
 
+def _grain(inputs: Tensor, targets: Tensor) -> Batch:
+    """Noise of a random size, from none up to each channel's own deviation, so that it suits any contrast."""
+    planes = inputs.flatten(2)
+    deviation = (planes - planes.mean(dim=2, keepdim=True)).square_().mean(dim=2, keepdim=True).sqrt_()
+    noisy = planes.addcmul(torch.randn_like(planes), deviation * _uniform(planes, 0, 1))
+    return noisy.view(inputs.shape), targets
+
+
 def _stretch(inputs: Tensor, targets: Tensor) -> Batch:
     """Play some parts of a signal faster, and others slower."""
     length = inputs.shape[-1]
@@ -124,6 +132,7 @@ _KINDS: dict[str, Callable[[Tensor, Tensor], Batch]] = {
     "flip": _flip,
     "colour": _colour,
     "brightness": _brightness,
+    "grain": _grain,
     "stretch": _stretch,
     "roll": _roll,
     "splice": _splice,

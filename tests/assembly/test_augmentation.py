@@ -25,10 +25,19 @@ def kinds(modality, settings=None, task="classification", **form):
 
 
 @pytest.mark.parametrize("modality", SHAPES)
-def test_by_default_a_sample_changes_only_together_with_its_mask(modality):
+def test_by_default_a_larger_sample_changes_only_together_with_its_mask(modality):
     assert kinds(modality) == kinds(modality, task="multilabel") == []
     if modality in ("image", "volume"):
         assert kinds(modality, task="segmentation") == ["warp"]
+
+
+def test_by_default_small_images_get_grain_under_the_mlp_alone():
+    small = {"shape": (3, 8, 8)}
+    assert kinds("image", **small) == kinds("image", task="multilabel", **small) == ["grain"]
+    assert kinds("image", task="segmentation", **small) == ["warp"]
+    for settings in {"train.augment": False}, {"model.backbone": "cnn"}:
+        assert kinds("image", settings, **small) == []
+    assert kinds("image", {"model.backbone": "mlp"}) == []
 
 
 @pytest.mark.parametrize("source", ["cifar10", "svhn", "cells"])
@@ -57,3 +66,11 @@ def test_the_defaults_learn_wedges_that_differ_by_a_mirror(tmp_path):
     np.savez(source := tmp_path / "wedges.npz", images=images.astype(np.uint8), y=labels)
     settings = {"data.sites": 1, "query.cycles": 1, "query.budget": 40, "train.rounds": 20, "model.width": 8}
     assert made_up.pooled(made_up.run(source, tmp_path / "run", settings), "uar") > 0.95
+
+
+def test_grain_leaves_small_images_told_apart_by_their_own_noise(tmp_path):
+    labels = np.arange(400) % 2
+    images = 128 + np.random.default_rng(0).normal(size=(400, 8, 8)) * np.where(labels, 30, 10)[:, None, None]
+    np.savez(source := tmp_path / "noise.npz", images=images.clip(0, 255).astype(np.uint8), y=labels)
+    settings = {"data.sites": 1, "query.cycles": 1, "query.budget": 200, "train.rounds": 40}
+    assert made_up.pooled(made_up.run(source, tmp_path / "run", settings), "uar") > 0.9

@@ -87,6 +87,22 @@ def test_the_same_words_mean_what_they_meant_in_format_2(settings, augment):
     assert changed(stored, migrate.resumed(Experiment.load(None, settings | {"data.infer": True}), stored))
 
 
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [
+        ({}, 0.003),
+        ({"model.backbone": "mlp"}, 0.003),
+        ({"train.learning_rate": 0.1}, 0.1),
+        ({"model.backbone": "resnet18"}, None),
+        ({"model.head": "analytic"}, None),
+    ],
+)
+def test_the_mlp_keeps_the_rate_that_it_had_in_format_2(settings, rate):
+    stored = released(settings)
+    assert stored.train.learning_rate == rate
+    assert migrate.resumed(Experiment.load(None, settings), stored) == stored
+
+
 def test_dropquery_keeps_all_of_its_candidates():
     settings = {"query.strategy": "dropquery"}
     stored = released(settings)

@@ -21,7 +21,7 @@ from feal.training.schedule import RoundConfig
 ROWS = np.arange(30)
 DENSE = [
     {},
-    {"data.source": "digits"},
+    {"data.source": "digits", "train.augment": False},
     {"model.evidence": "relu", "model.width": 7},
     {"model.frozen": True, "train.regulariser": 0.3},
 ]
@@ -90,7 +90,7 @@ def test_two_rounds_give_the_weights_and_moments_of_torchs_adam(tmp_path, monkey
 
 
 @pytest.mark.parametrize("only", [None, {"head.linear.weight", "head.linear.bias"}])
-@pytest.mark.parametrize("settings", DENSE)
+@pytest.mark.parametrize("settings", [*DENSE, {"data.source": "digits"}])
 def test_a_dense_update_is_autograds_bit_for_bit(tmp_path, settings, only):
     trainer, labelled = site_of(tmp_path, settings)
     start = trainer.runner.initial_network(1).weights()

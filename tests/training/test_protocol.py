@@ -33,7 +33,7 @@ def test_cnn4_computes_what_the_published_order_of_layers_does(side, features):
 
 
 def test_the_protocols_rate_falls_tenfold_after_three_quarters():
-    schedule = schedule_for(Experiment.load("logo-protocol"))
+    schedule = schedule_for(Experiment.load("logo-protocol"), made_up.target())
     rounds = [schedule.round_config(1, round_) for round_ in range(schedule.total)]
     assert [(r.rate, r.epochs) for r in rounds] == [(0.01, 5)] * 75 + [(0.001, 5)] * 25
 

@@ -109,7 +109,24 @@ def test_training_leaves_the_callers_random_state_alone(tmp_path):
 def test_the_papers_schedule_drops_tenfold_half_way():
     experiment = Experiment(train={"rounds": 100, "schedule": "step", "learning_rate": 5e-4})
     experiment = experiment.updated({"calibration.enabled": False})
-    assert [schedule_for(experiment).round_config(1, r).rate for r in (49, 50)] == pytest.approx([5e-4, 5e-5])
+    schedule = schedule_for(experiment, made_up.target())
+    assert [schedule.round_config(1, r).rate for r in (49, 50)] == pytest.approx([5e-4, 5e-5])
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "rate"),
+    [
+        ((1, 8, 8), {}, 0.01),
+        ((3, 15, 15), {}, 0.0031),
+        ((1, 8, 8), {"train.learning_rate": 0.002}, 0.002),
+        ((1, 8, 8), {"model.backbone": "cnn"}, 0.003),
+        ((1, 16, 16), {"model.backbone": "mlp"}, 0.003),
+        ((64,), {}, 0.003),
+    ],
+)
+def test_the_mlps_rate_rises_as_small_images_get_smaller(shape, settings, rate):
+    schedule = schedule_for(Experiment.load(None, settings), made_up.target(shape))
+    assert schedule.rate == pytest.approx(rate, abs=5e-5)
 
 
 @pytest.mark.parametrize("evidence", ["exp", "relu"])
@@ -169,6 +186,16 @@ def test_stretching_keeps_the_order_of_time_and_moves_the_ends_least():
     assert (times.diff() >= 0).all()
     farthest = (times - ramps).abs().amax(dim=(0, 1))
     assert [farthest[0], farthest.max(), farthest[-1]] == pytest.approx([1.5, 6, 1.5], abs=0.2)
+
+
+def test_grain_is_anything_from_none_to_a_channels_own_deviation():
+    contrasts = torch.tensor([0, 0.01, 0.3]).view(3, 1, 1)
+    images = (0.5 + contrasts * (torch.arange(32) % 2 * 2 - 1)).expand(500, 3, 32, 32)
+    added = augment.augment(images, torch.zeros(500), ["grain"])[0] - images
+    assert not added[:, 0].any()
+    shares = (added / contrasts)[:, 1:].std(dim=(2, 3))
+    quantiles = torch.linspace(0, 1, 5)
+    torch.testing.assert_close(shares.quantile(quantiles, dim=0).T, quantiles.expand(2, 5), atol=0.1, rtol=0)
 
 
 def test_noise_has_the_deviation_asked_for(tmp_path):

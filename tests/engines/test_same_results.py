@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import made_up
+import overdue
 import pandas as pd
 import pytest
 from faults.study import outcome
@@ -63,6 +64,15 @@ def test_each_task_is_the_same_on_both_engines(tmp_path, task):
         made_up.run(source, tmp_path / engine, {**settings, "calibration.validation": 0.3, "engine": engine})
     for file in ("metrics.csv", "omega.csv", "sites/s0/labels.csv", "sites/s1/labels.csv"):
         assert (tmp_path / "flower" / file).read_text() == (tmp_path / "local" / file).read_text()
+
+
+def test_actors_show_their_features_and_go_on_with_them_past_the_deadline(tmp_path):
+    source, events = made_up.pictures(tmp_path, size=9), []
+    made_up.run(source, tmp_path / "flower", overdue.SETTINGS | {"engine": "flower"}, events.append)
+    made_up.run(source, tmp_path / "local", overdue.SETTINGS)
+    assert outcome(tmp_path / "flower") == outcome(tmp_path / "local")
+    assert any("still being computed" in event.text for event in events)
+    assert len({event.work for event in events if event.is_features}) > 1
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,18 @@
 
 import made_up
 import numpy as np
+import overdue
 import pandas as pd
 import pytest
+from federation.centres import Centres
 from made_up import pooled, run
 from PIL import Image
 from sklearn.linear_model import Ridge
 from torch import nn
 
 import feal
+from feal.engines.flower.deadline import in_time
+from feal.federation.messages import Failure
 from feal.methods.analytic import hits
 from feal.models import feature_augmentation
 from feal.site import simulated_sites
@@ -75,6 +79,26 @@ def test_views_that_are_not_chosen_cost_only_the_labelled_images(tmp_path, monke
     eager = run(source, tmp_path / "b", settings)
     for file in "metrics.csv", "sites/s0/predictions.csv", "sites/s1/labels.csv":
         assert (lazy.path / file).read_text() == (eager.path / file).read_text()
+
+
+@pytest.mark.slow
+def test_centres_that_run_out_of_time_over_their_features_are_asked_until_they_have_them(tmp_path):
+    """A centre that is interrupted opens anew, and so has lost the nonce of its masks."""
+    settings = made_up.quick(overdue.SETTINGS | {"query.budget": 40, "query.cycles": 1})
+    experiment = feal.Experiment.load(None, settings | {"data.source": drawings(tmp_path, SHAPES["all"])})
+    hurried, calm = (
+        Centres(experiment, tmp_path / name, all={"min_centres": 2, "analytic": True}) for name in "ab"
+    )
+
+    def under_a_deadline(name, site, request):
+        try:
+            with in_time(3600, lambda: hurried.restart(name)):
+                return site.handle(request)
+        except feal.FealError as error:
+            return Failure.of(error)
+
+    assert hurried.run(under_a_deadline) == calm.run()
+    assert len(hurried.replies(Failure)) > 4
 
 
 def test_the_hits_are_those_of_a_ridge_that_is_fitted_without_each_label(tmp_path):

@@ -97,6 +97,7 @@ OTHER = {
     "model.personalise": True,
     "model.head": "softmax",
     "model.head_options": {"prior": 0.5},
+    "model.ridge": "samples",
     "model.self_training": True,
     "model.random_features": 32,
     "model.evidence": "softplus",
@@ -250,6 +251,8 @@ def silently_ignored(task, head, keys):
 def needs(key, head):
     """What gives a key the chance to act."""
     settings = {"query.cycles": 2} if key in AFTER_A_QUERY else {}
+    if key == "model.ridge":
+        settings |= {"model.personalise": True, "data.group": "pair"}
     if key in ABOUT_OMEGA:
         settings |= {"train.oversample": False, "query.initial": "60%"}
         reads_evidence = key == "calibration.rule" and head != "softmax"

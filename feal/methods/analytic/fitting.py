@@ -11,11 +11,14 @@ from feal.federation.messages import Request
 from feal.federation.statistic import Layout, SiteView, Statistic, floats
 from feal.maths.arrays import Array, Arrays, part, prefixed
 from feal.methods.algorithm import Algorithm, Fitted, Previous, Stage, State
-from feal.methods.analytic import personal, ridge
+from feal.methods.analytic import personal, ridge, self_training
+from feal.methods.analytic.self_training import AdoptSelfTrained, SelfTraining, Weighting
 from feal.methods.analytic.sums import Design, Problem, RidgeSums, Solved, Summing, Total, has_labels
 from feal.methods.hybrid_edl.omega_search import OmegaSearch, Outputs
 from feal.models import Network, heads
 from feal.schema import IGNORED
+
+_SELF_TRAINED = "self-trained temperature"
 
 
 class Adopt(Request):
@@ -54,10 +57,13 @@ def _from_arrays(cycle: int, arrays: Arrays) -> Iterator[Fit]:
 
 
 def leave_one_out(design: Design, site: SiteView, cycle: int, arrays: Arrays) -> Outputs:
-    """What ω is judged by: each label's prediction by the fit without it."""
+    """What ω is judged by: each label's prediction by the fit without its patient."""
     if not has_labels(site, cycle):
         return []
     targets = site.labels(cycle).training.targets
+    if _SELF_TRAINED in arrays:
+        outputs = self_training.tried(site, cycle)["trained"]
+        return [(ridge.probabilities(outputs, float(arrays[_SELF_TRAINED]), arrays["known"] > 0), targets)]
     p = np.ones((len(targets), design.classes, *targets.shape[1:]))
     for fit in _from_arrays(cycle, arrays):
         outputs = fit.solved.left_out(design.regression(site, fit.problem))
@@ -74,10 +80,12 @@ class AnalyticFit(Algorithm):
     sums: RidgeSums
     balanced: bool
     omega: OmegaSearch | None
+    self_training: SelfTraining | None = None
 
     @property
     def statistics(self) -> Sequence[Statistic[Any]]:
-        return [self.sums.products, self.sums.squared, self.sums.confidence, *filter(None, [self.omega])]
+        sums, pseudo = self.sums, self.self_training.statistics if self.self_training else ()
+        return [sums.products, sums.squared, sums.confidence, *pseudo, *filter(None, [self.omega])]
 
     def fit(self, federation: Federation, state: State, previous: Previous | None) -> Iterator[Stage]:
         yield Stage("fitting", 0.5)
@@ -88,9 +96,14 @@ class AnalyticFit(Algorithm):
             solved = self.sums.best_view(total, record.cycle, counts, self.balanced, views, record)
             fits = self._tempered(total, solved)
             state.weights = self._weights(fits)
-            fits = self._at_sites(federation, total, fits)
+            pool = self.self_training
+            if pool and (weighting := pool.decide(total, record, counts, *solved[0])):
+                state.weights |= self._self_trained(federation, total, pool, weighting, fits[0])
+                judged = {_SELF_TRAINED: np.array(weighting.temperature), "known": counts}
+            else:
+                judged = _as_arrays(self._at_sites(federation, total, fits))
         if self.omega:
-            state.record.omega = self.omega.search(federation, _as_arrays(fits), total.sites, counts, counts)
+            state.record.omega = self.omega.search(federation, judged, total.sites, counts, counts)
 
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:
         """In every role, the same fit on this site's labels alone."""
@@ -110,6 +123,13 @@ class AnalyticFit(Algorithm):
     def _at_sites(self, federation: Federation, total: Summing, fits: list[Fit]) -> list[Fit]:
         """The fits that the sites will use, given the shared ones."""
         return fits
+
+    def _self_trained(
+        self, federation: Federation, total: Summing, pool: SelfTraining, weighting: Weighting, shared: Fit
+    ) -> Arrays:
+        """The weights that the pseudo-labels change in the shared model."""
+        student = pool.solve(total, weighting, shared.problem, shared.solved.ridge)
+        return self.sums.design.padded(student.weight(shared.problem))
 
     def _weights(self, fits: list[Fit]) -> Arrays:
         design, weights = self.sums.design, {}
@@ -168,12 +188,31 @@ class PersonalAnalyticFit(AnalyticFit):
         federation.each(_PersonalHead(self.sums.design), requests, f"the personal heads of cycle {cycle}")
         return fits
 
+    def _self_trained(
+        self, federation: Federation, total: Summing, pool: SelfTraining, weighting: Weighting, shared: Fit
+    ) -> Arrays:
+        weights = super()._self_trained(federation, total, pool, weighting, shared)
+        problem = self._problem(total, shared)
+        student = pool.solve(total, weighting, problem, shared.solved.ridge)
+        request = AdoptSelfTrained(**weighting.asking(problem).model_dump(), arrays=student._asdict())
+        requests = dict.fromkeys(total.sites, request)
+        federation.each(pool.personal_head, requests, f"the personal heads of cycle {problem.cycle}")
+        return weights
+
     def _personal(self, total: Summing, shared: Fit) -> Fit:
-        counts = shared.problem.among(total.counts)
+        problem, mass = (
+            self._problem(total, shared),
+            shared.problem.among(total.counts) * shared.problem.class_weights,
+        )
+        solved, _ = self.sums.solve(total, problem, mass)
+        return Fit(problem, solved, self.sums.temperature(total, problem, solved))
+
+    def _problem(self, total: Summing, shared: Fit) -> Problem:
+        """The shared fit's regression, with a personal part for each site."""
         changes: dict[str, Any] = {"own_ridge": personal.PERSONAL_RIDGE * shared.solved.ridge}
         if self.balanced:
             levelled = total(_Levelled(self.sums.design), shared.problem.asking(Level))["levelled"]
-            changes["class_weights"] = personal.class_weights(counts, levelled).tolist()
-        problem = shared.problem.model_copy(update=changes)
-        solved, _ = self.sums.solve(total, problem, counts * shared.problem.class_weights)
-        return Fit(problem, solved, self.sums.temperature(total, problem, solved))
+            changes["class_weights"] = personal.class_weights(
+                shared.problem.among(total.counts), levelled
+            ).tolist()
+        return shared.problem.model_copy(update=changes)

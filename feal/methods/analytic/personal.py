@@ -60,26 +60,18 @@ class PersonalRegression(ridge.Regression):
 
     def left_out(self, spectrum: ridge.Spectrum, ridges: Array) -> Array:
         z, y, h = self._z, self._y, self._h
-        along = self.mu * h.T @ spectrum.axes
-        shrink = 1 / (spectrum.variances + ridges[:, None])
-        residuals = y - z @ (h @ y) - along @ (shrink[..., None] * spectrum.cross)
-        unexplained = 1 - np.einsum("nd,dn->n", z, h) - shrink @ (along**2).T
-        return np.asarray((y - residuals / unexplained[..., None]) / self._root)
+
+        def own(rows: Array) -> Array:
+            return np.asarray(z[rows] @ h.T[rows].transpose(0, 2, 1))
+
+        return self._left_out(spectrum, ridges, self.mu * h.T @ spectrum.axes, y - z @ (h @ y), own)
 
     def solution(self, shared: Array) -> Array:
         return np.asarray(self.scale[:, None] * (shared + self._h @ (self._y - self._z @ shared)))
 
     @cached_property
-    def _root(self) -> Array:
-        return np.asarray(np.sqrt(self.weights[self.labels])[:, None])
-
-    @cached_property
     def _z(self) -> Array:
         return np.asarray(self._root * self.x * self.scale)
-
-    @cached_property
-    def _y(self) -> Array:
-        return np.asarray(self._root * np.eye(len(self.weights))[self.labels])
 
     @cached_property
     def _h(self) -> Array:

@@ -3,7 +3,9 @@
 `x` is (samples, D) and ends in a column of ones. `weights` has one entry per class.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, special
@@ -74,26 +76,70 @@ class Regression:
     x: Array
     labels: Array
     weights: Array
+    groups: Array | None = field(default=None, kw_only=True)
+    """Equal for the samples of one patient. Without them, each sample is a patient."""
+    added: Array = field(default_factory=lambda: np.empty(0), kw_only=True)
+    """The weights of the last rows, which have pseudo-labels. All others weigh as their class does."""
+
+    @property
+    def patients(self) -> Array:
+        """What is left out together. A site's only patient has to be left out sample by sample."""
+        return self.groups if self.groups is not None and np.ptp(self.groups) else np.arange(len(self.x))
+
+    def joined(self, x: Array, labels: Array, weights: Array) -> "Regression":
+        """The same with pseudo-labelled rows, each with its own weight. It serves sums and solutions."""
+        return replace(self, x=np.vstack([self.x, x]), labels=np.append(self.labels, labels), added=weights)
 
     def moments(self) -> Arrays:
         """Σ w·xxᵀ and Σ w·xyᵀ."""
-        root = np.sqrt(self.weights[self.labels])[:, None]
-        scaled = root * self.x
-        return {
-            "gram": scaled.T @ scaled,
-            "cross": scaled.T @ (root * np.eye(len(self.weights))[self.labels]),
-        }
+        scaled = self._root * self.x
+        return {"gram": scaled.T @ scaled, "cross": scaled.T @ self._y}
 
     def left_out(self, spectrum: Spectrum, ridges: Array) -> Array:
-        """What the pooled fit without each of these samples gives for it, as (ridges, samples, K)."""
-        z, y = self.x @ spectrum.axes, np.eye(len(self.weights))[self.labels]
+        """What the pooled fit without each sample's patient gives for it, as (ridges, samples, K)."""
+        return self._left_out(spectrum, ridges, self._root * self.x @ spectrum.axes, self._y, lambda _: 0)
+
+    def _left_out(
+        self,
+        spectrum: Spectrum,
+        ridges: Array,
+        along: Array,
+        rest: Array,
+        own: Callable[[Array], Array | int],
+    ) -> Array:
+        """Leaving a patient out multiplies its residuals by (I − H)⁻¹, for its block H of the hat matrix.
+
+        `along` has the weighted rows along the axes. A personal part leaves the `rest` of the weighted
+        targets, and adds its `own` blocks to H. Patients with equally many samples are done together.
+        """
         shrink = 1 / (spectrum.variances + ridges[:, None])
-        leverage = (self.weights[self.labels] * (shrink @ (z**2).T))[..., None]
-        return np.asarray((z @ (shrink[..., None] * spectrum.cross) - leverage * y) / (1 - leverage))
+        residuals = rest - along @ (shrink[..., None] * spectrum.cross)
+        _, place, sizes = np.unique(self.patients, return_inverse=True, return_counts=True)
+        order = np.argsort(place, kind="stable")
+        for size in np.unique(sizes):
+            rows = order[sizes[place[order]] == size].reshape(-1, size)
+            block, unexplained = along[rows], np.eye(size) - own(rows)
+            if size == 1:
+                hats = (shrink @ (block[:, 0] ** 2).T)[..., None, None]
+                residuals[:, rows] /= unexplained - hats
+                continue
+            for at, each in enumerate(shrink):
+                hat = (block * each) @ block.transpose(0, 2, 1)
+                residuals[at, rows] = np.linalg.solve(unexplained - hat, residuals[at, rows])
+        return np.asarray((self._y - residuals) / self._root)
 
     def solution(self, shared: Array) -> Array:
         """The site's weights, given those that all sites share."""
         return shared
+
+    @cached_property
+    def _root(self) -> Array:
+        real = self.labels[: len(self.labels) - len(self.added)]
+        return np.asarray(np.sqrt(np.append(self.weights[real], self.added))[:, None])
+
+    @cached_property
+    def _y(self) -> Array:
+        return np.asarray(self._root * np.eye(len(self.weights))[self.labels])
 
 
 def handicaps(on_true_class: Array, mass: Array) -> Array:
@@ -114,9 +160,23 @@ def sharpened(solution: Array, offsets: Array, temperature: float, known: Array)
     return weight
 
 
-def squared_errors(outputs: Array, labels: Array, weights: Array) -> Array:
-    """The balanced squared error of leave-one-out `outputs`, for each λ. The least gives λ."""
-    return np.asarray(((outputs - np.eye(len(weights))[labels]) ** 2).sum(axis=2) @ weights[labels])
+def squared_errors(outputs: Array, regression: Regression) -> Array:
+    """Each patient's balanced squared error of left-out `outputs`, as (patients, ridges)."""
+    labels, weights = regression.labels, regression.weights
+    errors = ((outputs - np.eye(len(weights))[labels]) ** 2).sum(axis=2) * weights[labels]
+    place = np.unique(regression.patients, return_inverse=True)[1]
+    return np.stack([np.bincount(place, each) for each in errors], axis=1)
+
+
+def strongest(errors: Array, products: Array) -> int:
+    """The place of the strongest ridge up to which the error stays within a standard error of the least.
+
+    `errors` sums the patients' `squared_errors`, and `products` their products for each pair of ridges.
+    """
+    best = int(errors.argmin())
+    variances = products.diagonal() + products[best, best] - 2 * products[best]
+    within = errors - errors[best] <= np.sqrt(np.maximum(variances, 0))
+    return best + int(np.cumprod(within[best + 1 :]).sum())
 
 
 def confidence_errors(outputs: Array, labels: Array, pool_outputs: Array, known: Array) -> Arrays:

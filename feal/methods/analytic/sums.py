@@ -92,6 +92,8 @@ class Design:
     runner: ModelRunner
     levelled: bool
     """Whether a site that has a personal part also levels its classes."""
+    by_patient: bool = False
+    """Whether `model.ridge` is "patients"."""
     _personal: WeakKeyDictionary[Labelled, tuple[str, Regression]] = field(default_factory=WeakKeyDictionary)
 
     @property
@@ -145,6 +147,8 @@ class Design:
         return found
 
     def rows(self, samples: Samples, view: int) -> Array:
+        if not len(samples):
+            return np.empty((0, self.width(view)))
         inputs = samples.in_view(view).batch(np.arange(len(samples)), self.runner.schema).flatten(1)
         if self.kernel:
             return ridge.with_bias(self.kernel.features(inputs, self.runner.seed, view))
@@ -161,8 +165,9 @@ class Design:
         targets = labelled.targets if problem.label is None else labelled.targets[:, problem.label]
         known = np.flatnonzero((targets != IGNORED) | (problem.label is None))
         samples, targets = labelled.samples.subset(known), targets[known]
+        groups = samples.groups if self.by_patient else None
         if problem.own_ridge is None:
-            return Regression(self.rows(samples, problem.view), targets, weights)
+            return Regression(self.rows(samples, problem.view), targets, weights, groups=groups)
         key = repr((problem.class_weights, problem.view, problem.own_ridge, problem.label))
         if labelled not in self._personal or self._personal[labelled][0] != key:
             if self.levelled:
@@ -170,7 +175,7 @@ class Design:
             pool = site.summed_pool(problem.cycle) if site.policy.min_labels > 1 else site.data.pool
             sums = sum(np.stack([x.sum(0), (x**2).sum(0)]) for x in self.blocks(pool, problem.view))
             x, scale = self.rows(samples, problem.view), personal.site_scale(*np.asarray(sums))
-            made = personal.PersonalRegression(x, targets, weights, scale, problem.own_ridge)
+            made = personal.PersonalRegression(x, targets, weights, scale, problem.own_ridge, groups=groups)
             self._personal[labelled] = key, made
         return self._personal[labelled][1]
 
@@ -192,7 +197,7 @@ class _Products(Statistic[Products]):
     def precision(self, name: str, dtype: np.dtype[np.generic]) -> fixed_point.Precision:
         return fixed_point.GRAM
 
-    def layout(self, request: Products) -> Layout:
+    def layout(self, request: Problem) -> Layout:
         width, classes = self.design.width(request.view), self.design.classes
         shared = floats(gram=(width, width), cross=(width, classes))
         return shared if request.own_ridge is None else shared | floats(own=(classes,))
@@ -208,14 +213,18 @@ class _SquaredErrors(Statistic[LeaveOneOut]):
     says = "the summed error of the labels' leave-one-out predictions"
 
     def layout(self, request: LeaveOneOut) -> Layout:
-        return floats(squared=(len(request.ridges),))
+        count = len(request.ridges)
+        has_pairs = self.design.by_patient and request.own_ridge is not None
+        return floats(squared=(count,)) | (floats(pairs=(count, count)) if has_pairs else {})
 
     def at_site(self, site: SiteView, request: LeaveOneOut) -> Arrays:
         if not has_labels(site, request.cycle):
             return {}
         local = self.design.regression(site, request)
         outputs = local.left_out(Spectrum(**request.arrays), np.array(request.ridges))
-        return {"squared": ridge.squared_errors(outputs, local.labels, local.weights)}
+        errors = ridge.squared_errors(outputs, local)
+        sums = {"squared": errors.sum(axis=0), "pairs": errors.T @ errors}
+        return {name: sums[name] for name in self.layout(request)}
 
 
 @dataclass(frozen=True)
@@ -251,14 +260,18 @@ class RidgeSums:
     def solve(self, total: Total, problem: Problem, mass: Array) -> tuple[Solved, float]:
         """The fit under the ridge with the least leave-one-out error, and that error.
 
-        `mass` is the summed weight of each class.
+        `mass` is the summed weight of each class. The sites' own models get the strongest ridge that is about
+        as good, since the few labels that a site has of a class are the first to suffer under a weak one.
         """
         sums = total(self.products, problem.asking(Products))
         spectrum = Spectrum.of(sums["gram"], sums["cross"])
         ridges = ridge.RIDGES * self.design.width(problem.view)
         request = problem.asking(LeaveOneOut, ridges=ridges.tolist(), arrays=vars(spectrum))
-        errors = total(self.squared, request)["squared"]
-        best = float(ridges[errors.argmin()])
+        judged = total(self.squared, request)
+        errors = judged["squared"]
+        best = float(
+            ridges[ridge.strongest(errors, judged["pairs"]) if "pairs" in judged else errors.argmin()]
+        )
         offsets = ridge.handicaps(spectrum.on_true_class(best) + sums.get("own", 0), mass)
         return Solved(spectrum, best, offsets), float(errors.min())
 

@@ -90,6 +90,10 @@ class RandomFeatures(nn.Module):
         """The candidates that may be tried. At real centres, `auto` stays linear: see `REVEALED`."""
         return range(1 if guarded and self.is_optional else len(self.gammas))
 
+    def shown_axes(self, candidate: int) -> float:
+        """The share of the sums' axes that a model may hold. All of them would reveal what the sums do."""
+        return 1.0 if self.gammas[candidate] == LINEAR else 0.25
+
     def decision(self, errors: dict[int, float], candidate: int) -> Decision:
         """What to report, given the leave-one-out error of each candidate that was tried."""
         names = [f"the kernel with γ = {gamma:g}" if gamma else "the linear head" for gamma in self.gammas]

@@ -1,15 +1,16 @@
 """How the time that the labelling page takes for one answer grows with its queue."""
 
+import time
 from contextlib import suppress
-from statistics import median
 
 import numpy as np
 import pandas as pd
-from bench import Bench, show, timed
+from bench import Bench, show
 from fastapi.testclient import TestClient
 
 from feal import WaitingForLabels, engines
 from feal.annotation.status import site_folders
+from feal.maths.arrays import Array
 from feal.progress import silent
 from feal.web import server
 from feal.web.runner import Runner
@@ -22,10 +23,13 @@ def answer(bench: Bench) -> None:
     sizes, turns = bench.size(((100, 10_000), 40), ((8, 16), 2))
     pages = [Page(bench, size) for size in sizes]
     # The queues take turns, so that a busy moment of the machine falls on both.
-    seconds = np.array([[page.turn() for page in pages] for _ in range(turns)])
-    for name, times in ("the save request", seconds[..., 0]), ("with the next sample's", seconds.sum(axis=2)):
-        short, long = map(median, times.T)
-        show(name, f"{1000 * short:.1f} ms, {1000 * long:.1f} ms: {long / short:.2f} times")
+    seconds = np.array([[page.turn() for page in pages] for _ in range(turns)])  # (turn, queue, step, clock)
+    for name, spent in (
+        ("the save request", seconds[:, :, 0]),
+        ("with the next sample's", seconds.sum(axis=2)),
+    ):
+        for clock, (short, long) in zip(("elapsed", "CPU"), 1000 * np.median(spent, axis=0).T, strict=True):
+            show(f"{name}, {clock}", f"{short:.1f} ms, {long:.1f} ms: {long / short:.2f} times")
 
 
 class Page:
@@ -48,9 +52,13 @@ class Page:
         self._client, self._ticket = TestClient(app, base_url="http://127.0.0.1:8000/token/sites/0"), ""
         self._advance()
 
-    def turn(self) -> tuple[float, float]:
-        """Answer a sample and go to the next, and give the seconds of each."""
-        return timed(self._save)[0], timed(self._advance)[0]
+    def turn(self) -> Array:
+        """Answer a sample and go to the next. Give the elapsed and the CPU seconds of each step."""
+        clocks = [(time.perf_counter(), time.process_time())]
+        for step in self._save, self._advance:
+            step()
+            clocks.append((time.perf_counter(), time.process_time()))
+        return np.diff(clocks, axis=0)
 
     def _save(self) -> None:
         address = f"samples/{self._ticket}/answer"

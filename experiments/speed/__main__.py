@@ -18,6 +18,7 @@ import overhead
 import parallel
 import protocol
 import rivals
+import saving
 import scaling
 import selection
 import torch
@@ -47,6 +48,7 @@ PARTS = {
     "million": scaling.million,
     "wide": scaling.wide,
     "classes": scaling.classes,
+    "answer": saving.answer,
 }
 
 

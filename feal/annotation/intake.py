@@ -173,6 +173,8 @@ class _Reading:
         history = self._book.history(sample.ticket)
         own = [answer for answer in history if answer.who == given.who]
         later = answers.successor(given, history)
+        if own and later and not (given.reader or later.settles):
+            later = None  # It changes its own answer, perhaps to that of another file.
         if (own and own[-1].label == given.label) or (later and self._is_old(sample, given, later)):
             return None
         # Whoever fills in an empty cell of the queue has not seen the answers of named readers.

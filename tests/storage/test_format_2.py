@@ -20,7 +20,7 @@ from feal.web import server
 from feal.web.runner import Runner
 
 KEPT = Path(__file__).parents[1] / "format_2"
-RUNS = ["images", "labels", "masks", "table", "volumes"]
+RUNS = ["images", "labels", "masks", "small", "table", "volumes"]
 
 
 @pytest.fixture

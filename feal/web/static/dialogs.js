@@ -27,6 +27,7 @@ export async function agrees(question, action) {
   $("agree").textContent = action;
   $("agree").onclick = (event) => event.detail <= 1 && $("question").close("yes");
   $("keep").onclick = (event) => event.detail <= 1 && $("question").close();
+  $("question").onmousedown = (event) => event.preventDefault(); // A click beside the buttons keeps the focus.
   return (await closing($("question"))) === "yes";
 }
 

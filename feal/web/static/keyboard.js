@@ -63,4 +63,9 @@ const release = () => document.activeElement.blur();
 const releaseUnlessField = () => document.activeElement.matches(FIELDS) || release();
 document.addEventListener("click", (event) => event.detail && setTimeout(releaseUnlessField));
 document.addEventListener("change", (event) => event.target.matches("select") && release());
+$("view").addEventListener(
+  "pointerdown",
+  (event) => event.target.closest("label, input, select") || release(),
+  true,
+);
 document.addEventListener("close", release, true);

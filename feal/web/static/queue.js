@@ -50,6 +50,7 @@ export async function work(mode, rest, anyway = false) {
     };
     const back = visitTo(trail.findLastIndex(({ ticket }) => ticket !== item.ticket));
     await show(item, mode, { judges, holds: true, onward }, { back, forward: onward, forwardText: "Later" });
+    if (item.held_by) sample.hold();
     if (next) sample.preload(next.ticket);
   }
 

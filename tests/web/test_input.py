@@ -111,9 +111,11 @@ def test_an_edit_looks_unsaved_until_it_is_saved_or_discarded(prepared, serve, v
     page = visit(serve(run.path, "--annotator", "ann"), device)
     sample, state = shown(page), page.locator("#state")
     expect(page.locator("#save")).to_contain_text("Save as empty")
+    before = page.locator("canvas.mask").bounding_box()
     dab(page, 10, 10)
     expect(state).to_have_text("Not saved · draft kept")
     expect(page.locator("#save")).to_contain_text("Save the mask")
+    assert page.locator("canvas.mask").bounding_box() == before
     click(click(page, "#save"), "#back")
     expect(state).to_have_text("Saved")
     dab(page, 30, 30)

@@ -1,6 +1,7 @@
 // Elements are made here and never from markup, so text from the data only ever becomes a text node.
 
 export const $ = (id) => document.getElementById(id);
+export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

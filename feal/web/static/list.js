@@ -1,7 +1,7 @@
 // The list of answers, from which any of them can be corrected.
 
 import { atSample, atSite, call, session } from "./api.js";
-import { $, element } from "./dom.js";
+import { $, counted, element } from "./dom.js";
 import { flush } from "./drafts.js";
 import { authorOf, wording } from "./givens.js";
 import { act } from "./pace.js";
@@ -73,7 +73,7 @@ async function fill(length, found) {
   items = listing.items;
   for (const button of $("which").children) button.ariaPressed = button.value === which;
   $("cards").replaceChildren(...items.map(card));
-  $("total").textContent = `${listing.total} ${listing.total === 1 ? "sample" : "samples"}`;
+  $("total").textContent = counted(listing.total, "sample");
   $("nothing").textContent =
     $("class-filter").value && which !== "skipped" ? "No answer has this class." : NOTHING[which];
   [$("nothing").hidden, $("more").hidden] = [items.length > 0, items.length >= listing.total];
@@ -87,9 +87,9 @@ export async function showList(ticket) {
   await fill(ticket ? items.length : 1);
   sample.close();
   display("list", "list");
-  const place = items.findIndex((item) => item.ticket === ticket);
-  if (place < 0) $("list").scrollTo(0, 0);
-  else $("cards").children[place].scrollIntoView({ block: "nearest" });
+  const at = items.findIndex((item) => item.ticket === ticket);
+  if (at < 0) $("list").scrollTo(0, 0);
+  else $("cards").children[at].scrollIntoView({ block: "nearest" });
 }
 
 export function showWhich(chosen) {

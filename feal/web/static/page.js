@@ -62,11 +62,11 @@ async function begin() {
   visit = await post("visits");
   const kept = recall(visit.annotator);
   session.sites = visit.sites;
-  session.reader = kept.reader ?? (visit.is_first ? visit.annotator : await askName());
   $("title").textContent = visit.title;
   document.title = `${visit.title} · feal annotate`;
   $("site").append(...visit.sites.map((name, site) => new Option(name, site)));
   $("site").hidden = visit.sites.length < 2;
+  session.reader = kept.reader ?? (visit.is_first ? visit.annotator : await askName());
   const sites = await overviews();
   const last = visit.sites.findIndex((name) => `${visit.title}/${name}` === kept.site);
   await go.site([last, ...sites.keys()].find((site) => sites[site]?.counts.open) ?? Math.max(last, 0));

@@ -1,13 +1,13 @@
 // The panel beside a sample says what is saved of it, what is not, and what Enter would save.
 
 import * as classes from "./classes.js";
-import { $ } from "./dom.js";
+import { $, counted } from "./dom.js";
 import { isWaiting } from "./drafts.js";
 import { authorOf, wording } from "./givens.js";
 
 const isSkip = (given) => Boolean(given) && given.label === null && !given.has_mask;
 
-function remarks({ item, view, saved, settles, edited, start }) {
+function remarks({ item, view, saved, settles, start }) {
   const { guess, outline } = view?.preview ?? {};
   const mayGuess = !item.readings.length && (!saved || isSkip(saved));
   return [
@@ -18,7 +18,7 @@ function remarks({ item, view, saved, settles, edited, start }) {
     !saved && item.state === "skipped" && "Another reader skipped it.",
     item.held_by && item.state === "open" && `${item.held_by} is looking at it too.`,
     mayGuess && guess && `The model guesses ${wording({ label: guess })}.`,
-    mayGuess && outline && !edited && !start && "The mask starts from the model's guess.",
+    mayGuess && outline && !item.has_draft && !start && "The mask starts from the model's guess.",
   ];
 }
 
@@ -49,7 +49,9 @@ export function showPanel(current, paint) {
   classes.refresh(look(current, paint));
   $("classes").inert = !view;
   $("saving").hidden = control === "choice" || !view;
-  $("discard").hidden = !edited;
+  $("discard").disabled = !edited;
+  // The count tells of marked labels that are scrolled out of sight.
+  const marked = marks.filter(Boolean).length;
   if (control === "brush") $("save-text").textContent = isEmpty ? "Save as empty" : "Save the mask";
-  else $("save-text").textContent = marks.some(Boolean) ? "Save these labels" : "None of these";
+  else $("save-text").textContent = marked ? `Save ${counted(marked, "label")}` : "None of these";
 }

@@ -68,6 +68,7 @@ function mount() {
   const { view, item, options } = current;
   options.reveal();
   $("sample").textContent = view?.preview.row ? `Row ${view.preview.row} (id ${item.id})` : item.id;
+  $("sample").title = item.id;
   [$("view").hidden, $("failed").hidden] = [!view, Boolean(view)];
   const taken = viewKeys().flatMap(({ keys }) => keys);
   classes.offer(session.overview, taken, choose);

@@ -2,7 +2,7 @@
 
 import { atSite, call, overviews, post, session } from "./api.js";
 import { drawCurve } from "./curve.js";
-import { $, element } from "./dom.js";
+import { $, counted, element } from "./dom.js";
 import { flush } from "./drafts.js";
 import { act, complain, isBusy, isDeliberate } from "./pace.js";
 import * as sample from "./sample.js";
@@ -12,7 +12,7 @@ const [WHILE_RUNNING, WHILE_IDLE] = [400, 10_000]; // Milliseconds between looks
 const OFFERS = { cycle: "Start the next cycle", refit: "Fit again", edits: "Apply the changes" };
 let watching;
 
-const samples = (count) => `${count} ${count === 1 ? "sample" : "samples"}`;
+const samples = (count) => counted(count, "sample");
 
 // `go` holds the ways to other screens. A queue that has ended says who holds its rest, and how to go `back`.
 export async function showStudy(go, ended = {}) {

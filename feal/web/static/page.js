@@ -80,7 +80,7 @@ $("site").onchange = () => {
   else act(() => change({ site }, place.tab === "list" ? "list" : "label"));
 };
 $("annotator").onchange = rename;
-$("annotator").onkeydown = (event) => event.key === "Enter" && $("annotator").blur();
+$("annotator").addEventListener("keydown", (event) => event.key === "Enter" && $("annotator").blur());
 $("save").onclick = sample.save;
 $("skip").onclick = sample.skip;
 $("discard").onclick = () => sample.startAgain();

@@ -37,6 +37,11 @@ def familiar(x: Array, known: Array, unknown: Array) -> Array:
     return np.asarray(to_known > to_unknown)
 
 
+def represented(x: Array, labelled: Array) -> Array:
+    """For each labelled sample, how many of the rows are more like it than like any other."""
+    return np.bincount((_unit(x) @ _unit(labelled).T).argmax(axis=1), minlength=len(labelled))
+
+
 @dataclass(frozen=True)
 class Clusters:
     """Under `min_labels`, pseudo-labels enter sums by fixed clusters of that many patients.

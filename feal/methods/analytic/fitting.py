@@ -135,7 +135,8 @@ class AnalyticFit(Algorithm):
         design, weights = self.sums.design, {}
         for fit in fits:
             prefix = heads.prefix(fit.problem.label)
-            weights |= fit.solved.spectrum.head(fit.solved.ridge, fit.temperature, fit.known, prefix)
+            share = design.kernel.shown_axes(fit.problem.view) if design.kernel else 1.0
+            weights |= fit.solved.spectrum.head(fit.solved.ridge, fit.temperature, fit.known, prefix, share)
         untrained = design.runner.build(False).weights()
         return untrained | design.choice(fits[0].problem.view) | design.padded(weights)
 

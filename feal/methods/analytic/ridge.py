@@ -59,9 +59,14 @@ class Spectrum:
     def offsets(self, ridge: float) -> Array:
         return handicaps(self.on_true_class(ridge), mass=self.axes[-1] @ self.cross)
 
-    def head(self, ridge: float, temperature: float, known: Array, prefix: str = "head.") -> Arrays:
-        """The weights of `AnalyticHead`. A class that is not `known` is never predicted."""
-        kept = min(KEPT_AXES, len(self.variances))
+    def head(
+        self, ridge: float, temperature: float, known: Array, prefix: str = "head.", share: float = 1.0
+    ) -> Arrays:
+        """The weights of `AnalyticHead`. A class that is not `known` is never predicted.
+
+        It keeps at most this `share` of the axes.
+        """
+        kept = min(KEPT_AXES, int(share * len(self.variances)))
         explained = np.zeros((len(self.axes), KEPT_AXES))
         explained[:, :kept] = (self.axes * np.sqrt(self.variances / (self.variances + ridge)))[:, :kept]
         weight = sharpened(self.solution(ridge), self.offsets(ridge), temperature, known)
@@ -168,24 +173,30 @@ def squared_errors(outputs: Array, regression: Regression) -> Array:
     return np.stack([np.bincount(place, each) for each in errors], axis=1)
 
 
-def strongest(errors: Array, products: Array) -> int:
-    """The place of the strongest ridge up to which the error stays within a standard error of the least.
+def cautious(errors: Array, products: Array) -> int:
+    """The place after that of the least error, if its error is within a standard error of the least.
 
     `errors` sums the patients' `squared_errors`, and `products` their products for each pair of ridges.
+    With very few labels no ridge can be told from another, so it goes no further.
     """
     best = int(errors.argmin())
-    variances = products.diagonal() + products[best, best] - 2 * products[best]
-    within = errors - errors[best] <= np.sqrt(np.maximum(variances, 0))
-    return best + int(np.cumprod(within[best + 1 :]).sum())
+    stronger = min(best + 1, len(errors) - 1)
+    variance = products[best, best] + products[stronger, stronger] - 2 * products[best, stronger]
+    return stronger if (errors[stronger] - errors[best]) ** 2 <= variance else best
+
+
+def brier_scores(outputs: Array, labels: Array, known: Array) -> Array:
+    """(confidence − correctness)², as (temperatures, samples)."""
+    confidence = np.array([probabilities(outputs, t, known).max(axis=1) for t in TEMPERATURES])
+    return np.asarray((confidence - ((outputs + _unknown(known)).argmax(axis=1) == labels)) ** 2)
 
 
 def confidence_errors(outputs: Array, labels: Array, pool_outputs: Array, known: Array) -> Arrays:
     """By predicted class: Σ(confidence − correctness)² per temperature, and the samples of both kinds."""
     predicted, pool_predicted = ((o + _unknown(known)).argmax(axis=1) for o in (outputs, pool_outputs))
     one_hot = np.eye(len(known))
-    confidence = np.array([probabilities(outputs, t, known).max(axis=1) for t in TEMPERATURES])
     return {
-        "brier": ((confidence - (predicted == labels)) ** 2 @ one_hot[predicted]).T,
+        "brier": (brier_scores(outputs, labels, known) @ one_hot[predicted]).T,
         "labelled": one_hot[predicted].sum(axis=0),
         "pool": np.bincount(pool_predicted, minlength=len(known)).astype(float),
     }

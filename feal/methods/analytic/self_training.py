@@ -155,22 +155,24 @@ class _Counts(Statistic[CountPseudoLabels]):
     says = "how many samples of the pool are taken for each class in self-training, and summed losses"
 
     def layout(self, request: CountPseudoLabels) -> Layout:
-        classes = (self.design.classes,)
-        return floats(
-            brier=(*classes, len(ridge.TEMPERATURES)), labelled=classes, pool=classes, pseudo=classes
-        )
+        return floats(brier=ridge.TEMPERATURES.shape, pseudo=(self.design.classes,))
 
     def at_site(self, site: SiteView, request: CountPseudoLabels) -> Arrays:
         if not has_labels(site, cycle := request.cycle):
             return {}
         trial, pool, real = tried(site, cycle), site.summed_pool(cycle), self.design.regression(site, request)
+        samples = pool.subset(trial["rows"])
+        x = self.design.rows(samples, request.view)
         if site.policy.min_labels > 1:
-            samples, sure = pool.subset(trial["rows"]), pseudo_labels.surest(trial["pool"], SHARES[-1])
-            Clusters(site).form(cycle, samples, self.design.rows(samples, request.view), sure)
-        sums = ridge.confidence_errors(trial["trained"], real.labels, trial["pool"], real.weights > 0)
-        sums["pool"] *= max(len(pool) / MOST_SAMPLES, 1)
-        pseudo = np.bincount(_pseudo_labelled(site, cycle)[1], minlength=self.design.classes)
-        return sums | {"pseudo": pseudo.astype(float)}
+            Clusters(site).form(cycle, samples, x, pseudo_labels.surest(trial["pool"], SHARES[-1]))
+        # Queried samples are the hard ones, so each counts for the part of the pool that is most like it.
+        stands_for = 1 + max(len(pool) / MOST_SAMPLES, 1) * pseudo_labels.represented(x, real.x)
+        return {
+            "brier": ridge.brier_scores(trial["trained"], real.labels, real.weights > 0) @ stands_for,
+            "pseudo": np.bincount(_pseudo_labelled(site, cycle)[1], minlength=self.design.classes).astype(
+                float
+            ),
+        }
 
 
 @dataclass(frozen=True)
@@ -251,7 +253,8 @@ class SelfTraining:
         reason += f" It takes {count:,} pseudo-labels." if count else " But no pseudo-label can be taken."
         reason += " The experiment asks for it in any case." * self._is_forced
         record.decide(_decision(count > 0, reason, evidence | {"pseudo_labels": count}))
-        return Weighting.of(weights, counts, sums["pseudo"], ridge.best_temperature(sums)) if count else None
+        temperature = float(ridge.TEMPERATURES[sums["brier"].argmin()])
+        return Weighting.of(weights, counts, sums["pseudo"], temperature) if count else None
 
     def solve(self, total: Total, weighting: Weighting, problem: Problem, penalty: float) -> Student:
         """Solve `problem` with the pseudo-labels, under the ridge that the real labels chose."""

@@ -260,8 +260,8 @@ class RidgeSums:
     def solve(self, total: Total, problem: Problem, mass: Array) -> tuple[Solved, float]:
         """The fit under the ridge with the least leave-one-out error, and that error.
 
-        `mass` is the summed weight of each class. The sites' own models get the strongest ridge that is about
-        as good, since the few labels that a site has of a class are the first to suffer under a weak one.
+        `mass` is the summed weight of each class. The sites' own models lean to a stronger ridge, since the
+        few labels that a site has of a class are the first to suffer under a weak one.
         """
         sums = total(self.products, problem.asking(Products))
         spectrum = Spectrum.of(sums["gram"], sums["cross"])
@@ -270,7 +270,7 @@ class RidgeSums:
         judged = total(self.squared, request)
         errors = judged["squared"]
         best = float(
-            ridges[ridge.strongest(errors, judged["pairs"]) if "pairs" in judged else errors.argmin()]
+            ridges[ridge.cautious(errors, judged["pairs"]) if "pairs" in judged else errors.argmin()]
         )
         offsets = ridge.handicaps(spectrum.on_true_class(best) + sums.get("own", 0), mass)
         return Solved(spectrum, best, offsets), float(errors.min())

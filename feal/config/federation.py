@@ -11,7 +11,8 @@ class FaultsConfig(Section):
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     """How often a request that failed is sent again."""
     timeout: Annotated[float, Field(gt=0)] = 3600.0
-    """Seconds that the Flower engine waits for a reply."""
+    """Seconds that the Flower engine waits for a reply. A site that is still computing a frozen backbone's
+    features is asked again."""
     quorum: Share = 1.0
     """The run goes on while this share of the sites answers, and records who was absent. Below it, the run
     stops and can be resumed."""

@@ -30,6 +30,13 @@ _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 _provisional: ContextVar[Path | None] = ContextVar("provisional", default=None)
 
 
+class Advances:
+    """It counts the times that features which this process waits for were saved, so that a deadline can tell
+    long work from a hang."""
+
+    count = 0
+
+
 def root() -> Path:
     if chosen := os.environ.get("FEAL_CACHE"):
         return Path(chosen).expanduser()

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from feal.data import cache
+from feal.data import cache, row_cache
 from feal.data.inputs import Features, Pictures
-from feal.data.row_cache import RowCache
 from feal.errors import InputError
 from feal.maths.arrays import Array
 from feal.schema import Encoded, Schema
@@ -82,9 +81,10 @@ class FeatureTables:
         self._groups = [views_of(setting, dataset.shape) for setting in settings]
         subject = ["features", encoder.key, dataset.shape, cache.digest(dataset.digests, *erased)]
         count = len(dataset.inputs.values)
-        self.upright = RowCache([*subject, "upright"], count, self._width)
+        self.upright = row_cache.table([*subject, "upright"], count, self._width)
         names = {name for group in self._groups for name in (*group, "+".join(group))} - {"upright"}
-        others = {n: RowCache([*subject, n], count, lambda: self.upright.values.shape[1]) for n in names}
+        width = self.upright.values.shape[1]
+        others = {name: row_cache.table([*subject, name], count, lambda: width) for name in names}
         self._tables = {"upright": self.upright} | others
         self.means = [self._tables["+".join(group)] for group in self._groups]
         """The table of each of the `settings`."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar
 
 import filelock
 import numpy as np
@@ -18,7 +17,7 @@ from feal.maths.arrays import Array
 from feal.storage import access, store
 
 CLAIMS = 256
-"""All tables share so many lock files. Two batches that meet on one are only computed one after the other."""
+"""A table's batches take turns over so many lock files, which limits how many are computed at once."""
 PAUSE = 0.05
 
 
@@ -28,22 +27,8 @@ class RowCache:
     The file stays open, so a run can go on after the cache is cleared, and nothing comes back onto the disk.
     """
 
-    advances: ClassVar[int] = 0
-    """It rises whenever rows that this process waits for are finished."""
-
-    def __init__(self, subject: object, count: int, width: Callable[[], int]) -> None:
-        """`width` is asked only if the table is new."""
-        self._folder = folder = cache.slot(subject)
-        with store.exclusive(folder, wait=-1), cache.writing():
-            file = next(folder.glob(f"{count}x*.rows"), None) or folder / f"{count}x{width()}.rows"
-            shape = count, int(file.stem.partition("x")[2])
-            self._flags = 4 * shape[0] * shape[1]
-            if not file.exists() or file.stat().st_size != self._flags + count:
-                file.unlink(missing_ok=True)
-                with access.touch(file).open("r+b") as new:
-                    new.seek(self._flags)
-                    new.write(bytes(count))
-            self._file = file.open("r+b")
+    def __init__(self, file: Path, shape: tuple[int, int]) -> None:
+        self._folder, self._file, self._flags = file.parent, file.open("r+b"), 4 * math.prod(shape)
         weakref.finalize(self, self._file.close)
         mapped = np.asarray(np.memmap(self._file, np.uint8, "r"))
         self.values: Array = mapped[: self._flags].view("<f4").reshape(shape)
@@ -72,7 +57,7 @@ class RowCache:
                         if len(ours):
                             self._save(ours, compute(ours))
                     if len(now := self.missing(left)) < len(left):
-                        RowCache.advances += 1
+                        cache.Advances.count += 1
                         report(len(left := now))
                     else:
                         stop.wait(PAUSE)
@@ -93,11 +78,11 @@ class RowCache:
     def _claimed(self, rows: Array, size: int) -> Iterator[Array]:
         """Hold up to `size` of the rows that nobody else is computing. The system frees a dead holder's."""
         rows = rows[: size * CLAIMS]
-        claims, ours = (int(self._folder.name, 16) % CLAIMS + rows // size) % CLAIMS, rows[:0]
+        claims, ours = rows // size % CLAIMS, rows[:0]
         with ExitStack() as held:
             for claim in dict.fromkeys(claims.tolist()):
                 with cache.writing(), suppress(filelock.Timeout):
-                    held.enter_context(_lock(self._folder.parent / ".claims" / f".{claim}"))
+                    held.enter_context(_lock(self._folder / f".claim-{claim}"))
                     ours = np.concatenate([ours, self.missing(rows[claims == claim])])
                 if len(ours) >= size:
                     break
@@ -115,6 +100,25 @@ class RowCache:
                 self._file.seek(offset)
                 self._file.write(row.tobytes())
             self._file.flush()
+
+
+_open = weakref.WeakValueDictionary[tuple[int, int, int], RowCache]()
+"""The trials of one process share a table, or their open files would pile up between garbage collections."""
+
+
+def table(subject: object, count: int, width: Callable[[], int]) -> RowCache:
+    """Open the table for `subject`. `width` is asked only if it is new."""
+    folder = cache.slot(subject)
+    with store.exclusive(folder, wait=-1), cache.writing():
+        file = next(folder.glob(f"{count}x*.rows"), None) or folder / f"{count}x{width()}.rows"
+        shape = count, int(file.stem.partition("x")[2])
+        if not file.exists() or file.stat().st_size != count * (4 * shape[1] + 1):
+            file.unlink(missing_ok=True)
+            with access.touch(file).open("r+b") as new:
+                new.seek(4 * math.prod(shape))
+                new.write(bytes(count))
+        key = os.getpid(), file.stat().st_dev, file.stat().st_ino
+        return _open.get(key) or _open.setdefault(key, RowCache(file, shape))
 
 
 def _lock(file: Path) -> filelock.BaseFileLock:

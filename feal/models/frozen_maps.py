@@ -82,6 +82,7 @@ class Cached(nn.Module):
             if len(row := np.fromfile(file, "<f2")) == sum(c * h * w for c, h, w in self.shapes):
                 return row
         store.write_bytes(file, (row := self._encode(image)).tobytes())
+        cache.Advances.count += 1
         return row
 
     @torch.no_grad()

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from feal import machine
-from feal.data import cache
-from feal.data.row_cache import RowCache
+from feal.data import cache, row_cache
 
 ROWS = np.arange(200)
 
@@ -21,7 +20,7 @@ def root(tmp_path, monkeypatch):
 
 
 def table():
-    return RowCache("squares", len(ROWS), lambda: 2)
+    return row_cache.table("squares", len(ROWS), lambda: 2)
 
 
 def squares(rows):
@@ -85,6 +84,10 @@ def test_an_open_table_goes_on_after_an_erasure_and_puts_nothing_back(root):
     np.testing.assert_array_equal(held.values, squares(ROWS))
     assert not any(file.stat().st_size for file in root.rglob("*") if file.is_file())
     assert len(table().missing(ROWS)) == len(ROWS)
+
+
+def test_a_table_is_opened_once_in_a_process():
+    assert table() is table()
 
 
 def test_a_file_that_was_cut_short_is_begun_anew(root):

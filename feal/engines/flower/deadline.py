@@ -17,7 +17,7 @@ def in_time(seconds: float, discard: Callable[[], None] = lambda: None) -> Itera
 
     One that has saved features meanwhile does not hang, and is asked again.
     """
-    from feal.data.row_cache import RowCache  # Flower imports this module in processes that need no data.
+    from feal.data.cache import Advances  # Flower imports this module in processes that need no data.
 
     if not hasattr(signal, "SIGALRM"):
         yield
@@ -26,14 +26,14 @@ def in_time(seconds: float, discard: Callable[[], None] = lambda: None) -> Itera
     def expire(*_: object) -> None:
         raise _OutOfTime
 
-    advances = RowCache.advances
+    before = Advances.count
     previous = signal.signal(signal.SIGALRM, expire)
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds)
         yield
     except _OutOfTime:
         discard()
-        if RowCache.advances > advances:
+        if Advances.count > before:
             raise Unfinished("it is still computing features") from None
         raise FealError(f"it took longer than faults.timeout, {seconds:g} s") from None
     finally:

@@ -14,7 +14,7 @@ from feal.config import Experiment, parsing, plugins
 from feal.config.policy import Policy
 from feal.errors import FealError, InputError
 from feal.federation.messages import Failure
-from feal.progress import print_lines
+from feal.progress import Event, print_lines
 from feal.storage import access
 from feal.storage.folders import CentreFolder
 
@@ -114,7 +114,7 @@ class NodeConfig(Policy):
         os.environ["XDG_CACHE_HOME"] = str(CentreFolder(self.folder).cache)
         from feal.site import real_site
 
-        return real_site(self.site, experiment, experiment.data.source, folder, self, print_lines)
+        return real_site(self.site, experiment, experiment.data.source, folder, self, _print_steps)
 
     @contextmanager
     def discreetly(self) -> Iterator[None]:
@@ -143,3 +143,9 @@ class NodeConfig(Policy):
             return f"{CentreFolder.problems.name} in its state folder"
         except OSError:
             return "its node's output"
+
+
+def _print_steps(event: Event) -> None:
+    """A site is opened again and again, so its notes would fill the node's output."""
+    if event.total:
+        print_lines(event)

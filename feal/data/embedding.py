@@ -108,7 +108,7 @@ class FeatureTables:
                 for view in left:
                     encode, show = partial(self._encode, view), partial(report, view)
                     self._tables[view].fill(rows, encode, self._size * batches, threads, show)
-            if any(left.values()):  # Another process finished a view before this one began it.
+            if any(left.values()):  # The last rows were finished by others.
                 self._on_progress(total, total)
         for place in settings:
             self.means[place].fill(rows, partial(self._mean, self._groups[place]), AVERAGED_AT_ONCE)

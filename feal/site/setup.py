@@ -230,7 +230,7 @@ def _with_encoder(dataset: data.Dataset, experiment: Experiment, like: Schema | 
 
 def _feature_step(progress: Progress, done: int, total: int) -> None:
     """Several actors of a simulation may report at once, so each has a piece of work of its own."""
-    text, work = f"Computing {total:,} feature vectors", f"{FEATURES} {os.getpid()}"
+    text, work = f"Computing the backbone's features ({total:,} vectors)", f"{FEATURES} {os.getpid()}"
     progress(Event(text=text, done=done, total=total, work=work))
 
 

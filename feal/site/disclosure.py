@@ -98,6 +98,8 @@ def _in_the_clear(site: Site, masked: bool) -> list[str]:
     if summary.intensity:
         items.append("the pixel values that are black and white")
     items.append("how many samples are in the pool, labelled, held back and waiting in the queue")
+    if query.oracle == "human":
+        items.append("whether any label has been corrected since the last fit")
     items.append("the version of feal, whether this centre has approved, and that a request has failed")
     if not masked:
         items.append("the data's title, one hash of all of it, the test set's size, and warnings with counts")

@@ -1,4 +1,4 @@
-"""What the tests of a sample's view share: studies of phantoms, a mouse or fingers, and a look at the screen."""
+"""What the tests of views share: studies of phantoms, a mouse or fingers, and a look at the screen."""
 
 import io
 

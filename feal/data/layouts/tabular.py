@@ -197,7 +197,7 @@ class _Tables:
 
     def _as_typed(self, used: set[str], stamp: str | None, rows: Array) -> list[Cells] | None:
         """Read some rows again for annotators. In a table that has changed since, they may be others."""
-        if stamp != self._stamp() or not all(source.path for source in self._sources):
+        if stamp != self._stamp():
             return None
         found, first = dict[int, Cells](), 0
         for source, columns in self.roles.items():

@@ -66,9 +66,6 @@ class MaskStore:
         content, suffix = grid.mask_file(mask, self._schema.mask_values)
         return self._keep(content, f"drawn{suffix}")
 
-    def alike(self, first: str, second: str, sample: str) -> bool:
-        return alike(self.read(first, sample), self.read(second, sample), len(self._schema.classes))
-
     def _keep(self, content: bytes, name: str) -> str:
         if not (self._site / (label := _label(content, name))).exists():
             store.write_bytes(self._site / label, content)

@@ -108,9 +108,6 @@ class PreviewStore:
     def save(self, cycle: int, batch: CyclePreviews) -> None:
         records.write(self._folder.previews(cycle), batch)
 
-    def make(self, data: SiteData, row: int, ticket: str) -> Preview:
-        return self.make_all(data, [row], [ticket])[0]
-
     def make_all(self, data: SiteData, rows: Sequence[int] | Array, tickets: Sequence[str]) -> list[Preview]:
         """Write the files of these samples of the pool, and return their previews."""
         pool, writer = data.pool, _Writer(self._folder, data)

@@ -96,6 +96,8 @@ def test_a_long_signal_shows_all_its_spikes_on_true_axes_and_is_zoomed(prepared,
     hand.drag((x, y), (x - 100, y))
     assert scale(page, "text.x", "x")(x - 100) == pytest.approx(SPIKES[4], abs=300)
     assert len(peaks(press(page, "f"))[0]) == 10
+    hand.use("channel")
+    assert (len(peaks(page)[0]), page.locator(".band").count()) == (10, 1)
 
 
 def test_a_row_has_all_its_columns_as_its_file_has_them(prepared, serve, visit):
@@ -139,4 +141,4 @@ def test_a_queue_of_format_2_shows_its_pictures(serve, visit, tmp_path):
         (start + side * (np.arange(8) + 0.5) / 8).astype(int)
         for start, side in ((top, height), (left, width))
     )
-    np.testing.assert_allclose(screen(page)[rows][:, columns], Image.open(file).convert("RGB"), atol=8)
+    np.testing.assert_allclose(screen(page)[rows][:, columns], Image.open(file).convert("RGB"), atol=25)

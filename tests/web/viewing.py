@@ -75,7 +75,7 @@ def drawn(page):
 
 
 def box(page, selector=".grid"):
-    return np.array([*map(page.locator(selector).bounding_box().get, ("x", "y", "width", "height"))])
+    return np.array([*map(page.locator(selector).bounding_box().get, ("x", "y", "width", "height"))], float)
 
 
 def place(page, column, row):

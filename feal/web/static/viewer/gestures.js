@@ -37,7 +37,7 @@ export function follow(surface, begin, pinch) {
     const isFinger = event.pointerType === "touch";
     // A hand may rest on the screen while a pen draws, and may have landed first.
     if (pointers.size && [...pointers.values()].some((other) => !other.isFinger)) return;
-    finish(travel > SLIP);
+    finish(isFinger && travel > SLIP);
     if (!isFinger) pointers.clear();
     const place = placeOf(event, surface);
     pointers.set(event.pointerId, { place, isFinger, buttons: event.buttons });

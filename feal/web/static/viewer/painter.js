@@ -89,7 +89,10 @@ export class Painter {
   brush(place) {
     const [index, radii] = [this.paint(), this.#radii];
     let last = this.stage.pixelAt(place);
+    const { matrix } = this.stage;
     const move = (to) => {
+      // If the layout shifts, the picture has moved under the pointer, and a line to it was never drawn.
+      if (String(matrix) !== String(this.stage.matrix)) return;
       const from = last;
       last = this.stage.pixelAt(to);
       this.#draw(...this.mask.stroke(from, last, radii, index));

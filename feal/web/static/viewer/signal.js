@@ -1,6 +1,7 @@
 // A signal, with a band and a scale for each channel. However long it is, no peak is lost.
 
 import { shape } from "../dom.js";
+import { button } from "./commands.js";
 import * as fetching from "./fetching.js";
 import { Timeline, ticks, written } from "./timeline.js";
 
@@ -32,8 +33,12 @@ export async function loadSignal(preview, { address }) {
   const end = Math.max((preview.points?.[1] ?? kept) - 1, 1);
   const stride = end / Math.max(kept - 1, 1);
 
+  // The number of the one channel that is shown, or 0 for all.
+  let alone = 0;
+
   // Each band's scale fits the stretch that is shown.
-  function band(index, { first, last, width, height }) {
+  function band(place, { first, last, width, height }) {
+    const index = alone ? alone - 1 : place;
     const values = channels[index];
     const places = outline(
       values,
@@ -47,13 +52,16 @@ export async function loadSignal(preview, { address }) {
     const points = places
       .map((at) => `${timeline.x(at * stride).toFixed(1)},${y(values[at]).toFixed(1)}`)
       .join(" ");
-    const name =
-      channels.length > 1 ? [shape("text", { class: "name", x: 6, y: 14 }, `Channel ${index + 1}`)] : [];
-    const marks = ticks(low - margin, high + margin, Math.max(height / 45, 3)).map((value) => [
-      y(value),
-      written(value),
-    ]);
-    return { shapes: [shape("polyline", { points }), ...name], marks };
+    const marked = height < 24 ? [] : ticks(low - margin, high + margin, Math.max(height / 45, 3));
+    const marks = marked.map((value) => [y(value), written(value)]);
+    return { shapes: [shape("polyline", { points })], marks, name: channels.length > 1 ? index + 1 : "" };
+  }
+
+  function channel() {
+    alone = (alone + 1) % (channels.length + 1);
+    chooser.firstChild.data = alone ? `Channel ${alone} of ${channels.length}` : "All channels";
+    timeline.bands = alone ? 1 : channels.length;
+    timeline.draw();
   }
 
   const timeline = new Timeline({
@@ -64,8 +72,10 @@ export async function loadSignal(preview, { address }) {
     bands: channels.length,
     band,
   });
+  const chooser = channels.length > 1 && button("channel", "All channels", channel);
+  if (chooser) timeline.toolbar.prepend(chooser);
   return {
-    actions: timeline.actions,
+    actions: { ...timeline.actions, ...(chooser && { channel }) },
     main: [timeline.toolbar, timeline.element],
     mount: () => timeline.mount(),
     unmount: () => timeline.unmount(),

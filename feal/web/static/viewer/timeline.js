@@ -4,7 +4,7 @@ import { element, shape } from "../dom.js";
 import { STEPS, zoomButtons } from "./commands.js";
 import { follow, placeOf, wheelZoom } from "./gestures.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM, GAP] = [64, 24, 14, 48, 14];
+const [LEFT, RIGHT, TOP, BOTTOM, GAP] = [64, 28, 14, 48, 14];
 
 // At most about `count` round numbers from `low` to `high`, no closer than `least`.
 export function ticks(low, high, count, least = 0) {
@@ -24,7 +24,7 @@ export class Timeline {
   #observer = new ResizeObserver(() => this.draw());
 
   // The axis runs over `range`, is named `unit`, has ticks at least `step` apart, and zooms down to `narrowest`.
-  // `band(index, { first, last, width, height })` gives `{ shapes, marks }`: what to draw, and [y, text] for its scale.
+  // `band(index, { first, last, width, height })` gives its `shapes`, its `name`, and `marks` of [y, text] for its scale.
   constructor({ range, unit, step, narrowest, bands, band, onTap }) {
     Object.assign(this, { range, unit, step, narrowest, bands, band, shown: range });
     this.svg = shape("svg", { role: "img", "aria-label": "The sample" });
@@ -73,7 +73,7 @@ export class Timeline {
     const height = Math.max(pitch - GAP, 0.8 * pitch);
     const across = ticks(first, last, width / 80, this.step);
     const bands = Array.from({ length: this.bands }, (_, index) => {
-      const { shapes, marks } = this.band(index, { first, last, width, height });
+      const { shapes, marks, name = "" } = this.band(index, { first, last, width, height });
       return shape(
         "g",
         { class: "band", transform: `translate(${LEFT} ${TOP + index * pitch})` },
@@ -84,6 +84,7 @@ export class Timeline {
           shape("text", { class: "y", x: -8, y: y + 4 }, text),
         ]),
         shape("svg", { width, height }, ...shapes),
+        shape("text", { x: width + RIGHT / 2, y: height / 2 + 4 }, name),
       );
     });
     const labels = across.map((value) =>

@@ -9,11 +9,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from feal.annotation.previews import PreviewStore
+from feal.storage.folders import SiteFolder
 from web.driving import DESKTOP, IN_CHROMIUM, TABLET, begin, press, settled, unlabelled
 from web.viewing import (
     BY_MOUSE_AND_TOUCH,
     MASKS,
     Hand,
+    assert_thumbnails,
     box,
     bright_place,
     colour_at,
@@ -224,7 +227,9 @@ def test_a_saved_mask_is_corrected_and_the_next_starts_from_the_models(prepared,
     np.testing.assert_array_equal(Image.open(kept(run, RIM_AND_CUP)), expected)
     assert run.cycles()[0].fitted_counts() == np.bincount(expected.ravel()).tolist()
 
-    with page.expect_response("**/outline") as reply:
-        page.reload()
-    outline = np.repeat(*np.transpose(reply.value.json()))
-    np.testing.assert_array_equal(saved(settled(page), -1), outline)
+    previews = PreviewStore(SiteFolder(run.site("site-1")))
+    (card,) = previews.of_cycle(2).cards
+    previews.suggest(card, expected.T, run.run().agreed)  # So little training may well guess nothing.
+    page.reload()
+    np.testing.assert_array_equal(saved(settled(page), 40, 40), expected.T)
+    assert_thumbnails(page)

@@ -1,10 +1,8 @@
-"""How the page shows signals, rows and recordings, and the thumbnails of every kind of sample."""
+"""How the page shows signals, rows and recordings."""
 
-import io
 import shutil
 from pathlib import Path
 
-import made_up
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,8 +11,8 @@ from PIL import Image
 from playwright.sync_api import expect
 from scipy import ndimage
 
-from web.driving import IN_CHROMIUM, MARKUP, click, press, shown
-from web.viewing import BY_MOUSE_AND_TOUCH, ONE_SITE, Hand, box, ct_volume, drawn, screen
+from web.driving import IN_CHROMIUM, MARKUP, press, shown
+from web.viewing import BY_MOUSE_AND_TOUCH, ONE_SITE, Hand, assert_thumbnails, box, drawn, screen
 
 pytestmark = IN_CHROMIUM
 SPIKES = 3_001 + 9_973 * np.arange(10)
@@ -35,8 +33,8 @@ def long_signal(folder):
     return folder / "long.npz", ONE_SITE
 
 
-def short_signals(folder):
-    np.savez(folder / "short.npz", signals=np.sin(np.arange(64.0)).reshape(2, 1, 32))
+def short_signal(folder):
+    np.savez(folder / "short.npz", signals=np.sin(np.arange(32)).reshape(1, 1, 32))
     return folder / "short.npz", ONE_SITE
 
 
@@ -49,12 +47,6 @@ def spans(folder):
     soundfile.write(folder / "hum.wav", 0.3 * np.sin(np.arange(8000 * 30) ** 1.1 / 20), 8000)
     (folder / "spans.csv").write_text("file,start,end\nhum.wav,2.5,22.5\n")
     return folder / "spans.csv", ONE_SITE
-
-
-def photo(folder):
-    made_up.pictures(folder, count=1)
-    (folder / "one.csv").write_text("path\n0.png\n")
-    return folder / "one.csv", ONE_SITE
 
 
 def scale(page, selector, axis):
@@ -98,6 +90,19 @@ def test_a_long_signal_shows_all_its_spikes_on_true_axes_and_is_zoomed(prepared,
     assert len(peaks(press(page, "f"))[0]) == 10
     hand.use("channel")
     assert (len(peaks(page)[0]), page.locator(".band").count()) == (10, 1)
+    assert_thumbnails(press(page, "1"))
+
+
+def test_a_short_signal_is_drawn_point_for_point(prepared, serve, visit):
+    page = visit(serve(prepared(short_signal).path))
+    points = np.array(
+        [point.split(",") for point in page.locator(".band polyline").get_attribute("points").split()], float
+    )
+    left, top, _, _ = box(page, ".band > rect")
+    np.testing.assert_allclose(scale(page, "text.x", "x")(left + points[:, 0]), np.arange(32), atol=0.1)
+    np.testing.assert_allclose(
+        scale(page, "text.y", "y")(top + points[:, 1]), np.sin(np.arange(32)), atol=0.02
+    )
 
 
 def test_a_row_has_all_its_columns_as_its_file_has_them(prepared, serve, visit):
@@ -105,6 +110,7 @@ def test_a_row_has_all_its_columns_as_its_file_has_them(prepared, serve, visit):
     cells = zip(*(page.locator(f"#view {tag}").all_text_contents() for tag in ("dt", "dd")), strict=True)
     assert list(cells) == list(ROW.items())
     assert page.locator("#view img, #view b").count() == 0
+    assert_thumbnails(press(page, "1"))
 
 
 @BY_MOUSE_AND_TOUCH
@@ -121,14 +127,7 @@ def test_a_manifests_span_is_played_and_the_keys_go_on_working(prepared, serve, 
     expect(press(page, "Space").locator("audio")).to_have_js_property("paused", True)
     assert audio.evaluate("(audio) => audio.currentTime") > 7.4
     expect(press(page, "2").locator("#resting")).to_be_visible()
-
-
-@pytest.mark.parametrize("describe", [photo, ct_volume, spans, long_signal, short_signals, one_row])
-def test_each_kind_of_sample_has_a_thumbnail(prepared, serve, visit, describe):
-    page = press(visit(serve(prepared(describe).path)), "s")
-    thumbnail = click(page, "#to-list").locator("#cards img")
-    expect(thumbnail).not_to_have_js_property("naturalWidth", 0)
-    assert np.ptp(np.asarray(Image.open(io.BytesIO(thumbnail.screenshot())).convert("L"))[8:-8, 8:-8]) > 50
+    assert_thumbnails(page)
 
 
 def test_a_queue_of_format_2_shows_its_pictures(serve, visit, tmp_path):

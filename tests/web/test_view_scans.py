@@ -12,6 +12,7 @@ from web.viewing import (
     BY_MOUSE_AND_TOUCH,
     ONE_SITE,
     Hand,
+    assert_thumbnails,
     box,
     bright_place,
     colour_at,
@@ -125,6 +126,7 @@ def test_a_volume_has_its_sides_and_true_proportions(prepared, serve, visit):
     expect(page.locator(".slice-number")).to_have_text("Slice 10 of 12")
     assert_sides(page)
     assert box(page)[2] / box(page)[3] == pytest.approx(20 / 32, abs=0.01)
+    assert_thumbnails(press(page, "Enter"))
 
 
 def test_each_channel_is_shown_and_a_file_without_geometry_has_no_sides(prepared, serve, visit):

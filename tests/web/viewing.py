@@ -7,8 +7,9 @@ import pandas as pd
 import phantoms
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
-from web.driving import DESKTOP, TABLET, press
+from web.driving import DESKTOP, TABLET, click, press
 
 ONE_SITE = {"data.sites": 1, "data.test": 0, "data.classes": ["rest", "mark"], "query.cycles": 1}
 MASKS = ONE_SITE | {"data.task": "segmentation", "query.budget": 1, "train.rounds": 1}
@@ -109,3 +110,11 @@ def saved(page, *shape):
         press(page, "Enter")
     assert reply.value.ok
     return np.repeat(*np.transpose(reply.value.request.post_data_json["mask"])).reshape(shape)
+
+
+def assert_thumbnails(page):
+    """The first answer in the list has a picture, which is not blank."""
+    thumbnail = click(page, "#to-list").locator("#cards img").first
+    expect(thumbnail).not_to_have_js_property("naturalWidth", 0)
+    shades = np.asarray(Image.open(io.BytesIO(thumbnail.screenshot())).convert("L"))
+    assert np.ptp(shades[8:-8, 8:-8]) > 50

@@ -1,5 +1,7 @@
 """Labels that change after the last cycle are fitted in one more, which asks for nothing."""
 
+import shutil
+
 import pytest
 from faults import crashes, study
 
@@ -85,6 +87,50 @@ def test_a_class_that_is_added_to_a_finished_run_can_be_given(clinic_with):
     (row,) = correct(clinic, label="wart")
     assert (clinic.run(), clinic.labels()[row["id"]]) == (0, "wart")
     assert RunFolder(clinic.out).model()[0].agreed.classes[-1] == "wart"
+
+
+def test_the_score_follows_an_audits_labels_and_an_unknown_answer_can_be_taken_back(clinic_with):
+    settings = {
+        "query.audit": 6,
+        "data.split": "none",
+        "data.classes": study.CLASSES,
+        "data.unknown": ["ship"],
+    }
+    clinic = clinic_with(study.rows("a", test=0), ANALYTIC | settings | {"query.cycles": 1})
+    clinic.run()
+    work = Labelling(clinic.out / "sites/a")
+    for item in (items := work.next("Ann", count=20)):
+        work.answer(item.ticket, "Ann", clinic.truth[item.id])
+    work.answer(next(item for item in items if not item.audit).ticket, "Ann", "unknown")
+    assert clinic.run() == 0
+    for item in items:
+        work.answer(item.ticket, "Ann", "naevus" if item.audit else clinic.truth[item.id])
+    assert clinic.run() == 0
+    before, after = RunFolder(clinic.out).cycles()
+    assert [cycle.holdings["a"].unknown for cycle in (before, after)] == [1, 0]
+    truths = [max(cycle.diagnostics[0].recall[1]) for cycle in (before, after)]
+    assert truths[0] < truths[1] == 6
+
+
+def test_an_answer_with_several_labels_is_corrected_and_listed_under_each(clinic_with):
+    clinic = finished(clinic_with, ANALYTIC | {"data.task": "multilabel", "data.classes": study.CLASSES})
+    first, second = (row["ticket"] for row in correct(clinic, 2, "melanoma|naevus?|keratosis"))
+    work = Labelling(clinic.out / "sites/a")
+    assert work.answer(second, "Ann", "melanoma?|naevus?|keratosis?").state == "skipped"
+    listed = [[item.ticket for item in work.items("Ann", "mine", name).items] for name in study.CLASSES]
+    assert listed == [[first], [], [first]]
+    assert (clinic.run(), [cycle.labels for cycle in RunFolder(clinic.out).cycles()]) == (0, [5, 4])
+    assert "melanoma|naevus?|keratosis" in clinic.labels().values()
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_flower_refits_as_the_local_engine_does(clinic_with):
+    clinic = finished(clinic_with, sites="ab")
+    correct(clinic)
+    copy = shutil.copytree(clinic.out, clinic.out.with_name("flower"))
+    assert clinic.run() == 0
+    assert study.run(clinic.experiment.updated({"engine": "flower"}), copy) == study.outcome(clinic.out)
 
 
 def test_a_mistyped_correction_is_named_and_an_unasked_label_is_fitted(clinic_with):

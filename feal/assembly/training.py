@@ -12,6 +12,7 @@ from feal.errors import InputError
 from feal.methods.algorithm import Algorithm
 from feal.methods.analytic import fitting
 from feal.methods.analytic.hits import ChoosingViewsByHits
+from feal.methods.analytic.self_training import SelfTraining
 from feal.methods.analytic.sums import Design, RidgeSums
 from feal.methods.analytic.views import ChoosingViews
 from feal.methods.hybrid_edl import omega_search, oversampling, rivals
@@ -35,7 +36,7 @@ VOXELS_PER_STEP = 1 << 19
 
 def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     model, train, calibration = experiment.model, experiment.train, experiment.calibration
-    sums = RidgeSums(Design(runner, levelled=train.oversample))
+    sums = RidgeSums(Design(runner, levelled=train.oversample, by_patient=model.ridge == "patients"))
 
     def search(unseen: Callable[..., Outputs], fewest: int = 1) -> OmegaSearch | None:
         kind, fewest = omega_search.search_for(runner.target), max(calibration.min_labels, fewest)
@@ -44,7 +45,11 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
     if model.head == "analytic":
         kind = fitting.PersonalAnalyticFit if model.personalise else fitting.AnalyticFit
         # Without a class's only label, the fit has never seen the class, and says nothing of its ω.
-        return kind(sums, train.oversample, search(partial(fitting.leave_one_out, sums.design), fewest=2))
+        omega = search(partial(fitting.leave_one_out, sums.design), fewest=2)
+        pool = (
+            SelfTraining(sums, model.self_training, bool(model.personalise)) if model.self_training else None
+        )
+        return kind(sums, train.oversample, omega, pool)
     stopping = None if train.stop_on == "none" else EarlyStopping(runner, train.stop_on, train.patience)
     trainer, schedule = trainer_for(experiment, runner), schedule_for(experiment, runner.target)
     algorithm: Algorithm = FederatedTraining(

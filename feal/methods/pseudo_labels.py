@@ -69,10 +69,12 @@ class Clusters:
                 record.blocks.append(Block(labels=ids, size=fewest, since=cycle))
         records.write(self.site.files.released("clusters"), record)
 
-    def agreed(self, samples: Samples, predicted: Array) -> Array:
+    def agreed(self, cycle: int, samples: Samples, predicted: Array) -> Array:
         """The pseudo-labels of the clusters that are whole, and whose samples are all predicted alike."""
         row_of, labels = {sample: row for row, sample in enumerate(samples.ids)}, np.full(len(samples), NONE)
-        for block in (block for block in self._read().blocks if block.is_whole_in(row_of)):
+        for block in (
+            block for block in self._read().blocks if block.serves(cycle) and block.is_whole_in(row_of)
+        ):
             rows = [row_of[sample] for sample in block.labels]
             # Samples may turn out to be of one patient after their cluster was formed.
             if len(set(samples.groups[rows])) >= self.site.policy.min_labels and np.ptp(predicted[rows]) == 0:
@@ -87,6 +89,7 @@ class Clusters:
 def _neighbours(x: Array, patients: Array, size: int) -> list[Array]:
     """Cut rows into clusters of `size` different patients. Those in the densest places go first."""
     likeness, free, clusters = _unit(x) @ _unit(x).T, np.ones(len(x), bool), []
+    np.fill_diagonal(likeness, 2)
     for row in np.argsort(-np.sort(likeness, axis=1)[:, -size:].sum(axis=1), kind="stable"):
         nearest = np.flatnonzero(free)[np.argsort(-likeness[row, free], kind="stable")]
         cluster = nearest[np.sort(np.unique(patients[nearest], return_index=True)[1])[:size]]

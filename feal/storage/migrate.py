@@ -73,6 +73,7 @@ UPGRADES = (
             "data.fit": "stretch",
             "data.spacing": "none",
             "data.mask_grid": "model",
+            "model.ridge": "samples",
             "train.augment": True,
         },
         presets={"few-labels": {"model.random_features": 0, "model.self_training": False}},

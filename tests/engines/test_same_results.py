@@ -31,7 +31,7 @@ TARGETS = {
     "several labels": lambda folder: (made_up.findings(folder)[0], {}),
     "several labels, analytic": lambda folder: (
         made_up.findings(folder)[0],
-        {"model.head": "analytic", "model.personalise": True},
+        {"model.head": "analytic", "model.personalise": True, "model.random_features": 32},
     ),
 }
 
@@ -78,7 +78,8 @@ def test_actors_show_their_features_and_go_on_with_them_past_the_deadline(tmp_pa
 @pytest.mark.parametrize(
     "settings",
     [
-        {"data.hold_out": "s1", "query.audit": 5, "model.head": "analytic", "model.personalise": True},
+        {"data.hold_out": "s1", "query.audit": 5, "model.head": "analytic", "model.personalise": True}
+        | {"model.self_training": True},
         {"train.sharing": "local", "query.noise": 0.2},
     ],
     ids=["held-out", "local"],

@@ -27,6 +27,7 @@ RUNS = {
     "fairfal": {"query.strategy": "fairfal"},
     "analytic": {"model.head": "analytic"},
     "personal": {"model.head": "analytic", "model.personalise": True, "query.strategy": "bait"},
+    "self-trained": {"model.head": "analytic", "model.personalise": True, "model.self_training": True},
     "masks": {"model.width": 2, "train.rounds": 1, "calibration.validation": 0.4},
     "volumes": {"model.width": 2, "train.rounds": 1, "data.unit": "volume"},
     "several labels": {"data.task": "multilabel", "calibration.validation": 0.4},

@@ -27,7 +27,8 @@ def three_sites(samples, width):
         labels = rng.integers(3, size=samples + site)
         x = ridge.with_bias(rng.normal(site, 1 + site, (len(labels), width)) + labels[:, None])
         scale = personal.site_scale(x.sum(axis=0), (x**2).sum(axis=0))
-        sites.append(personal.PersonalRegression(x, labels, rng.uniform(0.5, 2, 3), scale, PERSONAL_RIDGE))
+        weights, groups = rng.uniform(0.5, 2, 3), 100 * site + rng.integers(samples, size=len(labels))
+        sites.append(personal.PersonalRegression(x, labels, weights, scale, PERSONAL_RIDGE, groups=groups))
     return sites
 
 
@@ -56,7 +57,8 @@ def test_the_sites_sums_give_the_pooled_solution_and_its_leave_one_out(size):
     on_true_class = spectrum.on_true_class(SHARED_RIDGE) + sums["own"]
     np.testing.assert_allclose(on_true_class, weights @ (expected * targets), atol=1e-7)
 
-    refitted = [fit(everyone != row).predict(design[[row]])[0] for row in everyone]
+    patients = np.concatenate([site.groups for site in sites])
+    refitted = [fit(patients != patients[row]).predict(design[[row]])[0] for row in everyone]
     left_out = np.vstack([site.left_out(spectrum, np.array([SHARED_RIDGE]))[0] for site in sites])
     np.testing.assert_allclose(left_out, refitted, atol=1e-7)
 

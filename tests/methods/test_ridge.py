@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import pooled, run
 from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss
@@ -34,15 +36,42 @@ def test_summed_moments_give_the_pooled_fit_however_the_data_is_split(seed, size
 
 
 @pytest.mark.parametrize("size", [(25, 5), (12, 30)])
-def test_leave_one_out_equals_refitting_with_the_same_weights(size):
+@pytest.mark.parametrize("patients", [None, 7])
+def test_leave_one_out_equals_refitting_with_the_same_weights(size, patients):
     x, labels, weights = problem(0, *size)
-    penalties = np.array([0.1, 20])
-    regression = ridge.Regression(x, labels, weights)
+    penalties, groups = (
+        np.array([0.1, 20]),
+        patients and np.random.default_rng(0).integers(patients, size=len(x)),
+    )
+    regression = ridge.Regression(x, labels, weights, groups=groups)
     outputs = regression.left_out(ridge.Spectrum.of(**regression.moments()), penalties)
     for found, penalty in zip(outputs, penalties, strict=True):
         for i in range(len(x)):
-            refitted = scikit_fit(np.delete(x, i, 0), np.delete(labels, i), weights, penalty)
+            others = groups != groups[i] if patients else np.arange(len(x)) != i
+            refitted = scikit_fit(x[others], labels[others], weights, penalty)
             np.testing.assert_allclose(found[i], refitted.predict(x[i : i + 1])[0], atol=1e-7)
+
+
+@pytest.mark.parametrize(("rise", "place"), [([0.5, -0.4, 0.3, -0.2], 2), ([0.1, 0.1, 0.2, 0.1], 1)])
+def test_the_ridge_is_one_step_stronger_unless_the_patients_agree_that_it_is_worse(rise, place):
+    errors = 1 + np.array([np.ones(4), np.zeros(4), rise, rise]).T
+    assert ridge.cautious(errors.sum(axis=0), errors.T @ errors) == place
+
+
+def test_samples_of_one_patient_do_not_pass_for_a_weak_ridges_success(tmp_path):
+    """Each patient has a look and a class of its own, and the look says nothing of other patients."""
+    rng, patient = np.random.default_rng(0), np.arange(400) // 10
+    rows = pd.DataFrame(rng.normal(size=(40, 60))[patient] + 0.3 * rng.normal(size=(400, 60))).add_prefix("x")
+    rows.assign(label=[f"c{p % 2}" for p in patient], patient=patient).to_csv(tmp_path / "t.csv", index=False)
+    settings = {"model.head": "analytic", "data.sites": 1, "data.group": "patient", "query.cycles": 1}
+    errors = {
+        way: pooled(
+            run(tmp_path / "t.csv", tmp_path / way, settings | {"model.ridge": way, "query.initial": 120}),
+            "ece",
+        )
+        for way in ("patients", "samples")
+    }
+    assert errors["patients"] < errors["samples"] - 0.1
 
 
 @pytest.mark.parametrize("sites", [1, 3])

@@ -100,7 +100,7 @@ def _pseudo_labelled(site: SiteView, cycle: int, summed: bool = True) -> tuple[S
     trial = tried(site, cycle)
     samples = site.summed_pool(cycle).subset(trial["rows"])
     if summed and site.policy.min_labels > 1:
-        labels = Clusters(site).agreed(samples, trial["pool"].argmax(axis=1))
+        labels = Clusters(site).agreed(cycle, samples, trial["pool"].argmax(axis=1))
     else:
         labels = pseudo_labels.surest(trial["pool"], SHARES[-1])
     return samples.subset(np.flatnonzero(labels != NONE)), labels[labels != NONE]

@@ -92,7 +92,7 @@ class Design:
     runner: ModelRunner
     levelled: bool
     """Whether a site that has a personal part also levels its classes."""
-    by_patient: bool = False
+    by_patient: bool = True
     """Whether `model.ridge` is "patients"."""
     _personal: WeakKeyDictionary[Labelled, tuple[str, Regression]] = field(default_factory=WeakKeyDictionary)
 

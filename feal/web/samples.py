@@ -52,10 +52,6 @@ def router(find: Callable[..., Found]) -> APIRouter:
     def sound(found: Annotated[Found, Depends(find)]) -> Response:
         return _file(found[0].clip(found[1].ticket), "audio/wav")
 
-    @routes.get("/outline")
-    def outline(sample: Stored) -> list[tuple[int, int]] | None:
-        return runs(PreviewStore.outline(*sample)) if sample[1].outline else None
-
     return routes
 
 

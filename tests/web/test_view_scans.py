@@ -53,7 +53,8 @@ def window(page):
 
 def type_window(page, level, width):
     for name, value in {"Level": level, "Width": width}.items():
-        page.get_by_label(name).fill(str(value))
+        page.get_by_label(name).clear()
+        page.keyboard.type(str(value))
         press(page, "Enter")
 
 

@@ -35,7 +35,9 @@ export class Contrast {
     };
     for (const field of [this.#level, this.#width]) {
       field.onchange = () => this.#type();
-      field.onkeydown = ({ key }) => (key === "Enter" || key === "Escape") && field.blur();
+      field.addEventListener("keydown", ({ key }) => {
+        if (key === "Enter" || key === "Escape") field.blur();
+      });
     }
   }
 

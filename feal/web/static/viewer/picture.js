@@ -9,11 +9,6 @@ import { Painter } from "./painter.js";
 import { Scan } from "./scan.js";
 import { Stage } from "./stage.js";
 
-async function loadMask(preview, { address, start }) {
-  const runs = start ?? (preview.outline ? await fetching.json(`${address}/outline`) : null);
-  return new Mask(preview.slices ?? 1, preview.picture, runs);
-}
-
 // What the main button or one finger can do, as buttons of which one is pressed.
 function toolbox(stage, labels) {
   const box = { buttons: {}, actions: {} };
@@ -29,12 +24,10 @@ function toolbox(stage, labels) {
 }
 
 export async function loadPicture(preview, options) {
-  const { address, draws, onProblem } = options;
-  const [scan, image, mask] = await Promise.all([
-    preview.channels.length ? Scan.load(address, preview, onProblem) : null,
-    preview.channels.length ? null : fetching.image(`${address}/picture`),
-    draws ? loadMask(preview, options) : null,
-  ]);
+  const { address, draws, start, onProblem } = options;
+  const scan = preview.channels.length ? await Scan.load(address, preview, onProblem) : null;
+  const image = scan ? null : await fetching.image(`${address}/picture`);
+  const mask = draws ? new Mask(preview.slices ?? 1, preview.picture, start) : null;
   const stage = new Stage(preview, image ?? scan.canvas);
   const surface = stage.element;
   const painter = mask && new Painter(mask, stage, scan, preview.pose.aspect, options);

@@ -23,7 +23,7 @@ function loaderFor({ span, picture, signal, points }) {
   return points || signal.length ? loadSignal : loadRow;
 }
 
-// `address` is the sample's. If the reader `draws`, the mask begins as the runs in `start`, or else as the model's guess,
+// `address` is the sample's. If the reader `draws`, the mask begins as the runs in `start`, or empty.
 // `paint()` gives the class to paint with, and `onChange()` follows each edit. `onProblem(text)` is told of failures.
 export async function loadView(options) {
   const preview = await fetching.json(options.address);

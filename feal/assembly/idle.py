@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from feal import query
 from feal.assembly.losses import idle_option
-from feal.assembly.training import augmentations, without_usual
+from feal.assembly.training import augmentations, without_self_training, without_usual
 from feal.config import Experiment, parsing, presets
 from feal.config.data import BUILT_IN
 from feal.config.objects import is_reference
@@ -140,7 +140,7 @@ RULES = (
          "the analytic head is not trained"),
     Rule("model.ridge", lambda r: not r.analytic and r.model.views not in ("auto", "hits"),
          "no ridge regression is fitted"),
-    Rule("model.self_training", lambda r: not r.analytic, "only the analytic head has it"),
+    Rule("model.self_training", lambda r: without_self_training(r.model), "{cause}"),
     Rule("model.self_training", lambda r: r.model.self_training is True and not r.kind.one_class,
          "pseudo-labels need one class for each sample, and this is {run.task_name} data"),
     Rule("model.random_features", lambda r: r.model.random_features != "auto" and not r.analytic,

@@ -6,7 +6,7 @@ from functools import partial
 
 from feal.assembly.losses import loss_for
 from feal.assembly.networks import backbone_name
-from feal.config import Experiment
+from feal.config import Experiment, ModelConfig
 from feal.config.train import TrainConfig
 from feal.errors import InputError
 from feal.methods.algorithm import Algorithm
@@ -25,6 +25,7 @@ from feal.training.examples import Order, shuffled
 from feal.training.personalising import Personalising
 from feal.training.rounds import FederatedTraining
 from feal.training.schedule import Schedule
+from feal.training.self_training import SelfTrainingHeads
 from feal.training.stopping import EarlyStopping
 from feal.training.trainer import Trainer
 
@@ -71,7 +72,20 @@ def algorithm_for(experiment: Experiment, runner: ModelRunner) -> Algorithm:
         algorithm = Personalising(
             algorithm, trainer, schedule, "norm" if model.personalise == "norm" else "head"
         )
+    if model.self_training and runner.target.one_class and not without_self_training(model):
+        algorithm = SelfTrainingHeads(algorithm, trainer, schedule, always=model.self_training is True)
     return algorithm
+
+
+def without_self_training(model: ModelConfig) -> str | None:
+    """Say why this model cannot learn from the pool, if that is so."""
+    if model.head == "analytic":
+        return None
+    if model.head not in ("edl", "softmax") or model.baseline != "none":
+        return "only the analytic head, and an edl or softmax head without a baseline, have it"
+    if not (model.frozen and model.personalise):
+        return "a trained head has it only with both model.frozen and model.personalise"
+    return None
 
 
 def schedule_for(experiment: Experiment, target: Target) -> Schedule:

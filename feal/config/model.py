@@ -40,11 +40,12 @@ class ModelConfig(Section):
     """Keyword arguments for the head. `edl` has `prior`, the α of no evidence, which is 1 unless set."""
     ridge: Literal["patients", "samples"] = "patients"
     """How the labels choose the analytic head's ridge. `patients` leaves out each patient in turn, and gives
-    personal models the strongest ridge that is about as good as the best. `samples` leaves out each sample
-    and takes the best, which tends to be too weak."""
+    personal models the next stronger ridge if that is about as good. `samples` leaves out each sample and
+    takes the best, which tends to be too weak."""
     self_training: bool | Literal["auto"] = False
-    """The analytic head also learns from its own surest predictions in the unlabelled pool. `auto` does
-    so in the cycles where that clearly helps to predict real labels that were left out."""
+    """The analytic head, or a frozen model's personal `edl` or `softmax` heads, also learn from their own
+    surest predictions in the unlabelled pool. Under `auto`, real labels that were left out decide in each
+    cycle."""
     random_features: Annotated[int, Field(ge=0, le=4096)] | Literal["auto"] = 0
     """The analytic head reads a table or a signal through this many random Fourier features, which make it
     nonlinear. `auto` lets the labels so far decide in each cycle."""

@@ -1,8 +1,10 @@
 """A site's labelled training samples, as tensors, and the batches that an epoch makes of them."""
 
+import copy
 import math
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,14 +28,23 @@ class Examples:
 
     def __init__(self, runner: ModelRunner, samples: Samples, targets: Array) -> None:
         self.samples, self._runner = samples, runner
-        self.strata = runner.target.strata(targets)
-        self.label_shares = self.shares(np.arange(len(targets)))
-        self._targets = torch.from_numpy(targets).to(runner.device)
+        self._label(targets, np.arange(len(targets)))
         fits = runtime.has_room(runner.device, 4 * len(samples) * math.prod(runner.schema.shape))
         self._inputs = runner.inputs(samples, np.arange(len(samples))) if fits else None
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    def relabelled(self, targets: Array, real: Array) -> Self:
+        """The same inputs, which are not read again, with other targets. Only the rows `real` are labels."""
+        other = copy.copy(self)
+        other._label(targets, real)
+        return other
+
+    def _label(self, targets: Array, real: Array) -> None:
+        self.strata = self._runner.target.strata(targets)
+        self.label_shares = self.shares(real)
+        self._targets = torch.from_numpy(targets).to(self._runner.device)
 
     def batch(self, rows: Array) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).to(self._runner.device, non_blocking=True)

@@ -52,27 +52,29 @@ class Trainer:
         self,
         weights: Arrays,
         moments: Arrays,
-        labelled: Labelled,
+        labelled: Labelled | Examples,
         pool: Samples,
         round_config: RoundConfig,
         seed: int,
         only: Container[str] | None = None,
         correction: Correction | None = None,
         after_epoch: Callable[[Arrays], None] | None = None,
+        order: Order | None = None,
     ) -> tuple[Arrays, Arrays]:
         """Train the global model on this site's labels, and return the new weights and optimiser state.
 
         `only` names the parameters to update. `after_epoch` is given the weights at the end of each epoch,
-        which in an ensemble are the last member's epochs.
+        which in an ensemble are the last member's epochs. `order` takes the place of the trainer's own.
         """
-        runner, examples, rng = self.runner, self.examples(labelled), np.random.default_rng(seed)
+        runner, rng = self.runner, np.random.default_rng(seed)
+        examples = labelled if isinstance(labelled, Examples) else self.examples(labelled)
         pool = pool.in_view(feature_augmentation.chosen(weights))
         sent = cache(lambda: runner.copy(weights).members())
 
         def epoch(member: int) -> Iterator[tuple[Batch, Step]]:
-            order = self.order(examples.strata, rng, member)
-            step = self.step(examples, order, round_config.age, lambda: sent()[member], pool, rng)
-            yield from zip(self._batches(examples, order), repeat(step))
+            rows = (order or self.order)(examples.strata, rng, member)
+            step = self.step(examples, rows, round_config.age, lambda: sent()[member], pool, rng)
+            yield from zip(self._batches(examples, rows), repeat(step))
 
         if self._dense and not after_epoch:
             steps = chain.from_iterable(epoch(0) for _ in range(round_config.epochs))

@@ -28,6 +28,10 @@ TARGETS = {
     ),
     "diagnoses of volumes": lambda folder: (made_up.scans(folder), VOLUMES),
     "masked replies": lambda folder: (made_up.table(folder), {"privacy.secure": True, "query.budget": 20}),
+    "self-trained heads": lambda folder: (
+        made_up.table(folder),
+        {"model.frozen": True, "model.personalise": True, "model.self_training": True},
+    ),
     "several labels": lambda folder: (made_up.findings(folder)[0], {}),
     "several labels, analytic": lambda folder: (
         made_up.findings(folder)[0],

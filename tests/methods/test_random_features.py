@@ -7,6 +7,7 @@ import pytest
 import torch
 from faults import study
 from made_up import pooled, run
+from scipy import linalg
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
@@ -15,7 +16,7 @@ import feal
 from feal.errors import FealError
 from feal.methods.analytic import random_features, ridge
 from feal.methods.analytic.random_features import GAMMAS, RandomFeatures
-from feal.methods.analytic.sums import Products
+from feal.methods.analytic.sums import Design, Products
 from feal.site import simulated_sites
 
 AUTO = {"model.head": "analytic", "model.random_features": "auto", "query.strategy": "recommended"}
@@ -108,6 +109,24 @@ def test_far_from_the_data_the_model_is_unsure_and_abstains(source, fitted):
         assert model.predict(near.assign(u=3e38, v=-3e38)).abstain.all()
 
 
+def test_the_models_axes_single_out_no_labelled_record(source, fitted):
+    """With all the axes, a labelled record's features would lie in their span, and no other's."""
+    weights, site = fitted.model()[1], simulated_sites(fitted.run().experiment, fitted.path)["s0"]
+    design, axes = Design(site.method.runner, levelled=True), linalg.orth(weights["head.explained"])
+    x = design.rows(site.labels(2).training.samples, design.chosen(weights))
+    assert 0 < axes.shape[1] <= fitted.cycles()[-1].labels / 4
+    assert np.linalg.norm(x - x @ axes @ axes.T, axis=1).min() > 0.1
+
+
+@pytest.mark.slow
+def test_self_training_reads_the_chosen_features(source, tmp_path):
+    settings = AUTO | {"model.self_training": True, "model.personalise": True, "query.cycles": 1}
+    folder = run(source, tmp_path / "run", settings)
+    assert [decision.choice for decision in folder.cycles()[-1].decisions] == [random_features.COUNT, True]
+    assert pooled(folder, "uar") > 0.9
+
+
+@pytest.mark.slow
 def test_a_run_that_stops_and_whose_sites_start_anew_gives_the_same_bytes(source, tmp_path):
     settings = AUTO | {"model.random_features": 63, "model.personalise": True, "query.strategy": "feal"}
     experiment = study.experiment(source, settings)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from feal.maths.arrays import Array, Arrays
+from feal.models.feature_augmentation import Chooser
 from feal.models.layers import MLP, Standardise
 from feal.models.network import Batch, Network, Step
 from feal.training.fast.closed_form import ClosedFormHead, Terms
@@ -30,7 +31,8 @@ class Dense:
 
     def __init__(self, network: Network, evidence: str) -> None:
         self._evidence, self._buffers = evidence, dict(network.named_buffers())
-        self._scaling = next((m for m in network.modules() if isinstance(m, Standardise)), nn.Identity())
+        first = (module for module in network.modules() if isinstance(module, Standardise | Chooser))
+        self._first = next(first, nn.Identity())
         self._places: dict[str, tuple[slice, torch.Size]] = {}
         runs: dict[int, int] = {}
         start = end = 0
@@ -57,7 +59,7 @@ class Dense:
             return None
         if network.precision == "bfloat16":
             return None
-        is_chain = type(backbone) is nn.Flatten or MLP in map(type, backbone.children())
+        is_chain = type(backbone) in (nn.Flatten, Chooser) or MLP in map(type, backbone.children())
         return cls(network, head.evidence) if is_chain and head.linear.weight.is_cpu else None
 
     @torch.inference_mode()
@@ -88,7 +90,7 @@ class Dense:
 
     def _differentiate(self, batch: Batch, step: Step) -> None:
         *hidden, (last, last_bias) = self._forward
-        inputs: list[Tensor] = [self._scaling.forward(batch.inputs).flatten(1)]
+        inputs: list[Tensor] = [self._first.forward(batch.inputs).flatten(1)]
         for transposed, bias in hidden:
             inputs.append(torch.addmm(bias, inputs[-1], transposed).relu_())
         logits = torch.addmm(last_bias, inputs[-1], last)

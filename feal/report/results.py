@@ -199,14 +199,14 @@ class Run:
         sites = list(self.record.sites)
         if self.secure:
             totals = [np.add(cycle.training_counts(), cycle.validation_counts()) for cycle in self.cycles]
-            return np.diff(np.array(totals)[None, :, : len(self.record.agreed.classes)], axis=1, prepend=0)
+            return _gains(np.array(totals)[None, :, : len(self.record.agreed.classes)])
         held = np.zeros((len(sites), len(self.cycles) + 1, len(self.record.agreed.classes)), dtype=np.int64)
         for c, cycle in enumerate(self.cycles, 1):
             for s, site in enumerate(sites):
                 h = cycle.holdings.get(site)
                 counts = np.add(h.training_counts, h.validation_counts) if h else held[s, c - 1]
                 held[s, c] = counts[: held.shape[2]]
-        return np.diff(held, axis=1)
+        return _gains(held[:, 1:])
 
     def paid(self, site: str) -> int:
         """Count all labels that a site has paid for, whether or not they are trained on."""
@@ -217,6 +217,12 @@ class Run:
         """Add up one cost over all cycles: of every phase, of `only` one, or `without` one."""
         costs = (item for cycle in self.cycles for item in cycle.costs.items())
         return float(sum(getattr(c, field) for phase, c in costs if phase != without and only in ("", phase)))
+
+
+def _gains(held: Array) -> Array:
+    """What each cycle adds to (sites, cycles, classes). A label that is later replaced was never gained."""
+    lasting = np.minimum.accumulate(held[:, ::-1], axis=1)[:, ::-1]
+    return np.diff(lasting, axis=1, prepend=0)
 
 
 def _unaudited(held: LabelCounts) -> int:

@@ -7,6 +7,7 @@ from faults import crashes, study
 
 from feal.annotation.labelling import Labelling
 from feal.report import status
+from feal.report.results import Run
 from feal.storage.folders import RunFolder, SiteFolder
 
 ANALYTIC = {"model.head": "analytic", "query.strategy": "random"}
@@ -56,6 +57,8 @@ def test_a_correction_is_announced_and_fitted_and_the_run_can_still_grow(clinic_
     held = folder.cycle(2).holdings["a"]
     counts = list(map(sum, zip(held.training_counts, held.validation_counts, strict=True)))
     assert counts == [list(clinic.labels().values()).count(name) for name in folder.run().agreed.classes]
+    acquired = Run.read(clinic.out).acquired()
+    assert (acquired.min(), acquired[0].sum(axis=0).tolist()) == (0, counts)
     study.engines.conclude(clinic.out)
     assert "fitted again" in folder.report.read_text()
 
@@ -121,6 +124,7 @@ def test_an_answer_with_several_labels_is_corrected_and_listed_under_each(clinic
     assert listed == [[first], [], [first]]
     assert (clinic.run(), [cycle.labels for cycle in RunFolder(clinic.out).cycles()]) == (0, [5, 4])
     assert "melanoma|naevus?|keratosis" in clinic.labels().values()
+    assert "report.html" in study.engines.conclude(clinic.out)
 
 
 @pytest.mark.slow

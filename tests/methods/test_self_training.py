@@ -29,11 +29,12 @@ ON = ANALYTIC | {"model.self_training": True}
 WIDTH = 80
 
 
-def clustered(samples=120, apart=1.0, seed=0):
-    """Three classes at three sites, in so many dimensions that a few labels locate them poorly."""
-    rng, place = np.random.default_rng(seed), np.arange(3 * samples)
+def clustered(samples=120, apart=1.0, nuisance=0.0):
+    """Three classes at three sites, in many dimensions. A few labels cannot map the `nuisance` in half of them."""
+    rng, place = np.random.default_rng(0), np.arange(3 * samples)
     labels = rng.integers(3, size=len(place))
     x = rng.normal(size=(len(place), WIDTH)) + 0.32 * apart * rng.normal(size=(3, WIDTH))[labels]
+    x += nuisance * rng.normal(size=(len(place), WIDTH // 2)) @ rng.normal(size=(WIDTH // 2, WIDTH))
     return (
         pd.DataFrame(x.round(3))
         .add_prefix("x")
@@ -101,13 +102,13 @@ def test_classes_weigh_the_same_however_few_pseudo_labels_they_have():
     np.testing.assert_allclose(taken[:3] / real[:3], [3, 1.2, 0])
 
 
-@pytest.mark.parametrize("personal", [False, True])
+@pytest.mark.parametrize("personal", study.quick_first([False, True]))
 def test_it_is_chosen_where_classes_form_clusters_and_the_report_says_why(tmp_path, personal):
-    source = written(tmp_path, rows := clustered(samples=500))
-    settings = ANALYTIC | {"model.personalise": personal, "query.cycles": 1, "query.budget": 25}
+    source = written(tmp_path, rows := clustered(samples=500, apart=2.5, nuisance=1))
+    settings = ANALYTIC | {"model.personalise": personal, "query.cycles": 1, "query.budget": 20}
     plain = run(source, tmp_path / "plain", settings)
     trained = run(source, tmp_path / "trained", settings | {"model.self_training": "auto"})
-    assert pooled(trained, "uar") > pooled(plain, "uar") + 0.04
+    assert pooled(trained, "uar") > pooled(plain, "uar") + 0.1
     assert pooled(trained, "ece") < 0.08
     (decision,) = trained.cycle(1).decisions
     assert decision.choice is True
@@ -123,7 +124,7 @@ def test_it_is_chosen_where_classes_form_clusters_and_the_report_says_why(tmp_pa
         (feal.load(folder.path).predict(test).prediction.values == test.label).mean()
         for folder in (plain, trained)
     ]
-    assert right[1] > right[0] + 0.04
+    assert right[1] > right[0] + 0.1
     if personal:
         assert decision.reason in report.write(trained.path).read_text("utf-8")
 
@@ -151,7 +152,7 @@ def test_it_stays_off_where_the_clusters_are_not_the_classes_and_nothing_of_the_
     ] * 2
 
 
-@pytest.mark.parametrize("fewest", [5, 1])
+@pytest.mark.parametrize("fewest", study.quick_first([5, 1]))
 def test_no_difference_of_sums_is_left_with_a_few_patients(tmp_path, monkeypatch, fewest):
     """There are more features than samples, so a site's sums show which samples are in them, and as what."""
     monkeypatch.setattr(self_training, "MOST_SAMPLES", 55)
@@ -195,7 +196,7 @@ def test_no_difference_of_sums_is_left_with_a_few_patients(tmp_path, monkeypatch
     assert min(map(len, alike.values())) >= 5 if fewest == 5 else min(map(len, alike.values())) == 1
 
 
-@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("secure", study.quick_first([False, True]))
 def test_a_run_that_is_interrupted_or_served_by_new_processes_ends_the_same(tmp_path, secure):
     settings = ON | {"model.personalise": True, "privacy.secure": secure, "faults.retries": 0}
     experiment = study.experiment(written(tmp_path, clustered(apart=2)), settings)

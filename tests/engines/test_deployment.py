@@ -306,6 +306,14 @@ def test_a_study_of_0_2_0_resumes_and_goes_on_after_the_server_is_killed_and_ren
         "high",
     ]
 
+    uncorrected = pd.read_csv("west/state/runs/old/labels.csv").label
+    answer_queue("west", "old", 2, lambda name: ["high", "low"][int(name[1:]) % 2])
+    give("run", "server", "old.toml", "--out", "old", "--detach")
+    deployment.until(lambda: len(RunFolder(Path("old")).cycles()) == 3)
+    deployment.finish("old")
+    assert [cycle.labels for cycle in RunFolder(Path("old")).cycles()] == [30, 60, 60]
+    assert not pd.read_csv("west/state/runs/old/labels.csv").label.equals(uncorrected)
+
 
 def test_a_quorum_needs_every_centres_consent_and_then_goes_on_without_one_that_withdraws(deployment):
     Path("most.toml").write_text(f"{QUICK}train.rounds = 1\nfaults.quorum = 0.6\n")

@@ -223,7 +223,7 @@ class SelfTrainingHeads(AlgorithmWrapper):
 
 
 def decided(labels: int, hits: Array, scale: float, always: bool) -> Decision:
-    """It is on unless it loses more hits than a standard error (McNemar, 1947), or the labels say nothing.
+    """It is on unless it loses more hits than a standard error, or the labels say nothing.
 
     The trial understates a gain, since its heads start from a part of one site's labels.
     """

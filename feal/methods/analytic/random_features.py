@@ -1,4 +1,4 @@
-"""`model.random_features`: random Fourier features (Rahimi and Recht, 2007) before the analytic head.
+"""`model.random_features`: random Fourier features before the analytic head.
 
 The mean of φ(x)·φ(x′) over the features tends to exp(−γ·‖x − x′‖²/d), where d counts a table's columns or a
 signal's values. So ridge regression on φ tends to kernel ridge regression, and still needs only sums.

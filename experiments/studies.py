@@ -36,11 +36,17 @@ COMPARED = {
     "wbc": "strategies_wbc.toml --data DATA/wbc_4sources",
 }
 FEW = {
-    "cells": "--data DATA/wbc_4sources --set query.budget=15 --seeds 10",
-    "lesions": "--data DATA/fed_isic_ham --set data.split=none --set query.budget=50 --seeds 10",
+    "cells": "--data DATA/wbc_4sources --set query.budget=15",
+    "lesions": "--data DATA/fed_isic_ham --set data.split=none --set query.budget=50",
 }
-EQUAL = "--set query.allocation=equal"
-PARTS = "--vary model.views=none,auto --vary model.personalise=false,true"
+ROWS = {
+    "ecg5000": "--data DATA/ucr/ECG5000 --set data.split=none --set data.sites=4 --set data.partition=iid",
+    "heart": "--data DATA/heart_disease --set query.budget=10",
+    "picai": "--data DATA/picai_marksheet --set data.label=case_csPCa --set query.budget=15 "
+    """--set 'data.features=["patient_age", "psa", "psad", "prostate_volume"]'""",
+}
+PRESET = "few-labels --strategies recommended --seeds 20"
+LINEAR = "--set model.self_training=false --set model.random_features=0 --set model.ridge=samples"
 UPRIGHT = "few-labels --strategies recommended --seeds 10 --vary model.views=none,auto"
 MASKS = "few-masks --data DATA/fed_polyp --strategies random,class-coverage --seeds 3"
 SHARING = "--strategies recommended --vary train.sharing=federated,local,central"
@@ -87,27 +93,41 @@ FEATURES = {
     "dinov2": "--set model.backbone=dinov2-small --set data.image_size=98",
 }
 STUDIES |= {f"strategies-{name}": f"{own} --strategies {ALL} --seeds 20" for name, own in COMPARED.items()}
+STUDIES |= {f"{name}-preset": f"{PRESET} {data}" for name, data in (FEW | ROWS).items()}
+STUDIES |= {f"{name}-linear": f"{PRESET} {data} {LINEAR}" for name, data in (FEW | ROWS).items()}
 for name, few in FEW.items():
-    plain, preset = f"few_labels.toml {few}", f"few-labels {few}"
+    plain = f"few_labels.toml {few} --seeds 10"
     STUDIES |= {
-        f"{name}-equal": f"{plain} {EQUAL} --strategies random,recommended",
+        f"{name}-equal": f"{plain} --set query.allocation=equal --strategies random,recommended",
         f"{name}-plain": f"{plain} --strategies recommended",
-        f"{name}-parts": f"{preset} --strategies recommended {PARTS}",
-        f"{name}-rivals": f"{preset} --strategies random,uherding,dropquery,bait --ceiling",
-        f"{name}-feal": f"{preset} {EQUAL} --set model.head=edl --set train.learning_rate=1e-2 "
-        f"--strategies feal {PARTS}",
-        f"{name}-sharing": f"{preset} {SHARING}",
-        f"{name}-published": f"feal_published.toml {few} --control softmax-random",
+        f"{name}-published": f"feal_published.toml {few} --seeds 10 --control softmax-random",
     }
     STUDIES |= {
         f"{name}-{key}": f"{plain} {own} --strategies recommended --seeds 8" for key, own in FEATURES.items()
     }
-STUDIES["cells-secure"] = f"few-labels-feal {FEW['cells']} --strategies feal --vary privacy.secure=false,true"
 STUDIES["cells-published"] += " --seeds 20"
 
+CELLS, BASELINE = FEW["cells"], "--strategies random --seeds 20"
+STUDIES |= {
+    "cells-160": f"{PRESET} {CELLS} --set query.budget=10",
+    "cells-rivals": f"few-labels {CELLS} --seeds 10 --strategies random,feal,bait --ceiling",
+    "cells-sharing": f"few-labels {CELLS} --seeds 10 {SHARING}",
+    "cells-feal": f"few-labels-feal {CELLS} --seeds 20 --strategies feal --vary model.self_training=false,auto",
+    "cells-secure": f"few-labels-feal {CELLS} --seeds 10 --strategies feal --set privacy.secure=true",
+    # The softmax's rate is the best of four or five on seeds from 100, as is its decay or its noise of two.
+    "cells-softmax": f"softmax_random.toml --data DATA/wbc_4sources {BASELINE} --set train.learning_rate=0.01 "
+    "--set query.budget=14.3% --set query.cycles=7",
+    "lesions-softmax": f"softmax_random.toml --data DATA/fed_isic_ham --set data.split=none {BASELINE} "
+    "--set train.learning_rate=0.001 --set train.weight_decay=0.05 --set query.initial=10.7% "
+    "--set query.budget=16% --set query.cycles=3",
+    "ecg5000-softmax": f"{COMPARED['ecg5000']} {BASELINE} --set model.head=softmax "
+    "--set calibration.enabled=false --set train.learning_rate=0.001 --set query.initial=80 "
+    "--set query.budget=160 --set query.cycles=3",
+}
 
 CURVES = {"hippocampus": ["dice", "hd95mm"], "two-digits": ["auroc"], "open-set": ["query_precision"]}
 """The metrics that are kept of every cycle."""
+CURVES |= {name: ["uar"] for name in STUDIES if name.endswith("-softmax")}
 
 
 def arguments(name: str, data: Path) -> list[str]:

@@ -112,11 +112,12 @@ STUDIES |= {
     "cells-160": f"{PRESET} {CELLS} --set query.budget=10",
     "cells-rivals": f"few-labels {CELLS} --seeds 10 --strategies random,feal,bait --ceiling",
     "cells-sharing": f"few-labels {CELLS} --seeds 10 {SHARING}",
-    "cells-feal": f"few-labels-feal {CELLS} --seeds 20 --strategies feal --vary model.self_training=false,auto",
+    "cells-feal": f"few-labels-feal {CELLS} --seeds 20 --strategies feal "
+    "--vary model.self_training=false,auto",
     "cells-secure": f"few-labels-feal {CELLS} --seeds 10 --strategies feal --set privacy.secure=true",
     # The softmax's rate is the best of four or five on seeds from 100, as is its decay or its noise of two.
-    "cells-softmax": f"softmax_random.toml --data DATA/wbc_4sources {BASELINE} --set train.learning_rate=0.01 "
-    "--set query.budget=14.3% --set query.cycles=7",
+    "cells-softmax": f"softmax_random.toml --data DATA/wbc_4sources {BASELINE} "
+    "--set train.learning_rate=0.01 --set query.budget=14.3% --set query.cycles=7",
     "lesions-softmax": f"softmax_random.toml --data DATA/fed_isic_ham --set data.split=none {BASELINE} "
     "--set train.learning_rate=0.001 --set train.weight_decay=0.05 --set query.initial=10.7% "
     "--set query.budget=16% --set query.cycles=3",

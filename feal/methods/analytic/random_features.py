@@ -43,7 +43,8 @@ class RandomFeatures(nn.Module):
         super().__init__()
         self.inputs = math.prod(schema.shape)
         self.columns = len(schema.columns) or self.inputs  # A category's flags count as one column.
-        self.count, self.gammas = (COUNT, (LINEAR, *GAMMAS)) if setting == "auto" else (setting, GAMMAS)
+        self.count = COUNT if setting == "auto" else setting
+        self.gammas: tuple[float, ...] = (LINEAR, *GAMMAS) if setting == "auto" else GAMMAS
         self.widths = [self.count if gamma else self.inputs for gamma in self.gammas]
         pairs = math.ceil(self.count / 2)
         self.register_buffer("gamma", torch.tensor(self.gammas[0]))

@@ -24,7 +24,8 @@ export class Timeline {
   #observer = new ResizeObserver(() => this.draw());
 
   // The axis runs over `range`, is named `unit`, has ticks at least `step` apart, and zooms down to `narrowest`.
-  // `band(index, { first, last, width, height })` gives its `shapes`, its `name`, and `marks` of [y, text] for its scale.
+  // `band(index, { first, last, width, height })` gives a band's `shapes`, its `name`,
+  // and `marks` of [y, text] for its scale.
   constructor({ range, unit, step, narrowest, bands, band, onTap }) {
     Object.assign(this, { range, unit, step, narrowest, bands, band, shown: range });
     this.svg = shape("svg", { role: "img", "aria-label": "The sample" });

@@ -67,7 +67,11 @@ class Hand:
 
     def use(self, command):
         button = self.page.locator(f"[data-command='{command}']")
+        # A tap's click follows the finger's lifting by a moment.
+        button.evaluate("(button) => button.addEventListener('click', () => { button.value = 'used'; })")
         button.tap() if self.is_finger else button.click()
+        expect(button).to_have_attribute("value", "used")
+        button.evaluate("(button) => { button.value = ''; }")
 
 
 def drawn(page):

@@ -64,5 +64,7 @@ export function follow(surface, begin, pinch) {
   };
 
   surface.onpointerup = surface.onpointercancel = surface.onlostpointercapture = release;
+  // Chromium would take a quick drag for a fling, and the next tap, on any button, for the end of that.
+  surface.addEventListener("touchmove", (event) => event.preventDefault(), { passive: false });
   surface.oncontextmenu = surface.onauxclick = (event) => event.preventDefault();
 }

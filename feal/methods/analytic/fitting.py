@@ -132,7 +132,7 @@ class AnalyticFit(Algorithm):
         return self.sums.design.padded(student.weight(shared.problem))
 
     def _weights(self, fits: list[Fit]) -> Arrays:
-        design, weights = self.sums.design, {}
+        design, weights = self.sums.design, Arrays()
         for fit in fits:
             prefix = heads.prefix(fit.problem.label)
             share = design.kernel.shown_axes(fit.problem.view) if design.kernel else 1.0

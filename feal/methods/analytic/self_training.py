@@ -224,7 +224,8 @@ class SelfTraining:
         self._design, self._is_forced = sums.design, setting is True
         self._trial, self._counts, self._products = _Trial(sums.design), _Counts(sums.design), _Products(sums)
         self.personal_head = _PersonalHead(sums.design)
-        served = [self._trial, self._counts, self._products, *[self.personal_head] * personal]
+        served: list[Statistic[Any]] = [self._trial, self._counts, self._products]
+        served += [self.personal_head] * personal
         self.statistics: Sequence[Statistic[Any]] = [] if sums.design.runner.target.multilabel else served
 
     def decide(

@@ -72,8 +72,9 @@ def test_a_correction_is_announced_and_fitted_and_the_run_can_still_grow(clinic_
     assert (clinic.run(), study.outcome(clinic.out)) == (0, done)
 
 
-def test_the_analytic_head_is_then_that_of_labels_that_were_right_at_once(clinic_with):
-    clinic = finished(clinic_with, ANALYTIC | {"query.budget": 12})
+@pytest.mark.parametrize("self_training", study.quick_first([False, True]))
+def test_the_analytic_head_is_then_that_of_labels_that_were_right_at_once(clinic_with, self_training):
+    clinic = finished(clinic_with, ANALYTIC | {"query.budget": 12, "model.self_training": self_training})
     before, rows = weights(clinic), correct(clinic, 3)
     assert clinic.run() == 0
     refitted, clinic.out = weights(clinic), clinic.out.with_name("at-once")

@@ -18,14 +18,26 @@ def speed(*words):
     return " ".join(done.stdout.split())
 
 
-def test_the_baselines_choose_the_same_samples_and_take_the_same_steps(tmp_path):
+@pytest.fixture
+def pictures(tmp_path):
     for index, pixels in enumerate(np.random.default_rng(0).integers(256, size=(64, 16, 16, 3), dtype="u1")):
         (folder := tmp_path / f"class-{index % 2}").mkdir(exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{index}.png")
-    output = speed("select", "run", "protocol", "--data", tmp_path)
+    return tmp_path
+
+
+def test_the_baselines_choose_the_same_samples_and_take_the_same_steps(pictures):
+    output = speed("select", "run", "protocol", "--data", pictures)
     assert "same images yes" in output
     assert "same samples yes" in output
     assert "same number of steps yes" in output
+
+
+@pytest.mark.exhaustive
+def test_the_parts_on_annotation_reach_a_queue_and_save_answers(pictures):
+    options = "--set", "query.budget=4", "--against", SPEED.parents[1]
+    assert "samples that both queued 8 of 8" in speed("first-queue", "--data", pictures, *options)
+    assert speed("answer").count(" times") == 4
 
 
 @pytest.mark.exhaustive

@@ -54,7 +54,7 @@ SHARING = "--strategies recommended --vary train.sharing=federated,local,central
 STUDIES = {
     "wbc-uncalibrated": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.enabled=false",
     "wbc-hold-out": f"{COMPARED['wbc']} --strategies random --seeds 20 --set calibration.finish=0",
-    "digits": "--strategies feal,random --seeds 5",
+    "digits": "--strategies feal,random --seeds 10",
     "wbc-cnn": "--data DATA/wbc_4sources --set data.image_size=32 --set query.budget=25 --set query.cycles=4 "
     "--set train.augment=flips --strategies feal --seeds 3",
     "polyp": "fed_polyp_small.toml --data DATA/fed_polyp --strategies feal,entropy,random --seeds 3",
@@ -110,7 +110,6 @@ STUDIES["cells-published"] += " --seeds 20"
 CELLS, BASELINE = FEW["cells"], "--strategies random --seeds 20"
 STUDIES |= {
     "cells-160": f"{PRESET} {CELLS} --set query.budget=10",
-    "cells-rivals": f"few-labels {CELLS} --seeds 10 --strategies random,feal,bait --ceiling",
     "cells-sharing": f"few-labels {CELLS} --seeds 10 {SHARING}",
     "cells-feal": f"few-labels-feal {CELLS} --seeds 20 --strategies feal "
     "--vary model.self_training=false,auto",

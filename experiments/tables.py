@@ -3,10 +3,12 @@
 A study that has no saved results has no row.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from feal import Experiment
@@ -19,6 +21,8 @@ ECG_METRICS = ("accuracy", "uar", "minority_recall", "ece", "auroc_near", "auroc
 ECG_HEADER = ("Accuracy", "UAR", "Minority recall", "ECE", "AUROC near", "AUROC far")
 WAYS = "local", "federated", "central"
 FEW = "cells", "lesions"
+TITLES = {"cells": "cells", "lesions": "lesions", "ecg5000": "ECG5000"}
+TITLES |= {"heart": "heart_disease", "picai": "picai_marksheet"}
 
 Row = Sequence[str]
 
@@ -123,9 +127,9 @@ def joining() -> Iterator[Row]:
         if len(study(f"{data}-sharing")):
             alone, joined, pooled = (of_sites(study(f"{data}-sharing", sharing=way)) for way in WAYS)
             gains = family({site: (joined[site].to_dict(), alone[site].to_dict()) for site in joined})
-            for site, gain in gains.items():
+            for site, gap in gains.items():
                 scores = interval(alone[site]), interval(joined[site])
-                yield data, site, *scores, shown(gain.estimate, "+") + mark(gain), interval(pooled[site])
+                yield data, site, *scores, shown(gap.estimate, "+") + mark(gap), interval(pooled[site])
 
 
 def omega() -> Iterator[Row]:
@@ -137,16 +141,21 @@ def omega() -> Iterator[Row]:
         ("ω with the paper's plain hold-out", study("wbc-hold-out")),
     ):
         if len(rows):
-            gap = paired(by_seed(rows, "uar").to_dict(), by_seed(none, "uar").to_dict())
-            difference = shown(gap.estimate, "+") if gap and rows is not none else ""
-            yield title, *cells(rows, ["uar"]), difference, *cells(rows, ["ece"])
+            yield (
+                title,
+                *cells(rows, ["uar"]),
+                "" if rows is none else gain(rows, none),
+                *cells(rows, ["ece"]),
+            )
 
 
 def defaults() -> Iterator[Row]:
-    yield "Strategy", "UAR", "Without ω", "ECE"
+    yield "Strategy", "UAR", "Without ω", "ECE", "SVC", "Balanced SVC", "Less the balanced SVC's"
     for strategy, rows in study("digits").groupby("strategy"):
         plain = study("digits", calibrated=False, strategy=strategy)
-        yield strategy, *cells(rows, ["uar"]), *cells(plain, ["uar"]), *cells(rows, ["ece"])
+        svcs = [by_seed(study("digits-svc", strategy=strategy, svc=s), "uar") for s in ("plain", "balanced")]
+        own = *cells(rows, ["uar"]), *cells(plain, ["uar"]), *cells(rows, ["ece"])
+        yield strategy, *own, *map(interval, [*svcs, by_seed(rows, "uar") - svcs[1]])
 
 
 def beside_the_paper(entries: Iterable[tuple[str, pd.DataFrame, str]]) -> Iterator[Row]:
@@ -174,39 +183,64 @@ def ucr_split() -> Iterator[Row]:
     )
 
 
-def preset(data: str, views: str = "auto", personalise: bool = True, name: str = "parts") -> pd.DataFrame:
-    return study(f"{data}-{name}", views=views, personalise=personalise)
+def gain(rows: pd.DataFrame, over: pd.DataFrame) -> str:
+    """The paired difference in UAR, on the seeds that both have."""
+    gap = paired(by_seed(rows, "uar").to_dict(), by_seed(over, "uar").to_dict())
+    return shown(gap.estimate, "+") if gap else ""
 
 
-def parts(data: str) -> Iterator[Row]:
-    yield "Recipe", "UAR", "Mean of sites", *of_sites(preset(data)), "ECE"
+def few_labels() -> Iterator[Row]:
+    yield "Data", "Labels", "UAR", "Mean of sites", "ECE", "Linear, on labels alone", "Gain"
+    for title, name in [("cells", "cells-160"), *((title, f"{n}-preset") for n, title in TITLES.items())]:
+        rows, linear = study(name), study(name.replace("-preset", "") + "-linear")
+        scores = *pooled_and_sites(rows), *cells(rows, ["ece"]), *cells(linear, ["uar"])
+        yield title, f"{rows.labels.mean():.0f}", *scores, gain(rows, linear)
+
+
+def labels_needed(curve: pd.DataFrame, score: float) -> str:
+    """Where the mean curve first reaches a score, by a straight line between its cycles."""
+    for before, after in itertools.pairwise(curve.itertuples()):
+        if before.value < score <= after.value:
+            labels = np.interp(score, [before.value, after.value], [before.labels, after.labels])
+            return f"about {round(labels, -1):,.0f}"
+    first, last = curve.iloc[0], curve.iloc[-1]
+    return f"at most {first.labels:,.0f}" if score <= first.value else f"over {last.labels:,.0f}"
+
+
+def softmax() -> Iterator[Row]:
+    yield "Data", "`few-labels`", "Softmax, by its number of labels", "Labels for the same UAR"
+    for name in "cells", "lesions", "ecg5000":
+        ours, rows = study(f"{name}-preset"), study(f"{name}-softmax", metric="uar", site="")
+        score, curve = by_seed(ours, "uar").mean(), rows.groupby("cycle")[["labels", "value"]].mean()
+        points = ", ".join(f"{at.value:.3f} ({at.labels:,.0f})" for at in curve.itertuples())
+        yield TITLES[name], f"{score:.3f} ({ours.labels.mean():.0f})", points, labels_needed(curve, score)
+
+
+def core() -> Iterator[Row]:
+    yield "Recipe", "UAR, cells", "Mean of sites", "UAR, lesions", "Mean of sites"
+    for title, name, strategy in (
+        ("Random labels", "equal", "random"),
+        ("+ `recommended`", "equal", "recommended"),
+        ("+ adaptive allocation", "plain", "recommended"),
+    ):
+        sets = [study(f"{data}-{name}", strategy=strategy) for data in FEW]
+        yield title, *(cell for rows in sets for cell in pooled_and_sites(rows))
+
+
+def trained_head() -> Iterator[Row]:
+    yield "`few-labels-feal`", "UAR", "Mean of sites", "ECE", "Less the preset's"
+    without, preset = (study("cells-feal", self_training=value) for value in ("false", "auto"))
     for title, rows in (
-        ("Analytic head, random labels", study(f"{data}-equal", strategy="random")),
-        ("+ `recommended`", study(f"{data}-equal", strategy="recommended")),
-        ("+ adaptive allocation", study(f"{data}-plain")),
-        ("+ a covering first batch, and a floor", preset(data, "none", personalise=False)),
-        ("+ views", preset(data, personalise=False)),
-        ("**+ personal models: the preset**", preset(data)),
-        ("The preset without views", preset(data, "none")),
-        ("The preset with all labels", study(f"{data}-rivals", strategy="all-labels")),
+        ("The preset", preset),
+        ("Without self-training", without),
+        ("With `privacy.secure = true`, 10 seeds", study("cells-secure")),
     ):
-        if len(rows):
-            sites = (f"{mean:.2f}" for mean in of_sites(rows).mean())
-            yield title, *pooled_and_sites(rows), *sites, *cells(rows, ["ece"])
-
-
-def variants() -> Iterator[Row]:
-    yield "The preset with", "UAR", "Mean of sites"
-    yield "`recommended`, its own", *pooled_and_sites(preset("cells"))
-    for name in "random", "uherding", "dropquery", "bait":
-        yield f"`{name}`", *pooled_and_sites(study("cells-rivals", strategy=name))
-    for title, *settings in (
-        ("FEAL, without views or personal heads", "none", False),
-        ("FEAL, with views", "auto", False),
-        ("FEAL, with personal heads", "none", True),
-        ("FEAL, with both", "auto", True),
-    ):
-        yield title, *pooled_and_sites(preset("cells", *settings, name="feal"))
+        yield (
+            title,
+            *pooled_and_sites(rows),
+            *cells(rows, ["ece"]),
+            "" if rows is preset else gain(rows, preset),
+        )
 
 
 def upright() -> Iterator[Row]:
@@ -238,14 +272,6 @@ def open_set() -> Iterator[Row]:
     return side_by_side("Strategy", columns, ["random", "entropy", "feal", "recommended"])
 
 
-def secure() -> Iterator[Row]:
-    yield "Replies", "UAR", "Difference from plain"
-    plain, masked = (by_seed(study("cells-secure", secure=secure), "uar") for secure in (False, True))
-    yield "Plain", interval(plain), ""
-    if gap := paired(masked.to_dict(), plain.to_dict()):
-        yield "`privacy.secure = true`", interval(masked), shown(gap.estimate, "+")
-
-
 def held_out() -> Iterator[Row]:
     yield "Data", "random", "recommended", "recommended without ω"
     for title, name in ("heart_disease", "heart-recipe"), ("breastmnist", "breast-recipe"):
@@ -274,16 +300,16 @@ TABLES: dict[str, Callable[[], Iterator[Row]]] = {
     "published": published,
     "rounds": rounds,
     "joining": joining,
-    "cells": lambda: parts("cells"),
-    "lesions": lambda: parts("lesions"),
-    "variants": variants,
+    "few-labels": few_labels,
+    "softmax": softmax,
+    "trained-head": trained_head,
+    "core": core,
     "upright": upright,
     "masks": lambda: curves("masks", ["random", "class-coverage"], dice="Dice"),
     "hippocampus": lambda: curves("hippocampus", ["random", "feal"], dice="Dice", hd95mm="HD95 in mm"),
     "two-digits": lambda: curves("two-digits", ["random", "feal"], auroc="AUROC"),
     "breaths": breaths,
     "open-set": open_set,
-    "secure": secure,
     "held-out": held_out,
     "features": features,
 }

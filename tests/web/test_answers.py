@@ -122,6 +122,7 @@ def test_a_correction_after_the_last_cycle_brings_an_offer_to_fit_again(prepared
     expect(page.locator("#onward")).to_be_hidden()
     sample, _ = listed(click(press(page, "l"), "#which [value=settled]"))[0]
     press(open_card(page, sample), "1")
+    expect(page.locator("#to-study")).to_have_text("Study 1 new")
     expect(click(page, "#to-study").locator("#onward")).to_contain_text("Fit again")
     expect(press(page, "Enter").locator("#headline")).to_have_text("The study is finished.")
     assert [cycle.training_counts() for cycle in run.cycles()] == [[0, 4], [1, 3]]

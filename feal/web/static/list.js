@@ -4,7 +4,7 @@ import { atSample, atSite, call, session } from "./api.js";
 import { $, counted, element } from "./dom.js";
 import { flush } from "./drafts.js";
 import { authorOf, wording } from "./givens.js";
-import { act } from "./pace.js";
+import { act, whenIdle } from "./pace.js";
 import { browse } from "./queue.js";
 import * as sample from "./sample.js";
 import { display, place, refreshCounts } from "./screens.js";
@@ -41,10 +41,7 @@ function card(item, at) {
   ];
   const button = element(
     "button",
-    {
-      onclick: () => act(() => browse(items, at, which === "settled", () => showList(item.ticket))),
-      value: item.ticket,
-    },
+    { onclick: () => act(() => browse(items, at, which === "settled", showList)) },
     element("img", { src: `${atSample(item.ticket)}/thumbnail`, alt: "", loading: "lazy" }),
     element("strong", {}, given && which !== "skipped" ? wording(given) : "skipped"),
     element("small", { className: "id", title: item.id }, item.id),
@@ -56,10 +53,8 @@ function card(item, at) {
 
 function offerClasses() {
   const { classes, unknown, control } = session.overview;
-  const [filter, names] = [
-    $("class-filter"),
-    [...classes, ...(control === "choices" ? ["none"] : []), ...(unknown ? [unknown] : [])],
-  ];
+  const names = [...classes, ...(control === "choices" ? ["none"] : []), ...(unknown ? [unknown] : [])];
+  const filter = $("class-filter");
   const chosen = filter.value;
   filter.replaceChildren(
     new Option("All classes", ""),
@@ -101,5 +96,5 @@ export const leaveSample = () =>
   place.tab === "list" && sample.current && act(() => showList(sample.current.item.ticket));
 
 for (const button of $("which").children) button.onclick = () => act(() => showWhich(button.value));
-$("class-filter").onchange = () => act(showList);
+$("class-filter").onchange = () => whenIdle(() => act(showList));
 $("more").onclick = () => act(() => fill(items.length + 1, items));

@@ -31,6 +31,9 @@ export async function act(work) {
 
 export const isBusy = () => busy;
 
+// A changed field is never dropped as a press is, since it would go on showing what does not hold.
+export const whenIdle = (work) => (busy ? requestAnimationFrame(() => whenIdle(work)) : work());
+
 // An event is judged by when it was made, since it may have waited while the page was at work.
 export const isTimely = (event) => !busy && event.timeStamp >= seenAt;
 

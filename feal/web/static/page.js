@@ -7,7 +7,7 @@ import { flush } from "./drafts.js";
 import { help } from "./keyboard.js";
 import { showList, showWhich } from "./list.js";
 import { recall, remember } from "./memory.js";
-import { act, isBusy } from "./pace.js";
+import { act, whenIdle } from "./pace.js";
 import { move, work } from "./queue.js";
 import * as sample from "./sample.js";
 import { place } from "./screens.js";
@@ -37,7 +37,7 @@ function become(changes) {
 const release = () => post(atSite("release"));
 
 async function change(changes, tab) {
-  become({});
+  become({}); // The fields show what holds, should the change fail.
   await flush();
   await release();
   sample.close();
@@ -49,7 +49,7 @@ async function change(changes, tab) {
 // A name may be typed in the middle of a sample, which then stays as it is, with all that is drawn on it.
 function rename() {
   const [reader, { current }] = [$("annotator").value.trim(), sample];
-  if (!reader || reader === session.reader || isBusy()) return become({});
+  if (!reader || reader === session.reader) return become({});
   const stays = current && (current.edited || (place.tab === "label" && !current.saved));
   if (!stays) return act(() => change({ reader }, place.tab));
   release().catch(() => {}); // If this fails, the old name's hold soon ends by itself.
@@ -76,10 +76,9 @@ for (const [tab, show] of Object.entries(TABS)) $(`to-${tab}`).onclick = () => a
 $("to-help").onclick = help;
 $("site").onchange = () => {
   const site = Number($("site").value);
-  if (isBusy()) become({});
-  else act(() => change({ site }, place.tab === "list" ? "list" : "label"));
+  whenIdle(() => act(() => change({ site }, place.tab === "list" ? "list" : "label")));
 };
-$("annotator").onchange = rename;
+$("annotator").onchange = () => whenIdle(rename);
 $("annotator").addEventListener("keydown", (event) => event.key === "Enter" && $("annotator").blur());
 $("save").onclick = sample.save;
 $("skip").onclick = sample.skip;

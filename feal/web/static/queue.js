@@ -69,8 +69,9 @@ export async function work(mode, rest, anyway = false) {
   await advance();
 }
 
-// Steps through the `items` of a list, to which a saved answer returns.
+// Steps through the `items` of a list. A saved answer leads back to it, by `toList(ticket)`.
 export function browse(items, at, judges, toList) {
-  const step = (to) => (items[to] ? () => browse(items, to, judges, toList) : toList);
-  return show(items[at], "list", { judges, onward: toList }, { back: step(at - 1), forward: step(at + 1) });
+  const onward = () => toList(items[at].ticket);
+  const step = (to) => (items[to] ? () => browse(items, to, judges, toList) : onward);
+  return show(items[at], "list", { judges, onward }, { back: step(at - 1), forward: step(at + 1) });
 }

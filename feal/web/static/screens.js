@@ -14,11 +14,13 @@ export function display(screen, tab) {
 
 export function showCounts(overview) {
   session.overview = overview;
-  const { open, second, disputed, batch } = overview.counts;
+  const { open, second, disputed, batch, changed } = overview.counts;
   for (const [tab, count] of Object.entries({ label: open, second, review: disputed })) {
     $(`to-${tab}`).lastElementChild.textContent = count || "";
     $(`to-${tab}`).hidden = !count && tab !== "label" && tab !== place.tab;
   }
+  // Once the queue is empty, new labels wait for a fit, which is offered under Study.
+  $("to-study").lastElementChild.textContent = changed && !open ? `${changed} new` : "";
   const all = Math.max(batch, open);
   Object.assign($("progress"), { max: all || 1, value: all - open });
   $("count").textContent = `${all - open} of ${all} done`;

@@ -4,7 +4,7 @@ import { atSite, call, overviews, post, session } from "./api.js";
 import { drawCurve } from "./curve.js";
 import { $, counted, element } from "./dom.js";
 import { flush } from "./drafts.js";
-import { act, complain, isBusy, isDeliberate } from "./pace.js";
+import { act, isBusy, isDeliberate } from "./pace.js";
 import * as sample from "./sample.js";
 import { display, place, showCounts } from "./screens.js";
 
@@ -97,21 +97,22 @@ function showActivity({ running, text, share }) {
 // Other readers, a run and the experiment file all change what this screen should say.
 function watch(running, go, ended) {
   clearTimeout(watching);
-  const turn = setTimeout(
-    async () => {
-      const isWanted = () => place.screen === "resting" && watching === turn;
-      try {
-        const activity = running && isWanted() && (await call("activity"));
-        const news = isWanted() && !activity.running && !document.hidden && (await look());
-        if (!isWanted()) return;
-        if (activity.running) showActivity(activity);
-        if (news && !isBusy()) draw(news, go, ended);
-        else watch(running, go, ended);
-      } catch (error) {
-        complain(error.message);
-      }
-    },
-    running ? WHILE_RUNNING : WHILE_IDLE,
-  );
+  const turn = setTimeout(() => update().catch(retry), running ? WHILE_RUNNING : WHILE_IDLE);
+  const isWanted = () => place.screen === "resting" && watching === turn;
   watching = turn;
+
+  async function update() {
+    const activity = running && isWanted() && (await call("activity"));
+    const news = isWanted() && !activity.running && !document.hidden && (await look());
+    if (!isWanted()) return;
+    if (activity.running) showActivity(activity);
+    if (news && !isBusy()) draw(news, go, ended);
+    else watch(running, go, ended);
+  }
+
+  function retry(error) {
+    if (!isWanted()) return;
+    Object.assign($("failure"), { textContent: error.message, hidden: false });
+    watch(false, go, ended);
+  }
 }

@@ -91,7 +91,7 @@ class Experiment(Section):
     def source(self) -> Source | None:
         """What would load this experiment again, if it comes from a user's file."""
         over = {key: value for key, value in self.settings().items() if key in self._over_file}
-        return self._file and Source(file=self._file, settings=over)
+        return Source(file=self._file, settings=over) if self._file else None
 
     @property
     def preset_values(self) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """These routes show a site's queue to one reader, and take that reader's answers and drafts."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, Field, StringConstraints
 
-from feal.annotation.labelling import Counts, Draft, Given, Item, Labelling, Listing
+from feal.annotation.answers import Given
+from feal.annotation.labelling import Counts, Draft, Item, Labelling, Listing
 from feal.annotation.previews import MOST_VOXELS, Preview
 from feal.config.data import UNKNOWN
 from feal.errors import InputError
@@ -59,103 +59,105 @@ class Posted(BaseModel):
         return np.repeat(indices.astype(np.uint8), lengths).reshape(preview.grid)
 
 
-def router(sites: list[Labelling]) -> APIRouter:
-    def labelling(site: int) -> Labelling:
-        if not 0 <= site < len(sites):
-            raise InputError("There is no such site.")
-        return sites[site]
-
-    def find(site: int, ticket: str) -> tuple[SiteFolder, Preview]:
-        return labelling(site).folder, labelling(site).preview(ticket)
-
-    routes = APIRouter(prefix="/sites/{site}")
-    routes.include_router(_queue(labelling))
-    routes.include_router(_sample(labelling), prefix="/samples/{ticket}")
-    routes.include_router(samples.router(find), prefix="/samples/{ticket}")
-    return routes
+def _labelling(request: Request, site: int) -> Labelling:
+    sites: list[Labelling] = request.app.state.sites
+    if not 0 <= site < len(sites):
+        raise InputError("There is no such site.")
+    return sites[site]
 
 
-def _queue(labelling: Callable[[int], Labelling]) -> APIRouter:
-    routes, Work = APIRouter(), Annotated[Labelling, Depends(labelling)]
-
-    @routes.get("/queue")
-    def queue(work: Work, reader: Name) -> Overview:
-        return Overview(
-            classes=work.schema.classes,
-            unknown=UNKNOWN if work.open_set else None,
-            control=target_for(work.schema).control,
-            counts=work.counts(reader),
-        )
-
-    @routes.post("/next")
-    def following(
-        work: Work,
-        reader: Name,
-        mode: Mode,
-        after: str | None = None,
-        count: Annotated[int, Query(ge=1, le=2)] = 1,
-    ) -> list[Item]:
-        return [_blind(item) for item in work.next(reader, mode, after, count)]
-
-    @routes.post("/release")
-    def release(work: Work, reader: Name) -> None:
-        work.release(reader)
-
-    @routes.get("/answers")
-    def answers(
-        work: Work,
-        reader: Name,
-        which: Which = "mine",
-        label: str | None = None,
-        offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
-    ) -> Listing:
-        found = work.items(reader, which, label, offset)
-        return found if which == "settled" else Listing(items=[*map(_blind, found.items)], total=found.total)
-
-    @routes.get("/problems")
-    def problems(work: Work) -> list[str]:
-        return work.problems()
-
-    return routes
+Work = Annotated[Labelling, Depends(_labelling)]
 
 
-def _sample(labelling: Callable[[int], Labelling]) -> APIRouter:
-    routes, Work = APIRouter(), Annotated[Labelling, Depends(labelling)]
+def _find(work: Work, ticket: str) -> tuple[SiteFolder, Preview]:
+    return work.folder, work.preview(ticket)
 
-    @routes.get("/sheet")
-    def sheet(work: Work, ticket: str, reader: Name, blind: bool = True) -> Sheet:
-        item, history, draft = work.item(ticket, reader), work.history(ticket), work.draft(ticket, reader)
-        if blind:
-            item, history = _blind(item), [given for given in history if given.reader == reader]
-        return Sheet(item=item, history=history, draft=draft and draft.label)
 
-    @routes.get("/mask")
-    def first_mask(work: Work, ticket: str, reader: Name, settled: bool = False) -> Runs | None:
-        mask = work.first_mask(ticket, reader, settled)
-        return None if mask is None else samples.runs(mask)
+router = APIRouter(prefix="/sites/{site}")
+router.include_router(samples.router(_find), prefix="/samples/{ticket}")
 
-    @routes.get("/masks/{sequence}")
-    def given_mask(work: Work, ticket: str, sequence: int) -> Runs:
-        return samples.runs(work.mask(ticket, sequence))
 
-    @routes.post("/hold")
-    def hold(work: Work, ticket: str, reader: Name) -> None:
-        work.hold(ticket, reader)
+@router.get("/queue")
+def queue(work: Work, reader: Name) -> Overview:
+    return Overview(
+        classes=work.schema.classes,
+        unknown=UNKNOWN if work.open_set else None,
+        control=target_for(work.schema).control,
+        counts=work.counts(reader),
+    )
 
-    @routes.post("/answer")
-    def answer(work: Work, ticket: str, reader: Name, posted: Posted) -> Item:
-        mask = posted.pixels(work.preview(ticket))
-        return _blind(work.answer(ticket, reader, posted.label, mask, posted.settles))
 
-    @routes.post("/draft")
-    def save_draft(work: Work, ticket: str, reader: Name, posted: Posted) -> None:
-        work.save_draft(ticket, reader, Draft(label=posted.label, mask=posted.pixels(work.preview(ticket))))
+@router.post("/next")
+def following(
+    work: Work,
+    reader: Name,
+    mode: Mode,
+    after: str | None = None,
+    count: Annotated[int, Query(ge=1, le=2)] = 1,
+) -> list[Item]:
+    return [_blind(item) for item in work.next(reader, mode, after, count)]
 
-    @routes.delete("/draft")
-    def drop_draft(work: Work, ticket: str, reader: Name) -> None:
-        work.drop_draft(ticket, reader)
 
-    return routes
+@router.post("/release")
+def release(work: Work, reader: Name) -> None:
+    work.release(reader)
+
+
+@router.get("/answers")
+def answers(
+    work: Work,
+    reader: Name,
+    which: Which = "mine",
+    label: str | None = None,
+    offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
+) -> Listing:
+    found = work.items(reader, which, label, offset)
+    return found if which == "settled" else Listing(items=[*map(_blind, found.items)], total=found.total)
+
+
+@router.get("/problems")
+def problems(work: Work) -> list[str]:
+    return work.problems()
+
+
+@router.get("/samples/{ticket}/sheet")
+def sheet(work: Work, ticket: str, reader: Name, blind: bool = True) -> Sheet:
+    item, history, draft = work.item(ticket, reader), work.history(ticket), work.draft(ticket, reader)
+    if blind:
+        item, history = _blind(item), [given for given in history if given.reader == reader]
+    return Sheet(item=item, history=history, draft=draft.label if draft else None)
+
+
+@router.get("/samples/{ticket}/mask")
+def first_mask(work: Work, ticket: str, reader: Name, settled: bool = False) -> Runs | None:
+    mask = work.first_mask(ticket, reader, settled)
+    return None if mask is None else samples.runs(mask)
+
+
+@router.get("/samples/{ticket}/masks/{sequence}")
+def given_mask(work: Work, ticket: str, sequence: int) -> Runs:
+    return samples.runs(work.mask(ticket, sequence))
+
+
+@router.post("/samples/{ticket}/hold")
+def hold(work: Work, ticket: str, reader: Name) -> None:
+    work.hold(ticket, reader)
+
+
+@router.post("/samples/{ticket}/answer")
+def answer(work: Work, ticket: str, reader: Name, posted: Posted) -> Item:
+    mask = posted.pixels(work.preview(ticket))
+    return _blind(work.answer(ticket, reader, posted.label, mask, posted.settles))
+
+
+@router.post("/samples/{ticket}/draft")
+def save_draft(work: Work, ticket: str, reader: Name, posted: Posted) -> None:
+    work.save_draft(ticket, reader, Draft(label=posted.label, mask=posted.pixels(work.preview(ticket))))
+
+
+@router.delete("/samples/{ticket}/draft")
+def drop_draft(work: Work, ticket: str, reader: Name) -> None:
+    work.drop_draft(ticket, reader)
 
 
 def _blind(item: Item) -> Item:

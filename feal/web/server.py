@@ -86,7 +86,8 @@ def application(
         """Only the first visitor can be taken for the person who started the page."""
         return {"title": folder.name, "sites": [*sites], "annotator": annotator, "is_first": not next(visits)}
 
-    app.include_router(queue_view.router([Labelling(path) for path in sites.values()]), prefix=f"/{token}")
+    app.state.sites = [Labelling(path) for path in sites.values()]
+    app.include_router(queue_view.router, prefix=f"/{token}")
     app.include_router(study_view.router(folder, sites, runner), prefix=f"/{token}")
 
     @app.get(f"/{token}/{{name:path}}")

@@ -6,9 +6,9 @@ import made_up
 import numpy as np
 import pandas as pd
 from faults import study
-from feal.annotation.labelling import Labelling
 from playwright.sync_api import expect
 
+from feal.annotation.labelling import Labelling
 from feal.report import status
 from feal.training.rounds import FederatedTraining
 from web.driving import IN_CHROMIUM, MARKUP, PATIENCE, TABLET, begin, click, press, settled, shown, unlabelled

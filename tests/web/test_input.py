@@ -42,12 +42,19 @@ def test_a_tap_or_a_key_that_comes_with_the_next_sample_is_not_taken_for_it(prep
     run = prepared(colours)
     page = visit(serve(run.path, "--annotator", "ann"), TABLET)
     first = shown(page)
-    # A double tap counts as two single clicks in some browsers. These come as soon as the page is idle.
+    # A double tap counts as two single clicks in some browsers. These come in the frame that shows it.
     page.evaluate("""async () => {
       const { isBusy } = await import("./pace.js");
       const button = document.querySelector("#classes [value=red]");
-      button.click();
-      while (isBusy()) await new Promise(requestAnimationFrame);
+      const onFrame = window.requestAnimationFrame;
+      await new Promise((resolve) => {
+        window.requestAnimationFrame = (work) =>
+          onFrame(async (time) => {
+            await work(time);
+            if (!isBusy()) resolve();
+          });
+        button.click();
+      });
       button.click();
       document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "1", bubbles: true }));
     }""")

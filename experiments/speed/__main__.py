@@ -65,7 +65,9 @@ def main() -> None:
     parser.add_argument(
         "--against", type=Path, metavar="DIR", help="for default, exchange and first-queue: another checkout"
     )
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder, in which the parts' files stay")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="a new folder, in which the parts' files stay"
+    )
     parser.add_argument("--quick", action="store_true", help="a tiny size, whose times mean nothing")
     arguments = parser.parse_args()
     pairs = (parsing.split_assignment(word, "--set") for word in arguments.set)

@@ -30,7 +30,7 @@ WIDTH = 80
 
 
 def clustered(samples=120, apart=1.0, nuisance=0.0):
-    """Three classes at three sites, in many dimensions. A few labels cannot map the `nuisance` in half of them."""
+    """Three classes at three sites, in many dimensions. A few labels cannot map the `nuisance` in them."""
     rng, place = np.random.default_rng(0), np.arange(3 * samples)
     labels = rng.integers(3, size=len(place))
     x = rng.normal(size=(len(place), WIDTH)) + 0.32 * apart * rng.normal(size=(3, WIDTH))[labels]

@@ -3,9 +3,9 @@
 import made_up
 import numpy as np
 import pandas as pd
-from feal.annotation.labelling import Labelling
 
 from feal import engines
+from feal.annotation.labelling import Labelling
 from feal.errors import WaitingForLabels
 from feal.progress import silent
 from web.driving import MARKUP, begin, press, shown, unlabelled

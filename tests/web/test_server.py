@@ -7,8 +7,8 @@ import made_up
 import pandas as pd
 import pytest
 from faults import study
-from feal.annotation.labelling import Labelling
 
+from feal.annotation.labelling import Labelling
 from web.driving import begin
 
 

@@ -39,12 +39,11 @@ def session(
             settings["data.source"] = parsing.path_text(data)
         elif data is not None:
             from feal.data import memory
-            from feal.server import as_resumed
             from feal.storage.folders import RunFolder
 
             # Images are sized as they are read, so a stored run or benchmark must have its say first.
             begun = out and next(out.glob(f"**/{RunFolder.run_file.name}"), None)
-            config = (as_resumed(experiment, begun.parent) if begun else experiment).data
+            config = (RunFolder(begun.parent).as_resumed(experiment) if begun else experiment).data
             held = memory.hold(_read(data) if callable(data) else data, config)
             settings["data.source"] = objects.refer(held, "data")
             stack.callback(objects.forget, settings["data.source"])

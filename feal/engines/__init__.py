@@ -25,10 +25,11 @@ def execute(experiment: Experiment, out: Path, progress: Progress, until: int | 
 
 def _execute(experiment: Experiment, out: Path, progress: Progress, until: int | None) -> None:
     from feal.engines import checks, local
-    from feal.server import as_resumed, serve
+    from feal.server import serve
+    from feal.storage.folders import RunFolder
 
     with _held(out):
-        experiment = as_resumed(experiment, out)
+        experiment = RunFolder(out).as_resumed(experiment)
         sites = checks.ready_sites(experiment, out, progress)
         if experiment.engine == "local":
             serve(experiment, out, local.InProcess(sites, progress), progress, until)

@@ -1,22 +1,12 @@
 """The server's side of a run. It holds no data, and sees the sites' replies alone."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from feal.config import Experiment
 from feal.federation.messages import Transport
 from feal.progress import Progress
 from feal.server import cycles, local_only
-from feal.storage import migrate, store
 from feal.storage.folders import RunFolder
-
-
-def as_resumed(experiment: Experiment, out: Path) -> Experiment:
-    """The experiment, with the defaults and the preset that the run in `out` began with, if there is one."""
-    if RunFolder(out).run_file.is_file():
-        with suppress(store.DamagedFile):  # Opening the run says what to do about that.
-            return migrate.resumed(experiment, RunFolder(out).run().experiment)
-    return experiment
 
 
 def serve(

@@ -5,16 +5,17 @@ To store a new file, declare it here. An erasure, and a benchmark that removes a
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path, PurePosixPath
 from typing import Self, overload
 
-from feal.config import parsing
+from feal.config import Experiment, parsing
 from feal.errors import InputError
 from feal.maths.arrays import Arrays
 from feal.schema import Schema
-from feal.storage import records, store
+from feal.storage import migrate, records, store
 from feal.storage.records import BenchmarkRecord, CycleRecord, ModelRecord, RunRecord
 
 _BLANKS = {"{n}": r"\d+", "{ticket}": "[a-z]{12}", "{digest}": "[0-9a-f]{16}", "{name}": "[^/]+"}
@@ -284,6 +285,13 @@ class RunFolder(ResultsFolder):
         if not self.run_file.is_file():
             raise InputError(f"{self.path} is not the folder of a run: it has no run.json.")
         return records.read(RunRecord, self.run_file)
+
+    def as_resumed(self, experiment: Experiment) -> Experiment:
+        """The experiment, with the defaults and the preset that this run began with, if it has begun."""
+        if self.run_file.is_file():
+            with suppress(store.DamagedFile):  # Opening the run says what to do about that.
+                return migrate.resumed(experiment, self.run().experiment)
+        return experiment
 
     def cycle(self, cycle: int) -> CycleRecord:
         return records.read(CycleRecord, self.cycle_file(cycle))

@@ -12,7 +12,6 @@ from feal.config.changes import changed
 from feal.engines import source
 from feal.errors import FealError, InputError, WaitingForLabels
 from feal.progress import Event, Pace, Progress, duration
-from feal.server import as_resumed
 from feal.storage.folders import RunFolder
 
 
@@ -60,7 +59,7 @@ class Runner:
         if not found.file.is_file():
             return Edits(notes=[f"{found.file} is gone, so the study goes on with the settings that it has."])
         try:
-            now = as_resumed(self.experiment(), self._folder.path)
+            now = self._folder.as_resumed(self.experiment())
         except InputError as error:
             return Edits(notes=[str(error)])
         stored = self._folder.run().experiment

@@ -22,6 +22,7 @@ def test_a_preset_is_listed_and_prints_as_a_file_that_means_the_same(name, tmp_p
 
 def test_the_experiment_on_few_labels_is_the_preset_without_its_additions():
     plain = {"model.views": "none", "model.personalise": False, "query.first": "random", "query.floor": 0}
+    plain |= {"model.self_training": False, "model.random_features": 0, "model.ridge": "samples"}
     assert Experiment.load(EXPERIMENTS / "few_labels.toml") == Experiment.load("few-labels", plain)
 
 

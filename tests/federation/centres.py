@@ -7,15 +7,16 @@ from feal.config.policy import Policy
 from feal.engines import checks
 from feal.federation.keys import Keys
 from feal.progress import silent
-from feal.server import as_resumed, serve
+from feal.server import serve
 from feal.site import simulated_sites
+from feal.storage.folders import RunFolder
 
 
 class Centres:
     """`policies` has the keys of each centre's node.toml by its name, or of all under `all`."""
 
     def __init__(self, experiment, out, roster=None, **policies):
-        self.experiment, self.out, self.policies = as_resumed(experiment, out), out, policies
+        self.experiment, self.out, self.policies = RunFolder(out).as_resumed(experiment), out, policies
         self.sites = checks.ready_sites(self.experiment, out, silent)
         self.private = {name: X25519PrivateKey.generate() for name in roster or self.sites}
         self.sites = {name: self.joined(self.sites[name]) for name in self.private}

@@ -25,14 +25,15 @@ relaying_app = ServerApp()
 
 @app.main()
 def run_and_print(grid: Grid, context: Context) -> None:
-    from feal.server import as_resumed
+    from feal.storage.folders import RunFolder
 
     logging.getLogger("flwr").addFilter(_without_our_tracebacks)
     if not runtime.SIMULATING:
         raise InputError("This app runs only simulations. Across real centres, use `feal centre run`.")
     _await_ray(grid)
     experiment, out = run_config.requested(context.run_config)
-    experiment = as_resumed(run_config.with_sites(experiment, out, len(list(grid.get_node_ids()))), out)
+    experiment = run_config.with_sites(experiment, out, len(list(grid.get_node_ids())))
+    experiment = RunFolder(out).as_resumed(experiment)
     print_lines(Event(text=f"The run's folder is {out}."))
     try:
         _simulate(grid, experiment, engines.preflight(experiment, out, print_lines), out, print_lines)

@@ -55,9 +55,10 @@ def place(server: ServerFolder, experiment: Experiment, out: Path, sites: Sequen
     """Check a study and order it. Given no sites, it has those that it had, or else all registered ones."""
     from feal.assembly import check_experiment
     from feal.assembly.idle import Facts, refuse_idle
-    from feal.server import as_resumed, opening
+    from feal.server import opening
 
-    experiment, folder = as_resumed(experiment, out), RunFolder(out)
+    folder = RunFolder(out)
+    experiment = folder.as_resumed(experiment)
     check_experiment(experiment)
     refuse_idle(experiment, Facts(real_centres=True))
     stored, earlier = opening.stored_run(experiment, folder), standing(server).get(out.name)

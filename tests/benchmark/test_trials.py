@@ -196,7 +196,7 @@ def test_a_worker_needs_no_plugin_file_but_the_same_data(study):
         trial, there.path, {n: s.fingerprint for n, s in here.run().sites.items()}
     )
     code = (study.folder / "own.py").rename(study.folder / "away")
-    *on_the_way, (files, _, error) = remote.perform(payload)
+    *on_the_way, (files, _, error, _) = remote.perform(payload)
     assert [sum(name.startswith("cycles/") for name in snapshot.files) for snapshot in on_the_way] == [1, 2]
     code.rename(study.folder / "own.py")
     folders.unpack(files, there.path, trial.experiment)

@@ -92,7 +92,7 @@ def test_comparing_strategies():
     Path("mine.py").write_text(*blocks(page, "python"))
     Path("methods.toml").write_text(*blocks(page, "toml"))
     here = [words for words in commands(page) if words[0] == "feal" and "--ray-address" not in words]
-    assert_shown(page, give_small(here[0], seeds=2))
+    assert_shown(page, give_small(here[0], seeds=3))
     for words in here[1:]:
         give_small(words)
 

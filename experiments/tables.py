@@ -190,10 +190,10 @@ def gain(rows: pd.DataFrame, over: pd.DataFrame) -> str:
 
 
 def few_labels() -> Iterator[Row]:
-    yield "Data", "Labels", "UAR", "Mean of sites", "ECE", "Linear, on labels alone", "Gain"
+    yield "Data", "Labels", "UAR", "Mean of sites", "ECE", "Linear: UAR", "Linear: mean of sites", "Gain"
     for title, name in [("cells", "cells-160"), *((title, f"{n}-preset") for n, title in TITLES.items())]:
         rows, linear = study(name), study(name.replace("-preset", "") + "-linear")
-        scores = *pooled_and_sites(rows), *cells(rows, ["ece"]), *cells(linear, ["uar"])
+        scores = *pooled_and_sites(rows), *cells(rows, ["ece"]), *pooled_and_sites(linear)
         yield title, f"{rows.labels.mean():.0f}", *scores, gain(rows, linear)
 
 

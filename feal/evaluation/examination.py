@@ -21,7 +21,7 @@ from feal.models import ModelRunner, Network
 from feal.storage import tables
 from feal.storage.site_state import SetThreshold, checksum
 
-FEWEST_SKETCHED, MOST_FAMILIAR = 100, 500
+FEWEST_UNSEEN, FEWEST_SKETCHED, MOST_FAMILIAR = 10, 100, 500
 PLAIN, CALIBRATED = "plain", "calibrated"
 TEST, VALIDATION = "test", "validation"
 PREDICTED = "predicted"
@@ -204,7 +204,8 @@ class Examiner:
         if not (watched := self.watched(request)):
             return {}
         novel = {f"ood/{name}": samples for name, samples in site.novel_sets.items()}
-        familiar = _familiar(site, request, open_set=bool(self.experiment.data.unknown))
+        unseen = _unseen(site, request.cycle) if self.experiment.model.self_training else None
+        familiar = unseen or _familiar(site, request, open_set=bool(self.experiment.data.unknown))
         sets = {VALIDATION: familiar} | novel | {SHARED: familiar}
         return {name: samples for name, samples in sets.items() if name in watched}
 
@@ -230,6 +231,13 @@ def true_probabilities(findings: Findings) -> Array:
 
 def _weights(site: SiteView, request: Examine) -> Arrays:
     return request.arrays | site.state.personal(request.cycle)
+
+
+def _unseen(site: SiteView, cycle: int) -> Samples | None:
+    """A model that has learnt from the pool is too sure of it, so test or audit samples set its threshold."""
+    labels = site.labels(cycle)
+    samples = max(site.scored.test, labels.audit.samples, key=len)
+    return samples if len(samples) >= FEWEST_UNSEEN and len(labels.training) else None
 
 
 def _familiar(site: SiteView, request: Examine, open_set: bool) -> Samples:

@@ -125,3 +125,29 @@ def test_the_head_keeps_the_softmax_as_its_mean_and_has_less_evidence_far_away()
     expected = softmax(3 * (fit.predict(probe[:5])[:, :3] - own / 4), axis=1)
     np.testing.assert_allclose((alpha / alpha.sum(axis=1, keepdims=True))[:5, :3], expected, atol=1e-5)
     assert alpha.sum(axis=1).argmin() == 5
+
+
+def test_features_that_are_off_centre_do_not_seem_better():
+    rng = np.random.default_rng(0)
+    labels, x = np.arange(200) % 10, rng.normal(size=(200, 300))
+    errors = []
+    for offset in 0, 1:
+        local = ridge.Regression(ridge.with_bias(x + offset), labels, np.ones(10))
+        outputs = local.left_out(ridge.Spectrum.of(**local.moments()), np.array([3000.0]))
+        whole, common = ridge.squared_errors(outputs, local).sum(), ridge.common_errors(outputs, local)[0]
+        assert whole - common == pytest.approx(10 * (outputs[0] - np.eye(10)[labels]).var(axis=1).sum())
+        errors.append((whole, whole - common))
+    (whole, compared), (shifted_whole, shifted_compared) = errors
+    assert shifted_whole < 0.95 * whole
+    assert shifted_compared == pytest.approx(compared, rel=0.02)
+
+
+def test_two_labels_of_a_class_do_not_move_omega(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(400) % 10
+    rows = pd.DataFrame(rng.normal(size=(400, 100)) + 0.3 * rng.normal(size=(10, 100))[labels])
+    rows.add_prefix("x").assign(label=labels).to_csv(source := tmp_path / "rows.csv", index=False)
+    settings = {"data.sites": 1, "model.head": "analytic", "query.cycles": 1, "query.budget": 20}
+    moved = {}
+    for way in "patients", "samples":
+        moved[way] = max(run(source, tmp_path / way, settings | {"model.ridge": way}).cycle(1).omega) > 1
+    assert moved == {"patients": False, "samples": True}

@@ -129,6 +129,17 @@ def test_it_is_chosen_where_classes_form_clusters_and_the_report_says_why(tmp_pa
         assert decision.reason in report.write(trained.path).read_text("utf-8")
 
 
+@pytest.mark.parametrize("secure", study.quick_first([False, True]))
+def test_it_abstains_on_new_samples_about_as_often_as_asked(tmp_path, secure):
+    rows = clustered(samples=1000)
+    given = pd.concat([rows.query("split == 'train'")[:240], rows.query("split == 'test'")[:600]])
+    new = rows.drop(given.index)
+    settings = ON | {"data.source": written(tmp_path, given), "privacy.secure": secure}
+    settings |= {"query.cycles": 1, "calibration.abstain": 0.8}
+    out = feal.run(feal.Experiment.load(None, settings), tmp_path / "run").out
+    assert feal.load(out).predict(new.filter(like="x")).abstain.mean() == pytest.approx(0.2, abs=0.05)
+
+
 def test_it_stays_off_where_the_clusters_are_not_the_classes_and_nothing_of_the_pool_leaves(tmp_path):
     rows, asked = clustered(apart=3), set()
     source = written(

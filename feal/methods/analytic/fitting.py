@@ -19,6 +19,8 @@ from feal.models import Network, heads
 from feal.schema import IGNORED
 
 _SELF_TRAINED = "self-trained temperature"
+FEWEST_FOR_OMEGA = 4
+"""With fewer labels to a class on average, left-out outputs can be worse than chance, and mislead ω."""
 
 
 class Adopt(Request):
@@ -102,7 +104,10 @@ class AnalyticFit(Algorithm):
                 judged = {_SELF_TRAINED: np.array(weighting.temperature), "known": counts}
             else:
                 judged = _as_arrays(self._at_sites(federation, total, fits))
-        if self.omega:
+        design = self.sums.design
+        if self.omega and design.by_patient and counts[counts > 0].mean() < FEWEST_FOR_OMEGA:
+            state.record.omega = [1.0] * len(design.runner.target.classes)
+        elif self.omega:
             state.record.omega = self.omega.search(federation, judged, total.sites, counts, counts)
 
     def model(self, site: SiteView, role: str, fitted: Fitted) -> Network:

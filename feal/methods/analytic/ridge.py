@@ -173,6 +173,15 @@ def squared_errors(outputs: Array, regression: Regression) -> Array:
     return np.stack([np.bincount(place, each) for each in errors], axis=1)
 
 
+def common_errors(outputs: Array, regression: Regression) -> Array:
+    """For each ridge, the part of the squared error that all classes share, and that changes no prediction.
+
+    Features that are off centre shed it, as their mean stands in for the bias. Views are compared without it.
+    """
+    weights = regression.weights
+    return np.asarray((outputs.sum(axis=2) - 1) ** 2 @ weights[regression.labels] / np.count_nonzero(weights))
+
+
 def cautious(errors: Array, products: Array) -> int:
     """The place after that of the least error, if its error is within a standard error of the least.
 

@@ -215,7 +215,9 @@ class _SquaredErrors(Statistic[LeaveOneOut]):
     def layout(self, request: LeaveOneOut) -> Layout:
         count = len(request.ridges)
         has_pairs = self.design.by_patient and request.own_ridge is not None
-        return floats(squared=(count,)) | (floats(pairs=(count, count)) if has_pairs else {})
+        has_views = self.design.by_patient and self.design.candidates > 1 and not self.design.kernel
+        extra = floats(pairs=(count, count)) if has_pairs else floats(common=(count,)) if has_views else {}
+        return floats(squared=(count,)) | extra
 
     def at_site(self, site: SiteView, request: LeaveOneOut) -> Arrays:
         if not has_labels(site, request.cycle):
@@ -224,6 +226,7 @@ class _SquaredErrors(Statistic[LeaveOneOut]):
         outputs = local.left_out(Spectrum(**request.arrays), np.array(request.ridges))
         errors = ridge.squared_errors(outputs, local)
         sums = {"squared": errors.sum(axis=0), "pairs": errors.T @ errors}
+        sums["common"] = ridge.common_errors(outputs, local)
         return {name: sums[name] for name in self.layout(request)}
 
 
@@ -273,7 +276,7 @@ class RidgeSums:
             ridges[ridge.cautious(errors, judged["pairs"]) if "pairs" in judged else errors.argmin()]
         )
         offsets = ridge.handicaps(spectrum.on_true_class(best) + sums.get("own", 0), mass)
-        return Solved(spectrum, best, offsets), float(errors.min())
+        return Solved(spectrum, best, offsets), float((errors - judged.get("common", 0))[errors.argmin()])
 
     def best_view(
         self,

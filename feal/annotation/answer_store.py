@@ -17,10 +17,11 @@ from feal.annotation.answers import Agreement, Given, State
 from feal.annotation.ledger import Entry
 from feal.config.data import UNKNOWN
 from feal.data.media import images
-from feal.errors import FealError, InputError
+from feal.errors import FealError
 from feal.maths.arrays import Array
 from feal.schema import Schema
 from feal.storage import access, store
+from feal.storage.database import prepare
 from feal.storage.folders import SiteFolder
 from feal.targets import target_for
 
@@ -237,11 +238,7 @@ def _database(folder: SiteFolder, copy: bool = False) -> Iterator[sqlite3.Connec
             if copy and file.exists():
                 with closing(sqlite3.connect(file, timeout=30)) as original:
                     original.backup(database)
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > store.FORMAT:
-                raise InputError(f"{file} was written by a newer feal. Upgrade feal.")
-            if version == 0:
-                database.executescript(_TABLES)
+            prepare(database, file, _TABLES)
             yield database
     except sqlite3.Error as error:
         raise FealError(f"Could not use {file}: {error}. Answers saved earlier are kept.") from error

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from feal.errors import FealError, InputError
+from feal.errors import FealError
 from feal.storage import access, outputs, store
+from feal.storage.database import prepare
 from feal.storage.folders import SiteFolder
 
 TRAIN, VALIDATION, AUDIT = "train", "validation", "audit"
@@ -182,11 +183,7 @@ class Ledger:
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(access.touch(self.path))) as database:
-                (version,) = database.execute("PRAGMA user_version").fetchone()
-                if version > store.FORMAT:
-                    raise InputError(f"{self.path} was written by a newer feal. Upgrade feal.")
-                if version == 0:
-                    database.executescript(_TABLES)
+                prepare(database, self.path, _TABLES)
                 yield database
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
